@@ -1,0 +1,16 @@
+add_library(tracerd_abi INTERFACE)
+target_include_directories(tracerd_abi INTERFACE ${PROJECT_SOURCE_DIR})
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+set(stem ${generated}/proto/tracerd)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(
+  OUTPUT ${stem}.pb.cc ${stem}.pb.h ${stem}.grpc.pb.cc ${stem}.grpc.pb.h
+  COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${generated} --grpc_out ${generated}
+          --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${CMAKE_CURRENT_SOURCE_DIR}/tracerd.proto
+  DEPENDS tracerd.proto)
+
+add_library(tracerd_rpc STATIC ${stem}.pb.cc ${stem}.grpc.pb.cc)
+target_include_directories(tracerd_rpc SYSTEM PUBLIC ${generated})
+target_compile_definitions(tracerd_rpc PUBLIC TRACERD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tracerd_rpc PUBLIC tracerd_abi protobuf::libprotobuf PkgConfig::grpc)

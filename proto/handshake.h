@@ -1,0 +1,135 @@
+// How an agent finds the daemon, and what the two say on the agent socket (SOCK_SEQPACKET).
+//
+//   agent  -> Hello, with the memfd attached. It does not wait for an answer.
+//   daemon -> Schedule, whenever the set of captures that want this process changes.
+//   agent  -> Applied, once the schedule is in force and buffered device records are in a ring.
+//
+// When the socket closes, the agent stops recording and looks for a daemon again.
+#pragma once
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "proto/shm_abi.h"
+
+namespace tracerd::abi {
+
+inline constexpr const char* kRuntimeDirVariable = "TRACERD_RUNTIME_DIR";
+// Set by `tracectl run`, so that a process records from its first instruction: see FormatRun.
+inline constexpr const char* kRunVariable = "TRACERD_RUN";
+inline constexpr const char* kSystemRuntimeDir = "/run/tracerd";
+inline constexpr const char* kAgentSocket = "/agent.sock";
+inline constexpr const char* kControlSocket = "/control.sock";
+
+// Not under XDG_RUNTIME_DIR: batch jobs often lack it, and would miss their user's daemon.
+inline std::string UserRuntimeDir() { return "/tmp/tracerd-" + std::to_string(geteuid()); }
+
+// Where to look for a daemon, in order.
+inline std::vector<std::string> RuntimeDirCandidates() {
+  const char* chosen = std::getenv(kRuntimeDirVariable);
+  if (chosen != nullptr && *chosen != '\0') return {chosen};
+  return {UserRuntimeDir(), kSystemRuntimeDir};
+}
+
+// gRPC's name for the control socket. It is a URI, in which these characters are special.
+inline std::string ControlAddress(const std::string& runtime_dir) {
+  std::string address = "unix:";
+  for (const char c : runtime_dir + kControlSocket) {
+    if (c == '/' && address.back() == '/') continue;
+    address += c == '%' ? "%25" : c == '?' ? "%3F" : c == '#' ? "%23" : std::string(1, c);
+  }
+  return address;
+}
+
+// Anyone can make a directory in /tmp, so a daemon found there must be our user's or root's.
+inline bool IsTrustedDaemon(const std::string& runtime_dir, int socket) {
+  if (!runtime_dir.starts_with("/tmp/")) return true;
+  ucred peer{};
+  socklen_t size = sizeof(peer);
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+         (peer.uid == 0 || peer.uid == geteuid());
+}
+
+// Text in a message is cut to fit and need not end in a zero.
+template <size_t kSize>
+void SetText(std::array<char, kSize>& field, std::string_view text) {
+  field.fill('\0');
+  text.copy(field.data(), kSize);
+}
+
+template <size_t kSize>
+std::string_view TextOf(const std::array<char, kSize>& field) {
+  const std::string_view all(field.data(), kSize);
+  return all.substr(0, all.find('\0'));
+}
+
+struct Hello {
+  uint32_t magic = kMagic;
+  uint32_t version = kAbiVersion;
+  int32_t pid = 0;  // as the process sees it
+  int32_t parent_pid = 0;
+  int32_t rank = -1;
+  int32_t world_size = -1;
+  uint64_t run = 0;             // the capture named in kRunVariable
+  int64_t epoch_offset_ns = 0;  // differs from the daemon's inside a time namespace
+  std::array<char, 128> job{};
+  std::array<char, 1024> command{};
+};
+
+// One capture's wish. The agent opens and closes it at step boundaries by itself.
+struct Window {
+  uint64_t capture = 0;
+  SourceSet sources = 0;  // 0: the capture has not begun
+  uint32_t open_now = 0;  // for a worker with no steps of its own, whose parent's window opened
+  uint64_t skip_steps = 0;
+  uint64_t steps = 0;  // 0: no limit
+  std::array<char, 256> step_on{};
+};
+
+struct Schedule {
+  uint32_t serial = 0;
+  uint32_t count = 0;
+  std::array<Window, kMaxWindows> windows{};
+};
+
+struct Applied {
+  uint32_t serial = 0;
+};
+
+// "capture:sources:skip_steps:steps:step_on", in decimal.
+inline std::string FormatRun(const Window& window) {
+  std::string text;
+  for (uint64_t n : {window.capture, uint64_t{window.sources}, window.skip_steps, window.steps}) {
+    text += std::to_string(n) + ':';
+  }
+  return text.append(TextOf(window.step_on));
+}
+
+// A window with capture 0 if `text` is null or malformed.
+inline Window ParseRun(const char* text) {
+  if (text == nullptr) return {};
+  std::array<uint64_t, 4> numbers{};
+  for (uint64_t& number : numbers) {
+    char* end = nullptr;
+    number = std::strtoull(text, &end, 10);
+    if (end == text || *end != ':') return {};
+    text = end + 1;
+  }
+  Window window{.capture = numbers[0],
+                .sources = static_cast<SourceSet>(numbers[1] & kAllSources),
+                .skip_steps = numbers[2],
+                .steps = numbers[3]};
+  SetText(window.step_on, text);
+  return window;
+}
+
+static_assert(sizeof(Hello) == 1192 && sizeof(Window) == 288);
+
+}  // namespace tracerd::abi

@@ -1,0 +1,42 @@
+// Where CPython keeps its frames, by minor version, for 64-bit builds with the GIL.
+//
+// To add a version, take `offsetof` of the fields named below from its own headers
+// (`internal/pycore_frame.h`, from 3.14 `internal/pycore_interpframe_structs.h`).
+#pragma once
+
+#include <array>
+
+namespace tracerd::abi {
+
+inline constexpr int kAbsent = -1;
+
+struct PythonOffsets {
+  int minor;
+  int thread_frame;  // PyThreadState: frame, cframe or current_frame
+  int cframe_frame;  // _PyCFrame: current_frame
+  int frame_caller;  // f_back or previous
+  int frame_code;    // f_code or f_executable, whose low bits are tags from 3.14
+  // prev_instr or instr_ptr; in 3.10 f_lasti, an int that counts 2-byte instructions.
+  int frame_instruction;
+  int frame_owner;        // owner; from kFirstInterpreterOwner up, the frame runs no Python code
+  int code_instructions;  // co_code_adaptive
+  int code_file;          // co_filename
+  int code_name;          // co_name
+};
+
+inline constexpr int kFirstInterpreterOwner = 3;
+
+// The same in every version.
+inline constexpr int kObjectType = 8;             // ob_type
+inline constexpr int kTypeDealloc = 48;           // tp_dealloc
+inline constexpr int kTypeVectorcallOffset = 56;  // tp_vectorcall_offset
+
+inline constexpr std::array kPythonOffsets = {
+    PythonOffsets{10, 24, kAbsent, 24, 32, 96, kAbsent, kAbsent, 104, 112},
+    PythonOffsets{11, 56, 8, 48, 32, 56, 69, 184, 112, 120},
+    PythonOffsets{12, 56, 0, 8, 0, 56, 70, 192, 112, 120},
+    PythonOffsets{13, 72, kAbsent, 8, 0, 56, 70, 200, 112, 120},
+    PythonOffsets{14, 72, kAbsent, 8, 0, 56, 74, 208, 112, 120},
+};
+
+}  // namespace tracerd::abi

@@ -1,0 +1,220 @@
+// The shared memory between one traced process (the agent) and the daemon.
+//
+// Any change to this file raises kAbiVersion; the daemon turns other versions away.
+//
+// The agent makes one sealed memfd that holds a `Region`. Pages are touched only when used.
+//
+//   Header | RingControl[kMaxRings] | dictionary | chunk[kChunkCount]
+//
+// Rings. Each thread appends records to a ring of its own, which only the daemon reads. A ring is
+// a chain of chunks from the process's pool, so a quiet thread holds one chunk and a busy one can
+// ride out a long stall of the daemon. Positions count 8-byte words and never go back; position p
+// is word p % kChunkWords of the chain's chunk p / kChunkWords. A record never crosses a chunk: the
+// writer pads to the end, and the chunk's last word names the next chunk.
+//
+//   agent:  takes a chunk by clearing its bit in `free_chunks`; writes; stores `head` (release)
+//   daemon: loads `head` (acquire); copies; stores `tail`; sets the bits of the chunks it has left
+//
+//   kFree --agent--> kClaiming --agent--> kLive --agent, at thread exit--> kRetired
+//   kRetired --daemon, once drained--> kFree
+//
+// A full ring drops the newest record. The next record that fits is preceded by a kGap.
+//
+// Dictionary. Names and stack frames are appended once and never overwritten. An entry's id is its
+// offset in words; 0 means none. An entry is published before any record that uses it, and a
+// window before any record inside it, so the daemon reads ring heads first and those second.
+//
+// Trust. The agent can rewrite any byte at any time. The daemon copies before it parses.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "proto/sources.h"
+
+namespace tracerd::abi {
+
+inline constexpr uint32_t kMagic = 0x44524354;  // "TCRD"
+inline constexpr uint32_t kAbiVersion = 1;
+
+using Word = uint64_t;
+
+inline constexpr uint32_t kMaxRings = 1024;
+inline constexpr uint32_t kChunkWords = 2048;  // 16 KiB
+inline constexpr uint32_t kChunkCount = 2048;  // 32 MiB in all
+// One thread may hold three quarters of the pool, so that it cannot starve the others.
+inline constexpr uint64_t kMaxRingWords = uint64_t{kChunkWords} * kChunkCount / 4 * 3;
+inline constexpr uint32_t kMaxRecordWords = 1024;
+inline constexpr uint32_t kDictionaryWords = 1U << 20;  // 8 MiB
+inline constexpr uint32_t kMaxNameBytes = 16384;
+inline constexpr uint32_t kMaxWindows = 16;
+
+// The unit of every stamp except CUPTI's, which are CLOCK_REALTIME nanoseconds.
+enum class ClockKind : uint32_t { kTsc = 1, kMonotonic = 2 };
+
+// Losses that belong to no ring.
+enum class Loss : uint32_t {
+  kNoRing,         // more live threads than rings, or no free chunk
+  kReentered,      // a signal handler emitted while its thread was emitting
+  kDeviceDropped,  // CUPTI had no buffer
+  kDeviceUntimed,  // CUPTI gave a record without usable times
+  kCount,
+};
+
+// When one capture recorded in this process. The agent writes it; 0 means "not yet".
+struct WindowSlot {
+  std::atomic<uint64_t> capture;
+  std::atomic<uint64_t> opened;
+  std::atomic<uint64_t> closed;
+};
+
+inline constexpr uint32_t kExited = 1U << 31;
+
+struct alignas(4096) Header {
+  uint32_t magic;
+  uint32_t version;
+  ClockKind clock;
+  std::atomic<uint32_t> rings_used;  // no ring at or above this index was ever claimed
+  std::atomic<uint32_t> dictionary_words;
+  std::atomic<uint32_t> exit_code;  // with kExited, once the process has called exit()
+  std::atomic<uint64_t> names_refused;
+  std::array<std::atomic<uint64_t>, static_cast<size_t>(Loss::kCount)> lost;
+  // By source bit: the name that says why the source is unavailable or cut short, or 0.
+  std::array<std::atomic<uint32_t>, kSourceBits> source_notes;
+  std::array<WindowSlot, kMaxWindows> windows;
+  alignas(64) std::atomic<uint64_t> steps;
+  std::atomic<uint32_t> step_rule;
+  alignas(64) std::array<std::atomic<uint64_t>, kChunkCount / 64> free_chunks;
+};
+
+enum class RingState : uint32_t { kFree, kClaiming, kLive, kRetired };
+
+struct RingControl {
+  alignas(64) std::atomic<RingState> state;
+  uint32_t tid;
+  std::array<char, 16> thread_name;
+  // The agent's cache line.
+  alignas(64) std::atomic<uint64_t> head;
+  std::atomic<uint64_t> dropped;  // events, so not kEnd records; never reset
+  // The daemon's cache line. It is here, not only in the daemon, so that a new daemon can go on.
+  alignas(64) std::atomic<uint64_t> tail;  // see PackTail
+};
+
+// One word, so that a daemon that dies cannot leave a position without its chunk.
+constexpr uint64_t PackTail(uint64_t position, uint32_t chunk) { return position << 16 | chunk; }
+constexpr uint64_t TailPosition(uint64_t tail) { return tail >> 16; }
+constexpr uint32_t TailChunk(uint64_t tail) { return tail & 0xffff; }
+
+using Chunk = std::array<Word, kChunkWords>;
+
+struct Region {
+  Header header;
+  std::array<RingControl, kMaxRings> rings;
+  alignas(4096) std::array<Word, kDictionaryWords> dictionary;
+  alignas(4096) std::array<Chunk, kChunkCount> chunks;
+};
+
+// ---- Dictionary entries: a word with the kind and length, then the bytes, padded with zeros.
+
+enum class EntryKind : uint32_t { kName = 1, kFrame = 2 };
+
+constexpr Word PackEntry(EntryKind kind, size_t bytes) {
+  return Word{static_cast<uint32_t>(kind)} << 32 | bytes;
+}
+constexpr EntryKind KindOfEntry(Word entry) { return static_cast<EntryKind>(entry >> 32); }
+constexpr uint32_t BytesOfEntry(Word entry) { return static_cast<uint32_t>(entry); }
+constexpr size_t WordsFor(size_t bytes) { return (bytes + sizeof(Word) - 1) / sizeof(Word); }
+
+// A stack is the id of its innermost frame.
+struct FrameEntry {
+  uint32_t caller;
+  uint32_t file;
+  uint32_t function;
+  uint32_t line;
+  uint32_t is_library;  // torch, the standard library or tracerd: not the user's line
+};
+
+// ---- Records: a head word, then what the type's comment lists.
+
+enum class RecordType : uint8_t {
+  kPadding = 1,  // runs to the end of the chunk
+  kGap,          // stamp
+  kBegin,        // stamp, key, [sequence], [stack], inputs...
+  kEnd,          // stamp, key; closes the newest open span with that key, on any thread
+  kInstant,      // stamp
+  kCounter,      // stamp, the bits of a double
+  kStep,         // stamp, number; the flags hold the StepRule
+  kCall,         // CallRecord
+  kDevice,       // DeviceRecord; the flags hold the DeviceKind
+};
+
+// Flags of kBegin. kEnd repeats the first two.
+inline constexpr uint8_t kBeginOp = 1U << 0;     // an operator, not a user span
+inline constexpr uint8_t kBeginAsync = 1U << 1;  // neither parent nor child
+inline constexpr uint8_t kBeginBackward = 1U << 2;
+inline constexpr uint8_t kBeginHasSequence = 1U << 3;
+inline constexpr uint8_t kBeginHasStack = 1U << 4;
+inline constexpr uint8_t kBeginHasInputs = 1U << 5;
+// Flag of kCall.
+inline constexpr uint8_t kCallDriver = 1U << 0;
+
+constexpr Word PackHead(RecordType type, size_t words, uint8_t flags = 0, uint32_t name = 0) {
+  return Word{name} << 32 | Word{words} << 16 | Word{flags} << 8 | static_cast<uint8_t>(type);
+}
+constexpr RecordType TypeOf(Word head) { return static_cast<RecordType>(head & 0xff); }
+constexpr uint8_t FlagsOf(Word head) { return (head >> 8) & 0xff; }
+constexpr uint32_t WordsOf(Word head) { return (head >> 16) & 0xffff; }  // the head included
+constexpr uint32_t NameOf(Word head) { return head >> 32; }
+
+// Autograd numbers nodes per thread. `thread` is torch's id of the thread that ran the forward op.
+constexpr Word PackSequence(uint64_t thread, uint64_t number) {
+  return thread << 40 | (number & ((Word{1} << 40) - 1));
+}
+constexpr uint32_t SequenceThread(Word sequence) { return sequence >> 40; }
+constexpr uint64_t SequenceNumber(Word sequence) { return sequence & ((Word{1} << 40) - 1); }
+
+// An op's input is one word; `count` dimensions follow a tensor, `count` tensors follow a list.
+enum class InputKind : uint8_t { kOther, kScalar, kScalarList, kTensor, kTensorList };
+
+constexpr Word PackInput(InputKind kind, size_t count = 0, uint32_t type_name = 0) {
+  return Word{type_name} << 32 | Word{count} << 8 | static_cast<uint8_t>(kind);
+}
+constexpr InputKind KindOfInput(Word input) { return static_cast<InputKind>(input & 0xff); }
+constexpr uint32_t CountOfInput(Word input) { return (input >> 8) & 0xffffff; }
+constexpr uint32_t TypeOfInput(Word input) { return input >> 32; }
+
+// A CUDA runtime or driver call.
+struct CallRecord {
+  uint64_t start;
+  uint64_t end;
+  uint32_t correlation;
+  uint32_t tid;
+  uint32_t callback_id;
+  uint32_t unused;
+};
+
+enum class DeviceKind : uint8_t { kKernel, kMemcpy, kMemset };
+
+struct DeviceRecord {
+  uint64_t start;
+  uint64_t end;
+  uint64_t bytes;  // copied or set; a kernel's shared memory
+  uint32_t correlation;
+  uint32_t device;
+  uint32_t context;
+  uint32_t stream;
+  std::array<uint32_t, 3> grid;
+  std::array<uint32_t, 3> block;
+  uint32_t registers;
+  uint32_t unused;
+};
+
+static_assert(std::atomic<uint64_t>::is_always_lock_free);
+static_assert(sizeof(Header) == 4096 && offsetof(Header, free_chunks) == 576);
+static_assert(sizeof(RingControl) == 192);
+static_assert(sizeof(Region) == 42143744);
+static_assert(sizeof(FrameEntry) == 20 && sizeof(CallRecord) == 32 && sizeof(DeviceRecord) == 72);
+
+}  // namespace tracerd::abi
