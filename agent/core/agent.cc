@@ -1,0 +1,298 @@
+#include "agent/core/agent.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+#include "agent/core/daemon_socket.h"
+#include "agent/core/dictionary.h"
+#include "agent/core/gate.h"
+#include "agent/core/identity.h"
+#include "agent/core/region.h"
+#include "agent/core/ring_writer.h"
+#include "agent/core/schedule.h"
+#include "agent/core/step_leader.h"
+#include "agent/cupti/cupti_source.h"
+
+namespace tracerd::agent {
+namespace {
+
+using std::chrono::milliseconds;
+constexpr milliseconds kFirstRetry(20);
+constexpr milliseconds kLongestRetry(800);
+
+struct StepCounts {
+  std::array<uint64_t, kStepRuleNames.size()> by_rule{};
+  std::array<StepLeader, kStepRuleNames.size()> leaders{};
+  // kNamed lasts only as long as its capture, so it never displaces the job's own rule.
+  StepRule highest = StepRule::kNone;
+};
+
+// What a forked child starts afresh.
+struct ProcessState {
+  SharedRegion shared;
+  abi::Hello hello;
+  GuestFd socket;
+  std::string connected_dir;  // empty while there is no daemon
+  std::condition_variable connected;
+  StepCounts steps;
+  const ProcessState* parent = nullptr;  // abandoned, as a thread may have been waiting in it
+};
+
+// What a forked child inherits.
+struct InheritedState {
+  Schedule schedule;
+  std::vector<Source*> sources;
+  std::vector<std::string> runtime_dirs = abi::RuntimeDirCandidates();
+  std::string preferred_dir;
+};
+
+std::mutex lock;
+InheritedState* inherited = nullptr;
+ProcessState* process = nullptr;
+std::array<std::atomic<uint32_t>, kSourceBits> notes;
+
+void PublishNotes() {
+  abi::Region* region = gate.region.load(std::memory_order_acquire);
+  if (region == nullptr) return;
+  for (size_t bit = 0; bit < notes.size(); ++bit) {
+    region->header.source_notes[bit] = notes[bit].load();
+  }
+}
+
+void PutScheduleInForce() {
+  const Schedule& schedule = inherited->schedule;
+  schedule.PublishTo(process->shared.region->header);
+  const abi::Window* named = schedule.WindowWithNamedSteps();
+  gate.step_name = named != nullptr ? dictionary::InternName(abi::TextOf(named->step_on)) : 0;
+  gate.sources = schedule.Recording();
+  for (Source* source : inherited->sources) source->Apply(schedule.Prepared());
+}
+
+void SetWindows(std::span<const abi::Window> windows) {
+  inherited->schedule.Update(windows, process->steps.highest, Stamp());
+  PutScheduleInForce();
+}
+
+bool UseNewRegion() {
+  const SharedRegion shared = CreateRegion();
+  if (shared.region == nullptr) return false;
+  process->shared = shared;
+  gate.use_tsc = shared.region->header.clock == abi::ClockKind::kTsc;
+  gate.region = shared.region;
+  dictionary::PublishTo(shared.region);
+  PublishNotes();
+  return true;
+}
+
+bool TryDaemonIn(const std::string& dir) {
+  if (dir.empty()) return false;
+  process->socket = ConnectToDaemon(dir, process->hello, process->shared.memfd.Get());
+  if (process->socket.Get() < 0) return false;
+  process->connected_dir = dir;
+  process->connected.notify_one();
+  return true;
+}
+
+bool Connect() {
+  if (!process->connected_dir.empty()) return true;
+  // A program that closed every descriptor took the memfd too.
+  if (process->shared.memfd.Get() < 0 && !UseNewRegion()) return false;
+  return TryDaemonIn(inherited->preferred_dir) ||
+         std::any_of(inherited->runtime_dirs.begin(), inherited->runtime_dirs.end(), TryDaemonIn);
+}
+
+// Returns whether the daemon said anything, which one that turns us away does not.
+bool ServeDaemon(std::unique_lock<std::mutex>& held) {
+  const GuestFd socket = process->socket;
+  bool was_served = false;
+  abi::Schedule message;
+  held.unlock();
+  while (ReceiveSchedule(socket, message)) {
+    was_served = true;
+    held.lock();
+    SetWindows({message.windows.data(), message.count});
+    const std::vector<Source*> sources = inherited->sources;
+    held.unlock();
+    for (Source* source : sources) source->Settle();
+    SendApplied(socket, message.serial);
+  }
+  held.lock();
+  process->socket.Close();
+  process->connected_dir.clear();
+  SetWindows({});
+  return was_served;
+}
+
+void RunControlThread() {
+  std::unique_lock held(lock);
+  milliseconds retry = kFirstRetry;
+  for (;;) {
+    if (Connect() && ServeDaemon(held)) retry = kFirstRetry;
+    // The jitter keeps a host's processes from all arriving at a new daemon at once.
+    const milliseconds jitter(Stamp() / 1024 % (retry.count() / 4));
+    process->connected.wait_for(held, retry + jitter,
+                                [] { return !process->connected_dir.empty(); });
+    retry = std::min(retry * 2, kLongestRetry);
+  }
+}
+
+void BeforeFork() {
+  lock.lock();
+  for (Source* source : inherited->sources) source->BeforeFork();
+  dictionary::LockForFork();
+}
+
+void AfterForkInParent() {
+  dictionary::UnlockInParent();
+  lock.unlock();
+}
+
+// Only resets: most children exec at once. The others attach at their first event.
+void AfterForkInChild() {
+  gate.region = nullptr;
+  gate.step_key = 0;
+  gate.sources = kAttachPending;
+  this_thread_ring.Forget();
+  dictionary::UnlockInChild();
+  process->socket.Close();
+  process->shared.memfd.Close();
+  for (Source* source : inherited->sources) source->AfterForkInChild();
+  lock.unlock();
+}
+
+// Lets the daemon learn the exit code on kernels that tell only the parent.
+void RecordExit(int code, void* /*unused*/) {
+  if (abi::Region* region = gate.region.load()) {
+    region->header.exit_code = abi::kExited | (code & 0xff);
+  }
+}
+
+void AttachLocked(bool is_forked_child) {
+  auto* fresh = new ProcessState;
+  fresh->parent = process;
+  process = fresh;
+  if (!is_forked_child) {
+    inherited = new InheritedState;
+    RetireRingsAtThreadExit();
+    pthread_atfork(BeforeFork, AfterForkInParent, AfterForkInChild);
+    on_exit(RecordExit, nullptr);
+  }
+  process->hello = DescribeProcess();
+  if (!UseNewRegion()) return;
+
+  // The windows are published before the hello, so the daemon never sees the process without them.
+  if (is_forked_child) {
+    inherited->schedule.RestartInChild(Stamp());
+  } else {
+    const abi::Window run = abi::ParseRun(std::getenv(abi::kRunVariable));
+    inherited->schedule.Update({&run, 1}, StepRule::kNone, Stamp());
+  }
+  inherited->schedule.PublishTo(process->shared.region->header);
+  const bool connected = Connect();
+  if (StartThread("tracerd", RunControlThread) && connected) {
+    PutScheduleInForce();
+  } else {
+    SetWindows({});
+  }
+}
+
+bool IsAttached() { return gate.region.load(std::memory_order_acquire) != nullptr; }
+
+void WriteStep(StepRule rule, uint64_t number, uint64_t now) {
+  this_thread_ring.Write(3, IfDropped::kCounted, [&](abi::Word* record) {
+    record[0] = abi::PackHead(abi::RecordType::kStep, 3, static_cast<uint8_t>(rule));
+    record[1] = now;
+    record[2] = number;
+  });
+}
+
+[[gnu::constructor]] void OnLoad() {
+  const ErrnoSaver saver;
+  madvise(&gate, sizeof(gate), MADV_WIPEONFORK);
+  const char* setting = std::getenv("TRACERD");
+  if (setting == nullptr || std::string_view(setting) != "0") gate.sources = kAttachPending;
+}
+
+}  // namespace
+
+void Attach(GpuSource gpu) {
+  if ((gate.sources.load(std::memory_order_acquire) & kAttachPending) == 0) return;
+  const ErrnoSaver saver;
+  try {
+    std::unique_lock held(lock);
+    if ((gate.sources & kAttachPending) == 0) return;
+    const bool is_forked_child = inherited != nullptr;
+    AttachLocked(is_forked_child);
+    gate.sources &= ~kAttachPending;
+    held.unlock();
+    if (gpu == GpuSource::kNow && !is_forked_child) AddGpuSource();
+  } catch (const std::exception&) {
+    gate.sources &= ~kAttachPending;  // out of memory
+  }
+}
+
+std::string ConnectNow(const std::string& runtime_dir) {
+  Attach();
+  if (!IsAttached()) return {};
+  const std::lock_guard held(lock);
+  if (!runtime_dir.empty()) inherited->preferred_dir = runtime_dir;
+  Connect();
+  return process->connected_dir;
+}
+
+void Step(StepRule rule, const void* object) {
+  Attach();
+  if (!IsAttached()) return;
+  const ErrnoSaver saver;
+  const std::lock_guard held(lock);
+  StepCounts& steps = process->steps;
+  const auto index = static_cast<size_t>(rule);
+  if (rule < steps.highest || !steps.leaders[index].EndsStep(object)) return;
+  if (rule != StepRule::kNamed) steps.highest = rule;
+  const uint64_t number = ++steps.by_rule[index];
+  abi::Header& header = process->shared.region->header;
+  if (rule >= StepRule::kNamed || gate.step_name == 0) {
+    header.steps.store(number, std::memory_order_relaxed);
+    header.step_rule.store(index, std::memory_order_relaxed);
+  }
+
+  Schedule& schedule = inherited->schedule;
+  if (schedule.IsEmpty()) return;
+  const uint64_t now = Stamp();
+  const SourceSet before = schedule.Recording();
+  if (schedule.OnStep(rule, steps.highest, now)) PutScheduleInForce();
+  if (((before | schedule.Recording()) & kSourceSpans) != 0) WriteStep(rule, number, now);
+}
+
+void AddSource(Source* source) {
+  Attach();
+  if (!IsAttached()) return;
+  {
+    const std::lock_guard held(lock);
+    std::vector<Source*>& sources = inherited->sources;
+    if (std::find(sources.begin(), sources.end(), source) == sources.end()) {
+      sources.push_back(source);
+    }
+    source->Apply(inherited->schedule.Prepared());
+  }
+  source->Settle();
+}
+
+void AddGpuSource() { AddSource(cupti::GetSource()); }
+
+void Note(SourceSet sources, const char* text) {
+  const uint32_t name = text != nullptr ? dictionary::InternName(text) : 0;
+  for (size_t bit = 0; bit < notes.size(); ++bit) {
+    if ((sources >> bit & 1) != 0) notes[bit] = name;
+  }
+  PublishNotes();
+}
+
+}  // namespace tracerd::agent

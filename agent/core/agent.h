@@ -1,0 +1,34 @@
+// The life of the agent in one process: attaching, the control thread, steps, fork and exit.
+//
+// One lock guards all of it. It is taken before the dictionary's lock and before any source's,
+// and is never held while waiting for the daemon. Nothing here is destroyed at exit, and the
+// control thread is never joined: the daemon's mapping outlives us, so there is nothing to flush.
+#pragma once
+
+#include <string>
+
+#include "agent/core/plugin.h"
+
+namespace tracerd::agent {
+
+enum class GpuSource : bool { kLater, kNow };
+
+// Makes the region, says hello if a daemon is there, and starts the control thread. Does its work
+// once per process.
+void Attach(GpuSource gpu = GpuSource::kNow);
+
+// Tries to reach a daemon now, in `runtime_dir` first unless it is empty. Returns the runtime
+// directory of the daemon that this process is attached to, or an empty string.
+std::string ConnectNow(const std::string& runtime_dir);
+
+// `object` tells several optimizers or models apart; null if the rule has no such thing.
+void Step(StepRule rule, const void* object = nullptr);
+
+// Returns once the source is on, if a capture wants it. Adding it again only waits for that.
+void AddSource(Source* source);
+void AddGpuSource();
+
+// See PluginApi::note. Takes only the dictionary's lock, so a source may call it at any time.
+void Note(SourceSet sources, const char* text);
+
+}  // namespace tracerd::agent

@@ -1,0 +1,79 @@
+#include <bit>
+
+#include "agent/core/dictionary.h"
+#include "agent/core/events.h"
+#include "agent/include/tracerd.h"
+
+namespace tracerd::agent {
+namespace {
+
+// Keys are unique in the process, and never equal an address, which the torch adapter uses.
+constexpr uint64_t kKeysPerLease = uint64_t{1} << 20;
+std::atomic<uint64_t> next_lease{uint64_t{1} << 63};
+constexpr int kOpBitInKey = 62;
+TRACERD_THREAD_LOCAL uint64_t last_key = kKeysPerLease - 1;
+
+uint64_t NewKey() {
+  if (++last_key % kKeysPerLease == 0) [[unlikely]] {
+    last_key = next_lease.fetch_add(kKeysPerLease, std::memory_order_relaxed);
+  }
+  return last_key;
+}
+
+static_assert(TRACERD_OP == abi::kBeginOp && TRACERD_ASYNC == abi::kBeginAsync);
+
+}  // namespace
+}  // namespace tracerd::agent
+
+using namespace tracerd;         // NOLINT(google-build-using-namespace)
+using namespace tracerd::agent;  // NOLINT(google-build-using-namespace)
+
+void tracerd_init() { Attach(); }
+
+int tracerd_active() { return ActiveSources() != 0 ? 1 : 0; }
+
+tracerd_name tracerd_intern(const char* text) {
+  return dictionary::InternName(text != nullptr ? text : "");
+}
+
+tracerd_name tracerd_intern_n(const char* text, size_t length) {
+  return dictionary::InternName(text != nullptr ? std::string_view(text, length) : "");
+}
+
+tracerd_span tracerd_begin(tracerd_name name, tracerd_kind kind) {
+  const SourceSet sources = ActiveSources();
+  if (sources == 0) return 0;
+  const uint8_t flags = kind & (abi::kBeginOp | abi::kBeginAsync);
+  const uint64_t key = NewKey() | uint64_t{flags & 1U} << kOpBitInKey;
+  const bool watched = WatchForStep(sources, name, key);
+  const bool written = WantsSpan(sources, flags) &&
+                       this_thread_ring.Write(3, IfDropped::kCounted, [&](abi::Word* record) {
+                         record[0] = abi::PackHead(abi::RecordType::kBegin, 3, flags, name);
+                         record[2] = key;
+                         record[1] = Stamp();
+                       });
+  return written || watched ? key : 0;
+}
+
+void tracerd_end(tracerd_span span) {
+  if (span != 0) WriteEnd(span, span >> kOpBitInKey & abi::kBeginOp);
+}
+
+void tracerd_instant(tracerd_name name) {
+  if ((ActiveSources() & kSourceSpans) == 0) return;
+  this_thread_ring.Write(2, IfDropped::kCounted, [&](abi::Word* record) {
+    record[0] = abi::PackHead(abi::RecordType::kInstant, 2, 0, name);
+    record[1] = Stamp();
+  });
+}
+
+void tracerd_counter(tracerd_name name, double value) {
+  if ((ActiveSources() & kSourceSpans) == 0) return;
+  this_thread_ring.Write(3, IfDropped::kCounted, [&](abi::Word* record) {
+    record[0] = abi::PackHead(abi::RecordType::kCounter, 3, 0, name);
+    record[1] = Stamp();
+    record[2] = std::bit_cast<abi::Word>(value);
+  });
+}
+
+void tracerd_step() { Step(StepRule::kExplicit); }

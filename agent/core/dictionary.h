@@ -1,0 +1,26 @@
+// Interns names and stack frames by content.
+//
+// Finding a known entry takes no lock. The entries live in private memory, which a forked child
+// inherits with its ids intact, and are copied to the region for the daemon.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "proto/shm_abi.h"
+
+namespace tracerd::agent::dictionary {
+
+// These give 0, and count it, once the dictionary is full.
+uint32_t InternName(std::string_view text);
+uint32_t InternFrame(const abi::FrameEntry& frame);
+
+// Copies every entry, past and future, to `region`.
+void PublishTo(abi::Region* region);
+
+// Held across fork, so that the child never sees half an entry.
+void LockForFork();
+void UnlockInParent();
+void UnlockInChild();
+
+}  // namespace tracerd::agent::dictionary

@@ -1,0 +1,55 @@
+// Writes spans. This is the hot path of the C API and of every operator.
+#pragma once
+
+#include <cstdint>
+
+#include "agent/core/agent.h"
+#include "agent/core/gate.h"
+#include "agent/core/ring_writer.h"
+
+namespace tracerd::agent {
+
+// What the captures want now. Attaches the process first if it is new.
+[[gnu::always_inline]] inline SourceSet ActiveSources() {
+  const SourceSet sources = gate.sources.load(std::memory_order_relaxed);
+  if ((sources & kAttachPending) == 0) [[likely]] {
+    return sources;
+  }
+  Attach();
+  return gate.sources.load(std::memory_order_relaxed);
+}
+
+inline bool WantsSpan(SourceSet sources, uint8_t flags) {
+  return (sources & ((flags & abi::kBeginOp) != 0 ? kSourceOps : kSourceSpans)) != 0;
+}
+
+// Remembers the span if --step-on names it, and says so.
+inline bool WatchForStep(SourceSet sources, uint32_t name, uint64_t key) {
+  if ((sources & kWatchSteps) == 0 || name != gate.step_name.load(std::memory_order_relaxed)) {
+    return false;
+  }
+  gate.step_key.store(key, std::memory_order_relaxed);
+  return true;
+}
+
+// Written even after the last window has closed, so that the spans around a step boundary end.
+[[gnu::always_inline]] inline void WriteEnd(uint64_t key, uint8_t flags) {
+  const uint64_t now = Stamp();
+  const bool only_watching = gate.sources.load(std::memory_order_relaxed) == kWatchSteps;
+  if (!only_watching) [[likely]] {
+    this_thread_ring.Write(3, IfDropped::kNotCounted, [&](abi::Word* record) {
+      record[0] = abi::PackHead(abi::RecordType::kEnd, 3, flags);
+      record[1] = now;
+      record[2] = key;
+    });
+  }
+  if (key == gate.step_key.load(std::memory_order_relaxed)) [[unlikely]] {
+    gate.step_key.store(0, std::memory_order_relaxed);
+    Step(StepRule::kNamed);
+  }
+}
+
+// Gives the dictionary id of the calling thread's stack, or 0. Set by the Python source.
+inline std::atomic<uint32_t (*)()> stack_provider;
+
+}  // namespace tracerd::agent

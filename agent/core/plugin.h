@@ -1,0 +1,54 @@
+// What a source needs from the agent's core. The torch adapter, which is built apart for each
+// torch, reaches it through tracerd_plugin_api(). Private: it changes with any release.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "proto/shm_abi.h"
+
+namespace tracerd::agent {
+
+inline constexpr uint32_t kPluginVersion = 1;
+
+// Beside the sources: a window waits for a named span, so report spans even if none is recorded.
+inline constexpr SourceSet kWatchSteps = 1U << 30;
+
+// All but `settle` run under the agent's lock, possibly on one of the job's threads: be brief.
+class Source {
+ public:
+  virtual void Apply(SourceSet wanted) = 0;
+  // Waits, for a bounded time, until Apply has taken effect and nothing is held back.
+  virtual void Settle() {}
+  virtual void BeforeFork() {}
+  virtual void AfterForkInChild() {}
+
+ protected:
+  ~Source() = default;  // sources live until the process ends
+};
+
+struct OpStart {
+  const char* name;
+  uint64_t key;
+  abi::Word sequence;
+  const abi::Word* inputs;
+  uint32_t input_words;
+  uint8_t flags;  // abi::kBegin*
+};
+
+inline constexpr uint32_t kMaxInputWords = abi::kMaxRecordWords - 8;
+
+struct PluginApi {
+  uint32_t version;
+  const std::atomic<SourceSet>* sources;
+  uint32_t (*intern)(const char* text);
+  void (*begin)(const OpStart& op);
+  void (*end)(uint64_t key, uint8_t flags);
+  void (*add_source)(Source* source);
+  // Says why `sources` are unavailable or incomplete. Null text withdraws the note.
+  void (*note)(SourceSet sources, const char* text);
+  bool (*start_thread)(const char* name, void (*run)());
+};
+
+}  // namespace tracerd::agent

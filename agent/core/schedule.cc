@@ -1,0 +1,107 @@
+#include "agent/core/schedule.h"
+
+#include <algorithm>
+
+#include "agent/core/plugin.h"
+
+namespace tracerd::agent {
+namespace {
+
+bool NamesSteps(const abi::Window& window) { return window.step_on[0] != '\0'; }
+
+}  // namespace
+
+Schedule::Slot* Schedule::Find(uint64_t capture) {
+  for (Slot& slot : slots_) {
+    if (slot.window.capture == capture) return &slot;
+  }
+  return nullptr;
+}
+
+void Schedule::Update(std::span<const abi::Window> wanted, StepRule highest_rule, uint64_t now) {
+  is_empty_ = wanted.empty();
+  for (Slot& slot : slots_) {
+    const auto same = [&](const abi::Window& w) { return w.capture == slot.window.capture; };
+    if (std::none_of(wanted.begin(), wanted.end(), same)) slot = {};
+  }
+  for (const abi::Window& window : wanted) {
+    if (window.capture == 0 || window.sources == 0) continue;
+    Slot* slot = Find(window.capture);
+    if (slot == nullptr) {
+      slot = Find(0);
+      if (slot == nullptr) continue;
+      // A job that is already stepping is in the middle of a step, which does not count.
+      const bool mid_step =
+          highest_rule != StepRule::kNone && (window.steps != 0 || window.skip_steps != 0);
+      *slot = {.window = window, .lead = window.skip_steps + (mid_step ? 1 : 0)};
+    }
+    if (slot->opened == 0 && (slot->lead == 0 || window.open_now != 0)) slot->opened = now;
+  }
+}
+
+bool Schedule::OnStep(StepRule rule, StepRule highest_rule, uint64_t now) {
+  bool changed = false;
+  for (Slot& slot : slots_) {
+    if (!slot.InUse() || slot.closed != 0) continue;
+    const bool counts = NamesSteps(slot.window) ? rule == std::max(StepRule::kNamed, highest_rule)
+                                                : rule == highest_rule;
+    if (!counts) continue;
+    // A better rule that fires for the first time marks the same step again.
+    slot.seen = rule == slot.rule ? slot.seen + 1 : 1;
+    slot.rule = rule;
+    if (slot.opened == 0 && slot.seen >= slot.lead) slot.opened = now;
+    if (slot.window.steps != 0 && slot.seen >= slot.lead + slot.window.steps) slot.closed = now;
+    changed |= slot.opened == now || slot.closed == now || slot.seen + 1 == slot.lead;
+  }
+  return changed;
+}
+
+void Schedule::RestartInChild(uint64_t now) {
+  for (Slot& slot : slots_) {
+    if (!slot.InUse() || slot.closed != 0) {
+      slot = {};
+    } else if (slot.opened != 0) {
+      slot = {.window = slot.window, .opened = now};
+    } else {
+      slot = {.window = slot.window, .lead = std::max<uint64_t>(slot.window.skip_steps, 1)};
+    }
+  }
+}
+
+void Schedule::PublishTo(abi::Header& header) const {
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const Slot& slot = slots_[i];
+    abi::WindowSlot& shared = header.windows[i];
+    // A withdrawn window stays readable until its slot is needed, for the daemon's last drain.
+    if (!slot.InUse()) continue;
+    if (shared.capture != slot.window.capture) shared.capture = 0;
+    shared.opened = slot.opened;
+    shared.closed = slot.closed;
+    shared.capture = slot.window.capture;
+  }
+}
+
+SourceSet Schedule::Recording() const {
+  SourceSet sources = WindowWithNamedSteps() != nullptr ? kWatchSteps : 0;
+  for (const Slot& slot : slots_) {
+    if (slot.opened != 0 && slot.closed == 0) sources |= slot.window.sources;
+  }
+  return sources;
+}
+
+SourceSet Schedule::Prepared() const {
+  SourceSet sources = Recording();
+  for (const Slot& slot : slots_) {
+    if (slot.opened != 0 || slot.seen + 1 >= slot.lead) sources |= slot.window.sources & kSourceGpu;
+  }
+  return sources;
+}
+
+const abi::Window* Schedule::WindowWithNamedSteps() const {
+  for (const Slot& slot : slots_) {
+    if (NamesSteps(slot.window) && slot.closed == 0) return &slot.window;
+  }
+  return nullptr;
+}
+
+}  // namespace tracerd::agent

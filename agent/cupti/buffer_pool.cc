@@ -1,0 +1,68 @@
+#include "agent/cupti/buffer_pool.h"
+
+#include <algorithm>
+#include <new>
+
+namespace tracerd::agent::cupti {
+
+uint8_t* BufferPool::Lend(bool may_refuse) noexcept {
+  const std::lock_guard held(lock_);
+  for (Buffer& buffer : buffers_) {
+    if (buffer.state != State::kIdle) continue;
+    buffer.state = State::kLent;
+    return buffer.data();
+  }
+  if (may_refuse && buffers_.size() >= kMaxBuffers) return nullptr;
+  try {
+    // NOLINTNEXTLINE(*-avoid-c-arrays)
+    auto words = std::make_unique_for_overwrite<uint64_t[]>(kBufferBytes / sizeof(uint64_t));
+    buffers_.push_back({std::move(words), State::kLent});
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+  return buffers_.back().data();
+}
+
+void BufferPool::Return(uint8_t* data, size_t valid_bytes) noexcept {
+  const std::lock_guard held(lock_);
+  for (Buffer& buffer : buffers_) {
+    if (buffer.data() != data || buffer.state != State::kLent) continue;
+    buffer.state = State::kFilled;
+    buffer.valid_bytes = std::min(valid_bytes, kBufferBytes);
+  }
+}
+
+std::vector<BufferPool::Filled> BufferPool::TakeFilled() {
+  const std::lock_guard held(lock_);
+  std::vector<Filled> filled;
+  for (Buffer& buffer : buffers_) {
+    if (buffer.state != State::kFilled) continue;
+    filled.push_back({buffer.data(), buffer.valid_bytes});
+    buffer.state = State::kReading;
+  }
+  return filled;
+}
+
+void BufferPool::Recycle(uint8_t* data) {
+  const std::lock_guard held(lock_);
+  const auto buffer = std::find_if(buffers_.begin(), buffers_.end(),
+                                   [&](const Buffer& each) { return each.data() == data; });
+  if (buffers_.size() > kMaxBuffers) {
+    buffers_.erase(buffer);
+  } else {
+    buffer->state = State::kIdle;
+  }
+}
+
+size_t BufferPool::CountLent() {
+  const std::lock_guard held(lock_);
+  return std::count_if(buffers_.begin(), buffers_.end(),
+                       [](const Buffer& buffer) { return buffer.state == State::kLent; });
+}
+
+void BufferPool::ReleaseIdle() {
+  const std::lock_guard held(lock_);
+  std::erase_if(buffers_, [](const Buffer& buffer) { return buffer.state == State::kIdle; });
+}
+
+}  // namespace tracerd::agent::cupti

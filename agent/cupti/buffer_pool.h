@@ -1,0 +1,48 @@
+// The buffers that CUPTI fills. Its callbacks come on any thread, and only pass through here.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace tracerd::agent::cupti {
+
+class BufferPool {
+ public:
+  static constexpr size_t kBufferBytes = size_t{256} * 1024;
+  static constexpr size_t kMaxBuffers = 32;
+
+  struct Filled {
+    uint8_t* data;
+    size_t bytes;
+  };
+
+  // Null once kMaxBuffers are in use, if CUPTI can take a refusal.
+  uint8_t* Lend(bool may_refuse) noexcept;
+  // Ignores a buffer that is not ours: another client of CUPTI may have lent it.
+  void Return(uint8_t* data, size_t valid_bytes) noexcept;
+
+  // Pass each to Recycle afterwards.
+  std::vector<Filled> TakeFilled();
+  void Recycle(uint8_t* data);
+
+  size_t CountLent();
+  void ReleaseIdle();
+
+ private:
+  enum class State { kIdle, kLent, kFilled, kReading };
+  struct Buffer {
+    std::unique_ptr<uint64_t[]> words;  // NOLINT(*-avoid-c-arrays): aligned, and not zeroed
+    State state = State::kIdle;
+    size_t valid_bytes = 0;
+
+    uint8_t* data() const { return reinterpret_cast<uint8_t*>(words.get()); }
+  };
+
+  std::mutex lock_;
+  std::vector<Buffer> buffers_;
+};
+
+}  // namespace tracerd::agent::cupti

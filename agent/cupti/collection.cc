@@ -1,0 +1,143 @@
+#include "agent/cupti/collection.h"
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include "agent/core/gate.h"
+
+namespace tracerd::agent::cupti {
+namespace {
+
+// Not CUPTI_ACTIVITY_KIND_KERNEL, which makes kernels run one at a time.
+constexpr std::array kKinds = {
+    CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
+    CUPTI_ACTIVITY_KIND_MEMCPY2,           CUPTI_ACTIVITY_KIND_MEMSET,
+    CUPTI_ACTIVITY_KIND_RUNTIME,           CUPTI_ACTIVITY_KIND_DRIVER,
+};
+
+// How long a stop waits for running kernels. It never synchronises the device, which could block,
+// or spoil a graph capture.
+constexpr std::chrono::seconds kStopDeadline(1);
+
+// Older versions can crash when a request for a buffer is refused.
+constexpr uint32_t kFirstVersionThatTakesRefusal = 27;
+
+// CUPTI's callbacks take no argument of ours and cannot be withdrawn, so these are never destroyed.
+BufferPool& Pool() {
+  static auto* pool = new BufferPool;
+  return *pool;
+}
+std::atomic<bool> may_refuse;
+std::atomic<void (*)()> notify_filled;
+
+void CUPTIAPI OnBufferRequested(uint8_t** buffer, size_t* size, size_t* max_records) {
+  *buffer = Pool().Lend(may_refuse);
+  *size = *buffer != nullptr ? BufferPool::kBufferBytes : 0;
+  *max_records = 0;
+}
+
+void CUPTIAPI OnBufferCompleted(CUcontext /*context*/, uint32_t /*stream*/, uint8_t* buffer,
+                                size_t /*size*/, size_t valid_bytes) {
+  Pool().Return(buffer, valid_bytes);
+  notify_filled.load()();
+}
+
+void CUPTIAPI IgnoreCallback(void* /*user*/, CUpti_CallbackDomain /*domain*/,
+                             CUpti_CallbackId /*id*/, const void* /*data*/) {}
+
+// CUPTI's default, registered all the same because torch.profiler leaves another clock behind.
+uint64_t CUPTIAPI RealTime() { return abi::ReadClockNs(CLOCK_REALTIME); }
+
+std::string Explain(const Library& library, CUptiResult result) {
+  if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED ||
+      result == CUPTI_ERROR_NOT_COMPATIBLE) {
+    return "another profiler (torch.profiler, Nsight or cuda-gdb) holds CUPTI in this process; "
+           "run the job without it";
+  }
+  const char* text = "an unknown error";
+  library.result_string(result, &text);
+  return std::string("CUPTI did not start (") + text +
+         "); check that a GPU is visible and that the driver is as new as the job's CUDA";
+}
+
+}  // namespace
+
+Collection::Collection(const Library& library, void (*on_filled)())
+    : library_(library), forwarder_(library) {
+  may_refuse = library.version >= kFirstVersionThatTakesRefusal;
+  notify_filled = on_filled;
+}
+
+std::string Collection::Start() {
+  // Subscribing is how CUPTI's clients agree on an owner.
+  CUptiResult result = library_.subscribe(&subscriber_, IgnoreCallback, nullptr);
+  if (result != CUPTI_SUCCESS) return Explain(library_, result);
+  result = Configure();
+  if (result == CUPTI_SUCCESS) return {};
+  DisableKinds();
+  LetGo();
+  return Explain(library_, result);
+}
+
+CUptiResult Collection::Configure() {
+  CUptiResult result = library_.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
+  if (result == CUPTI_SUCCESS) result = library_.register_clock(RealTime);
+  if (result == CUPTI_SUCCESS) {
+    result = library_.register_buffers(OnBufferRequested, OnBufferCompleted);
+  }
+  for (const CUpti_ActivityKind kind : kKinds) {
+    if (result == CUPTI_SUCCESS) result = library_.enable(kind);
+  }
+  // After the kinds, since enabling a kind resets its filters.
+  if (result == CUPTI_SUCCESS && library_.enable_runtime_call != nullptr &&
+      library_.enable_driver_call != nullptr) {
+    for (const uint32_t id : kNoisyRuntimeCalls) library_.enable_runtime_call(id, 0);
+    for (const uint32_t id : kNoisyDriverCalls) library_.enable_driver_call(id, 0);
+  }
+  return result;
+}
+
+void Collection::ForwardFilled() {
+  for (const BufferPool::Filled& buffer : Pool().TakeFilled()) {
+    forwarder_.Forward(buffer.data, buffer.bytes);
+    Pool().Recycle(buffer.data);
+  }
+}
+
+void Collection::Flush() {
+  library_.flush(0);
+  ForwardFilled();
+  size_t dropped = 0;
+  if (library_.dropped_records(nullptr, 0, &dropped) == CUPTI_SUCCESS && dropped != 0) {
+    CountLoss(abi::Loss::kDeviceDropped, dropped);
+  }
+}
+
+std::string Collection::Stop() {
+  DisableKinds();
+  const auto deadline = std::chrono::steady_clock::now() + kStopDeadline;
+  for (Flush(); Pool().CountLent() != 0 && std::chrono::steady_clock::now() < deadline; Flush()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  LetGo();
+  if (Pool().CountLent() == 0) return {};
+  return "CUPTI kept some of its buffers, so device events are missing; another profiler in the "
+         "job probably took it over";
+}
+
+void Collection::DisableKinds() const {
+  for (const CUpti_ActivityKind kind : kKinds) library_.disable(kind);
+}
+
+// No cuptiFinalize: it is only safe after a device synchronisation, and has crashed with graphs.
+void Collection::LetGo() {
+  library_.flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  Flush();
+  library_.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT);  // torch.profiler assumes it
+  library_.unsubscribe(subscriber_);
+  Pool().ReleaseIdle();
+}
+
+}  // namespace tracerd::agent::cupti

@@ -1,0 +1,36 @@
+// One stretch of holding CUPTI, from subscribing to letting go. Used by one thread, which must hold
+// no lock: CUPTI calls back into the pool.
+#pragma once
+
+#include <string>
+
+#include "agent/cupti/buffer_pool.h"
+#include "agent/cupti/library.h"
+#include "agent/cupti/record_forwarder.h"
+
+namespace tracerd::agent::cupti {
+
+class Collection {
+ public:
+  // `on_filled` is called, on any thread, when ForwardFilled has work.
+  Collection(const Library& library, void (*on_filled)());
+
+  // Returns why it failed, or an empty string. After a failure nothing is held.
+  std::string Start();
+  void ForwardFilled();
+  // Also asks for part-filled buffers, which CUPTI never delivers by itself.
+  void Flush();
+  // Returns why records may be missing, or an empty string.
+  std::string Stop();
+
+ private:
+  CUptiResult Configure();
+  void DisableKinds() const;
+  void LetGo();
+
+  const Library& library_;
+  RecordForwarder forwarder_;
+  CUpti_SubscriberHandle subscriber_ = nullptr;
+};
+
+}  // namespace tracerd::agent::cupti

@@ -1,0 +1,62 @@
+"""The functions of libtracerd.so."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import c_char_p, c_double, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+
+from tracerd import _layout
+
+TYPE_CHECKING = False  # Importing typing would double the time that importing us takes.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+SPAN = 0
+ASYNC = 2
+
+# Quick calls keep the GIL: giving it up can cost a thread its turn.
+_quick = ctypes.PyDLL(_layout.AGENT_LIBRARY)
+_slow = ctypes.CDLL(_layout.AGENT_LIBRARY)
+
+
+def _bind(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    function = getattr(library, "tracerd_" + name)
+    function.restype = result
+    function.argtypes = arguments
+    return function  # type: ignore[no-any-return]
+
+
+active = _bind(_quick, "active", c_int)
+intern = _bind(_quick, "intern_n", c_uint32, c_char_p, c_size_t)
+begin = _bind(_quick, "begin", c_uint64, c_uint32, c_int)
+end = _bind(_quick, "end", None, c_uint64)
+counter = _bind(_quick, "counter", None, c_uint32, c_double)
+step = _bind(_quick, "step", None)
+
+init = _bind(_quick, "python_init", None)
+plugin_api = _bind(_quick, "plugin_api", c_void_p)
+add_gpu_source = _bind(_slow, "python_add_gpu_source", None)
+start_stacks = _bind(_quick, "python_start_stacks", c_int, c_int)
+stop_stacks = _bind(_quick, "python_stop_stacks", None)
+classify_directory = _bind(_quick, "python_classify_directory", None, c_char_p, c_int)
+watch_modules = _bind(_quick, "python_watch_modules", None, c_void_p)
+optimizer_step = _bind(_quick, "python_optimizer_step", None, c_void_p)
+_note = _bind(_quick, "python_note", None, c_char_p, c_char_p)
+_connect = _bind(_quick, "python_connect", c_size_t, c_char_p, c_char_p, c_size_t)
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
+
+
+def note(source: str, text: str | None) -> None:
+    """Put in the trace why a source is unavailable; None withdraws it."""
+    _note(source.encode(), None if text is None else encode(text))
+
+
+def connect(runtime_dir: bytes = b"") -> bytes:
+    """Try to reach a daemon now. Return the runtime directory of the one in use, if any."""
+    buffer = ctypes.create_string_buffer(4096)
+    _connect(runtime_dir, buffer, len(buffer) - 1)
+    return buffer.value

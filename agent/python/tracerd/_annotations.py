@@ -1,0 +1,107 @@
+"""Spans, steps and counters."""
+
+from __future__ import annotations
+
+import sys
+
+from tracerd import _agent
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, TypeVar
+
+    Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _never() -> bool:
+    return False
+
+
+# Once torch is loaded, true while torch.compile traces us. We then do nothing, so as not to break
+# the graph.
+is_compiling: Callable[[], bool] = _never
+
+_MAX_CACHED_NAMES = 4096
+_names: dict[str, int] = {}
+
+
+def _intern(name: str) -> int:
+    known = _names.get(name)
+    if known is None:
+        encoded = _agent.encode(name)
+        known = _agent.intern(encoded, len(encoded))
+        if len(_names) < _MAX_CACHED_NAMES:
+            _names[name] = known
+    return known
+
+
+def _span_kind() -> int:
+    """Tasks take turns on one thread, so their spans must not nest in one another."""
+    asyncio = sys.modules.get("asyncio.events")
+    running_loop = getattr(asyncio, "_get_running_loop", None)
+    return _agent.ASYNC if running_loop and running_loop() else _agent.SPAN
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"the name must be a str, not {type(name).__name__}")
+
+
+class span:  # noqa: N801
+    """A named stretch of the program: ``with span("load"):``, ``@span("load")`` or ``@span``.
+
+    One object may be entered again inside itself, but not by two threads at once.
+    """
+
+    __slots__ = ("_name", "_open")
+
+    def __new__(cls, name: str | Callable[..., Any]) -> Any:
+        if callable(name):
+            return cls(getattr(name, "__qualname__", type(name).__name__))(name)
+        return object.__new__(cls)
+
+    def __init__(self, name: str) -> None:
+        _check_name(name)
+        self._name = name
+        self._open: list[int] = []
+
+    def __enter__(self) -> None:
+        if not is_compiling():
+            self._open.append(_agent.active() and _agent.begin(_intern(self._name), _span_kind()))
+
+    def __exit__(self, *exception: object) -> None:
+        if not is_compiling() and self._open and (key := self._open.pop()):
+            _agent.end(key)
+
+    def __call__(self, function: Function) -> Function:
+        import functools
+        import inspect
+
+        name = self._name
+
+        async def traced_coroutine(*args: Any, **kwargs: Any) -> Any:
+            with span(name):
+                return await function(*args, **kwargs)
+
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            with span(name):
+                return function(*args, **kwargs)
+
+        wrapper = traced_coroutine if inspect.iscoroutinefunction(function) else traced
+        return functools.wraps(function)(wrapper)  # type: ignore[return-value]
+
+
+def step() -> None:
+    """Mark the end of one step of the main loop. It overrides the steps that tracerd finds."""
+    if not is_compiling():
+        _agent.step()
+
+
+def counter(name: str, value: float) -> None:
+    """Record a value over time. It is converted only while a capture runs, since converting a
+    CUDA tensor waits for the device."""
+    _check_name(name)
+    if not is_compiling() and _agent.active():
+        detach = getattr(value, "detach", None)  # torch warns about a tensor that needs gradients
+        _agent.counter(_intern(name), float(detach() if detach else value))

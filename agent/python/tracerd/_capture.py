@@ -1,0 +1,143 @@
+"""Traces a block of a script or a notebook, by driving tracectl from inside the job."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from tracerd import _agent, _layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from subprocess import Popen
+    from types import TracebackType
+
+
+class CaptureError(RuntimeError):
+    """A capture could not start or be saved. The message has the cause and the next step."""
+
+
+def _set_environment(values: Mapping[str, str | None]) -> dict[str, str | None]:
+    """None unsets. Return what was there before."""
+    before = {name: os.environ.get(name) for name in values}
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    return before
+
+
+def _environment_for_children(runtime_dir: str) -> dict[str, str]:
+    python_path = filter(None, [_layout.PYTHON_PATH, os.environ.get("PYTHONPATH")])
+    return {
+        "TRACERD": "1",
+        "TRACERD_RUNTIME_DIR": runtime_dir,
+        "PYTHONPATH": os.pathsep.join(python_path),
+    }
+
+
+def _helper_environment() -> dict[str, str]:
+    python_path = os.pathsep.join(filter(None, [_layout.PYTHON_PATH, *sys.path]))
+    return {**os.environ, "TRACERD": "0", "PYTHONPATH": python_path}
+
+
+def _ensure_adapter() -> None:
+    """Build it in another process, if need be. If that fails, the trace says what is missing."""
+    import subprocess
+
+    hooks = sys.modules.get("tracerd._torch")
+    if not (hooks and hooks.adapter_loaded):
+        subprocess.run(
+            [sys.executable, "-m", "tracerd._adapter"],
+            env=_helper_environment(),
+            stdout=subprocess.DEVNULL,
+            check=False,
+        )
+    if hooks:
+        hooks.load_adapter()
+
+
+class capture:  # noqa: N801
+    """Trace this process and its children while the block runs, and write the trace to ``path``.
+
+    A path that ends in ``.json`` or ``.json.gz`` gets Kineto JSON, any other a ``.trd`` file.
+    ``record`` lists sources as ``tracectl --record`` does.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], record: str | Iterable[str] = "ops,stacks,gpu"
+    ) -> None:
+        self.path = os.path.abspath(path)
+        self._record = record if isinstance(record, str) else ",".join(record)
+        self._session: Popen[str] | None = None
+        self._owner = os.getpid()
+        self._environment: dict[str, str | None] = {}
+
+    def __enter__(self) -> capture:
+        import subprocess
+
+        if os.environ.get("TRACERD") == "0":
+            raise CaptureError("TRACERD=0 turns the agent off; unset it to capture")
+        self._owner = os.getpid()
+        attached_to = os.fsdecode(_agent.connect())
+        self._session = subprocess.Popen(
+            [
+                os.path.join(_layout.BIN_DIR, "tracectl"),
+                "serve-block",
+                f"--record={self._record or 'spans'}",
+                f"--output={self.path}",
+                *([f"--attached-to={attached_to}"] if attached_to else []),
+            ],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="surrogateescape",
+            start_new_session=True,  # Ctrl-C ends the block, and must not end its recording.
+        )
+        try:
+            runtime_dir = self._next_line()
+            _ensure_adapter()
+            _agent.connect(os.fsencode(runtime_dir))
+            self._send("start")
+            self._next_line()
+        except BaseException:
+            self._close("cancel")
+            raise
+        self._environment = _set_environment(_environment_for_children(runtime_dir))
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if os.getpid() != self._owner:
+            return
+        _set_environment(self._environment)
+        failure = self._close("stop")
+        if failure and error is None:
+            raise CaptureError(failure)
+
+    def _send(self, command: str) -> None:
+        assert self._session and self._session.stdin
+        print(command, file=self._session.stdin, flush=True)
+
+    def _next_line(self) -> str:
+        assert self._session and self._session.stdout
+        if line := self._session.stdout.readline():
+            return line.rstrip("\n")
+        raise CaptureError(self._close("cancel"))
+
+    def _close(self, command: str) -> str:
+        """End the session. Return its complaint if it failed."""
+        session, self._session = self._session, None
+        if session is None:
+            return ""
+        _, complaint = session.communicate(command + "\n")
+        if session.returncode == 0:
+            return ""
+        return complaint.strip().removeprefix("tracectl: ") or "tracectl ended unexpectedly"
