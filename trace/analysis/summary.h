@@ -1,0 +1,66 @@
+// Adds up where the time went.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "trace/base/progress.h"
+#include "trace/store/trace.h"
+
+namespace tracerd {
+
+enum class GroupBy { kOp, kKernel, kLine };
+
+struct Totals {
+  uint64_t count = 0;
+  int64_t total = 0;
+  int64_t self = 0;
+  int64_t device = 0;  // of the work that it launched itself, not through an op inside it
+
+  Totals& operator+=(const Totals& other);
+};
+
+struct SummaryRow {
+  std::string name;
+  std::string kind;  // "op", "span", "kernel", "memcpy", "memset" or "line"
+  Totals totals;
+};
+
+struct ProcessSummary {
+  Process process;
+  uint64_t events = 0;
+  uint64_t steps = 0;
+  int64_t median_step = 0;  // 0 with fewer than two steps
+};
+
+struct DeviceSummary {
+  uint64_t events = 0;
+  uint64_t with_launch = 0;
+  uint64_t with_op = 0;
+  uint64_t with_span = 0;  // and no op
+  int64_t time = 0;
+  int64_t kernel_time = 0;
+};
+
+struct Summary {
+  uint64_t events = 0;
+  uint64_t lost = 0;
+  uint64_t unfinished = 0;
+  std::array<uint64_t, kEventKinds> by_kind{};
+  std::vector<ProcessSummary> processes;
+  DeviceSummary device;
+  // The largest first, by self time plus device time, which counts nothing twice.
+  std::vector<SummaryRow> rows;
+  // Time that belongs to no row: work launched outside any op, or ops with no line of the user's.
+  Totals unattributed;
+
+  uint64_t Count(EventKind kind) const { return by_kind[static_cast<size_t>(kind)]; }
+};
+
+absl::StatusOr<Summary> Summarize(std::span<Trace> traces, GroupBy group_by,
+                                  const Progress& progress = {});
+
+}  // namespace tracerd

@@ -1,0 +1,79 @@
+// Ties device work to its launch call, the call to its op and user span, and a backward op to its
+// forward op. A wrong link is worse than none, so anything unsure stays unlinked.
+//
+// It keeps only an index of blocks, and reads the few that a lookup needs. The daemon runs it on
+// the file that it is writing; readers run it for the links that the daemon could not make.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/correlate/indexed_block.h"
+#include "trace/correlate/key_index.h"
+#include "trace/model/metadata.h"
+
+namespace tracerd {
+
+class Trace;
+
+class Correlator {
+ public:
+  // Blocks are numbered in the order in which they are added; so are tracks.
+  explicit Correlator(std::function<EventBlock(size_t block)> read) : read_(std::move(read)) {}
+  // Over a whole trace, which must outlive it.
+  explicit Correlator(Trace& trace);
+
+  void AddTrack(const Track& track);
+  void AddBlock(const BlockInfo& info);
+
+  // Fills in each of `links` that has neither an op nor a span.
+  void Complete(const EventBlock& device_work, std::vector<Link>& links);
+
+  // The stack of the forward op that `forward` (an Event::link) names, or 0.
+  FrameId ForwardStack(uint32_t process, uint64_t forward);
+
+ private:
+  struct Found {
+    Event event;
+    uint32_t track;
+  };
+  struct TimedBlock {
+    int64_t from;
+    int64_t to;
+    size_t block;
+  };
+  struct ProcessIndex {
+    KeyIndex calls;
+    KeyIndex host_spans;
+    KeyIndex forward_ops;
+    std::map<std::string, std::vector<uint32_t>> threads_by_tid;
+  };
+  struct Cached {
+    std::unique_ptr<IndexedBlock> block;
+    uint64_t last_use;
+  };
+
+  Link LinkFor(uint32_t process, const Event& work);
+  std::optional<Found> FindLaunch(uint32_t process, const Event& work);
+  std::optional<Found> FindById(uint32_t process, uint64_t id);
+  std::optional<Found> FindAround(const Found& inner, EventKind kind);
+  // Good until the next call.
+  IndexedBlock& Load(size_t block);
+
+  std::function<EventBlock(size_t)> read_;
+  std::vector<Track> tracks_;
+  std::vector<std::vector<TimedBlock>> blocks_by_track_;
+  std::map<uint32_t, ProcessIndex> processes_;
+  size_t block_count_ = 0;
+  absl::flat_hash_map<size_t, Cached> cache_;
+  uint64_t uses_ = 0;
+};
+
+}  // namespace tracerd

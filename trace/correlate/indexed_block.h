@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "trace/model/event.h"
+
+namespace tracerd {
+
+// A block with the indexes that the correlator needs, each built on first use.
+class IndexedBlock {
+ public:
+  struct Keyed {
+    uint64_t key;
+    const Event* event;
+  };
+
+  explicit IndexedBlock(EventBlock block) : block_(std::move(block)) {}
+
+  uint32_t track() const { return block_.track; }
+
+  // The events for which KeyOf gives `key`, in the block's order.
+  std::span<const Keyed> WithKey(uint64_t key);
+  const Event* WithId(uint64_t id) const;
+  // The last op or span, in the block's order, that contains [start, end]. That is the innermost.
+  const Event* Innermost(EventKind kind, int64_t start, int64_t end);
+
+ private:
+  struct Nested {
+    const Event* event;
+    int32_t outer;  // the nearest earlier one that ends later, or -1
+  };
+
+  const std::vector<Nested>& NestingOf(EventKind kind);
+
+  EventBlock block_;
+  std::optional<std::vector<Keyed>> by_key_;
+  std::array<std::optional<std::vector<Nested>>, 2> nesting_;
+};
+
+}  // namespace tracerd

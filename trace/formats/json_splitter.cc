@@ -1,0 +1,131 @@
+#include "trace/formats/json_splitter.h"
+
+#include <fmt/format.h>
+#include <zlib.h>
+
+#include <array>
+#include <cstring>
+
+#include "trace/base/text.h"
+
+namespace tracerd {
+namespace {
+
+constexpr size_t kReadBytes = size_t{256} << 10;
+
+bool IsSpace(char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; }
+
+constexpr std::array<bool, 256> kIsStructural = [] {
+  std::array<bool, 256> table{};
+  for (const char c : std::string_view("\"\\{}[]")) table[c] = true;
+  return table;
+}();
+
+// Finds where a string, object or array ends, in text that arrives in pieces.
+class BracketMatcher {
+ public:
+  // Whether the value ends within `text`, which starts with it and only ever grows.
+  bool Feed(std::string_view text) {
+    for (; length_ < text.size(); ++length_) {
+      const char c = text[length_];
+      if (!kIsStructural[static_cast<uint8_t>(c)]) continue;
+      if (c == '\\') {
+        if (in_string_) ++length_;
+        continue;
+      }
+      if (c == '"') {
+        in_string_ = !in_string_;
+      } else if (!in_string_) {
+        depth_ += c == '{' || c == '[' ? 1 : -1;
+      }
+      if ((depth_ == 0 && !in_string_) || is_too_deep()) {
+        ++length_;
+        return true;
+      }
+    }
+    return false;
+  }
+
+  size_t length() const { return length_; }
+  bool is_too_deep() const { return depth_ > JsonSplitter::kMaxDepth; }
+
+ private:
+  size_t length_ = 0;
+  int depth_ = 0;
+  bool in_string_ = false;
+};
+
+}  // namespace
+
+JsonSplitter::JsonSplitter(UniqueFd file) : file_(gzdopen(file.Release(), "rb"), gzclose) {
+  gzbuffer(file_.get(), kReadBytes);
+}
+
+uint64_t JsonSplitter::file_offset() const { return gzoffset(file_.get()); }
+
+bool JsonSplitter::Fill() {
+  buffer_.erase(0, at_);
+  discarded_ += at_;
+  size_ -= std::exchange(at_, 0);
+  buffer_.resize(size_ + kReadBytes + kPadding);
+  const int got = gzread(file_.get(), &buffer_[size_], kReadBytes);
+  if (got > 0) {
+    size_ += got;
+    return true;
+  }
+  int code = Z_OK;
+  gzerror(file_.get(), &code);
+  if (code == Z_ERRNO) read_error_ = std::strerror(errno);
+  if (code == Z_DATA_ERROR) read_error_ = "its gzip data is corrupt";
+  return false;
+}
+
+int JsonSplitter::Peek() {
+  do {
+    while (at_ < size_ && IsSpace(buffer_[at_])) ++at_;
+  } while (at_ == size_ && Fill());
+  return at_ < size_ ? static_cast<uint8_t>(buffer_[at_]) : kEnd;
+}
+
+bool JsonSplitter::Accept(char expected) {
+  if (Peek() != expected) return false;
+  ++at_;
+  return true;
+}
+
+bool JsonSplitter::AcceptBytes(std::string_view prefix) {
+  while (size_ - at_ < prefix.size() && Fill()) {
+  }
+  if (!std::string_view(buffer_).substr(at_, size_ - at_).starts_with(prefix)) return false;
+  at_ += prefix.size();
+  return true;
+}
+
+absl::StatusOr<std::string_view> JsonSplitter::NextValue() {
+  const int first = Peek();
+  const bool is_bare = first != '{' && first != '[' && first != '"';
+  BracketMatcher matcher;
+  do {
+    const std::string_view text = std::string_view(buffer_).substr(at_, size_ - at_);
+    size_t length = std::string_view::npos;
+    if (is_bare) {
+      length = text.find_first_of(",]} \n\r\t");
+    } else if (matcher.Feed(text)) {
+      length = matcher.length();
+    }
+    if (matcher.is_too_deep()) {
+      return absl::InvalidArgumentError(fmt::format("it nests more than {} deep", kMaxDepth));
+    }
+    if (length == 0) return absl::InvalidArgumentError("a value is missing");
+    if (length != std::string_view::npos) {
+      at_ += length;
+      return text.substr(0, length);
+    }
+    if (text.size() > kMaxValueBytes) {
+      return absl::InvalidArgumentError("a value is longer than " + FormatBytes(kMaxValueBytes));
+    }
+  } while (Fill());
+  return absl::OutOfRangeError("it ends too soon");
+}
+
+}  // namespace tracerd

@@ -1,0 +1,53 @@
+// Cuts a JSON file, gzipped or not, into values that are small enough to parse one at a time.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "trace/base/file.h"
+
+struct gzFile_s;
+
+namespace tracerd {
+
+class JsonSplitter {
+ public:
+  static constexpr size_t kMaxValueBytes = size_t{32} << 20;
+  static constexpr int kMaxDepth = 64;
+  // Readable bytes after every value, for simdjson.
+  static constexpr size_t kPadding = 64;
+  static constexpr int kEnd = -1;
+
+  explicit JsonSplitter(UniqueFd file);
+
+  // The next byte that is not white space, or kEnd.
+  int Peek();
+  // Steps over the next byte if it is `expected`.
+  bool Accept(char expected);
+  // Steps over `prefix` if the text goes on with exactly that.
+  bool AcceptBytes(std::string_view prefix);
+
+  // One string, number, object or array; good until the next call. Only its brackets are checked.
+  // OutOfRange if the file ends first.
+  absl::StatusOr<std::string_view> NextValue();
+
+  // In the decompressed text.
+  uint64_t offset() const { return discarded_ + at_; }
+  uint64_t file_offset() const;
+  // Why decompression ended early, or empty.
+  const std::string& read_error() const { return read_error_; }
+
+ private:
+  bool Fill();
+
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  std::string buffer_;
+  size_t at_ = 0;
+  size_t size_ = 0;
+  uint64_t discarded_ = 0;
+  std::string read_error_;
+};
+
+}  // namespace tracerd

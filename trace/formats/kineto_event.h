@@ -1,0 +1,61 @@
+// Parses one element of `traceEvents`.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "trace/base/status.h"
+
+namespace tracerd::kineto {
+
+struct RawEvent {
+  std::string phase;
+  std::string category;
+  std::string name;
+  std::string pid;
+  std::string tid;
+  std::optional<int64_t> time;  // in nanoseconds
+  int64_t duration = 0;
+
+  // Strict JSON, without the braces, and without the members that the next two hold.
+  std::string args;
+  uint64_t correlation = 0;
+  uint8_t flags = 0;  // Event::kUnfinished, kCut and kAsync
+
+  // Also in `args`.
+  std::optional<int64_t> sequence;
+  int64_t forward_thread = 0;
+  std::string call_stack;
+  std::string arg_name;
+  std::optional<double> arg_value;
+};
+
+class EventParser {
+ public:
+  EventParser();
+  EventParser(const EventParser&) = delete;
+  EventParser& operator=(const EventParser&) = delete;
+  ~EventParser();
+
+  // `json` comes from a JsonSplitter. Raw control characters and invalid UTF-8, which Kineto's
+  // writer lets through, are mended.
+  absl::Status Parse(std::string_view json, RawEvent& event);
+
+  // Any value, as strict JSON.
+  absl::StatusOr<std::string> Normalize(std::string_view json);
+
+  // A number that is a member of the object `json`.
+  std::optional<int64_t> FindInteger(const std::string& json, std::string_view key);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// Exact, where a double would not be: "1712195495505582.988" is 1712195495505582988.
+std::optional<int64_t> ParseMicroseconds(std::string_view number);
+
+}  // namespace tracerd::kineto

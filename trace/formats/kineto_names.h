@@ -1,0 +1,41 @@
+// How torch.profiler's JSON spells our kinds of event.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "trace/model/event.h"
+
+namespace tracerd::kineto {
+
+struct Category {
+  std::string_view name;
+  EventKind kind;
+};
+
+// A kind is exported under its first name.
+inline constexpr std::array kCategories = {
+    Category{"cpu_op", EventKind::kOp},
+    Category{"user_annotation", EventKind::kSpan},
+    Category{"cuda_runtime", EventKind::kRuntimeCall},
+    Category{"cuda_driver", EventKind::kDriverCall},
+    Category{"kernel", EventKind::kKernel},
+    Category{"gpu_memcpy", EventKind::kMemcpy},
+    Category{"gpu_memset", EventKind::kMemset},
+    // Ours.
+    Category{"instant", EventKind::kInstant},
+    Category{"counter", EventKind::kCounter},
+    Category{"step", EventKind::kStep},
+    Category{"gap", EventKind::kGap},
+    // 2021.
+    Category{"Operator", EventKind::kOp},
+    Category{"Runtime", EventKind::kRuntimeCall},
+    Category{"Kernel", EventKind::kKernel},
+    Category{"Memcpy", EventKind::kMemcpy},
+    Category{"Memset", EventKind::kMemset},
+};
+
+// The top-level key under which an export keeps its processes, losses and notes.
+inline constexpr std::string_view kMetadataKey = "tracerd";
+
+}  // namespace tracerd::kineto

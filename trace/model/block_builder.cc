@@ -1,0 +1,34 @@
+#include "trace/model/block_builder.h"
+
+#include <algorithm>
+
+namespace tracerd {
+
+EventBlock BlockBuilder::Seal(int64_t from, int64_t to) {
+  EventBlock sealed = std::exchange(block_, {});
+  sealed.from = from;
+  sealed.to = to;
+  block_.track = sealed.track;
+  block_.events.reserve(sealed.events.size());
+  args_by_key_.clear();
+  for (Event event : sealed.events) {
+    if (!event.Has(Event::kContinues)) continue;
+    event.args = InternArgs(sealed.args[event.args]);
+    block_.events.push_back(event);
+  }
+  carried_ = block_.events.size();
+  args_bytes_ = 0;
+  return sealed;
+}
+
+EventBlock BlockBuilder::Seal() {
+  int64_t from = kMaxTime;
+  int64_t to = -kMaxTime;
+  for (const Event& event : block_.events) {
+    from = std::min(from, event.start);
+    to = std::max(to, event.end);
+  }
+  return Seal(from, to);
+}
+
+}  // namespace tracerd

@@ -1,0 +1,27 @@
+#include "trace/model/event.h"
+
+#include "proto/shm_abi.h"
+
+namespace tracerd {
+
+bool KeyOf(const Event& event, uint64_t& key) {
+  key = event.IsForwardOp() ? abi::SequenceNumber(event.value) : event.value;
+  return event.IsForwardOp() || (IsCall(event.kind) && key != 0);
+}
+
+BlockInfo Describe(const EventBlock& block) {
+  BlockInfo info;
+  info.track = block.track;
+  info.rows = block.events.size();
+  info.from = block.from;
+  info.to = block.to;
+  for (const Event& event : block.events) {
+    if (event.kind != EventKind::kGap)
+      ++(event.Has(Event::kContinues) ? info.continuing : info.events);
+    if (event.id != 0) info.ids.Add(event.id);
+    if (uint64_t key = 0; KeyOf(event, key)) info.keys.Add(key);
+  }
+  return info;
+}
+
+}  // namespace tracerd

@@ -1,0 +1,153 @@
+// The one event model: live captures, imported files, analyses and exports all use it.
+//
+// Events lie on tracks (model/metadata.h), in blocks. Times are nanoseconds since the Unix epoch.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tracerd {
+
+using StringId = uint32_t;  // 0 is the empty string
+using FrameId = uint32_t;   // 0 is no stack
+
+// Stored in files: only append.
+enum class EventKind : uint8_t {
+  kOp,
+  kSpan,  // the user's: record_function, tracerd.span or the C API
+  kInstant,
+  kCounter,
+  kStep,  // the end of a step, named after its rule
+  kGap,   // the thread dropped events just before
+  kRuntimeCall,
+  kDriverCall,
+  kKernel,
+  kMemcpy,
+  kMemset,
+  kOther,  // imported, and only kept; its track has the category
+};
+inline constexpr size_t kEventKinds = static_cast<size_t>(EventKind::kOther) + 1;
+
+constexpr bool IsHostSpan(EventKind kind) {
+  return kind == EventKind::kOp || kind == EventKind::kSpan;
+}
+constexpr bool IsCall(EventKind kind) {
+  return kind == EventKind::kRuntimeCall || kind == EventKind::kDriverCall;
+}
+constexpr bool IsDeviceWork(EventKind kind) {
+  return kind >= EventKind::kKernel && kind <= EventKind::kMemset;
+}
+
+// Bounds every time, so that no difference overflows.
+inline constexpr int64_t kMaxTime = int64_t{1} << 62;
+
+struct Event {
+  // A copy of a span that is still open at the block's end. The next block holds it again.
+  static constexpr uint8_t kContinues = 1U << 0;
+  // Open when the recording ended, and shown as ending with it.
+  static constexpr uint8_t kUnfinished = 1U << 1;
+  // Its true end is unknown: it was dropped, or its parent or its thread ended first.
+  static constexpr uint8_t kCut = 1U << 2;
+  // Neither a parent nor a child.
+  static constexpr uint8_t kAsync = 1U << 3;
+  static constexpr uint8_t kBackward = 1U << 4;
+  static constexpr uint8_t kHasSequence = 1U << 5;
+
+  int64_t start = 0;
+  int64_t end = 0;
+  // Ops and spans: unique in the process, from 1.
+  uint64_t id = 0;
+  // Ops: abi::PackSequence, with thread 0 if unknown. Calls and device work: the correlation id,
+  // or 0. Steps: the number. Counters: the bits of a double.
+  uint64_t value = 0;
+  // Ops in a backward pass: the `value` of the forward op. Calls: the `id` of the host span that
+  // they are known to belong to. Otherwise 0.
+  uint64_t link = 0;
+  StringId name = 0;
+  FrameId stack = 0;
+  uint32_t args = 0;  // in EventBlock::args
+  EventKind kind = EventKind::kOp;
+  uint8_t flags = 0;
+
+  bool Has(uint8_t flag) const { return (flags & flag) != 0; }
+  bool IsForwardOp() const {
+    return kind == EventKind::kOp && Has(kHasSequence) && !Has(kBackward);
+  }
+  bool operator==(const Event&) const = default;
+};
+
+inline constexpr size_t kBlockEvents = 8192;
+
+// On a thread's track, events are in order of start, parents first, and the block holds every span
+// that is open at some time in [from, to]. So it makes sense alone. Other tracks have no order.
+struct EventBlock {
+  uint32_t track = 0;
+  int64_t from = 0;
+  int64_t to = 0;
+  std::vector<Event> events;
+  // The members of JSON objects, without the braces, spelled as torch.profiler spells them.
+  std::vector<std::string> args = {""};
+};
+
+struct KeyRange {
+  uint64_t min = UINT64_MAX;
+  uint64_t max = 0;
+
+  bool empty() const { return min > max; }
+  void Add(uint64_t key) {
+    if (key < min) min = key;
+    if (key > max) max = key;
+  }
+};
+
+// What can be known of a block without reading it. Stored in files as it stands.
+struct BlockInfo {
+  uint32_t track = 0;
+  uint32_t rows = 0;
+  uint32_t events = 0;  // rows, less gaps and spans that continue
+  uint32_t continuing = 0;
+  int64_t from = 0;
+  int64_t to = 0;
+  KeyRange ids;
+  KeyRange keys;  // see KeyOf
+};
+static_assert(sizeof(BlockInfo) == 64);
+
+// What others look this event up by: a call's correlation id or a forward op's sequence number.
+bool KeyOf(const Event& event, uint64_t& key);
+
+BlockInfo Describe(const EventBlock& block);
+
+// Where a kernel, copy or memset came from.
+struct Link {
+  static constexpr uint8_t kHasLaunch = 1U << 0;
+  static constexpr uint8_t kHasOp = 1U << 1;
+  static constexpr uint8_t kHasSpan = 1U << 2;
+
+  int64_t launch_start = 0;
+  uint64_t op_id = 0;
+  uint64_t forward = 0;  // the op's `link`
+  uint32_t launch_track = 0;
+  uint32_t op_track = 0;
+  StringId op_name = 0;
+  StringId span_name = 0;
+  FrameId stack = 0;
+  uint8_t flags = 0;
+
+  bool Has(uint8_t flag) const { return (flags & flag) != 0; }
+  bool operator==(const Link&) const = default;
+};
+
+struct Frame {
+  FrameId caller = 0;
+  StringId file = 0;
+  StringId function = 0;
+  uint32_t line = 0;
+  uint32_t is_library = 0;  // torch, the standard library or tracerd
+
+  bool operator==(const Frame&) const = default;
+};
+static_assert(sizeof(Frame) == 20);
+
+}  // namespace tracerd

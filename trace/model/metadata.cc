@@ -1,0 +1,63 @@
+#include "trace/model/metadata.h"
+
+#include <nlohmann/json.hpp>
+
+#include "trace/model/event.h"
+
+template <typename T>
+struct nlohmann::adl_serializer<std::optional<T>> {
+  // NOLINTBEGIN(readability-identifier-naming): nlohmann's names
+  static void to_json(json& out, const std::optional<T>& value) {
+    out = value ? json(*value) : json();
+  }
+  static void from_json(const json& in, std::optional<T>& value) {
+    value = in.is_null() ? std::nullopt : std::optional(in.get<T>());
+  }
+  // NOLINTEND(readability-identifier-naming)
+};
+
+namespace tracerd {
+
+// The member names are the keys in files. Keys that are missing or unknown are allowed.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Track, process, kind, pid, tid, name, category)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Loss, cause, tid, events)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Process, pid, parent_pid, rank, world_size, job,
+                                                command, clock, step_rule, end, exit_code,
+                                                exit_signal, losses, notes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TraceInfo, id, host, sources, start, end,
+                                                end_reason, warnings, imported, imported_keys)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MetadataUpdate, info, processes, tracks)
+
+std::string ToJson(const MetadataUpdate& update) {
+  return nlohmann::json(update).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::optional<MetadataUpdate> MetadataUpdateFromJson(const std::string& json) {
+  // nlohmann copies recursively, so deep nesting would overflow the stack.
+  const auto is_shallow = [](int depth, auto /*event*/, auto& /*value*/) { return depth < 16; };
+  try {
+    return nlohmann::json::parse(json, is_shallow).get<MetadataUpdate>();
+  } catch (const nlohmann::json::exception&) {
+    return std::nullopt;
+  }
+}
+
+bool Apply(MetadataUpdate update, Metadata& metadata) {
+  const auto is_time = [](int64_t time) { return time > -kMaxTime && time < kMaxTime; };
+  if (update.info) {
+    if (!is_time(update.info->start) || !is_time(update.info->end)) return false;
+    metadata.info = std::move(*update.info);
+  }
+  for (auto& [index, process] : update.processes) {
+    if (index > metadata.processes.size() || !is_time(process.end)) return false;
+    if (index == metadata.processes.size()) metadata.processes.emplace_back();
+    metadata.processes[index] = std::move(process);
+  }
+  for (Track& track : update.tracks) {
+    if (track.process >= metadata.processes.size()) return false;
+    metadata.tracks.push_back(std::move(track));
+  }
+  return true;
+}
+
+}  // namespace tracerd

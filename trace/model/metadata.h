@@ -1,0 +1,94 @@
+// What a trace says besides its events. All text is valid UTF-8.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tracerd {
+
+// Stored in files: only append.
+enum class TrackKind : uint8_t {
+  kThread,  // a thread's ops, spans, instants, counters and steps
+  kCalls,   // its CUDA calls, which are reported late
+  kStream,  // one stream's kernels, copies and memsets
+  kOther,   // imported events of one category
+};
+
+struct Track {
+  uint32_t process = 0;
+  TrackKind kind = TrackKind::kThread;
+  // As trace viewers know them. Text, since imported ones need not be numbers. A stream has its
+  // device and stream ids here; `pid` is empty where it is the process's.
+  std::string pid;
+  std::string tid;
+  std::string name;
+  std::string category;
+};
+
+struct Loss {
+  std::string cause;
+  std::string tid;  // empty if no one thread
+  uint64_t events = 0;
+};
+
+struct Process {
+  int64_t pid = 0;
+  int64_t parent_pid = 0;
+  std::optional<int32_t> rank;
+  std::optional<int32_t> world_size;
+  std::string job;
+  std::string command;
+  std::string clock;
+  std::string step_rule;  // empty without steps
+  int64_t end = 0;        // when it exited or its window closed; 0 if it outlasted the trace
+  std::optional<int32_t> exit_code;
+  std::optional<int32_t> exit_signal;
+  std::vector<Loss> losses;
+  // By source: why it was unavailable or incomplete.
+  std::map<std::string, std::string> notes;
+
+  uint64_t LostEvents() const {
+    uint64_t total = 0;
+    for (const Loss& loss : losses) total += loss.events;
+    return total;
+  }
+};
+
+struct TraceInfo {
+  std::string id;
+  std::string host;
+  std::vector<std::string> sources;
+  int64_t start = 0;
+  int64_t end = 0;
+  std::string end_reason;
+  std::vector<std::string> warnings;
+  // An imported trace keeps its events' arguments, and its other top-level keys as JSON.
+  bool imported = false;
+  std::map<std::string, std::string> imported_keys;
+};
+
+struct Metadata {
+  TraceInfo info;
+  std::vector<Process> processes;
+  std::vector<Track> tracks;
+};
+
+// A change to Metadata. Processes replace the one at their index, or come next; tracks come next.
+struct MetadataUpdate {
+  std::optional<TraceInfo> info;
+  std::map<uint32_t, Process> processes;
+  std::vector<Track> tracks;
+
+  bool empty() const { return !info && processes.empty() && tracks.empty(); }
+};
+
+std::string ToJson(const MetadataUpdate& update);
+std::optional<MetadataUpdate> MetadataUpdateFromJson(const std::string& json);
+
+// False if the update names a process that does not exist.
+bool Apply(MetadataUpdate update, Metadata& metadata);
+
+}  // namespace tracerd

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "proto/sources.h"
+#include "trace/base/status.h"
+
+namespace tracerd {
+
+// Adds what the names imply. No names means the default sources.
+absl::StatusOr<SourceSet> ParseSources(const std::vector<std::string>& names);
+
+std::vector<std::string> SourceNames(SourceSet sources);
+
+}  // namespace tracerd

@@ -1,0 +1,52 @@
+// Collects a trace as it is made, and hands over what is new in batches.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trace/model/event.h"
+#include "trace/model/metadata.h"
+
+namespace tracerd {
+
+// Strings and frames take the next free ids, from 1.
+struct Batch {
+  std::vector<std::string> strings;
+  std::vector<Frame> frames;
+  MetadataUpdate metadata;
+  std::vector<EventBlock> blocks;
+};
+
+class TraceBuilder {
+ public:
+  // Any bytes; they are stored as valid UTF-8.
+  StringId Intern(std::string_view text);
+  FrameId Intern(const Frame& frame);
+
+  uint32_t AddProcess(Process process);
+  uint32_t AddTrack(Track track);
+  void AddBlock(EventBlock block) { batch_.blocks.push_back(std::move(block)); }
+
+  const TraceInfo& info() const { return info_; }
+  const std::vector<Process>& processes() const { return processes_; }
+  // The reference is good until the next call. The change is part of the next batch.
+  TraceInfo& EditInfo();
+  Process& EditProcess(uint32_t index);
+
+  bool HasBlocks() const { return !batch_.blocks.empty(); }
+  Batch TakeBatch();
+
+ private:
+  absl::flat_hash_map<std::string, StringId> strings_ = {{"", 0}};
+  absl::flat_hash_map<std::array<uint32_t, 5>, FrameId> frames_;
+  TraceInfo info_;
+  std::vector<Process> processes_;
+  uint32_t tracks_ = 0;
+  Batch batch_;
+};
+
+}  // namespace tracerd

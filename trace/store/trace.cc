@@ -1,0 +1,207 @@
+#include "trace/store/trace.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "trace/base/text.h"
+#include "trace/store/columns.h"
+
+namespace tracerd {
+namespace {
+
+using trd::BlockKind;
+
+bool IsInterval(int64_t start, int64_t end) {
+  return -kMaxTime < start && start <= end && end < kMaxTime;
+}
+
+}  // namespace
+
+Trace::Trace(UniqueFd file, std::string name)
+    : file_(std::move(file)), name_(std::move(name)), decoder_(file_.get()) {}
+
+absl::StatusOr<Trace> Trace::Open(UniqueFd file, std::string name) {
+  Trace trace(std::move(file), std::move(name));
+  RETURN_IF_ERROR(trace.CheckHeader());
+  trace.Scan();
+  if (!trace.is_complete_ && trace.info().start == 0 && trace.processes().empty()) {
+    return absl::DataLossError(fmt::format(
+        "{} is damaged or cut short before its first events. Copy it again, in binary mode, or "
+        "record a new trace.",
+        trace.name_));
+  }
+  trace.ExtendOpenSpans();
+  return trace;
+}
+
+absl::Status Trace::CheckHeader() const {
+  const auto header = trd::FromBytes<trd::FileHeader>(ReadAt(fd(), 0, sizeof(trd::FileHeader)));
+  if (!header || std::string_view(header->magic.data(), header->magic.size()) != trd::kMagic) {
+    return absl::DataLossError(fmt::format(
+        "{} has a damaged header. Copy it again, in binary mode, or record a new trace.", name_));
+  }
+  if (header->major != trd::kMajorVersion) {
+    return absl::FailedPreconditionError(
+        fmt::format("{} has format version {}, and this tracerd reads version {}. Upgrade tracerd.",
+                    name_, header->major, trd::kMajorVersion));
+  }
+  return absl::OkStatus();
+}
+
+void Trace::Scan() {
+  const uint64_t size = FileSize(fd());
+  uint64_t offset = sizeof(trd::FileHeader);
+  while (!is_complete_ && offset < size) {
+    const std::optional<trd::StoredBlock> block = decoder_.Read(offset);
+    if (!block || !Index(*block, offset)) break;
+    offset += block->bytes.size();
+  }
+  if (is_complete_) return;
+  metadata_.info.warnings.push_back(
+      offset == size
+          ? "the trace is incomplete: its writer died or is still at work, or the file was cut"
+          : fmt::format("the trace is incomplete: it is cut short or damaged at byte {} of {}, and "
+                        "only what comes before was read. If it is a copy, copy it again",
+                        FormatCount(offset), FormatCount(size)));
+}
+
+bool Trace::Index(const trd::StoredBlock& block, uint64_t offset) {
+  switch (block.header.kind) {
+    case BlockKind::kStrings: {
+      const auto payload = decoder_.Payload(block);
+      return payload && trd::DecodeStrings(*payload, strings_);
+    }
+    case BlockKind::kFrames: {
+      const auto payload = decoder_.Payload(block);
+      return payload && IndexFrames(*payload);
+    }
+    case BlockKind::kMetadata: {
+      const auto payload = decoder_.Payload(block);
+      auto update = payload ? MetadataUpdateFromJson(*payload) : std::nullopt;
+      return update && Apply(std::move(*update), metadata_);
+    }
+    case BlockKind::kEvents: {
+      const auto info = trd::FromBytes<BlockInfo>(block.head());
+      if (!info || info->track >= tracks().size() || info->rows > trd::kMaxRows ||
+          !IsInterval(info->from, info->to)) {
+        return false;
+      }
+      blocks_.push_back(*info);
+      places_.push_back({.events = offset});
+      return true;
+    }
+    case BlockKind::kLinks: {
+      const auto head = trd::FromBytes<trd::LinksHead>(block.head());
+      if (!head || head->event_block >= places_.size()) return false;
+      places_[head->event_block].links = offset;
+      return true;
+    }
+    case BlockKind::kEnd:
+      is_complete_ = true;
+      return true;
+  }
+  return true;
+}
+
+bool Trace::IndexFrames(std::string_view payload) {
+  while (const std::optional<Frame> frame = trd::FromBytes<Frame>(payload)) {
+    if (frame->caller >= frames_.size() || frame->file >= strings_.size() ||
+        frame->function >= strings_.size()) {
+      return false;
+    }
+    frames_.push_back(*frame);
+    payload.remove_prefix(sizeof(Frame));
+  }
+  return payload.empty();
+}
+
+// What is open in a thread's last block never ended, so that block lasts as long as its process.
+void Trace::ExtendOpenSpans() {
+  TraceInfo& info = metadata_.info;
+  info.end = std::max(info.end, info.start);
+  for (const BlockInfo& block : blocks_) {
+    info.start = std::min(info.start, block.from);
+    info.end = std::max(info.end, block.to);
+  }
+  std::vector<bool> seen(tracks().size());
+  for (size_t i = blocks_.size(); i-- > 0;) {
+    BlockInfo& block = blocks_[i];
+    const Track& track = tracks()[block.track];
+    if (track.kind != TrackKind::kThread || seen[block.track]) continue;
+    seen[block.track] = places_[i].is_last = true;
+    const int64_t process_end = processes()[track.process].end;
+    block.to = std::max(block.to, process_end != 0 ? std::min(process_end, info.end) : info.end);
+  }
+}
+
+uint64_t Trace::CountEvents() const {
+  uint64_t total = 0;
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    total += blocks_[i].events + (places_[i].is_last ? blocks_[i].continuing : 0);
+  }
+  return total;
+}
+
+uint64_t Trace::CountLost() const {
+  uint64_t total = 0;
+  for (const Process& process : processes()) total += process.LostEvents();
+  return total;
+}
+
+std::optional<std::string> Trace::ReadPayload(uint64_t offset) {
+  const std::optional<trd::StoredBlock> stored = decoder_.Read(offset);
+  return stored ? decoder_.Payload(*stored) : std::nullopt;
+}
+
+EventBlock Trace::ReadEvents(size_t block) {
+  const BlockInfo& info = blocks_[block];
+  const std::optional<std::string> payload = ReadPayload(places_[block].events);
+  std::optional<EventBlock> read = payload ? trd::DecodeEvents(info, *payload) : std::nullopt;
+  if (!read || !std::all_of(read->events.begin(), read->events.end(),
+                            [&](const Event& event) { return IsValid(event, *read); })) {
+    ReportUnreadable(places_[block].events);
+    return {info.track, info.from, info.to, {}};
+  }
+  if (places_[block].is_last) {
+    for (Event& event : read->events) {
+      if (!event.Has(Event::kContinues)) continue;
+      event.flags ^= Event::kContinues | Event::kUnfinished;
+      event.end = std::max(event.end, info.to);
+    }
+  }
+  return std::move(*read);
+}
+
+std::vector<Link> Trace::ReadLinks(size_t block) {
+  const size_t rows = blocks_[block].rows;
+  if (const uint64_t offset = places_[block].links) {
+    const std::optional<std::string> payload = ReadPayload(offset);
+    auto links = payload ? trd::DecodeLinks(rows, *payload) : std::nullopt;
+    if (links && std::all_of(links->begin(), links->end(),
+                             [&](const Link& link) { return IsValid(link); })) {
+      return std::move(*links);
+    }
+    ReportUnreadable(offset);
+  }
+  return std::vector<Link>(rows);
+}
+
+bool Trace::IsValid(const Event& event, const EventBlock& block) const {
+  return event.name < strings_.size() && event.stack < frames_.size() &&
+         event.args < block.args.size() && IsInterval(event.start, event.end);
+}
+
+bool Trace::IsValid(const Link& link) const {
+  return link.op_name < strings_.size() && link.span_name < strings_.size() &&
+         link.stack < frames_.size() && link.launch_track < tracks().size() &&
+         link.op_track < tracks().size() && IsInterval(link.launch_start, link.launch_start);
+}
+
+void Trace::ReportUnreadable(uint64_t offset) {
+  status_.Update(absl::DataLossError(
+      fmt::format("{} is damaged in the block at byte {}. Copy it again, or record a new trace.",
+                  name_, FormatCount(offset))));
+}
+
+}  // namespace tracerd

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "trace/base/file.h"
+#include "trace/model/event.h"
+#include "trace/model/metadata.h"
+#include "trace/store/block_io.h"
+
+namespace tracerd {
+
+// An open `.trd` file. Names and metadata are in memory; events are read a block at a time.
+class Trace {
+ public:
+  // Reads up to the last whole block, and adds a warning if there should be more. `name` is for
+  // messages.
+  static absl::StatusOr<Trace> Open(UniqueFd file, std::string name);
+
+  const std::string& name() const { return name_; }
+  int fd() const { return file_.get(); }
+  // Whether the writer finished, and every block is intact.
+  bool is_complete() const { return is_complete_; }
+
+  const TraceInfo& info() const { return metadata_.info; }
+  const std::vector<Process>& processes() const { return metadata_.processes; }
+  const std::vector<Track>& tracks() const { return metadata_.tracks; }
+  const std::vector<std::string>& strings() const { return strings_; }
+  // A frame's caller has a lower id.
+  const std::vector<Frame>& frames() const { return frames_; }
+  const std::vector<BlockInfo>& blocks() const { return blocks_; }
+  uint64_t CountEvents() const;
+  uint64_t CountLost() const;
+
+  // Every id in the result is valid. A block that cannot be read is empty, and sets status().
+  EventBlock ReadEvents(size_t block);
+  // One for each event, blank where none was stored.
+  std::vector<Link> ReadLinks(size_t block);
+  const absl::Status& status() const { return status_; }
+
+ private:
+  struct Place {
+    uint64_t events = 0;
+    uint64_t links = 0;    // 0 if none
+    bool is_last = false;  // of its thread
+  };
+
+  Trace(UniqueFd file, std::string name);
+  absl::Status CheckHeader() const;
+  void Scan();
+  bool Index(const trd::StoredBlock& block, uint64_t offset);
+  bool IndexFrames(std::string_view payload);
+  void ExtendOpenSpans();
+  std::optional<std::string> ReadPayload(uint64_t offset);
+  bool IsValid(const Event& event, const EventBlock& block) const;
+  bool IsValid(const Link& link) const;
+  void ReportUnreadable(uint64_t offset);
+
+  UniqueFd file_;
+  std::string name_;
+  trd::BlockDecoder decoder_;
+  bool is_complete_ = false;
+  Metadata metadata_;
+  std::vector<std::string> strings_ = {""};
+  std::vector<Frame> frames_ = {Frame{}};
+  std::vector<BlockInfo> blocks_;
+  std::vector<Place> places_;
+  absl::Status status_;
+};
+
+}  // namespace tracerd

@@ -1,0 +1,74 @@
+#include "trace/store/trace_writer.h"
+
+#include "trace/base/file.h"
+
+namespace tracerd {
+
+using trd::BlockKind;
+
+TraceWriter::TraceWriter(int fd) : fd_(fd), decoder_(fd) {
+  trd::FileHeader header{{}, trd::kMajorVersion, trd::kMinorVersion, 0};
+  trd::kMagic.copy(header.magic.data(), header.magic.size());
+  Append(trd::BytesOf(header)).IgnoreError();  // the next write reports it
+}
+
+absl::Status TraceWriter::Append(std::string_view bytes, uint64_t max_bytes) {
+  RETURN_IF_ERROR(failure_);
+  if (bytes_ + bytes.size() > max_bytes) return absl::OutOfRangeError("the size limit is reached");
+  if (const int error = WriteAll(fd_, bytes)) {
+    return failure_ = SystemError(error, "cannot write the trace", "Free some disk space.");
+  }
+  bytes_ += bytes.size();
+  return absl::OkStatus();
+}
+
+absl::Status TraceWriter::WriteDefinitions(const Batch& batch) {
+  // In pieces, so that no number of strings can exceed a block.
+  constexpr size_t kStringsPerBlock = 1024;
+  for (std::span rest(batch.strings); !rest.empty();) {
+    const auto piece = rest.first(std::min(rest.size(), kStringsPerBlock));
+    RETURN_IF_ERROR(Append(encoder_.Encode(BlockKind::kStrings, {}, trd::EncodeStrings(piece))));
+    rest = rest.subspan(piece.size());
+  }
+  if (!batch.frames.empty()) {
+    const std::string_view frames(reinterpret_cast<const char*>(batch.frames.data()),
+                                  batch.frames.size() * sizeof(Frame));
+    RETURN_IF_ERROR(Append(encoder_.Encode(BlockKind::kFrames, {}, frames)));
+  }
+  if (batch.metadata.empty()) return failure_;
+  return Append(encoder_.Encode(BlockKind::kMetadata, {}, ToJson(batch.metadata)));
+}
+
+absl::Status TraceWriter::WriteEvents(const EventBlock& block, uint64_t max_bytes) {
+  const BlockInfo info = Describe(block);
+  const uint64_t offset = bytes_;
+  RETURN_IF_ERROR(Append(
+      encoder_.Encode(BlockKind::kEvents, trd::BytesOf(info), columns_.Encode(block)), max_bytes));
+  blocks_.push_back(info);
+  offsets_.push_back(offset);
+  return absl::OkStatus();
+}
+
+absl::Status TraceWriter::WriteLinks(size_t event_block, std::span<const Link> links,
+                                     uint64_t max_bytes) {
+  const trd::LinksHead head{event_block};
+  return Append(encoder_.Encode(BlockKind::kLinks, trd::BytesOf(head), columns_.Encode(links)),
+                max_bytes);
+}
+
+absl::Status TraceWriter::Write(const Batch& batch) {
+  RETURN_IF_ERROR(WriteDefinitions(batch));
+  for (const EventBlock& block : batch.blocks) RETURN_IF_ERROR(WriteEvents(block));
+  return absl::OkStatus();
+}
+
+absl::Status TraceWriter::Finish() { return Append(encoder_.Encode(BlockKind::kEnd, {}, {})); }
+
+EventBlock TraceWriter::ReadBack(size_t event_block) {
+  const std::optional<trd::StoredBlock> stored = decoder_.Read(offsets_[event_block]);
+  const std::optional<std::string> payload = stored ? decoder_.Payload(*stored) : std::nullopt;
+  if (!payload) return {};
+  return trd::DecodeEvents(blocks_[event_block], *payload).value_or(EventBlock{});
+}
+
+}  // namespace tracerd
