@@ -1,0 +1,24 @@
+add_library(tracerd_client STATIC
+  tracectl/capture_session.cc
+  tracectl/daemon_client.cc
+  tracectl/daemon_commands.cc
+  tracectl/daemon_text.cc
+  tracectl/doctor.cc
+  tracectl/download.cc
+  tracectl/json_output.cc
+  tracectl/options.cc
+  tracectl/private_daemon.cc
+  tracectl/run.cc
+  tracectl/serve_block.cc
+  tracectl/subprocess.cc
+  tracectl/terminal.cc
+  tracectl/torch_adapter.cc
+  tracectl/trace_commands.cc
+  tracectl/trace_text.cc)
+target_link_libraries(tracerd_client
+  PUBLIC tracerd_rpc tracerd_trace
+  PRIVATE absl::cord nlohmann_json::nlohmann_json)
+
+add_executable(tracectl tracectl/main.cc)
+target_link_libraries(tracectl PRIVATE tracerd_client CLI11::CLI11)
+install(TARGETS tracectl DESTINATION bin)

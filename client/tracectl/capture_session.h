@@ -1,0 +1,38 @@
+// One capture that we start, end and save ourselves, on the host's daemon or on a private one.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "client/tracectl/daemon_client.h"
+#include "client/tracectl/private_daemon.h"
+#include "trace/base/output_file.h"
+
+namespace tracerd {
+
+class CaptureSession {
+ public:
+  // Starts a private daemon if `shared` is not ok.
+  static absl::StatusOr<CaptureSession> Open(absl::StatusOr<DaemonClient> shared,
+                                             OutputFile output);
+
+  const DaemonClient& daemon() const { return daemon_; }
+  const std::string& id() const { return id_; }
+  const std::filesystem::path& output_path() const { return output_.path(); }
+
+  absl::StatusOr<v1::Capture> Start(const v1::StartCaptureRequest& request);
+  // Moves the trace to the output. If that fails, the error says where the trace still is.
+  absl::StatusOr<v1::Capture> StopAndSave(v1::StopCaptureRequest request);
+  void Discard();
+
+ private:
+  CaptureSession(std::unique_ptr<PrivateDaemon> own, DaemonClient daemon, OutputFile output)
+      : own_daemon_(std::move(own)), daemon_(std::move(daemon)), output_(std::move(output)) {}
+
+  std::unique_ptr<PrivateDaemon> own_daemon_;
+  DaemonClient daemon_;
+  OutputFile output_;
+  std::string id_;
+};
+
+}  // namespace tracerd

@@ -1,0 +1,28 @@
+// tracectl's commands. Results go to stdout; progress and warnings go to stderr.
+#pragma once
+
+#include "client/tracectl/options.h"
+
+namespace tracerd {
+
+// The result is the exit code. If the job died of a signal, so do we.
+absl::StatusOr<int> Run(const Options& options);
+
+// For tracerd.capture(), which talks to it in lines: it prints the runtime directory, reads
+// "start", prints the capture's id, and reads "stop". It saves the trace if stdin just closes.
+absl::Status ServeBlock(const Options& options);
+
+absl::Status Ps(const Options& options);
+absl::Status Start(const Options& options);
+absl::Status Stop(const Options& options);
+absl::Status ShowStatus(const Options& options);
+absl::Status List(const Options& options);
+absl::Status Get(const Options& options);
+absl::Status Remove(const Options& options);
+absl::Status Doctor(const Options& options);
+
+absl::Status Info(const Options& options);
+absl::Status ShowSummary(const Options& options);
+absl::Status Export(const Options& options);
+
+}  // namespace tracerd

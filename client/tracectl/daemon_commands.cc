@@ -1,0 +1,108 @@
+#include <fmt/format.h>
+
+#include <thread>
+
+#include "client/tracectl/commands.h"
+#include "client/tracectl/download.h"
+#include "client/tracectl/json_output.h"
+#include "client/tracectl/terminal.h"
+#include "client/tracectl/text_output.h"
+#include "trace/base/text.h"
+
+namespace tracerd {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Agents look for a new daemon at least once a second.
+constexpr int64_t kAttachTimeUs = 1'200'000;
+
+// So that a command just after the daemon's start sees every job that was there before it.
+absl::StatusOr<DaemonClient> FindSettledDaemon() {
+  ASSIGN_OR_RETURN(DaemonClient daemon, DaemonClient::Find());
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, daemon.GetStatus());
+  std::this_thread::sleep_for((kAttachTimeUs - status.uptime_us()) * 1us);
+  return daemon;
+}
+
+}  // namespace
+
+absl::Status Ps(const Options& options) {
+  ASSIGN_OR_RETURN(const DaemonClient daemon, FindSettledDaemon());
+  ASSIGN_OR_RETURN(const v1::ListProcessesResponse response, daemon.ListProcesses());
+  options.json ? PrintJson(response) : PrintProcesses(response);
+  return absl::OkStatus();
+}
+
+absl::Status Start(const Options& options) {
+  ASSIGN_OR_RETURN(const v1::StartCaptureRequest request, ToRequest(options.capture));
+  ASSIGN_OR_RETURN(const DaemonClient daemon, FindSettledDaemon());
+  ASSIGN_OR_RETURN(const v1::Capture capture, daemon.Start(request));
+  options.json ? PrintJson(capture) : PrintLine(stdout, capture.id());
+  if (isatty(STDERR_FILENO) != 0) {
+    Inform(fmt::format("{}; `tracectl stop {} -o trace.trd` saves it",
+                       request.delay_us() != 0
+                           ? "the capture waits for its delay"
+                           : "capturing " + Plural(capture.processes(), "process"),
+                       capture.id()));
+  }
+  ReportTrouble(capture);
+  return absl::OkStatus();
+}
+
+absl::Status Stop(const Options& options) {
+  ASSIGN_OR_RETURN(const DaemonClient daemon, DaemonClient::Find());
+  std::optional<OutputFile> output;
+  if (!options.output.empty()) {
+    ASSIGN_OR_RETURN(OutputFile file, CreateOutput(options.output));
+    output.emplace(std::move(file));
+  }
+  v1::StopCaptureRequest request;
+  request.set_id(ToValidUtf8(options.id));
+  ASSIGN_OR_RETURN(const v1::StopCaptureResponse response, daemon.Stop(request));
+  const v1::Capture& capture = response.capture();
+  if (response.had_ended()) Inform(fmt::format("capture {} had already ended", capture.id()));
+  ReportTrouble(capture);
+  if (output) RETURN_IF_ERROR(Download(daemon, capture.id(), *output));
+  if (options.json) {
+    PrintJson(capture);
+  } else if (output) {
+    Inform(fmt::format("wrote {}: {}", output->path().string(), DescribeCapture(capture)));
+  } else {
+    PrintLine(stdout, fmt::format("{0}: {1}; `tracectl get {0} -o trace.trd` fetches it",
+                                  capture.id(), DescribeCapture(capture)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ShowStatus(const Options& options) {
+  ASSIGN_OR_RETURN(const DaemonClient daemon, DaemonClient::Find());
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, daemon.GetStatus());
+  options.json ? PrintJson(status, daemon.runtime_dir())
+               : PrintStatus(status, daemon.runtime_dir());
+  return absl::OkStatus();
+}
+
+absl::Status List(const Options& options) {
+  ASSIGN_OR_RETURN(const DaemonClient daemon, DaemonClient::Find());
+  ASSIGN_OR_RETURN(const std::vector<v1::Capture> captures, daemon.ListCaptures());
+  options.json ? PrintJson(captures) : PrintCaptures(captures);
+  return absl::OkStatus();
+}
+
+absl::Status Get(const Options& options) {
+  ASSIGN_OR_RETURN(const DaemonClient daemon, DaemonClient::Find());
+  ASSIGN_OR_RETURN(OutputFile output,
+                   CreateOutput(options.output.empty() ? "trace.trd" : options.output));
+  RETURN_IF_ERROR(Download(daemon, options.id, output));
+  Inform("wrote " + output.path().string());
+  return absl::OkStatus();
+}
+
+absl::Status Remove(const Options& options) {
+  ASSIGN_OR_RETURN(const DaemonClient daemon, DaemonClient::Find());
+  for (const std::string& id : options.ids) RETURN_IF_ERROR(daemon.Delete(id));
+  return absl::OkStatus();
+}
+
+}  // namespace tracerd

@@ -1,0 +1,89 @@
+#include <fmt/format.h>
+
+#include "client/tracectl/terminal.h"
+#include "client/tracectl/text_output.h"
+#include "trace/base/text.h"
+
+namespace tracerd {
+namespace {
+
+std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
+
+}  // namespace
+
+std::string StateName(const v1::Capture& capture) {
+  constexpr std::array kNames = {"unknown",   "waiting",  "recording",
+                                 "finishing", "finished", "incomplete"};
+  const auto state = static_cast<size_t>(capture.state());
+  return kNames[state < kNames.size() ? state : 0];
+}
+
+std::string DescribeCapture(const v1::Capture& capture) {
+  return fmt::format("{} from {}, {} lost; it ended because {}", Plural(capture.events(), "event"),
+                     Plural(capture.processes(), "process"), FormatCount(capture.lost()),
+                     capture.end_reason());
+}
+
+void ReportTrouble(const v1::Capture& capture, const std::set<std::string>& already_said) {
+  for (const std::string& warning : capture.warnings()) {
+    if (!already_said.contains(warning)) Warn(warning);
+  }
+  if (capture.state() == v1::Capture::STATE_INCOMPLETE) {
+    Warn("the trace is incomplete, and readable only as far as it was written");
+  }
+  if (capture.lost() != 0) {
+    Warn(Plural(capture.lost(), "event") +
+         " lost. `tracectl info` on the trace says where and why");
+  }
+  for (const auto& [source, note] : capture.source_notes()) {
+    Inform(fmt::format("note on {}: {}", source, note));
+  }
+}
+
+void PrintProcesses(const v1::ListProcessesResponse& response) {
+  if (response.processes().empty()) {
+    return Inform("no job is attached. Start one with TRACERD=1 in its environment.");
+  }
+  Table table({">PID", ">PARENT", ">RANK", "JOB", ">STEPS", "CAPTURES", "COMMAND"});
+  for (const v1::Process& process : response.processes()) {
+    table.AddRow({std::to_string(process.pid()), std::to_string(process.parent_pid()),
+                  process.has_rank() ? std::to_string(process.rank()) : "-", OrDash(process.job()),
+                  FormatCount(process.steps()),
+                  OrDash(fmt::format("{}", fmt::join(process.capture_ids(), ","))),
+                  process.command()});
+  }
+  table.Print(stdout);
+}
+
+void PrintCaptures(const std::vector<v1::Capture>& captures) {
+  if (captures.empty()) return Inform("there are no captures. `tracectl start` begins one.");
+  Table table({"ID", "STATE", "STARTED", ">LENGTH", ">PROCESSES", ">EVENTS", ">LOST", ">SIZE",
+               "ENDED BECAUSE"});
+  for (const v1::Capture& capture : captures) {
+    table.AddRow({capture.id(), StateName(capture), FormatInstant(capture.start_us()),
+                  FormatDuration(capture.duration_us() * 1000), FormatCount(capture.processes()),
+                  FormatCount(capture.events()), FormatCount(capture.lost()),
+                  FormatBytes(capture.bytes()), OrDash(capture.end_reason())});
+  }
+  table.Print(stdout);
+}
+
+void PrintStatus(const v1::GetStatusResponse& status, const std::string& runtime_dir) {
+  Table facts({"", ""});
+  facts.AddRow(
+      {"daemon", fmt::format("tracerd {}, pid {}, up {}, in {}", status.version(), status.pid(),
+                             FormatDuration(status.uptime_us() * 1000), runtime_dir)});
+  facts.AddRow({"attached", Plural(status.processes(), "process")});
+  facts.AddRow(
+      {"stored", fmt::format("{}, {}, in {} ({} free)", Plural(status.stored_captures(), "capture"),
+                             FormatBytes(status.stored_bytes()), status.state_dir(),
+                             FormatBytes(status.free_bytes()))});
+  facts.AddRow({"running", Plural(status.running_size(), "capture")});
+  facts.Print(stdout);
+  if (status.running().empty()) return;
+  PrintLine(stdout, "");
+  PrintCaptures({status.running().begin(), status.running().end()});
+  for (const v1::Capture& capture : status.running()) ReportTrouble(capture);
+}
+
+}  // namespace tracerd

@@ -1,0 +1,205 @@
+// The command line: names, flags and help. The commands are in commands.h.
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "client/tracectl/commands.h"
+#include "client/tracectl/terminal.h"
+#include "trace/formats/export.h"
+
+namespace tracerd {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+constexpr const char* kWhileRunning = "Trace a job";
+constexpr const char* kOnFiles =
+    "Read a trace (.trd, torch.profiler's JSON, or a directory of them)";
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", TRACERD_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.get_formatter()->column_width(26);
+    app_.footer(
+        "Examples:\n"
+        "  tracectl run -o t.trd -- python train.py\n"
+        "  tracectl summary t.trd --by line\n"
+        "  tracectl export t.trd -o t.json\n\n"
+        "`tracectl COMMAND --help` has more. Exit codes: 0 done, 1 failed, 2 wrong usage.");
+    AddCaptureCommands();
+    AddDaemonCommands();
+    AddFileCommands();
+  }
+
+  int Execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() == 0) return app_.exit(error);
+      const auto chosen = app_.get_subcommands();
+      Complain(std::string(error.what()) + ". See `tracectl " +
+               (chosen.empty() ? "" : chosen.front()->get_name() + " ") + "--help`.");
+      return kWrongUsage;
+    }
+    if (app_.get_subcommands().empty()) {
+      std::fputs(app_.help().c_str(), stderr);
+      return kWrongUsage;
+    }
+    absl::StatusOr<int> result = actions_.at(app_.get_subcommands().front())(options_);
+    if (result.ok() && (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)) {
+      result = SystemError(errno, "cannot write the result", "Check where stdout goes.");
+    }
+    if (result.ok()) return *result;
+    Complain(MessageOf(result.status()));
+    return IsUsageError(result.status()) ? kWrongUsage : kFailed;
+  }
+
+ private:
+  using Action = std::function<absl::StatusOr<int>(const Options&)>;
+
+  static Action Plain(absl::Status (*command)(const Options&)) {
+    return [command](const Options& options) -> absl::StatusOr<int> {
+      RETURN_IF_ERROR(command(options));
+      return 0;
+    };
+  }
+
+  CLI::App& Add(const char* group, const char* name, const char* purpose, Action action,
+                const std::string& examples) {
+    CLI::App* command = app_.add_subcommand(name, purpose)->group(group);
+    command->footer("Examples:\n" + examples);
+    actions_[command] = std::move(action);
+    return *command;
+  }
+
+  static CLI::Option* AddText(CLI::App& command, const char* flag, const char* placeholder,
+                              std::string& value, const char* help) {
+    // An unset shell variable must not silently mean "all" or "no limit".
+    const auto not_empty = [](const std::string& text) { return text.empty() ? "is empty" : ""; };
+    return command.add_option(flag, value, help)->type_name(placeholder)->check(not_empty);
+  }
+
+  void AddJson(CLI::App& command) { command.add_flag("--json", options_.json, "Print JSON"); }
+
+  CLI::Option* AddOutput(CLI::App& command, const char* help) {
+    return AddText(command, "-o,--output", "FILE", options_.output, help);
+  }
+
+  void AddTraces(CLI::App& command) {
+    command.add_option("TRACE", options_.traces, "Files or directories")->type_name("")->required();
+  }
+
+  void AddCaptureFlags(CLI::App& command) {
+    CaptureFlags& flags = options_.capture;
+    AddText(command, "--record", "LIST", flags.record,
+            "From ops, shapes, stacks, gpu and spans (default: ops,stacks,gpu)");
+    AddText(command, "--delay", "TIME", flags.delay, "Wait this long first, such as 30s or 5m");
+    AddText(command, "--skip-steps", "N", flags.skip_steps, "Then let this many steps pass");
+    AddText(command, "--duration", "TIME", flags.duration, "Record for this long");
+    AddText(command, "--steps", "N", flags.steps, "Record this many steps");
+    AddText(command, "--step-on", "NAME", flags.step_on, "The span or op whose end is a step");
+    AddText(command, "--ranks", "LIST", flags.ranks, "Only these ranks, such as 0,4-7");
+    AddText(command, "--max-size", "SIZE", flags.max_size, "End at this size (default: 4GiB)");
+  }
+
+  void AddCaptureCommands() {
+    CLI::App& run =
+        Add(kWhileRunning, "run", "Run a command and trace it; needs no daemon", Run,
+            "  tracectl run -- python train.py\n"
+            "  tracectl run --skip-steps 10 --steps 5 -o t.json -- python train.py\n"
+            "  tracectl run --record shapes -o traces/ -- torchrun --nproc-per-node 8 train.py");
+    AddCaptureFlags(run);
+    AddOutput(run, "A .trd, .json or .json.gz file, or a directory (default: trace.trd)");
+    run.add_option("COMMAND", options_.command, "The job")->type_name("")->required();
+    run.positionals_at_end();
+
+    CLI::App& start = Add(
+        kWhileRunning, "start", "Start a capture of running jobs, and print its id", Plain(Start),
+        "  tracectl start --pid 4121 --steps 5\n"
+        "  id=$(tracectl start --job 8812); sleep 10; tracectl stop $id -o t.trd");
+    AddCaptureFlags(start);
+    start
+        .add_option("--pid", options_.capture.pids, "This process and its descendants; repeatable")
+        ->type_name("PID");
+    AddText(start, "--job", "ID", options_.capture.job,
+            "The processes of this job, as `ps` shows it");
+    AddJson(start);
+
+    CLI::App& stop =
+        Add(kWhileRunning, "stop", "End a capture", Plain(Stop), "  tracectl stop -o t.trd");
+    AddText(stop, "ID", "", options_.id, "Default: the only running capture, or else the newest");
+    AddOutput(stop, "Also save it, as .trd, .json or .json.gz");
+    AddJson(stop);
+
+    CLI::App& block = Add("", "serve-block", "", Plain(ServeBlock), "");
+    block.add_option("--record", options_.capture.record);
+    block.add_option("--output", options_.output)->required();
+    block.add_option("--attached-to", options_.attached_to);
+  }
+
+  void AddDaemonCommands() {
+    AddJson(Add(kWhileRunning, "ps", "List the attached processes", Plain(Ps), "  tracectl ps"));
+    AddJson(Add(kWhileRunning, "status", "Show the daemon and its running captures",
+                Plain(ShowStatus), "  tracectl status --json"));
+    AddJson(Add(kWhileRunning, "list", "List the captures", Plain(List), "  tracectl list"));
+
+    CLI::App& get = Add(kWhileRunning, "get", "Download a capture", Plain(Get),
+                        "  tracectl get 3f9a01c7 -o t.trd");
+    AddText(get, "ID", "", options_.id, "From `tracectl list`")->required();
+    AddOutput(get, "A .trd, .json or .json.gz file (default: trace.trd)");
+
+    Add(kWhileRunning, "rm", "Delete captures", Plain(Remove), "  tracectl rm 3f9a01c7")
+        .add_option("ID", options_.ids, "From `tracectl list`")
+        ->type_name("")
+        ->required();
+
+    CLI::App& doctor = Add(kWhileRunning, "doctor", "Check that jobs can be traced", Plain(Doctor),
+                           "  tracectl doctor --fix --python .venv/bin/python");
+    doctor.add_flag("--fix", options_.fix, "Build the torch adapter if it is missing");
+    AddText(doctor, "--python", "PATH", options_.python,
+            "The job's Python (default: the one on PATH)");
+    AddJson(doctor);
+  }
+
+  void AddFileCommands() {
+    CLI::App& info = Add(kOnFiles, "info", "Show what was recorded, and what was lost", Plain(Info),
+                         "  tracectl info t.trd");
+    AddTraces(info);
+    AddJson(info);
+
+    CLI::App& summary = Add(kOnFiles, "summary", "Show where the time went", Plain(ShowSummary),
+                            "  tracectl summary t.trd --by line\n"
+                            "  tracectl summary profiler_logs/ --by kernel --json");
+    AddTraces(summary);
+    summary.add_option("--by", options_.group_by, "op (the default), kernel or line")
+        ->type_name("WHAT")
+        ->check(CLI::IsMember({"op", "kernel", "line"}).description(""));
+    summary.add_option("--top", options_.top, "Rows in the table; 0 for all (default: 20)")
+        ->type_name("N")
+        ->check(CLI::Range(0, INT32_MAX).description(""));
+    AddJson(summary);
+
+    CLI::App& to_file =
+        Add(kOnFiles, "export", "Convert traces, for Perfetto for example", Plain(Export),
+            "  tracectl export t.trd -o t.json.gz\n"
+            "  tracectl export rank0.pt.trace.json -o rank0.trd");
+    AddTraces(to_file);
+    AddOutput(to_file, "A .json, .json.gz or .trd file")->required();
+    to_file.add_option("--format", options_.format, "Whatever the file's ending")
+        ->type_name("")
+        ->check(CLI::IsMember(ExportFormatNames()));
+  }
+
+  CLI::App app_{"Traces PyTorch and CUDA jobs, and says where their time goes.", "tracectl"};
+  Options options_;
+  std::map<const CLI::App*, Action> actions_;
+};
+
+}  // namespace
+}  // namespace tracerd
+
+int main(int argc, char** argv) {  // NOLINT(*-exception-escape)
+  return tracerd::CommandLine().Execute(argc, argv);
+}

@@ -1,0 +1,112 @@
+#include "client/tracectl/options.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/cord.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <fmt/format.h>
+
+#include <cmath>
+#include <map>
+
+#include "trace/base/text.h"
+#include "trace/model/source_names.h"
+
+namespace tracerd {
+namespace {
+
+constexpr const char* kUsageMark = "tracerd/usage";
+constexpr double kLargestAmount = 1e15;
+constexpr int32_t kMaxListedRanks = 1 << 16;
+
+using Units = std::map<std::string, double>;
+
+// 0 if the flag was not given.
+absl::StatusOr<uint64_t> ParseAmount(const char* flag, const std::string& text, const Units& units,
+                                     const char* examples, double least) {
+  if (text.empty()) return 0;
+  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  const auto unit =
+      units.find(absl::AsciiStrToLower(absl::StripAsciiWhitespace(text.substr(digits))));
+  double number = 0;
+  if (unit != units.end() && absl::SimpleAtod(text.substr(0, digits), &number)) {
+    const double amount = number * unit->second;
+    const bool is_fraction_of_count = unit->second == 1 && amount != std::floor(amount);
+    if (amount >= least && amount < kLargestAmount && !is_fraction_of_count)
+      return std::llround(amount);
+  }
+  return UsageError(fmt::format("{} cannot be \"{}\". Write it like {}.", flag, text, examples));
+}
+
+absl::StatusOr<uint64_t> ParseMicroseconds(const char* flag, const std::string& text,
+                                           double least) {
+  static const Units kUnits = {{"", 1e6},  {"us", 1},    {"ms", 1e3}, {"s", 1e6},
+                               {"m", 6e7}, {"min", 6e7}, {"h", 3.6e9}};
+  return ParseAmount(flag, text, kUnits, "500ms, 10s, 5m or 1h", least);
+}
+
+absl::StatusOr<uint64_t> ParseBytes(const char* flag, const std::string& text) {
+  static const Units kUnits = {{"", 1},       {"b", 1},        {"k", 0x1p10},   {"m", 0x1p20},
+                               {"g", 0x1p30}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30},
+                               {"kb", 1e3},   {"mb", 1e6},     {"gb", 1e9}};
+  return ParseAmount(flag, text, kUnits, "200MB or 2GiB", 1);
+}
+
+absl::StatusOr<uint64_t> ParseCount(const char* flag, const std::string& text, double least) {
+  return ParseAmount(flag, text, {{"", 1}}, "5 or 100", least);
+}
+
+absl::Status ParseRanks(const std::string& text, v1::Selector& selector) {
+  if (text.empty()) return absl::OkStatus();
+  for (const absl::string_view part : absl::StrSplit(text, ',')) {
+    const size_t dash = part.find('-');
+    int32_t first = 0;
+    int32_t last = 0;
+    if (!absl::SimpleAtoi(part.substr(0, dash), &first) ||
+        !absl::SimpleAtoi(dash == absl::string_view::npos ? part : part.substr(dash + 1), &last) ||
+        last < first || last - first >= kMaxListedRanks - selector.ranks_size()) {
+      return UsageError(fmt::format("--ranks cannot be \"{}\". Write it like 0 or 0,4-7.", text));
+    }
+    for (int64_t rank = first; rank <= last; ++rank) selector.add_ranks(static_cast<int32_t>(rank));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status UsageError(const std::string& message) {
+  absl::Status status = absl::InvalidArgumentError(message);
+  status.SetPayload(kUsageMark, {});
+  return status;
+}
+
+bool IsUsageError(const absl::Status& status) { return status.GetPayload(kUsageMark).has_value(); }
+
+absl::StatusOr<v1::StartCaptureRequest> ToRequest(const CaptureFlags& flags) {
+  v1::StartCaptureRequest request;
+  std::vector<std::string> sources = absl::StrSplit(flags.record, ',', absl::SkipWhitespace());
+  for (std::string& source : sources) absl::StripAsciiWhitespace(&source);
+  const absl::StatusOr<SourceSet> known = ParseSources(sources);
+  if (!known.ok()) return UsageError(MessageOf(known.status()));
+  for (const std::string& name : SourceNames(*known)) request.add_sources(name);
+
+  ASSIGN_OR_RETURN(const uint64_t delay, ParseMicroseconds("--delay", flags.delay, 0));
+  ASSIGN_OR_RETURN(const uint64_t duration, ParseMicroseconds("--duration", flags.duration, 1));
+  ASSIGN_OR_RETURN(const uint64_t skip_steps, ParseCount("--skip-steps", flags.skip_steps, 0));
+  ASSIGN_OR_RETURN(const uint64_t steps, ParseCount("--steps", flags.steps, 1));
+  ASSIGN_OR_RETURN(const uint64_t max_bytes, ParseBytes("--max-size", flags.max_size));
+  request.set_delay_us(delay);
+  request.set_duration_us(duration);
+  request.set_skip_steps(skip_steps);
+  request.set_steps(steps);
+  request.set_max_bytes(max_bytes);
+  request.set_step_on(ToValidUtf8(flags.step_on));
+
+  v1::Selector& selector = *request.mutable_selector();
+  selector.mutable_pids()->Add(flags.pids.begin(), flags.pids.end());
+  selector.set_job(ToValidUtf8(flags.job));
+  RETURN_IF_ERROR(ParseRanks(flags.ranks, selector));
+  return request;
+}
+
+}  // namespace tracerd

@@ -1,0 +1,80 @@
+#include "client/tracectl/private_daemon.h"
+
+#include <fcntl.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "client/tracectl/subprocess.h"
+
+namespace tracerd {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Longer, and a socket's path would not fit.
+constexpr size_t kLongestTemporaryDir = 70;
+
+struct Pipe {
+  UniqueFd read;
+  UniqueFd write;
+};
+
+absl::StatusOr<Pipe> MakePipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) == 0) return Pipe{UniqueFd(ends[0]), UniqueFd(ends[1])};
+  const int error = errno;
+  return SystemError(error, "cannot make a pipe", "Raise `ulimit -n`.");
+}
+
+absl::StatusOr<fs::path> MakeDirectory(const fs::path& prefix) {
+  std::string path = fs::absolute(prefix).string() + "XXXXXX";
+  if (mkdtemp(path.data()) != nullptr) return path;
+  const int error = errno;
+  return SystemError(error, "cannot make a directory in " + prefix.parent_path().string(),
+                     "Choose a writable output directory and TMPDIR.");
+}
+
+fs::path TemporaryDir() {
+  std::error_code error;
+  const fs::path dir = fs::temp_directory_path(error);
+  return error || dir.native().size() > kLongestTemporaryDir ? "/tmp" : dir;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<PrivateDaemon>> PrivateDaemon::Start(const fs::path& output) {
+  auto daemon = std::make_unique<PrivateDaemon>();
+  std::error_code ignored;
+  const bool is_device = fs::exists(output, ignored) && !fs::is_regular_file(output, ignored);
+  ASSIGN_OR_RETURN(daemon->runtime_dir_, MakeDirectory(TemporaryDir() / "tracerd-run-"));
+  ASSIGN_OR_RETURN(
+      daemon->state_dir_,
+      MakeDirectory((is_device ? TemporaryDir() : output.parent_path()) / "tracerd-partial-"));
+  ASSIGN_OR_RETURN(Pipe lifeline, MakePipe());
+  ASSIGN_OR_RETURN(Pipe ready, MakePipe());
+  ASSIGN_OR_RETURN(
+      daemon->pid_,
+      Spawn({.command = {InstallPrefix() / "bin/tracerd", "--private", "--log-level=warning",
+                         "--runtime-dir", daemon->runtime_dir_, "--state-dir", daemon->state_dir_},
+             .environment = {},
+             .input = lifeline.read.get(),
+             .output = ready.write.get(),
+             .in_new_session = true}));
+  daemon->lifeline_ = std::move(lifeline.write);
+  ready.write = UniqueFd();
+  if (char byte = 0; read(ready.read.get(), &byte, 1) != 1) {
+    return absl::InternalError("the private daemon did not start; its message is above.");
+  }
+  return daemon;
+}
+
+PrivateDaemon::~PrivateDaemon() {
+  lifeline_ = UniqueFd();
+  if (pid_ != 0) WaitFor(pid_);
+  std::error_code ignored;
+  if (!runtime_dir_.empty()) fs::remove_all(runtime_dir_, ignored);
+  fs::remove(state_dir_, ignored);
+}
+
+}  // namespace tracerd

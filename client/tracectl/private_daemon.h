@@ -1,0 +1,35 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <memory>
+
+#include "trace/base/file.h"
+
+namespace tracerd {
+
+// A daemon for one trace, which needs no root. It saves what it has and exits when we do, even if
+// we are killed.
+class PrivateDaemon {
+ public:
+  // It writes to a directory beside `output`, so that it fills and checks the right disk.
+  static absl::StatusOr<std::unique_ptr<PrivateDaemon>> Start(const std::filesystem::path& output);
+
+  PrivateDaemon() = default;
+  PrivateDaemon(const PrivateDaemon&) = delete;
+  PrivateDaemon& operator=(const PrivateDaemon&) = delete;
+  // Leaves the state directory if it still holds a trace.
+  ~PrivateDaemon();
+
+  const std::filesystem::path& runtime_dir() const { return runtime_dir_; }
+  const std::filesystem::path& state_dir() const { return state_dir_; }
+
+ private:
+  std::filesystem::path runtime_dir_;
+  std::filesystem::path state_dir_;
+  UniqueFd lifeline_;
+  pid_t pid_ = 0;
+};
+
+}  // namespace tracerd

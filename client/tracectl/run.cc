@@ -1,0 +1,174 @@
+#include <fmt/format.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <future>
+#include <set>
+
+#include "client/tracectl/capture_session.h"
+#include "client/tracectl/commands.h"
+#include "client/tracectl/download.h"
+#include "client/tracectl/subprocess.h"
+#include "client/tracectl/terminal.h"
+#include "client/tracectl/text_output.h"
+#include "client/tracectl/torch_adapter.h"
+#include "proto/handshake.h"
+#include "trace/formats/export.h"
+#include "trace/formats/open_trace.h"
+
+namespace tracerd {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kCannotRun = 126;
+constexpr int kNotFound = 127;
+constexpr size_t kClosingRows = 10;
+
+// Blocks the signals that we pass on. Call it before any thread starts.
+sigset_t HoldSignals() {
+  std::signal(SIGCHLD, SIG_DFL);
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
+    sigaddset(&signals, signal);
+  }
+  sigset_t blocked = signals;
+  sigaddset(&blocked, SIGPIPE);  // a closed stderr must not cost the trace
+  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+  return signals;
+}
+
+int ForwardSignalsUntilExit(pid_t job, const sigset_t& signals) {
+  int status = 0;
+  while (waitpid(job, &status, WNOHANG) == 0) {
+    siginfo_t info{};
+    const int signal = sigwaitinfo(&signals, &info);
+    // The terminal sends Ctrl-C to the whole foreground group, so the job has had it already.
+    const bool is_from_keyboard = info.si_code == SI_KERNEL && signal != SIGHUP;
+    if (signal > 0 && signal != SIGCHLD && !is_from_keyboard) kill(job, signal);
+  }
+  return status;
+}
+
+void DieOf(int signal) {
+  std::fflush(nullptr);
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  std::signal(signal, SIG_DFL);
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal);
+  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+  raise(signal);
+}
+
+void PrepareTorch(const Options& options) {
+  const std::optional<std::string> python = GuessPython(options.command);
+  if (python && CheckAdapter(*python, true) == AdapterState::kMissing) {
+    Warn("going on without torch's operators");
+  }
+}
+
+void PrintClosingSummary(const std::filesystem::path& path) {
+  // Reading JSON back can take longer than the job did.
+  if (ExportFormatOf(path) == "kineto" || !std::filesystem::is_regular_file(path)) return;
+  absl::StatusOr<Trace> trace = OpenTrace(path);
+  if (!trace.ok()) return;
+  const absl::StatusOr<Summary> summary = Summarize({&*trace, 1}, GroupBy::kOp);
+  if (!summary.ok() || summary->events == 0) return;
+  PrintLine(stderr, "");
+  PrintSummary(stderr, *summary, GroupBy::kOp, kClosingRows);
+  PrintLine(stderr, "");
+}
+
+// Passes warnings on while the job runs, and saves the trace as soon as the capture or the job
+// ends.
+absl::Status Supervise(CaptureSession& session, std::future<v1::ProcessExit> exit) {
+  std::set<std::string> warned;
+  bool is_running = true;
+  while (is_running && exit.wait_for(250ms) != std::future_status::ready) {
+    const absl::StatusOr<v1::GetStatusResponse> status = session.daemon().GetStatus();
+    if (!status.ok()) continue;
+    is_running = false;
+    for (const v1::Capture& capture : status->running()) {
+      if (capture.id() != session.id()) continue;
+      is_running = true;
+      for (const std::string& warning : capture.warnings()) {
+        if (warned.insert(warning).second) Warn(warning);
+      }
+    }
+  }
+  v1::StopCaptureRequest request;
+  if (is_running) *request.add_exits() = exit.get();
+  ASSIGN_OR_RETURN(v1::Capture capture, session.StopAndSave(request));
+  if (is_running) PrintClosingSummary(session.output_path());
+  ReportTrouble(capture, warned);
+  if (capture.processes() == 0) {
+    Warn(
+        "no process was traced. The command must run CPython 3.10 or later without -E, -I or -S, "
+        "or link libtracerd, and outlast --delay and match --ranks");
+  }
+  Inform(fmt::format("wrote {}: {}{}", session.output_path().string(), DescribeCapture(capture),
+                     is_running ? "" : "; the job goes on"));
+  return absl::OkStatus();
+}
+
+// Returns waitpid's status for the job, and how saving its trace went.
+absl::StatusOr<std::pair<int, absl::Status>> RunTraced(const Options& options,
+                                                       v1::StartCaptureRequest request,
+                                                       OutputFile output) {
+  const sigset_t signals = HoldSignals();
+  ASSIGN_OR_RETURN(CaptureSession session,
+                   CaptureSession::Open(DaemonClient::Find(), std::move(output)));
+  request.mutable_selector()->set_run(true);
+  ASSIGN_OR_RETURN(const v1::Capture capture, session.Start(request));
+  const absl::StatusOr<pid_t> job =
+      Spawn({.command = options.command,
+             .environment = {{"TRACERD", "1"},
+                             {abi::kRunVariable, capture.run_variable()},
+                             {abi::kRuntimeDirVariable, session.daemon().runtime_dir()},
+                             {"PYTHONPATH", PythonPathWithAgent()}}});
+  if (!job.ok()) {
+    session.Discard();
+    return std::pair(W_EXITCODE(kCannotRun, 0), job.status());
+  }
+
+  std::promise<v1::ProcessExit> exited;
+  auto saved = std::async(std::launch::async, Supervise, std::ref(session), exited.get_future());
+  const int status = ForwardSignalsUntilExit(*job, signals);
+  v1::ProcessExit exit;
+  exit.set_pid(*job);
+  WIFSIGNALED(status) ? exit.set_signal(WTERMSIG(status)) : exit.set_code(WEXITSTATUS(status));
+  exited.set_value(exit);
+  return std::pair(status, saved.get());
+}
+
+}  // namespace
+
+absl::StatusOr<int> Run(const Options& options) {
+  ASSIGN_OR_RETURN(v1::StartCaptureRequest request, ToRequest(options.capture));
+  if (!FindProgram(options.command.front())) {
+    Complain(
+        fmt::format("cannot run {}: there is no such program. Check PATH; to run a script, put "
+                    "its interpreter first, as in `tracectl run -- python train.py`.",
+                    options.command.front()));
+    return kNotFound;
+  }
+  ASSIGN_OR_RETURN(OutputFile output,
+                   CreateOutput(options.output.empty() ? "trace.trd" : options.output));
+  PrepareTorch(options);
+
+  ASSIGN_OR_RETURN(const auto outcome, RunTraced(options, std::move(request), std::move(output)));
+  const auto& [status, saved] = outcome;
+  if (!saved.ok()) Complain(MessageOf(saved));
+  if (WIFSIGNALED(status)) {
+    DieOf(WTERMSIG(status));
+    return 128 + WTERMSIG(status);
+  }
+  return WEXITSTATUS(status) == 0 && !saved.ok() ? 1 : WEXITSTATUS(status);
+}
+
+}  // namespace tracerd

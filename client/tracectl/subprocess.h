@@ -1,0 +1,38 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/base/status.h"
+
+namespace tracerd {
+
+struct SpawnOptions {
+  std::vector<std::string> command;
+  // On top of our own.
+  std::map<std::string, std::string> environment;
+  // -1 inherits ours.
+  int input = -1;
+  int output = -1;
+  // Out of reach of the terminal's signals.
+  bool in_new_session = false;
+};
+
+// The child starts with no signal blocked.
+absl::StatusOr<pid_t> Spawn(const SpawnOptions& options);
+
+// Returns waitpid's status.
+int WaitFor(pid_t child);
+
+// As a shell would find it.
+std::optional<std::filesystem::path> FindProgram(const std::string& name);
+
+// The directory that holds bin/tracectl.
+std::filesystem::path InstallPrefix();
+
+}  // namespace tracerd

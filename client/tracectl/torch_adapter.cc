@@ -1,0 +1,71 @@
+#include "client/tracectl/torch_adapter.h"
+
+#include <absl/strings/str_split.h>
+#include <fcntl.h>
+#include <sys/wait.h>
+
+#include "client/tracectl/subprocess.h"
+#include "trace/base/file.h"
+
+namespace tracerd {
+namespace {
+
+// Valid in any Python. The exit codes are _adapter.py's, and 4 for an old Python.
+constexpr const char* kScript =
+    "import sys\n"
+    "if sys.version_info < (3, 10): sys.exit(4)\n"
+    "from tracerd._adapter import main\n"
+    "sys.exit(main(sys.argv[1:]))";
+
+std::optional<std::string> FirstPythonAmong(const std::vector<std::string>& words) {
+  for (const std::string& word : words) {
+    const std::string name = std::filesystem::path(word).filename();
+    const bool is_python =
+        name.starts_with("python") && name.find_first_not_of("0123456789.", 6) == std::string::npos;
+    if (is_python && FindProgram(word)) return word;
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> ShebangOf(const std::string& program) {
+  const UniqueFd file(open(FindProgram(program).value_or("").c_str(), O_RDONLY | O_CLOEXEC));
+  const std::string start = ReadAt(file.get(), 0, 512);
+  if (!start.starts_with("#!")) return {};
+  return absl::StrSplit(start.substr(2, start.find('\n') - 2), absl::ByAnyChar(" \t\r"));
+}
+
+}  // namespace
+
+std::string PythonPathWithAgent() {
+  const std::string ours = InstallPrefix() / "lib/tracerd/python";
+  const char* theirs = std::getenv("PYTHONPATH");
+  return theirs != nullptr && *theirs != '\0' ? ours + ':' + theirs : ours;
+}
+
+std::optional<std::string> GuessPython(const std::vector<std::string>& command) {
+  std::optional<std::string> python = FirstPythonAmong(command);
+  if (!python && !command.empty()) python = FirstPythonAmong(ShebangOf(command.front()));
+  return python ? python : FirstPythonAmong({"python", "python3"});
+}
+
+AdapterState CheckAdapter(const std::string& python, bool build_if_missing) {
+  const UniqueFd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
+  const absl::StatusOr<pid_t> child =
+      Spawn({.command = {python, "-c", kScript, build_if_missing ? "--build" : "--check"},
+             .environment = {{"TRACERD", "0"}, {"PYTHONPATH", PythonPathWithAgent()}},
+             .input = nothing.get(),
+             .output = nothing.get()});
+  const int status = child.ok() ? WaitFor(*child) : -1;
+  switch (WIFEXITED(status) ? WEXITSTATUS(status) : 1) {
+    case 0:
+      return AdapterState::kReady;
+    case 3:
+      return AdapterState::kNoTorch;
+    case 4:
+      return AdapterState::kPythonTooOld;
+    default:
+      return AdapterState::kMissing;
+  }
+}
+
+}  // namespace tracerd

@@ -1,0 +1,21 @@
+// Prepares a job's Python. The adapter is built by the Python package, in that Python.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tracerd {
+
+// PYTHONPATH with the package and its sitecustomize first, so that any Python can load the agent.
+std::string PythonPathWithAgent();
+
+// The Python that `command` will most likely run: one that it names, its #! line's, or PATH's.
+std::optional<std::string> GuessPython(const std::vector<std::string>& command);
+
+enum class AdapterState { kReady, kMissing, kNoTorch, kPythonTooOld };
+
+// A failed build explains itself on stderr.
+AdapterState CheckAdapter(const std::string& python, bool build_if_missing);
+
+}  // namespace tracerd

@@ -1,0 +1,27 @@
+add_library(tracerd_daemon STATIC
+  agent_server.cc
+  capture.cc
+  capture_store.cc
+  capture_writer.cc
+  daemon.cc
+  device_decoder.cc
+  dictionary_copy.cc
+  event_loop.cc
+  exit_watch.cc
+  host_clock.cc
+  input_shapes.cc
+  mapped_region.cc
+  record_decoder.cc
+  recording.cc
+  ring_reader.cc
+  rpc_server.cc
+  runtime_dir.cc
+  selector.cc
+  traced_process.cc)
+target_link_libraries(tracerd_daemon
+  PUBLIC tracerd_rpc tracerd_trace spdlog::spdlog
+  PRIVATE Boost::headers)
+
+add_executable(tracerd main.cc)
+target_link_libraries(tracerd PRIVATE tracerd_daemon CLI11::CLI11)
+install(TARGETS tracerd DESTINATION bin)

@@ -1,0 +1,273 @@
+#include "daemon/capture.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "daemon/selector.h"
+#include "proto/clock.h"
+#include "trace/base/host_name.h"
+#include "trace/base/text.h"
+#include "trace/model/source_names.h"
+
+namespace tracerd {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::microseconds;
+
+// A dead daemon costs a trace this much.
+constexpr auto kFlushPeriod = 500ms;
+constexpr auto kAgentPatience = 3s;
+constexpr auto kExitPatienceAtStop = 300ms;
+constexpr auto kExitPatience = 30s;
+constexpr auto kStepPatience = 10s;
+constexpr size_t kMaxQueuedBlocks = 64;
+
+}  // namespace
+
+Capture::Capture(v1::StartCaptureRequest request, SourceSet sources, CaptureStore::NewFile file,
+                 DiskLimits limits, HostClock& clock)
+    : request_(std::move(request)),
+      window_{.capture = file.token,
+              .sources = sources,
+              .skip_steps = request_.skip_steps(),
+              .steps = request_.steps()},
+      clock_(clock),
+      epoch_offset_(clock.epoch_offset()),
+      writer_(std::move(file.file), std::move(limits)) {
+  abi::SetText(window_.step_on, request_.step_on());
+  TraceInfo& info = trace_.EditInfo();
+  info.id = file.id;
+  info.host = HostName();
+  info.sources = SourceNames(sources);
+  info.start = info.end = TraceTimeNow();
+  writer_.Submit(trace_.TakeBatch());
+}
+
+int64_t Capture::TraceTimeNow() const { return abi::ReadClockNs(CLOCK_MONOTONIC) + epoch_offset_; }
+
+std::string Capture::RunVariable() const {
+  return abi::FormatRun(request_.delay_us() == 0 ? window_ : abi::Window{.capture = token()});
+}
+
+v1::Capture Capture::Describe() const {
+  const TraceInfo& info = trace_.info();
+  const CaptureWriter::State written = writer_.state();
+  v1::Capture capture;
+  capture.set_id(info.id);
+  if (phase_ == Phase::kDone) {
+    capture.set_state(written.is_complete ? v1::Capture::STATE_FINISHED
+                                          : v1::Capture::STATE_INCOMPLETE);
+  } else if (phase_ > Phase::kRunning) {
+    capture.set_state(v1::Capture::STATE_FINISHING);
+  } else {
+    capture.set_state(first_opened_ ? v1::Capture::STATE_RECORDING : v1::Capture::STATE_WAITING);
+  }
+  capture.mutable_sources()->Add(info.sources.begin(), info.sources.end());
+  capture.set_start_us(info.start / 1000);
+  capture.set_duration_us(((phase_ > Phase::kRunning ? info.end : TraceTimeNow()) - info.start) /
+                          1000);
+  capture.set_processes(trace_.processes().size());
+  capture.set_events(written.events);
+  capture.set_bytes(written.bytes);
+  capture.set_end_reason(written.stop_reason.empty() ? info.end_reason : written.stop_reason);
+  capture.mutable_warnings()->Add(info.warnings.begin(), info.warnings.end());
+  if (phase_ == Phase::kRunning && Clock::now() - phase_began_ > kStepPatience && !has_seen_step_ &&
+      !StepWarning().empty()) {
+    capture.add_warnings(StepWarning());
+  }
+  for (const Process& process : trace_.processes()) {
+    capture.set_lost(capture.lost() + process.LostEvents());
+    for (const auto& [source, note] : process.notes) {
+      (*capture.mutable_source_notes())[source] = note;
+    }
+  }
+  return capture;
+}
+
+bool Capture::IsBackedUp() const { return writer_.state().queued_blocks > kMaxQueuedBlocks; }
+
+bool Capture::BeginIfDue() {
+  if (phase_ != Phase::kDelayed) return false;
+  has_started_ = request_.delay_us() != 0;
+  if (Clock::now() - phase_began_ < microseconds(request_.delay_us())) return false;
+  phase_ = Phase::kRunning;
+  phase_began_ = Clock::now();
+  trace_.EditInfo().start = TraceTimeNow();
+  return true;
+}
+
+void Capture::Offer(TracedProcess& process) {
+  if (phase_ != Phase::kRunning || !Matches(request_.selector(), token(), process)) return;
+  recordings_.emplace_back(process, window_, trace_, clock_, epoch_offset_);
+}
+
+void Capture::OnProcessGone(TracedProcess& process) {
+  const auto recording = std::find_if(recordings_.begin(), recordings_.end(),
+                                      [&](const Recording& r) { return &r.process() == &process; });
+  if (recording == recordings_.end()) return;
+  Observe(*recording);
+  recording->Finish();
+  const uint32_t exit_code = process.untrusted_header().exit_code.load();
+  if ((exit_code & abi::kExited) != 0) {
+    trace_.EditProcess(recording->index_in_trace()).exit_code = exit_code & 0xff;
+  }
+  // Even then: it can still crash on its way out.
+  pending_exits_.push_back({recording->index_in_trace(), process.exit_watch(), Clock::now()});
+  recordings_.erase(recording);
+}
+
+void Capture::SetExit(const v1::ProcessExit& exit) {
+  if (phase_ > Phase::kClosing) return;
+  // After an exec there are several with that pid, and the last one exited.
+  for (uint32_t index = trace_.processes().size(); index-- > 0;) {
+    if (trace_.processes()[index].pid != exit.pid()) continue;
+    Process& process = trace_.EditProcess(index);
+    process.exit_code = exit.has_code() ? std::optional(exit.code()) : std::nullopt;
+    process.exit_signal = exit.has_signal() ? std::optional(exit.signal()) : std::nullopt;
+    return;
+  }
+}
+
+void Capture::PollExits(Clock::time_point now) {
+  std::erase_if(pending_exits_, [&](const PendingExit& pending) {
+    const std::optional<ExitStatus> status = pending.watch->Poll();
+    if (status && (status->code || status->signal)) {
+      Process& process = trace_.EditProcess(pending.process);
+      process.exit_code = status->code;
+      process.exit_signal = status->signal;
+    }
+    return status ||
+           now - pending.since > (phase_ == Phase::kRunning ? kExitPatience : kExitPatienceAtStop);
+  });
+}
+
+void Capture::Advance() {
+  const Clock::time_point now = Clock::now();
+  if (phase_ == Phase::kRunning) AdvanceRunning(now);
+  if (phase_ == Phase::kClosing) AdvanceClosing(now);
+  if (phase_ == Phase::kWriting && writer_.state().is_done) phase_ = Phase::kDone;
+}
+
+void Capture::Observe(const Recording& recording) {
+  if (recording.has_opened() && !first_opened_) first_opened_ = Clock::now();
+  has_seen_step_ |= recording.HasStepped();
+  has_closed_by_steps_ |= phase_ == Phase::kRunning && recording.has_closed();
+}
+
+void Capture::AdvanceRunning(Clock::time_point now) {
+  for (const Recording& recording : recordings_) Observe(recording);
+  PollExits(now);
+  if (!has_started_ && (AllHaveApplied() || now - phase_began_ > kAgentPatience)) {
+    has_started_ = true;
+    WarnOfSilentProcesses("its recording began late");
+    Flush();
+  }
+  if (now - last_flush_ >= kFlushPeriod) Flush();
+  if (trace_.HasBlocks()) writer_.Submit(trace_.TakeBatch());
+
+  if (const std::string reason = writer_.state().stop_reason; !reason.empty()) Stop(reason);
+  if (CountsSteps()) FollowSteps();
+  if (request_.duration_us() != 0 && first_opened_ &&
+      now - *first_opened_ >= microseconds(request_.duration_us())) {
+    Stop("its duration was over");
+  }
+  if (recordings_.empty() && !request_.selector().pids().empty()) Stop("its processes exited");
+}
+
+// A DataLoader worker or the like: it takes no steps, and its parent's are the ones that count.
+bool Capture::IsWorker(const Recording& recording) const {
+  const TracedProcess& process = recording.process();
+  return process.steps() == 0 &&
+         std::any_of(recordings_.begin(), recordings_.end(), [&](const Recording& other) {
+           return other.HasStepped() && other.has_opened() &&
+                  process.DescendsFrom(other.process().description().pid);
+         });
+}
+
+void Capture::FollowSteps() {
+  bool is_any_unfinished = false;
+  for (Recording& recording : recordings_) {
+    if (recording.has_closed()) continue;
+    if (IsWorker(recording)) {
+      if (!recording.has_opened()) recording.OpenNow();
+      continue;
+    }
+    // A rank that is slow to start is worth waiting for; its launcher is not.
+    const Process& who = recording.process().description();
+    const auto is_child = [&](const Recording& r) { return r.process().DescendsFrom(who.pid); };
+    is_any_unfinished |=
+        recording.HasStepped() ||
+        (who.rank && std::none_of(recordings_.begin(), recordings_.end(), is_child));
+  }
+  if (has_closed_by_steps_ && !is_any_unfinished) {
+    Stop("it had recorded " + Plural(window_.steps, "step"));
+  }
+}
+
+void Capture::Stop(const std::string& reason) {
+  if (phase_ > Phase::kRunning) return;
+  for (const Recording& recording : recordings_) Observe(recording);
+  phase_ = Phase::kClosing;
+  phase_began_ = Clock::now();
+  has_started_ = true;
+  for (Recording& recording : recordings_) recording.Close();
+  TraceInfo& info = trace_.EditInfo();
+  info.end = TraceTimeNow();
+  info.end_reason = reason;
+}
+
+void Capture::AdvanceClosing(Clock::time_point now) {
+  PollExits(now);
+  if (trace_.HasBlocks()) writer_.Submit(trace_.TakeBatch());
+  if ((!AllHaveApplied() || !pending_exits_.empty()) && now - phase_began_ < kAgentPatience) return;
+  WarnOfSilentProcesses("its last GPU events may be missing");
+  for (Recording& recording : recordings_) {
+    recording.process().Drain(clock_);
+    Observe(recording);
+    recording.Finish();
+  }
+  recordings_.clear();
+  TraceInfo& info = trace_.EditInfo();
+  if (std::string warning = StepWarning(); !warning.empty()) info.warnings.push_back(warning);
+  writer_.SubmitLast(trace_.TakeBatch());
+  phase_ = Phase::kWriting;
+}
+
+bool Capture::AllHaveApplied() const {
+  return std::all_of(recordings_.begin(), recordings_.end(),
+                     [](const Recording& r) { return r.process().HasAppliedSchedule(); });
+}
+
+void Capture::WarnOfSilentProcesses(const char* consequence) {
+  for (const Recording& recording : recordings_) {
+    if (recording.process().HasAppliedSchedule()) continue;
+    trace_.EditInfo().warnings.push_back(
+        fmt::format("process {} did not answer in {} s and may be stopped, so {}",
+                    recording.process().description().pid, kAgentPatience.count(), consequence));
+  }
+}
+
+std::string Capture::StepWarning() const {
+  if ((!CountsSteps() && request_.step_on().empty()) || trace_.processes().empty()) return {};
+  if (!has_seen_step_) {
+    return request_.step_on().empty()
+               ? "no step arrived. Call tracerd.step() in the job's loop, name a span with "
+                 "--step-on, or use --duration"
+               : fmt::format(
+                     "no step arrived: no span or op called \"{}\" ended. Check --step-on "
+                     "against `tracectl summary`",
+                     request_.step_on());
+  }
+  return first_opened_ ? "" : "nothing was recorded, as fewer steps arrived than --skip-steps";
+}
+
+void Capture::Flush() {
+  last_flush_ = Clock::now();
+  for (Recording& recording : recordings_) recording.Flush();
+  trace_.EditInfo().end = TraceTimeNow();
+  writer_.Submit(trace_.TakeBatch());
+}
+
+}  // namespace tracerd

@@ -1,0 +1,90 @@
+// One capture, from its request to its finished file.
+//
+//   kDelayed -> kRunning -> kClosing -> kWriting -> kDone
+//
+// In kClosing the windows are shut, and it waits a bounded time for the agents to hand over late
+// device records and for the exit statuses of processes that have just died.
+#pragma once
+
+#include <chrono>
+#include <list>
+#include <string>
+#include <vector>
+
+#include "daemon/capture_store.h"
+#include "daemon/capture_writer.h"
+#include "daemon/recording.h"
+#include "proto/tracerd.pb.h"
+
+namespace tracerd {
+
+class Capture {
+ public:
+  using Clock = std::chrono::steady_clock;
+  enum class Phase { kDelayed, kRunning, kClosing, kWriting, kDone };
+
+  Capture(v1::StartCaptureRequest request, SourceSet sources, CaptureStore::NewFile file,
+          DiskLimits limits, HostClock& clock);
+
+  const std::string& id() const { return trace_.info().id; }
+  const v1::StartCaptureRequest& request() const { return request_; }
+  uint64_t token() const { return window_.capture; }
+  Phase phase() const { return phase_; }
+  v1::Capture Describe() const;
+  // The value of TRACERD_RUN for a job that this capture is to record.
+  std::string RunVariable() const;
+
+  // The processes record, or have been given long enough.
+  bool HasStarted() const { return has_started_; }
+  // The disk is behind, and the rings should hold the events for now.
+  bool IsBackedUp() const;
+
+  // True once, when the delay is over and processes should be offered.
+  bool BeginIfDue();
+  void Offer(TracedProcess& process);
+  // Call after its last drain.
+  void OnProcessGone(TracedProcess& process);
+  // Call after each drain.
+  void Advance();
+  void Stop(const std::string& reason);
+  void SetExit(const v1::ProcessExit& exit);
+
+ private:
+  struct PendingExit {
+    uint32_t process;
+    std::shared_ptr<ExitWatch> watch;
+    Clock::time_point since;
+  };
+
+  bool CountsSteps() const { return window_.steps != 0 || window_.skip_steps != 0; }
+  void AdvanceRunning(Clock::time_point now);
+  void AdvanceClosing(Clock::time_point now);
+  void FollowSteps();
+  bool IsWorker(const Recording& recording) const;
+  void Observe(const Recording& recording);
+  bool AllHaveApplied() const;
+  void WarnOfSilentProcesses(const char* consequence);
+  std::string StepWarning() const;
+  void PollExits(Clock::time_point now);
+  void Flush();
+  int64_t TraceTimeNow() const;
+
+  v1::StartCaptureRequest request_;
+  abi::Window window_;
+  HostClock& clock_;
+  int64_t epoch_offset_;
+  TraceBuilder trace_;
+  CaptureWriter writer_;
+  std::list<Recording> recordings_;
+  std::vector<PendingExit> pending_exits_;
+
+  Phase phase_ = Phase::kDelayed;
+  Clock::time_point phase_began_ = Clock::now();
+  Clock::time_point last_flush_ = Clock::now();
+  std::optional<Clock::time_point> first_opened_;
+  bool has_started_ = false;
+  bool has_seen_step_ = false;
+  bool has_closed_by_steps_ = false;
+};
+
+}  // namespace tracerd

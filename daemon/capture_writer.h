@@ -1,0 +1,84 @@
+// Compresses, correlates and writes one capture on a thread of its own, so that a slow disk never
+// stalls the event loop.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "trace/base/file.h"
+#include "trace/correlate/correlator.h"
+#include "trace/store/trace_writer.h"
+
+namespace tracerd {
+
+struct DiskLimits {
+  uint64_t max_bytes = 0;
+  uint64_t min_free_bytes = 0;
+  std::filesystem::path directory;
+};
+
+class CaptureWriter {
+ public:
+  struct State {
+    uint64_t bytes = 0;
+    uint64_t events = 0;
+    size_t queued_blocks = 0;
+    // Why it takes no more events, or empty.
+    std::string stop_reason;
+    bool is_done = false;
+    bool is_complete = false;
+  };
+
+  CaptureWriter(UniqueFd file, DiskLimits limits);
+  CaptureWriter(const CaptureWriter&) = delete;
+  CaptureWriter& operator=(const CaptureWriter&) = delete;
+  ~CaptureWriter();
+
+  void Submit(Batch batch);
+  // The batch must hold the trace's final info.
+  void SubmitLast(Batch batch);
+  State state() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Unlinked {
+    size_t block;
+    Clock::time_point written;
+  };
+
+  void Run();
+  void Write(Batch& batch, bool is_last);
+  void WriteEvents(const EventBlock& block);
+  void WriteLinksFor(Clock::time_point written_before);
+  void Check(const absl::Status& status);
+
+  UniqueFd file_;
+  DiskLimits limits_;
+
+  // The thread's own.
+  TraceWriter writer_;
+  Correlator correlator_;
+  std::vector<TrackKind> track_kinds_;
+  std::deque<Unlinked> unlinked_;
+  std::map<uint32_t, uint32_t> open_spans_by_track_;
+  int64_t last_event_time_ = 0;
+  State written_;
+
+  mutable std::mutex lock_;
+  std::condition_variable submitted_;
+  std::deque<Batch> queue_;
+  size_t queued_blocks_ = 0;
+  bool has_last_ = false;
+  State published_;
+
+  std::thread thread_;
+};
+
+}  // namespace tracerd

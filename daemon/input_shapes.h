@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "daemon/dictionary_copy.h"
+
+namespace tracerd {
+
+// An op's encoded inputs as torch.profiler's "Input Dims" and "Input type" arguments.
+std::string FormatInputs(std::span<const abi::Word> untrusted, const DictionaryCopy& dictionary);
+
+}  // namespace tracerd

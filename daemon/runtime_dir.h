@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+
+#include "trace/base/file.h"
+
+namespace tracerd {
+
+std::filesystem::path DefaultRuntimeDir();
+std::filesystem::path DefaultStateDir();
+
+// Makes the directory for the sockets, and holds it against other daemons while the result lives.
+absl::StatusOr<UniqueFd> ClaimRuntimeDir(const std::filesystem::path& dir);
+
+}  // namespace tracerd

@@ -1,0 +1,17 @@
+// Which processes a capture wants.
+#pragma once
+
+#include <cstdint>
+
+#include "daemon/traced_process.h"
+#include "proto/tracerd.pb.h"
+
+namespace tracerd {
+
+// `capture` is the token that a `run` selector looks for.
+bool Matches(const v1::Selector& selector, uint64_t capture, const TracedProcess& process);
+
+// For a selector that matches nothing: why, and what to do.
+absl::Status ExplainNoMatch(const v1::Selector& selector, bool has_processes);
+
+}  // namespace tracerd

@@ -1,0 +1,70 @@
+// One attached process: who it is, its shared memory, and the recordings that read from it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "daemon/dictionary_copy.h"
+#include "daemon/exit_watch.h"
+#include "daemon/host_clock.h"
+#include "daemon/mapped_region.h"
+#include "daemon/ring_reader.h"
+#include "proto/handshake.h"
+#include "trace/base/file.h"
+#include "trace/model/metadata.h"
+
+namespace tracerd {
+
+class Recording;
+
+class TracedProcess {
+ public:
+  // `pid` is in the daemon's namespace.
+  TracedProcess(UniqueFd socket, int32_t pid, const abi::Hello& hello, MappedRegion region);
+
+  int socket() const { return socket_.get(); }
+  const Process& description() const { return description_; }
+  const abi::Hello& untrusted_hello() const { return hello_; }
+  abi::ClockKind clock() const { return clock_; }
+  const abi::Header& untrusted_header() const { return region_->header; }
+  const DictionaryCopy& dictionary() const { return dictionary_; }
+  uint64_t steps() const { return region_->header.steps.load(std::memory_order_relaxed); }
+  StepRule step_rule() const;
+  const std::shared_ptr<ExitWatch>& exit_watch() const { return exit_watch_; }
+  bool DescendsFrom(int64_t pid) const;
+
+  const std::vector<Recording*>& recordings() const { return recordings_; }
+  void AddRecording(Recording* recording);
+  void RemoveRecording(Recording* recording);
+
+  // Passes all that the rings hold to the recordings. Returns how many words that was.
+  uint64_t Drain(HostClock& clock);
+
+  void MarkScheduleStale() { is_schedule_stale_ = true; }
+  void SendScheduleIfStale();
+  void OnApplied(uint32_t serial) { applied_serial_ = serial; }
+  bool HasAppliedSchedule() const { return !is_schedule_stale_ && applied_serial_ == sent_serial_; }
+
+ private:
+  uint64_t DrainRing(RingReader& ring);
+  void ReportLosses();
+
+  UniqueFd socket_;
+  std::shared_ptr<ExitWatch> exit_watch_;
+  abi::Hello hello_;
+  MappedRegion region_;
+  abi::ClockKind clock_;
+  Process description_;
+  std::vector<int64_t> ancestors_;
+  DictionaryCopy dictionary_;
+  std::vector<RingReader> rings_;
+  std::array<uint64_t, static_cast<size_t>(abi::Loss::kCount)> losses_seen_{};
+  std::vector<Recording*> recordings_;
+  bool is_schedule_stale_ = true;
+  uint32_t sent_serial_ = 0;
+  uint32_t applied_serial_ = 0;
+};
+
+}  // namespace tracerd
