@@ -1,0 +1,94 @@
+#include "tests/cuda_standin/buffers.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+
+#include "tests/cuda_standin/standin.h"
+
+namespace standin {
+namespace {
+
+constexpr uint64_t kLongestLag = 150'000'000;
+constexpr size_t kSmallestBuffer = 1024;
+// Where every kind of device record keeps its start and end.
+constexpr size_t kTimesOffset = 16;
+
+template <typename Callback>
+void CallClient(Callback callback) {
+  is_in_callback = true;
+  try {
+    callback();
+  } catch (...) {
+    Violation("a buffer callback threw");
+  }
+  is_in_callback = false;
+}
+
+}  // namespace
+
+void Violation(const char* what) {
+  std::fprintf(stderr, "CUDA stand-in: %s\n", what);
+  _exit(kStandinViolation);
+}
+
+Buffers::Lent* Buffers::BufferWithRoom(uint64_t owner, size_t stride) {
+  for (Lent& buffer : lent_) {
+    if (buffer.owner != owner || buffer.is_full) continue;
+    if (buffer.used + stride <= buffer.size) return &buffer;
+    buffer.is_full = true;
+  }
+  uint8_t* data = nullptr;
+  size_t size = 0;
+  size_t max_records = SIZE_MAX;
+  CallClient([&] { on_request(&data, &size, &max_records); });
+  if (data == nullptr) {
+    if (!survives_refusal) Violation("a buffer was refused, which crashes this version");
+    return nullptr;
+  }
+  if (reinterpret_cast<uintptr_t>(data) % ACTIVITY_RECORD_ALIGNMENT != 0) {
+    Violation("a buffer is misaligned");
+  }
+  if (size < kSmallestBuffer || max_records == SIZE_MAX) Violation("a buffer is too small");
+  for (const Lent& other : lent_) {
+    if (data < other.data + other.size && other.data < data + size)
+      Violation("a buffer was lent twice");
+  }
+  // Not zeros, so that reading past the valid size shows.
+  std::memset(data, 0xa5, size);
+  return &lent_.emplace_back(Lent{owner, data, size, 0, 0, false, {}});
+}
+
+void Buffers::Add(uint64_t owner, const void* record, size_t bytes, size_t stride,
+                  uint64_t finished) {
+  Lent* buffer = BufferWithRoom(owner, stride);
+  if (buffer == nullptr) {
+    ++dropped;
+    return;
+  }
+  std::memcpy(buffer->data + buffer->used, record, bytes);
+  buffer->finish_times.emplace_back(buffer->used, finished);
+  buffer->due = std::max(buffer->due, finished + (buffer->used == 0 ? random_() % kLongestLag : 0));
+  buffer->used += stride;
+}
+
+void Buffers::DeliverDue(Deliver which, uint64_t now) {
+  std::vector<Lent> due;
+  std::erase_if(lent_, [&](const Lent& buffer) {
+    const bool is_due = which == Deliver::kAll ||
+                        (buffer.due <= now && (buffer.is_full || which == Deliver::kFinished));
+    if (is_due) due.push_back(buffer);
+    return is_due;
+  });
+  std::shuffle(due.begin(), due.end(), random_);
+  for (const Lent& buffer : due) {
+    for (const auto& [offset, finished] : buffer.finish_times) {
+      if (finished > now) std::memset(buffer.data + offset + kTimesOffset, 0, 2 * sizeof(uint64_t));
+    }
+    CallClient([&] { on_complete(nullptr, 0, buffer.data, buffer.size, buffer.used); });
+  }
+}
+
+}  // namespace standin
