@@ -14,6 +14,13 @@ endfunction()
 add_executable(c_api_job e2e/c_api_job.c)
 target_link_libraries(c_api_job PRIVATE tracerd_agent Threads::Threads)
 
+add_executable(spans bench/spans.cc)
+target_link_libraries(spans PRIVATE tracerd_abi tracerd_agent)
+if(TARGET tracerd_torch AND NOT TRACERD_SANITIZE)
+  add_library(empty_callback MODULE bench/empty_callback.cc)
+  target_link_libraries(empty_callback PRIVATE tracerd_torch)
+endif()
+
 if(TRACERD_CUDA_INCLUDE_DIRS)
   add_subdirectory(cuda_standin)
 endif()

@@ -1,0 +1,60 @@
+"""A daemon for the benchmarks, and the statistics that they share."""
+
+import contextlib
+import json
+import os
+import random
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+BUILD = Path(__file__).resolve().parents[2] / "build/release"
+
+
+def tracectl(*arguments):
+    command = [BUILD / "bin/tracectl", *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise RuntimeError(result.stderr)
+    return result.stdout
+
+
+@contextlib.contextmanager
+def daemon(*prefix):
+    """Agents and clients that start inside the block use this daemon."""
+    with tempfile.TemporaryDirectory(prefix="tracerd-bench-") as directory:
+        os.environ["TRACERD_RUNTIME_DIR"] = directory
+        command = [*prefix, BUILD / "bin/tracerd", "--private", "--log-level=warning", "--state-dir", directory]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            process.directory = Path(directory)
+            yield process
+
+
+def start(*flags):
+    return tracectl("start", "--pid", os.getpid(), *flags).strip()
+
+
+def stop_and_check(capture):
+    """A capture that recorded nothing, or dropped events, would look cheap."""
+    result = json.loads(tracectl("stop", capture, "--json"))
+    tracectl("rm", capture)
+    if result["lost"] or not result["events"] or "ops" in result["notes"]:
+        raise RuntimeError(f"the capture is not a fair one: {result}")
+    return result
+
+
+def median_with_error(values):
+    """The median, and half the width of its 95% bootstrap interval."""
+    generator = random.Random(0)
+    resampled = sorted(statistics.median(generator.choices(values, k=len(values))) for _ in range(400))
+    return statistics.median(values), (resampled[389] - resampled[10]) / 2
+
+
+def show(figure, value, target=None, detail=""):
+    print(f"  {figure:<44}{value:>18}  {target or '':<16}{detail}".rstrip(), flush=True)
+
+
+def at_most(value, limit, unit=""):
+    return f"{'ok' if value <= limit else 'MISS'} <= {limit}{unit}"

@@ -1,0 +1,166 @@
+"""Runs the built programs, and reads what they write."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TRACERD_BUILD_DIR", ROOT / "build/release"))
+C_JOB = BUILD / "tests/c_api_job"
+FIXTURES = ROOT / "tests/fixtures"
+JOBS = ROOT / "tests/e2e/jobs"
+WORKLOADS = ROOT / "tests/bench/workloads.py"
+RECORDINGS = Path(os.environ.get("TRACERD_RECORDINGS", ROOT.parent / "shared/traces"))
+PYTHON = sys.executable
+PATIENCE_S = 180
+
+
+def tracectl(*arguments, status=0, env=None, **options):
+    result = subprocess.run(
+        [BUILD / "bin/tracectl", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_S,
+        check=False,
+        env={**os.environ, **(env or {})},
+        **options,
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def report(*arguments):
+    return json.loads(tracectl(*arguments, "--json").stdout)
+
+
+def run(*command, flags=(), **options):
+    """Trace a command, and return the trace's path."""
+    tracectl("run", *flags, "-o", "t.trd", "--", *command, **options)
+    return Path("t.trd")
+
+
+def rows(trace, by="op"):
+    return {row["name"]: row for row in report("summary", trace, "--by", by)["rows"]}
+
+
+def counts(trace):
+    return {name: row["count"] for name, row in rows(trace).items()}
+
+
+def info(trace):
+    (only,) = report("info", trace)["traces"]
+    return only
+
+
+def events(trace, category=None):
+    tracectl("export", trace, "-o", "exported.json")
+    exported = json.loads(Path("exported.json").read_bytes())["traceEvents"]
+    return [event for event in exported if category in (None, event.get("cat"))]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
+
+
+def attached_pids():
+    return {process["pid"] for process in report("ps")["processes"]}
+
+
+def start(*flags):
+    return tracectl("start", *flags).stdout.strip()
+
+
+def stop(capture, path="t.trd"):
+    tracectl("stop", capture, "-o", path)
+    return Path(path)
+
+
+def listed(capture):
+    return next(each for each in report("list")["captures"] if each["id"] == capture)
+
+
+def wait_until_finished(capture):
+    wait_until(lambda: listed(capture)["state"] == "finished")
+    return listed(capture)
+
+
+def line_of(path, marker):
+    """The name of the row for the line of that file which ends with `# marker`."""
+    lines = Path(path).read_text().splitlines()
+    (number,) = (n for n, line in enumerate(lines, 1) if line.endswith(f"# {marker}"))
+    return f"{path}:{number}"
+
+
+def expected_values():
+    """The recordings and their reference values, as pytest parameters."""
+    path = RECORDINGS / "expected.json"
+    if not path.exists():
+        reason = f"there are no GPU recordings in {RECORDINGS}; set TRACERD_RECORDINGS"
+        return [pytest.param(None, None, marks=pytest.mark.skip(reason=reason))]
+    values = json.loads(path.read_text())
+    return [pytest.param(RECORDINGS / n, v, id=n) for n, v in values.items() if n != "_method"]
+
+
+def assert_matches_reference(trace, expected):
+    def near(microseconds):
+        return pytest.approx(microseconds, abs=0.001, rel=0)
+
+    def top(found, key):
+        ranked = sorted((r for r in found if r[key] > 0), key=lambda r: (-r[key], r["name"]))
+        return [(row["name"], row[key]) for row in ranked[:3]]
+
+    def wanted(key):
+        return [(row["name"], near(row["total_us"])) for row in expected[key]]
+
+    summary = report("summary", trace)
+    assert summary["lost"] == 0
+    for ours, theirs in [("ops", "cpu_ops"), ("calls", "runtime_calls")]:
+        assert summary["counts"][ours] == expected[theirs]
+    for kind in ("kernels", "memcpys", "memsets"):
+        assert summary["counts"][kind] == expected[kind]
+    device = summary["device"]
+    assert device["events"] == expected["kernels"] + expected["memcpys"] + expected["memsets"]
+    assert device["with_launch"] == expected["device_events_with_launch"]
+    assert device["with_op"] == expected["device_events_with_op"]
+    assert device["kernel_us"] == near(expected["kernel_time_us"])
+    assert top(summary["rows"], "device_us") == wanted("top_ops_by_device_time")
+    kernels = [row for row in rows(trace, "kernel").values() if row["kind"] == "kernel"]
+    assert top(kernels, "total_us") == wanted("top_kernels")
+
+
+class Job(subprocess.Popen):
+    """A process that a test talks to in lines."""
+
+    def __init__(self, *command, env=None, **options):
+        super().__init__(
+            list(map(str, command)),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env={**os.environ, **(env or {})},
+            **options,
+        )
+
+    def read(self):
+        line = self.stdout.readline()
+        assert line, f"the job ended with {self.wait()}"
+        return line.rstrip("\n")
+
+    def ask(self, line):
+        print(line, file=self.stdin, flush=True)
+        return self.read()
+
+    def finish(self):
+        """Close its stdin, and return the rest of its stdout and its stderr."""
+        output = self.communicate(timeout=PATIENCE_S)
+        assert self.returncode == 0, output
+        return output

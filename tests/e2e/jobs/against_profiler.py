@@ -1,0 +1,16 @@
+"""Runs each workload under tracerd and torch.profiler at once, into NAME.trd and NAME.json."""
+
+import runpy
+import sys
+
+import tracerd
+from torch.profiler import ProfilerActivity, profile
+
+for name, build in runpy.run_path(sys.argv[1])["WORKLOADS"].items():
+    step = build()
+    step()
+    peer = profile(activities=[ProfilerActivity.CPU], record_shapes=True)
+    with peer, tracerd.capture(f"{name}.trd", record="shapes"):
+        step()
+        step()
+    peer.export_chrome_trace(f"{name}.json")
