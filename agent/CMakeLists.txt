@@ -10,7 +10,7 @@ add_library(tracerd_agent_objects OBJECT
   core/ring_writer.cc
   core/schedule.cc
   python/exports.cc
-  python/module_calls.cc
+  python/step_hooks.cc
   python/stack_walker.cc)
 if(TRACERD_CUDA_INCLUDE_DIRS)
   target_sources(tracerd_agent_objects PRIVATE

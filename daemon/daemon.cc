@@ -13,15 +13,18 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Draining often keeps a busy thread's writes within the same few cache-warm chunks.
-constexpr auto kBusyPeriod = 2ms;
-constexpr auto kQuietPeriod = 10ms;
-constexpr auto kIdlePeriod = 1000ms;
-
 constexpr uint64_t kDefaultMaxBytes = uint64_t{4} << 30;
 constexpr uint64_t kSmallestMaxBytes = uint64_t{128} << 10;
 constexpr uint64_t kLongestWindow = uint64_t{1} << 50;  // in steps or microseconds
 constexpr int kCapturesPerPage = 500;
+
+// Each wake-up costs about as much as a few hundred events, but draining often keeps a busy
+// thread's writes within the same few cache-warm chunks.
+std::chrono::milliseconds DrainPeriod(uint64_t words_last_time, bool is_awaited) {
+  if (words_last_time > abi::kMaxRingWords / 16) return 0ms;
+  if (is_awaited) return 1ms;
+  return words_last_time > abi::kChunkWords ? 5ms : 10ms;
+}
 
 absl::Status CheckRequest(const v1::StartCaptureRequest& request) {
   const auto& pids = request.selector().pids();
@@ -89,10 +92,8 @@ void Daemon::Tick() {
   const bool is_awaited = std::any_of(active_.begin(), active_.end(), [](const Active& active) {
     return active.start_reply || active.capture->phase() > Capture::Phase::kRunning;
   });
-  const auto period = active_.empty()                          ? kIdlePeriod
-                      : is_awaited || words > abi::kChunkWords ? kBusyPeriod
-                                                               : kQuietPeriod;
-  next_tick_ = loop_.After(period, [this] { Tick(); });
+  next_tick_ =
+      loop_.After(active_.empty() ? 1s : DrainPeriod(words, is_awaited), [this] { Tick(); });
 }
 
 uint64_t Daemon::DrainProcesses() {

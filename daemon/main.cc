@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
@@ -29,9 +30,17 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// Blocks of events come and go by the hundred each second. Left to itself, malloc returns each to
+// the kernel and faults it in again.
+void KeepFreedBlocks() {
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
+}
+
 absl::Status Serve(const Options& options) {
   umask(0077);  // the sockets and the traces are this user's alone
   RaiseDescriptorLimit();
+  KeepFreedBlocks();
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   const std::string runtime_dir = std::filesystem::absolute(options.runtime_dir);

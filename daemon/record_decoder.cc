@@ -177,14 +177,7 @@ void RecordDecoder::AddInstant(const RingOwner& owner, uint64_t stamp, Event eve
   thread.AddInstant(event);
 }
 
-ThreadTimeline* RecordDecoder::FindThread(uint32_t ring) const {
-  return ring < threads_.size() ? threads_[ring].get() : nullptr;
-}
-
-ThreadTimeline& RecordDecoder::ThreadFor(const RingOwner& owner) {
-  if (ThreadTimeline* known = FindThread(owner.ring)) [[likely]] {
-    return *known;
-  }
+ThreadTimeline& RecordDecoder::AddThread(const RingOwner& owner) {
   if (owner.ring >= threads_.size()) threads_.resize(owner.ring + 1);
   threads_[owner.ring] = std::make_unique<ThreadTimeline>(
       context_.trace.AddTrack({context_.process, TrackKind::kThread, "", std::to_string(owner.tid),

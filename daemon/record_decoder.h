@@ -35,8 +35,14 @@ class RecordDecoder {
     bool is_second_try;
   };
 
-  ThreadTimeline* FindThread(uint32_t ring) const;
-  ThreadTimeline& ThreadFor(const RingOwner& owner);
+  ThreadTimeline* FindThread(uint32_t ring) const {
+    return ring < threads_.size() ? threads_[ring].get() : nullptr;
+  }
+  ThreadTimeline& ThreadFor(const RingOwner& owner) {
+    ThreadTimeline* known = FindThread(owner.ring);
+    return known != nullptr ? *known : AddThread(owner);
+  }
+  ThreadTimeline& AddThread(const RingOwner& owner);
   bool DecodeRare(const RingOwner& owner, std::span<const abi::Word> record);
   bool Begin(const RingOwner& owner, std::span<const abi::Word> record);
   void End(const RingOwner& owner, std::span<const abi::Word> record);

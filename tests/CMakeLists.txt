@@ -11,6 +11,15 @@ function(tracerd_add_test name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 endfunction()
 
+tracerd_add_test(agent_test LIBRARIES tracerd_agent_objects
+  SOURCES agent/dictionary_test.cc agent/schedule_test.cc)
+tracerd_add_test(trace_test LIBRARIES tracerd_trace
+  SOURCES trace/correlator_test.cc trace/store_test.cc trace/summary_test.cc trace/text_test.cc)
+tracerd_add_test(daemon_test LIBRARIES tracerd_daemon tracerd_agent_objects
+  SOURCES daemon/capture_writer_test.cc daemon/host_clock_test.cc daemon/record_decoder_test.cc
+          daemon/ring_test.cc)
+tracerd_add_test(client_test LIBRARIES tracerd_client SOURCES client/options_test.cc)
+
 add_executable(c_api_job e2e/c_api_job.c)
 target_link_libraries(c_api_job PRIVATE tracerd_agent Threads::Threads)
 

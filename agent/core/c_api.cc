@@ -33,7 +33,7 @@ void tracerd_init() { Attach(); }
 int tracerd_active() { return ActiveSources() != 0 ? 1 : 0; }
 
 tracerd_name tracerd_intern(const char* text) {
-  return dictionary::InternName(text != nullptr ? text : "");
+  return dictionary::InternCString(text != nullptr ? text : "");
 }
 
 tracerd_name tracerd_intern_n(const char* text, size_t length) {

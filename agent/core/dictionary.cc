@@ -15,6 +15,8 @@ namespace {
 
 using abi::Word;
 
+constexpr Word kOdd = 0x9e3779b97f4a7c15;
+constexpr int kAddressBits = 10;
 constexpr uint32_t kFirstSlots = 1024;
 constexpr uint32_t kMaxEntries = 1U << 18;
 
@@ -31,6 +33,9 @@ std::array<std::atomic<uint32_t>, kFirstSlots> first_slots;
 constinit Table first_table{kFirstSlots - 1, first_slots.data(), nullptr};
 constinit std::atomic<const Table*> table{&first_table};
 std::atomic<bool> full;
+
+// An op's name usually stays at one address. That is only a hint: the text is always compared.
+std::array<std::atomic<uint32_t>, 1U << kAddressBits> last_at_address;
 
 std::mutex append_lock;
 uint32_t used_words = 1;  // id 0 means none
@@ -53,7 +58,6 @@ Word LastWord(std::string_view text) {
 
 // Written out because op names are short: calls to a library's hash and memcmp cost more.
 uint32_t Hash(std::string_view text) {
-  constexpr Word kOdd = 0x9e3779b97f4a7c15;
   Word hash = text.size();
   for (size_t at = 0; at + sizeof(Word) < text.size(); at += sizeof(Word)) {
     hash = (hash ^ Load(text.data() + at)) * kOdd;
@@ -128,7 +132,7 @@ uint32_t Refuse() {
   const ErrnoSaver saver;
   const std::lock_guard lock(append_lock);
   if (const uint32_t id = Find(entry, text)) return id;
-  const size_t size = 1 + abi::WordsFor(text.size());
+  const size_t size = 1 + abi::WordsFor(text.size() + 1);  // with an ending zero
   if (used_words + size >= words.size() || entries == kMaxEntries || !MakeRoomInTable()) {
     full.store(true, std::memory_order_relaxed);
     return Refuse();
@@ -153,6 +157,16 @@ uint32_t Intern(abi::EntryKind kind, std::string_view text) {
 
 uint32_t InternName(std::string_view text) {
   return Intern(abi::EntryKind::kName, text.substr(0, abi::kMaxNameBytes));
+}
+
+uint32_t InternCString(const char* text) {
+  const size_t slot = reinterpret_cast<uintptr_t>(text) * kOdd >> (64 - kAddressBits);
+  uint32_t id = last_at_address[slot].load(std::memory_order_acquire);
+  if (id == 0 || std::strcmp(text, BytesAt(id).data()) != 0) {
+    id = InternName(text);
+    last_at_address[slot].store(id, std::memory_order_release);
+  }
+  return id;
 }
 
 uint32_t InternFrame(const abi::FrameEntry& frame) {

@@ -13,6 +13,7 @@ namespace tracerd::agent::dictionary {
 
 // These give 0, and count it, once the dictionary is full.
 uint32_t InternName(std::string_view text);
+uint32_t InternCString(const char* text);
 uint32_t InternFrame(const abi::FrameEntry& frame);
 
 // Copies every entry, past and future, to `region`.

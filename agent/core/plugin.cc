@@ -26,7 +26,7 @@ uint32_t StackIfOutermost(SourceSet sources, const OpStart& op) {
 void Begin(const OpStart& op) {
   const SourceSet sources = ActiveSources();
   if (sources == 0) return;
-  const uint32_t name = dictionary::InternName(op.name);
+  const uint32_t name = dictionary::InternCString(op.name);
   WatchForStep(sources, name, op.key);
   if (!WantsSpan(sources, op.flags)) return;
 

@@ -3,8 +3,8 @@
 
 #include "agent/core/agent.h"
 #include "agent/include/tracerd.h"
-#include "agent/python/module_calls.h"
 #include "agent/python/stack_walker.h"
+#include "agent/python/step_hooks.h"
 
 using namespace tracerd;         // NOLINT(google-build-using-namespace)
 using namespace tracerd::agent;  // NOLINT(google-build-using-namespace)
@@ -30,8 +30,8 @@ TRACERD_API void tracerd_python_watch_modules(void* function) {
   python::WatchModuleCalls(function);
 }
 
-TRACERD_API void tracerd_python_optimizer_step(const void* optimizer) {
-  Step(StepRule::kOptimizer, optimizer);
+TRACERD_API void* tracerd_python_optimizer_step_function() {
+  return python::MakeOptimizerStepFunction();
 }
 
 TRACERD_API void tracerd_python_note(const char* source, const char* text) {

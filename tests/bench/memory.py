@@ -51,10 +51,16 @@ def measure(workloads, scale):
         capture = rig.tracectl("start").strip()
         show("after 1 million events", resident_mib_after(traced, STEPS_PER_MILLION_OPS))
         millions = scale(30)
-        show(f"after {millions} million more", resident_mib_after(traced, millions * STEPS_PER_MILLION_OPS))
+        show(
+            f"after {millions} million more",
+            resident_mib_after(traced, millions * STEPS_PER_MILLION_OPS),
+        )
         daemon.send_signal(signal.SIGSTOP)
         try:
-            show("with the daemon stalled and the ring full", resident_mib_after(traced, STEPS_PER_MILLION_OPS))
+            show(
+                "with the daemon stalled and the ring full",
+                resident_mib_after(traced, STEPS_PER_MILLION_OPS),
+            )
         finally:
             daemon.send_signal(signal.SIGCONT)
         if not json.loads(rig.tracectl("stop", capture, "--json"))["lost"]:

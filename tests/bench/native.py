@@ -26,7 +26,12 @@ def measure_span():
     span, clocks = (statistics.median(column) for column in zip(*pairs, strict=True))
     ratio, error = rig.median_with_error([ours / floor for ours, floor in pairs])
     print("C API")
-    rig.show("a span / its two clock reads", f"{ratio:.2f}x ±{error:.2f}", rig.at_most(ratio, 2, "x"), f"{span:.1f} ns / {clocks:.1f} ns")
+    rig.show(
+        "a span / its two clock reads",
+        f"{ratio:.2f}x ±{error:.2f}",
+        rig.at_most(ratio, 2, "x"),
+        f"{span:.1f} ns / {clocks:.1f} ns",
+    )
 
 
 def cpu_seconds(pid):
@@ -46,4 +51,9 @@ def measure_daemon(scale):
     offered = (events + info["lost"]) / info["duration_us"]
     print("daemon, ring to disk, on one core")
     target = f"{'ok' if rate >= 5 else 'MISS'} >= 5 M/s"
-    rig.show("events stored", f"{rate:.1f} M/s", target, f"of {offered:.1f} M/s offered; {size / events:.1f} bytes each")
+    rig.show(
+        "events stored",
+        f"{rate:.1f} M/s",
+        target,
+        f"of {offered:.1f} M/s offered; {size / events:.1f} bytes each",
+    )

@@ -12,12 +12,19 @@ from pathlib import Path
 BUILD = Path(__file__).resolve().parents[2] / "build/release"
 
 
-def tracectl(*arguments):
+def tracectl(*arguments, meanwhile=None):
+    """`meanwhile` is called until it exits. A job does not wait for tracectl, and one that slept
+    here would begin its next block with cold caches."""
     command = [BUILD / "bin/tracectl", *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        raise RuntimeError(result.stderr)
-    return result.stdout
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as client:
+        while meanwhile and client.poll() is None:
+            meanwhile()
+        stdout, stderr = client.communicate()
+    if client.returncode != 0:
+        raise RuntimeError(stderr)
+    return stdout
 
 
 @contextlib.contextmanager
@@ -25,21 +32,27 @@ def daemon(*prefix):
     """Agents and clients that start inside the block use this daemon."""
     with tempfile.TemporaryDirectory(prefix="tracerd-bench-") as directory:
         os.environ["TRACERD_RUNTIME_DIR"] = directory
-        command = [*prefix, BUILD / "bin/tracerd", "--private", "--log-level=warning", "--state-dir", directory]
+        command = [
+            *prefix,
+            BUILD / "bin/tracerd",
+            "--private",
+            "--log-level=warning",
+            "--state-dir",
+            directory,
+        ]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             process.stdout.readline()
             process.directory = Path(directory)
             yield process
 
 
-def start(*flags):
-    return tracectl("start", "--pid", os.getpid(), *flags).strip()
+def start(*flags, meanwhile=None):
+    return tracectl("start", "--pid", os.getpid(), *flags, meanwhile=meanwhile).strip()
 
 
-def stop_and_check(capture):
+def stop_and_check(capture, meanwhile=None):
     """A capture that recorded nothing, or dropped events, would look cheap."""
-    result = json.loads(tracectl("stop", capture, "--json"))
-    tracectl("rm", capture)
+    result = json.loads(tracectl("stop", capture, "--json", meanwhile=meanwhile))
     if result["lost"] or not result["events"] or "ops" in result["notes"]:
         raise RuntimeError(f"the capture is not a fair one: {result}")
     return result
@@ -48,7 +61,9 @@ def stop_and_check(capture):
 def median_with_error(values):
     """The median, and half the width of its 95% bootstrap interval."""
     generator = random.Random(0)
-    resampled = sorted(statistics.median(generator.choices(values, k=len(values))) for _ in range(400))
+    resampled = sorted(
+        statistics.median(generator.choices(values, k=len(values))) for _ in range(400)
+    )
     return statistics.median(values), (resampled[389] - resampled[10]) / 2
 
 

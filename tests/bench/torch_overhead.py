@@ -3,9 +3,9 @@
 import contextlib
 import ctypes
 import gc
+import math
 import random
 import statistics
-import subprocess
 import time
 
 import rig
@@ -14,7 +14,7 @@ from torch.profiler import ProfilerActivity, profile
 from tracerd import _steps
 
 OPS_TARGETS = {"tiny_ops": 0.65, "decode": 0.55}
-BLOCK_S = 0.02
+BLOCK_S = 0.006
 
 
 @contextlib.contextmanager
@@ -41,20 +41,20 @@ def torch_profiler(**options):
 
 
 @contextlib.contextmanager
-def capture(record):
-    capture_id = rig.start("--record", record)
+def capture(record, step):
+    capture_id = rig.start("--record", record, meanwhile=step)
     yield
-    rig.stop_and_check(capture_id)
+    rig.stop_and_check(capture_id, meanwhile=step)
 
 
-ARMS = {
-    "no tracing": without_agent,
-    "empty callback": empty_callback,
-    "torch.profiler": torch_profiler,
-    "tracerd, ops": lambda: capture("ops"),
-    "torch.profiler, with_stack": lambda: torch_profiler(with_stack=True),
-    "tracerd, default": lambda: capture("ops,stacks,gpu"),
-}
+def tracing_arms(step):
+    return {
+        "empty callback": empty_callback,
+        "torch.profiler": torch_profiler,
+        "tracerd, ops": lambda: capture("ops", step),
+        "torch.profiler, with_stack": lambda: torch_profiler(with_stack=True),
+        "tracerd, default": lambda: capture("ops,stacks,gpu", step),
+    }
 
 
 def seconds_per_step(step, count):
@@ -65,56 +65,72 @@ def seconds_per_step(step, count):
 
 
 def interleave(arms, step, rounds, steps):
-    """For each arm, the mean step time of each round's block. Switching is not timed."""
-    times = {name: [] for name in arms}
+    """For each arm and round, the mean step time with the arm on, and with no tracing right after
+    or before. A machine's speed may wander, so only such neighbours are compared."""
+
+    def block(arm):
+        with arm():
+            seconds_per_step(step, max(1, steps // 3))
+            return seconds_per_step(step, steps)
+
+    pairs = {name: [] for name in arms}
     generator = random.Random(0)
     for _ in range(rounds):
         for name in generator.sample(list(arms), len(arms)):
-            with arms[name]():
-                seconds_per_step(step, max(1, steps // 4))
-                times[name].append(seconds_per_step(step, steps))
-    return times
+            order = generator.choice([1, -1])
+            pairs[name].append(
+                [block(arm) for arm in [arms[name], without_agent][::order]][::order]
+            )
+    return pairs
 
 
-def paired_ratios(times, arm):
-    return [ours / base for ours, base in zip(times[arm], times["no tracing"], strict=True)]
+def slowdown(pairs):
+    return rig.median_with_error([traced / untraced for traced, untraced in pairs])
 
 
 def measure_workload(name, build, scale):
     step = build()
     seconds_per_step(step, 20)
+    steps = max(1, round(BLOCK_S / seconds_per_step(step, 20)))
+    is_slow = steps == 1
     # Otherwise a full collection of torch's own objects lands in some arm's block.
     gc.collect()
     gc.freeze()
-    steps = max(1, round(BLOCK_S / seconds_per_step(step, 5)))
-    is_slow = steps == 1
+    idle_arms = {"no tracing, against itself": without_agent, "idle agent": contextlib.nullcontext}
+    pairs = interleave(idle_arms, step, scale(150 if is_slow else 1500), max(1, steps // 2))
+    pairs |= interleave(tracing_arms(step), step, scale(30 if is_slow else 300), steps)
+    gc.unfreeze()
 
-    idle_arms = {"no tracing": without_agent, "idle": contextlib.nullcontext}
-    idle = interleave(idle_arms, step, scale(200 if is_slow else 2000), max(1, steps // 10))
-    times = interleave(ARMS, step, scale(40 if is_slow else 120), steps)
-
-    print(f"{name}: {statistics.median(times['no tracing']) * 1e6:,.0f} us a step untraced")
-    ratio, error = rig.median_with_error(paired_ratios(idle, "idle"))
-    rig.show("idle agent", f"{ratio:.3f}x ±{error:.3f}", rig.at_most(ratio, 1.01, "x"))
-    ratios = {arm: rig.median_with_error(paired_ratios(times, arm)) for arm in list(ARMS)[1:]}
-    for arm, (ratio, error) in ratios.items():
-        rig.show(arm, f"{ratio:.3f}x ±{error:.3f}")
+    untraced = [untraced for arm in tracing_arms(step) for _, untraced in pairs[arm]]
+    print(f"{name}: {statistics.median(untraced) * 1e6:,.0f} us a step untraced")
+    slowdowns = {arm: slowdown(pairs[arm]) for arm in pairs}
+    for arm, (ratio, error) in slowdowns.items():
+        target = rig.at_most(ratio, 1.01, "x") if arm == "idle agent" else None
+        rig.show(arm, f"{ratio:.3f}x ±{error:.3f}", target)
     for label, arm, peer, limit in [
-        ("time added: empty callback / torch.profiler", "empty callback", "torch.profiler", None),
-        ("time added: ops / torch.profiler", "tracerd, ops", "torch.profiler", OPS_TARGETS.get(name)),
-        ("time added: default / with_stack", "tracerd, default", "torch.profiler, with_stack", None),
+        ("empty callback / torch.profiler", "empty callback", "torch.profiler", None),
+        ("ops / torch.profiler", "tracerd, ops", "torch.profiler", OPS_TARGETS.get(name)),
+        ("default / with_stack", "tracerd, default", "torch.profiler, with_stack", None),
     ]:
-        share = (ratios[arm][0] - 1) / (ratios[peer][0] - 1)
-        base = min(times["no tracing"])
-        by_minima = (min(times[arm]) - base) / (min(times[peer]) - base)
-        rig.show(label, f"{share:.2f}", limit and rig.at_most(share, limit), f"by minima {by_minima:.2f}")
+        (ours, our_error), (theirs, their_error) = slowdowns[arm], slowdowns[peer]
+        share = (ours - 1) / (theirs - 1)
+        error = math.hypot(our_error, share * their_error) / abs(theirs - 1)
+        best, peer_best = (
+            min(traced for traced, _ in pairs[a]) - min(untraced) for a in (arm, peer)
+        )
+        target = limit and rig.at_most(share, limit)
+        rig.show(
+            f"time added: {label}",
+            f"{share:.2f} ±{error:.2f}",
+            target,
+            f"by minima {best / peer_best:.2f}",
+        )
 
 
-def longest_step_while(step, is_busy):
-    longest = seconds_per_step(step, 1)
-    while is_busy():
-        longest = max(longest, seconds_per_step(step, 1))
-    return longest
+def longest_step_during(step, *command):
+    times = []
+    rig.tracectl(*command, meanwhile=lambda: times.append(seconds_per_step(step, 1)))
+    return max(times)
 
 
 def run_ops(step, ops_per_step, ops):
@@ -134,9 +150,8 @@ def measure_stop(build, scale):
     for _ in range(scale(5)):
         capture_id = rig.start()
         run_ops(step, ops_per_step, 1_000_000)
-        for results, arguments in [(pauses, ["stop", capture_id]), (floors, ["status"])]:
-            client = subprocess.Popen([rig.BUILD / "bin/tracectl", *arguments], stdout=subprocess.DEVNULL)
-            results.append(longest_step_while(step, lambda client=client: client.poll() is None))
+        pauses.append(longest_step_during(step, "stop", capture_id))
+        floors.append(longest_step_during(step, "status"))
         rig.stop_and_check(capture_id)
     with torch_profiler():
         run_ops(step, ops_per_step, 1_000_000)
@@ -145,6 +160,11 @@ def measure_stop(build, scale):
 
     print("stopping after a million events (tiny_ops)")
     worst = max(pauses) * 1e3
-    rig.show("tracerd: longest step", f"{worst:.1f} ms", rig.at_most(worst, 10, " ms"), f"worst of {len(pauses)}")
+    rig.show(
+        "tracerd: longest step",
+        f"{worst:.1f} ms",
+        rig.at_most(worst, 10, " ms"),
+        f"worst of {len(pauses)}",
+    )
     rig.show("floor: longest step during `tracectl status`", f"{max(floors) * 1e3:.1f} ms")
     rig.show("torch.profiler: pause", f"{peer * 1e3:,.0f} ms")

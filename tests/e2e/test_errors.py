@@ -117,7 +117,9 @@ def test_colour_appears_only_on_a_terminal():
     trace = run(C_JOB, "basics")
     primary, secondary = pty.openpty()
     environment = {**os.environ, "TERM": "xterm", "NO_COLOR": ""}
-    subprocess.check_call([BUILD / "bin/tracectl", "summary", trace], stdout=secondary, env=environment)
+    subprocess.check_call(
+        [BUILD / "bin/tracectl", "summary", trace], stdout=secondary, env=environment
+    )
 
     assert b"\x1b[1m" in os.read(primary, 65536)
     assert "\x1b" not in tracectl("summary", trace).stdout

@@ -39,7 +39,12 @@ def test_an_external_id_that_equals_an_unrelated_correlation_id_attracts_no_kern
     assert by_op["aten::mul"]["device_us"] == 300
     assert by_op["aten::view"]["device_us"] == 0
     device = report("summary", SAMPLE)["device"]
-    assert [device[key] for key in ("events", "with_launch", "with_op", "with_span")] == [4, 3, 2, 1]
+    assert [device[key] for key in ("events", "with_launch", "with_op", "with_span")] == [
+        4,
+        3,
+        2,
+        1,
+    ]
 
 
 def test_ranks_that_reuse_pids_and_correlation_ids_stay_apart_when_merged():
@@ -53,7 +58,9 @@ def test_ranks_that_reuse_pids_and_correlation_ids_stay_apart_when_merged():
 
     for trace in ("ranks", "merged.json"):
         assert [process["rank"] for process in report("summary", trace)["processes"]] == [0, 1]
-        assert rows(trace)["aten::mul"]["device_us"] == rows(trace)["other::mul"]["device_us"] == 300
+        assert (
+            rows(trace)["aten::mul"]["device_us"] == rows(trace)["other::mul"]["device_us"] == 300
+        )
 
 
 def numbers_as_strings(text):
@@ -97,7 +104,14 @@ def test_odd_names_stay_text():
 
 def test_each_kernel_has_a_flow_arrow_from_its_launch():
     flows = {(event["ph"], event["id"], event["tid"]) for event in events(SAMPLE, "ac2g")}
-    assert flows == {("s", 9, 1), ("f", 9, 7), ("s", 10, 2), ("f", 10, 7), ("s", 11, 1), ("f", 11, 7)}
+    assert flows == {
+        ("s", 9, 1),
+        ("f", 9, 7),
+        ("s", 10, 2),
+        ("f", 10, 7),
+        ("s", 11, 1),
+        ("f", 11, 7),
+    }
 
 
 @pytest.mark.parametrize("by", ["op", "kernel", "line"])

@@ -63,7 +63,14 @@ def test_a_replayed_recording_gives_its_reference_values(recording, expected):
 @native
 @pytest.mark.parametrize("version", ["18", "26", "130001", "130200"])
 def test_each_versions_records_are_read_and_ids_may_wrap(version):
-    copy = ("B 1 copy", "W 1 7 5000 1 2 3", "W 1 7 6000 10 3 3", "W 2 7 7000 0 0 3", "C 0 41 cudaMemcpyAsync", "E")
+    copy = (
+        "B 1 copy",
+        "W 1 7 5000 1 2 3",
+        "W 1 7 6000 10 3 3",
+        "W 2 7 7000 0 0 3",
+        "C 0 41 cudaMemcpyAsync",
+        "E",
+    )
     trace = run(
         *script("T", *op("add", 3), *copy, *op("mul", 4)),
         env={"STANDIN_VERSION": version, "STANDIN_FIRST_CORRELATION": str(2**32 - 3)},
@@ -77,7 +84,10 @@ def test_each_versions_records_are_read_and_ids_may_wrap(version):
         "Memcpy PtoP (Device -> Device)",
         "Memset (Device)",
     }
-    assert {e["name"] for e in events(trace, "cuda_runtime")} == {"cudaLaunchKernel", "cudaMemcpyAsync"}
+    assert {e["name"] for e in events(trace, "cuda_runtime")} == {
+        "cudaLaunchKernel",
+        "cudaMemcpyAsync",
+    }
 
 
 @native
@@ -124,11 +134,15 @@ def test_when_buffers_run_out_every_record_is_stored_or_counted():
 
     summary = report("summary", trace)
     assert summary["lost"] > 0
-    assert summary["counts"]["kernels"] + summary["counts"]["calls"] + summary["lost"] == launches + 1
+    assert (
+        summary["counts"]["kernels"] + summary["counts"]["calls"] + summary["lost"] == launches + 1
+    )
 
 
 @native
-@pytest.mark.parametrize(("result", "reason"), [("39", "another profiler"), ("15", "NOT_INITIALIZED")])
+@pytest.mark.parametrize(
+    ("result", "reason"), [("39", "another profiler"), ("15", "NOT_INITIALIZED")]
+)
 def test_if_cupti_refuses_the_host_is_still_traced_and_the_trace_says_why(result, reason):
     trace = run(*script("T", *op("add")), env={"STANDIN_SUBSCRIBE_RESULT": result})
 
@@ -148,7 +162,9 @@ def test_a_torch_ops_kernels_reach_the_op_and_its_line_forward_and_backward():
     # Inside the op, torch runs an autograd.Function that it names after the op.
     ((forward, time),) = by_op.items()
     assert "standin_scale" in forward.replace("::", "_") and time == 100 + 2000
-    by_line = {name: row["device_us"] for name, row in rows(trace, "line").items() if row["device_us"]}
+    by_line = {
+        name: row["device_us"] for name, row in rows(trace, "line").items() if row["device_us"]
+    }
     assert by_line == {line_of(job, "first"): 100 + 30, line_of(job, "second"): 2000 + 600}
     assert set(rows(trace, "kernel")) == {"void scale<float>(float*)", "scale_backward"}
 

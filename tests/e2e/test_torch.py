@@ -80,7 +80,9 @@ def test_workers_that_are_not_forked_are_traced_too(method):
 
 def test_torchruns_ranks_are_in_one_trace():
     launcher = (PYTHON, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
-    trace = run(*launcher, "--nproc-per-node=2", JOBS / "two_ranks.py", env={"GLOO_SOCKET_IFNAME": "lo"})
+    trace = run(
+        *launcher, "--nproc-per-node=2", JOBS / "two_ranks.py", env={"GLOO_SOCKET_IFNAME": "lo"}
+    )
 
     ranks = [p for p in info(trace)["processes"] if p["rank"] is not None]
     assert sorted((p["rank"], p["world_size"]) for p in ranks) == [(0, 2), (1, 2)]

@@ -9,7 +9,7 @@ EventBlock BlockBuilder::Seal(int64_t from, int64_t to) {
   sealed.from = from;
   sealed.to = to;
   block_.track = sealed.track;
-  block_.events.reserve(sealed.events.size());
+  block_.events.reserve(sealed.events.size() + sealed.events.size() / 16);
   args_by_key_.clear();
   for (Event event : sealed.events) {
     if (!event.Has(Event::kContinues)) continue;

@@ -1,13 +1,6 @@
 #include "trace/model/event.h"
 
-#include "proto/shm_abi.h"
-
 namespace tracerd {
-
-bool KeyOf(const Event& event, uint64_t& key) {
-  key = event.IsForwardOp() ? abi::SequenceNumber(event.value) : event.value;
-  return event.IsForwardOp() || (IsCall(event.kind) && key != 0);
-}
 
 BlockInfo Describe(const EventBlock& block) {
   BlockInfo info;

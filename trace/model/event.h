@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "proto/shm_abi.h"
+
 namespace tracerd {
 
 using StringId = uint32_t;  // 0 is the empty string
@@ -115,7 +117,10 @@ struct BlockInfo {
 static_assert(sizeof(BlockInfo) == 64);
 
 // What others look this event up by: a call's correlation id or a forward op's sequence number.
-bool KeyOf(const Event& event, uint64_t& key);
+inline bool KeyOf(const Event& event, uint64_t& key) {
+  key = event.IsForwardOp() ? abi::SequenceNumber(event.value) : event.value;
+  return event.IsForwardOp() || (IsCall(event.kind) && key != 0);
+}
 
 BlockInfo Describe(const EventBlock& block);
 

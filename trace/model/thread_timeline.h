@@ -20,15 +20,17 @@ class ThreadTimeline {
   BlockBuilder& block() { return block_; }
 
   // False, and nothing is kept, if kMaxOpenSpans are open.
-  bool Begin(Event event, uint64_t key) {
+  [[gnu::always_inline]] bool Begin(Event event, uint64_t key) {
     if (open_.size() >= kMaxOpenSpans) [[unlikely]] {
       return false;
     }
     event.start = Advance(event.start);
     event.flags |= Event::kContinues;
     const SpanContext outer = open_.empty() ? SpanContext{} : open_.back().context;
-    open_.push_back({key, static_cast<uint32_t>(block_.events().size()), outer.Enter(event)});
-    block_.events().push_back(event);
+    const SpanContext inner = outer.Enter(event);
+    // Not push_back, which builds each on the stack and then stalls on copying it.
+    open_.emplace_back() = {key, static_cast<uint32_t>(block_.events().size()), inner};
+    block_.events().emplace_back() = event;
     return true;
   }
 

@@ -1,5 +1,6 @@
 #include "trace/store/columns.h"
 
+#include <algorithm>
 #include <array>
 #include <tuple>
 #include <utility>
@@ -13,7 +14,15 @@ constexpr size_t kMaxVarintBytes = 10;
 constexpr size_t kColumnHeaderBytes = 5;
 constexpr uint8_t kArgsColumn = 255;  // not rows, but EventBlock::args from index 1, as strings
 
+// May also write to the byte after the result.
 char* PutVarint(char* out, uint64_t value) {
+  // Whether a time or a name takes one byte or two is a coin toss, so do not branch on it.
+  if (value < 0x4000) [[likely]] {
+    const uint64_t is_long = value >= 0x80 ? 1 : 0;
+    out[0] = static_cast<char>(value | is_long << 7);
+    out[1] = static_cast<char>(value >> 7);
+    return out + 1 + is_long;
+  }
   for (; value >= 0x80; value >>= 7) *out++ = static_cast<char>(value | 0x80);
   *out++ = static_cast<char>(value);
   return out;
@@ -99,15 +108,15 @@ struct Column {
 
   template <typename Row>
   static char* Encode(char* header, std::span<const Row> rows) {
+    const auto is_blank = [](const Row& row) {
+      return (static_cast<uint64_t>(row.*kMember) | BaseOf(row)) == 0;
+    };
+    if (std::all_of(rows.begin(), rows.end(), is_blank)) return header;
     Coding coding;
     char* out = header + kColumnHeaderBytes;
-    uint64_t any = 0;
     for (const Row& row : rows) {
-      const auto value = static_cast<uint64_t>(row.*kMember);
-      any |= value | BaseOf(row);
-      out = coding.Put(out, value - BaseOf(row));
+      out = coding.Put(out, static_cast<uint64_t>(row.*kMember) - BaseOf(row));
     }
-    if (any == 0) return header;
     header[0] = static_cast<char>(kId);
     BytesOf(static_cast<uint32_t>(out - header - kColumnHeaderBytes)).copy(header + 1, 4);
     return out;

@@ -41,7 +41,7 @@ start_stacks = _bind(_quick, "python_start_stacks", c_int, c_int)
 stop_stacks = _bind(_quick, "python_stop_stacks", None)
 classify_directory = _bind(_quick, "python_classify_directory", None, c_char_p, c_int)
 watch_modules = _bind(_quick, "python_watch_modules", None, c_void_p)
-optimizer_step = _bind(_quick, "python_optimizer_step", None, c_void_p)
+make_optimizer_step = _bind(_quick, "python_optimizer_step_function", ctypes.py_object)
 _note = _bind(_quick, "python_note", None, c_char_p, c_char_p)
 _connect = _bind(_quick, "python_connect", c_size_t, c_char_p, c_char_p, c_size_t)
 

@@ -13,6 +13,7 @@ from torch.utils.hooks import RemovableHandle
 from tracerd import _agent
 
 _optimizer_hook: RemovableHandle | None = None
+_optimizer_step = _agent.make_optimizer_step()
 _prepare_optimizer = Optimizer._patch_step_function
 # Kept alive for as long as the agent may point into it.
 _module_call = nn.Module.__call__
@@ -20,7 +21,7 @@ _module_call = nn.Module.__call__
 
 def _after_optimizer_step(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
     if not is_dynamo_compiling():
-        _agent.optimizer_step(id(optimizer))
+        _optimizer_step(optimizer)
 
 
 def _use_optimizer_steps() -> None:
@@ -44,11 +45,11 @@ def _was_instantiated(optimizer_class: type[Optimizer]) -> bool:
     )
 
 
-def watch() -> None:
+def watch(*, module_calls: bool = True) -> None:
     Optimizer._patch_step_function = _notice_optimizer  # type: ignore[method-assign]
     if _was_instantiated(Optimizer):
         _use_optimizer_steps()
-    else:
+    elif module_calls:
         _agent.watch_modules(id(_module_call))
 
 

@@ -37,7 +37,7 @@ def load_adapter() -> None:
         _agent.note("ops", f"the adapter {path} did not load ({failure}); delete it, {remedy}")
 
 
-def _start_stacks() -> None:
+def _start_stacks() -> bool:
     has_known_layout = (
         sys.implementation.name == "cpython"
         and "t" not in sys.abiflags
@@ -46,7 +46,7 @@ def _start_stacks() -> None:
     if not has_known_layout or not _agent.start_stacks(sys.version_info.minor):
         version = sys.version.split()[0] + sys.abiflags
         _agent.note("stacks", f"Python {version} is not supported; use CPython 3.10 to 3.14")
-        return
+        return False
     atexit.register(_agent.stop_stacks)
 
     def classify(directory: str, *, is_library: bool) -> None:
@@ -58,13 +58,14 @@ def _start_stacks() -> None:
     for packages in (*site.getsitepackages(), os.path.join(standard_library, "site-packages")):
         classify(packages, is_library=False)
     _agent.classify_directory(b"<frozen ", True)
+    return True
 
 
 def attach() -> None:
     _annotations.is_compiling = torch.compiler.is_dynamo_compiling
-    _start_stacks()
+    has_known_layout = _start_stacks()
     load_adapter()
     _agent.add_gpu_source()
     # The agent leaves CUPTI alone until CUDA is up. This holds the first kernel until it is ready.
     torch.cuda._lazy_call(_agent.add_gpu_source)  # type: ignore[no-untyped-call]
-    _steps.watch()
+    _steps.watch(module_calls=has_known_layout)

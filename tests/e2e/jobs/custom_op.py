@@ -30,7 +30,8 @@ def remember_factor(ctx, inputs, output):
 
 
 scale.register_autograd(
-    lambda ctx, gradient: (scale_backward(gradient, ctx.factor), None), setup_context=remember_factor
+    lambda ctx, gradient: (scale_backward(gradient, ctx.factor), None),
+    setup_context=remember_factor,
 )
 
 x = torch.ones(4, requires_grad=True)

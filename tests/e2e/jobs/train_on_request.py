@@ -20,6 +20,8 @@ while steps != limit:
     losses.update(step().item().hex().encode())
     steps += 1
     if is_asked:
-        fields = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+        fields = dict(
+            line.split(":") for line in Path("/proc/self/status").read_text().splitlines()
+        )
         print(fields["RssAnon"].split()[0], fields["RssShmem"].split()[0], flush=True)
 print(steps, losses.hexdigest())

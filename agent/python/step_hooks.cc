@@ -1,8 +1,9 @@
-#include "agent/python/module_calls.h"
+#include "agent/python/step_hooks.h"
 
 #include <utility>
 
 #include "agent/core/agent.h"
+#include "agent/core/find_symbol.h"
 #include "agent/core/ring_writer.h"
 #include "agent/python/interpreter.h"
 
@@ -24,6 +25,24 @@ void* CallModule(void* function, void* const* args, size_t count, void* keywords
   return result;
 }
 
+void* none = nullptr;
+void (*add_reference)(void* object) = nullptr;
+
+void* OnOptimizerStep(void* /*self*/, void* optimizer) {
+  Step(StepRule::kOptimizer, optimizer);
+  add_reference(none);
+  return none;
+}
+
+// PyMethodDef, of the stable ABI.
+struct MethodDefinition {
+  const char* name;
+  void* (*function)(void* self, void* argument);
+  int flags;
+  const char* documentation;
+};
+constexpr int kTakesOneArgument = 0x8;  // METH_O
+
 }  // namespace
 
 void WatchModuleCalls(void* function) {
@@ -33,6 +52,15 @@ void WatchModuleCalls(void* function) {
   if (offset <= 0) return;
   patched = &Field<Vectorcall>(function, offset);
   original = std::exchange(*patched, CallModule);
+}
+
+void* MakeOptimizerStepFunction() {
+  static MethodDefinition definition{"optimizer_step", OnOptimizerStep, kTakesOneArgument, nullptr};
+  void* (*make_function)(MethodDefinition*, void* self, void* module) = nullptr;
+  const bool found = FindSymbol(RTLD_DEFAULT, "PyCFunction_NewEx", make_function) &&
+                     FindSymbol(RTLD_DEFAULT, "Py_IncRef", add_reference) &&
+                     FindSymbol(RTLD_DEFAULT, "_Py_NoneStruct", none);
+  return found ? make_function(&definition, nullptr, nullptr) : nullptr;
 }
 
 }  // namespace tracerd::agent::python

@@ -1,0 +1,92 @@
+#include "agent/core/schedule.h"
+
+#include <gtest/gtest.h>
+
+#include "agent/core/plugin.h"
+#include "agent/core/step_leader.h"
+
+namespace tracerd::agent {
+namespace {
+
+constexpr SourceSet kOps = kSourceSpans | kSourceOps;
+
+class ScheduleTest : public testing::Test {
+ protected:
+  void Arm(const std::vector<abi::Window>& windows) { schedule_.Update(windows, highest_, ++now_); }
+
+  void Step(StepRule rule = StepRule::kOptimizer) {
+    if (rule != StepRule::kNamed) highest_ = std::max(highest_, rule);
+    schedule_.OnStep(rule, highest_, ++now_);
+  }
+
+  // One character a step: '#' if it was recorded.
+  std::string Play(int steps) {
+    std::string recorded;
+    for (int i = 0; i < steps; ++i, Step())
+      recorded += (schedule_.Recording() & kOps) != 0 ? '#' : '.';
+    return recorded;
+  }
+
+  Schedule schedule_;
+  StepRule highest_ = StepRule::kNone;
+  uint64_t now_ = 0;
+};
+
+TEST_F(ScheduleTest, NewProcessRecordsFromItsFirstStep) {
+  Arm({{.capture = 1, .sources = kOps, .steps = 2}});
+  EXPECT_EQ(Play(4), "##..");
+}
+
+TEST_F(ScheduleTest, SteppingProcessWaitsForABoundaryAndThenSkips) {
+  Step();
+  Arm({{.capture = 1, .sources = kOps, .skip_steps = 2, .steps = 2}});
+  EXPECT_EQ(Play(7), "...##..");
+}
+
+TEST_F(ScheduleTest, SourcesAreTheUnionOfTheOpenWindows) {
+  const abi::Window gpu{.capture = 2, .sources = kSourceSpans | kSourceGpu};
+  Arm({{.capture = 1, .sources = kOps}, gpu});
+  EXPECT_EQ(schedule_.Recording(), kOps | kSourceGpu);
+  Arm({gpu});
+  EXPECT_EQ(schedule_.Recording(), gpu.sources);
+}
+
+TEST_F(ScheduleTest, GpuIsPreparedOneStepEarlyAndHeldUntilWithdrawn) {
+  Arm({{.capture = 1, .sources = kOps | kSourceGpu, .skip_steps = 2, .steps = 1}});
+  EXPECT_EQ(schedule_.Prepared(), 0U);
+  Step();
+  EXPECT_EQ(schedule_.Prepared(), kSourceGpu);
+  EXPECT_EQ(Play(3), ".#.");
+  EXPECT_EQ(schedule_.Prepared(), kSourceGpu);
+  Arm({});
+  EXPECT_EQ(schedule_.Prepared(), 0U);
+}
+
+TEST_F(ScheduleTest, NamedStepsCountOnlyForTheCaptureThatNamedThem) {
+  abi::Window named{.capture = 1, .sources = kSourceSpans, .steps = 1};
+  abi::SetText(named.step_on, "batch");
+  Arm({named, {.capture = 2, .sources = kSourceOps, .steps = 2}});
+  Step();
+  EXPECT_EQ(schedule_.Recording(), kOps | kWatchSteps);
+  Step(StepRule::kNamed);
+  EXPECT_EQ(schedule_.Recording(), kSourceOps);
+}
+
+std::string StepsEndedBy(const std::string& calls) {
+  static constexpr std::array<char, 128> kObjects{};
+  StepLeader leader;
+  std::string ended;
+  for (const char call : calls) ended += leader.EndsStep(&kObjects[call]) ? call : '.';
+  return ended;
+}
+
+TEST(StepLeaderTest, FirstOfSeveralInALoopEndsTheStep) {
+  EXPECT_EQ(StepsEndedBy("ababab"), "a.a.a.");
+}
+
+TEST(StepLeaderTest, LoopTakesOverFromWhatRanOnceBeforeIt) {
+  EXPECT_EQ(StepsEndedBy("xyababab"), "x...a.a.");
+}
+
+}  // namespace
+}  // namespace tracerd::agent

@@ -1,0 +1,105 @@
+#include "daemon/record_decoder.h"
+
+#include <random>
+
+#include "daemon/input_shapes.h"
+#include "tests/trace/test_trace.h"
+#include "trace/analysis/summary.h"
+
+namespace tracerd {
+namespace {
+
+using abi::PackHead;
+using abi::RecordType;
+
+class RecordDecoderTest : public testing::Test {
+ protected:
+  static const HostClock& Clock() {
+    static HostClock clock;
+    clock.Update();
+    return clock;
+  }
+
+  bool Decode(uint32_t ring, const std::vector<abi::Word>& words) {
+    return decoder_.Decode({ring, ring, ""}, words);
+  }
+
+  std::vector<Event> Events() {
+    decoder_.Finish();
+    Trace trace = trace_.Finish();
+    std::vector<Event> events;
+    for (size_t i = 0; i < trace.blocks().size(); ++i) {
+      for (const Event& event : trace.ReadEvents(i).events) events.push_back(event);
+    }
+    EXPECT_TRUE(Summarize({&trace, 1}, GroupBy::kLine).ok());
+    return events;
+  }
+
+  static constexpr abi::Word kBegin = PackHead(RecordType::kBegin, 3);
+  static constexpr abi::Word kEnd = PackHead(RecordType::kEnd, 3);
+
+  TestTrace trace_;
+  DictionaryCopy dictionary_;
+  DecodeContext context_{
+      trace_,
+      0,
+      kAllSources,
+      false,
+      IdTranslator(dictionary_, trace_),
+      StampConverter(Clock(), abi::ClockKind::kMonotonic, Clock().epoch_offset(), 0),
+      1};
+  RecordDecoder decoder_{context_};
+};
+
+TEST_F(RecordDecoderTest, EndThatIsReadOnePassBeforeItsBeginStillMatches) {
+  Decode(1, {kEnd, 30, 99});
+  decoder_.MatchEndsAcrossThreads();
+  Decode(0, {kBegin, 10, 99});
+  decoder_.MatchEndsAcrossThreads();
+  const std::vector<Event> events = Events();
+  ASSERT_EQ(events.size(), 1U);
+  EXPECT_EQ(events[0].end, 30);
+  EXPECT_EQ(events[0].flags, Event::kAsync);
+}
+
+TEST_F(RecordDecoderTest, EndAfterAGapNeverClosesASpanFromBeforeIt) {
+  Decode(0, {kBegin, 10, 99, PackHead(RecordType::kGap, 2), 500, kEnd, 600, 99});
+  decoder_.MatchEndsAcrossThreads();
+  const std::vector<Event> events = Events();
+  ASSERT_EQ(events.size(), 2U);
+  EXPECT_EQ(events[0].end, 10);
+  EXPECT_EQ(events[0].flags, Event::kCut);
+  EXPECT_EQ(events[1].kind, EventKind::kGap);
+}
+
+TEST_F(RecordDecoderTest, GarbageStillGivesATraceThatOpens) {
+  std::mt19937_64 random(1);
+  decoder_.UpdateWindow();
+  int rejected = 0;
+  for (int round = 0; round < 20'000; ++round) {
+    std::vector<abi::Word> words(2 + random() % 12);
+    for (abi::Word& word : words) word = random() >> random() % 64;
+    words[0] = PackHead(static_cast<RecordType>(random() % 11), words.size() - random() % 2,
+                        random(), random() >> random() % 64);
+    if (!Decode(random() % 3, words)) ++rejected;
+    decoder_.MatchEndsAcrossThreads();
+  }
+  EXPECT_GT(rejected, 1000);
+  EXPECT_GT(Events().size(), 1000U);
+}
+
+TEST(FormatInputsTest, ListsNestAndCountsThatLieAreBounded) {
+  using abi::InputKind;
+  const std::vector<abi::Word> words = {abi::PackInput(InputKind::kScalar),
+                                        abi::PackInput(InputKind::kTensorList, 1000),
+                                        abi::PackInput(InputKind::kTensor, 1),
+                                        5,
+                                        abi::PackInput(InputKind::kTensor, 9),
+                                        2,
+                                        3};
+  EXPECT_EQ(FormatInputs(words, {}),
+            R"("Input Dims": [[], [[5], [2, 3]]], "Input type": ["Scalar", "TensorList"])");
+}
+
+}  // namespace
+}  // namespace tracerd
