@@ -26,6 +26,9 @@ endif()
 set_target_properties(tracerd_agent_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_compile_options(tracerd_agent_objects PRIVATE -fno-plt -fno-semantic-interposition)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(tracerd_agent_objects PRIVATE -mprfchw)
+endif()
 target_link_libraries(tracerd_agent_objects PUBLIC tracerd_abi Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(tracerd_agent SHARED)
@@ -64,7 +67,7 @@ foreach(file ${python_files})
   stage(${CMAKE_CURRENT_SOURCE_DIR}/${file} ${private_dir}/${file})
 endforeach()
 foreach(file agent/core/plugin.h agent/torch/adapter.cc agent/torch/input_encoder.h
-             proto/shm_abi.h proto/sources.h)
+             agent/torch/name_cache.h proto/shm_abi.h proto/sources.h)
   stage(${PROJECT_SOURCE_DIR}/${file} ${private_dir}/adapter/${file})
 endforeach()
 foreach(file tracerd.h tracerd.hpp)

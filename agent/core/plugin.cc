@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "agent/core/dictionary.h"
 #include "agent/core/events.h"
 #include "agent/core/guest.h"
 #include "agent/include/tracerd.h"
@@ -26,8 +25,7 @@ uint32_t StackIfOutermost(SourceSet sources, const OpStart& op) {
 void Begin(const OpStart& op) {
   const SourceSet sources = ActiveSources();
   if (sources == 0) return;
-  const uint32_t name = dictionary::InternCString(op.name);
-  WatchForStep(sources, name, op.key);
+  WatchForStep(sources, op.name, op.key);
   if (!WantsSpan(sources, op.flags)) return;
 
   const uint32_t stack = StackIfOutermost(sources, op);
@@ -35,7 +33,7 @@ void Begin(const OpStart& op) {
   const uint8_t flags = op.flags | (stack != 0 ? abi::kBeginHasStack : 0);
   const uint32_t words = 3 + (has_sequence ? 1 : 0) + (stack != 0 ? 1 : 0) + op.input_words;
   this_thread_ring.Write(words, IfDropped::kCounted, [&](abi::Word* record) {
-    record[0] = abi::PackHead(abi::RecordType::kBegin, words, flags, name);
+    record[0] = abi::PackHead(abi::RecordType::kBegin, words, flags, op.name);
     record[2] = op.key;
     abi::Word* optional = record + 3;
     if (has_sequence) *optional++ = op.sequence;

@@ -29,7 +29,7 @@ class Source {
 };
 
 struct OpStart {
-  const char* name;
+  uint32_t name;
   uint64_t key;
   abi::Word sequence;
   const abi::Word* inputs;

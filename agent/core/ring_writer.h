@@ -42,6 +42,8 @@ class RingWriter {
   void Forget();
 
  private:
+  static constexpr int kPrefetchWords = 32;
+
   void SetBusy(bool busy) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
     busy_.store(busy, std::memory_order_relaxed);
@@ -49,6 +51,8 @@ class RingWriter {
   }
 
   void Advance(uint32_t words) {
+    // The daemon's core read these lines last, and torch's next atomic waits for our stores.
+    __builtin_prefetch(cursor_ + kPrefetchWords, /*rw=*/1);
     cursor_ += words;
     room_ -= words;
     head_ += words;

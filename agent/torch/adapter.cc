@@ -15,11 +15,13 @@
 
 #include "agent/core/plugin.h"
 #include "agent/torch/input_encoder.h"
+#include "agent/torch/name_cache.h"
 
 namespace tracerd::agent {
 namespace {
 
 PluginApi core;
+NameCache names;
 
 uint64_t KeyOf(const at::RecordFunction& function) { return reinterpret_cast<uint64_t>(&function); }
 
@@ -35,7 +37,7 @@ uint64_t KeyOf(const at::RecordFunction& function) { return reinterpret_cast<uin
 
 template <uint8_t kKind>
 std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function) {
-  OpStart op{function.name(), KeyOf(function), 0, nullptr, 0, kKind};
+  OpStart op{names.IdOf(function, core), KeyOf(function), 0, nullptr, 0, kKind};
   if (function.isAsync()) op.flags |= abi::kBeginAsync;
   if (function.seqNr() >= 0) {
     const bool backward = function.scope() == at::RecordScope::BACKWARD_FUNCTION;
