@@ -10,6 +10,7 @@ add_library(tracerd_client STATIC
   tracectl/private_daemon.cc
   tracectl/run.cc
   tracectl/serve_block.cc
+  tracectl/signal_relay.cc
   tracectl/subprocess.cc
   tracectl/terminal.cc
   tracectl/torch_adapter.cc

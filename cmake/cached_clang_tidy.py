@@ -31,7 +31,7 @@ def _key(source: Path, entry: dict[str, str], tool_version: bytes) -> str:
     command = shlex.split(entry["command"])
     flags = command[: command.index("-o")]
     rule = subprocess.check_output([*flags, "-M", source], cwd=entry["directory"], text=True)
-    included = shlex.split(rule.replace("\\\n", " "))[1:]
+    included = map(Path, shlex.split(rule.replace("\\\n", " "))[1:])
     configurations = [folder / ".clang-tidy" for folder in source.parents]
     digest = hashlib.sha256(tool_version + _without_root(shlex.join(flags).encode()))
     for path in (*filter(Path.exists, configurations), *included):

@@ -70,12 +70,15 @@ v1::Capture Capture::Describe() const {
                           1000);
   capture.set_processes(trace_.processes().size());
   capture.set_events(written.events);
+  capture.set_lost(written.lost);
   capture.set_bytes(written.bytes);
   capture.set_end_reason(written.stop_reason.empty() ? info.end_reason : written.stop_reason);
   capture.mutable_warnings()->Add(info.warnings.begin(), info.warnings.end());
   if (phase_ == Phase::kRunning && Clock::now() - phase_began_ > kStepPatience && !has_seen_step_ &&
       !StepWarning().empty()) {
-    capture.add_warnings(StepWarning());
+    capture.add_warnings(
+        fmt::format("no step has arrived in {} s. Unless the job is still starting, {}",
+                    kStepPatience.count(), StepAdvice()));
   }
   for (const Process& process : trace_.processes()) {
     capture.set_lost(capture.lost() + process.LostEvents());
@@ -153,7 +156,9 @@ void Capture::Advance() {
 void Capture::Observe(const Recording& recording) {
   if (recording.has_opened() && !first_opened_) first_opened_ = Clock::now();
   has_seen_step_ |= recording.HasStepped();
-  has_closed_by_steps_ |= phase_ == Phase::kRunning && recording.has_closed();
+  if (phase_ == Phase::kRunning && recording.has_closed()) {
+    closing_rule_ = trace_.processes()[recording.index_in_trace()].step_rule;
+  }
 }
 
 void Capture::AdvanceRunning(Clock::time_point now) {
@@ -201,8 +206,8 @@ void Capture::FollowSteps() {
         recording.HasStepped() ||
         (who.rank && std::none_of(recordings_.begin(), recordings_.end(), is_child));
   }
-  if (has_closed_by_steps_ && !is_any_unfinished) {
-    Stop("it had recorded " + Plural(window_.steps, "step"));
+  if (closing_rule_ && !is_any_unfinished) {
+    Stop(fmt::format("it had recorded {} ({})", Plural(window_.steps, "step"), *closing_rule_));
   }
 }
 
@@ -249,17 +254,15 @@ void Capture::WarnOfSilentProcesses(const char* consequence) {
   }
 }
 
+std::string Capture::StepAdvice() const {
+  return request_.step_on().empty()
+             ? "call tracerd.step() in the job's loop, or name a span with --step-on"
+             : "check the name after --step-on against `tracectl summary`";
+}
+
 std::string Capture::StepWarning() const {
   if ((!CountsSteps() && request_.step_on().empty()) || trace_.processes().empty()) return {};
-  if (!has_seen_step_) {
-    return request_.step_on().empty()
-               ? "no step arrived. Call tracerd.step() in the job's loop, name a span with "
-                 "--step-on, or use --duration"
-               : fmt::format(
-                     "no step arrived: no span or op called \"{}\" ended. Check --step-on "
-                     "against `tracectl summary`",
-                     request_.step_on());
-  }
+  if (!has_seen_step_) return "no step arrived. To count steps, " + StepAdvice();
   return first_opened_ ? "" : "nothing was recorded, as fewer steps arrived than --skip-steps";
 }
 

@@ -64,6 +64,7 @@ class Capture {
   void Observe(const Recording& recording);
   bool AllHaveApplied() const;
   void WarnOfSilentProcesses(const char* consequence);
+  std::string StepAdvice() const;
   std::string StepWarning() const;
   void PollExits(Clock::time_point now);
   void Flush();
@@ -84,7 +85,7 @@ class Capture {
   std::optional<Clock::time_point> first_opened_;
   bool has_started_ = false;
   bool has_seen_step_ = false;
-  bool has_closed_by_steps_ = false;
+  std::optional<std::string> closing_rule_;  // of the steps that closed a window
 };
 
 }  // namespace tracerd

@@ -10,6 +10,16 @@ constexpr std::chrono::seconds kLinkDelay(2);
 // Kept below the size limit for the closing metadata.
 constexpr uint64_t kReservedBytes = 16384;
 
+void CutAt(int64_t time, EventBlock& block) {
+  std::erase_if(block.events, [&](const Event& event) { return event.start > time; });
+  for (Event& event : block.events) {
+    if (!IsHostSpan(event.kind) || event.end <= time) continue;
+    event.end = time;
+    event.flags |= Event::kContinues;
+  }
+  block.to = std::min(block.to, time);
+}
+
 }  // namespace
 
 CaptureWriter::CaptureWriter(UniqueFd file, DiskLimits limits)
@@ -70,51 +80,68 @@ void CaptureWriter::Run() {
 }
 
 void CaptureWriter::Write(Batch& batch, bool is_last) {
-  // The closing info goes after the last blocks, which may yet hit a limit.
-  std::optional<TraceInfo> info = is_last ? std::exchange(batch.metadata.info, {}) : std::nullopt;
-  if (written_.stop_reason.empty() && FreeBytes(limits_.directory) < limits_.min_free_bytes) {
-    written_.stop_reason = "less than " + FormatBytes(limits_.min_free_bytes) + " of disk is free";
+  if (FreeBytes(limits_.directory) < limits_.min_free_bytes) {
+    StopTaking("less than " + FormatBytes(limits_.min_free_bytes) + " of disk is free");
   }
-  if (!written_.stop_reason.empty()) {
-    batch.strings.clear();  // no event will use them
+  if (writer_.bytes() > HardLimit()) {
+    batch.strings.clear();  // no event that uses them can be written
     batch.frames.clear();
   }
   Check(writer_.WriteDefinitions(batch));
-  for (const Track& track : batch.metadata.tracks) {
-    correlator_.AddTrack(track);
-    track_kinds_.push_back(track.kind);
-  }
-  for (const EventBlock& block : batch.blocks) WriteEvents(block);
+  for (const Track& track : batch.metadata.tracks) correlator_.AddTrack(track);
+  Apply(batch.metadata, metadata_);
+  for (EventBlock& block : batch.blocks) WriteEvents(block);
   WriteLinksFor(is_last ? Clock::time_point::max() : Clock::now() - kLinkDelay);
-
-  if (info) {
-    if (!written_.stop_reason.empty()) {
-      info->end = last_event_time_;
-      info->end_reason = written_.stop_reason;
-    }
-    Batch closing;
-    closing.metadata.info = std::move(info);
-    Check(writer_.WriteDefinitions(closing));
-    written_.is_complete = writer_.Finish().ok() && fsync(file_.get()) == 0;
-  }
+  if (is_last) Finish();
   written_.bytes = writer_.bytes();
   written_.is_done = is_last;
 }
 
-void CaptureWriter::WriteEvents(const EventBlock& block) {
-  if (!written_.stop_reason.empty()) return;
-  Check(writer_.WriteEvents(block, limits_.max_bytes - kReservedBytes));
-  if (!written_.stop_reason.empty()) return;
+void CaptureWriter::Finish() {
+  if (!written_.stop_reason.empty()) {
+    Batch closing;
+    TraceInfo& info = closing.metadata.info.emplace(metadata_.info);
+    info.end = last_event_time_;
+    info.end_reason = written_.stop_reason;
+    for (const auto& [index, events] : unwritten_by_process_) {
+      Process& process = closing.metadata.processes[index] = metadata_.processes[index];
+      process.losses.push_back({"there was no room for them in the file", "", events});
+    }
+    Check(writer_.WriteDefinitions(closing));
+  }
+  written_.is_complete = writer_.Finish().ok() && fsync(file_.get()) == 0;
+}
+
+// The trace ends where the file was when it reached a limit. Quieter threads and the GPU still hold
+// events from before then, which go into the last eighth of the size limit.
+void CaptureWriter::WriteEvents(EventBlock& block) {
+  const Track& track = metadata_.tracks[block.track];
+  if (written_.stop_reason.empty()) {
+    Check(writer_.WriteEvents(block, SoftLimit()));
+    if (written_.stop_reason.empty()) last_event_time_ = std::max(last_event_time_, block.to);
+  }
+  if (!written_.stop_reason.empty()) {
+    if (block.from >= last_event_time_) return;
+    CutAt(last_event_time_, block);
+    if (!writer_.WriteEvents(block, HardLimit()).ok()) {
+      const uint32_t events = Describe(block).events;
+      unwritten_by_process_[track.process] += events;
+      written_.lost += events;
+      return;
+    }
+  }
   const BlockInfo& info = writer_.blocks().back();
   correlator_.AddBlock(info);
-  if (track_kinds_[info.track] == TrackKind::kStream) {
+  if (track.kind == TrackKind::kStream)
     unlinked_.push_back({writer_.blocks().size() - 1, Clock::now()});
-  }
   // An open span counts from its first block, since it may never end.
   written_.events += info.events + info.continuing;
   written_.events -= std::exchange(open_spans_by_track_[info.track], info.continuing);
-  last_event_time_ = std::max(last_event_time_, info.to);
 }
+
+uint64_t CaptureWriter::SoftLimit() const { return HardLimit() - limits_.max_bytes / 8; }
+
+uint64_t CaptureWriter::HardLimit() const { return limits_.max_bytes - kReservedBytes; }
 
 void CaptureWriter::WriteLinksFor(Clock::time_point written_before) {
   for (; !unlinked_.empty() && unlinked_.front().written < written_before; unlinked_.pop_front()) {
@@ -123,17 +150,20 @@ void CaptureWriter::WriteLinksFor(Clock::time_point written_before) {
     if (!written_.stop_reason.empty() || work.events.empty()) continue;
     std::vector<Link> links;
     correlator_.Complete(work, links);
-    const absl::Status status =
-        writer_.WriteLinks(block, links, limits_.max_bytes - kReservedBytes);
+    const absl::Status status = writer_.WriteLinks(block, links, SoftLimit());
     if (!absl::IsOutOfRange(status)) Check(status);  // a reader can do without them
   }
 }
 
 void CaptureWriter::Check(const absl::Status& status) {
-  if (status.ok() || !written_.stop_reason.empty()) return;
-  written_.stop_reason = absl::IsOutOfRange(status)
-                             ? "it reached its size limit of " + FormatBytes(limits_.max_bytes)
-                             : MessageOf(status);
+  if (status.ok()) return;
+  StopTaking(absl::IsOutOfRange(status)
+                 ? "it reached its size limit of " + FormatBytes(limits_.max_bytes)
+                 : MessageOf(status));
+}
+
+void CaptureWriter::StopTaking(const std::string& reason) {
+  if (written_.stop_reason.empty()) written_.stop_reason = reason;
 }
 
 }  // namespace tracerd

@@ -28,6 +28,7 @@ class CaptureWriter {
   struct State {
     uint64_t bytes = 0;
     uint64_t events = 0;
+    uint64_t lost = 0;
     size_t queued_blocks = 0;
     // Why it takes no more events, or empty.
     std::string stop_reason;
@@ -41,7 +42,6 @@ class CaptureWriter {
   ~CaptureWriter();
 
   void Submit(Batch batch);
-  // The batch must hold the trace's final info.
   void SubmitLast(Batch batch);
   State state() const;
 
@@ -55,7 +55,11 @@ class CaptureWriter {
 
   void Run();
   void Write(Batch& batch, bool is_last);
-  void WriteEvents(const EventBlock& block);
+  void WriteEvents(EventBlock& block);
+  void Finish();
+  uint64_t SoftLimit() const;
+  uint64_t HardLimit() const;
+  void StopTaking(const std::string& reason);
   void WriteLinksFor(Clock::time_point written_before);
   void Check(const absl::Status& status);
 
@@ -65,7 +69,8 @@ class CaptureWriter {
   // The thread's own.
   TraceWriter writer_;
   Correlator correlator_;
-  std::vector<TrackKind> track_kinds_;
+  Metadata metadata_;
+  std::map<uint32_t, uint64_t> unwritten_by_process_;
   std::deque<Unlinked> unlinked_;
   std::map<uint32_t, uint32_t> open_spans_by_track_;
   int64_t last_event_time_ = 0;

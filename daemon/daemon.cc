@@ -183,6 +183,7 @@ void Daemon::StartCapture(const v1::StartCaptureRequest& request, const Reply<v1
   agents_.CatchUp();
   absl::StatusOr<std::unique_ptr<Capture>> capture = CreateCapture(request);
   if (!capture.ok()) return reply(capture.status());
+  never_stopped_.insert((*capture)->id());
   active_.push_back({*std::move(capture), reply, {}});
   Tick();
 }
@@ -208,10 +209,12 @@ void Daemon::StopCapture(const v1::StopCaptureRequest& request,
   if (!id.ok()) return reply(id.status());
   Active* active = FindActive(*id);
   const bool had_ended = active == nullptr || active->capture->phase() > Capture::Phase::kRunning;
-  const auto answer = [reply, had_ended](const v1::Capture& capture) {
+  const bool is_repeat = never_stopped_.erase(*id) == 0;
+  const auto answer = [reply, had_ended, is_repeat](const v1::Capture& capture) {
     v1::StopCaptureResponse response;
     *response.mutable_capture() = capture;
     response.set_had_ended(had_ended);
+    response.set_is_repeat(is_repeat);
     reply(std::move(response));
   };
   if (active == nullptr) {
@@ -316,6 +319,7 @@ absl::StatusOr<UniqueFd> Daemon::OpenTrace(const std::string& id) {
 
 absl::Status Daemon::DeleteCapture(const std::string& id) {
   RETURN_IF_ERROR(CheckNotRunning(id));
+  never_stopped_.erase(id);
   return store_.Delete(id);
 }
 

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <list>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -62,6 +63,7 @@ class Daemon {
   HostClock clock_;
   AgentServer agents_;
   std::list<Active> active_;
+  std::set<std::string> never_stopped_;
   EventLoop::Watch next_tick_;
   bool is_shutting_down_ = false;
   std::function<void()> on_shut_down_;

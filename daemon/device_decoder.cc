@@ -18,7 +18,7 @@ constexpr const char* kUntimed = "CUPTI gave no usable times";
 constexpr const char* kTooMany = "the process has more than 4,096 streams or launching threads";
 
 std::string Demangle(std::string_view name) {
-  const std::string mangled(name);
+  std::string mangled(name);
   if (!name.starts_with("_Z")) return mangled;
   const std::unique_ptr<char, void (*)(void*)> plain(
       __cxxabiv1::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr), std::free);

@@ -108,8 +108,9 @@ class Service final : public v1::Tracer::Service, public RpcServer {
       if (context.IsCancelled()) return grpc::Status::CANCELLED;
     }
     absl::StatusOr<Response> result = future.get();
-    if (result.ok()) response = *std::move(result);
-    return ToGrpc(result.status());
+    if (!result.ok()) return ToGrpc(result.status());
+    response = *std::move(result);
+    return grpc::Status::OK;
   }
 
   EventLoop& loop_;

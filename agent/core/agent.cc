@@ -40,7 +40,7 @@ struct ProcessState {
   abi::Hello hello;
   GuestFd socket;
   std::string connected_dir;  // empty while there is no daemon
-  std::condition_variable connected;
+  std::condition_variable connection_changed;
   StepCounts steps;
   const ProcessState* parent = nullptr;  // abandoned, as a thread may have been waiting in it
 };
@@ -96,7 +96,7 @@ bool TryDaemonIn(const std::string& dir) {
   process->socket = ConnectToDaemon(dir, process->hello, process->shared.memfd.Get());
   if (process->socket.Get() < 0) return false;
   process->connected_dir = dir;
-  process->connected.notify_one();
+  process->connection_changed.notify_all();
   return true;
 }
 
@@ -126,6 +126,7 @@ bool ServeDaemon(std::unique_lock<std::mutex>& held) {
   held.lock();
   process->socket.Close();
   process->connected_dir.clear();
+  process->connection_changed.notify_all();
   SetWindows({});
   return was_served;
 }
@@ -137,8 +138,8 @@ void RunControlThread() {
     if (Connect() && ServeDaemon(held)) retry = kFirstRetry;
     // The jitter keeps a host's processes from all arriving at a new daemon at once.
     const milliseconds jitter(Stamp() / 1024 % (retry.count() / 4));
-    process->connected.wait_for(held, retry + jitter,
-                                [] { return !process->connected_dir.empty(); });
+    process->connection_changed.wait_for(held, retry + jitter,
+                                         [] { return !process->connected_dir.empty(); });
     retry = std::min(retry * 2, kLongestRetry);
   }
 }
@@ -241,7 +242,10 @@ void Attach(GpuSource gpu) {
 std::string ConnectNow(const std::string& runtime_dir) {
   Attach();
   if (!IsAttached()) return {};
-  const std::lock_guard held(lock);
+  std::unique_lock held(lock);
+  // The control thread may not yet have seen the last daemon go.
+  process->connection_changed.wait_for(held, kLongestRetry,
+                                       [] { return !HasHungUp(process->socket); });
   if (!runtime_dir.empty()) inherited->preferred_dir = runtime_dir;
   Connect();
   return process->connected_dir;
@@ -272,7 +276,6 @@ void Step(StepRule rule, const void* object) {
 }
 
 void AddSource(Source* source) {
-  Attach();
   if (!IsAttached()) return;
   {
     const std::lock_guard held(lock);

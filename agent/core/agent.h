@@ -24,7 +24,8 @@ std::string ConnectNow(const std::string& runtime_dir);
 // `object` tells several optimizers or models apart; null if the rule has no such thing.
 void Step(StepRule rule, const void* object = nullptr);
 
-// Returns once the source is on, if a capture wants it. Adding it again only waits for that.
+// Call after Attach. Returns once the source is on, if a capture wants it. Adding it again only
+// waits for that.
 void AddSource(Source* source);
 void AddGpuSource();
 

@@ -1,6 +1,7 @@
 #include "agent/core/daemon_socket.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -54,6 +55,11 @@ bool ReceiveSchedule(const GuestFd& socket, abi::Schedule& schedule) {
     size = recv(socket.Get(), &schedule, sizeof(schedule), 0);
   } while (size < 0 && errno == EINTR);
   return size == sizeof(schedule) && schedule.count <= abi::kMaxWindows;
+}
+
+bool HasHungUp(const GuestFd& socket) {
+  pollfd watched{socket.Get(), 0, 0};
+  return poll(&watched, 1, 0) > 0;
 }
 
 void SendApplied(const GuestFd& socket, uint32_t serial) {

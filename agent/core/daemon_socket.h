@@ -14,6 +14,8 @@ GuestFd ConnectToDaemon(const std::string& runtime_dir, abi::Hello hello, int me
 // Sleeps until a schedule comes. False when the connection is over.
 bool ReceiveSchedule(const GuestFd& socket, abi::Schedule& schedule);
 
+bool HasHungUp(const GuestFd& socket);
+
 void SendApplied(const GuestFd& socket, uint32_t serial);
 
 }  // namespace tracerd::agent

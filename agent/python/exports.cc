@@ -30,6 +30,8 @@ TRACERD_API void tracerd_python_watch_modules(void* function) {
   python::WatchModuleCalls(function);
 }
 
+TRACERD_API void tracerd_python_ignore_module_calls(int count) { python::IgnoreModuleCalls(count); }
+
 TRACERD_API void* tracerd_python_optimizer_step_function() {
   return python::MakeOptimizerStepFunction();
 }

@@ -5,7 +5,7 @@ import sys
 
 
 def _load_agent() -> None:
-    if os.environ.get("TRACERD") != "1" or sys.version_info < (3, 10):  # noqa: UP036
+    if os.environ.get("TRACERD") != "1" or sys.version_info < (3, 10):
         return
     try:  # noqa: SIM105
         import tracerd  # noqa: F401

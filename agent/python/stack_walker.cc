@@ -137,6 +137,7 @@ uint32_t InternFrame(void* frame, uint32_t caller) {
   entry.caller = caller;
   entry.line = std::max(line_of_offset(code, OffsetInCode(frame)), 0);
   const std::string_view file = ToUtf8(Field<void*>(code, offsets.code_file), buffer);
+  if (file == "__init__") return caller;  // the interpreter's shim under a specialised constructor
   entry.file = dictionary::InternName(file);
   entry.is_library = IsLibraryFile(file) ? 1 : 0;
   entry.function = dictionary::InternName(ToUtf8(Field<void*>(code, offsets.code_name), buffer));

@@ -8,9 +8,11 @@ namespace tracerd::agent::python {
 // It replaces that function's C entry point. Unlike a forward hook, that is invisible to pickle,
 // TorchScript, torch.compile and torch's fast paths.
 void WatchModuleCalls(void* function);
+// The next `count` outermost calls are no steps.
+void IgnoreModuleCalls(int count);
 
-// A new built-in function that takes an optimizer and ends a step. A call through ctypes, once a
-// step and so with cold caches, would cost several microseconds.
+// A new built-in function that takes an optimizer, ends a step and stops watching modules. A call
+// through ctypes, once a step and so with cold caches, would cost several microseconds.
 void* MakeOptimizerStepFunction();
 
 }  // namespace tracerd::agent::python

@@ -7,9 +7,11 @@
 namespace tracerd {
 
 absl::StatusOr<CaptureSession> CaptureSession::Open(absl::StatusOr<DaemonClient> shared,
-                                                    OutputFile output) {
+                                                    OutputFile output,
+                                                    const std::string& private_dir) {
   if (shared.ok()) return CaptureSession(nullptr, *std::move(shared), std::move(output));
-  ASSIGN_OR_RETURN(std::unique_ptr<PrivateDaemon> own, PrivateDaemon::Start(output.path()));
+  ASSIGN_OR_RETURN(std::unique_ptr<PrivateDaemon> own,
+                   PrivateDaemon::Start(output.path(), private_dir));
   ASSIGN_OR_RETURN(DaemonClient daemon, DaemonClient::Connect(own->runtime_dir()));
   return CaptureSession(std::move(own), std::move(daemon), std::move(output));
 }
@@ -25,18 +27,19 @@ absl::StatusOr<v1::Capture> CaptureSession::StopAndSave(v1::StopCaptureRequest r
   const absl::StatusOr<v1::StopCaptureResponse> stopped = daemon_.Stop(request);
   const absl::Status status = stopped.ok() ? Download(daemon_, id_, output_) : stopped.status();
   if (status.ok()) {
-    daemon_.Delete(id_).IgnoreError();
+    // Someone else who stopped it may want it too.
+    if (own_daemon_ || !stopped->is_repeat()) daemon_.Delete(id_).IgnoreError();
     return stopped->capture();
   }
-  if (!own_daemon_) {
-    return absl::Status(
-        status.code(),
-        fmt::format("{} `tracectl get {} -o FILE` fetches the trace.", MessageOf(status), id_));
-  }
-  return absl::Status(status.code(),
-                      fmt::format("{} What was recorded is in {}/{}.trd.",
-                                  stopped.ok() ? MessageOf(status) : "the private daemon died.",
-                                  own_daemon_->state_dir().string(), id_));
+  const bool has_died = own_daemon_ && !stopped.ok();
+  return absl::Status(status.code(), (has_died ? "the private daemon died." : MessageOf(status)) +
+                                         " " + WhereTheTraceIs());
+}
+
+std::string CaptureSession::WhereTheTraceIs() const {
+  return own_daemon_ ? fmt::format("What was recorded is in {}/{}.trd.",
+                                   own_daemon_->state_dir().string(), id_)
+                     : fmt::format("`tracectl get {} -o FILE` fetches the trace.", id_);
 }
 
 void CaptureSession::Discard() {

@@ -13,8 +13,8 @@ namespace tracerd {
 class CaptureSession {
  public:
   // Starts a private daemon if `shared` is not ok.
-  static absl::StatusOr<CaptureSession> Open(absl::StatusOr<DaemonClient> shared,
-                                             OutputFile output);
+  static absl::StatusOr<CaptureSession> Open(absl::StatusOr<DaemonClient> shared, OutputFile output,
+                                             const std::string& private_dir = "");
 
   const DaemonClient& daemon() const { return daemon_; }
   const std::string& id() const { return id_; }
@@ -24,6 +24,8 @@ class CaptureSession {
   // Moves the trace to the output. If that fails, the error says where the trace still is.
   absl::StatusOr<v1::Capture> StopAndSave(v1::StopCaptureRequest request);
   void Discard();
+  // A sentence, for when it could not be saved.
+  std::string WhereTheTraceIs() const;
 
  private:
   CaptureSession(std::unique_ptr<PrivateDaemon> own, DaemonClient daemon, OutputFile output)

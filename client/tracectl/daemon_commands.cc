@@ -61,6 +61,12 @@ absl::Status Stop(const Options& options) {
   request.set_id(ToValidUtf8(options.id));
   ASSIGN_OR_RETURN(const v1::StopCaptureResponse response, daemon.Stop(request));
   const v1::Capture& capture = response.capture();
+  // Or a script whose `start` failed would be handed an old trace.
+  if (response.is_repeat() && options.id.empty() && output) {
+    return absl::FailedPreconditionError(fmt::format(
+        "no capture is running. The newest, {0}, had already ended; `tracectl get {0}` fetches it.",
+        capture.id()));
+  }
   if (response.had_ended()) Inform(fmt::format("capture {} had already ended", capture.id()));
   ReportTrouble(capture);
   if (output) RETURN_IF_ERROR(Download(daemon, capture.id(), *output));

@@ -137,6 +137,7 @@ class CommandLine {
     block.add_option("--record", options_.capture.record);
     block.add_option("--output", options_.output)->required();
     block.add_option("--attached-to", options_.attached_to);
+    block.add_option("--private-dir", options_.private_dir);
   }
 
   void AddDaemonCommands() {

@@ -38,6 +38,7 @@ struct Options {
   bool fix = false;
   std::string python;
   std::string attached_to;
+  std::string private_dir;
 };
 
 // A mistake on the command line, as opposed to a failure of the work: exit code 2.

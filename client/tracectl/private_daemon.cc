@@ -1,8 +1,5 @@
 #include "client/tracectl/private_daemon.h"
 
-#include <fcntl.h>
-
-#include <array>
 #include <cstdlib>
 
 #include "client/tracectl/subprocess.h"
@@ -14,18 +11,6 @@ namespace fs = std::filesystem;
 
 // Longer, and a socket's path would not fit.
 constexpr size_t kLongestTemporaryDir = 70;
-
-struct Pipe {
-  UniqueFd read;
-  UniqueFd write;
-};
-
-absl::StatusOr<Pipe> MakePipe() {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) == 0) return Pipe{UniqueFd(ends[0]), UniqueFd(ends[1])};
-  const int error = errno;
-  return SystemError(error, "cannot make a pipe", "Raise `ulimit -n`.");
-}
 
 absl::StatusOr<fs::path> MakeDirectory(const fs::path& prefix) {
   std::string path = fs::absolute(prefix).string() + "XXXXXX";
@@ -43,11 +28,15 @@ fs::path TemporaryDir() {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<PrivateDaemon>> PrivateDaemon::Start(const fs::path& output) {
+absl::StatusOr<std::unique_ptr<PrivateDaemon>> PrivateDaemon::Start(
+    const fs::path& output, const std::string& runtime_dir) {
   auto daemon = std::make_unique<PrivateDaemon>();
   std::error_code ignored;
   const bool is_device = fs::exists(output, ignored) && !fs::is_regular_file(output, ignored);
-  ASSIGN_OR_RETURN(daemon->runtime_dir_, MakeDirectory(TemporaryDir() / "tracerd-run-"));
+  daemon->runtime_dir_ = runtime_dir;
+  if (runtime_dir.empty()) {
+    ASSIGN_OR_RETURN(daemon->runtime_dir_, MakeDirectory(TemporaryDir() / "tracerd-run-"));
+  }
   ASSIGN_OR_RETURN(
       daemon->state_dir_,
       MakeDirectory((is_device ? TemporaryDir() : output.parent_path()) / "tracerd-partial-"));
@@ -73,7 +62,7 @@ PrivateDaemon::~PrivateDaemon() {
   lifeline_ = UniqueFd();
   if (pid_ != 0) WaitFor(pid_);
   std::error_code ignored;
-  if (!runtime_dir_.empty()) fs::remove_all(runtime_dir_, ignored);
+  fs::remove(runtime_dir_, ignored);
   fs::remove(state_dir_, ignored);
 }
 

@@ -14,7 +14,9 @@ namespace tracerd {
 class PrivateDaemon {
  public:
   // It writes to a directory beside `output`, so that it fills and checks the right disk.
-  static absl::StatusOr<std::unique_ptr<PrivateDaemon>> Start(const std::filesystem::path& output);
+  // With an empty `runtime_dir` it makes up a new one.
+  static absl::StatusOr<std::unique_ptr<PrivateDaemon>> Start(const std::filesystem::path& output,
+                                                              const std::string& runtime_dir);
 
   PrivateDaemon() = default;
   PrivateDaemon(const PrivateDaemon&) = delete;

@@ -2,19 +2,19 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include <algorithm>
-#include <csignal>
 #include <future>
 #include <set>
 
 #include "client/tracectl/capture_session.h"
 #include "client/tracectl/commands.h"
 #include "client/tracectl/download.h"
+#include "client/tracectl/signal_relay.h"
 #include "client/tracectl/subprocess.h"
 #include "client/tracectl/terminal.h"
 #include "client/tracectl/text_output.h"
 #include "client/tracectl/torch_adapter.h"
 #include "proto/handshake.h"
+#include "trace/base/text.h"
 #include "trace/formats/export.h"
 #include "trace/formats/open_trace.h"
 
@@ -27,42 +27,30 @@ constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
 constexpr size_t kClosingRows = 10;
 
-// Blocks the signals that we pass on. Call it before any thread starts.
-sigset_t HoldSignals() {
-  std::signal(SIGCHLD, SIG_DFL);
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
-    sigaddset(&signals, signal);
+// The job is gone. The first request to end gets an answer, and the second is obeyed.
+absl::Status WaitUntilSaved(std::future<absl::Status> saved, const CaptureSession& session) {
+  bool was_asked = false;
+  while (saved.wait_for(50ms) != std::future_status::ready) {
+    const int signal = SignalRelay::TakeRequestToEnd();
+    if (signal == 0) continue;
+    if (std::exchange(was_asked, true)) {
+      Inform("interrupted. " + session.WhereTheTraceIs());
+      DieOf(signal);
+    }
+    Inform("saving the trace; interrupt again to give up");
   }
-  sigset_t blocked = signals;
-  sigaddset(&blocked, SIGPIPE);  // a closed stderr must not cost the trace
-  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
-  return signals;
+  return saved.get();
 }
 
-int ForwardSignalsUntilExit(pid_t job, const sigset_t& signals) {
-  int status = 0;
-  while (waitpid(job, &status, WNOHANG) == 0) {
-    siginfo_t info{};
-    const int signal = sigwaitinfo(&signals, &info);
-    // The terminal sends Ctrl-C to the whole foreground group, so the job has had it already.
-    const bool is_from_keyboard = info.si_code == SI_KERNEL && signal != SIGHUP;
-    if (signal > 0 && signal != SIGCHLD && !is_from_keyboard) kill(job, signal);
+absl::Status CheckFileSizeLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur >= sizeof(abi::Region)) {
+    return absl::OkStatus();
   }
-  return status;
-}
-
-void DieOf(int signal) {
-  std::fflush(nullptr);
-  const rlimit no_core{0, 0};
-  setrlimit(RLIMIT_CORE, &no_core);
-  std::signal(signal, SIG_DFL);
-  sigset_t only;
-  sigemptyset(&only);
-  sigaddset(&only, signal);
-  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
-  raise(signal);
+  return absl::FailedPreconditionError(
+      fmt::format("the agent's shared memory counts as a file of {}, which `ulimit -f` forbids. "
+                  "Raise that limit.",
+                  FormatBytes(sizeof(abi::Region))));
 }
 
 void PrepareTorch(const Options& options) {
@@ -120,11 +108,15 @@ absl::Status Supervise(CaptureSession& session, std::future<v1::ProcessExit> exi
 absl::StatusOr<std::pair<int, absl::Status>> RunTraced(const Options& options,
                                                        v1::StartCaptureRequest request,
                                                        OutputFile output) {
-  const sigset_t signals = HoldSignals();
+  SignalRelay relay;
   ASSIGN_OR_RETURN(CaptureSession session,
                    CaptureSession::Open(DaemonClient::Find(), std::move(output)));
   request.mutable_selector()->set_run(true);
   ASSIGN_OR_RETURN(const v1::Capture capture, session.Start(request));
+  if (const int signal = SignalRelay::TakeRequestToEnd()) {
+    session.Discard();
+    return std::pair(W_EXITCODE(0, signal), absl::OkStatus());
+  }
   const absl::StatusOr<pid_t> job =
       Spawn({.command = options.command,
              .environment = {{"TRACERD", "1"},
@@ -138,12 +130,12 @@ absl::StatusOr<std::pair<int, absl::Status>> RunTraced(const Options& options,
 
   std::promise<v1::ProcessExit> exited;
   auto saved = std::async(std::launch::async, Supervise, std::ref(session), exited.get_future());
-  const int status = ForwardSignalsUntilExit(*job, signals);
+  const int status = relay.ForwardUntilExit(*job);
   v1::ProcessExit exit;
   exit.set_pid(*job);
   WIFSIGNALED(status) ? exit.set_signal(WTERMSIG(status)) : exit.set_code(WEXITSTATUS(status));
   exited.set_value(exit);
-  return std::pair(status, saved.get());
+  return std::pair(status, WaitUntilSaved(std::move(saved), session));
 }
 
 }  // namespace
@@ -159,6 +151,7 @@ absl::StatusOr<int> Run(const Options& options) {
   }
   ASSIGN_OR_RETURN(OutputFile output,
                    CreateOutput(options.output.empty() ? "trace.trd" : options.output));
+  RETURN_IF_ERROR(CheckFileSizeLimit());
   PrepareTorch(options);
 
   ASSIGN_OR_RETURN(const auto outcome, RunTraced(options, std::move(request), std::move(output)));

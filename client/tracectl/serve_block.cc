@@ -6,6 +6,7 @@
 #include "client/tracectl/capture_session.h"
 #include "client/tracectl/commands.h"
 #include "client/tracectl/download.h"
+#include "client/tracectl/text_output.h"
 
 namespace tracerd {
 
@@ -18,7 +19,8 @@ absl::Status ServeBlock(const Options& options) {
   const absl::StatusOr<DaemonClient> attached = options.attached_to.empty()
                                                     ? absl::UnavailableError("")
                                                     : DaemonClient::Connect(options.attached_to);
-  ASSIGN_OR_RETURN(CaptureSession session, CaptureSession::Open(attached, std::move(output)));
+  ASSIGN_OR_RETURN(CaptureSession session,
+                   CaptureSession::Open(attached, std::move(output), options.private_dir));
 
   std::cout << session.daemon().runtime_dir() << std::endl;
   std::string command;
@@ -29,7 +31,10 @@ absl::Status ServeBlock(const Options& options) {
     session.Discard();
     return absl::OkStatus();
   }
-  return session.StopAndSave({}).status();
+  ASSIGN_OR_RETURN(v1::Capture capture, session.StopAndSave({}));
+  capture.mutable_source_notes()->erase("gpu");  // would warn at every block on a CPU machine
+  ReportTrouble(capture);
+  return absl::OkStatus();
 }
 
 }  // namespace tracerd

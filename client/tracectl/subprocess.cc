@@ -1,10 +1,12 @@
 #include "client/tracectl/subprocess.h"
 
 #include <absl/strings/str_split.h>
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 
 namespace tracerd {
@@ -32,6 +34,13 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
 
 }  // namespace
 
+absl::StatusOr<Pipe> MakePipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) == 0) return Pipe{UniqueFd(ends[0]), UniqueFd(ends[1])};
+  const int error = errno;
+  return SystemError(error, "cannot make a pipe", "Raise `ulimit -n`.");
+}
+
 absl::StatusOr<pid_t> Spawn(const SpawnOptions& options) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -43,8 +52,9 @@ absl::StatusOr<pid_t> Spawn(const SpawnOptions& options) {
   sigset_t none;
   sigemptyset(&none);
   posix_spawnattr_setsigmask(&attributes, &none);
-  posix_spawnattr_setflags(
-      &attributes, POSIX_SPAWN_SETSIGMASK | (options.in_new_session ? POSIX_SPAWN_SETSID : 0));
+  posix_spawnattr_setflags(&attributes,
+                           (options.keeps_blocked_signals ? 0 : POSIX_SPAWN_SETSIGMASK) |
+                               (options.in_new_session ? POSIX_SPAWN_SETSID : 0));
 
   std::vector<std::string> command = options.command;
   std::vector<std::string> environment = EnvironmentWith(options.environment);

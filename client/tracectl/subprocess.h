@@ -8,9 +8,16 @@
 #include <string>
 #include <vector>
 
-#include "trace/base/status.h"
+#include "trace/base/file.h"
 
 namespace tracerd {
+
+struct Pipe {
+  UniqueFd read;
+  UniqueFd write;
+};
+
+absl::StatusOr<Pipe> MakePipe();
 
 struct SpawnOptions {
   std::vector<std::string> command;
@@ -21,9 +28,9 @@ struct SpawnOptions {
   int output = -1;
   // Out of reach of the terminal's signals.
   bool in_new_session = false;
+  bool keeps_blocked_signals = false;
 };
 
-// The child starts with no signal blocked.
 absl::StatusOr<pid_t> Spawn(const SpawnOptions& options);
 
 // Returns waitpid's status.

@@ -29,11 +29,12 @@ def parse_arguments():
 def measure_in_this_process(arguments, scale):
     with rig.daemon():
         import torch
+
         import torch_overhead  # Attaches the agent, so the daemon must be there first.
 
         print(f"torch {torch.__version__}, Python {platform.python_version()}")
         workloads = runpy.run_path(arguments.workloads)["WORKLOADS"]
-        # Inference first: once an optimizer exists, the agent stops watching module calls.
+        # Inference first: once an optimizer exists, module calls are no longer steps.
         for name in ("decode", "tiny_ops", "gpt_train"):
             if name in arguments.only:
                 torch_overhead.measure_workload(name, workloads[name], scale)

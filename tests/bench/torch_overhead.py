@@ -8,9 +8,9 @@ import random
 import statistics
 import time
 
-import rig
 from torch.profiler import ProfilerActivity, profile
 
+import rig
 from tracerd import _steps
 
 OPS_TARGETS = {"tiny_ops": 0.65, "decode": 0.55}

@@ -84,7 +84,7 @@ static volatile sig_atomic_t handled;
 
 static void OnAlarm(int signal) {
   (void)signal;
-  tracerd_instant(handler_name);
+  tracerd_instant(handler_name); /* NOLINT(bugprone-signal-handler): tracerd.h allows it */
   handled = handled + 1;
 }
 

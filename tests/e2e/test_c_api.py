@@ -1,6 +1,7 @@
 import subprocess
 
 import pytest
+
 from harness import BUILD, C_JOB, counts, events, info, report, run, tracectl
 
 pytestmark = pytest.mark.native

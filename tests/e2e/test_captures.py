@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+
 from harness import (
     C_JOB,
     attached_pids,
@@ -110,14 +111,15 @@ def test_a_delay_and_a_duration_bound_the_capture(serve):
 
 
 def test_the_size_limit_ends_the_capture_and_the_job_goes_on(serve):
-    job = serve()
+    job, quiet = serve(), serve()
     capture = start("--max-size", "200kB")
+    quiet.ask("spans quiet 3")
     wait_until(lambda: job.ask("spans work 100000") and listed(capture)["state"] == "finished")
 
     trace = stop(capture)
     assert "size limit" in info(trace)["end_reason"]
     assert info(trace)["complete"] and trace.stat().st_size <= 200_000
-    assert counts(trace)["work"] == listed(capture)["events"] > 0
+    assert counts(trace) == {"quiet": 3, "work": listed(capture)["events"] - 3}
 
 
 def test_a_capture_of_a_pid_ends_when_the_process_does(serve):
@@ -134,7 +136,9 @@ def test_stopping_twice_gives_a_plain_answer_and_the_same_trace(serve):
     capture = start()
     first = stop(capture, "first.trd")
 
-    assert "already ended" in tracectl("stop", "-o", "second.trd").stderr
+    assert "already ended" in tracectl("stop").stderr
+    assert "no capture is running" in tracectl("stop", "-o", "second.trd", status=1).stderr
+    assert "already ended" in tracectl("stop", capture, "-o", "second.trd").stderr
     assert first.read_bytes() == first.with_name("second.trd").read_bytes()
 
 

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from harness import BUILD, C_JOB, FIXTURES, run, tracectl
 
 pytestmark = pytest.mark.native

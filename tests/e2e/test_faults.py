@@ -9,6 +9,7 @@ import struct
 from pathlib import Path
 
 import pytest
+
 from harness import (
     BUILD,
     C_JOB,

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
+
 from harness import (
     FIXTURES,
     assert_matches_reference,
@@ -74,6 +75,7 @@ VARIANTS = {
     "pretty": lambda text: json.dumps(json.loads(text), indent="\t").encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
     "numbers as strings": numbers_as_strings,
+    "every number a float": lambda text: json.dumps(json.loads(text, parse_int=float)).encode(),
     "infinite bandwidth": lambda text: text.replace("0.25", "inf").encode(),
 }
 

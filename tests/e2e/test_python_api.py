@@ -1,11 +1,14 @@
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
+from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import PYTHON, counts, events, report, run
+
+from harness import JOBS, PYTHON, counts, events, line_of, report, run
 
 
 def python(source):
@@ -104,19 +107,15 @@ def test_capture_saves_the_trace_when_the_block_raises_and_restores_the_environm
     assert counts("t.trd") == {"doomed": 1}
 
 
-def test_capture_includes_children_and_may_nest():
+def test_capture_may_nest_and_attaches_a_new_python():
     execute("""
         import subprocess, sys
         with tracerd.capture("outer.trd"):
             with tracerd.capture("inner.trd"), tracerd.span("both"): pass
-            child = "import tracerd; tracerd._agent.connect(); print(flush=True); input()"
-            with subprocess.Popen([sys.executable, "-c", child], stdin=-1, stdout=-1) as process:
-                process.stdout.readline()
-                with tracerd.capture("sync.trd"): pass
-                process.communicate(b"\\n")
+            subprocess.run([sys._base_executable, "-c", "pass"], check=True)
     """)
     assert counts("inner.trd") == counts("outer.trd") == {"both": 1}
-    assert len(report("summary", "outer.trd")["processes"]) > 1
+    assert len(report("summary", "outer.trd")["processes"]) == 2
 
 
 @pytest.mark.parametrize(
@@ -141,3 +140,70 @@ def test_run_loads_the_agent_in_a_python_without_the_package_and_keeps_its_sitec
     trace = run(sys._base_executable, "-c", source, env={"PYTHONPATH": "site"})
 
     assert len(report("summary", trace)["processes"]) == 1
+
+
+@pytest.mark.parametrize("minor", range(10, 15))
+def test_stacks_and_step_hooks_work_in_each_cpython(minor):
+    interpreter = shutil.which(f"python3.{minor}")
+    if (
+        not interpreter
+        or subprocess.run([interpreter, "-V"], capture_output=True, check=False).returncode
+    ):
+        pytest.skip(f"there is no python3.{minor} on PATH")
+    job = JOBS / "ops_without_torch.py"
+    trace = run(interpreter, job)
+
+    def stack(*frames):
+        return ";".join(
+            f"{job}({line_of(job, mark).split(':')[-1]}): {name}" for mark, name in frames
+        )
+
+    inner, module = ("op", "op"), ("module", "<module>")
+    assert Counter(event["args"]["Call stack"] for event in events(trace, "cpu_op")) == {
+        stack(inner, ("init", "__init__"), ("construct", "outer"), module): 100,
+        stack(inner, ("generator", "__call__"), ("iterate", "outer"), module): 100,
+    }
+    steps = Counter(event["name"] for event in events(trace, "step"))
+    assert steps["module"] > 0 and steps["optimizer"] == 1
+
+
+def test_capture_includes_a_child_that_was_forked_before_it():
+    execute("""
+        import multiprocessing
+        ours, theirs = multiprocessing.Pipe()
+        def work():
+            while theirs.recv():
+                with tracerd.span("child"): pass
+                theirs.send(None)
+        multiprocessing.get_context("fork").Process(target=work).start()
+        for name in ("first.trd", "second.trd"):
+            with tracerd.capture(name):
+                ours.send(True)
+                ours.recv()
+        ours.send(False)
+    """)
+    assert counts("first.trd") == counts("second.trd") == {"child": 1}
+
+
+def test_a_counter_that_is_no_number_does_not_end_the_job():
+    trace = run(*python("tracerd.counter('loss', None)"))
+    assert "'loss'" in report("summary", trace)["processes"][0]["notes"]["spans"]
+
+
+def test_plain_code_under_an_event_loop_still_nests():
+    command = python("""
+        import asyncio
+        def cell():
+            with tracerd.span("plain"): pass
+        async def kernel(): cell()
+        asyncio.run(kernel())
+    """)
+    (span,) = events(run(*command), "user_annotation")
+    assert "async" not in span["args"]
+
+
+def test_decorating_a_generator_is_refused():
+    command = python("tracerd.span(lambda: (yield))")
+    assert (
+        b"inside the generator" in subprocess.run(command, capture_output=True, check=False).stderr
+    )

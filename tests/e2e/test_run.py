@@ -7,7 +7,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BUILD, C_JOB, counts, info, run, tracectl, wait_until
+
+from harness import BUILD, C_JOB, PYTHON, counts, info, run, tracectl, wait_until
 
 pytestmark = pytest.mark.native
 RUN = (BUILD / "bin/tracectl", "run", "-o", "t.trd")
@@ -92,3 +93,25 @@ def test_ranks_that_were_not_asked_for_are_left_out():
     both = f"RANK=0 {C_JOB} basics; RANK=1 {C_JOB} basics"
     trace = run("sh", "-c", both, flags=["--ranks", "1"])
     assert [process["rank"] for process in info(trace)["processes"]] == [1]
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_the_job_gets_a_signal_once_whether_we_or_the_group_were_sent_it(spawn, send):
+    # Blocked, so that each delivery is seen. SIGUSR2 follows through us, and so comes last.
+    source = """
+import signal
+wanted = {signal.SIGUSR1, signal.SIGUSR2}
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+print("ready", flush=True)
+while True:
+    print(signal.sigwait(wanted).name, flush=True)
+"""
+    wrapper = spawn(*RUN, "--", PYTHON, "-I", "-c", source, start_new_session=True)
+    wrapper.read()
+    for _ in range(3):
+        send(wrapper.pid, signal.SIGUSR1)
+        assert wrapper.read() == "SIGUSR1"
+        wrapper.send_signal(signal.SIGUSR2)
+        assert wrapper.read() == "SIGUSR2"
+    wrapper.terminate()
+    assert wrapper.wait() == -signal.SIGTERM

@@ -6,6 +6,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+
 from harness import (
     JOBS,
     PYTHON,
@@ -206,3 +207,29 @@ def test_without_an_adapter_the_rest_works_and_doctor_builds_one(monkeypatch, tm
     assert "--fix" in tracectl("doctor", "--python", PYTHON, status=1).stdout
     tracectl("doctor", "--fix", "--python", PYTHON)
     assert "aten::empty" in counts(run(*command, env={"CXX": "no-such-compiler"}))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_modules_that_a_dataset_calls_are_no_steps(workers):
+    command = job(f"""
+        from torch import nn
+        transform = nn.Sequential(nn.Tanh()) if {workers} else nn.Tanh()
+        collate = lambda items: torch.stack([transform(item) for item in items])
+        items = [torch.ones(2)] * 40
+        model = nn.Linear(2, 2)
+        loader = torch.utils.data.DataLoader(items, 4, num_workers={workers}, collate_fn=collate)
+        for batch in loader:
+            model(batch)
+    """)
+    assert counts(run(*command, flags=["--steps", "3"]))["aten::linear"] == 3
+
+
+def test_an_optimizer_that_never_steps_gives_way_to_module_calls():
+    command = job("""
+        model = torch.nn.Linear(2, 2)
+        torch.optim.SGD(model.parameters())
+        for _ in range(200):
+            model(torch.ones(2))
+    """)
+    trace = run(*command, flags=["--skip-steps", "1", "--steps", "3"])
+    assert counts(trace)["aten::linear"] == 3 and "(module)" in info(trace)["end_reason"]

@@ -15,7 +15,6 @@ namespace tracerd::kineto {
 namespace {
 
 namespace json = simdjson::ondemand;
-using json::json_type;
 
 static_assert(JsonSplitter::kPadding >= simdjson::SIMDJSON_PADDING);
 
@@ -25,8 +24,14 @@ struct BadEvent {
   std::string reason;
 };
 
+// Some tools write every number as a float.
+std::string_view WithoutPointZero(std::string_view text) {
+  return text.ends_with(".0") ? text.substr(0, text.size() - 2) : text;
+}
+
 template <typename Number>
 std::optional<Number> ToNumber(std::string_view text) {
+  text = WithoutPointZero(text);
   Number number{};
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
@@ -161,9 +166,9 @@ void ReadEvent(json::object object, RawEvent& event) {
     } else if (key == "name") {
       event.name = TextOf(value).substr(0, kMaxNameBytes);
     } else if (key == "pid") {
-      event.pid = TextOf(value);
+      event.pid = WithoutPointZero(TextOf(value));
     } else if (key == "tid") {
-      event.tid = TextOf(value);
+      event.tid = WithoutPointZero(TextOf(value));
     } else if (key == "ts") {
       event.time = ReadTime(key, value);
     } else if (key == "dur") {
@@ -244,7 +249,9 @@ absl::StatusOr<std::string> EventParser::Normalize(std::string_view text) {
 std::optional<int64_t> EventParser::FindInteger(const std::string& text, std::string_view key) {
   std::optional<int64_t> found;
   const auto read = [&](json::document& document) {
-    found = ToNumber<int64_t>(TextOf(document[key].value()));
+    // A long double holds any 64-bit integer, also when written as 1.7e+18.
+    const auto number = ToNumber<long double>(TextOf(document[key].value()));
+    if (number && std::abs(*number) < kMaxTime) found = std::llround(*number);
   };
   return state_->TryMended(text, read).ok() ? found : std::nullopt;
 }

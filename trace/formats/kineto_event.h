@@ -40,15 +40,15 @@ class EventParser {
   EventParser& operator=(const EventParser&) = delete;
   ~EventParser();
 
-  // `json` comes from a JsonSplitter. Raw control characters and invalid UTF-8, which Kineto's
+  // `text` comes from a JsonSplitter. Raw control characters and invalid UTF-8, which Kineto's
   // writer lets through, are mended.
-  absl::Status Parse(std::string_view json, RawEvent& event);
+  absl::Status Parse(std::string_view text, RawEvent& event);
 
   // Any value, as strict JSON.
-  absl::StatusOr<std::string> Normalize(std::string_view json);
+  absl::StatusOr<std::string> Normalize(std::string_view text);
 
-  // A number that is a member of the object `json`.
-  std::optional<int64_t> FindInteger(const std::string& json, std::string_view key);
+  // A number that is a member of the object `text`.
+  std::optional<int64_t> FindInteger(const std::string& text, std::string_view key);
 
  private:
   struct State;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from ctypes import c_char_p, c_double, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 
 from tracerd import _layout
@@ -41,6 +42,7 @@ start_stacks = _bind(_quick, "python_start_stacks", c_int, c_int)
 stop_stacks = _bind(_quick, "python_stop_stacks", None)
 classify_directory = _bind(_quick, "python_classify_directory", None, c_char_p, c_int)
 watch_modules = _bind(_quick, "python_watch_modules", None, c_void_p)
+ignore_module_calls = _bind(_quick, "python_ignore_module_calls", None, c_int)
 make_optimizer_step = _bind(_quick, "python_optimizer_step_function", ctypes.py_object)
 _note = _bind(_quick, "python_note", None, c_char_p, c_char_p)
 _connect = _bind(_quick, "python_connect", c_size_t, c_char_p, c_char_p, c_size_t)
@@ -60,3 +62,8 @@ def connect(runtime_dir: bytes = b"") -> bytes:
     buffer = ctypes.create_string_buffer(4096)
     _connect(runtime_dir, buffer, len(buffer) - 1)
     return buffer.value
+
+
+def private_runtime_dir() -> str:
+    """Where capture() puts its daemon. It never changes, so that older children find it too."""
+    return f"/tmp/tracerd-{os.geteuid()}-capture-{os.getpid()}"

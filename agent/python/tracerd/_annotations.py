@@ -22,6 +22,7 @@ def _never() -> bool:
 # the graph.
 is_compiling: Callable[[], bool] = _never
 
+_CAN_SUSPEND = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
 _MAX_CACHED_NAMES = 4096
 _names: dict[str, int] = {}
 
@@ -37,10 +38,11 @@ def _intern(name: str) -> int:
 
 
 def _span_kind() -> int:
-    """Tasks take turns on one thread, so their spans must not nest in one another."""
-    asyncio = sys.modules.get("asyncio.events")
-    running_loop = getattr(asyncio, "_get_running_loop", None)
-    return _agent.ASYNC if running_loop and running_loop() else _agent.SPAN
+    """Tasks take turns on one thread, so a span that can be suspended must not nest in another."""
+    running_loop = getattr(sys.modules.get("asyncio.events"), "_get_running_loop", None)
+    if running_loop and running_loop() and sys._getframe(2).f_code.co_flags & _CAN_SUSPEND:
+        return _agent.ASYNC
+    return _agent.SPAN
 
 
 def _check_name(name: object) -> None:
@@ -78,6 +80,11 @@ class span:  # noqa: N801
         import functools
         import inspect
 
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(
+                "a decorator would time only the making of the generator; "
+                "use `with tracerd.span(...)` inside the generator"
+            )
         name = self._name
 
         async def traced_coroutine(*args: Any, **kwargs: Any) -> Any:
@@ -102,6 +109,13 @@ def counter(name: str, value: float) -> None:
     """Record a value over time. It is converted only while a capture runs, since converting a
     CUDA tensor waits for the device."""
     _check_name(name)
-    if not is_compiling() and _agent.active():
+    if is_compiling() or not _agent.active():
+        return
+    try:
         detach = getattr(value, "detach", None)  # torch warns about a tensor that needs gradients
-        _agent.counter(_intern(name), float(detach() if detach else value))
+        number = float(detach() if detach else value)
+    except Exception:  # noqa: BLE001
+        # Raising here would let the start of a capture end a job that ran well without it.
+        _agent.note("spans", f"the counter {name!r} was given a value that is not a number")
+    else:
+        _agent.counter(_intern(name), number)

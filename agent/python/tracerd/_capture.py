@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
 from tracerd import _agent, _layout
 
@@ -14,8 +15,20 @@ if TYPE_CHECKING:
     from types import TracebackType
 
 
+# Agents look for a new daemon at least once a second.
+_ATTACH_SECONDS = 1.1
+
+
 class CaptureError(RuntimeError):
     """A capture could not start or be saved. The message has the cause and the next step."""
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _set_environment(values: Mapping[str, str | None]) -> dict[str, str | None]:
@@ -82,12 +95,14 @@ class capture:  # noqa: N801
             raise CaptureError("TRACERD=0 turns the agent off; unset it to capture")
         self._owner = os.getpid()
         attached_to = os.fsdecode(_agent.connect())
+        wait_for_children = not attached_to and _has_children()
         self._session = subprocess.Popen(
             [
                 os.path.join(_layout.BIN_DIR, "tracectl"),
                 "serve-block",
                 f"--record={self._record or 'spans'}",
                 f"--output={self.path}",
+                f"--private-dir={_agent.private_runtime_dir()}",
                 *([f"--attached-to={attached_to}"] if attached_to else []),
             ],
             stdin=subprocess.PIPE,
@@ -101,6 +116,8 @@ class capture:  # noqa: N801
             runtime_dir = self._next_line()
             _ensure_adapter()
             _agent.connect(os.fsencode(runtime_dir))
+            if wait_for_children:
+                time.sleep(_ATTACH_SECONDS)
             self._send("start")
             self._next_line()
         except BaseException:
@@ -134,10 +151,14 @@ class capture:  # noqa: N801
 
     def _close(self, command: str) -> str:
         """End the session. Return its complaint if it failed."""
+        import warnings
+
         session, self._session = self._session, None
         if session is None:
             return ""
         _, complaint = session.communicate(command + "\n")
         if session.returncode == 0:
+            for line in complaint.splitlines():
+                warnings.warn(line.removeprefix("tracectl: "), RuntimeWarning, stacklevel=3)
             return ""
         return complaint.strip().removeprefix("tracectl: ") or "tracectl ended unexpectedly"

@@ -62,6 +62,7 @@ def start() -> None:
     if os.environ.get("TRACERD") == "0":
         return
     _agent.init()
+    _agent.connect(_agent.private_runtime_dir().encode())
     # A worker may stay idle for long, and should be visible to tracectl all the same.
     os.register_at_fork(after_in_child=_agent.init)
     if sys.version_info >= (3, 12):

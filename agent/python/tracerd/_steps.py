@@ -8,13 +8,20 @@ from torch import nn
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.data._utils import signal_handling
 from torch.utils.hooks import RemovableHandle
 
 from tracerd import _agent
 
+# Gradient accumulation calls the model several times before the first optimizer step. After this
+# many calls, the optimizer is taken to be unused or compiled.
+_CALLS_BEFORE_FIRST_OPTIMIZER_STEP = 100
+
 _optimizer_hook: RemovableHandle | None = None
 _optimizer_step = _agent.make_optimizer_step()
+# What every new optimizer calls, and every new DataLoader worker.
 _prepare_optimizer = Optimizer._patch_step_function
+_prepare_worker = signal_handling._set_worker_signal_handlers
 # Kept alive for as long as the agent may point into it.
 _module_call = nn.Module.__call__
 
@@ -24,19 +31,23 @@ def _after_optimizer_step(optimizer: Optimizer, _args: object, _kwargs: object) 
         _optimizer_step(optimizer)
 
 
-def _use_optimizer_steps() -> None:
+def _expect_optimizer_steps() -> None:
     global _optimizer_hook
     if _optimizer_hook is None:
         _optimizer_hook = register_optimizer_step_post_hook(_after_optimizer_step)
-        _agent.watch_modules(None)
+        _agent.ignore_module_calls(_CALLS_BEFORE_FIRST_OPTIMIZER_STEP)
 
 
 @functools.wraps(_prepare_optimizer)
 def _notice_optimizer(self: Optimizer) -> None:
-    """Switch when an optimizer is made, not at its first step: with gradient accumulation,
-    several module calls come before that."""
     _prepare_optimizer(self)
-    _use_optimizer_steps()
+    _expect_optimizer_steps()
+
+
+def _notice_worker() -> None:
+    """A module that a dataset calls does not end a step of the job."""
+    _prepare_worker()
+    _agent.watch_modules(None)
 
 
 def _was_instantiated(optimizer_class: type[Optimizer]) -> bool:
@@ -47,16 +58,18 @@ def _was_instantiated(optimizer_class: type[Optimizer]) -> bool:
 
 def watch(*, module_calls: bool = True) -> None:
     Optimizer._patch_step_function = _notice_optimizer  # type: ignore[method-assign]
-    if _was_instantiated(Optimizer):
-        _use_optimizer_steps()
-    elif module_calls:
+    signal_handling._set_worker_signal_handlers = _notice_worker
+    if module_calls:
         _agent.watch_modules(id(_module_call))
+    if _was_instantiated(Optimizer):
+        _expect_optimizer_steps()
 
 
 def unwatch() -> None:
     """Leave torch as it was found. The benchmark's baseline needs that."""
     global _optimizer_hook
     Optimizer._patch_step_function = _prepare_optimizer  # type: ignore[method-assign]
+    signal_handling._set_worker_signal_handlers = _prepare_worker
     _agent.watch_modules(None)
     if _optimizer_hook is not None:
         _optimizer_hook.remove()

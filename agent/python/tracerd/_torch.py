@@ -28,7 +28,7 @@ def load_adapter() -> None:
     major, minor = (int(part) for part in torch.__version__.split(".")[:2])
     _agent.note("ops", None)
     try:
-        attach_adapter = ctypes.CDLL(path).tracerd_torch_attach
+        attach_adapter = ctypes.CDLL(str(path)).tracerd_torch_attach
         adapter_loaded = bool(attach_adapter(ctypes.c_void_p(_agent.plugin_api()), major, minor))
         failure = "it was built for another version"
     except OSError as error:

@@ -3,8 +3,9 @@
 import runpy
 import sys
 
-import tracerd
 from torch.profiler import ProfilerActivity, profile
+
+import tracerd
 
 for name, build in runpy.run_path(sys.argv[1])["WORKLOADS"].items():
     step = build()

@@ -1,0 +1,41 @@
+// Passes the signals that `tracectl run` gets on to its job, each exactly once.
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+
+#include "trace/base/file.h"
+
+namespace tracerd {
+
+class SignalRelay {
+ public:
+  // Blocks the signals. Make it before any thread starts.
+  SignalRelay();
+  SignalRelay(const SignalRelay&) = delete;
+  SignalRelay& operator=(const SignalRelay&) = delete;
+  ~SignalRelay() { EndWitness(); }
+
+  // Returns waitpid's status.
+  int ForwardUntilExit(pid_t job);
+  // While there is no job: a pending request to end, or 0.
+  static int TakeRequestToEnd();
+
+ private:
+  void StartWitness();
+  void EndWitness();
+  bool WitnessGot(int signal) const;
+
+  sigset_t relayed_{};
+  // A terminal, `killpg` or a scheduler signals the job as well as us, and many jobs take a second
+  // signal to mean "abort the checkpoint". To tell, an idle child sits in our process group with
+  // the signals blocked: what is pending there was not sent to us alone.
+  pid_t witness_ = 0;
+  UniqueFd witness_input_;
+};
+
+// Ends this process as that signal would, without a core dump.
+void DieOf(int signal);
+
+}  // namespace tracerd
