@@ -21,6 +21,16 @@ def _isolated(tmp_path, monkeypatch):
     shutil.rmtree(runtime_dir, ignore_errors=True)
 
 
+@pytest.fixture(autouse=True)
+def _signals():
+    """No test may hang. And a shell's `&` leaves SIGINT ignored, which jobs would inherit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the test hung"))
+    signal.alarm(4 * PATIENCE_S)
+    yield
+    signal.alarm(0)
+
+
 @pytest.fixture
 def spawn():
     jobs = []
