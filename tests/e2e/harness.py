@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -57,10 +58,20 @@ def info(trace):
     return only
 
 
+def read_events(path):
+    """Times are Decimals: at 10^12 microseconds a float cannot tell nanoseconds apart."""
+    text = Path(path).read_bytes()
+    found = json.loads(text)["traceEvents"]
+    for event, exact in zip(
+        found, json.loads(text, parse_float=Decimal)["traceEvents"], strict=True
+    ):
+        event.update({key: exact[key] for key in ("ts", "dur") if key in exact})
+    return found
+
+
 def events(trace, category=None):
     tracectl("export", trace, "-o", "exported.json")
-    exported = json.loads(Path("exported.json").read_bytes())["traceEvents"]
-    return [event for event in exported if category in (None, event.get("cat"))]
+    return [event for event in read_events("exported.json") if category in (None, event.get("cat"))]
 
 
 def wait_until(condition):

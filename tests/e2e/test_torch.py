@@ -1,6 +1,5 @@
 """Real torch, through the real daemon."""
 
-import json
 import subprocess
 import textwrap
 from pathlib import Path
@@ -15,6 +14,7 @@ from harness import (
     events,
     info,
     line_of,
+    read_events,
     report,
     rows,
     run,
@@ -33,19 +33,19 @@ def tree(trace_events):
     spans = [e for e in trace_events if e.get("cat") in ("cpu_op", "user_annotation")]
     open_ends = []
     for span in sorted(spans, key=lambda e: (e["ts"], -e["dur"])):
-        while open_ends and open_ends[-1] < round(span["ts"] + span["dur"], 3):
+        while open_ends and open_ends[-1] < span["ts"] + span["dur"]:
             open_ends.pop()
         keys = ("Input Dims", "Input type", "Sequence number")
         arguments = [span["args"].get(key) or None for key in keys]
         yield len(open_ends), span["cat"], span["name"], *arguments
-        open_ends.append(round(span["ts"] + span["dur"], 3))
+        open_ends.append(span["ts"] + span["dur"])
 
 
 def test_names_counts_nesting_and_shapes_equal_torch_profilers():
     subprocess.run([PYTHON, JOBS / "against_profiler.py", WORKLOADS], check=True)
 
     for name in ("tiny_ops", "gpt_train", "decode"):
-        theirs = list(tree(json.loads(Path(f"{name}.json").read_bytes())["traceEvents"]))
+        theirs = list(tree(read_events(f"{name}.json")))
         assert len(theirs) > 800
         assert list(tree(events(f"{name}.trd"))) == theirs
 
