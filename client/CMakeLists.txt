@@ -12,10 +12,12 @@ add_library(tracerd_client STATIC
   tracectl/serve_block.cc
   tracectl/signal_relay.cc
   tracectl/subprocess.cc
+  tracectl/summary_text.cc
   tracectl/terminal.cc
   tracectl/torch_adapter.cc
   tracectl/trace_commands.cc
-  tracectl/trace_text.cc)
+  tracectl/trace_text.cc
+  tracectl/tree_output.cc)
 target_link_libraries(tracerd_client
   PUBLIC tracerd_rpc tracerd_trace
   PRIVATE absl::cord nlohmann_json::nlohmann_json)

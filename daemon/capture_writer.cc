@@ -13,7 +13,7 @@ constexpr uint64_t kReservedBytes = 16384;
 void CutAt(int64_t time, EventBlock& block) {
   std::erase_if(block.events, [&](const Event& event) { return event.start > time; });
   for (Event& event : block.events) {
-    if (!IsHostSpan(event.kind) || event.end <= time) continue;
+    if (!IsThreadSpan(event.kind) || event.end <= time) continue;
     event.end = time;
     event.flags |= Event::kContinues;
   }
@@ -86,6 +86,7 @@ void CaptureWriter::Write(Batch& batch, bool is_last) {
   if (writer_.bytes() > HardLimit()) {
     batch.strings.clear();  // no event that uses them can be written
     batch.frames.clear();
+    batch.modules.clear();
   }
   Check(writer_.WriteDefinitions(batch));
   for (const Track& track : batch.metadata.tracks) correlator_.AddTrack(track);

@@ -169,6 +169,9 @@ absl::StatusOr<std::unique_ptr<Capture>> Daemon::CreateCapture(
     const v1::StartCaptureRequest& request) {
   ASSIGN_OR_RETURN(const SourceSet sources,
                    ParseSources({request.sources().begin(), request.sources().end()}));
+  ASSIGN_OR_RETURN(SourceSet skips,
+                   ParseScopes({request.scopes().begin(), request.scopes().end()}));
+  if (request.outermost()) skips |= kSkipInnerOps;
   RETURN_IF_ERROR(CheckRequest(request));
   RETURN_IF_ERROR(CheckRoomFor(request));
   ASSIGN_OR_RETURN(CaptureStore::NewFile file, store_.CreateFile());
@@ -176,7 +179,7 @@ absl::StatusOr<std::unique_ptr<Capture>> Daemon::CreateCapture(
   const DiskLimits limits{request.max_bytes() != 0 ? request.max_bytes() : kDefaultMaxBytes,
                           min_free_bytes_, store_.directory()};
   clock_.Update();
-  return std::make_unique<Capture>(request, sources, std::move(file), limits, clock_);
+  return std::make_unique<Capture>(request, sources | skips, std::move(file), limits, clock_);
 }
 
 void Daemon::StartCapture(const v1::StartCaptureRequest& request, const Reply<v1::Capture>& reply) {

@@ -46,8 +46,8 @@ FrameId IdTranslator::Stack(uint64_t id) {
   FrameId stack = id < known_.size() ? known_[id].stack : 0;
   for (auto frame = unknown.rbegin(); frame != unknown.rend(); ++frame) {
     const abi::FrameEntry& entry = frame->second;
-    stack = trace_.Intern(
-        Frame{stack, Name(entry.file), Name(entry.function), entry.line, entry.is_library});
+    stack =
+        trace_.Intern(Frame{stack, Name(entry.file), Name(entry.function), entry.line, entry.role});
     known_[frame->first].stack = stack;
   }
   return stack;

@@ -123,7 +123,7 @@ inline Window ParseRun(const char* text) {
     text = end + 1;
   }
   Window window{.capture = numbers[0],
-                .sources = static_cast<SourceSet>(numbers[1] & kAllSources),
+                .sources = static_cast<SourceSet>(numbers[1] & (kAllSources | kAllSkips)),
                 .skip_steps = numbers[2],
                 .steps = numbers[3]};
   SetText(window.step_on, text);

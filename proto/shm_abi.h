@@ -37,7 +37,7 @@
 namespace tracerd::abi {
 
 inline constexpr uint32_t kMagic = 0x44524354;  // "TCRD"
-inline constexpr uint32_t kAbiVersion = 1;
+inline constexpr uint32_t kAbiVersion = 2;
 
 using Word = uint64_t;
 
@@ -118,7 +118,7 @@ struct Region {
 
 // ---- Dictionary entries: a word with the kind and length, then the bytes, padded with zeros.
 
-enum class EntryKind : uint32_t { kName = 1, kFrame = 2 };
+enum class EntryKind : uint32_t { kName = 1, kFrame, kModule, kHandle };
 
 constexpr Word PackEntry(EntryKind kind, size_t bytes) {
   return Word{static_cast<uint32_t>(kind)} << 32 | bytes;
@@ -127,13 +127,33 @@ constexpr EntryKind KindOfEntry(Word entry) { return static_cast<EntryKind>(entr
 constexpr uint32_t BytesOfEntry(Word entry) { return static_cast<uint32_t>(entry); }
 constexpr size_t WordsFor(size_t bytes) { return (bytes + sizeof(Word) - 1) / sizeof(Word); }
 
+enum class FrameRole : uint32_t {
+  kUser,
+  kLibrary,  // torch, generated code, the standard library or tracerd
+  kNode,     // an FX node: `function` is its name, if any, and `file` the text of its stack_trace
+  kModules,  // `function` lists the modules that traced code came from, as "name(Class)." each
+};
+
 // A stack is the id of its innermost frame.
 struct FrameEntry {
   uint32_t caller;
   uint32_t file;
   uint32_t function;
   uint32_t line;
-  uint32_t is_library;  // torch, the standard library or tracerd: not the user's line
+  FrameRole role;
+};
+
+struct ModuleEntry {
+  uint32_t type;
+  uint32_t path;        // in its model; empty for the model itself
+  uint32_t model_type;  // 0 for a lone module, which is in no model and has no submodules
+};
+
+// What a debug handle stands for. A later entry replaces an earlier one.
+struct HandleEntry {
+  int64_t handle;
+  uint32_t modules;
+  uint32_t stack;
 };
 
 // ---- Records: a head word, then what the type's comment lists.
@@ -141,13 +161,18 @@ struct FrameEntry {
 enum class RecordType : uint8_t {
   kPadding = 1,  // runs to the end of the chunk
   kGap,          // stamp
-  kBegin,        // stamp, key, [sequence], [stack], inputs...
+  kBegin,        // stamp, key, [sequence or debug handle], [stack], inputs...
   kEnd,          // stamp, key; closes the newest open span with that key, on any thread
   kInstant,      // stamp
   kCounter,      // stamp, the bits of a double
   kStep,         // stamp, number; the flags hold the StepRule
   kCall,         // CallRecord
   kDevice,       // DeviceRecord; the flags hold the DeviceKind
+  kEnter,        // stamp, PackCall, [PackInstance]; the flags hold the CallKind
+  kLeave,        // stamp; the name is the key; closes the newest open call of that kind and key
+  kRunning,      // stamp, tid or 0 for the writer, then a kEnter without its stamp for each frame
+  kMemory,       // MemoryRecord
+  kValues,       // key, values...; they belong to the thread's next kBegin or kEnd with that key
 };
 
 // Flags of kBegin. kEnd repeats the first two.
@@ -157,15 +182,22 @@ inline constexpr uint8_t kBeginBackward = 1U << 2;
 inline constexpr uint8_t kBeginHasSequence = 1U << 3;
 inline constexpr uint8_t kBeginHasStack = 1U << 4;
 inline constexpr uint8_t kBeginHasInputs = 1U << 5;
+inline constexpr uint8_t kBeginHasHandle = 1U << 6;
+// Flag of kValues. A long list takes several records.
+inline constexpr uint8_t kValuesFirst = 1U << 0;
 // Flag of kCall.
 inline constexpr uint8_t kCallDriver = 1U << 0;
 
-constexpr Word PackHead(RecordType type, size_t words, uint8_t flags = 0, uint32_t name = 0) {
-  return Word{name} << 32 | Word{words} << 16 | Word{flags} << 8 | static_cast<uint8_t>(type);
+// `scope` is for kBegin and kEnd; see kScopeNames.
+constexpr Word PackHead(RecordType type, size_t words, uint8_t flags = 0, uint32_t name = 0,
+                        uint8_t scope = 0) {
+  return Word{name} << 32 | Word{scope} << 28 | Word{words} << 16 | Word{flags} << 8 |
+         static_cast<uint8_t>(type);
 }
 constexpr RecordType TypeOf(Word head) { return static_cast<RecordType>(head & 0xff); }
 constexpr uint8_t FlagsOf(Word head) { return (head >> 8) & 0xff; }
-constexpr uint32_t WordsOf(Word head) { return (head >> 16) & 0xffff; }  // the head included
+constexpr uint32_t WordsOf(Word head) { return (head >> 16) & 0xfff; }  // the head included
+constexpr uint8_t ScopeOf(Word head) { return (head >> 28) & 0xf; }
 constexpr uint32_t NameOf(Word head) { return head >> 32; }
 
 // Autograd numbers nodes per thread. `thread` is torch's id of the thread that ran the forward op.
@@ -176,6 +208,7 @@ constexpr uint32_t SequenceThread(Word sequence) { return sequence >> 40; }
 constexpr uint64_t SequenceNumber(Word sequence) { return sequence & ((Word{1} << 40) - 1); }
 
 // An op's input is one word; `count` dimensions follow a tensor, `count` tensors follow a list.
+// Where they decide the op's cost, `count` integers follow a scalar or a list of scalars.
 enum class InputKind : uint8_t { kOther, kScalar, kScalarList, kTensor, kTensorList };
 
 constexpr Word PackInput(InputKind kind, size_t count = 0, uint32_t type_name = 0) {
@@ -184,6 +217,61 @@ constexpr Word PackInput(InputKind kind, size_t count = 0, uint32_t type_name = 
 constexpr InputKind KindOfInput(Word input) { return static_cast<InputKind>(input & 0xff); }
 constexpr uint32_t CountOfInput(Word input) { return (input >> 8) & 0xffffff; }
 constexpr uint32_t TypeOfInput(Word input) { return input >> 32; }
+
+// A module's name is the id of a ModuleEntry.
+enum class CallKind : uint8_t { kFunction, kBuiltin, kModule };
+constexpr Word PackCall(uint32_t key, uint32_t caller_frame) {
+  return Word{key} << 32 | caller_frame;
+}
+// Serial numbers that tell a module, and its model, from others of their classes.
+constexpr Word PackInstance(uint32_t module, uint32_t model) { return Word{module} << 32 | model; }
+
+struct MemoryRecord {
+  uint64_t stamp;
+  uint64_t address;
+  int64_t bytes;      // negative for a free
+  int64_t allocated;  // on this device, afterwards
+  int64_t reserved;
+  uint32_t stack;
+  int16_t device_type;  // c10::DeviceType
+  int16_t device;
+};
+
+// A value of the execution graph starts with a word laid out like an input's. Its type is a name.
+// An op's inputs come after a GraphNode.
+enum class ValueKind : uint8_t {
+  kOpaque,
+  kInt,     // the integer
+  kDouble,  // its bits
+  kBool,    // `count` is the value
+  kText,    // `count` bytes, padded
+  kList,    // `count` values
+  kTensor,  // GraphTensor, `count` sizes, `count` strides
+};
+
+constexpr Word PackValue(ValueKind kind, size_t count, uint32_t type_name) {
+  return Word{type_name} << 32 | Word{count} << 8 | static_cast<uint8_t>(kind);
+}
+constexpr ValueKind KindOfValue(Word value) { return static_cast<ValueKind>(value & 0xff); }
+
+struct GraphNode {
+  uint32_t schema;
+  uint32_t scope;
+  uint32_t thread;  // as torch numbers them
+  uint32_t forward_thread;
+};
+
+struct GraphTensor {
+  uint64_t identity;  // addresses
+  uint64_t storage;
+  int64_t offset;
+  int64_t elements;
+  uint32_t element_bytes;
+  uint32_t device;  // a name
+};
+
+inline constexpr size_t kMaxValueWords = 1U << 17;
+inline constexpr int kMaxValueDepth = 8;
 
 // A CUDA runtime or driver call.
 struct CallRecord {
@@ -216,5 +304,6 @@ static_assert(sizeof(Header) == 4096 && offsetof(Header, free_chunks) == 576);
 static_assert(sizeof(RingControl) == 192);
 static_assert(sizeof(Region) == 42143744);
 static_assert(sizeof(FrameEntry) == 20 && sizeof(CallRecord) == 32 && sizeof(DeviceRecord) == 72);
+static_assert(sizeof(MemoryRecord) == 48 && sizeof(GraphNode) == 16 && sizeof(GraphTensor) == 40);
 
 }  // namespace tracerd::abi

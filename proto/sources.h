@@ -16,6 +16,10 @@ inline constexpr SourceSet kSourceOps = 1U << 1;
 inline constexpr SourceSet kSourceShapes = 1U << 2;
 inline constexpr SourceSet kSourceStacks = 1U << 3;
 inline constexpr SourceSet kSourceGpu = 1U << 4;
+inline constexpr SourceSet kSourceModules = 1U << 5;
+inline constexpr SourceSet kSourcePython = 1U << 6;
+inline constexpr SourceSet kSourceMemory = 1U << 7;
+inline constexpr SourceSet kSourceGraph = 1U << 8;
 inline constexpr int kSourceBits = 16;
 inline constexpr SourceSet kAllSources = (1U << kSourceBits) - 1;
 inline constexpr SourceSet kDefaultSources = kSourceSpans | kSourceOps | kSourceStacks | kSourceGpu;
@@ -31,8 +35,29 @@ inline constexpr std::array kSources = {
     SourceInfo{"ops", kSourceOps, 0},
     SourceInfo{"shapes", kSourceShapes, kSourceOps},
     SourceInfo{"stacks", kSourceStacks, kSourceOps},
+    SourceInfo{"modules", kSourceModules, 0},
+    SourceInfo{"python", kSourcePython, kSourceModules},
+    SourceInfo{"memory", kSourceMemory, kSourceOps},
     SourceInfo{"gpu", kSourceGpu, 0},
+    SourceInfo{"graph", kSourceGraph, kSourceOps},
 };
+
+// The kinds of op and span that a capture can leave out, in the order of torch's RecordScope.
+inline constexpr std::array<std::string_view, 10> kScopeNames = {
+    "function",          "backward",
+    "torchscript",       "kernel-dtype",
+    "custom-class",      "build-feature",
+    "lite-interpreter",  "user",
+    "static-runtime-op", "static-runtime-model"};
+inline constexpr uint8_t kFunctionScope = 0;
+inline constexpr uint8_t kBackwardScope = 1;
+inline constexpr uint8_t kUserScope = 7;
+
+// A capture's SourceSet also says what it skips. A process skips what all of its captures do.
+constexpr SourceSet SkipScope(uint32_t scope) { return 1U << (kSourceBits + scope); }
+inline constexpr SourceSet kSkipAllScopes = SkipScope(kScopeNames.size()) - SkipScope(0);
+inline constexpr SourceSet kSkipInnerOps = SkipScope(kScopeNames.size());
+inline constexpr SourceSet kAllSkips = kSkipAllScopes | kSkipInnerOps;
 
 // What ends a step. Where several rules fire in one process, the highest wins.
 enum class StepRule : uint8_t { kNone, kModule, kOptimizer, kNamed, kExplicit };

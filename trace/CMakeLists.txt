@@ -1,20 +1,31 @@
 add_library(tracerd_trace STATIC
+  analysis/flops.cc
+  analysis/grouping.cc
+  analysis/memory.cc
   analysis/summary.cc
+  analysis/thread_events.cc
+  analysis/tree.cc
   base/file.cc
   base/output_file.cc
   base/text.cc
   correlate/correlator.cc
   correlate/indexed_block.cc
+  correlate/resolve.cc
+  formats/chakra_export.cc
   formats/export.cc
   formats/json_splitter.cc
+  formats/kineto_args.cc
   formats/kineto_assembler.cc
   formats/kineto_event.cc
   formats/kineto_export.cc
   formats/kineto_import.cc
+  formats/kineto_origins.cc
   formats/open_trace.cc
+  model/args.cc
   model/block_builder.cc
   model/event.cc
   model/metadata.cc
+  model/origin_text.cc
   model/source_names.cc
   model/thread_timeline.cc
   model/trace_builder.cc

@@ -19,7 +19,8 @@ def _run_hidden_sitecustomize() -> None:
 
     here = os.path.dirname(os.path.abspath(__file__))
     path = [os.path.abspath(entry) for entry in sys.path]
-    others = path[path.index(here) + 1 :] if here in path else []
+    later = path[path.index(here) :] if here in path else []
+    others = [entry for entry in later if entry != here]
     spec = PathFinder.find_spec("sitecustomize", others)
     if spec is None or spec.loader is None:
         return

@@ -139,7 +139,7 @@ uint32_t InternFrame(void* frame, uint32_t caller) {
   const std::string_view file = ToUtf8(Field<void*>(code, offsets.code_file), buffer);
   if (file == "__init__") return caller;  // the interpreter's shim under a specialised constructor
   entry.file = dictionary::InternName(file);
-  entry.is_library = IsLibraryFile(file) ? 1 : 0;
+  entry.role = IsLibraryFile(file) ? abi::FrameRole::kLibrary : abi::FrameRole::kUser;
   entry.function = dictionary::InternName(ToUtf8(Field<void*>(code, offsets.code_name), buffer));
   return dictionary::InternFrame(entry);
 }

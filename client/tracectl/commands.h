@@ -23,6 +23,7 @@ absl::Status Doctor(const Options& options);
 
 absl::Status Info(const Options& options);
 absl::Status ShowSummary(const Options& options);
+absl::Status ShowTree(const Options& options);
 absl::Status Export(const Options& options);
 
 }  // namespace tracerd

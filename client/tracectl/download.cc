@@ -42,7 +42,7 @@ absl::Status Download(const DaemonClient& daemon, const std::string& id, OutputF
   }));
   ASSIGN_OR_RETURN(Trace trace, Trace::Open(std::move(scratch), "capture " + id));
   ProgressLine line("exporting");
-  return ExportTraces({&trace, 1}, format, output, line.callback());
+  return ExportTraces({&trace, 1}, format, output, {{}, line.callback()});
 }
 
 }  // namespace tracerd

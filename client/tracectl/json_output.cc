@@ -64,6 +64,31 @@ Json ProcessJson(const Process& process) {
           {"notes", process.notes}};
 }
 
+Json TotalsJson(const Totals& totals) {
+  return {{"count", totals.count},
+          {"total_us", Microseconds(totals.total)},
+          {"self_us", Microseconds(totals.self)},
+          {"device_us", Microseconds(totals.device)},
+          {"backward_us", Microseconds(totals.backward)},
+          {"flops", totals.flops},
+          {"allocated_bytes", totals.memory.allocated},
+          {"peak_bytes", totals.memory.at_peak},
+          {"end_bytes", totals.memory.at_end}};
+}
+
+Json RowJson(const SummaryRow& row) {
+  Json json = {{"name", row.name}, {"kind", row.kind}};
+  json.update(TotalsJson(row.totals));
+  if (row.kind == "module") {
+    json.update({{"model", row.detail},
+                 {"class", row.note},
+                 {"total_device_us", Microseconds(row.totals.device_total)}});
+  } else if (row.kind == "node") {
+    json.update({{"stack_trace", row.detail}, {"line", row.note}});
+  }
+  return json;
+}
+
 }  // namespace
 
 void PrintJson(const v1::ListProcessesResponse& response) {
@@ -127,13 +152,16 @@ void PrintJson(const Summary& summary) {
     json["median_step_us"] = each.steps > 1 ? Json(Microseconds(each.median_step)) : Json();
     return json;
   };
-  const auto row_json = [](const SummaryRow& row) {
-    return Json{{"name", row.name},
-                {"kind", row.kind},
-                {"count", row.totals.count},
-                {"total_us", Microseconds(row.totals.total)},
-                {"self_us", Microseconds(row.totals.self)},
-                {"device_us", Microseconds(row.totals.device)}};
+  const auto memory_json = [](const MemoryUse& use) {
+    const auto point_json = [](const MemoryUse::Point& point) {
+      return Json{{"time_us", point.time / 1000}, {"bytes", point.bytes}};
+    };
+    return Json{{"pid", use.pid},
+                {"device", use.device},
+                {"peak_bytes", use.peak.bytes},
+                {"peak_time_us", use.peak.time / 1000},
+                {"end_bytes", use.end_bytes},
+                {"timeline", ArrayOf(use.timeline, point_json)}};
   };
   const DeviceSummary& device = summary.device;
   Print(
@@ -144,6 +172,9 @@ void PrintJson(const Summary& summary) {
         {{"ops", summary.Count(EventKind::kOp)},
          {"spans", summary.Count(EventKind::kSpan)},
          {"calls", summary.Count(EventKind::kRuntimeCall) + summary.Count(EventKind::kDriverCall)},
+         {"python", summary.Count(EventKind::kPython)},
+         {"modules", summary.Count(EventKind::kModule)},
+         {"memory", summary.Count(EventKind::kMemory)},
          {"kernels", summary.Count(EventKind::kKernel)},
          {"memcpys", summary.Count(EventKind::kMemcpy)},
          {"memsets", summary.Count(EventKind::kMemset)}}},
@@ -155,10 +186,9 @@ void PrintJson(const Summary& summary) {
          {"with_span", device.with_span},
          {"total_us", Microseconds(device.time)},
          {"kernel_us", Microseconds(device.kernel_time)}}},
-       {"unattributed",
-        {{"self_us", Microseconds(summary.unattributed.self)},
-         {"device_us", Microseconds(summary.unattributed.device)}}},
-       {"rows", ArrayOf(summary.rows, row_json)}});
+       {"unattributed", TotalsJson(summary.unattributed)},
+       {"memory", ArrayOf(summary.memory, memory_json)},
+       {"rows", ArrayOf(summary.rows, RowJson)}});
 }
 
 void PrintJson(const std::vector<Check>& checks) {

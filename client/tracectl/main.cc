@@ -4,6 +4,7 @@
 
 #include "client/tracectl/commands.h"
 #include "client/tracectl/terminal.h"
+#include "trace/analysis/summary.h"
 #include "trace/formats/export.h"
 
 namespace tracerd {
@@ -91,10 +92,40 @@ class CommandLine {
     command.add_option("TRACE", options_.traces, "Files or directories")->type_name("")->required();
   }
 
+  void AddDebugInfo(CLI::App& command) {
+    AddText(command, "--debug-info", "FILE", options_.debug_info,
+            "Resolve debug handles and FX markers with this table");
+  }
+
+  void AddTree() {
+    TreeFlags& flags = options_.tree;
+    CLI::App& tree = Add(kOnFiles, "tree", "Show each thread's events as a tree", Plain(ShowTree),
+                         "  tracectl tree t.trd --step 3 --depth 2\n"
+                         "  tracectl tree t.trd --only modules,ops --min-time 1ms\n"
+                         "  tracectl tree t.trd --match Optimizer.step");
+    AddTraces(tree);
+    AddText(tree, "--depth", "N", flags.depth, "Show this many levels");
+    AddText(tree, "--match", "TEXT", flags.match, "Start at the events whose name holds this");
+    AddText(tree, "--only", "LIST", flags.only, "From ops, spans, modules, python, memory and gpu");
+    AddText(tree, "--min-time", "TIME", flags.min_time, "Leave out shorter events, such as 50us");
+    AddText(tree, "--step", "N", flags.step, "Only the step with this number");
+    AddText(tree, "--pid", "PID", options_.pid, "Only this process");
+    AddText(tree, "--rank", "N", flags.rank, "Only this rank");
+    AddText(tree, "--tid", "TID", flags.tid, "Only this thread");
+    AddText(tree, "--lines", "N", flags.lines,
+            "Stop after this many events; 0 for all (default: 200 on a terminal)");
+    AddDebugInfo(tree);
+    AddJson(tree);
+  }
+
   void AddCaptureFlags(CLI::App& command) {
     CaptureFlags& flags = options_.capture;
     AddText(command, "--record", "LIST", flags.record,
-            "From ops, shapes, stacks, gpu and spans (default: ops,stacks,gpu)");
+            "From ops, shapes, stacks, modules, python, memory, gpu, graph and spans (default: "
+            "ops,stacks,gpu)");
+    AddText(command, "--scopes", "LIST", flags.scopes,
+            "Only these kinds of op and span, such as function,backward or user");
+    command.add_flag("--outermost", flags.outermost, "Leave out the ops inside other ops");
     AddText(command, "--delay", "TIME", flags.delay, "Wait this long first, such as 30s or 5m");
     AddText(command, "--skip-steps", "N", flags.skip_steps, "Then let this many steps pass");
     AddText(command, "--duration", "TIME", flags.duration, "Record for this long");
@@ -135,6 +166,8 @@ class CommandLine {
 
     CLI::App& block = Add("", "serve-block", "", Plain(ServeBlock), "");
     block.add_option("--record", options_.capture.record);
+    block.add_option("--scopes", options_.capture.scopes);
+    block.add_flag("--outermost", options_.capture.outermost);
     block.add_option("--output", options_.output)->required();
     block.add_option("--attached-to", options_.attached_to);
     block.add_option("--private-dir", options_.private_dir);
@@ -174,23 +207,36 @@ class CommandLine {
                             "  tracectl summary t.trd --by line\n"
                             "  tracectl summary profiler_logs/ --by kernel --json");
     AddTraces(summary);
-    summary.add_option("--by", options_.group_by, "op (the default), kernel or line")
+    summary
+        .add_option("--by", options_.group_by,
+                    "op (the default), kernel, module, line, shape or node")
         ->type_name("WHAT")
-        ->check(CLI::IsMember({"op", "kernel", "line"}).description(""));
+        ->check(CLI::IsMember(std::vector<std::string>(kGroupByNames.begin(), kGroupByNames.end()))
+                    .description(""));
+    summary
+        .add_option("--sort", options_.sort,
+                    "time (the default), total, flops, allocated, peak or end")
+        ->type_name("WHAT")
+        ->check(CLI::IsMember(SortNames()).description(""));
     summary.add_option("--top", options_.top, "Rows in the table; 0 for all (default: 20)")
         ->type_name("N")
         ->check(CLI::Range(0, INT32_MAX).description(""));
+    AddDebugInfo(summary);
     AddJson(summary);
+    AddTree();
 
     CLI::App& to_file =
         Add(kOnFiles, "export", "Convert traces, for Perfetto for example", Plain(Export),
             "  tracectl export t.trd -o t.json.gz\n"
+            "  tracectl export t.trd -o graph.json --format chakra\n"
             "  tracectl export rank0.pt.trace.json -o rank0.trd");
     AddTraces(to_file);
     AddOutput(to_file, "A .json, .json.gz or .trd file")->required();
     to_file.add_option("--format", options_.format, "Whatever the file's ending")
         ->type_name("")
         ->check(CLI::IsMember(ExportFormatNames()));
+    AddText(to_file, "--pid", "PID", options_.pid, "For chakra: the process, if there are several");
+    AddDebugInfo(to_file);
   }
 
   CLI::App app_{"Traces PyTorch and CUDA jobs, and says where their time goes.", "tracectl"};

@@ -56,6 +56,29 @@ absl::StatusOr<uint64_t> ParseCount(const char* flag, const std::string& text, d
   return ParseAmount(flag, text, {{"", 1}}, "5 or 100", least);
 }
 
+std::vector<std::string> SplitList(const std::string& text) {
+  std::vector<std::string> items = absl::StrSplit(text, ',', absl::SkipWhitespace());
+  for (std::string& item : items) absl::StripAsciiWhitespace(&item);
+  return items;
+}
+
+absl::StatusOr<KindSet> ParseKinds(const std::string& text) {
+  using enum EventKind;
+  static const std::map<std::string, KindSet> kKinds = {
+      {"ops", SetOf(kOp)},         {"spans", SetOf(kSpan, kInstant, kCounter, kStep)},
+      {"modules", SetOf(kModule)}, {"python", SetOf(kPython, kModule)},
+      {"memory", SetOf(kMemory)},  {"gpu", SetOf(kKernel, kMemcpy, kMemset)}};
+  KindSet kinds = text.empty() ? ~KindSet{} : SetOf(kGap);
+  for (const std::string& name : SplitList(text)) {
+    if (!kKinds.contains(name)) {
+      return UsageError(fmt::format(
+          "--only cannot be \"{}\". Choose from ops, spans, modules, python, memory, gpu.", name));
+    }
+    kinds |= kKinds.at(name);
+  }
+  return kinds;
+}
+
 absl::Status ParseRanks(const std::string& text, v1::Selector& selector) {
   if (text.empty()) return absl::OkStatus();
   for (const absl::string_view part : absl::StrSplit(text, ',')) {
@@ -82,13 +105,40 @@ absl::Status UsageError(const std::string& message) {
 
 bool IsUsageError(const absl::Status& status) { return status.GetPayload(kUsageMark).has_value(); }
 
+absl::StatusOr<std::optional<int64_t>> ParseNumber(const char* flag, const std::string& text,
+                                                   int least) {
+  if (text.empty()) return std::nullopt;
+  ASSIGN_OR_RETURN(const uint64_t number, ParseCount(flag, text, least));
+  return static_cast<int64_t>(number);
+}
+
+absl::StatusOr<TreeFilter> ToTreeFilter(const Options& options) {
+  const TreeFlags& flags = options.tree;
+  TreeFilter filter;
+  filter.tid = flags.tid;
+  filter.match = flags.match;
+  ASSIGN_OR_RETURN(filter.pid, ParseNumber("--pid", options.pid));
+  ASSIGN_OR_RETURN(filter.rank, ParseNumber("--rank", flags.rank));
+  ASSIGN_OR_RETURN(filter.step, ParseNumber("--step", flags.step));
+  ASSIGN_OR_RETURN(filter.kinds, ParseKinds(flags.only));
+  ASSIGN_OR_RETURN(const auto depth, ParseNumber("--depth", flags.depth, 1));
+  if (depth) filter.levels = *depth;
+  ASSIGN_OR_RETURN(const uint64_t shortest, ParseMicroseconds("--min-time", flags.min_time, 0));
+  filter.min_duration = static_cast<int64_t>(shortest) * 1000;
+  return filter;
+}
+
 absl::StatusOr<v1::StartCaptureRequest> ToRequest(const CaptureFlags& flags) {
   v1::StartCaptureRequest request;
-  std::vector<std::string> sources = absl::StrSplit(flags.record, ',', absl::SkipWhitespace());
-  for (std::string& source : sources) absl::StripAsciiWhitespace(&source);
-  const absl::StatusOr<SourceSet> known = ParseSources(sources);
+  const absl::StatusOr<SourceSet> known = ParseSources(SplitList(flags.record));
   if (!known.ok()) return UsageError(MessageOf(known.status()));
   for (const std::string& name : SourceNames(*known)) request.add_sources(name);
+  const std::vector<std::string> scopes = SplitList(flags.scopes);
+  if (const auto skipped = ParseScopes(scopes); !skipped.ok()) {
+    return UsageError(MessageOf(skipped.status()));
+  }
+  request.mutable_scopes()->Add(scopes.begin(), scopes.end());
+  request.set_outermost(flags.outermost);
 
   ASSIGN_OR_RETURN(const uint64_t delay, ParseMicroseconds("--delay", flags.delay, 0));
   ASSIGN_OR_RETURN(const uint64_t duration, ParseMicroseconds("--duration", flags.duration, 1));

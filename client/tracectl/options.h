@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "proto/tracerd.pb.h"
+#include "trace/analysis/tree.h"
 #include "trace/base/status.h"
 
 namespace tracerd {
@@ -20,18 +21,35 @@ struct CaptureFlags {
   std::string step_on;
   std::string ranks;
   std::string max_size;
+  std::string scopes;
+  bool outermost = false;
   std::vector<int32_t> pids;
   std::string job;
 };
 
+struct TreeFlags {
+  std::string tid;
+  std::string rank;
+  std::string step;
+  std::string match;
+  std::string only;
+  std::string depth;
+  std::string min_time;
+  std::string lines;
+};
+
 struct Options {
   CaptureFlags capture;
+  TreeFlags tree;
   std::vector<std::string> command;
   std::vector<std::string> traces;
   std::vector<std::string> ids;
   std::string id;
   std::string output;
   std::string format;
+  std::string pid;
+  std::string debug_info;
+  std::string sort = "time";
   std::string group_by = "op";
   size_t top = 20;
   bool json = false;
@@ -45,6 +63,11 @@ struct Options {
 absl::Status UsageError(const std::string& message);
 bool IsUsageError(const absl::Status& status);
 
+// Nothing if the flag was not given.
+absl::StatusOr<std::optional<int64_t>> ParseNumber(const char* flag, const std::string& text,
+                                                   int least = 0);
+
 absl::StatusOr<v1::StartCaptureRequest> ToRequest(const CaptureFlags& flags);
+absl::StatusOr<TreeFilter> ToTreeFilter(const Options& options);
 
 }  // namespace tracerd

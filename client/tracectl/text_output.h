@@ -21,6 +21,8 @@ void PrintProcesses(const v1::ListProcessesResponse& response);
 void PrintCaptures(const std::vector<v1::Capture>& captures);
 void PrintStatus(const v1::GetStatusResponse& status, const std::string& runtime_dir);
 
+// Such as "code 1" or "SIGKILL".
+std::string DescribeExit(const Process& process);
 // Each distinct note once.
 std::vector<std::string> SourceNotes(std::span<const Trace> traces);
 void PrintInfo(const std::vector<Trace>& traces);

@@ -15,7 +15,7 @@ EventBlock RandomBlock(uint32_t track, size_t rows, std::mt19937_64& random) {
     const auto start = static_cast<int64_t>(any() >> 4) - (int64_t{1} << 59);
     block.events.push_back(
         {start, start + static_cast<int64_t>(any() >> 4), any(), any(), any(),
-         static_cast<StringId>(random() % 2), 0, static_cast<uint32_t>(random() % 2),
+         static_cast<StringId>(random() % 2), 0, 0, static_cast<uint32_t>(random() % 2),
          static_cast<EventKind>(random() % kEventKinds), static_cast<uint8_t>(random())});
   }
   return block;

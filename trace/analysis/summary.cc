@@ -1,42 +1,31 @@
 #include "trace/analysis/summary.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <map>
+#include <set>
 #include <tuple>
 
-#include "trace/analysis/self_time.h"
-#include "trace/correlate/correlator.h"
+#include "trace/analysis/flops.h"
+#include "trace/analysis/nesting.h"
 
 namespace tracerd {
 namespace {
 
-using RowsByName = std::map<std::pair<std::string, std::string>, Totals>;
+using RowsByLabel = std::map<std::tuple<std::string, std::string, std::string>, SummaryRow>;
 
-const char* KindName(EventKind kind) {
-  switch (kind) {
-    case EventKind::kOp:
-      return "op";
-    case EventKind::kSpan:
-      return "span";
-    case EventKind::kKernel:
-      return "kernel";
-    case EventKind::kMemcpy:
-      return "memcpy";
-    default:
-      return "memset";
-  }
-}
+struct Sort {
+  std::string_view name;
+  long double (*figure)(const Totals&);
+};
 
-// For each stack, its innermost frame outside torch and the standard library.
-std::vector<FrameId> UserFrames(const std::vector<Frame>& frames) {
-  std::vector<FrameId> user(frames.size());
-  for (FrameId id = 1; id < frames.size(); ++id) {
-    user[id] = frames[id].is_library != 0 ? user[frames[id].caller] : id;
-  }
-  return user;
-}
+constexpr std::array kSorts = {
+    Sort{"time", [](const Totals& t) -> long double { return t.self + t.device; }},
+    Sort{"total", [](const Totals& t) -> long double { return t.total; }},
+    Sort{"flops", [](const Totals& t) -> long double { return t.flops; }},
+    Sort{"allocated", [](const Totals& t) -> long double { return t.memory.allocated; }},
+    Sort{"peak", [](const Totals& t) -> long double { return t.memory.at_peak; }},
+    Sort{"end", [](const Totals& t) -> long double { return t.memory.at_end; }},
+};
 
 int64_t MedianInterval(std::vector<int64_t> times) {
   if (times.size() < 2) return 0;
@@ -48,24 +37,23 @@ int64_t MedianInterval(std::vector<int64_t> times) {
   return *middle;
 }
 
-// Adds one trace to a summary. It totals by id, and looks names up only at the end.
+// Adds one trace to a summary.
 class Totaller {
  public:
   Totaller(Trace& trace, GroupBy group_by, Summary& summary)
       : trace_(trace),
-        group_by_(group_by),
         summary_(summary),
         correlator_(trace),
-        user_frames_(UserFrames(trace.frames())),
-        by_frame_(trace.frames().size()),
-        events_(trace.processes().size()),
-        step_times_(trace.processes().size()) {}
+        grouping_(trace, correlator_, group_by),
+        processes_(trace.processes().size()) {
+    for (const std::string& name : trace.strings()) has_flops_.push_back(HasFlopsFormula(name));
+  }
 
   void AddBlock(size_t index) {
     const EventBlock block = trace_.ReadEvents(index);
     const Track& track = trace_.tracks()[block.track];
-    CountEvents(block, track.process);
-    if (track.kind == TrackKind::kThread && group_by_ != GroupBy::kKernel) {
+    CountEvents(block, index, track.process);
+    if (track.kind == TrackKind::kThread && grouping_.kinds() != 0) {
       AddSpans(block, track.process);
     } else if (track.kind == TrackKind::kStream) {
       std::vector<Link> links = trace_.ReadLinks(index);
@@ -74,59 +62,100 @@ class Totaller {
     }
   }
 
-  void Finish(RowsByName& rows) {
-    const auto is_used = [](const Totals& t) {
-      return t.count != 0 || t.device != 0 || t.self != 0;
-    };
-    for (size_t kind = 0; kind < kEventKinds; ++kind) {
-      for (StringId name = 0; name < by_name_[kind].size(); ++name) {
-        if (!is_used(by_name_[kind][name])) continue;
-        rows[{trace_.strings()[name], KindName(static_cast<EventKind>(kind))}] +=
-            by_name_[kind][name];
-      }
-    }
-    summary_.unattributed += by_frame_[0];
-    for (FrameId id = 1; id < by_frame_.size(); ++id) {
-      if (!is_used(by_frame_[id])) continue;
-      const Frame& frame = trace_.frames()[id];
-      rows[{fmt::format("{}:{}", trace_.strings()[frame.file], frame.line), "line"}] +=
-          by_frame_[id];
-    }
-    for (size_t i = 0; i < events_.size(); ++i) {
-      summary_.processes.push_back({trace_.processes()[i], events_[i], step_times_[i].size(),
-                                    MedianInterval(step_times_[i])});
-      summary_.events += events_[i];
+  void Finish(RowsByLabel& rows) {
+    std::vector<RowMemory> memory;
+    for (uint32_t i = 0; i < processes_.size(); ++i) {
+      const PerProcess& process = processes_[i];
+      FollowMemory(trace_, i, process.memory_blocks, grouping_, summary_.memory, memory);
+      summary_.processes.push_back({trace_.processes()[i], process.events, process.steps.size(),
+                                    MedianInterval(process.steps)});
+      summary_.events += process.events;
     }
     summary_.lost += trace_.CountLost();
+    totals_.resize(grouping_.labels().size());
+    for (size_t row = 0; row < memory.size(); ++row) totals_[row].memory = memory[row];
+    summary_.unattributed += totals_[0];
+
+    std::vector<Totals*> merged = {nullptr};
+    for (Grouping::Row row = 1; row < totals_.size(); ++row) {
+      const RowLabel& label = grouping_.labels()[row];
+      SummaryRow& same = rows[{label.name, label.kind, label.detail}];
+      static_cast<RowLabel&>(same) = label;
+      merged.push_back(&(same.totals += totals_[row]));
+      if (grouping_.group_by() == GroupBy::kModule) AddToCallers(row, merged);
+    }
   }
 
  private:
-  void CountEvents(const EventBlock& block, uint32_t process) {
+  struct PerProcess {
+    uint64_t events = 0;
+    std::vector<int64_t> steps;
+    std::vector<size_t> memory_blocks;
+  };
+
+  // A module's total is its submodules' time too. One that calls itself counts once.
+  void AddToCallers(Grouping::Row row, const std::vector<Totals*>& merged) const {
+    std::set<Totals*> callers;
+    for (Grouping::Row at = row; at != 0; at = grouping_.CallerOf(at)) callers.insert(merged[at]);
+    for (Totals* caller : callers) {
+      caller->total += totals_[row].self;
+      caller->device_total += totals_[row].device;
+    }
+  }
+
+  void CountEvents(const EventBlock& block, size_t index, uint32_t process_index) {
+    PerProcess& process = processes_[process_index];
+    const uint64_t memory_events = summary_.Count(EventKind::kMemory);
     for (const Event& event : block.events) {
       if (event.Has(Event::kContinues) || event.kind == EventKind::kGap) continue;
-      ++events_[process];
-      ++summary_.by_kind[static_cast<size_t>(std::min(event.kind, EventKind::kOther))];
+      ++process.events;
+      if (IsIn(event.kind, ~KindSet{})) ++summary_.by_kind[static_cast<size_t>(event.kind)];
       if (event.Has(Event::kUnfinished)) ++summary_.unfinished;
       if (event.kind == EventKind::kStep &&
-          trace_.strings()[event.name] == trace_.processes()[process].step_rule) {
-        step_times_[process].push_back(event.start);
+          trace_.strings()[event.name] == trace_.processes()[process_index].step_rule) {
+        process.steps.push_back(event.start);
+      }
+    }
+    if (summary_.Count(EventKind::kMemory) != memory_events) process.memory_blocks.push_back(index);
+  }
+
+  void AddSpans(const EventBlock& block, uint32_t process) {
+    const GroupBy group_by = grouping_.group_by();
+    const KindSet kinds = grouping_.kinds();
+    const std::vector<Nesting> nesting = MeasureNesting(block, kinds);
+    struct Seen {
+      Grouping::Row row = 0;
+      bool has_flops = false;  // it, or an op around it
+    };
+    std::vector<Seen> seen(nesting.size());
+    for (size_t i = 0; i < nesting.size(); ++i) {
+      const Event& span = block.events[i];
+      if (!IsIn(span.kind, kinds)) continue;
+      const Seen outer = nesting[i].op >= 0 ? seen[nesting[i].op] : Seen{};
+      seen[i] = {grouping_.RowOf(process, span, block.args[span.args]),
+                 outer.has_flops || has_flops_[span.name]};
+      Totals& totals = TotalsOf(seen[i].row);
+      totals.self += nesting[i].self;
+      if (span.kind == EventKind::kOp && span.link != 0) totals.backward += nesting[i].self;
+      if (span.Has(Event::kContinues)) continue;
+      if (span.args != 0 && seen[i].has_flops && !outer.has_flops) {
+        totals.flops += FlopsOf(span, block.args[span.args]);
+      }
+      if (group_by == GroupBy::kModule) {
+        totals.count += span.kind == EventKind::kModule ? 1 : 0;
+      } else if (group_by == GroupBy::kOp || group_by == GroupBy::kShape || nesting[i].op < 0 ||
+                 outer.row != seen[i].row) {
+        ++totals.count;
+        totals.total += span.end - span.start;
       }
     }
   }
 
-  void AddSpans(const EventBlock& block, uint32_t process) {
-    const std::vector<Nesting> nesting = MeasureNesting(block);
-    const bool by_line = group_by_ == GroupBy::kLine;
-    for (size_t i = 0; i < nesting.size(); ++i) {
-      const Event& span = block.events[i];
-      if (!IsHostSpan(span.kind) || (by_line && span.kind != EventKind::kOp)) continue;
-      Totals& totals =
-          by_line ? ForLine(process, span.stack, span.link) : ForName(span.kind, span.name);
-      totals.self += nesting[i].self;
-      if (span.Has(Event::kContinues) || (by_line && nesting[i].is_inside_op)) continue;
-      ++totals.count;
-      totals.total += span.end - span.start;
-    }
+  double FlopsOf(const Event& op, const std::string& args) {
+    if (known_flops_.size() > kMaxKnownFlops) known_flops_.clear();
+    const auto [known, is_new] = known_flops_.try_emplace(std::pair(op.name, args));
+    if (is_new) known->second = CountFlops(trace_.strings()[op.name], args);
+    return known->second;
   }
 
   void AddWork(const Event& work, const Link& link, uint32_t process) {
@@ -143,44 +172,35 @@ class Totaller {
       ++device.with_span;
     }
 
-    if (group_by_ == GroupBy::kKernel) {
-      ForName(work.kind, work.name) += {1, time, time, time};
-    } else if (!link.Has(Link::kHasOp)) {
-      summary_.unattributed.device += time;
-    } else if (group_by_ == GroupBy::kOp) {
-      ForName(EventKind::kOp, link.op_name).device += time;
-    } else {
-      ForLine(process, link.stack, link.forward).device += time;
+    Grouping::Row row = 0;
+    if (grouping_.group_by() == GroupBy::kKernel) {
+      row = grouping_.RowOf(process, work, {});
+      TotalsOf(row) += {.count = 1, .total = time, .self = time, .memory = {}};
+    } else if (link.Has(Link::kHasOp)) {
+      const Event op{
+          .link = link.forward, .name = link.op_name, .stack = link.stack, .module = link.module};
+      const bool needs_args = grouping_.group_by() == GroupBy::kShape;
+      row =
+          grouping_.RowOf(process, op, needs_args ? correlator_.ArgsOfOp(process, link.op_id) : "");
     }
+    TotalsOf(row).device += time;
   }
 
-  Totals& ForName(EventKind kind, StringId name) {
-    std::vector<Totals>& totals = by_name_[static_cast<size_t>(kind)];
-    if (totals.empty()) totals.resize(trace_.strings().size());
-    return totals[name];
+  Totals& TotalsOf(Grouping::Row row) {
+    if (row >= totals_.size()) totals_.resize(row + 1);
+    return totals_[row];
   }
 
-  // Backward work belongs to the line that ran the forward op, not to the call of backward().
-  Totals& ForLine(uint32_t process, FrameId stack, uint64_t forward) {
-    if (forward == 0) return by_frame_[user_frames_[stack]];
-    if (std::pair(process, forward) != last_forward_) {
-      last_forward_ = {process, forward};
-      last_forward_stack_ = correlator_.ForwardStack(process, forward);
-    }
-    return by_frame_[user_frames_[last_forward_stack_ != 0 ? last_forward_stack_ : stack]];
-  }
+  static constexpr size_t kMaxKnownFlops = 4096;
 
   Trace& trace_;
-  GroupBy group_by_;
   Summary& summary_;
   Correlator correlator_;
-  std::vector<FrameId> user_frames_;
-  std::array<std::vector<Totals>, kEventKinds> by_name_;
-  std::vector<Totals> by_frame_;
-  std::vector<uint64_t> events_;
-  std::vector<std::vector<int64_t>> step_times_;
-  std::pair<uint32_t, uint64_t> last_forward_;
-  FrameId last_forward_stack_ = 0;
+  Grouping grouping_;
+  std::vector<PerProcess> processes_;
+  std::vector<Totals> totals_;
+  std::vector<bool> has_flops_;  // by name
+  absl::flat_hash_map<std::pair<StringId, std::string>, double> known_flops_;
 };
 
 }  // namespace
@@ -189,8 +209,30 @@ Totals& Totals::operator+=(const Totals& other) {
   count += other.count;
   total += other.total;
   self += other.self;
+  backward += other.backward;
   device += other.device;
+  device_total += other.device_total;
+  flops += other.flops;
+  memory.allocated += other.memory.allocated;
+  memory.at_peak += other.memory.at_peak;
+  memory.at_end += other.memory.at_end;
   return *this;
+}
+
+std::vector<std::string> SortNames() {
+  std::vector<std::string> names;
+  names.reserve(kSorts.size());
+  for (const Sort& sort : kSorts) names.emplace_back(sort.name);
+  return names;
+}
+
+void SortRows(Summary& summary, std::string_view by) {
+  for (const Sort& sort : kSorts) {
+    if (sort.name != by) continue;
+    std::stable_sort(summary.rows.begin(), summary.rows.end(), [&](const auto& a, const auto& b) {
+      return sort.figure(a.totals) > sort.figure(b.totals);
+    });
+  }
 }
 
 absl::StatusOr<Summary> Summarize(std::span<Trace> traces, GroupBy group_by,
@@ -199,20 +241,18 @@ absl::StatusOr<Summary> Summarize(std::span<Trace> traces, GroupBy group_by,
   for (const Trace& trace : traces) blocks += trace.blocks().size();
   uint64_t done = 0;
   Summary summary;
-  RowsByName rows;
+  RowsByLabel rows;
   for (Trace& trace : traces) {
     Totaller totaller(trace, group_by, summary);
     for (size_t block = 0; block < trace.blocks().size(); ++block) {
       totaller.AddBlock(block);
       if (progress) progress(++done, blocks);
     }
-    RETURN_IF_ERROR(trace.status());
     totaller.Finish(rows);
+    RETURN_IF_ERROR(trace.status());
   }
-  for (const auto& [key, totals] : rows) summary.rows.push_back({key.first, key.second, totals});
-  std::stable_sort(summary.rows.begin(), summary.rows.end(), [](const auto& a, const auto& b) {
-    return a.totals.self + a.totals.device > b.totals.self + b.totals.device;
-  });
+  for (auto& [label, row] : rows) summary.rows.push_back(std::move(row));
+  SortRows(summary, "time");
   return summary;
 }
 

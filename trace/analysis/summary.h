@@ -1,4 +1,4 @@
-// Adds up where the time went.
+// Adds up where the time and the memory went.
 #pragma once
 
 #include <array>
@@ -7,25 +7,26 @@
 #include <string>
 #include <vector>
 
+#include "trace/analysis/memory.h"
 #include "trace/base/progress.h"
 #include "trace/store/trace.h"
 
 namespace tracerd {
 
-enum class GroupBy { kOp, kKernel, kLine };
-
 struct Totals {
   uint64_t count = 0;
   int64_t total = 0;
   int64_t self = 0;
-  int64_t device = 0;  // of the work that it launched itself, not through an op inside it
+  int64_t backward = 0;      // the part of `self` in a backward pass
+  int64_t device = 0;        // of the work that it launched itself, not through an op inside it
+  int64_t device_total = 0;  // of a module, with its submodules
+  double flops = 0;
+  RowMemory memory;
 
   Totals& operator+=(const Totals& other);
 };
 
-struct SummaryRow {
-  std::string name;
-  std::string kind;  // "op", "span", "kernel", "memcpy", "memset" or "line"
+struct SummaryRow : RowLabel {
   Totals totals;
 };
 
@@ -52,13 +53,19 @@ struct Summary {
   std::array<uint64_t, kEventKinds> by_kind{};
   std::vector<ProcessSummary> processes;
   DeviceSummary device;
+  std::vector<MemoryUse> memory;
   // The largest first, by self time plus device time, which counts nothing twice.
   std::vector<SummaryRow> rows;
-  // Time that belongs to no row: work launched outside any op, or ops with no line of the user's.
+  // What belongs to no row, such as work launched outside any op, or ops with no line of the
+  // user's.
   Totals unattributed;
 
   uint64_t Count(EventKind kind) const { return by_kind[static_cast<size_t>(kind)]; }
 };
+
+std::vector<std::string> SortNames();
+// Puts the largest first, by the figure with that name.
+void SortRows(Summary& summary, std::string_view by);
 
 absl::StatusOr<Summary> Summarize(std::span<Trace> traces, GroupBy group_by,
                                   const Progress& progress = {});

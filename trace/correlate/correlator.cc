@@ -71,6 +71,7 @@ Link Correlator::LinkFor(uint32_t process, const Event& work) {
     link.op_track = op->track;
     link.op_name = op->event.name;
     link.stack = op->event.stack;
+    link.module = op->event.module;
     link.forward = op->event.link;
   }
   if (const std::optional<Found> span = nearest(EventKind::kSpan)) {
@@ -127,19 +128,26 @@ std::optional<Correlator::Found> Correlator::FindAround(const Found& inner, Even
 }
 
 // Ops that make no autograd node repeat the number of the next one that does, so take the last.
-FrameId Correlator::ForwardStack(uint32_t process, uint64_t forward) {
+std::optional<Event> Correlator::ForwardOp(uint32_t process, uint64_t forward) {
   const uint64_t number = abi::SequenceNumber(forward);
-  int64_t latest = -kMaxTime;
-  FrameId stack = 0;
+  std::optional<Event> latest;
   processes_[process].forward_ops.ForEachHolding(number, [&](size_t block) {
     for (const auto& [key, op] : Load(block).WithKey(number)) {
       const bool same_thread = op->value == forward || abi::SequenceThread(op->value) == 0;
-      if (!same_thread || op->start < latest) continue;
-      latest = op->start;
-      stack = op->stack;
+      if (same_thread && (!latest || op->start >= latest->start)) latest = *op;
     }
   });
-  return stack;
+  return latest;
+}
+
+std::string_view Correlator::ArgsOfOp(uint32_t process, uint64_t id) {
+  std::optional<size_t> holder;
+  processes_[process].host_spans.ForEachHolding(id, [&](size_t block) {
+    if (!holder && Load(block).WithId(id) != nullptr) holder = block;
+  });
+  if (!holder) return {};
+  IndexedBlock& spans = Load(*holder);
+  return spans.ArgsOf(*spans.WithId(id));
 }
 
 IndexedBlock& Correlator::Load(size_t block) {

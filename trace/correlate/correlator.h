@@ -36,8 +36,11 @@ class Correlator {
   // Fills in each of `links` that has neither an op nor a span.
   void Complete(const EventBlock& device_work, std::vector<Link>& links);
 
-  // The stack of the forward op that `forward` (an Event::link) names, or 0.
-  FrameId ForwardStack(uint32_t process, uint64_t forward);
+  // The forward op that `forward` (an Event::link) names.
+  std::optional<Event> ForwardOp(uint32_t process, uint64_t forward);
+
+  // The arguments of the op with that id. Good until the next call.
+  std::string_view ArgsOfOp(uint32_t process, uint64_t id);
 
  private:
   struct Found {

@@ -18,11 +18,14 @@ std::span<const IndexedBlock::Keyed> IndexedBlock::WithKey(uint64_t key) {
   return {first, last};
 }
 
-const Event* IndexedBlock::WithId(uint64_t id) const {
-  for (const Event& event : block_.events) {
-    if (event.id == id && IsHostSpan(event.kind)) return &event;
+const Event* IndexedBlock::WithId(uint64_t id) {
+  if (by_id_.empty()) {
+    for (const Event& event : block_.events) {
+      if (IsHostSpan(event.kind)) by_id_.try_emplace(event.id, &event);
+    }
   }
-  return nullptr;
+  const auto found = by_id_.find(id);
+  return found != by_id_.end() ? found->second : nullptr;
 }
 
 const std::vector<IndexedBlock::Nested>& IndexedBlock::NestingOf(EventKind kind) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
+
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -24,7 +26,8 @@ class IndexedBlock {
 
   // The events for which KeyOf gives `key`, in the block's order.
   std::span<const Keyed> WithKey(uint64_t key);
-  const Event* WithId(uint64_t id) const;
+  const Event* WithId(uint64_t id);
+  std::string_view ArgsOf(const Event& event) const { return block_.args[event.args]; }
   // The last op or span, in the block's order, that contains [start, end]. That is the innermost.
   const Event* Innermost(EventKind kind, int64_t start, int64_t end);
 
@@ -38,6 +41,7 @@ class IndexedBlock {
 
   EventBlock block_;
   std::optional<std::vector<Keyed>> by_key_;
+  absl::flat_hash_map<uint64_t, const Event*> by_id_;
   std::array<std::optional<std::vector<Nested>>, 2> nesting_;
 };
 

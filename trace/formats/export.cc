@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "trace/formats/chakra_export.h"
 #include "trace/formats/kineto_export.h"
 
 namespace tracerd {
@@ -13,7 +14,7 @@ namespace {
 
 constexpr size_t kPieceBytes = size_t{1} << 20;
 
-absl::Status CopyTrd(std::span<Trace> traces, const ByteSink& sink, const Progress& progress) {
+absl::Status CopyTrd(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options) {
   if (traces.size() != 1) {
     return absl::InvalidArgumentError(
         "cannot merge traces into one .trd file. Export them one by one, or to .json.");
@@ -21,20 +22,21 @@ absl::Status CopyTrd(std::span<Trace> traces, const ByteSink& sink, const Progre
   const uint64_t size = FileSize(traces.front().fd());
   for (uint64_t offset = 0; offset < size; offset += kPieceBytes) {
     RETURN_IF_ERROR(sink(ReadAt(traces.front().fd(), offset, kPieceBytes)));
-    if (progress) progress(offset, size);
+    if (options.progress) options.progress(offset, size);
   }
   return absl::OkStatus();
 }
 
 struct Format {
   std::string_view name;
-  std::string_view ending;
-  absl::Status (*write)(std::span<Trace>, const ByteSink&, const Progress&);
+  std::string_view ending;  // empty if only --format picks it
+  absl::Status (*write)(std::span<Trace>, const ByteSink&, const ExportOptions&);
 };
 
 constexpr std::array kFormats = {
     Format{"kineto", ".json", kineto::Export},
     Format{"kineto", ".json.gz", kineto::Export},
+    Format{"chakra", "", chakra::Export},
     Format{"trd", ".trd", CopyTrd},
 };
 
@@ -72,14 +74,14 @@ bool EndsWith(const std::filesystem::path& path, std::string_view ending) {
 }
 
 absl::Status WriteAs(const Format& format, std::span<Trace> traces, OutputFile& output,
-                     const Progress& progress) {
+                     const ExportOptions& options) {
   if (format.name == "trd" || !EndsWith(output.path(), ".gz")) {
     return format.write(
-        traces, [&](std::string_view bytes) { return output.Write(bytes); }, progress);
+        traces, [&](std::string_view bytes) { return output.Write(bytes); }, options);
   }
   Gzipper gzipper(output);
   RETURN_IF_ERROR(format.write(
-      traces, [&](std::string_view bytes) { return gzipper.Write(bytes, Z_NO_FLUSH); }, progress));
+      traces, [&](std::string_view bytes) { return gzipper.Write(bytes, Z_NO_FLUSH); }, options));
   return gzipper.Write({}, Z_FINISH);
 }
 
@@ -95,16 +97,16 @@ std::vector<std::string> ExportFormatNames() {
 
 std::string ExportFormatOf(const std::filesystem::path& path) {
   for (const Format& format : kFormats) {
-    if (EndsWith(path, format.ending)) return std::string(format.name);
+    if (!format.ending.empty() && EndsWith(path, format.ending)) return std::string(format.name);
   }
   return {};
 }
 
 absl::Status ExportTraces(std::span<Trace> traces, std::string_view format, OutputFile& output,
-                          const Progress& progress) {
+                          const ExportOptions& options) {
   for (const Format& known : kFormats) {
     if (known.name != format) continue;
-    RETURN_IF_ERROR(WriteAs(known, traces, output, progress));
+    RETURN_IF_ERROR(WriteAs(known, traces, output, options));
     return output.Commit();
   }
   return absl::InvalidArgumentError("there is no format called " + std::string(format));

@@ -1,6 +1,7 @@
 // The formats that traces can be written in.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,6 +13,12 @@
 
 namespace tracerd {
 
+struct ExportOptions {
+  // For a format that holds one process.
+  std::optional<int64_t> pid;
+  Progress progress;
+};
+
 std::vector<std::string> ExportFormatNames();
 
 // By the path's ending. Empty if that names no format.
@@ -19,6 +26,6 @@ std::string ExportFormatOf(const std::filesystem::path& path);
 
 // Compresses text if the path ends in ".gz", and commits the file.
 absl::Status ExportTraces(std::span<Trace> traces, std::string_view format, OutputFile& output,
-                          const Progress& progress = {});
+                          const ExportOptions& options = {});
 
 }  // namespace tracerd

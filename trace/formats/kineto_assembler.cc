@@ -1,7 +1,6 @@
 #include "trace/formats/kineto_assembler.h"
 
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -11,16 +10,21 @@
 #include "trace/base/text.h"
 #include "trace/formats/kineto_names.h"
 #include "trace/model/block_builder.h"
+#include "trace/model/origin_text.h"
 
 namespace tracerd::kineto {
 namespace {
 
 EventKind KindOf(const RawEvent& raw) {
   const bool is_interval = raw.phase == "X";
+  if (raw.IsMemory()) return EventKind::kMemory;
   for (const Category& category : kCategories) {
     const EventKind kind = category.kind;
-    const bool wants_interval = IsHostSpan(kind) || IsCall(kind) || IsDeviceWork(kind);
-    if (category.name == raw.category && wants_interval == is_interval) return kind;
+    const bool wants_interval = IsThreadSpan(kind) || IsCall(kind) || IsDeviceWork(kind);
+    if (category.name != raw.category || wants_interval != is_interval) continue;
+    if (kind == EventKind::kPython && raw.name.starts_with(kModulePrefix))
+      return EventKind::kModule;
+    if (kind != EventKind::kMemory) return kind;
   }
   return is_interval ? EventKind::kOther : EventKind::kInstant;
 }
@@ -30,17 +34,6 @@ TrackKind TrackKindOf(EventKind kind, const RawEvent& raw) {
   if (IsDeviceWork(kind)) return TrackKind::kStream;
   const bool is_foreign_instant = kind == EventKind::kInstant && raw.category != "instant";
   return kind == EventKind::kOther || is_foreign_instant ? TrackKind::kOther : TrackKind::kThread;
-}
-
-// A file does not say where torch and the standard library were, so go by the usual layouts.
-bool LooksLikeLibrary(std::string_view path) {
-  if (path.starts_with("<frozen ") || path.find("/tracerd/python/") != std::string_view::npos) {
-    return true;
-  }
-  constexpr std::string_view kPackages = "-packages/";
-  const size_t packages = path.rfind(kPackages);
-  if (packages != std::string_view::npos) path.remove_prefix(packages + kPackages.size());
-  return path.starts_with("torch/") || path.find("/lib/python3") != std::string_view::npos;
 }
 
 }  // namespace
@@ -76,40 +69,24 @@ absl::Status Assembler::Add(const RawEvent& raw) {
     event.args = args_.size();
     args_.push_back(raw.args);
   }
-  if (event.kind == EventKind::kOp) {
-    event.stack = InternStack(raw.call_stack);
-    if (raw.sequence.value_or(-1) >= 0) {
-      event.flags |= Event::kHasSequence | (raw.forward_thread > 0 ? Event::kBackward : 0);
-      event.value = abi::PackSequence(raw.forward_thread, *raw.sequence);
-    }
+  if (event.kind == EventKind::kOp && raw.sequence.value_or(-1) >= 0) {
+    event.flags |= Event::kHasSequence | (raw.forward_thread > 0 ? Event::kBackward : 0);
+    event.value = abi::PackSequence(raw.forward_thread, *raw.sequence);
+  } else if (IsHostSpan(event.kind) && raw.debug_handle.value_or(-1) != -1) {
+    event.flags |= Event::kHasHandle;
+    event.value = *raw.debug_handle;
+  } else if (raw.address && raw.bytes && raw.allocated && event.kind == EventKind::kMemory) {
+    event.value = *raw.address;
+    event.id = *raw.bytes;
+    event.link = *raw.allocated;
   }
+  origins_.Describe(raw, event);
 
   TrackKey key{TrackKindOf(event.kind, raw), raw.pid, raw.tid, {}};
   if (key.kind == TrackKind::kOther) key.category = raw.category;
   if (key.kind == TrackKind::kStream && key.tid.starts_with("stream ")) key.tid.erase(0, 7);
   events_[key].push_back(event);
   return absl::OkStatus();
-}
-
-// "path(line): function;...", innermost first.
-FrameId Assembler::InternStack(const std::string& call_stack) {
-  const auto [known, is_new] = stacks_.try_emplace(call_stack);
-  if (!is_new) return known->second;
-  const std::vector<std::string> entries = absl::StrSplit(call_stack, ';');
-  for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
-    const size_t close = entry->rfind("): ");
-    const size_t open = entry->rfind('(', close);
-    uint32_t line = 0;
-    if (close == std::string::npos || open == std::string::npos ||
-        !absl::SimpleAtoi(entry->substr(open + 1, close - open - 1), &line)) {
-      continue;
-    }
-    const std::string file = entry->substr(0, open);
-    known->second = builder_.Intern(Frame{known->second, builder_.Intern(file),
-                                          builder_.Intern(entry->substr(close + 3)), line,
-                                          LooksLikeLibrary(file) ? 1U : 0U});
-  }
-  return known->second;
 }
 
 // A process is a pid with host events. Devices, and the profiler's own rows, have pids too.
@@ -168,20 +145,16 @@ void Assembler::AddThreadBlocks(uint32_t track, std::vector<Event>& events) {
     size_t carried = 0;
     for (Event& event : block.events()) {
       const bool continues =
-          !is_last && IsHostSpan(event.kind) && event.end > to && ++carried <= trd::kMaxRows / 2;
+          !is_last && IsThreadSpan(event.kind) && event.end > to && ++carried <= trd::kMaxRows / 2;
       event.flags = (event.flags & ~Event::kContinues) | (continues ? Event::kContinues : 0);
     }
     builder_.AddBlock(block.Seal(std::exchange(from, to), to));
   };
-  std::vector<std::pair<int64_t, SpanContext>> open;
+  origins_.BeginThread();
   for (Event event : events) {
     if (block.IsFull()) seal(event.start, false);
-    if (IsHostSpan(event.kind)) {
-      while (!open.empty() && open.back().first < event.end) open.pop_back();
-      event.id = ++last_id_;
-      open.emplace_back(event.end,
-                        (open.empty() ? SpanContext{} : open.back().second).Enter(event));
-    }
+    if (IsThreadSpan(event.kind)) event.id = ++(IsHostSpan(event.kind) ? last_id_ : last_call_id_);
+    origins_.Nest(event);
     event.args = block.InternArgs(args_[event.args]);
     block.events().push_back(event);
     last_end = std::max(last_end, event.end);

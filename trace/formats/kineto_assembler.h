@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "trace/formats/kineto_event.h"
+#include "trace/formats/kineto_origins.h"
 #include "trace/model/trace_builder.h"
 #include "trace/store/trace_writer.h"
 
@@ -40,7 +41,6 @@ class Assembler {
     auto operator<=>(const TrackKey&) const = default;
   };
 
-  FrameId InternStack(const std::string& call_stack);
   void AddProcesses(FileFacts& facts);
   std::map<uint32_t, std::vector<Event>> SplitByProcess(const TrackKey& key,
                                                         std::vector<Event> events);
@@ -50,7 +50,7 @@ class Assembler {
   TraceBuilder builder_;
   std::map<TrackKey, std::vector<Event>> events_;
   std::vector<std::string> args_ = {""};
-  std::map<std::string, FrameId> stacks_;
+  Origins origins_{builder_};
   std::map<std::string, std::string> process_names_;
   std::map<std::pair<std::string, std::string>, std::string> thread_names_;
   std::map<std::string, uint64_t> skipped_phases_;
@@ -58,6 +58,7 @@ class Assembler {
   std::map<std::string, uint32_t> process_by_pid_;
   absl::flat_hash_map<uint64_t, uint32_t> process_by_correlation_;
   uint64_t last_id_ = 0;
+  uint64_t last_call_id_ = 0;
 };
 
 }  // namespace tracerd::kineto

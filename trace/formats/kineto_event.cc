@@ -104,6 +104,25 @@ uint8_t FlagNamed(std::string_view key) {
   return key == "async" ? Event::kAsync : 0;
 }
 
+bool ReadMemoryArg(std::string_view key, std::string_view text, RawEvent& event) {
+  if (key == "Addr") return (event.address = ToNumber<uint64_t>(text)).has_value();
+  if (key == "Bytes") return (event.bytes = ToNumber<int64_t>(text)).has_value();
+  return key == "Total Allocated" && (event.allocated = ToNumber<int64_t>(text)).has_value();
+}
+
+// The name may come after the arguments, so only now is it known whether they were a memory
+// event's.
+void RestoreMemoryArgs(RawEvent& event) {
+  if (event.IsMemory()) return;
+  const auto restore = [&](const char* key, const auto& value) {
+    if (value)
+      event.args += fmt::format("{}\"{}\": {}", event.args.empty() ? "" : ", ", key, *value);
+  };
+  restore("Addr", event.address);
+  restore("Bytes", event.bytes);
+  restore("Total Allocated", event.allocated);
+}
+
 void ReadArg(std::string_view key, json::value value, RawEvent& event) {
   const char first = value.raw_json_token().front();
   const bool is_scalar = first != '{' && first != '[';
@@ -116,6 +135,13 @@ void ReadArg(std::string_view key, json::value value, RawEvent& event) {
     event.flags |= FlagNamed(key);
     return;
   }
+  if (ReadMemoryArg(key, text, event)) return;
+  if (key == "Debug handle") event.debug_handle = ToNumber<int64_t>(text);
+  if (key == "stack_trace") event.stack_trace = text;
+  if (key == "node_name") event.node_name = text;
+  if (key == "Module Hierarchy") event.module_hierarchy = text;
+  if (key == "Model") event.model = text;
+  if (key == "Module path") event.module_path = text;
   if (key == "Sequence number") event.sequence = ToNumber<int64_t>(text);
   if (key == "Fwd thread id") event.forward_thread = ToNumber<int64_t>(text).value_or(0);
   if (key == "Call stack") event.call_stack = text;
@@ -146,11 +172,14 @@ int64_t ReadTime(std::string_view key, json::value value) {
 
 void ReadEvent(json::object object, RawEvent& event) {
   // Field by field, to keep the strings' memory.
-  for (std::string* text : {&event.phase, &event.category, &event.name, &event.pid, &event.tid,
-                            &event.args, &event.call_stack, &event.arg_name}) {
+  for (std::string* text :
+       {&event.phase, &event.category, &event.name, &event.pid, &event.tid, &event.args,
+        &event.call_stack, &event.arg_name, &event.stack_trace, &event.node_name,
+        &event.module_hierarchy, &event.model, &event.module_path}) {
     text->clear();
   }
-  event.time = event.sequence = std::nullopt;
+  event.time = event.sequence = event.debug_handle = event.bytes = event.allocated = std::nullopt;
+  event.address = std::nullopt;
   event.arg_value = std::nullopt;
   event.duration = event.forward_thread = 0;
   event.correlation = event.flags = 0;
@@ -180,6 +209,7 @@ void ReadEvent(json::object object, RawEvent& event) {
       }
     }
   }
+  RestoreMemoryArgs(event);
 }
 
 // Makes the text valid UTF-8 and escapes control characters inside strings.

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "trace/base/status.h"
+#include "trace/formats/kineto_names.h"
 
 namespace tracerd::kineto {
 
@@ -20,17 +21,30 @@ struct RawEvent {
   std::optional<int64_t> time;  // in nanoseconds
   int64_t duration = 0;
 
-  // Strict JSON, without the braces, and without the members that the next two hold.
+  // Strict JSON, without the braces, and without the members that the next five hold.
   std::string args;
   uint64_t correlation = 0;
   uint8_t flags = 0;  // Event::kUnfinished, kCut and kAsync
+  std::optional<uint64_t> address;
+  std::optional<int64_t> bytes;
+  std::optional<int64_t> allocated;
 
   // Also in `args`.
   std::optional<int64_t> sequence;
   int64_t forward_thread = 0;
+  std::optional<int64_t> debug_handle;
   std::string call_stack;
+  std::string stack_trace;
+  std::string node_name;
+  std::string module_hierarchy;
+  std::string model;
+  std::string module_path;
   std::string arg_name;
   std::optional<double> arg_value;
+
+  bool IsMemory() const {
+    return name == kMemoryName && phase != "X" && address && bytes && allocated;
+  }
 };
 
 class EventParser {

@@ -4,14 +4,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <set>
 
-#include "proto/shm_abi.h"
-#include "trace/analysis/self_time.h"
 #include "trace/base/text.h"
 #include "trace/correlate/correlator.h"
+#include "trace/formats/kineto_args.h"
 #include "trace/formats/kineto_names.h"
 
 namespace tracerd::kineto {
@@ -20,6 +17,8 @@ namespace {
 // Kineto's base time is the clock floored to a quarter of a year, which keeps `ts` exact in
 // doubles.
 constexpr int64_t kBasePeriod = int64_t{7'889'238} * 1'000'000'000;
+constexpr KindSet kInstants = SetOf(EventKind::kInstant, EventKind::kCounter, EventKind::kStep,
+                                    EventKind::kGap, EventKind::kMemory);
 // Above any real pid.
 constexpr int64_t kPidStride = 10'000'000;
 
@@ -61,8 +60,9 @@ class Exporter {
     for (size_t index = 0; index < traces_.size(); ++index) {
       BeginTrace(index);
       Correlator correlator(*trace_);
+      ArgsWriter args_writer(*trace_);
       for (size_t block = 0; block < trace_->blocks().size(); ++block) {
-        WriteBlock(block, correlator);
+        WriteBlock(block, correlator, args_writer);
         RETURN_IF_ERROR(sink_(out_));
         out_.clear();
         if (progress) progress(++done, blocks);
@@ -167,7 +167,7 @@ class Exporter {
     }
   }
 
-  void WriteBlock(size_t index, Correlator& correlator) {
+  void WriteBlock(size_t index, Correlator& correlator, ArgsWriter& args_writer) {
     const EventBlock block = trace_->ReadEvents(index);
     const Track& track = trace_->tracks()[block.track];
     std::vector<Link> links;
@@ -175,62 +175,22 @@ class Exporter {
       links = trace_->ReadLinks(index);
       correlator.Complete(block, links);
     }
-    const std::vector<Nesting> nesting = MeasureNesting(block);
+    args_writer.BeginBlock(block);
     for (size_t i = 0; i < block.events.size(); ++i) {
       const Event& event = block.events[i];
-      if (event.Has(Event::kContinues)) continue;
       const Link link = links.empty() ? Link{} : links[i];
       const uint64_t correlation = event.value + (placement_[track.process].device_user << 32);
-      args_ = block.args[event.args];
-      AddValueArg(event, correlation);
-      if (!trace_->info().imported) AddRecordedArgs(event, link, !nesting[i].is_inside_op);
-      WriteEvent(event, block.track);
+      const std::string& args = args_writer.Write(i, link, correlation);
+      if (event.Has(Event::kContinues)) continue;
+      WriteEvent(event, block.track, args);
       if (!link.Has(Link::kHasLaunch)) continue;
       WriteFlow(R"("s")", link.launch_track, link.launch_start, correlation);
       WriteFlow(R"("f", "bp": "e")", block.track, event.start, correlation);
     }
   }
 
-  template <typename Value>
-  void AddArg(const char* key, const Value& json) {
-    fmt::format_to(std::back_inserter(args_), "{}\"{}\": {}", args_.empty() ? "" : ", ", key, json);
-  }
-
-  void AddValueArg(const Event& event, uint64_t correlation) {
-    if (event.kind == EventKind::kCounter) {
-      const auto value = std::bit_cast<double>(event.value);
-      AddArg("value",
-             std::isfinite(value) ? fmt::format("{}", value) : fmt::format("\"{}\"", value));
-    } else if (event.kind == EventKind::kStep) {
-      AddArg("value", event.value);
-    } else if (event.value != 0 && !event.Has(Event::kHasSequence)) {
-      AddArg("correlation", correlation);
-    }
-    if (event.Has(Event::kUnfinished)) AddArg("unfinished", true);
-    if (event.Has(Event::kCut)) AddArg("cut", true);
-    if (event.Has(Event::kAsync)) AddArg("async", true);
-  }
-
-  // An imported event still has these among its own arguments.
-  void AddRecordedArgs(const Event& event, const Link& link, bool is_outermost) {
-    if (event.id != 0) AddArg("External id", event.id);
-    if (link.Has(Link::kHasOp)) AddArg("External id", link.op_id);
-    if (event.Has(Event::kHasSequence)) {
-      AddArg("Sequence number", abi::SequenceNumber(event.value));
-      AddArg("Fwd thread id", event.Has(Event::kBackward) ? abi::SequenceThread(event.value) : 0);
-    }
-    if (event.stack == 0 || !is_outermost) return;
-    std::string stack;
-    for (FrameId id = event.stack; id != 0; id = trace_->frames()[id].caller) {
-      const Frame& frame = trace_->frames()[id];
-      fmt::format_to(std::back_inserter(stack), "{}{}({}): {}", stack.empty() ? "" : ";",
-                     trace_->strings()[frame.file], frame.line, trace_->strings()[frame.function]);
-    }
-    AddArg("Call stack", Quoted(stack));
-  }
-
-  void WriteEvent(const Event& event, uint32_t track) {
-    const bool is_instant = event.kind >= EventKind::kInstant && event.kind <= EventKind::kGap;
+  void WriteEvent(const Event& event, uint32_t track, const std::string& args) {
+    const bool is_instant = IsIn(event.kind, kInstants);
     const char* phase = event.kind == EventKind::kCounter ? R"("C")"
                         : is_instant                      ? R"("i", "s": "t")"
                                                           : R"("X")";
@@ -239,7 +199,7 @@ class Exporter {
           Quoted(CategoryOf(event, trace_->tracks()[track])), names_[event.name], places_[track]);
     PrintTime("ts", event.start - base_);
     if (!is_instant) PrintTime("dur", event.end - event.start);
-    Print(", \"args\": {{{}}}}}", args_);
+    Print(", \"args\": {{{}}}}}", args);
   }
 
   void WriteFlow(const char* phase, uint32_t track, int64_t time, uint64_t id) {
@@ -262,13 +222,12 @@ class Exporter {
   std::span<const Placement> placement_;
   std::vector<std::string> names_;
   std::vector<std::string> places_;
-  std::string args_;
 };
 
 }  // namespace
 
-absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const Progress& progress) {
-  return Exporter(traces, sink).Run(progress);
+absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options) {
+  return Exporter(traces, sink).Run(options.progress);
 }
 
 }  // namespace tracerd::kineto

@@ -2,12 +2,11 @@
 
 #include <span>
 
-#include "trace/base/progress.h"
-#include "trace/store/trace.h"
+#include "trace/formats/export.h"
 
 namespace tracerd::kineto {
 
 // Writes the traces as one torch.profiler JSON file, which Perfetto opens.
-absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const Progress& progress);
+absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options);
 
 }  // namespace tracerd::kineto

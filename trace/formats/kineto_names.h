@@ -22,6 +22,9 @@ inline constexpr std::array kCategories = {
     Category{"kernel", EventKind::kKernel},
     Category{"gpu_memcpy", EventKind::kMemcpy},
     Category{"gpu_memset", EventKind::kMemset},
+    Category{"python_function", EventKind::kPython},
+    Category{"python_function", EventKind::kModule},
+    Category{"cpu_instant_event", EventKind::kMemory},
     // Ours.
     Category{"instant", EventKind::kInstant},
     Category{"counter", EventKind::kCounter},
@@ -34,6 +37,9 @@ inline constexpr std::array kCategories = {
     Category{"Memcpy", EventKind::kMemcpy},
     Category{"Memset", EventKind::kMemset},
 };
+
+inline constexpr std::string_view kMemoryName = "[memory]";
+inline constexpr std::string_view kModulePrefix = "nn.Module: ";
 
 // The top-level key under which an export keeps its processes, losses and notes.
 inline constexpr std::string_view kMetadataKey = "tracerd";

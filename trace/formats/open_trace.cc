@@ -1,10 +1,12 @@
 #include "trace/formats/open_trace.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 #include <fcntl.h>
 
 #include <algorithm>
 
+#include "trace/base/text.h"
 #include "trace/formats/kineto_import.h"
 
 namespace tracerd {
@@ -65,6 +67,32 @@ absl::StatusOr<Trace> OpenTrace(const fs::path& path, const Progress& progress) 
   TraceWriter writer(scratch.get());
   RETURN_IF_ERROR(kineto::Import(std::move(file), path.string(), writer, progress));
   return Trace::Open(std::move(scratch), path.string());
+}
+
+absl::StatusOr<DebugInfo> ReadDebugInfo(const fs::path& path) {
+  constexpr size_t kMaxBytes = size_t{256} << 20;
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) {
+    return SystemError(errno, "cannot open " + path.string(),
+                       "Check the path and its permissions.");
+  }
+  const auto refuse = [&](const char* why) {
+    return absl::InvalidArgumentError("cannot read " + path.string() + ": " + why +
+                                      ". tracerd.save_debug_info() writes such a file.");
+  };
+  if (FileSize(file.get()) > kMaxBytes) return refuse("it is larger than 256 MiB");
+  const std::string text = ReadAt(file.get(), 0, FileSize(file.get()));
+  if (text.find('\0') < 4) return refuse("it is UTF-16 or binary, and must be JSON in UTF-8");
+  std::optional<DebugInfo> info = DebugInfoFromJson(ToValidUtf8(text));
+  if (!info || (info->handles.empty() && info->nodes.empty())) {
+    return refuse(R"(it is not a whole JSON object with entries under "handles" or "nodes")");
+  }
+  for (const auto& [digits, origin] : info->handles) {
+    if (int64_t handle = 0; !absl::SimpleAtoi(digits, &handle)) {
+      return refuse(R"(a key under "handles" is not a 64-bit integer)");
+    }
+  }
+  return *std::move(info);
 }
 
 absl::StatusOr<std::vector<Trace>> OpenTraces(const std::vector<std::string>& paths,

@@ -18,4 +18,7 @@ absl::StatusOr<Trace> OpenTrace(const std::filesystem::path& path, const Progres
 absl::StatusOr<std::vector<Trace>> OpenTraces(const std::vector<std::string>& paths,
                                               const Progress& progress = {});
 
+// A file that tracerd.save_debug_info() wrote, or one like it.
+absl::StatusOr<DebugInfo> ReadDebugInfo(const std::filesystem::path& path);
+
 }  // namespace tracerd

@@ -50,15 +50,21 @@ class BlockBuilder {
 
 // What a span passes on to the ops inside it, so that each op can be read alone.
 struct SpanContext {
-  FrameId stack = 0;
   uint64_t forward = 0;
+  FrameId stack = 0;
+  ModuleId module = 0;
+  ModuleId called_module = 0;  // what `module` was derived from
+
+  // The module of what starts now, given the innermost module call that is open.
+  ModuleId ModuleUnder(ModuleId called) const { return called == called_module ? module : called; }
 
   // Completes `event`, and returns the context for its children.
-  SpanContext Enter(Event& event) const {
+  SpanContext Enter(Event& event, ModuleId called) const {
     if (event.kind != EventKind::kOp || event.Has(Event::kAsync)) return *this;
     if (event.stack == 0) event.stack = stack;
+    if (event.module == 0) event.module = ModuleUnder(called);
     event.link = event.Has(Event::kBackward) ? event.value : forward;
-    return {event.stack, event.link};
+    return {event.link, event.stack, event.module, called};
   }
 };
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "proto/shm_abi.h"
@@ -13,6 +14,7 @@ namespace tracerd {
 
 using StringId = uint32_t;  // 0 is the empty string
 using FrameId = uint32_t;   // 0 is no stack
+using ModuleId = uint32_t;  // 0 is no module
 
 // Stored in files: only append.
 enum class EventKind : uint8_t {
@@ -27,13 +29,34 @@ enum class EventKind : uint8_t {
   kKernel,
   kMemcpy,
   kMemset,
-  kOther,  // imported, and only kept; its track has the category
+  kOther,   // imported, and only kept; its track has the category
+  kPython,  // a call of a Python or built-in function
+  kModule,  // a call of an nn.Module
+  kMemory,  // an allocation or a free
 };
-inline constexpr size_t kEventKinds = static_cast<size_t>(EventKind::kOther) + 1;
+inline constexpr size_t kEventKinds = static_cast<size_t>(EventKind::kMemory) + 1;
+
+// As the command line and its JSON spell it.
+std::string_view KindName(EventKind kind);
+
+using KindSet = uint32_t;
+template <typename... Kinds>
+constexpr KindSet SetOf(Kinds... kinds) {
+  return ((KindSet{1} << static_cast<int>(kinds)) | ...);
+}
+constexpr bool IsIn(EventKind kind, KindSet kinds) {
+  return static_cast<size_t>(kind) < kEventKinds && (SetOf(kind) & kinds) != 0;
+}
 
 constexpr bool IsHostSpan(EventKind kind) {
   return kind == EventKind::kOp || kind == EventKind::kSpan;
 }
+// These nest among themselves, as host spans do. Across the two, a user span may begin inside one
+// Python call and end inside another.
+constexpr bool IsPythonCall(EventKind kind) {
+  return kind == EventKind::kPython || kind == EventKind::kModule;
+}
+constexpr bool IsThreadSpan(EventKind kind) { return IsHostSpan(kind) || IsPythonCall(kind); }
 constexpr bool IsCall(EventKind kind) {
   return kind == EventKind::kRuntimeCall || kind == EventKind::kDriverCall;
 }
@@ -55,24 +78,34 @@ struct Event {
   static constexpr uint8_t kAsync = 1U << 3;
   static constexpr uint8_t kBackward = 1U << 4;
   static constexpr uint8_t kHasSequence = 1U << 5;
+  static constexpr uint8_t kHasHandle = 1U << 6;
 
   int64_t start = 0;
   int64_t end = 0;
-  // Ops and spans: unique in the process, from 1.
+  // Ops and spans: unique in the process, from 1. Python and module calls: likewise, but counted
+  // apart. Memory: see bytes().
   uint64_t id = 0;
-  // Ops: abi::PackSequence, with thread 0 if unknown. Calls and device work: the correlation id,
-  // or 0. Steps: the number. Counters: the bits of a double.
+  // Ops and spans: abi::PackSequence, with thread 0 if unknown, or a debug handle. CUDA calls and
+  // device work: the correlation id, or 0. Steps: the number. Counters: the bits of a double.
+  // Modules: the number within the class. Memory: the address.
   uint64_t value = 0;
-  // Ops in a backward pass: the `value` of the forward op. Calls: the `id` of the host span that
-  // they are known to belong to. Otherwise 0.
+  // Ops in a backward pass: the `value` of the forward op. CUDA calls: the `id` of the host span
+  // that they are known to belong to. Python and module calls: the caller's `id`. Memory: see
+  // allocated(). Otherwise 0.
   uint64_t link = 0;
   StringId name = 0;
-  FrameId stack = 0;
+  FrameId stack = 0;  // for a Python or module call, only the calling frame
+  ModuleId module = 0;
   uint32_t args = 0;  // in EventBlock::args
   EventKind kind = EventKind::kOp;
   uint8_t flags = 0;
 
   bool Has(uint8_t flag) const { return (flags & flag) != 0; }
+  int64_t debug_handle() const { return Has(kHasHandle) ? static_cast<int64_t>(value) : -1; }
+  // Negative for a free.
+  int64_t bytes() const { return static_cast<int64_t>(id); }
+  // The device's total after this allocation or free.
+  int64_t allocated() const { return static_cast<int64_t>(link); }
   bool IsForwardOp() const {
     return kind == EventKind::kOp && Has(kHasSequence) && !Has(kBackward);
   }
@@ -138,21 +171,37 @@ struct Link {
   StringId op_name = 0;
   StringId span_name = 0;
   FrameId stack = 0;
+  ModuleId module = 0;
   uint8_t flags = 0;
 
   bool Has(uint8_t flag) const { return (flags & flag) != 0; }
   bool operator==(const Link&) const = default;
 };
 
+// Never kModules. The frames of a node's stack_trace come after its kNode.
+using abi::FrameRole;
+
 struct Frame {
   FrameId caller = 0;
   StringId file = 0;
   StringId function = 0;
   uint32_t line = 0;
-  uint32_t is_library = 0;  // torch, the standard library or tracerd
+  FrameRole role = FrameRole::kUser;
 
   bool operator==(const Frame&) const = default;
 };
 static_assert(sizeof(Frame) == 20);
+
+// An nn.Module, and the chain of modules through which it was called.
+struct Module {
+  ModuleId caller = 0;
+  StringId model = 0;  // the module at the root of `path`, such as "GPT_0"; empty if unknown
+  StringId path = 0;   // such as "blocks.2.mlp.0"; empty for the model itself
+  StringId type = 0;
+  StringId scope = 0;  // in TorchScript, such as "child(Child)::forward"
+
+  bool operator==(const Module&) const = default;
+};
+static_assert(sizeof(Module) == 20);
 
 }  // namespace tracerd

@@ -21,9 +21,12 @@ namespace tracerd {
 // The member names are the keys in files. Keys that are missing or unknown are allowed.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Track, process, kind, pid, tid, name, category)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Loss, cause, tid, events)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OriginText, module, stack_trace)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DebugInfo::Node, module, stack_trace, name)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DebugInfo, handles, nodes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Process, pid, parent_pid, rank, world_size, job,
                                                 command, clock, step_rule, end, exit_code,
-                                                exit_signal, losses, notes)
+                                                exit_signal, losses, notes, debug_handles)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TraceInfo, id, host, sources, start, end,
                                                 end_reason, warnings, imported, imported_keys)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MetadataUpdate, info, processes, tracks)
@@ -32,14 +35,23 @@ std::string ToJson(const MetadataUpdate& update) {
   return nlohmann::json(update).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-std::optional<MetadataUpdate> MetadataUpdateFromJson(const std::string& json) {
+template <typename Value>
+static std::optional<Value> FromJson(const std::string& json) {
   // nlohmann copies recursively, so deep nesting would overflow the stack.
   const auto is_shallow = [](int depth, auto /*event*/, auto& /*value*/) { return depth < 16; };
   try {
-    return nlohmann::json::parse(json, is_shallow).get<MetadataUpdate>();
+    return nlohmann::json::parse(json, is_shallow).template get<Value>();
   } catch (const nlohmann::json::exception&) {
     return std::nullopt;
   }
+}
+
+std::optional<MetadataUpdate> MetadataUpdateFromJson(const std::string& json) {
+  return FromJson<MetadataUpdate>(json);
+}
+
+std::optional<DebugInfo> DebugInfoFromJson(const std::string& json) {
+  return FromJson<DebugInfo>(json);
 }
 
 bool Apply(MetadataUpdate update, Metadata& metadata) {

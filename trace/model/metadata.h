@@ -34,6 +34,23 @@ struct Loss {
   uint64_t events = 0;
 };
 
+// Where an op came from, in the formats of model/origin_text.h. Either may be empty.
+struct OriginText {
+  std::string module;
+  std::string stack_trace;
+
+  bool operator==(const OriginText&) const = default;
+};
+
+// Resolves debug handles and `## node ##` markers after the run. It is also a file's format.
+struct DebugInfo {
+  struct Node : OriginText {
+    std::string name;
+  };
+  std::map<std::string, OriginText> handles;  // by handle, in decimal
+  std::map<std::string, Node> nodes;          // by name, or by "generated file:index"
+};
+
 struct Process {
   int64_t pid = 0;
   int64_t parent_pid = 0;
@@ -49,6 +66,8 @@ struct Process {
   std::vector<Loss> losses;
   // By source: why it was unavailable or incomplete.
   std::map<std::string, std::string> notes;
+  // What the job registered, of the handles that its events carry.
+  std::map<std::string, OriginText> debug_handles;
 
   uint64_t LostEvents() const {
     uint64_t total = 0;
@@ -87,6 +106,7 @@ struct MetadataUpdate {
 
 std::string ToJson(const MetadataUpdate& update);
 std::optional<MetadataUpdate> MetadataUpdateFromJson(const std::string& json);
+std::optional<DebugInfo> DebugInfoFromJson(const std::string& json);
 
 // False if the update names a process that does not exist.
 bool Apply(MetadataUpdate update, Metadata& metadata);

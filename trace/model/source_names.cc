@@ -24,6 +24,20 @@ absl::StatusOr<SourceSet> ParseSources(const std::vector<std::string>& names) {
   return sources;
 }
 
+absl::StatusOr<SourceSet> ParseScopes(const std::vector<std::string>& names) {
+  SourceSet skipped = names.empty() ? 0 : kSkipAllScopes;
+  for (const std::string& name : names) {
+    const auto* known = std::find(kScopeNames.begin(), kScopeNames.end(), name);
+    if (known == kScopeNames.end()) {
+      return absl::InvalidArgumentError(
+          fmt::format("there is no scope called \"{}\". Choose from {}.", ToValidUtf8(name),
+                      fmt::join(kScopeNames, ", ")));
+    }
+    skipped &= ~SkipScope(known - kScopeNames.begin());
+  }
+  return skipped;
+}
+
 std::vector<std::string> SourceNames(SourceSet sources) {
   std::vector<std::string> names;
   for (const SourceInfo& info : kSources) {

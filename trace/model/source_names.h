@@ -11,6 +11,9 @@ namespace tracerd {
 // Adds what the names imply. No names means the default sources.
 absl::StatusOr<SourceSet> ParseSources(const std::vector<std::string>& names);
 
+// What a capture of only these scopes skips. No names means all scopes.
+absl::StatusOr<SourceSet> ParseScopes(const std::vector<std::string>& names);
+
 std::vector<std::string> SourceNames(SourceSet sources);
 
 }  // namespace tracerd

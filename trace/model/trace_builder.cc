@@ -21,6 +21,17 @@ FrameId TraceBuilder::Intern(const Frame& frame) {
   return entry->second;
 }
 
+ModuleId TraceBuilder::Intern(const Module& module) {
+  const auto [entry, is_new] =
+      module_ids_.try_emplace(std::bit_cast<std::array<uint32_t, 5>>(module), modules_.size());
+  if (is_new) batch_.modules.push_back(modules_.emplace_back(module));
+  return entry->second;
+}
+
+StringId TraceBuilder::InternPath(const std::string& path) {
+  return paths_.try_emplace(Intern(path), path).first->first;
+}
+
 uint32_t TraceBuilder::AddProcess(Process process) {
   const uint32_t index = processes_.size();
   processes_.emplace_back();

@@ -13,10 +13,11 @@
 
 namespace tracerd {
 
-// Strings and frames take the next free ids, from 1.
+// Strings, frames and modules take the next free ids, from 1.
 struct Batch {
   std::vector<std::string> strings;
   std::vector<Frame> frames;
+  std::vector<Module> modules;
   MetadataUpdate metadata;
   std::vector<EventBlock> blocks;
 };
@@ -26,6 +27,11 @@ class TraceBuilder {
   // Any bytes; they are stored as valid UTF-8.
   StringId Intern(std::string_view text);
   FrameId Intern(const Frame& frame);
+  ModuleId Intern(const Module& module);
+  const Module& module(ModuleId id) const { return modules_[id]; }
+  // A module's path, which is kept so that its submodules' can be built on it.
+  StringId InternPath(const std::string& path);
+  const std::string& PathOf(ModuleId id) { return paths_[modules_[id].path]; }
 
   uint32_t AddProcess(Process process);
   uint32_t AddTrack(Track track);
@@ -43,6 +49,9 @@ class TraceBuilder {
  private:
   absl::flat_hash_map<std::string, StringId> strings_ = {{"", 0}};
   absl::flat_hash_map<std::array<uint32_t, 5>, FrameId> frames_;
+  absl::flat_hash_map<std::array<uint32_t, 5>, ModuleId> module_ids_;
+  std::vector<Module> modules_ = {Module{}};
+  absl::flat_hash_map<StringId, std::string> paths_;
   TraceInfo info_;
   std::vector<Process> processes_;
   uint32_t tracks_ = 0;

@@ -145,7 +145,8 @@ using EventColumns = std::tuple<                   //
     Column<7, &Event::stack, Plain>,               //
     Column<8, &Event::args, Plain>,                //
     Column<9, &Event::kind, Plain>,                //
-    Column<10, &Event::flags, Plain>>;
+    Column<10, &Event::flags, Plain>,              //
+    Column<11, &Event::module, Plain>>;
 
 using LinkColumns = std::tuple<                   //
     Column<1, &Link::launch_start, SparseDelta>,  //
@@ -156,7 +157,8 @@ using LinkColumns = std::tuple<                   //
     Column<6, &Link::op_name, Plain>,             //
     Column<7, &Link::span_name, Plain>,           //
     Column<8, &Link::stack, Plain>,               //
-    Column<9, &Link::flags, Plain>>;
+    Column<9, &Link::flags, Plain>,               //
+    Column<10, &Link::module, Plain>>;
 
 // Leaves `spare` bytes of `buffer` after the result.
 template <typename Columns, typename Row>

@@ -8,6 +8,7 @@
 //   kind       head           payload
 //   kStrings   -              (varint length, bytes)...; they take the next ids, from 1
 //   kFrames    -              Frame...; likewise
+//   kModules   -              Module...; likewise
 //   kMetadata  -              MetadataUpdate as JSON
 //   kEvents    BlockInfo      columns (store/columns.h)
 //   kLinks     LinksHead      columns, one row for each event of the block that it names
@@ -26,7 +27,7 @@ namespace tracerd::trd {
 
 inline constexpr std::string_view kMagic = "\x89TRD\r\n\x1a\n";
 inline constexpr uint16_t kMajorVersion = 1;
-inline constexpr uint16_t kMinorVersion = 0;
+inline constexpr uint16_t kMinorVersion = 1;
 
 inline constexpr uint32_t kMaxHeadBytes = 4096;
 inline constexpr uint32_t kMaxPayloadBytes = 256U << 20;
@@ -39,7 +40,15 @@ struct FileHeader {
   uint32_t reserved;
 };
 
-enum class BlockKind : uint32_t { kStrings = 1, kFrames, kMetadata, kEvents, kLinks, kEnd };
+enum class BlockKind : uint32_t {
+  kStrings = 1,
+  kFrames,
+  kMetadata,
+  kEvents,
+  kLinks,
+  kEnd,
+  kModules
+};
 
 struct BlockHeader {
   uint64_t checksum;  // XXH3 of everything after this field, to the end of the payload

@@ -76,6 +76,10 @@ bool Trace::Index(const trd::StoredBlock& block, uint64_t offset) {
       const auto payload = decoder_.Payload(block);
       return payload && IndexFrames(*payload);
     }
+    case BlockKind::kModules: {
+      const auto payload = decoder_.Payload(block);
+      return payload && IndexModules(*payload);
+    }
     case BlockKind::kMetadata: {
       const auto payload = decoder_.Payload(block);
       auto update = payload ? MetadataUpdateFromJson(*payload) : std::nullopt;
@@ -114,6 +118,36 @@ bool Trace::IndexFrames(std::string_view payload) {
     payload.remove_prefix(sizeof(Frame));
   }
   return payload.empty();
+}
+
+bool Trace::IndexModules(std::string_view payload) {
+  while (const std::optional<Module> module = trd::FromBytes<Module>(payload)) {
+    if (module->caller >= modules_.size() ||
+        std::max({module->model, module->path, module->type, module->scope}) >= strings_.size()) {
+      return false;
+    }
+    modules_.push_back(*module);
+    payload.remove_prefix(sizeof(Module));
+  }
+  return payload.empty();
+}
+
+Trace::Shift Trace::Extend(const Batch& batch) {
+  const uint32_t strings = strings_.size() - 1;
+  const Shift shift{static_cast<uint32_t>(frames_.size() - 1),
+                    static_cast<uint32_t>(modules_.size() - 1)};
+  const auto move = [](uint32_t id, uint32_t by) { return id != 0 ? id + by : 0; };
+  strings_.insert(strings_.end(), batch.strings.begin(), batch.strings.end());
+  for (const Frame& frame : batch.frames) {
+    frames_.push_back({move(frame.caller, shift.frames), move(frame.file, strings),
+                       move(frame.function, strings), frame.line, frame.role});
+  }
+  for (const Module& module : batch.modules) {
+    modules_.push_back({move(module.caller, shift.modules), move(module.model, strings),
+                        move(module.path, strings), move(module.type, strings),
+                        move(module.scope, strings)});
+  }
+  return shift;
 }
 
 // What is open in a thread's last block never ended, so that block lasts as long as its process.
@@ -170,12 +204,13 @@ EventBlock Trace::ReadEvents(size_t block) {
       event.end = std::max(event.end, info.to);
     }
   }
+  if (amend_) amend_(*read);
   return std::move(*read);
 }
 
 std::vector<Link> Trace::ReadLinks(size_t block) {
   const size_t rows = blocks_[block].rows;
-  if (const uint64_t offset = places_[block].links) {
+  if (const uint64_t offset = places_[block].links; offset != 0 && !amend_) {
     const std::optional<std::string> payload = ReadPayload(offset);
     auto links = payload ? trd::DecodeLinks(rows, *payload) : std::nullopt;
     if (links && std::all_of(links->begin(), links->end(),
@@ -189,13 +224,15 @@ std::vector<Link> Trace::ReadLinks(size_t block) {
 
 bool Trace::IsValid(const Event& event, const EventBlock& block) const {
   return event.name < strings_.size() && event.stack < frames_.size() &&
-         event.args < block.args.size() && IsInterval(event.start, event.end);
+         event.module < modules_.size() && event.args < block.args.size() &&
+         IsInterval(event.start, event.end);
 }
 
 bool Trace::IsValid(const Link& link) const {
   return link.op_name < strings_.size() && link.span_name < strings_.size() &&
-         link.stack < frames_.size() && link.launch_track < tracks().size() &&
-         link.op_track < tracks().size() && IsInterval(link.launch_start, link.launch_start);
+         link.stack < frames_.size() && link.module < modules_.size() &&
+         link.launch_track < tracks().size() && link.op_track < tracks().size() &&
+         IsInterval(link.launch_start, link.launch_start);
 }
 
 void Trace::ReportUnreadable(uint64_t offset) {

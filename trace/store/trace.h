@@ -1,11 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "trace/base/file.h"
-#include "trace/model/event.h"
-#include "trace/model/metadata.h"
+#include "trace/model/trace_builder.h"
 #include "trace/store/block_io.h"
 
 namespace tracerd {
@@ -28,6 +28,8 @@ class Trace {
   const std::vector<std::string>& strings() const { return strings_; }
   // A frame's caller has a lower id.
   const std::vector<Frame>& frames() const { return frames_; }
+  // So has a module's.
+  const std::vector<Module>& modules() const { return modules_; }
   const std::vector<BlockInfo>& blocks() const { return blocks_; }
   uint64_t CountEvents() const;
   uint64_t CountLost() const;
@@ -37,6 +39,16 @@ class Trace {
   // One for each event, blank where none was stored.
   std::vector<Link> ReadLinks(size_t block);
   const absl::Status& status() const { return status_; }
+
+  // How far ids move when Extend puts a batch's after the trace's own.
+  struct Shift {
+    uint32_t frames;
+    uint32_t modules;
+  };
+  // Adds a batch's strings, frames and modules, in memory only.
+  Shift Extend(const Batch& batch);
+  // Passes each block that is read from now on through `amend`. Stored links are then ignored.
+  void Amend(std::function<void(EventBlock&)> amend) { amend_ = std::move(amend); }
 
  private:
   struct Place {
@@ -50,6 +62,7 @@ class Trace {
   void Scan();
   bool Index(const trd::StoredBlock& block, uint64_t offset);
   bool IndexFrames(std::string_view payload);
+  bool IndexModules(std::string_view payload);
   void ExtendOpenSpans();
   std::optional<std::string> ReadPayload(uint64_t offset);
   bool IsValid(const Event& event, const EventBlock& block) const;
@@ -63,6 +76,8 @@ class Trace {
   Metadata metadata_;
   std::vector<std::string> strings_ = {""};
   std::vector<Frame> frames_ = {Frame{}};
+  std::vector<Module> modules_ = {Module{}};
+  std::function<void(EventBlock&)> amend_;
   std::vector<BlockInfo> blocks_;
   std::vector<Place> places_;
   absl::Status status_;

@@ -30,11 +30,13 @@ absl::Status TraceWriter::WriteDefinitions(const Batch& batch) {
     RETURN_IF_ERROR(Append(encoder_.Encode(BlockKind::kStrings, {}, trd::EncodeStrings(piece))));
     rest = rest.subspan(piece.size());
   }
-  if (!batch.frames.empty()) {
-    const std::string_view frames(reinterpret_cast<const char*>(batch.frames.data()),
-                                  batch.frames.size() * sizeof(Frame));
-    RETURN_IF_ERROR(Append(encoder_.Encode(BlockKind::kFrames, {}, frames)));
-  }
+  const auto write_table = [&](BlockKind kind, const auto& rows) {
+    const std::string_view bytes(reinterpret_cast<const char*>(rows.data()),
+                                 std::span(rows).size_bytes());
+    return rows.empty() ? failure_ : Append(encoder_.Encode(kind, {}, bytes));
+  };
+  RETURN_IF_ERROR(write_table(BlockKind::kFrames, batch.frames));
+  RETURN_IF_ERROR(write_table(BlockKind::kModules, batch.modules));
   if (batch.metadata.empty()) return failure_;
   return Append(encoder_.Encode(BlockKind::kMetadata, {}, ToJson(batch.metadata)));
 }

@@ -23,6 +23,10 @@ class CaptureError(RuntimeError):
     """A capture could not start or be saved. The message has the cause and the next step."""
 
 
+def _joined(names: str | Iterable[str]) -> str:
+    return names if isinstance(names, str) else ",".join(names)
+
+
 def _has_children() -> bool:
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -76,14 +80,23 @@ class capture:  # noqa: N801
     """Trace this process and its children while the block runs, and write the trace to ``path``.
 
     A path that ends in ``.json`` or ``.json.gz`` gets Kineto JSON, any other a ``.trd`` file.
-    ``record`` lists sources as ``tracectl --record`` does.
+    ``record``, ``scopes`` and ``outermost`` are as the flags of ``tracectl run``.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], record: str | Iterable[str] = "ops,stacks,gpu"
+        self,
+        path: str | os.PathLike[str],
+        record: str | Iterable[str] = "ops,stacks,gpu",
+        *,
+        scopes: str | Iterable[str] = (),
+        outermost: bool = False,
     ) -> None:
         self.path = os.path.abspath(path)
-        self._record = record if isinstance(record, str) else ",".join(record)
+        self._flags = [
+            f"--record={_joined(record) or 'spans'}",
+            *([f"--scopes={names}"] if (names := _joined(scopes)) else []),
+            *(["--outermost"] if outermost else []),
+        ]
         self._session: Popen[str] | None = None
         self._owner = os.getpid()
         self._environment: dict[str, str | None] = {}
@@ -100,7 +113,7 @@ class capture:  # noqa: N801
             [
                 os.path.join(_layout.BIN_DIR, "tracectl"),
                 "serve-block",
-                f"--record={self._record or 'spans'}",
+                *self._flags,
                 f"--output={self.path}",
                 f"--private-dir={_agent.private_runtime_dir()}",
                 *([f"--attached-to={attached_to}"] if attached_to else []),

@@ -1,0 +1,187 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "client/tracectl/terminal.h"
+#include "client/tracectl/text_output.h"
+#include "trace/base/text.h"
+
+namespace tracerd {
+namespace {
+
+void PrintHeadline(FILE* out, const Summary& summary) {
+  std::string line =
+      fmt::format("{} from {}, {} lost", Plural(summary.events, "event"),
+                  Plural(summary.processes.size(), "process"), FormatCount(summary.lost));
+  const auto most_steps =
+      std::max_element(summary.processes.begin(), summary.processes.end(),
+                       [](const auto& a, const auto& b) { return a.steps < b.steps; });
+  if (most_steps != summary.processes.end() && most_steps->steps > 0) {
+    line +=
+        fmt::format("; {} ({})", Plural(most_steps->steps, "step"), most_steps->process.step_rule);
+    if (most_steps->steps > 1) line += ", median " + FormatDuration(most_steps->median_step);
+  }
+  PrintLine(out, line);
+  if (const DeviceSummary& device = summary.device; device.events != 0) {
+    PrintLine(out, fmt::format("GPU: {} in {}; {} launched by an op, {} by a span, {} by neither, "
+                               "{} with no launch recorded",
+                               FormatDuration(device.time), Plural(device.events, "event"),
+                               FormatCount(device.with_op), FormatCount(device.with_span),
+                               FormatCount(device.with_launch - device.with_op - device.with_span),
+                               FormatCount(device.events - device.with_launch)));
+  }
+  for (const ProcessSummary& each : summary.processes) {
+    const Process& process = each.process;
+    if (!process.exit_signal && process.exit_code.value_or(0) == 0) continue;
+    PrintLine(out, fmt::format("process {} ended with {}", process.pid, DescribeExit(process)),
+              Style::kWarning);
+  }
+}
+
+const char* WhyNoRows(GroupBy group_by) {
+  switch (group_by) {
+    case GroupBy::kKernel:
+      return "There are no kernels: the job used no GPU, or `gpu` was not recorded.";
+    case GroupBy::kLine:
+      return "There are no Python lines: record `stacks`, or use torch.profiler's with_stack.";
+    case GroupBy::kModule:
+      return "There are no modules: record `modules`, or use torch.profiler's with_stack.";
+    case GroupBy::kShape:
+      return "There are no shapes: record `shapes`, or use torch.profiler's record_shapes.";
+    case GroupBy::kNode:
+      return "There are no FX nodes: record `stacks` while a graph module runs, or pass "
+             "--debug-info for a file with `## node ##` markers.";
+    case GroupBy::kOp:
+      break;
+  }
+  return "There are no operators or spans.";
+}
+
+std::string Share(int64_t part, int64_t whole) {
+  return fmt::format(
+      "{:.1f}", whole > 0 ? 100.0 * static_cast<double>(part) / static_cast<double>(whole) : 0.0);
+}
+
+std::string TimeOrDash(int64_t time) { return time != 0 ? FormatDuration(time) : "-"; }
+std::string BytesOrDash(int64_t bytes) { return bytes > 0 ? FormatBytes(bytes) : "-"; }
+
+std::string FormatFlops(double flops) {
+  const char* prefix = " kMGTPE";
+  for (; flops >= 999.5 && prefix[1] != '\0'; ++prefix) flops /= 1000;
+  return flops > 0 ? fmt::format("{:.3g} {}", flops, *prefix) : "-";
+}
+
+struct Column {
+  bool is_shown;
+  std::string title;
+  std::function<std::string(const SummaryRow&)> cell;
+};
+
+std::vector<Column> ColumnsOf(const Summary& summary, GroupBy group_by) {
+  Totals all = summary.unattributed;
+  std::set<std::string> details;
+  for (const SummaryRow& row : summary.rows) {
+    all += row.totals;
+    if (row.detail != row.name) details.insert(row.detail);
+  }
+  const bool host = group_by != GroupBy::kKernel;
+  const bool device = summary.device.events != 0;
+  const bool memory = host && !summary.memory.empty();
+  const bool modules = group_by == GroupBy::kModule;
+  const bool origins = modules || group_by == GroupBy::kLine || group_by == GroupBy::kNode;
+  using Row = const SummaryRow&;
+  return {
+      {host, ">SELF", [](Row r) { return FormatDuration(r.totals.self); }},
+      {host, ">%", [=](Row r) { return Share(r.totals.self, all.self); }},
+      {host, ">TOTAL", [](Row r) { return FormatDuration(r.totals.total); }},
+      {origins && all.backward != 0, ">BACKWARD",
+       [](Row r) { return TimeOrDash(r.totals.backward); }},
+      {device, ">GPU", [](Row r) { return TimeOrDash(r.totals.device); }},
+      {device, ">%",
+       [=](Row r) { return r.totals.device != 0 ? Share(r.totals.device, all.device) : "-"; }},
+      {all.flops > 0, ">FLOPS", [](Row r) { return FormatFlops(r.totals.flops); }},
+      {memory, ">ALLOCATED", [](Row r) { return BytesOrDash(r.totals.memory.allocated); }},
+      {memory, ">AT PEAK", [](Row r) { return BytesOrDash(r.totals.memory.at_peak); }},
+      {memory, ">AT END", [](Row r) { return BytesOrDash(r.totals.memory.at_end); }},
+      {true, ">COUNT", [](Row r) { return FormatCount(r.totals.count); }},
+      {modules && details.size() > 1, "MODEL", [](Row r) { return r.detail; }},
+      {modules, "CLASS", [](Row r) { return r.note; }},
+      {true,
+       modules                      ? "MODULE"
+       : group_by == GroupBy::kLine ? "LINE"
+                                    : "NAME",
+       [](Row r) { return r.name; }},
+      {group_by == GroupBy::kNode, "LINE", [](Row r) { return r.note; }},
+  };
+}
+
+void PrintRows(FILE* out, const Summary& summary, GroupBy group_by, size_t count) {
+  std::vector<Column> columns = ColumnsOf(summary, group_by);
+  std::erase_if(columns, [](const Column& column) { return !column.is_shown; });
+  std::vector<std::string> cells(columns.size());
+  for (size_t i = 0; i < cells.size(); ++i) cells[i] = columns[i].title;
+  Table table(cells);
+  for (const SummaryRow& row : std::span(summary.rows).first(count)) {
+    for (size_t i = 0; i < cells.size(); ++i) cells[i] = columns[i].cell(row);
+    table.AddRow(cells);
+  }
+  table.Print(out);
+}
+
+// The total from the first event to the last, as a row of bars.
+std::string Sparkline(const MemoryUse& use) {
+  constexpr std::array kBars = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+  constexpr int64_t kWidth = 24;
+  if (use.timeline.size() < 2 || use.peak.bytes == 0) return "";
+  const int64_t start = use.timeline.front().time;
+  const int64_t stretch = (use.timeline.back().time - start) / kWidth + 1;
+  std::string bars = "  ";
+  auto point = use.timeline.begin();
+  int64_t level = 0;
+  for (int64_t column = 0; column < kWidth; ++column) {
+    int64_t highest = -1;
+    for (; point != use.timeline.end() && (point->time - start) / stretch <= column; ++point) {
+      highest = std::max(highest, level = point->bytes);
+    }
+    bars += kBars[(highest < 0 ? level : highest) / (use.peak.bytes / std::ssize(kBars) + 1)];
+  }
+  return bars;
+}
+
+void PrintMemory(FILE* out, const Summary& summary) {
+  for (const MemoryUse& use : summary.memory) {
+    PrintLine(out,
+              fmt::format("memory on {}{}: {} at the peak, {} at the end{}", use.device,
+                          summary.processes.size() > 1 ? fmt::format(" in {}", use.pid) : "",
+                          FormatBytes(use.peak.bytes), FormatBytes(use.end_bytes), Sparkline(use)));
+  }
+}
+
+}  // namespace
+
+void PrintSummary(FILE* out, const Summary& summary, GroupBy group_by, size_t top) {
+  PrintHeadline(out, summary);
+  PrintMemory(out, summary);
+  PrintLine(out, "");
+  if (summary.rows.empty()) return PrintLine(out, WhyNoRows(group_by));
+  const size_t shown = top == 0 ? summary.rows.size() : std::min(top, summary.rows.size());
+  PrintRows(out, summary, group_by, shown);
+  if (shown < summary.rows.size()) {
+    PrintLine(out,
+              fmt::format("and {} more; `tracectl summary --top 0` shows all",
+                          FormatCount(summary.rows.size() - shown)),
+              Style::kDim);
+  }
+  if (const Totals& rest = summary.unattributed;
+      (group_by == GroupBy::kLine || group_by == GroupBy::kModule) && rest.self + rest.device > 0) {
+    PrintLine(
+        out,
+        fmt::format("{} of operators{} came from no {}", FormatDuration(rest.self),
+                    rest.device > 0 ? " and " + FormatDuration(rest.device) + " of GPU work" : "",
+                    group_by == GroupBy::kLine ? "line of yours" : "module"),
+        Style::kDim);
+  }
+}
+
+}  // namespace tracerd

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Runs the tests of torch and Python on each supported pair of versions, for `./dev test --matrix`.
+# usage: matrix.sh CACHE_DIR AGENT_PYTHON_DIR [PYTEST ARGS]
+set -euo pipefail
+
+cache=$1/matrix
+agent=$2
+shift 2
+(($#)) || set -- -m matrix
+
+# torch 2.15 dropped Python 3.10.
+pairs=${TRACERD_MATRIX:-2.11/3.10 2.11/3.11 2.11/3.12 2.11/3.13 2.11/3.14 2.16/3.11 2.16/3.12 2.16/3.13 2.16/3.14}
+
+failed=()
+for pair in $pairs; do
+  torch=${pair%/*} python=${pair#*/}
+  venv=$cache/torch-$torch-python-$python
+  echo "== torch $torch, Python $python"
+  if [[ ! -e $venv/ready ]]; then
+    # uv links one copy of CUDA's libraries into every environment.
+    uv venv --quiet --clear --python "$python" "$venv"
+    uv pip install --quiet --python "$venv" "torch==$torch.*" numpy pytest coverage
+    touch "$venv/ready"
+  fi
+  printf 'import sys; sys.path.append("%s")\n' "$agent" >"$venv/lib/python$python/site-packages/tracerd.pth"
+  PATH=$venv/bin:$PATH python -m pytest "$@" || failed+=("$pair")
+done
+((${#failed[@]} == 0)) || { echo "failed (torch/Python): ${failed[*]}" >&2; exit 1; }

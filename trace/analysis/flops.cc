@@ -1,0 +1,139 @@
+#include "trace/analysis/flops.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <span>
+#include <vector>
+
+#include "trace/model/args.h"
+
+namespace tracerd {
+namespace {
+
+using Numbers = std::vector<double>;
+
+// For each element of a JSON list, the numbers and booleans in it, whether in brackets or quotes.
+std::vector<Numbers> NumbersByElement(std::string_view list) {
+  std::vector<Numbers> elements(1);
+  int depth = 0;
+  for (size_t at = 0; at < list.size(); ++at) {
+    const char c = list[at];
+    depth += c == '[' ? 1 : c == ']' ? -1 : 0;
+    if (c == ',' && depth == 1) elements.emplace_back();
+    if (c == 'T' || c == 'F') elements.back().push_back(c == 'T' ? 1 : 0);
+    if (c < '0' || c > '9') continue;
+    const char* end = std::from_chars(&list[at], list.end(), elements.back().emplace_back()).ptr;
+    at = std::max<size_t>(at, end - list.begin() - 1);
+  }
+  return elements;
+}
+
+struct Inputs {
+  std::vector<Numbers> dims;
+  std::vector<Numbers> values;
+
+  static std::span<const double> At(const std::vector<Numbers>& all, size_t index) {
+    return index < all.size() ? all[index] : std::span<const double>();
+  }
+  std::span<const double> Dims(size_t index) const { return At(dims, index); }
+  // A list of one stands for every dimension.
+  double Value(size_t index, size_t dimension = 0) const {
+    const auto list = At(values, index);
+    return list.empty() ? 0 : list[std::min(dimension, list.size() - 1)];
+  }
+};
+
+double Product(std::span<const double> dims, size_t skip = 0) {
+  double product = dims.empty() ? 0 : 1;
+  for (size_t i = skip; i < dims.size(); ++i) product *= dims[i];
+  return product;
+}
+
+template <size_t kLeft>
+double MatrixProduct(const Inputs& in) {
+  const auto right = in.Dims(kLeft + 1);
+  return 2 * Product(in.Dims(kLeft)) * (right.size() > 1 ? right.back() : 1);
+}
+
+// Each weight is used once for each sample and position of the side that has fewer positions.
+double ConvolutionOver(std::span<const double> side, std::span<const double> weight) {
+  return side.size() < 3 ? 0 : 2 * side[0] * Product(side, 2) * Product(weight);
+}
+
+double Convolution(const Inputs& in) {
+  enum : size_t { kInput, kWeight, kStride = 3, kPadding, kDilation, kTransposed };
+  const auto weight = in.Dims(kWeight);
+  Numbers side(in.Dims(kInput).begin(), in.Dims(kInput).end());
+  if (side.size() != weight.size() || in.Value(kStride) == 0) return 0;
+  for (size_t i = 2; i < side.size() && in.Value(kTransposed) == 0; ++i) {
+    const double reach = in.Value(kDilation, i - 2) * (weight[i] - 1) + 1;
+    side[i] =
+        std::floor((side[i] + 2 * in.Value(kPadding, i - 2) - reach) / in.Value(kStride, i - 2)) +
+        1;
+  }
+  return ConvolutionOver(side, weight);
+}
+
+double ConvolutionBackward(const Inputs& in) {
+  enum : size_t { kGradient, kInput, kWeight, kTransposed = 7, kWanted = 10 };
+  const auto side = in.Dims(in.Value(kTransposed) != 0 ? kInput : kGradient);
+  return ConvolutionOver(side, in.Dims(kWeight)) * (in.Value(kWanted, 0) + in.Value(kWanted, 1));
+}
+
+// How many matrix products there are over the keys' width, and over the values'.
+template <size_t kQuery, int kOverKeys, int kOverValues>
+double Attention(const Inputs& in) {
+  const auto query = in.Dims(kQuery);
+  const auto value = in.Dims(kQuery + 2);
+  if (query.size() < 2 || value.size() < 2) return 0;
+  const double scores = Product(query.first(query.size() - 1)) * value[value.size() - 2];
+  return 2 * scores * (kOverKeys * query.back() + kOverValues * value.back());
+}
+
+using Formula = double (*)(const Inputs&);
+
+Formula FormulaFor(std::string_view op) {
+  static constexpr std::array<std::pair<std::string_view, Formula>, 14> kFormulas = {{
+      {"mm", MatrixProduct<0>},
+      {"bmm", MatrixProduct<0>},
+      {"mv", MatrixProduct<0>},
+      {"dot", MatrixProduct<0>},
+      {"_int_mm", MatrixProduct<0>},
+      {"_scaled_mm", MatrixProduct<0>},
+      {"addmm", MatrixProduct<1>},
+      {"addmv", MatrixProduct<1>},
+      {"addbmm", MatrixProduct<1>},
+      {"baddbmm", MatrixProduct<1>},
+      {"_addmm_activation", MatrixProduct<1>},
+      {"convolution", Convolution},
+      {"_convolution", Convolution},
+      {"convolution_backward", ConvolutionBackward},
+  }};
+  if (!op.starts_with("aten::")) return nullptr;
+  op.remove_prefix(6);
+  if (op.ends_with('_')) op.remove_suffix(1);
+  // The "math" variant runs as matrix products.
+  if (op.starts_with("_scaled_dot_product_") && !op.ends_with("_math")) {
+    return op.ends_with("_backward") ? Attention<1, 3, 2> : Attention<0, 1, 1>;
+  }
+  for (const auto& [name, formula] : kFormulas) {
+    if (name == op) return formula;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+bool HasFlopsFormula(std::string_view op) { return FormulaFor(op) != nullptr; }
+
+double CountFlops(std::string_view op, std::string_view args) {
+  const Formula formula = FormulaFor(op);
+  if (formula == nullptr) return 0;
+  const double flops = formula({NumbersByElement(FindArg(args, "Input Dims")),
+                                NumbersByElement(FindArg(args, "Concrete Inputs"))});
+  return flops > 0 && flops < 1e30 ? flops : 0;
+}
+
+}  // namespace tracerd

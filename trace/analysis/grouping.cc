@@ -1,0 +1,133 @@
+#include "trace/analysis/grouping.h"
+
+#include <fmt/format.h>
+
+#include "trace/model/args.h"
+#include "trace/model/origin_text.h"
+
+namespace tracerd {
+
+OriginFinder::OriginFinder(Trace& trace, Correlator& correlator)
+    : trace_(trace),
+      correlator_(correlator),
+      lines_(NearestFrames(trace.frames(), FrameRole::kUser)),
+      nodes_(NearestFrames(trace.frames(), FrameRole::kNode)) {}
+
+OpOrigin OriginFinder::Find(uint32_t process, const Event& op) {
+  OpOrigin origin{lines_[op.stack], nodes_[op.stack], op.module};
+  if (op.link == 0) return origin;
+  if (std::pair(process, op.link) != last_forward_) {
+    last_forward_ = {process, op.link};
+    last_forward_op_ = correlator_.ForwardOp(process, op.link);
+  }
+  if (!last_forward_op_) return origin;
+  const Event& forward = *last_forward_op_;
+  // A compiled backward graph knows better than the one op that stands for its forward graph. A
+  // frame's callers have lower ids, so this asks whether the line comes from the node.
+  const bool node_has_line = origin.node != 0 && origin.line > origin.node;
+  if (!node_has_line && lines_[forward.stack] != 0) origin.line = lines_[forward.stack];
+  if (origin.node == 0) origin.node = nodes_[forward.stack];
+  // A module with a model was really called, as when a checkpoint is recomputed.
+  if (origin.module == 0) {
+    origin.module = forward.module;
+  } else if (trace_.modules()[origin.module].model == 0) {
+    origin.module_base = forward.module;
+  }
+  return origin;
+}
+
+std::string OriginFinder::LineName(FrameId line) const {
+  const Frame& frame = trace_.frames()[line];
+  return line != 0 ? fmt::format("{}:{}", trace_.strings()[frame.file], frame.line) : "";
+}
+
+std::string OriginFinder::ModuleName(ModuleId module, ModuleId base) const {
+  const auto& modules = trace_.modules();
+  const std::string path =
+      JoinPath(trace_.strings()[modules[base].path], trace_.strings()[modules[module].path]);
+  return !path.empty() ? path : trace_.strings()[modules[base != 0 ? base : module].model];
+}
+
+KindSet Grouping::kinds() const {
+  switch (group_by_) {
+    case GroupBy::kOp:
+      return SetOf(EventKind::kOp, EventKind::kSpan);
+    case GroupBy::kKernel:
+      return 0;
+    case GroupBy::kModule:
+      return SetOf(EventKind::kOp, EventKind::kModule);
+    default:
+      return SetOf(EventKind::kOp);
+  }
+}
+
+Grouping::Row Grouping::RowOfMemory(uint32_t process, const EventBlock& block, const Event& memory,
+                                    int32_t op) {
+  if (group_by_ == GroupBy::kOp || group_by_ == GroupBy::kShape) {
+    return op < 0 ? 0 : RowOf(process, block.events[op], block.args[block.events[op].args]);
+  }
+  if (group_by_ == GroupBy::kKernel) return 0;
+  const uint64_t forward = op < 0 ? 0 : block.events[op].link;
+  return RowOfOrigin(process, {.link = forward, .stack = memory.stack, .module = memory.module},
+                     {});
+}
+
+Grouping::Row Grouping::RowOfOrigin(uint32_t process, const Event& event, std::string_view args) {
+  const std::vector<std::string>& strings = trace_.strings();
+  if (group_by_ == GroupBy::kShape) {
+    const std::string dims(FindArg(args, "Input Dims"));
+    if (dims.empty()) return 0;
+    Row& row = by_shape_[{event.name, dims}];
+    return row != 0 ? row : row = Add({strings[event.name] + ' ' + dims, "shape", dims, ""});
+  }
+  if (event.kind == EventKind::kModule) return RowOfModule(event.module, 0);
+  const OpOrigin origin = origins_.Find(process, event);
+  if (group_by_ == GroupBy::kModule) return RowOfModule(origin.module, origin.module_base);
+
+  const Frame& node = trace_.frames()[origin.node];
+  const bool by_line = group_by_ == GroupBy::kLine;
+  if ((by_line ? origin.line : node.function) == 0) return 0;
+  const Frame& line = trace_.frames()[origin.line];
+  Row& row =
+      by_ids_[by_line ? std::pair(line.file, line.line) : std::pair(node.function, node.file)];
+  if (row != 0) return row;
+  const std::string place = origins_.LineName(origin.line);
+  return row = Add(by_line ? RowLabel{place, "line", "", ""}
+                           : RowLabel{strings[node.function], "node", strings[node.file], place});
+}
+
+Grouping::Row Grouping::RowOfModule(ModuleId module, ModuleId base) {
+  // Outermost last. It goes on through the base's callers.
+  std::vector<std::pair<ModuleId, ModuleId>> unknown;
+  Row row = 0;
+  while (module != 0 || base != 0) {
+    if (module == 0) module = std::exchange(base, 0);
+    if (const auto known = by_ids_.find(std::pair(module, base)); known != by_ids_.end()) {
+      row = known->second;
+      break;
+    }
+    unknown.emplace_back(module, base);
+    module = trace_.modules()[module].caller;
+  }
+  for (auto each = unknown.rbegin(); each != unknown.rend(); ++each) {
+    const auto [id, its_base] = *each;
+    const StringId model = trace_.modules()[its_base != 0 ? its_base : id].model;
+    row = by_ids_[*each] =
+        Add({origins_.ModuleName(id, its_base), "module", trace_.strings()[model],
+             trace_.strings()[trace_.modules()[id].type]},
+            row);
+  }
+  return row;
+}
+
+Grouping::Row Grouping::AddNamed(const Event& event) {
+  return Add({trace_.strings()[event.name], std::string(KindName(event.kind)), "", ""});
+}
+
+Grouping::Row Grouping::Add(RowLabel label, Row caller) {
+  labels_.push_back(std::move(label));
+  callers_.push_back(caller);
+  return labels_.size() - 1;
+}
+
+}  // namespace tracerd

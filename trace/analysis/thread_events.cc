@@ -1,0 +1,43 @@
+#include "trace/analysis/thread_events.h"
+
+#include <map>
+
+namespace tracerd {
+
+bool ForEachThreadEvent(Trace& trace, uint32_t track,
+                        const std::function<bool(const Event&, std::string_view args)>& visit) {
+  // Each block starts with copies of the spans that were open at the end of the one before.
+  std::vector<std::pair<size_t, size_t>> blocks_and_copies;
+  size_t copies = 0;
+  for (size_t block = 0; block < trace.blocks().size(); ++block) {
+    if (trace.blocks()[block].track != track) continue;
+    blocks_and_copies.emplace_back(block, std::exchange(copies, trace.blocks()[block].continuing));
+  }
+
+  const auto key_of = [](const Event& span) { return std::pair(span.kind, span.id); };
+  std::map<std::pair<EventKind, uint64_t>, std::pair<Event, std::string>> finished;
+  for (const auto& [index, copied] : blocks_and_copies) {
+    if (copied == 0) continue;
+    const EventBlock block = trace.ReadEvents(index);
+    for (size_t i = 0; i < std::min(copied, block.events.size()); ++i) {
+      const Event& span = block.events[i];
+      if (!span.Has(Event::kContinues)) finished[key_of(span)] = {span, block.args[span.args]};
+    }
+  }
+
+  for (const auto& [index, copied] : blocks_and_copies) {
+    const EventBlock block = trace.ReadEvents(index);
+    for (size_t i = copied; i < block.events.size(); ++i) {
+      const Event& event = block.events[i];
+      const auto last =
+          event.Has(Event::kContinues) ? finished.find(key_of(event)) : finished.end();
+      if (last != finished.end() ? !visit(last->second.first, last->second.second)
+                                 : !visit(event, block.args[event.args])) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+}  // namespace tracerd

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "trace/store/trace.h"
+
+namespace tracerd {
+
+// Visits each event of a thread's track once, in order of start, with its final end and arguments.
+// It stops when `visit` returns false, and says whether it reached the end.
+bool ForEachThreadEvent(Trace& trace, uint32_t track,
+                        const std::function<bool(const Event&, std::string_view args)>& visit);
+
+}  // namespace tracerd

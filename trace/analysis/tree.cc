@@ -1,0 +1,154 @@
+#include "trace/analysis/tree.h"
+
+#include <algorithm>
+#include <set>
+
+#include "trace/analysis/grouping.h"
+#include "trace/analysis/thread_events.h"
+
+namespace tracerd {
+namespace {
+
+constexpr KindSet kDeviceWork = SetOf(EventKind::kKernel, EventKind::kMemcpy, EventKind::kMemset);
+
+class ProcessWalker {
+ public:
+  ProcessWalker(Trace& trace, uint32_t process, const TreeFilter& filter, Correlator& correlator,
+                OriginFinder& origins, TreeVisitor& visitor)
+      : trace_(trace), process_(process), filter_(filter), origins_(origins), visitor_(visitor) {
+    if (filter.step) FindStep(*filter.step);
+    if ((filter.kinds & kDeviceWork) != 0) FindDeviceWork(correlator);
+  }
+
+  bool WalkThread(uint32_t track) {
+    unannounced_ = &trace_.tracks()[track];
+    open_ = {{.end = INT64_MAX, .is_matched = filter_.match.empty()}};
+    return ForEachThreadEvent(trace_, track, [&](const Event& event, std::string_view args) {
+      return event.end <= from_ || event.start > to_ || Add(event, args);
+    });
+  }
+
+ private:
+  struct Open {
+    int64_t end = 0;
+    size_t depth = 0;  // of its children
+    bool is_matched = false;
+    bool is_hidden = false;  // with its children
+    uint64_t forward = 0;
+    FrameId line = 0;
+  };
+
+  template <typename Visit>
+  void ForEachBlock(TrackKind kind, Visit visit) {
+    for (size_t block = 0; block < trace_.blocks().size(); ++block) {
+      const Track& track = trace_.tracks()[trace_.blocks()[block].track];
+      if (track.process == process_ && track.kind == kind) visit(block, trace_.ReadEvents(block));
+    }
+  }
+
+  void FindStep(uint64_t number) {
+    to_ = -kMaxTime;
+    ForEachBlock(TrackKind::kThread, [&](size_t /*index*/, const EventBlock& block) {
+      for (const Event& event : block.events) {
+        if (event.kind != EventKind::kStep ||
+            trace_.strings()[event.name] != trace_.processes()[process_].step_rule) {
+          continue;
+        }
+        if (event.value + 1 == number) from_ = event.start;
+        if (event.value == number) to_ = event.start;
+      }
+    });
+  }
+
+  void FindDeviceWork(Correlator& correlator) {
+    ForEachBlock(TrackKind::kStream, [&](size_t index, const EventBlock& block) {
+      std::vector<Link> links = trace_.ReadLinks(index);
+      correlator.Complete(block, links);
+      for (size_t i = 0; i < links.size(); ++i) {
+        const Link& link = links[i];
+        if (!link.Has(Link::kHasOp) || link.launch_start < from_ || link.launch_start > to_)
+          continue;
+        const Event& work = block.events[i];
+        work_by_op_[link.op_id].emplace_back(work,
+                                             &*work_args_.insert(block.args[work.args]).first);
+      }
+    });
+  }
+
+  bool Add(const Event& event, std::string_view args) {
+    const bool is_async = event.Has(Event::kAsync);
+    while (!is_async && open_.back().end < event.end) open_.pop_back();
+    Open inner = is_async ? open_.front() : open_.back();
+    inner.end = event.end;
+    if (event.kind == EventKind::kOp) inner.forward = event.link;
+    if (!Show(event, args, inner)) return false;
+    if (IsThreadSpan(event.kind) && !is_async) open_.push_back(inner);
+
+    const auto launched = work_by_op_.find(event.kind == EventKind::kOp ? event.id : 0);
+    if (launched == work_by_op_.end()) return true;
+    std::sort(launched->second.begin(), launched->second.end(),
+              [](const auto& a, const auto& b) { return a.first.start < b.first.start; });
+    return std::all_of(launched->second.begin(), launched->second.end(), [&](const auto& work) {
+      Open under_op = inner;
+      return Show(work.first, *work.second, under_op);
+    });
+  }
+
+  // Updates `place` for the event's children.
+  bool Show(const Event& event, std::string_view args, Open& place) {
+    place.is_matched =
+        place.is_matched || trace_.strings()[event.name].find(filter_.match) != std::string::npos;
+    if (!place.is_matched || place.is_hidden || !IsIn(event.kind, filter_.kinds)) return true;
+    place.is_hidden = place.depth >= filter_.levels;
+    if (place.is_hidden || event.end - event.start < filter_.min_duration) return true;
+
+    TreeNode node{place.depth++, event, args, "", ""};
+    if (IsHostSpan(event.kind) || event.kind == EventKind::kMemory) {
+      const OpOrigin origin = origins_.Find(
+          process_, {.link = place.forward, .stack = event.stack, .module = event.module});
+      node.line = origins_.LineName(origin.line);
+      node.module = origins_.ModuleName(origin.module, origin.module_base);
+      node.node = origin.node;
+      node.is_new_line = origin.line != 0 && std::exchange(place.line, origin.line) != origin.line;
+    } else if (event.kind == EventKind::kModule) {
+      node.module = origins_.ModuleName(event.module, 0);
+    }
+    if (unannounced_ != nullptr)
+      visitor_.BeginThread(trace_, *std::exchange(unannounced_, nullptr));
+    return visitor_.Visit(trace_, node);
+  }
+
+  Trace& trace_;
+  uint32_t process_;
+  const TreeFilter& filter_;
+  OriginFinder& origins_;
+  TreeVisitor& visitor_;
+  int64_t from_ = -kMaxTime;
+  int64_t to_ = kMaxTime;
+  std::set<std::string> work_args_;
+  absl::flat_hash_map<uint64_t, std::vector<std::pair<Event, const std::string*>>> work_by_op_;
+  const Track* unannounced_ = nullptr;
+  std::vector<Open> open_;
+};
+
+}  // namespace
+
+bool WalkTree(Trace& trace, const TreeFilter& filter, TreeVisitor& visitor) {
+  Correlator correlator(trace);
+  OriginFinder origins(trace, correlator);
+  for (uint32_t index = 0; index < trace.processes().size(); ++index) {
+    const Process& process = trace.processes()[index];
+    if (filter.pid.value_or(process.pid) != process.pid) continue;
+    if (filter.rank && filter.rank != process.rank) continue;
+    ProcessWalker walker(trace, index, filter, correlator, origins, visitor);
+    for (uint32_t id = 0; id < trace.tracks().size(); ++id) {
+      const Track& track = trace.tracks()[id];
+      const bool is_wanted = track.process == index && track.kind == TrackKind::kThread &&
+                             (filter.tid.empty() || filter.tid == track.tid);
+      if (is_wanted && !walker.WalkThread(id)) return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace tracerd

@@ -1,0 +1,51 @@
+// Puts each thread's events into a tree. An event's parent is the innermost span that holds all of
+// it; device work hangs under the op that launched it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "trace/store/trace.h"
+
+namespace tracerd {
+
+struct TreeFilter {
+  std::optional<int64_t> pid;
+  std::optional<int32_t> rank;
+  std::string tid;
+  // What overlaps this step.
+  std::optional<uint64_t> step;
+  // Only the subtrees of events whose name holds this.
+  std::string match;
+  // The children of an event of another kind take its place.
+  KindSet kinds = ~KindSet{};
+  size_t levels = SIZE_MAX;
+  int64_t min_duration = 0;
+};
+
+struct TreeNode {
+  size_t depth = 0;
+  Event event;
+  std::string_view args;
+  // Of ops and memory events, where known. A backward op has its forward op's.
+  std::string line;
+  std::string module;
+  FrameId node = 0;
+  bool is_new_line = false;  // not that of the op around it
+};
+
+class TreeVisitor {
+ public:
+  virtual ~TreeVisitor() = default;
+  // Called only for threads that have a node.
+  virtual void BeginThread(const Trace& trace, const Track& track) = 0;
+  // Parents come first. Returning false ends the walk.
+  virtual bool Visit(const Trace& trace, const TreeNode& node) = 0;
+};
+
+// False if the visitor ended it.
+bool WalkTree(Trace& trace, const TreeFilter& filter, TreeVisitor& visitor);
+
+}  // namespace tracerd

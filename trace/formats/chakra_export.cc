@@ -1,0 +1,194 @@
+#include "trace/formats/chakra_export.h"
+
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "trace/analysis/thread_events.h"
+#include "trace/base/text.h"
+#include "trace/model/args.h"
+
+namespace tracerd::chakra {
+namespace {
+
+constexpr uint64_t kProcessNode = 1;
+constexpr size_t kFlushBytes = size_t{1} << 20;
+constexpr std::string_view kNoValues =
+    R"({"values": [], "shapes": [], "types": [], "strides": []})";
+
+struct Node {
+  std::string name;
+  uint64_t id = kProcessNode;
+  uint64_t parent = kProcessNode;
+  uint64_t forward_parent = 0;
+  uint64_t record_id = 0;
+  int64_t sequence = -1;
+  int64_t end = INT64_MAX;
+  std::string args;
+};
+
+std::string_view ArgOr(std::string_view args, std::string_view key, std::string_view otherwise) {
+  const std::string_view json = FindArg(args, key);
+  return json.empty() ? otherwise : json;
+}
+
+bool IsNode(const Event& event, std::string_view args) {
+  return IsHostSpan(event.kind) && !FindArg(args, "Inputs").empty();
+}
+
+bool HasNodes(Trace& trace, uint32_t process) {
+  for (size_t index = 0; index < trace.blocks().size(); ++index) {
+    if (trace.tracks()[trace.blocks()[index].track].process != process) continue;
+    const EventBlock block = trace.ReadEvents(index);
+    for (const Event& event : block.events) {
+      if (IsNode(event, block.args[event.args])) return true;
+    }
+  }
+  return false;
+}
+
+class Writer {
+ public:
+  Writer(Trace& trace, const ByteSink& sink) : trace_(trace), sink_(sink) {}
+
+  absl::Status Run(std::optional<uint32_t> process) {
+    const TraceInfo& info = trace_.info();
+    out_ = fmt::format(
+        "{{\n\"schema\": \"1.1.1-chakra.0.0.4\", \"pid\": {}, \"time\": \"{:%F %T}\", "
+        "\"start_ts\": {},\n\"nodes\": [\n",
+        process ? trace_.processes()[*process].pid : 0, fmt::localtime(info.start / 1'000'000'000),
+        info.start / 1'000'000);
+    for (uint32_t id = 0; id < trace_.tracks().size(); ++id) {
+      const Track& track = trace_.tracks()[id];
+      if (track.process == process && track.kind == TrackKind::kThread) WriteThread(id);
+    }
+    RETURN_IF_ERROR(status_);
+    RETURN_IF_ERROR(trace_.status());
+    Write({.name = "[pytorch|profiler|execution_trace|process]", .args = ""}, "");
+    return sink_(fmt::format("{}],\n\"finish_ts\": {}\n}}\n", out_, info.end / 1'000'000));
+  }
+
+ private:
+  // Odd, because tensors and storages have the even ids.
+  uint64_t NewId() { return last_id_ += 2; }
+
+  uint64_t ThreadNode(std::string_view thread) {
+    const auto [known, is_new] = threads_.try_emplace(std::string(thread));
+    if (is_new) {
+      Write({.name = "[pytorch|profiler|execution_trace|thread]",
+             .id = known->second = NewId(),
+             .args = fmt::format("\"Torch thread\": {}", thread)});
+    }
+    return known->second;
+  }
+
+  // Nodes are listed as they end.
+  void WriteThread(uint32_t track) {
+    std::vector<Node> open;
+    const auto close_before = [&](int64_t end) {
+      for (; !open.empty() && open.back().end < end; open.pop_back()) Write(open.back());
+    };
+    ForEachThreadEvent(trace_, track, [&](const Event& event, std::string_view args) {
+      if (!IsNode(event, args)) return true;
+      const bool is_async = event.Has(Event::kAsync);
+      close_before(is_async ? event.start : event.end);
+      Node node = MakeNode(event, args, open.empty() ? 0 : open.back().id);
+      if (is_async) {
+        Write(node);
+      } else {
+        open.push_back(std::move(node));
+      }
+      if (out_.size() >= kFlushBytes) status_.Update(sink_(std::exchange(out_, {})));
+      return status_.ok();
+    });
+    close_before(INT64_MAX);
+  }
+
+  Node MakeNode(const Event& event, std::string_view args, uint64_t parent) {
+    const std::string_view thread = ArgOr(args, "Torch thread", "0");
+    const std::string_view forward_thread = ArgOr(args, "Torch fwd thread", "0");
+    Node node{.name = trace_.strings()[event.name],
+              .parent = parent != 0 ? parent : ThreadNode(thread),
+              .record_id = event.id,
+              .end = event.end,
+              .args = std::string(args)};
+    if (forward_thread != "0") {
+      node.forward_parent = forward_thread == thread ? node.parent : ThreadNode(forward_thread);
+    }
+    // The engine's span around a backward op shows that op's number only in a timeline.
+    if (event.Has(Event::kHasSequence) && (!event.Has(Event::kBackward) || forward_thread != "0")) {
+      node.sequence = static_cast<int64_t>(abi::SequenceNumber(event.value));
+    }
+    node.id = NewId();
+    return node;
+  }
+
+  void Write(const Node& node, const char* separator = ",") {
+    out_ += "{\"name\": ";
+    AppendJsonString(out_, node.name);
+    const auto out = std::back_inserter(out_);
+    fmt::format_to(out, R"(, "id": {}, "ctrl_deps": {}, "inputs": {}, "outputs": {}, "attrs": [)",
+                   node.id, node.parent, ArgOr(node.args, "Inputs", kNoValues),
+                   ArgOr(node.args, "Outputs", kNoValues));
+    const auto add = [&](const char* name, const char* type, const auto& json, const char* after) {
+      fmt::format_to(out, R"({{"name": "{}", "type": "{}", "value": {}}}{})", name, type, json,
+                     after);
+    };
+    add("rf_id", "uint64", ArgOr(node.args, "Record function id", std::to_string(node.record_id)),
+        ", ");
+    add("fw_parent", "uint64", node.forward_parent, ", ");
+    add("seq_id", "int64", node.sequence, ", ");
+    add("scope", "uint64", ArgOr(node.args, "Scope", std::to_string(kUserScope)), ", ");
+    add("tid", "uint64", ArgOr(node.args, "Torch thread", "0"), ", ");
+    add("fw_tid", "uint64", ArgOr(node.args, "Torch fwd thread", "0"), ", ");
+    add("op_schema", "string", ArgOr(node.args, "Op schema", "\"\""), ", ");
+    add("kernel_backend", "string", "\"\"", ", ");
+    add("kernel_file", "string", "\"\"", ", ");
+    add("tensor_range", "string", "\"\"", "]}");
+    out_.append(separator).push_back('\n');
+  }
+
+  Trace& trace_;
+  const ByteSink& sink_;
+  absl::Status status_;
+  std::string out_;
+  uint64_t last_id_ = kProcessNode;
+  std::map<std::string, uint64_t> threads_;
+};
+
+}  // namespace
+
+absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options) {
+  Trace* chosen = nullptr;
+  std::optional<uint32_t> chosen_process;
+  std::vector<int64_t> pids;
+  for (Trace& trace : traces) {
+    const std::vector<std::string>& sources = trace.info().sources;
+    if (std::find(sources.begin(), sources.end(), "graph") == sources.end()) continue;
+    for (uint32_t index = 0; index < trace.processes().size(); ++index) {
+      const int64_t pid = trace.processes()[index].pid;
+      if (options.pid.value_or(pid) != pid) continue;
+      const bool has_nodes = HasNodes(trace, index);
+      if (has_nodes) pids.push_back(pid);
+      if (!has_nodes && chosen != nullptr) continue;
+      chosen = &trace;
+      chosen_process = index;
+    }
+  }
+  if (pids.size() > 1) {
+    return absl::FailedPreconditionError(
+        fmt::format("an execution trace holds one process, and {} have a graph. Pick one with "
+                    "--pid: {}.",
+                    pids.size(), fmt::join(pids, ", ")));
+  }
+  if (chosen == nullptr) {
+    return absl::FailedPreconditionError(
+        fmt::format("there is no execution graph{}. Record one with `--record graph`.",
+                    options.pid ? fmt::format(" of process {}", *options.pid) : ""));
+  }
+  return Writer(*chosen, sink).Run(chosen_process);
+}
+
+}  // namespace tracerd::chakra

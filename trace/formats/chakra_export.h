@@ -1,0 +1,12 @@
+#pragma once
+
+#include <span>
+
+#include "trace/formats/export.h"
+
+namespace tracerd::chakra {
+
+// Writes one process's execution graph as the JSON of torch's ExecutionTraceObserver.
+absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options);
+
+}  // namespace tracerd::chakra
