@@ -9,8 +9,15 @@ add_library(tracerd_agent_objects OBJECT
   core/region.cc
   core/ring_writer.cc
   core/schedule.cc
+  python/builtins.cc
+  python/call_events.cc
+  python/call_hooks.cc
   python/exports.cc
-  python/step_hooks.cc
+  python/interpreter.cc
+  python/known_code.cc
+  python/module_hook.cc
+  python/module_names.cc
+  python/python_source.cc
   python/stack_walker.cc)
 if(TRACERD_CUDA_INCLUDE_DIRS)
   target_sources(tracerd_agent_objects PRIVATE
@@ -51,6 +58,10 @@ target_link_libraries(tracerd_agent_alternatives PRIVATE tracerd_abi)
 if(TARGET tracerd_torch)
   target_sources(tracerd_agent_alternatives PRIVATE torch/adapter.cc)
   target_link_libraries(tracerd_agent_alternatives PRIVATE tracerd_torch)
+  if(TRACERD_CUDA_INCLUDE_DIRS)
+    target_compile_definitions(tracerd_agent_alternatives PRIVATE TRACERD_WITH_CUDA)
+    target_include_directories(tracerd_agent_alternatives SYSTEM PRIVATE ${TRACERD_CUDA_INCLUDE_DIRS})
+  endif()
 endif()
 
 # The Python package, and the source that it compiles against each torch.
@@ -66,8 +77,8 @@ file(GLOB python_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 foreach(file ${python_files})
   stage(${CMAKE_CURRENT_SOURCE_DIR}/${file} ${private_dir}/${file})
 endforeach()
-foreach(file agent/core/plugin.h agent/torch/adapter.cc agent/torch/input_encoder.h
-             agent/torch/name_cache.h proto/shm_abi.h proto/sources.h)
+file(GLOB adapter_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} torch/*)
+foreach(file ${adapter_files} agent/core/plugin.h proto/shm_abi.h proto/sources.h)
   stage(${PROJECT_SOURCE_DIR}/${file} ${private_dir}/adapter/${file})
 endforeach()
 foreach(file tracerd.h tracerd.hpp)

@@ -1,5 +1,6 @@
 add_library(tracerd_daemon STATIC
   agent_server.cc
+  call_decoder.cc
   capture.cc
   capture_store.cc
   capture_writer.cc
@@ -8,6 +9,7 @@ add_library(tracerd_daemon STATIC
   dictionary_copy.cc
   event_loop.cc
   exit_watch.cc
+  graph_values.cc
   host_clock.cc
   input_shapes.cc
   mapped_region.cc

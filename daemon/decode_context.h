@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/container/flat_hash_set.h>
+
 #include <cstdint>
 
 #include "daemon/dictionary_copy.h"
@@ -19,7 +21,9 @@ struct DecodeContext {
   // The window, in the agent's stamps, since the agent opens and closes it on a step's own stamp.
   uint64_t opened = UINT64_MAX;
   uint64_t closed = UINT64_MAX;
+  absl::flat_hash_set<int64_t> undescribed_handles{};
 
+  bool Wants(SourceSet source) const { return (sources & source) != 0; }
   bool InWindow(uint64_t stamp) const { return opened <= stamp && stamp <= closed; }
   bool has_opened() const { return opened != UINT64_MAX; }
   bool has_closed() const { return closed != UINT64_MAX; }

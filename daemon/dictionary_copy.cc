@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "trace/model/origin_text.h"
 #include "trace/store/block_io.h"
 
 namespace tracerd {
@@ -12,6 +13,17 @@ void DictionaryCopy::CatchUp(const abi::Region& region) {
   if (published <= words_.size()) return;
   words_.insert(words_.end(), region.dictionary.begin() + words_.size(),
                 region.dictionary.begin() + published);
+  for (; next_entry_ < words_.size();
+       next_entry_ += 1 + abi::WordsFor(size_t{abi::BytesOfEntry(words_[next_entry_])} + 1)) {
+    const std::string_view bytes = Find(next_entry_, abi::EntryKind::kHandle).value_or("");
+    if (const auto entry = trd::FromBytes<abi::HandleEntry>(bytes))
+      handles_[entry->handle] = *entry;
+  }
+}
+
+const abi::HandleEntry* DictionaryCopy::FindHandle(int64_t handle) const {
+  const auto found = handles_.find(handle);
+  return found != handles_.end() ? &found->second : nullptr;
 }
 
 std::optional<std::string_view> DictionaryCopy::Find(uint32_t id, abi::EntryKind kind) const {
@@ -32,8 +44,7 @@ StringId IdTranslator::AddName(uint32_t id) {
   return name;
 }
 
-FrameId IdTranslator::Stack(uint64_t id) {
-  if (id < known_.size() && known_[id].stack != 0) return known_[id].stack;
+StackFacts IdTranslator::AddStack(uint64_t id) {
   known_.resize(dictionary_.words());
   std::vector<std::pair<uint32_t, abi::FrameEntry>> unknown;
   while (id < known_.size() && known_[id].stack == 0) {
@@ -43,14 +54,35 @@ FrameId IdTranslator::Stack(uint64_t id) {
     unknown.emplace_back(id, *entry);
     id = entry->caller;
   }
-  FrameId stack = id < known_.size() ? known_[id].stack : 0;
+  StackFacts stack = stacks_[id < known_.size() ? known_[id].stack : 0];
   for (auto frame = unknown.rbegin(); frame != unknown.rend(); ++frame) {
-    const abi::FrameEntry& entry = frame->second;
-    stack =
-        trace_.Intern(Frame{stack, Name(entry.file), Name(entry.function), entry.line, entry.role});
-    known_[frame->first].stack = stack;
+    known_[frame->first].stack = stacks_.size();
+    stacks_.push_back(stack = Extend(stack, frame->second));
   }
   return stack;
+}
+
+StackFacts IdTranslator::Extend(StackFacts stack, const abi::FrameEntry& entry) {
+  const auto text = [&](uint32_t id) { return id != 0 ? dictionary_.Name(id) : ""; };
+  if (entry.role == FrameRole::kModules) {
+    stack.modules = entry.function;
+  } else if (entry.role == FrameRole::kNode) {
+    const std::string name(text(entry.function));
+    stack.node_name = name.empty() ? 0 : trace_.Intern("## " + name + " ##");
+    stack.frame = InternNode(trace_, stack.frame, name, text(entry.file));
+    stack.node = name.empty() ? 0 : stack.frame;
+  } else {
+    const FrameRole role = entry.role == FrameRole::kUser ? entry.role : FrameRole::kLibrary;
+    stack.frame = trace_.Intern(Frame{stack.frame, Name(entry.file),
+                                      trace_.Intern(text(entry.function)), entry.line, role});
+  }
+  return stack;
+}
+
+ModuleId IdTranslator::ModuleOf(const StackFacts& stack, ModuleId called) {
+  const auto [known, is_new] = modules_.try_emplace(std::pair(stack.modules, called));
+  if (is_new) known->second = InternModules(trace_, called, dictionary_.Name(stack.modules));
+  return known->second;
 }
 
 }  // namespace tracerd

@@ -17,10 +17,21 @@ class DictionaryCopy {
   // Nothing if `id` is not an entry of that kind.
   std::optional<std::string_view> Find(uint32_t id, abi::EntryKind kind) const;
   std::string_view Name(uint32_t id) const;
+  const abi::HandleEntry* FindHandle(int64_t handle) const;
   size_t words() const { return words_.size(); }
 
  private:
   std::vector<abi::Word> words_;
+  size_t next_entry_ = 1;
+  absl::flat_hash_map<int64_t, abi::HandleEntry> handles_;
+};
+
+// What an agent's stack comes to in a trace.
+struct StackFacts {
+  FrameId frame = 0;
+  FrameId node = 0;        // the same for all that one call of a named FX node runs
+  uint32_t modules = 0;    // the dictionary's text of the innermost kModules frame
+  StringId node_name = 0;  // "## name ##"
 };
 
 class IdTranslator {
@@ -34,21 +45,32 @@ class IdTranslator {
     }
     return AddName(id);
   }
-  FrameId Stack(uint64_t id);
+  StackFacts Stack(uint64_t id) {
+    if (id < known_.size() && known_[id].stack != 0) [[likely]] {
+      return stacks_[known_[id].stack];
+    }
+    return AddStack(id);
+  }
+  // The module that the stack names, inside the one that was called.
+  ModuleId ModuleOf(const StackFacts& stack, ModuleId called);
 
   const DictionaryCopy& dictionary() const { return dictionary_; }
 
  private:
   struct Known {
     StringId name = 0;
-    FrameId stack = 0;
+    uint32_t stack = 0;  // in stacks_
   };
 
   StringId AddName(uint32_t id);
+  StackFacts AddStack(uint64_t id);
+  StackFacts Extend(StackFacts stack, const abi::FrameEntry& entry);
 
   const DictionaryCopy& dictionary_;
   TraceBuilder& trace_;
   std::vector<Known> known_;
+  std::vector<StackFacts> stacks_ = {StackFacts{}};
+  absl::flat_hash_map<std::pair<uint32_t, ModuleId>, ModuleId> modules_;
 };
 
 }  // namespace tracerd

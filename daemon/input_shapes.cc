@@ -28,6 +28,17 @@ void AppendDims(abi::Word input, Words& rest, std::string& out) {
   AppendList(input, rest, out, [&] { out += std::to_string(static_cast<int64_t>(Take(rest))); });
 }
 
+std::string FormatScalars(abi::Word input, Words& rest) {
+  if (abi::CountOfInput(input) == 0) return "";
+  std::string list;
+  AppendList(input, rest, list, [&] {
+    const auto value = static_cast<int64_t>(Take(rest));
+    list += abi::TypeOfInput(input) == 0 ? std::to_string(value) : value != 0 ? "True" : "False";
+  });
+  const bool is_list = abi::KindOfInput(input) == abi::InputKind::kScalarList;
+  return is_list ? list : list.substr(1, list.size() - 2);
+}
+
 std::string TypeOf(abi::Word input, const DictionaryCopy& dictionary) {
   switch (abi::KindOfInput(input)) {
     case abi::InputKind::kScalar:
@@ -48,17 +59,27 @@ std::string TypeOf(abi::Word input, const DictionaryCopy& dictionary) {
 std::string FormatInputs(Words untrusted, const DictionaryCopy& dictionary) {
   std::string dims;
   std::string types;
+  std::string values;
+  bool has_values = false;
   for (const char* separator = ""; !untrusted.empty(); separator = ", ") {
     const abi::Word input = Take(untrusted);
+    const abi::InputKind kind = abi::KindOfInput(input);
     AppendJsonString(types += separator, TypeOf(input, dictionary));
     dims += separator;
-    if (abi::KindOfInput(input) == abi::InputKind::kTensorList) {
+    std::string value;
+    if (kind == abi::InputKind::kTensorList) {
       AppendList(input, untrusted, dims, [&] { AppendDims(Take(untrusted), untrusted, dims); });
-    } else {
+    } else if (kind == abi::InputKind::kTensor) {
       AppendDims(input, untrusted, dims);
+    } else {
+      dims += "[]";
+      value = FormatScalars(input, untrusted);
     }
+    has_values |= !value.empty();
+    AppendJsonString(values += separator, value);
   }
-  return "\"Input Dims\": [" + dims + "], \"Input type\": [" + types + "]";
+  return "\"Input Dims\": [" + dims + "], \"Input type\": [" + types + "]" +
+         (has_values ? ", \"Concrete Inputs\": [" + values + "]" : "");
 }
 
 }  // namespace tracerd

@@ -7,7 +7,7 @@
 
 namespace tracerd {
 
-// An op's encoded inputs as torch.profiler's "Input Dims" and "Input type" arguments.
+// An op's encoded inputs as torch.profiler's "Input Dims", "Input type" and "Concrete Inputs".
 std::string FormatInputs(std::span<const abi::Word> untrusted, const DictionaryCopy& dictionary);
 
 }  // namespace tracerd

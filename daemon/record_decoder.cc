@@ -1,8 +1,11 @@
 #include "daemon/record_decoder.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "daemon/input_shapes.h"
+#include "trace/formats/kineto_names.h"
 #include "trace/store/block_io.h"
 
 namespace tracerd {
@@ -11,6 +14,7 @@ namespace {
 using abi::RecordType;
 using Record = std::span<const abi::Word>;
 
+constexpr size_t kMaxUndescribedHandles = 1U << 18;
 constexpr size_t kMaxEndedThreads = 256;
 constexpr size_t kMaxUnmatchedEnds = 1U << 20;
 
@@ -29,12 +33,15 @@ bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
       const Record record = words.first(size);
       if (type == RecordType::kEnd && size == 3) {
         End(owner, record);
+      } else if (type == RecordType::kBegin) {
+        is_valid = Begin(owner, record);
       } else {
-        is_valid = type == RecordType::kBegin ? Begin(owner, record) : DecodeRare(owner, record);
+        const bool is_call = type == RecordType::kEnter || type == RecordType::kLeave;
+        is_valid = is_call ? Call(owner, record) : DecodeRare(owner, record);
       }
     }
     if (!is_valid) [[unlikely]] {
-      if (ThreadTimeline* thread = FindThread(owner.ring)) thread->CutOpenSpans(thread->now());
+      if (ThreadDecoder* thread = FindThread(owner.ring)) thread->CutAll();
       return false;
     }
     words = words.subspan(size);
@@ -44,7 +51,7 @@ bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
 
 bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
   const abi::Word head = record[0];
-  const bool wants_gpu = (context_.sources & kSourceGpu) != 0;
+  const bool wants_gpu = context_.Wants(kSourceGpu);
   const RecordType type = abi::TypeOf(head);
   switch (type) {
     case RecordType::kPadding:
@@ -76,36 +83,47 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
       if (work && wants_gpu) device_.AddWork(head, *work);
       return work.has_value();
     }
+    case RecordType::kRunning:
+      if (record.size() < 3) return false;
+      Running(owner, record);
+      return true;
+    case RecordType::kMemory: {
+      const auto memory = trd::FromBytes<abi::MemoryRecord>(AsBytes(record.subspan(1)));
+      if (memory) Memory(owner, *memory);
+      return memory.has_value();
+    }
+    case RecordType::kValues:
+      if (context_.Wants(kSourceGraph)) Values(owner, record);
+      return true;
     default:
       return false;
   }
 }
 
-bool RecordDecoder::Wants(uint8_t flags) const {
-  return (flags & abi::kBeginOp) == 0 || (context_.sources & kSourceOps) != 0;
+bool RecordDecoder::Wants(abi::Word head) const {
+  const bool is_op = (abi::FlagsOf(head) & abi::kBeginOp) != 0;
+  return (!is_op || context_.Wants(kSourceOps)) && !context_.Wants(SkipScope(abi::ScopeOf(head)));
 }
 
 bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
   const uint8_t flags = abi::FlagsOf(record[0]);
   const auto has = [&](uint8_t flag) { return (flags & flag) != 0; };
-  const size_t stack_at = has(abi::kBeginHasSequence) ? 4 : 3;
+  const size_t stack_at = has(abi::kBeginHasSequence | abi::kBeginHasHandle) ? 4 : 3;
   const size_t inputs_at = stack_at + (has(abi::kBeginHasStack) ? 1 : 0);
   if (record.size() < inputs_at) return false;
-  if (!context_.InWindow(record[1]) || !Wants(flags)) return true;
+  if (!context_.InWindow(record[1]) || !Wants(record[0])) return true;
 
-  ThreadTimeline& thread = ThreadFor(owner);
-  if (thread.block().IsFull()) Seal(thread);
+  ThreadDecoder& thread = ThreadFor(owner);
   Event event;
-  event.start = context_.clock.ToTime(record[1]);
-  event.id = ++last_id_;
+  event.start = thread.Prepare(record[1]);
   event.name = context_.ids.Name(abi::NameOf(record[0]));
   event.kind = has(abi::kBeginOp) ? EventKind::kOp : EventKind::kSpan;
   if (has(abi::kBeginAsync)) event.flags |= Event::kAsync;
-  if (has(abi::kBeginHasSequence)) {
-    event.flags |= Event::kHasSequence;
+  if (stack_at == 4) {
+    event.flags |= has(abi::kBeginHasSequence) ? Event::kHasSequence : Event::kHasHandle;
     event.value = record[3];
   }
-  if (has(abi::kBeginBackward)) {
+  if (has(abi::kBeginBackward) && has(abi::kBeginHasSequence)) {
     event.flags |= Event::kBackward;
     // The engine's evaluate_function span wraps each node, and also reduces its gradients.
     const Event* outer = thread.InnermostOpen();
@@ -113,18 +131,97 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
       thread.MarkInnermostAsBackward(event.value);
     }
   }
-  if (has(abi::kBeginHasStack) && (context_.sources & kSourceStacks) != 0) {
-    event.stack = context_.ids.Stack(record[stack_at]);
+  const bool outermost_only = context_.Wants(kSkipInnerOps);
+  if (outermost_only && has(abi::kBeginOp) && !has(abi::kBeginAsync) && thread.IsInsideOp())
+    return true;
+  if (has(abi::kBeginHasStack) && context_.Wants(kSourceStacks)) {
+    const StackFacts stack = context_.ids.Stack(record[stack_at]);
+    event.stack = stack.frame;
+    if (stack.modules != 0) event.module = context_.ids.ModuleOf(stack, thread.called_module());
+    if (!outermost_only && thread.EnterNode(event, stack, last_id_ + 1)) ++last_id_;
+  } else {
+    thread.LeaveNode();
   }
-  if (has(abi::kBeginHasInputs) && (context_.sources & kSourceShapes) != 0) {
+  event.id = ++last_id_;
+  if (event.Has(Event::kHasHandle) &&
+      context_.undescribed_handles.size() < kMaxUndescribedHandles) {
+    context_.undescribed_handles.insert(event.debug_handle());
+  }
+  if (has(abi::kBeginHasInputs) && context_.Wants(kSourceShapes)) {
     const Record inputs = record.subspan(inputs_at);
     event.args = thread.block().InternArgs(
         AsBytes(inputs), [&] { return FormatInputs(inputs, context_.ids.dictionary()); });
   }
-  if (!thread.Begin(event, record[2])) {
-    context_.AddLoss("too many spans were open at once", std::to_string(owner.tid), 1);
+  if (thread.values_key == record[2] && record[2] != 0)
+    event.args = GraphArgs(thread, event.args, false);
+  if (!thread.Begin(event, record[2])) thread.CountTooDeep();
+  return true;
+}
+
+// Adds the thread's waiting values to the arguments with that index.
+uint32_t RecordDecoder::GraphArgs(ThreadDecoder& thread, uint32_t args, bool are_outputs) {
+  thread.values_key = 0;
+  // Nine bytes first, so that it is no key of shapes, which are whole words.
+  args_key_.assign(1, are_outputs ? 'o' : 'i').append(trd::BytesOf(uint64_t{args}));
+  return thread.block().InternArgs(args_key_.append(AsBytes(thread.values)), [&] {
+    std::string text = thread.block().args(args);
+    are_outputs ? graph_.AddOutputs(thread.values, text) : graph_.AddInputs(thread.values, text);
+    return text;
+  });
+}
+
+void RecordDecoder::Values(const RingOwner& owner, Record record) {
+  ThreadDecoder& thread = ThreadFor(owner);
+  if ((abi::FlagsOf(record[0]) & abi::kValuesFirst) != 0) {
+    thread.values_key = record[1];
+    thread.values.clear();
+  }
+  if (thread.values_key != record[1] || thread.values.size() > abi::kMaxValueWords) return;
+  thread.values.insert(thread.values.end(), record.begin() + 2, record.end());
+}
+
+bool RecordDecoder::Call(const RingOwner& owner, Record record) {
+  const bool is_enter = abi::TypeOf(record[0]) == RecordType::kEnter;
+  if (is_enter && record.size() < 3) return false;
+  if (!context_.InWindow(record[1]) || !calls_.Wants(record[0])) return true;
+  if (is_enter) {
+    calls_.Enter(ThreadFor(owner), record[0], record[1], record[2], record.back());
+  } else if (ThreadDecoder* thread = FindThread(owner.ring)) {
+    calls_.Leave(*thread, record);
   }
   return true;
+}
+
+void RecordDecoder::Running(const RingOwner& owner, Record record) {
+  if (!context_.InWindow(record[1]) || !context_.Wants(kSourceModules)) return;
+  if (record[2] == 0) {
+    calls_.NoteOwnRunning(owner.tid);
+    calls_.SetRunning(ThreadFor(owner), record);
+  } else if (context_.Wants(kSourcePython)) {
+    calls_.NoteRunning(record[2], record);
+  }
+}
+
+void RecordDecoder::Memory(const RingOwner& owner, const abi::MemoryRecord& memory) {
+  if (!context_.InWindow(memory.stamp) || !context_.Wants(kSourceMemory)) return;
+  ThreadDecoder& thread = ThreadFor(owner);
+  Event event{.id = static_cast<uint64_t>(memory.bytes),
+              .value = memory.address,
+              .link = static_cast<uint64_t>(memory.allocated),
+              .kind = EventKind::kMemory};
+  if (memory_name_ == 0) memory_name_ = context_.trace.Intern(kineto::kMemoryName);
+  event.name = memory_name_;
+  const StackFacts own = memory.stack != 0 ? context_.ids.Stack(memory.stack) : StackFacts{};
+  thread.LeaveNodeUnless(own.node);
+  event.start = thread.Prepare(memory.stamp);
+  event.stack = own.frame != 0 ? own.frame : thread.context().stack;
+  event.module = own.modules != 0 ? context_.ids.ModuleOf(own, thread.called_module())
+                                  : thread.context().ModuleUnder(thread.called_module());
+  const std::array device = {memory.device_type, memory.device};
+  event.args = thread.block().InternArgs(trd::BytesOf(device), [&] {
+    return fmt::format(R"("Device Type": {}, "Device Id": {})", device[0], device[1]);
+  });
+  thread.AddInstant(event);
 }
 
 StringId RecordDecoder::EngineSpanName(uint32_t node_name) {
@@ -138,10 +235,18 @@ StringId RecordDecoder::EngineSpanName(uint32_t node_name) {
 
 void RecordDecoder::End(const RingOwner& owner, Record record) {
   const uint8_t flags = abi::FlagsOf(record[0]);
-  if (record[1] < context_.opened || !Wants(flags)) return;
+  if (record[1] < context_.opened || !Wants(record[0])) return;
   const int64_t time = context_.clock.ToTime(record[1]);
-  ThreadTimeline* thread = FindThread(owner.ring);
-  if ((flags & abi::kBeginAsync) == 0 && thread != nullptr && thread->End(record[2], time)) return;
+  ThreadDecoder* thread = FindThread(owner.ring);
+  if ((flags & abi::kBeginAsync) == 0 && thread != nullptr) {
+    thread->LeaveNode();
+    if (thread->values_key == record[2] && thread->IsInnermost(record[2])) [[unlikely]] {
+      Event& op = *thread->InnermostOpen();
+      op.args = GraphArgs(*thread, op.args, true);
+    }
+    if (thread->End(record[2], time) || (flags == abi::kBeginOp && context_.Wants(kSkipInnerOps)))
+      return;
+  }
   // Otherwise it began on another thread, or before the window, or was dropped.
   if (unmatched_ends_.size() < kMaxUnmatchedEnds)
     unmatched_ends_.push_back({record[2], time, false});
@@ -164,32 +269,30 @@ void RecordDecoder::Step(const RingOwner& owner, Record record) {
 }
 
 void RecordDecoder::Gap(const RingOwner& owner, uint64_t stamp) {
-  if (ThreadTimeline* thread = FindThread(owner.ring)) thread->CutOpenSpans(thread->now());
+  if (ThreadDecoder* thread = FindThread(owner.ring)) thread->CutAll();
   if (!context_.InWindow(stamp)) return;
   AddInstant(owner, stamp,
              {.name = context_.trace.Intern("events were dropped"), .kind = EventKind::kGap});
 }
 
 void RecordDecoder::AddInstant(const RingOwner& owner, uint64_t stamp, Event event) {
-  ThreadTimeline& thread = ThreadFor(owner);
-  if (thread.block().IsFull()) Seal(thread);
-  event.start = context_.clock.ToTime(stamp);
+  ThreadDecoder& thread = ThreadFor(owner);
+  thread.LeaveNode();
+  event.start = thread.Prepare(stamp);
   thread.AddInstant(event);
 }
 
-ThreadTimeline& RecordDecoder::AddThread(const RingOwner& owner) {
+ThreadDecoder& RecordDecoder::AddThread(const RingOwner& owner) {
   if (owner.ring >= threads_.size()) threads_.resize(owner.ring + 1);
-  threads_[owner.ring] = std::make_unique<ThreadTimeline>(
-      context_.trace.AddTrack({context_.process, TrackKind::kThread, "", std::to_string(owner.tid),
-                               owner.thread_name, ""}));
+  threads_[owner.ring] = std::make_unique<ThreadDecoder>(context_, owner.tid, owner.thread_name);
   return *threads_[owner.ring];
 }
 
 bool RecordDecoder::MatchOnAnyThread(const UnmatchedEnd& end) {
-  ThreadTimeline* newest = nullptr;
+  ThreadDecoder* newest = nullptr;
   int64_t newest_start = -kMaxTime;
   for (const auto* group : {&threads_, &ended_threads_}) {
-    for (const std::unique_ptr<ThreadTimeline>& thread : *group) {
+    for (const std::unique_ptr<ThreadDecoder>& thread : *group) {
       const int64_t start =
           thread ? thread->FindOpen(end.key, end.time).value_or(-kMaxTime) : -kMaxTime;
       if (start <= newest_start) continue;
@@ -214,23 +317,20 @@ void RecordDecoder::MatchEndsAcrossThreads() {
 
 void RecordDecoder::OnThreadExit(uint32_t ring) {
   if (FindThread(ring) == nullptr) return;
-  std::unique_ptr<ThreadTimeline> thread = std::move(threads_[ring]);
+  std::unique_ptr<ThreadDecoder> thread = std::move(threads_[ring]);
+  thread->LeaveNode();
   if (thread->open_spans() != 0 && ended_threads_.size() < kMaxEndedThreads) {
     ended_threads_.push_back(std::move(thread));
     return;
   }
-  thread->CutOpenSpans(thread->now());
-  Seal(*thread);
-}
-
-void RecordDecoder::Seal(ThreadTimeline& thread) {
-  if (thread.HasNews()) context_.trace.AddBlock(thread.Seal());
+  thread->CutAll();
+  thread->Flush();
 }
 
 void RecordDecoder::Flush() {
   for (const auto* group : {&threads_, &ended_threads_}) {
-    for (const std::unique_ptr<ThreadTimeline>& thread : *group) {
-      if (thread) Seal(*thread);
+    for (const std::unique_ptr<ThreadDecoder>& thread : *group) {
+      if (thread) thread->Flush();
     }
   }
   std::erase_if(ended_threads_, [](const auto& thread) { return thread->open_spans() == 0; });
@@ -238,7 +338,11 @@ void RecordDecoder::Flush() {
 }
 
 void RecordDecoder::Finish() {
-  for (const auto& thread : ended_threads_) thread->CutOpenSpans(thread->now());
+  for (const auto& thread : threads_) {
+    if (thread) thread->LeaveNode();
+  }
+  calls_.AddThreadsThatNeverMoved();
+  for (const auto& thread : ended_threads_) thread->CutAll();
   Flush();
   device_.Finish();
 }

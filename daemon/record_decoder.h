@@ -6,16 +6,18 @@
 #include <span>
 #include <vector>
 
-#include "daemon/decode_context.h"
+#include "daemon/call_decoder.h"
 #include "daemon/device_decoder.h"
+#include "daemon/graph_values.h"
 #include "daemon/ring_reader.h"
-#include "trace/model/thread_timeline.h"
+#include "daemon/thread_decoder.h"
 
 namespace tracerd {
 
 class RecordDecoder {
  public:
-  explicit RecordDecoder(DecodeContext& context) : context_(context), device_(context) {}
+  explicit RecordDecoder(DecodeContext& context)
+      : context_(context), device_(context), calls_(context), graph_(context.ids.dictionary()) {}
 
   void UpdateWindow() { device_.UpdateWindow(); }
   // False if a record is malformed. It and the rest of `words` are then skipped.
@@ -35,32 +37,40 @@ class RecordDecoder {
     bool is_second_try;
   };
 
-  ThreadTimeline* FindThread(uint32_t ring) const {
+  ThreadDecoder* FindThread(uint32_t ring) const {
     return ring < threads_.size() ? threads_[ring].get() : nullptr;
   }
-  ThreadTimeline& ThreadFor(const RingOwner& owner) {
-    ThreadTimeline* known = FindThread(owner.ring);
+  ThreadDecoder& ThreadFor(const RingOwner& owner) {
+    ThreadDecoder* known = FindThread(owner.ring);
     return known != nullptr ? *known : AddThread(owner);
   }
-  ThreadTimeline& AddThread(const RingOwner& owner);
+  ThreadDecoder& AddThread(const RingOwner& owner);
   bool DecodeRare(const RingOwner& owner, std::span<const abi::Word> record);
   bool Begin(const RingOwner& owner, std::span<const abi::Word> record);
   void End(const RingOwner& owner, std::span<const abi::Word> record);
+  bool Call(const RingOwner& owner, std::span<const abi::Word> record);
+  void Running(const RingOwner& owner, std::span<const abi::Word> record);
+  void Memory(const RingOwner& owner, const abi::MemoryRecord& memory);
+  void Values(const RingOwner& owner, std::span<const abi::Word> record);
+  uint32_t GraphArgs(ThreadDecoder& thread, uint32_t args, bool are_outputs);
   void Step(const RingOwner& owner, std::span<const abi::Word> record);
   void Gap(const RingOwner& owner, uint64_t stamp);
   void AddInstant(const RingOwner& owner, uint64_t stamp, Event event);
   StringId EngineSpanName(uint32_t node_name);
-  bool Wants(uint8_t flags) const;
+  bool Wants(abi::Word head) const;
   bool MatchOnAnyThread(const UnmatchedEnd& end);
-  void Seal(ThreadTimeline& thread);
 
   DecodeContext& context_;
   DeviceDecoder device_;
-  std::vector<std::unique_ptr<ThreadTimeline>> threads_;  // by ring
+  CallDecoder calls_;
+  GraphFormatter graph_;
+  std::string args_key_;
+  std::vector<std::unique_ptr<ThreadDecoder>> threads_;  // by ring
   // Ended, but with open spans that another thread may yet end.
-  std::vector<std::unique_ptr<ThreadTimeline>> ended_threads_;
+  std::vector<std::unique_ptr<ThreadDecoder>> ended_threads_;
   std::vector<UnmatchedEnd> unmatched_ends_;
   absl::flat_hash_map<StringId, StringId> engine_span_names_;
+  StringId memory_name_ = 0;
   uint64_t last_id_ = 0;
   StepRule step_rule_ = StepRule::kNone;
 };

@@ -12,6 +12,7 @@ constexpr std::array<const char*, static_cast<size_t>(abi::Loss::kCount)> kLossC
     "a signal handler interrupted another event",
     "CUPTI had no free buffer",
     "CUPTI gave no usable times",
+    "too many allocations were alive at once",
 };
 
 }  // namespace
@@ -93,6 +94,22 @@ void Recording::EndPass() {
   if (has_closed()) counts_drops_ = false;
 }
 
+// The job may describe a handle before or after it uses it.
+void Recording::CopyDebugHandles() {
+  const DictionaryCopy& dictionary = process_.dictionary();
+  absl::erase_if(context_.undescribed_handles, [&](int64_t handle) {
+    const abi::HandleEntry* entry = dictionary.FindHandle(handle);
+    if (entry == nullptr) return false;
+    const OriginText origin{ToValidUtf8(dictionary.Name(entry->modules)),
+                            ToValidUtf8(dictionary.Name(entry->stack))};
+    const std::string key = std::to_string(handle);
+    if (!context_.trace.processes()[context_.process].debug_handles.contains(key)) {
+      context_.trace.EditProcess(context_.process).debug_handles[key] = origin;
+    }
+    return true;
+  });
+}
+
 void Recording::CopyNotes() {
   const abi::Header& header = process_.untrusted_header();
   std::map<std::string, std::string> notes;
@@ -107,6 +124,7 @@ void Recording::CopyNotes() {
         "keep ids and counts out of span names";
   }
   if (is_corrupt_) notes["events"] = "the process overwrote its shared memory, so some are missing";
+  CopyDebugHandles();
   if (notes != context_.trace.processes()[context_.process].notes) {
     context_.trace.EditProcess(context_.process).notes = std::move(notes);
   }

@@ -44,6 +44,7 @@ class Recording {
 
  private:
   const abi::WindowSlot* FindSlot() const;
+  void CopyDebugHandles();
   void CopyNotes();
 
   TracedProcess& process_;

@@ -22,21 +22,31 @@ struct PythonOffsets {
   int code_instructions;  // co_code_adaptive
   int code_file;          // co_filename
   int code_name;          // co_name
+  int code_first_line;    // co_firstlineno
+  int code_arguments;     // co_argcount
+  int frame_locals;       // localsplus, whose low bits are tags from 3.14
+  int thread_id;          // native_thread_id; in 3.10 thread_id, a pthread_t
+  int thread_profiler;    // c_profilefunc
 };
 
 inline constexpr int kFirstInterpreterOwner = 3;
 
 // The same in every version.
 inline constexpr int kObjectType = 8;             // ob_type
+inline constexpr int kTypeName = 24;              // tp_name
 inline constexpr int kTypeDealloc = 48;           // tp_dealloc
 inline constexpr int kTypeVectorcallOffset = 56;  // tp_vectorcall_offset
+inline constexpr int kBuiltinDefinition = 16;     // m_ml
+inline constexpr int kBuiltinSelf = 24;           // m_self
+inline constexpr int kDescriptorDefinition = 40;  // d_method
+inline constexpr int kCellContent = 16;           // ob_ref
 
 inline constexpr std::array kPythonOffsets = {
-    PythonOffsets{10, 24, kAbsent, 24, 32, 96, kAbsent, kAbsent, 104, 112},
-    PythonOffsets{11, 56, 8, 48, 32, 56, 69, 184, 112, 120},
-    PythonOffsets{12, 56, 0, 8, 0, 56, 70, 192, 112, 120},
-    PythonOffsets{13, 72, kAbsent, 8, 0, 56, 70, 200, 112, 120},
-    PythonOffsets{14, 72, kAbsent, 8, 0, 56, 74, 208, 112, 120},
+    PythonOffsets{10, 24, kAbsent, 24, 32, 96, kAbsent, kAbsent, 104, 112, 40, 16, 352, 176, 56},
+    PythonOffsets{11, 56, 8, 48, 32, 56, 69, 184, 112, 120, 72, 56, 72, 160, 64},
+    PythonOffsets{12, 56, 0, 8, 0, 56, 70, 192, 112, 120, 68, 52, 72, 144, 64},
+    PythonOffsets{13, 72, kAbsent, 8, 0, 56, 70, 200, 112, 120, 68, 52, 72, 160, 80},
+    PythonOffsets{14, 72, kAbsent, 8, 0, 56, 74, 208, 112, 120, 68, 52, 80, 160, 80},
 };
 
 }  // namespace tracerd::abi

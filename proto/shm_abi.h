@@ -60,6 +60,7 @@ enum class Loss : uint32_t {
   kReentered,      // a signal handler emitted while its thread was emitting
   kDeviceDropped,  // CUPTI had no buffer
   kDeviceUntimed,  // CUPTI gave a record without usable times
+  kUntracked,      // no room to remember an allocation's size
   kCount,
 };
 
@@ -208,7 +209,8 @@ constexpr uint32_t SequenceThread(Word sequence) { return sequence >> 40; }
 constexpr uint64_t SequenceNumber(Word sequence) { return sequence & ((Word{1} << 40) - 1); }
 
 // An op's input is one word; `count` dimensions follow a tensor, `count` tensors follow a list.
-// Where they decide the op's cost, `count` integers follow a scalar or a list of scalars.
+// Where they decide the op's cost, `count` integers follow a scalar or a list of scalars; its type
+// is 1 if they are booleans.
 enum class InputKind : uint8_t { kOther, kScalar, kScalarList, kTensor, kTensorList };
 
 constexpr Word PackInput(InputKind kind, size_t count = 0, uint32_t type_name = 0) {
@@ -230,8 +232,7 @@ struct MemoryRecord {
   uint64_t stamp;
   uint64_t address;
   int64_t bytes;      // negative for a free
-  int64_t allocated;  // on this device, afterwards
-  int64_t reserved;
+  int64_t allocated;  // on this device since recording began, and not yet freed
   uint32_t stack;
   int16_t device_type;  // c10::DeviceType
   int16_t device;
@@ -300,10 +301,10 @@ struct DeviceRecord {
 };
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free);
-static_assert(sizeof(Header) == 4096 && offsetof(Header, free_chunks) == 576);
+static_assert(sizeof(Header) == 4096 && offsetof(Header, free_chunks) == 640);
 static_assert(sizeof(RingControl) == 192);
 static_assert(sizeof(Region) == 42143744);
 static_assert(sizeof(FrameEntry) == 20 && sizeof(CallRecord) == 32 && sizeof(DeviceRecord) == 72);
-static_assert(sizeof(MemoryRecord) == 48 && sizeof(GraphNode) == 16 && sizeof(GraphTensor) == 40);
+static_assert(sizeof(MemoryRecord) == 40 && sizeof(GraphNode) == 16 && sizeof(GraphTensor) == 40);
 
 }  // namespace tracerd::abi

@@ -37,7 +37,7 @@ inline constexpr std::array kSources = {
     SourceInfo{"stacks", kSourceStacks, kSourceOps},
     SourceInfo{"modules", kSourceModules, 0},
     SourceInfo{"python", kSourcePython, kSourceModules},
-    SourceInfo{"memory", kSourceMemory, kSourceOps},
+    SourceInfo{"memory", kSourceMemory, kSourceOps | kSourceStacks},
     SourceInfo{"gpu", kSourceGpu, 0},
     SourceInfo{"graph", kSourceGraph, kSourceOps},
 };

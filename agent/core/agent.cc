@@ -71,6 +71,7 @@ void PutScheduleInForce() {
   schedule.PublishTo(process->shared.region->header);
   const abi::Window* named = schedule.WindowWithNamedSteps();
   gate.step_name = named != nullptr ? dictionary::InternName(abi::TextOf(named->step_on)) : 0;
+  schedule_stamp = Stamp();
   gate.sources = schedule.Recording();
   for (Source* source : inherited->sources) source->Apply(schedule.Prepared());
 }
@@ -255,7 +256,7 @@ void Step(StepRule rule, const void* object) {
   Attach();
   if (!IsAttached()) return;
   const ErrnoSaver saver;
-  const std::lock_guard held(lock);
+  std::unique_lock held(lock);
   StepCounts& steps = process->steps;
   const auto index = static_cast<size_t>(rule);
   if (rule < steps.highest || !steps.leaders[index].EndsStep(object)) return;
@@ -271,8 +272,13 @@ void Step(StepRule rule, const void* object) {
   if (schedule.IsEmpty()) return;
   const uint64_t now = Stamp();
   const SourceSet before = schedule.Recording();
-  if (schedule.OnStep(rule, steps.highest, now)) PutScheduleInForce();
+  const bool changed = schedule.OnStep(rule, steps.highest, now);
+  if (changed) PutScheduleInForce();
   if (((before | schedule.Recording()) & kSourceSpans) != 0) WriteStep(rule, number, now);
+  if (!changed) return;
+  const std::vector<Source*> sources = inherited->sources;
+  held.unlock();
+  for (Source* source : sources) source->AfterStep();
 }
 
 void AddSource(Source* source) {

@@ -22,6 +22,29 @@ uint64_t NewKey() {
 
 static_assert(TRACERD_OP == abi::kBeginOp && TRACERD_ASYNC == abi::kBeginAsync);
 
+uint8_t ScopeOf(uint8_t flags) {
+  return (flags & abi::kBeginOp) != 0 ? kFunctionScope : kUserScope;
+}
+
+[[gnu::always_inline]] inline uint64_t Begin(uint32_t name, tracerd_kind kind, int64_t handle) {
+  const SourceSet sources = ActiveSources();
+  if (sources == 0) return 0;
+  const uint8_t flags =
+      (kind & (abi::kBeginOp | abi::kBeginAsync)) | (handle != -1 ? abi::kBeginHasHandle : 0);
+  const uint32_t words = handle != -1 ? 4 : 3;
+  const uint64_t key = NewKey() | uint64_t{flags & 1U} << kOpBitInKey;
+  const bool watched = WatchForStep(sources, name, key);
+  const bool written =
+      WantsSpan(sources, flags, ScopeOf(flags)) &&
+      this_thread_ring.Write(words, IfDropped::kCounted, [&](abi::Word* record) {
+        record[0] = abi::PackHead(abi::RecordType::kBegin, words, flags, name, ScopeOf(flags));
+        record[2] = key;
+        if (handle != -1) record[3] = handle;
+        record[1] = Stamp();
+      });
+  return written || watched ? key : 0;
+}
+
 }  // namespace
 }  // namespace tracerd::agent
 
@@ -40,23 +63,19 @@ tracerd_name tracerd_intern_n(const char* text, size_t length) {
   return dictionary::InternName(text != nullptr ? std::string_view(text, length) : "");
 }
 
-tracerd_span tracerd_begin(tracerd_name name, tracerd_kind kind) {
-  const SourceSet sources = ActiveSources();
-  if (sources == 0) return 0;
-  const uint8_t flags = kind & (abi::kBeginOp | abi::kBeginAsync);
-  const uint64_t key = NewKey() | uint64_t{flags & 1U} << kOpBitInKey;
-  const bool watched = WatchForStep(sources, name, key);
-  const bool written = WantsSpan(sources, flags) &&
-                       this_thread_ring.Write(3, IfDropped::kCounted, [&](abi::Word* record) {
-                         record[0] = abi::PackHead(abi::RecordType::kBegin, 3, flags, name);
-                         record[2] = key;
-                         record[1] = Stamp();
-                       });
-  return written || watched ? key : 0;
+tracerd_span tracerd_begin(tracerd_name name, tracerd_kind kind) { return Begin(name, kind, -1); }
+
+tracerd_span tracerd_begin_with_handle(tracerd_name name, tracerd_kind kind, int64_t debug_handle) {
+  return Begin(name, kind, debug_handle);
 }
 
 void tracerd_end(tracerd_span span) {
-  if (span != 0) WriteEnd(span, span >> kOpBitInKey & abi::kBeginOp);
+  const uint8_t flags = span >> kOpBitInKey & abi::kBeginOp;
+  if (span != 0) WriteEnd(span, flags, ScopeOf(flags));
+}
+
+void tracerd_describe_handle(int64_t debug_handle, const char* module, const char* stack_trace) {
+  dictionary::InternHandle({debug_handle, tracerd_intern(module), tracerd_intern(stack_trace)});
 }
 
 void tracerd_instant(tracerd_name name) {

@@ -153,6 +153,11 @@ uint32_t Intern(abi::EntryKind kind, std::string_view text) {
   return id != 0 ? id : Append(entry, text);
 }
 
+template <typename Entry>
+uint32_t InternStruct(abi::EntryKind kind, const Entry& entry) {
+  return Intern(kind, {reinterpret_cast<const char*>(&entry), sizeof(entry)});
+}
+
 }  // namespace
 
 uint32_t InternName(std::string_view text) {
@@ -170,7 +175,15 @@ uint32_t InternCString(const char* text) {
 }
 
 uint32_t InternFrame(const abi::FrameEntry& frame) {
-  return Intern(abi::EntryKind::kFrame, {reinterpret_cast<const char*>(&frame), sizeof(frame)});
+  return InternStruct(abi::EntryKind::kFrame, frame);
+}
+
+uint32_t InternModule(const abi::ModuleEntry& module) {
+  return InternStruct(abi::EntryKind::kModule, module);
+}
+
+uint32_t InternHandle(const abi::HandleEntry& handle) {
+  return InternStruct(abi::EntryKind::kHandle, handle);
 }
 
 void PublishTo(abi::Region* region) {

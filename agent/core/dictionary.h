@@ -15,6 +15,8 @@ namespace tracerd::agent::dictionary {
 uint32_t InternName(std::string_view text);
 uint32_t InternCString(const char* text);
 uint32_t InternFrame(const abi::FrameEntry& frame);
+uint32_t InternModule(const abi::ModuleEntry& module);
+uint32_t InternHandle(const abi::HandleEntry& handle);
 
 // Copies every entry, past and future, to `region`.
 void PublishTo(abi::Region* region);

@@ -19,8 +19,9 @@ namespace tracerd::agent {
   return gate.sources.load(std::memory_order_relaxed);
 }
 
-inline bool WantsSpan(SourceSet sources, uint8_t flags) {
-  return (sources & ((flags & abi::kBeginOp) != 0 ? kSourceOps : kSourceSpans)) != 0;
+inline bool WantsSpan(SourceSet sources, uint8_t flags, uint8_t scope) {
+  const SourceSet source = (flags & abi::kBeginOp) != 0 ? kSourceOps : kSourceSpans;
+  return (sources & (source | SkipScope(scope))) == source;
 }
 
 // Remembers the span if --step-on names it, and says so.
@@ -32,24 +33,36 @@ inline bool WatchForStep(SourceSet sources, uint32_t name, uint64_t key) {
   return true;
 }
 
-// Written even after the last window has closed, so that the spans around a step boundary end.
-[[gnu::always_inline]] inline void WriteEnd(uint64_t key, uint8_t flags) {
-  const uint64_t now = Stamp();
-  const bool only_watching = gate.sources.load(std::memory_order_relaxed) == kWatchSteps;
-  if (!only_watching) [[likely]] {
-    this_thread_ring.Write(3, IfDropped::kNotCounted, [&](abi::Word* record) {
-      record[0] = abi::PackHead(abi::RecordType::kEnd, 3, flags);
-      record[1] = now;
-      record[2] = key;
-    });
-  }
+inline void EndStepIfNamed(uint64_t key) {
   if (key == gate.step_key.load(std::memory_order_relaxed)) [[unlikely]] {
     gate.step_key.store(0, std::memory_order_relaxed);
     Step(StepRule::kNamed);
   }
 }
 
-// Gives the dictionary id of the calling thread's stack, or 0. Set by the Python source.
-inline std::atomic<uint32_t (*)()> stack_provider;
+// Written even after the last window has closed, so that the spans around a step boundary end.
+[[gnu::always_inline]] inline void WriteEnd(uint64_t key, uint8_t flags, uint8_t scope) {
+  const uint64_t now = Stamp();
+  const SourceSet sources = gate.sources.load(std::memory_order_relaxed);
+  if (sources != kWatchSteps && (sources & SkipScope(scope)) == 0) [[likely]] {
+    this_thread_ring.Write(3, IfDropped::kNotCounted, [&](abi::Word* record) {
+      record[0] = abi::PackHead(abi::RecordType::kEnd, 3, flags, 0, scope);
+      record[1] = now;
+      record[2] = key;
+    });
+  }
+  EndStepIfNamed(key);
+}
+
+// PluginApi's begin and end.
+void BeginOp(const OpStart& op);
+void EndOp(uint64_t key, uint8_t flags, uint8_t scope);
+
+// For an end that no capture wants.
+void ForgetOpenOps();
+
+// Gives the dictionary id of the calling thread's stack and sets `place` to a number for where it
+// is, or gives 0 if it is still at `place`. Set by the Python source.
+inline std::atomic<uint32_t (*)(uint64_t& place)> stack_provider;
 
 }  // namespace tracerd::agent

@@ -25,6 +25,10 @@ struct alignas(4096) Gate {
 
 inline constinit Gate gate{};
 
+// When the set of recording captures last changed. A source whose events build on earlier ones
+// starts afresh then. Not in the gate, since a child's must differ from its parent's.
+inline constinit std::atomic<uint64_t> schedule_stamp{0};
+
 inline uint64_t Stamp() {
   if (gate.use_tsc.load(std::memory_order_relaxed)) [[likely]] {
     return abi::ReadTsc();

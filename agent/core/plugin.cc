@@ -1,7 +1,9 @@
 #include "agent/core/plugin.h"
 
 #include <algorithm>
+#include <cstring>
 
+#include "agent/core/dictionary.h"
 #include "agent/core/events.h"
 #include "agent/core/guest.h"
 #include "agent/include/tracerd.h"
@@ -9,49 +11,115 @@
 namespace tracerd::agent {
 namespace {
 
-// The key of the thread's outermost open operator. Only that one carries a stack.
-TRACERD_THREAD_LOCAL uint64_t outermost_op = 0;
+struct ThreadOps {
+  uint64_t outermost = 0;  // the key of the outermost open op
+  // The open op that last took a stack. Ops inside it take none until Python code runs in it.
+  uint64_t anchor = 0;
+  uint64_t anchor_place = 0;
+  bool hides_stacks = false;
+};
+TRACERD_THREAD_LOCAL ThreadOps ops;
 
-uint32_t StackIfOutermost(SourceSet sources, const OpStart& op) {
-  if (outermost_op != 0 || (sources & kSourceStacks) == 0 ||
-      (op.flags & (abi::kBeginOp | abi::kBeginAsync)) != abi::kBeginOp) {
-    return 0;
-  }
-  outermost_op = op.key;
-  const auto provider = stack_provider.load(std::memory_order_acquire);
-  return provider != nullptr ? provider() : 0;
+bool IsNestingOp(uint8_t flags) {
+  return (flags & (abi::kBeginOp | abi::kBeginAsync)) == abi::kBeginOp;
 }
 
-void Begin(const OpStart& op) {
+uint32_t StackIfMoved(uint64_t& place) {
+  const auto provider = stack_provider.load(std::memory_order_acquire);
+  return provider != nullptr && !ops.hides_stacks ? provider(place) : 0;
+}
+
+uint32_t PythonStack() {
+  uint64_t nowhere = 0;
+  return StackIfMoved(nowhere);
+}
+
+uint32_t StackFor(const OpStart& op) {
+  const uint32_t python = StackIfMoved(ops.anchor_place);
+  if ((python | op.stack) == 0 || ops.hides_stacks) return 0;
+  ops.anchor = op.key;
+  ops.hides_stacks = op.hides_inner_stacks;
+  return op.stack != 0 ? op.stack : python;
+}
+
+void WriteValues(uint64_t key, const abi::Word* values, size_t count) {
+  constexpr size_t kMostInRecord = abi::kMaxRecordWords / 4;
+  uint8_t flags = abi::kValuesFirst;
+  do {
+    const uint32_t piece = std::min(count, kMostInRecord);
+    this_thread_ring.Write(2 + piece, IfDropped::kNotCounted, [&](abi::Word* record) {
+      record[0] = abi::PackHead(abi::RecordType::kValues, 2 + piece, flags);
+      record[1] = key;
+      std::copy_n(values, piece, record + 2);
+    });
+    values += piece;
+    count -= piece;
+    flags = 0;
+  } while (count != 0);
+}
+
+void WriteMemory(abi::MemoryRecord memory) {
+  if ((ActiveSources() & kSourceMemory) == 0) return;
+  uint64_t place = ops.anchor_place;
+  memory.stack = StackIfMoved(place);
+  constexpr uint32_t kWords = 1 + abi::WordsFor(sizeof(memory));
+  this_thread_ring.Write(kWords, IfDropped::kCounted, [&](abi::Word* record) {
+    record[0] = abi::PackHead(abi::RecordType::kMemory, kWords);
+    memory.stamp = Stamp();
+    std::memcpy(record + 1, &memory, sizeof(memory));
+  });
+}
+
+constexpr PluginApi kApi{
+    kPluginVersion, &gate.sources, tracerd_intern,          BeginOp,     EndOp,       AddSource,
+    Note,           StartThread,   dictionary::InternFrame, PythonStack, WriteValues, WriteMemory,
+    CountLoss};
+
+}  // namespace
+
+void BeginOp(const OpStart& op) {
   const SourceSet sources = ActiveSources();
   if (sources == 0) return;
   WatchForStep(sources, op.name, op.key);
-  if (!WantsSpan(sources, op.flags)) return;
+  if (!WantsSpan(sources, op.flags, op.scope)) return;
 
-  const uint32_t stack = StackIfOutermost(sources, op);
-  const bool has_sequence = (op.flags & abi::kBeginHasSequence) != 0;
+  uint32_t stack = 0;
+  if (IsNestingOp(op.flags)) {
+    if (ops.outermost == 0) {
+      ops.outermost = op.key;
+    } else if ((sources & kSkipInnerOps) != 0 && op.scope != kBackwardScope) {
+      return;  // a backward op gives its sequence number to the engine's op around it
+    }
+    if ((sources & kSourceStacks) != 0) stack = StackFor(op);
+  }
+  const bool has_number = (op.flags & (abi::kBeginHasSequence | abi::kBeginHasHandle)) != 0;
   const uint8_t flags = op.flags | (stack != 0 ? abi::kBeginHasStack : 0);
-  const uint32_t words = 3 + (has_sequence ? 1 : 0) + (stack != 0 ? 1 : 0) + op.input_words;
+  const uint32_t words = 3 + (has_number ? 1 : 0) + (stack != 0 ? 1 : 0) + op.input_words;
   this_thread_ring.Write(words, IfDropped::kCounted, [&](abi::Word* record) {
-    record[0] = abi::PackHead(abi::RecordType::kBegin, words, flags, op.name);
+    record[0] = abi::PackHead(abi::RecordType::kBegin, words, flags, op.name, op.scope);
     record[2] = op.key;
     abi::Word* optional = record + 3;
-    if (has_sequence) *optional++ = op.sequence;
+    if (has_number) *optional++ = op.sequence;
     if (stack != 0) *optional++ = stack;
     std::copy_n(op.inputs, op.input_words, optional);
     record[1] = Stamp();  // last, so that the op is not charged for our work
   });
 }
 
-void End(uint64_t key, uint8_t flags) {
-  WriteEnd(key, flags);
-  if (outermost_op == key) outermost_op = 0;
+void ForgetOpenOps() { ops = {}; }
+
+void EndOp(uint64_t key, uint8_t flags, uint8_t scope) {
+  if (ops.outermost == key) {
+    ops = {};
+  } else if (ops.anchor == key) {
+    ops = {.outermost = ops.outermost};
+  } else if ((gate.sources.load(std::memory_order_relaxed) & kSkipInnerOps) != 0 &&
+             IsNestingOp(flags)) [[unlikely]] {
+    return EndStepIfNamed(key);
+  }
+  WriteEnd(key, flags, scope);
 }
 
-constexpr PluginApi kApi{kPluginVersion, &gate.sources, tracerd_intern, Begin, End,
-                         AddSource,      Note,          StartThread};
-
-}  // namespace
 }  // namespace tracerd::agent
 
 extern "C" TRACERD_API const tracerd::agent::PluginApi* tracerd_plugin_api() {

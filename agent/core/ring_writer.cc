@@ -76,6 +76,7 @@ bool RingWriter::MakeRoom(uint32_t words, IfDropped dropped) {
   room_ = RoomInChunk();
   if (owes_gap_) {
     owes_gap_ = false;
+    ++gaps_;
     cursor_[0] = abi::PackHead(abi::RecordType::kGap, kGapWords);
     cursor_[1] = Stamp();
     Advance(kGapWords);

@@ -35,6 +35,9 @@ class RingWriter {
   // For the agent's own threads, which can afford to wait for the daemon.
   bool IsNearlyFull() const;
 
+  // How many times this thread has resumed after dropping records.
+  uint32_t gaps() const { return gaps_; }
+
   // Hands the ring back. A later write claims another.
   void Retire();
 
@@ -68,6 +71,7 @@ class RingWriter {
   uint32_t room_ = 0;  // 0 while a gap is owed, which sends every write through MakeRoom
   std::atomic<bool> busy_ = false;
   bool owes_gap_ = false;
+  uint32_t gaps_ = 0;
   uint64_t head_ = 0;
   abi::RingControl* ring_ = nullptr;
   abi::Region* region_ = nullptr;

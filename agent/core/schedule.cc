@@ -1,6 +1,7 @@
 #include "agent/core/schedule.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "agent/core/plugin.h"
 
@@ -83,10 +84,15 @@ void Schedule::PublishTo(abi::Header& header) const {
 
 SourceSet Schedule::Recording() const {
   SourceSet sources = WindowWithNamedSteps() != nullptr ? kWatchSteps : 0;
+  std::optional<SourceSet> skips;
   for (const Slot& slot : slots_) {
-    if (slot.opened != 0 && slot.closed == 0) sources |= slot.window.sources;
+    if (slot.opened == 0 || slot.closed != 0) continue;
+    sources |= slot.window.sources & kAllSources;
+    // Which op is outermost depends on the scopes, so captures that differ are filtered later.
+    const SourceSet its = slot.window.sources & kAllSkips;
+    skips = skips.value_or(its) == its ? its : skips.value_or(its) & its & kSkipAllScopes;
   }
-  return sources;
+  return sources | skips.value_or(0);
 }
 
 SourceSet Schedule::Prepared() const {

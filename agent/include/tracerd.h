@@ -46,6 +46,17 @@ TRACERD_API tracerd_name tracerd_intern_n(const char* text, size_t length);
 TRACERD_API tracerd_span tracerd_begin(tracerd_name name, tracerd_kind kind);
 TRACERD_API void tracerd_end(tracerd_span span);
 
+/* A debug handle is the framework's own number for a place in a model, or -1 for none. It is
+ * resolved when the trace is read, so the span costs no more than another. */
+TRACERD_API tracerd_span tracerd_begin_with_handle(tracerd_name name, tracerd_kind kind,
+                                                   int64_t debug_handle);
+
+/* Says what a handle stands for, at any time before a capture ends. `module` is a path such as
+ * "encoder.0" or a hierarchy such as "TOP(Net)::forward.head(Head)::forward.". `stack_trace` has
+ * lines such as `File "net.py", line 7, in forward`, outermost first. Either may be NULL. */
+TRACERD_API void tracerd_describe_handle(int64_t debug_handle, const char* module,
+                                         const char* stack_trace);
+
 TRACERD_API void tracerd_instant(tracerd_name name);
 TRACERD_API void tracerd_counter(tracerd_name name, double value);
 

@@ -26,6 +26,8 @@ class Span {
  public:
   explicit Span(Name name, tracerd_kind kind = TRACERD_SPAN)
       : span_(tracerd_begin(name.id(), kind)) {}
+  Span(Name name, tracerd_kind kind, int64_t debug_handle)
+      : span_(tracerd_begin_with_handle(name.id(), kind, debug_handle)) {}
   ~Span() {
     if (span_ != 0) tracerd_end(span_);
   }

@@ -1,10 +1,14 @@
 // What the Python package calls, through ctypes, beyond the C API. Private to one release.
 #include <string>
 
-#include "agent/core/agent.h"
+#include "agent/core/events.h"
 #include "agent/include/tracerd.h"
-#include "agent/python/stack_walker.h"
-#include "agent/python/step_hooks.h"
+#include "agent/python/builtins.h"
+#include "agent/python/call_events.h"
+#include "agent/python/known_code.h"
+#include "agent/python/module_hook.h"
+#include "agent/python/module_names.h"
+#include "agent/python/python_source.h"
 
 using namespace tracerd;         // NOLINT(google-build-using-namespace)
 using namespace tracerd::agent;  // NOLINT(google-build-using-namespace)
@@ -16,30 +20,58 @@ TRACERD_API void tracerd_python_init() { Attach(GpuSource::kLater); }
 
 TRACERD_API void tracerd_python_add_gpu_source() { AddGpuSource(); }
 
-TRACERD_API int tracerd_python_start_stacks(int minor) {
-  return python::StartStackWalker(minor) ? 1 : 0;
+TRACERD_API int tracerd_python_start(int minor) {
+  return python::StartPythonSources(minor) ? 1 : 0;
 }
 
-TRACERD_API void tracerd_python_stop_stacks() { python::StopStackWalker(); }
+TRACERD_API void tracerd_python_stop() { python::StopPythonSources(); }
 
 TRACERD_API void tracerd_python_classify_directory(const char* dir, int is_library) {
   python::ClassifyDirectory(dir, is_library != 0);
 }
 
-TRACERD_API void tracerd_python_watch_modules(void* function) {
-  python::WatchModuleCalls(function);
+TRACERD_API void tracerd_python_add_import_root(const char* dir) { python::AddImportRoot(dir); }
+
+TRACERD_API void tracerd_python_describe_code(void* code, void* origins) {
+  python::DescribeGeneratedCode(code, origins);
 }
 
-TRACERD_API void tracerd_python_ignore_module_calls(int count) { python::IgnoreModuleCalls(count); }
+TRACERD_API void tracerd_python_know_modules(void* type, void* call, void* call_code) {
+  python::SetModuleClass(type);
+  python::SetModuleCallCode(call_code);
+  python::SetModuleCallFunction(call);
+}
+
+TRACERD_API void tracerd_python_count_module_steps(int on) { python::CountModuleSteps(on != 0); }
+
+TRACERD_API void tracerd_python_ignore_module_steps(int count) { python::IgnoreModuleSteps(count); }
 
 TRACERD_API void* tracerd_python_optimizer_step_function() {
   return python::MakeOptimizerStepFunction();
+}
+
+TRACERD_API void* tracerd_python_op_function(void* callable_and_name) {
+  return python::MakeOpFunction(callable_and_name);
 }
 
 TRACERD_API void tracerd_python_note(const char* source, const char* text) {
   for (const SourceInfo& info : kSources) {
     if (info.name == source) Note(info.bit, text);
   }
+}
+
+// The ops that run while compiling take this one's stack. Theirs are deep, many and of no use.
+TRACERD_API void tracerd_python_begin_compiling(uint32_t name, uint64_t key) {
+  BeginOp({name, 0, key, 0, nullptr, 0, abi::kBeginOp, kFunctionScope, true});
+}
+
+TRACERD_API void tracerd_python_end_compiling(uint64_t key) {
+  if (ActiveSources() != 0) return EndOp(key, abi::kBeginOp, kFunctionScope);
+  ForgetOpenOps();
+}
+
+TRACERD_API void tracerd_python_optimizer_step(void* optimizer) {
+  Step(StepRule::kOptimizer, optimizer);
 }
 
 // See ConnectNow. Writes the directory to `out`, without an ending zero, and returns its length.

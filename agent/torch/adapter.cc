@@ -1,4 +1,5 @@
-// Reports torch's operators and record_function spans through global RecordFunction callbacks.
+// Reports torch's operators and record_function spans through global RecordFunction callbacks, and
+// adds the memory source.
 //
 // This file ships as source and is compiled against each torch build (see tracerd/_adapter.py),
 // because RecordFunction's layout changes with every minor version.
@@ -13,21 +14,45 @@
 #include <thread>
 #include <utility>
 
-#include "agent/core/plugin.h"
+#include "agent/torch/core.h"
+#include "agent/torch/graph_encoder.h"
 #include "agent/torch/input_encoder.h"
+#include "agent/torch/memory_source.h"
 #include "agent/torch/name_cache.h"
+#include "agent/torch/script_stack.h"
 
 namespace tracerd::agent {
 namespace {
 
-PluginApi core;
+static_assert(static_cast<size_t>(at::RecordScope::NUM_SCOPES) <= kScopeNames.size() &&
+              static_cast<uint8_t>(at::RecordScope::USER_SCOPE) == kUserScope);
+
 NameCache names;
+MemorySource memory_source;
+std::array<uint32_t, 2> convolutions;
+
+struct ScriptState {
+  uint64_t function = 0;  // the key of the outermost open TorchScript function
+  uint64_t op = 0;        // the open op that the interpreter is running
+};
+[[gnu::tls_model("initial-exec")]] constinit thread_local ScriptState script;
 
 uint64_t KeyOf(const at::RecordFunction& function) { return reinterpret_cast<uint64_t>(&function); }
 
-[[gnu::noinline]] void BeginWithInputs(const at::RecordFunction& function, OpStart op) {
-  InputEncoder encoder(core.intern);
-  if (encoder.Encode(function.inputs())) {
+[[gnu::noinline]] void AddScriptStack(const at::RecordFunction& function, OpStart& op) {
+  if (function.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION) {
+    if (script.function == 0) script.function = op.key;
+  } else if (script.op == 0 && IsRecording(kSourceStacks)) {
+    op.stack = ScriptStack();
+    if (op.stack != 0) script.op = op.key;
+  }
+}
+
+[[gnu::noinline]] void BeginWithInputs(const at::RecordFunction& function, OpStart& op) {
+  if (IsRecording(kSourceGraph)) GraphEncoder::WriteInputs(function, op.key);
+  // A convolution's FLOPs depend on its stride and padding.
+  InputEncoder encoder(op.name == convolutions[0] || op.name == convolutions[1]);
+  if (IsRecording(kSourceShapes) && encoder.Encode(function.inputs())) {
     op.flags |= abi::kBeginHasInputs;
     op.inputs = encoder.data();
     op.input_words = encoder.size();
@@ -37,16 +62,26 @@ uint64_t KeyOf(const at::RecordFunction& function) { return reinterpret_cast<uin
 
 template <uint8_t kKind>
 std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function) {
-  OpStart op{names.IdOf(function, core), KeyOf(function), 0, nullptr, 0, kKind};
-  if (function.isAsync()) op.flags |= abi::kBeginAsync;
+  const at::RecordScope scope = function.scope();
+  OpStart op{};
+  op.name = names.IdOf(function, [&] { return core.intern(function.name()); });
+  op.key = KeyOf(function);
+  op.flags = kKind | (function.isAsync() ? abi::kBeginAsync : 0);
+  op.scope = static_cast<uint8_t>(scope);
   if (function.seqNr() >= 0) {
-    const bool backward = function.scope() == at::RecordScope::BACKWARD_FUNCTION;
+    const bool backward = scope == at::RecordScope::BACKWARD_FUNCTION;
     op.flags |= abi::kBeginHasSequence | (backward ? abi::kBeginBackward : 0);
     op.sequence = abi::PackSequence(backward ? function.forwardThreadId() : function.threadId(),
                                     function.seqNr());
+  } else if (function.debugHandle() != -1) {
+    op.flags |= abi::kBeginHasHandle;
+    op.sequence = function.debugHandle();
   }
-  if (function.needsInputs() &&
-      (core.sources->load(std::memory_order_relaxed) & kSourceShapes) != 0) {
+  if (kKind == abi::kBeginOp &&
+      (script.function != 0 || scope == at::RecordScope::TORCHSCRIPT_FUNCTION)) [[unlikely]] {
+    AddScriptStack(function, op);
+  }
+  if (function.needsInputs()) {
     BeginWithInputs(function, op);
   } else {
     core.begin(op);
@@ -56,7 +91,16 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function)
 
 template <uint8_t kKind>
 void OnEnd(const at::RecordFunction& function, at::ObserverContext* /*unused*/) {
-  core.end(KeyOf(function), kKind | (function.isAsync() ? abi::kBeginAsync : 0));
+  const uint64_t key = KeyOf(function);
+  if (function.needsOutputs() && IsRecording(kSourceGraph)) [[unlikely]] {
+    GraphEncoder::WriteOutputs(function, key);
+  }
+  if (script.function != 0) [[unlikely]] {
+    if (script.op == key) script.op = 0;
+    if (script.function == key) script = {};
+  }
+  core.end(key, kKind | (function.isAsync() ? abi::kBeginAsync : 0),
+           static_cast<uint8_t>(function.scope()));
 }
 
 at::RecordFunctionCallback SpanCallback() {
@@ -72,22 +116,27 @@ at::RecordFunctionCallback OpCallback() {
   return at::RecordFunctionCallback(OnStart<abi::kBeginOp>, OnEnd<abi::kBeginOp>).scopes(scopes);
 }
 
-// Does nothing but make torch box the inputs for the other two.
+// These do nothing but make torch box the values for the two above.
 at::RecordFunctionCallback InputsCallback() {
   return at::RecordFunctionCallback(nullptr).needsInputs(true);
+}
+
+at::RecordFunctionCallback OutputsCallback() {
+  return at::RecordFunctionCallback(nullptr).needsOutputs(true);
 }
 
 // Brings the calling thread's copy of the callback list up to date, which takes torch's lock on
 // that list if it is stale.
 void RefreshCallbacks() { at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION); }
 
-// The three callbacks do not overlap, so one capture can add or drop one without costing another
+// The callbacks do not overlap, so one capture can add or drop one without costing another
 // capture an event. They are removed when idle: even a disabled callback slows autograd.
 class TorchSource final : public Source {
  public:
   void Apply(SourceSet wanted) override {
     const std::lock_guard held(exit_lock_);
     if (exiting_) return;
+    if ((~wanted & kSkipAllScopes) == SkipScope(kUserScope)) wanted &= ~kSourceOps;
     for (Hook& hook : hooks_) {
       const bool on = (wanted & hook.serves) != 0;
       if (on == (hook.handle != at::INVALID_CALLBACK_HANDLE)) continue;
@@ -144,8 +193,9 @@ class TorchSource final : public Source {
 
   static void RunProbe();
 
-  std::array<Hook, 3> hooks_ = {
-      Hook{kSourceShapes, InputsCallback},
+  std::array<Hook, 4> hooks_ = {
+      Hook{kSourceShapes | kSourceGraph, InputsCallback},
+      Hook{kSourceGraph, OutputsCallback},
       Hook{kSourceSpans | kWatchSteps, SpanCallback},
       Hook{kSourceOps | kWatchSteps, OpCallback},
   };
@@ -177,8 +227,17 @@ extern "C" __attribute__((visibility("default"))) int tracerd_torch_attach(
     return 0;
   }
   agent::core = *api;
+  agent::convolutions = {api->intern("aten::convolution"),
+                         api->intern("aten::convolution_backward")};
   agent::RefreshCallbacks();  // constructs torch's list, so that our handler runs before its end
   std::atexit([] { agent::TheSource().OnExit(); });
   api->add_source(&agent::TheSource());
+  api->add_source(&agent::memory_source);
   return 1;
+}
+
+extern "C" __attribute__((visibility("default"))) void tracerd_torch_cuda_is_ready() {
+  namespace agent = tracerd::agent;
+  agent::memory_source.OnCudaReady();
+  agent::core.add_source(&agent::memory_source);
 }

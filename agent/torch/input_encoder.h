@@ -5,18 +5,20 @@
 #include <ATen/core/TensorBody.h>
 #include <ATen/core/ivalue.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <exception>
 #include <string>
 
-#include "agent/core/plugin.h"
+#include "agent/torch/core.h"
 
 namespace tracerd::agent {
 
 class InputEncoder {
  public:
-  explicit InputEncoder(uint32_t (*intern)(const char*)) : intern_(intern) {}
+  // `with_integers` also keeps the values of integers and booleans, and of lists of them.
+  explicit InputEncoder(bool with_integers) : with_integers_(with_integers) {}
 
   // False if they do not fit a record, or a tensor subclass refuses to give its shape.
   bool Encode(c10::ArrayRef<const c10::IValue> inputs) {
@@ -45,17 +47,28 @@ class InputEncoder {
     if (input.isTensor()) {
       AddTensor(input.toTensor());
     } else if (input.isScalar()) {
-      Push(abi::PackInput(abi::InputKind::kScalar));
+      AddScalars(abi::InputKind::kScalar, input);
     } else if (input.isTensorList()) {
       // A foreach op can take thousands; torch.profiler's export leaves such lists out too.
       const auto list = input.toListRef();
       const size_t count = list.size() <= kLongestTensorList ? list.size() : 0;
       Push(abi::PackInput(abi::InputKind::kTensorList, count));
       for (size_t i = 0; i < count; ++i) AddTensor(list[i].toTensor());
+    } else if (IsScalarList(input)) {
+      AddScalars(abi::InputKind::kScalarList, input.toListRef());
     } else {
-      Push(abi::PackInput(IsScalarList(input) ? abi::InputKind::kScalarList
-                                              : abi::InputKind::kOther));
+      Push(abi::PackInput(abi::InputKind::kOther));
     }
+  }
+
+  void AddScalars(abi::InputKind kind, c10::ArrayRef<c10::IValue> values) {
+    const auto is_integer = [](const c10::IValue& value) {
+      return value.isInt() || value.isBool();
+    };
+    if (!with_integers_ || !std::all_of(values.begin(), values.end(), is_integer)) values = {};
+    const bool are_booleans = !values.empty() && values.front().isBool();
+    Push(abi::PackInput(kind, values.size(), are_booleans ? 1 : 0));
+    for (const c10::IValue& value : values) Push(value.isBool() ? value.toBool() : value.toInt());
   }
 
   void AddTensor(const at::Tensor& tensor) {
@@ -69,13 +82,10 @@ class InputEncoder {
     for (const int64_t size : sizes) Push(size);
   }
 
-  uint32_t TypeName(const at::Tensor& tensor) const {
+  static uint32_t TypeName(const at::Tensor& tensor) {
     static std::array<std::atomic<uint32_t>, 256> names;
-    std::atomic<uint32_t>& name = names[static_cast<uint8_t>(tensor.scalar_type())];
-    if (name.load(std::memory_order_acquire) == 0) {
-      name = intern_(std::string(tensor.dtype().name()).c_str());
-    }
-    return name.load(std::memory_order_relaxed);
+    return Remember(names[static_cast<uint8_t>(tensor.scalar_type())],
+                    [&] { return std::string(tensor.dtype().name()); });
   }
 
   void Push(abi::Word word) {
@@ -83,7 +93,7 @@ class InputEncoder {
     ++size_;
   }
 
-  uint32_t (*intern_)(const char*);
+  bool with_integers_;
   uint32_t size_ = 0;
   std::array<abi::Word, kMaxInputWords> words_;
 };

@@ -1,4 +1,5 @@
-// Finds an ATen operator's interned name without reading the text, which is rarely in the cache.
+// Finds an ATen operator's interned name, or schema, without reading the text, which is rarely in
+// the cache.
 //
 // Other names can be freed and their addresses reused, so they are interned by content every time.
 // ATen's belong to schemas that stay registered for the life of the process.
@@ -16,7 +17,8 @@ namespace tracerd::agent {
 
 class NameCache {
  public:
-  uint32_t IdOf(const at::RecordFunction& function, const PluginApi& core) {
+  template <typename Intern>
+  uint32_t IdOf(const at::RecordFunction& function, Intern intern) {
     const char* text = function.name();
     // An aligned user-space address has 44 bits that matter, which leaves room for the id.
     const uint64_t tag = reinterpret_cast<uint64_t>(text) >> 3 << kIdBits;
@@ -25,13 +27,13 @@ class NameCache {
       uint64_t entry = slots_[slot].load(std::memory_order_acquire);
       if ((entry ^ tag) >> kIdBits == 0) return entry ^ tag;
       if (entry != 0) continue;
-      const uint32_t id = core.intern(text);
+      const uint32_t id = intern();
       if (std::strncmp(text, "aten::", 6) == 0 && function.operator_name().has_value()) {
         slots_[slot].compare_exchange_strong(entry, tag | id);
       }
       return id;
     }
-    return core.intern(text);
+    return intern();
   }
 
  private:

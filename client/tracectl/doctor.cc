@@ -26,13 +26,16 @@ Check CheckTorch(const Options& options) {
     return {"torch", options.python.empty() ? "note" : "problem",
             fmt::format("there is no program {}. Name the job's Python with --python.", python)};
   }
-  switch (CheckAdapter(python, options.fix)) {
+  const AdapterCheck adapter = CheckAdapter(python, options.fix);
+  switch (adapter.state) {
     case AdapterState::kReady:
       return {"torch", "ok", fmt::format("the adapter for the torch of {} is built", python)};
     case AdapterState::kNoTorch:
       return {"torch", "note", python + " has no torch. Name the job's Python with --python."};
     case AdapterState::kPythonTooOld:
       return {"torch", "problem", python + " is too old. Use Python 3.10 or later."};
+    case AdapterState::kUnsupported:
+      return {"torch", "problem", adapter.reason};
     case AdapterState::kMissing:
       break;
   }

@@ -55,7 +55,7 @@ absl::Status CheckFileSizeLimit() {
 
 void PrepareTorch(const Options& options) {
   const std::optional<std::string> python = GuessPython(options.command);
-  if (python && CheckAdapter(*python, true) == AdapterState::kMissing) {
+  if (python && CheckAdapter(*python, true).state == AdapterState::kMissing) {
     Warn("going on without torch's operators");
   }
 }

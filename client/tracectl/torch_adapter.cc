@@ -1,5 +1,6 @@
 #include "client/tracectl/torch_adapter.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <sys/wait.h>
@@ -48,23 +49,28 @@ std::optional<std::string> GuessPython(const std::vector<std::string>& command) 
   return python ? python : FirstPythonAmong({"python", "python3"});
 }
 
-AdapterState CheckAdapter(const std::string& python, bool build_if_missing) {
+AdapterCheck CheckAdapter(const std::string& python, bool build_if_missing) {
   const UniqueFd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
+  const absl::StatusOr<UniqueFd> answer = CreateScratchFile();
+  const int output = answer.ok() ? answer->get() : nothing.get();
   const absl::StatusOr<pid_t> child =
       Spawn({.command = {python, "-c", kScript, build_if_missing ? "--build" : "--check"},
              .environment = {{"TRACERD", "0"}, {"PYTHONPATH", PythonPathWithAgent()}},
              .input = nothing.get(),
-             .output = nothing.get()});
+             .output = output});
   const int status = child.ok() ? WaitFor(*child) : -1;
   switch (WIFEXITED(status) ? WEXITSTATUS(status) : 1) {
     case 0:
-      return AdapterState::kReady;
+      return {AdapterState::kReady, ""};
     case 3:
-      return AdapterState::kNoTorch;
+      return {AdapterState::kNoTorch, ""};
     case 4:
-      return AdapterState::kPythonTooOld;
+      return {AdapterState::kPythonTooOld, ""};
+    case 5:
+      return {AdapterState::kUnsupported,
+              std::string(absl::StripAsciiWhitespace(ReadAt(output, 0, 1024)))};
     default:
-      return AdapterState::kMissing;
+      return {AdapterState::kMissing, ""};
   }
 }
 

@@ -13,9 +13,14 @@ std::string PythonPathWithAgent();
 // The Python that `command` will most likely run: one that it names, its #! line's, or PATH's.
 std::optional<std::string> GuessPython(const std::vector<std::string>& command);
 
-enum class AdapterState { kReady, kMissing, kNoTorch, kPythonTooOld };
+enum class AdapterState { kReady, kMissing, kNoTorch, kPythonTooOld, kUnsupported };
+
+struct AdapterCheck {
+  AdapterState state;
+  std::string reason;  // for kUnsupported
+};
 
 // A failed build explains itself on stderr.
-AdapterState CheckAdapter(const std::string& python, bool build_if_missing);
+AdapterCheck CheckAdapter(const std::string& python, bool build_if_missing);
 
 }  // namespace tracerd

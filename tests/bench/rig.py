@@ -53,7 +53,7 @@ def start(*flags, meanwhile=None):
 def stop_and_check(capture, meanwhile=None):
     """A capture that recorded nothing, or dropped events, would look cheap."""
     result = json.loads(tracectl("stop", capture, "--json", meanwhile=meanwhile))
-    if result["lost"] or not result["events"] or "ops" in result["notes"]:
+    if result["lost"] or not result["events"] or result["notes"].keys() - {"gpu"}:
         raise RuntimeError(f"the capture is not a fair one: {result}")
     return result
 

@@ -4,16 +4,28 @@ import contextlib
 import ctypes
 import gc
 import math
+import os
 import random
 import statistics
+import tempfile
 import time
 
-from torch.profiler import ProfilerActivity, profile
+from torch.profiler import ExecutionTraceObserver, ProfilerActivity, profile
 
 import rig
 from tracerd import _steps
 
-OPS_TARGETS = {"tiny_ops": 0.65, "decode": 0.55}
+# The most time that an arm may add, as a share of what its peer adds, on tiny_ops and on decode.
+SHARES = [
+    ("empty callback", "torch.profiler", None, None),
+    ("ops", "torch.profiler", 0.65, 0.55),
+    ("shapes", "record_shapes", 0.5, 0.5),
+    ("default", "with_stack", 0.35, 0.35),
+    ("ops,modules", "with_stack", None, None),
+    ("ops,python", "with_stack", 0.5, 0.5),
+    ("memory", "profile_memory", 0.6, 0.6),
+    ("graph", "ExecutionTraceObserver", 0.15, 0.15),
+]
 BLOCK_S = 0.006
 
 
@@ -47,14 +59,30 @@ def capture(record, step):
     rig.stop_and_check(capture_id, meanwhile=step)
 
 
+@contextlib.contextmanager
+def execution_trace_observer():
+    with without_agent(), tempfile.NamedTemporaryFile(suffix=".json") as file:
+        observer = ExecutionTraceObserver().register_callback(file.name)
+        observer.start()
+        yield
+        observer.stop()
+        observer.unregister_callback()
+
+
 def tracing_arms(step):
-    return {
+    """BENCH_ARMS, with semicolons between names, keeps only those and their peers."""
+    arms = {
         "empty callback": empty_callback,
         "torch.profiler": torch_profiler,
-        "tracerd, ops": lambda: capture("ops", step),
-        "torch.profiler, with_stack": lambda: torch_profiler(with_stack=True),
-        "tracerd, default": lambda: capture("ops,stacks,gpu", step),
+        "ExecutionTraceObserver": execution_trace_observer,
+        "default": lambda: capture("ops,stacks,gpu", step),
     }
+    for option in ("record_shapes", "with_stack", "profile_memory"):
+        arms[option] = lambda option=option: torch_profiler(**{option: True})
+    for record in ("ops", "shapes", "ops,modules", "ops,python", "memory", "graph"):
+        arms[record] = lambda record=record: capture(record, step)
+    chosen = os.environ.get("BENCH_ARMS", ";".join(arms)).split(";")
+    return {name: arms[name] for pair in SHARES if pair[0] in chosen for name in pair[:2]}
 
 
 def seconds_per_step(step, count):
@@ -98,7 +126,7 @@ def measure_workload(name, build, scale):
     gc.freeze()
     idle_arms = {"no tracing, against itself": without_agent, "idle agent": contextlib.nullcontext}
     pairs = interleave(idle_arms, step, scale(150 if is_slow else 1500), max(1, steps // 2))
-    pairs |= interleave(tracing_arms(step), step, scale(30 if is_slow else 300), steps)
+    pairs |= interleave(tracing_arms(step), step, scale(20 if is_slow else 200), steps)
     gc.unfreeze()
 
     untraced = [untraced for arm in tracing_arms(step) for _, untraced in pairs[arm]]
@@ -107,11 +135,10 @@ def measure_workload(name, build, scale):
     for arm, (ratio, error) in slowdowns.items():
         target = rig.at_most(ratio, 1.01, "x") if arm == "idle agent" else None
         rig.show(arm, f"{ratio:.3f}x ±{error:.3f}", target)
-    for label, arm, peer, limit in [
-        ("empty callback / torch.profiler", "empty callback", "torch.profiler", None),
-        ("ops / torch.profiler", "tracerd, ops", "torch.profiler", OPS_TARGETS.get(name)),
-        ("default / with_stack", "tracerd, default", "torch.profiler, with_stack", None),
-    ]:
+    for arm, peer, *limits in SHARES:
+        if arm not in slowdowns:
+            continue
+        limit = dict(zip(("tiny_ops", "decode"), limits, strict=True)).get(name)
         (ours, our_error), (theirs, their_error) = slowdowns[arm], slowdowns[peer]
         share = (ours - 1) / (theirs - 1)
         error = math.hypot(our_error, share * their_error) / abs(theirs - 1)
@@ -120,7 +147,7 @@ def measure_workload(name, build, scale):
         )
         target = limit and rig.at_most(share, limit)
         rig.show(
-            f"time added: {label}",
+            f"time added: {arm} / {peer}",
             f"{share:.2f} ±{error:.2f}",
             target,
             f"by minima {best / peer_best:.2f}",

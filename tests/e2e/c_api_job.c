@@ -138,10 +138,19 @@ static int Serve(void) {
   return status != 0;
 }
 
+static int Handle(void) {
+  const int64_t handle = (int64_t)1 << 40;
+  tracerd_end(tracerd_begin_with_handle(tracerd_intern("op"), TRACERD_OP, handle));
+  tracerd_describe_handle(handle, "TOP(Net)::forward.head(Head)::forward.",
+                          "File \"net.py\", line 7, in forward");
+  return 0;
+}
+
 int main(int argc, char** argv) {
   const char* scenario = argc > 1 ? argv[1] : "";
   const long count = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
   if (strcmp(scenario, "basics") == 0) return Basics();
+  if (strcmp(scenario, "handle") == 0) return Handle();
   if (strcmp(scenario, "threads") == 0) return Threads(count);
   if (strcmp(scenario, "end-elsewhere") == 0) return EndElsewhere();
   if (strcmp(scenario, "fork") == 0) return Fork(fork, NULL);

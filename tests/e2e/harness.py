@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import textwrap
 import time
 from decimal import Decimal
 from pathlib import Path
@@ -43,6 +44,21 @@ def run(*command, flags=(), **options):
     """Trace a command, and return the trace's path."""
     tracectl("run", *flags, "-o", "t.trd", "--", *command, **options)
     return Path("t.trd")
+
+
+def job(source):
+    """The command that runs this source after `import torch`."""
+    path = Path("job.py").resolve()
+    path.write_text("import torch\n" + textwrap.dedent(source))
+    return PYTHON, path
+
+
+def run_once(script, directory, *arguments):
+    """Runs a job that records its own traces, for several tests to read."""
+    environment = {**os.environ, "TRACERD_RUNTIME_DIR": str(directory / "no-daemon")}
+    command = [PYTHON, JOBS / script, *arguments]
+    subprocess.run(command, cwd=directory, env=environment, check=True, timeout=3 * PATIENCE_S)
+    return directory
 
 
 def rows(trace, by="op"):

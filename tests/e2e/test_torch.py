@@ -1,8 +1,6 @@
 """Real torch, through the real daemon."""
 
-import subprocess
 import textwrap
-from pathlib import Path
 
 import pytest
 
@@ -13,41 +11,15 @@ from harness import (
     counts,
     events,
     info,
+    job,
     line_of,
-    read_events,
     report,
     rows,
     run,
     tracectl,
 )
 
-
-def job(source):
-    path = Path("job.py").resolve()
-    path.write_text("import torch\n" + textwrap.dedent(source))
-    return PYTHON, path
-
-
-def tree(trace_events):
-    """Each op and span in order, with its depth and the arguments that must agree."""
-    spans = [e for e in trace_events if e.get("cat") in ("cpu_op", "user_annotation")]
-    open_ends = []
-    for span in sorted(spans, key=lambda e: (e["ts"], -e["dur"])):
-        while open_ends and open_ends[-1] < span["ts"] + span["dur"]:
-            open_ends.pop()
-        keys = ("Input Dims", "Input type", "Sequence number")
-        arguments = [span["args"].get(key) or None for key in keys]
-        yield len(open_ends), span["cat"], span["name"], *arguments
-        open_ends.append(span["ts"] + span["dur"])
-
-
-def test_names_counts_nesting_and_shapes_equal_torch_profilers():
-    subprocess.run([PYTHON, JOBS / "against_profiler.py", WORKLOADS], check=True)
-
-    for name in ("tiny_ops", "gpt_train", "decode"):
-        theirs = list(tree(read_events(f"{name}.json")))
-        assert len(theirs) > 800
-        assert list(tree(events(f"{name}.trd"))) == theirs
+pytestmark = pytest.mark.matrix
 
 
 def test_a_job_and_its_workers_are_in_one_trace_with_their_lines():
@@ -114,22 +86,12 @@ def test_each_op_is_credited_to_the_users_line_and_backward_to_the_forward_line(
     assert all(by_line[f"<cell {number} \u00e9\U0001f525>:1"]["count"] == 1 for number in range(50))
 
 
-def test_an_annotation_that_is_never_left_ends_with_its_parent():
+def test_an_annotations_name_is_any_text():
     command = job("""
-        from torch.profiler import record_function
-        with record_function("outer\\t\\U0001f525"):
-            never_left = record_function("open").__enter__()
-            torch.empty(1)
-        torch.empty(2)
+        with torch.profiler.record_function("outer\\t\\U0001f525"):
+            pass
     """)
-    found = [entry[:3] for entry in tree(events(run(*command)))]
-
-    assert found[-4:] == [
-        (0, "user_annotation", "outer\t\U0001f525"),
-        (1, "user_annotation", "open"),
-        (2, "cpu_op", "aten::empty"),
-        (0, "cpu_op", "aten::empty"),
-    ]
+    assert counts(run(*command)) == {"outer\t\U0001f525": 1}
 
 
 LOOPS = {

@@ -45,7 +45,8 @@ std::string OriginFinder::ModuleName(ModuleId module, ModuleId base) const {
   const auto& modules = trace_.modules();
   const std::string path =
       JoinPath(trace_.strings()[modules[base].path], trace_.strings()[modules[module].path]);
-  return !path.empty() ? path : trace_.strings()[modules[base != 0 ? base : module].model];
+  const Module& outer = modules[base != 0 ? base : module];
+  return !path.empty() ? path : trace_.strings()[outer.model != 0 ? outer.model : outer.type];
 }
 
 KindSet Grouping::kinds() const {
@@ -112,9 +113,10 @@ Grouping::Row Grouping::RowOfModule(ModuleId module, ModuleId base) {
   for (auto each = unknown.rbegin(); each != unknown.rend(); ++each) {
     const auto [id, its_base] = *each;
     const StringId model = trace_.modules()[its_base != 0 ? its_base : id].model;
+    const bool is_base = its_base != 0 && trace_.modules()[id].path == 0;
     row = by_ids_[*each] =
         Add({origins_.ModuleName(id, its_base), "module", trace_.strings()[model],
-             trace_.strings()[trace_.modules()[id].type]},
+             trace_.strings()[trace_.modules()[is_base ? its_base : id].type]},
             row);
   }
   return row;

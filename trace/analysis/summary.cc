@@ -142,13 +142,20 @@ class Totaller {
         totals.flops += FlopsOf(span, block.args[span.args]);
       }
       if (group_by == GroupBy::kModule) {
-        totals.count += span.kind == EventKind::kModule ? 1 : 0;
+        totals.count += span.kind == EventKind::kModule && !IsItsCaller(span.module) ? 1 : 0;
       } else if (group_by == GroupBy::kOp || group_by == GroupBy::kShape || nesting[i].op < 0 ||
                  outer.row != seen[i].row) {
         ++totals.count;
         totals.total += span.end - span.start;
       }
     }
+  }
+
+  // As when it is wrapped by torch.compile, or calls itself.
+  bool IsItsCaller(ModuleId id) const {
+    const Module& module = trace_.modules()[id];
+    const Module& caller = trace_.modules()[module.caller];
+    return module.model == caller.model && module.path == caller.path;
   }
 
   double FlopsOf(const Event& op, const std::string& args) {

@@ -23,9 +23,10 @@ class ProcessWalker {
   bool WalkThread(uint32_t track) {
     unannounced_ = &trace_.tracks()[track];
     open_ = {{.end = INT64_MAX, .is_matched = filter_.match.empty()}};
-    return ForEachThreadEvent(trace_, track, [&](const Event& event, std::string_view args) {
+    const auto add = [&](const Event& event, std::string_view args) {
       return event.end <= from_ || event.start > to_ || Add(event, args);
-    });
+    };
+    return ForEachThreadEvent(trace_, track, add) && PlaceHeldSpan();
   }
 
  private:
@@ -36,6 +37,12 @@ class ProcessWalker {
     bool is_hidden = false;  // with its children
     uint64_t forward = 0;
     FrameId line = 0;
+  };
+
+  struct HeldSpan {
+    Event span;
+    std::string args;
+    int64_t until;
   };
 
   template <typename Visit>
@@ -75,7 +82,26 @@ class ProcessWalker {
     });
   }
 
+  // A user span begins inside Python calls, such as __enter__, that end before it does. It is held
+  // back until they have made their last calls, and then follows them.
   bool Add(const Event& event, std::string_view args) {
+    if (held_ && IsPythonCall(event.kind) && event.end <= held_->until) return Place(event, args);
+    if (!PlaceHeldSpan()) return false;
+    const auto outlasted = std::find_if(open_.begin(), open_.end(),
+                                        [&](const Open& outer) { return outer.end < event.end; });
+    if (event.kind != EventKind::kSpan || event.Has(Event::kAsync) || outlasted == open_.end()) {
+      return Place(event, args);
+    }
+    held_ = {event, std::string(args), outlasted->end};
+    return true;
+  }
+
+  bool PlaceHeldSpan() {
+    const std::optional<HeldSpan> held = std::exchange(held_, std::nullopt);
+    return !held || Place(held->span, held->args);
+  }
+
+  bool Place(const Event& event, std::string_view args) {
     const bool is_async = event.Has(Event::kAsync);
     while (!is_async && open_.back().end < event.end) open_.pop_back();
     Open inner = is_async ? open_.front() : open_.back();
@@ -129,6 +155,7 @@ class ProcessWalker {
   absl::flat_hash_map<uint64_t, std::vector<std::pair<Event, const std::string*>>> work_by_op_;
   const Track* unannounced_ = nullptr;
   std::vector<Open> open_;
+  std::optional<HeldSpan> held_;
 };
 
 }  // namespace

@@ -7,7 +7,16 @@ until a capture asks for it.
 from tracerd import _startup
 from tracerd._annotations import counter, span, step
 from tracerd._capture import CaptureError, capture
+from tracerd._debug_info import register_debug_handles, save_debug_info
 
-__all__ = ["CaptureError", "capture", "counter", "span", "step"]
+__all__ = [
+    "CaptureError",
+    "capture",
+    "counter",
+    "register_debug_handles",
+    "save_debug_info",
+    "span",
+    "step",
+]
 
 _startup.start()

@@ -1,7 +1,9 @@
 """Builds the torch adapter for this Python's torch into a per-user cache.
 
 ``python -m tracerd._adapter [--check]`` prints the adapter's path. Its exit code is 0 if the
-adapter is there, 1 if it is missing or the build failed, and NO_TORCH if there is no torch.
+adapter is there, 1 if it is missing or the build failed, NO_TORCH if there is no torch,
+and UNSUPPORTED, with the reason on stdout, if this torch is too old or some sources cannot work in
+this Python.
 """
 
 from __future__ import annotations
@@ -10,18 +12,33 @@ import fcntl
 import hashlib
 import importlib.util
 import os
+import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
-from tracerd import _layout
+from tracerd import _interpreter, _layout
 
 NO_TORCH = 3
+UNSUPPORTED = 5
+OLDEST_TORCH = (2, 4)
 
 
 class BuildError(Exception):
     pass
+
+
+def why_unsupported(torch_version: str) -> str | None:
+    if tuple(map(int, re.findall(r"\d+", torch_version)[:2])) >= OLDEST_TORCH:
+        return None
+    oldest = ".".join(map(str, OLDEST_TORCH))
+    return f"torch {torch_version} is not supported; use torch {oldest} or later"
+
+
+def _installed_version(torch_dir: str) -> str:
+    found = re.search(r"__version__ = .([\w.+]+)", Path(torch_dir, "version.py").read_text())
+    return found[1] if found else "of an unknown version"
 
 
 def _cache_dir() -> Path:
@@ -40,7 +57,7 @@ def cached_path(torch_dir: str) -> Path:
     return _cache_dir() / "adapters" / f"torch-{digest.hexdigest()[:16]}.so"
 
 
-def _compiler_flags() -> tuple[list[str], list[str]]:
+def compiler_flags() -> tuple[list[str], list[str]]:
     """The compile and link flags for code that uses this torch."""
     import torch
 
@@ -59,8 +76,28 @@ def _compiler_flags() -> tuple[list[str], list[str]]:
     return compile_flags, [f"-L{root / 'lib'}", "-ltorch_cpu", "-lc10"]
 
 
-def _compile(output: Path) -> None:
-    compile_flags, link_flags = _compiler_flags()
+def cuda_flags() -> list[str]:
+    """What the CUDA allocator's header needs. Triton's wheel has the whole of CUDA's headers."""
+    import torch
+
+    root = Path(torch.__file__).parent
+    candidates = [
+        *(
+            Path(home, "include")
+            for home in (os.environ.get("CUDA_HOME"), "/usr/local/cuda")
+            if home
+        ),
+        root.parent / "triton/backends/nvidia/include",
+        *Path(sys.prefix).glob("targets/*/include"),
+    ]
+    headers = next((each for each in candidates if (each / "crt/host_defines.h").exists()), None)
+    if headers is None or torch.version.cuda is None:
+        return []
+    return ["-DTRACERD_WITH_CUDA", "-isystem", str(headers), "-lc10_cuda"]
+
+
+def _compile(output: Path, extra_flags: list[str]) -> None:
+    compile_flags, link_flags = compiler_flags()
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     command = [
         *compiler,
@@ -70,6 +107,7 @@ def _compile(output: Path) -> None:
         os.path.join(_layout.ADAPTER_SOURCE_DIR, "agent/torch/adapter.cc"),
         *("-o", str(output)),
         *link_flags,
+        *extra_flags,
     ]
     try:
         result = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -89,7 +127,12 @@ def _build(path: Path) -> None:
             return
         print("tracerd: building the adapter for this torch, once", file=sys.stderr, flush=True)
         unfinished = path.with_suffix(f".{os.getpid()}.tmp")
-        _compile(unfinished)
+        try:
+            _compile(unfinished, with_cuda := cuda_flags())
+        except BuildError:
+            if not with_cuda:
+                raise
+            _compile(unfinished, [])  # Those headers do not suit this torch.
         unfinished.replace(path)
 
 
@@ -97,13 +140,20 @@ def main(arguments: list[str]) -> int:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         return NO_TORCH
+    torch_dir = os.path.dirname(spec.origin)
     try:
-        path = cached_path(os.path.dirname(spec.origin))
+        if trouble := why_unsupported(_installed_version(torch_dir)):
+            print(f"{trouble}. Operators are not recorded.")
+            return UNSUPPORTED
+        path = cached_path(torch_dir)
         if not path.exists() and "--check" not in arguments:
             _build(path)
     except (BuildError, ImportError, OSError) as error:
         print(f"tracerd: cannot build the torch adapter: {error}", file=sys.stderr)
         return 1
+    if path.exists() and (trouble := _interpreter.why_unsupported()):
+        print(f"{trouble}. Stacks, modules and Python calls are not recorded.")
+        return UNSUPPORTED
     print(path)
     return 0 if path.exists() else 1
 

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import os
-from ctypes import c_char_p, c_double, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import (
+    c_char_p,
+    c_double,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+    py_object,
+)
 
 from tracerd import _layout
 
@@ -30,7 +40,8 @@ def _bind(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Call
 
 active = _bind(_quick, "active", c_int)
 intern = _bind(_quick, "intern_n", c_uint32, c_char_p, c_size_t)
-begin = _bind(_quick, "begin", c_uint64, c_uint32, c_int)
+begin = _bind(_quick, "begin_with_handle", c_uint64, c_uint32, c_int, c_int64)
+describe_handle = _bind(_quick, "describe_handle", None, c_int64, c_char_p, c_char_p)
 end = _bind(_quick, "end", None, c_uint64)
 counter = _bind(_quick, "counter", None, c_uint32, c_double)
 step = _bind(_quick, "step", None)
@@ -38,18 +49,32 @@ step = _bind(_quick, "step", None)
 init = _bind(_quick, "python_init", None)
 plugin_api = _bind(_quick, "plugin_api", c_void_p)
 add_gpu_source = _bind(_slow, "python_add_gpu_source", None)
-start_stacks = _bind(_quick, "python_start_stacks", c_int, c_int)
-stop_stacks = _bind(_quick, "python_stop_stacks", None)
+begin_compiling = _bind(_quick, "python_begin_compiling", None, c_uint32, c_uint64)
+end_compiling = _bind(_quick, "python_end_compiling", None, c_uint64)
+optimizer_step = _bind(_quick, "python_optimizer_step", None, py_object)
+count_module_steps = _bind(_quick, "python_count_module_steps", None, c_int)
+ignore_module_steps = _bind(_quick, "python_ignore_module_steps", None, c_int)
+start_python = _bind(_quick, "python_start", c_int, c_int)
+# These need start_python to have succeeded.
+stop_python = _bind(_quick, "python_stop", None)
 classify_directory = _bind(_quick, "python_classify_directory", None, c_char_p, c_int)
-watch_modules = _bind(_quick, "python_watch_modules", None, c_void_p)
-ignore_module_calls = _bind(_quick, "python_ignore_module_calls", None, c_int)
-make_optimizer_step = _bind(_quick, "python_optimizer_step_function", ctypes.py_object)
+add_import_root = _bind(_quick, "python_add_import_root", None, c_char_p)
+describe_code = _bind(_quick, "python_describe_code", None, py_object, py_object)
+know_modules = _bind(_quick, "python_know_modules", None, py_object, py_object, py_object)
+make_optimizer_step = _bind(_quick, "python_optimizer_step_function", py_object)
+make_op = _bind(_quick, "python_op_function", py_object, py_object)
+
 _note = _bind(_quick, "python_note", None, c_char_p, c_char_p)
 _connect = _bind(_quick, "python_connect", c_size_t, c_char_p, c_char_p, c_size_t)
 
 
 def encode(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
+
+
+def intern_text(text: str) -> int:
+    encoded = encode(text)
+    return int(intern(encoded, len(encoded)))
 
 
 def note(source: str, text: str | None) -> None:

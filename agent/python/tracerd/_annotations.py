@@ -30,8 +30,7 @@ _names: dict[str, int] = {}
 def _intern(name: str) -> int:
     known = _names.get(name)
     if known is None:
-        encoded = _agent.encode(name)
-        known = _agent.intern(encoded, len(encoded))
+        known = _agent.intern_text(name)
         if len(_names) < _MAX_CACHED_NAMES:
             _names[name] = known
     return known
@@ -50,27 +49,36 @@ def _check_name(name: object) -> None:
         raise TypeError(f"the name must be a str, not {type(name).__name__}")
 
 
+def check_handle(handle: object) -> int:
+    if not isinstance(handle, int) or not -(1 << 63) <= handle < 1 << 63:
+        raise ValueError(f"a debug handle must be a signed 64-bit int, not {handle!r}")
+    return handle
+
+
 class span:  # noqa: N801
     """A named stretch of the program: ``with span("load"):``, ``@span("load")`` or ``@span``.
 
     One object may be entered again inside itself, but not by two threads at once.
     """
 
-    __slots__ = ("_name", "_open")
+    __slots__ = ("_handle", "_name", "_open")
 
-    def __new__(cls, name: str | Callable[..., Any]) -> Any:
+    def __new__(cls, name: str | Callable[..., Any], *, debug_handle: int = -1) -> Any:
         if callable(name):
             return cls(getattr(name, "__qualname__", type(name).__name__))(name)
         return object.__new__(cls)
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, debug_handle: int = -1) -> None:
         _check_name(name)
         self._name = name
+        self._handle = check_handle(debug_handle)
         self._open: list[int] = []
 
     def __enter__(self) -> None:
         if not is_compiling():
-            self._open.append(_agent.active() and _agent.begin(_intern(self._name), _span_kind()))
+            self._open.append(
+                _agent.active() and _agent.begin(_intern(self._name), _span_kind(), self._handle)
+            )
 
     def __exit__(self, *exception: object) -> None:
         if not is_compiling() and self._open and (key := self._open.pop()):
@@ -85,14 +93,14 @@ class span:  # noqa: N801
                 "a decorator would time only the making of the generator; "
                 "use `with tracerd.span(...)` inside the generator"
             )
-        name = self._name
+        name, handle = self._name, self._handle
 
         async def traced_coroutine(*args: Any, **kwargs: Any) -> Any:
-            with span(name):
+            with span(name, debug_handle=handle):
                 return await function(*args, **kwargs)
 
         def traced(*args: Any, **kwargs: Any) -> Any:
-            with span(name):
+            with span(name, debug_handle=handle):
                 return function(*args, **kwargs)
 
         wrapper = traced_coroutine if inspect.iscoroutinefunction(function) else traced

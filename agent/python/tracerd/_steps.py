@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import functools
 
-from torch import nn
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data._utils import signal_handling
 from torch.utils.hooks import RemovableHandle
 
-from tracerd import _agent
+from tracerd import _agent, _interpreter
 
 # Gradient accumulation calls the model several times before the first optimizer step. After this
 # many calls, the optimizer is taken to be unused or compiled.
 _CALLS_BEFORE_FIRST_OPTIMIZER_STEP = 100
 
 _optimizer_hook: RemovableHandle | None = None
-_optimizer_step = _agent.make_optimizer_step()
+_optimizer_step = (
+    _agent.make_optimizer_step() if _interpreter.is_supported else _agent.optimizer_step
+)
 # What every new optimizer calls, and every new DataLoader worker.
 _prepare_optimizer = Optimizer._patch_step_function
 _prepare_worker = signal_handling._set_worker_signal_handlers
-# Kept alive for as long as the agent may point into it.
-_module_call = nn.Module.__call__
 
 
 def _after_optimizer_step(optimizer: Optimizer, _args: object, _kwargs: object) -> None:
@@ -35,7 +34,7 @@ def _expect_optimizer_steps() -> None:
     global _optimizer_hook
     if _optimizer_hook is None:
         _optimizer_hook = register_optimizer_step_post_hook(_after_optimizer_step)
-        _agent.ignore_module_calls(_CALLS_BEFORE_FIRST_OPTIMIZER_STEP)
+        _agent.ignore_module_steps(_CALLS_BEFORE_FIRST_OPTIMIZER_STEP)
 
 
 @functools.wraps(_prepare_optimizer)
@@ -47,7 +46,7 @@ def _notice_optimizer(self: Optimizer) -> None:
 def _notice_worker() -> None:
     """A module that a dataset calls does not end a step of the job."""
     _prepare_worker()
-    _agent.watch_modules(None)
+    _agent.count_module_steps(False)
 
 
 def _was_instantiated(optimizer_class: type[Optimizer]) -> bool:
@@ -56,11 +55,10 @@ def _was_instantiated(optimizer_class: type[Optimizer]) -> bool:
     )
 
 
-def watch(*, module_calls: bool = True) -> None:
+def watch() -> None:
     Optimizer._patch_step_function = _notice_optimizer  # type: ignore[method-assign]
     signal_handling._set_worker_signal_handlers = _notice_worker
-    if module_calls:
-        _agent.watch_modules(id(_module_call))
+    _agent.count_module_steps(True)
     if _was_instantiated(Optimizer):
         _expect_optimizer_steps()
 
@@ -70,7 +68,7 @@ def unwatch() -> None:
     global _optimizer_hook
     Optimizer._patch_step_function = _prepare_optimizer  # type: ignore[method-assign]
     signal_handling._set_worker_signal_handlers = _prepare_worker
-    _agent.watch_modules(None)
+    _agent.count_module_steps(False)
     if _optimizer_hook is not None:
         _optimizer_hook.remove()
         _optimizer_hook = None

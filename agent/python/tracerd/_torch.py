@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import os
-import site
 import sys
+from collections.abc import Callable
 
 import torch
 
-from tracerd import _adapter, _agent, _annotations, _layout, _steps
+from tracerd import _adapter, _agent, _annotations, _generated, _interpreter, _steps
 
 adapter_loaded = False
+# Kept alive for as long as the agent may point into it.
+_module_call = torch.nn.Module.__call__
+
+
+def _when_cuda_is_ready(function: Callable[[], None]) -> None:
+    torch.cuda._lazy_call(function)  # type: ignore[no-untyped-call]
 
 
 def load_adapter() -> None:
@@ -28,44 +33,32 @@ def load_adapter() -> None:
     major, minor = (int(part) for part in torch.__version__.split(".")[:2])
     _agent.note("ops", None)
     try:
-        attach_adapter = ctypes.CDLL(str(path)).tracerd_torch_attach
-        adapter_loaded = bool(attach_adapter(ctypes.c_void_p(_agent.plugin_api()), major, minor))
+        adapter = ctypes.CDLL(str(path))
+        api = ctypes.c_void_p(_agent.plugin_api())
+        adapter_loaded = bool(adapter.tracerd_torch_attach(api, major, minor))
         failure = "it was built for another version"
     except OSError as error:
         failure = str(error)
-    if not adapter_loaded:
+    if adapter_loaded:
+        _when_cuda_is_ready(adapter.tracerd_torch_cuda_is_ready)
+    else:
         _agent.note("ops", f"the adapter {path} did not load ({failure}); delete it, {remedy}")
 
 
-def _start_stacks() -> bool:
-    has_known_layout = (
-        sys.implementation.name == "cpython"
-        and "t" not in sys.abiflags
-        and not hasattr(sys, "getobjects")
-    )
-    if not has_known_layout or not _agent.start_stacks(sys.version_info.minor):
-        version = sys.version.split()[0] + sys.abiflags
-        _agent.note("stacks", f"Python {version} is not supported; use CPython 3.10 to 3.14")
-        return False
-    atexit.register(_agent.stop_stacks)
-
-    def classify(directory: str, *, is_library: bool) -> None:
-        _agent.classify_directory(os.fsencode(os.path.join(directory, "")), is_library)
-
-    standard_library = os.path.dirname(os.__file__)
-    for library in (standard_library, os.path.dirname(torch.__file__), _layout.PACKAGE_DIR):
-        classify(library, is_library=True)
-    for packages in (*site.getsitepackages(), os.path.join(standard_library, "site-packages")):
-        classify(packages, is_library=False)
-    _agent.classify_directory(b"<frozen ", True)
-    return True
+def _hook_python_code() -> None:
+    directory = os.path.dirname(torch.__file__)
+    _interpreter.classify(directory, is_library=True)
+    _agent.add_import_root(os.fsencode(os.path.dirname(directory)))
+    _agent.know_modules(torch.nn.Module, _module_call, _module_call.__code__)
+    _generated.watch()
 
 
 def attach() -> None:
     _annotations.is_compiling = torch.compiler.is_dynamo_compiling
-    has_known_layout = _start_stacks()
     load_adapter()
     _agent.add_gpu_source()
     # The agent leaves CUPTI alone until CUDA is up. This holds the first kernel until it is ready.
-    torch.cuda._lazy_call(_agent.add_gpu_source)  # type: ignore[no-untyped-call]
-    _steps.watch(module_calls=has_known_layout)
+    _when_cuda_is_ready(_agent.add_gpu_source)
+    _steps.watch()
+    if _interpreter.is_supported:
+        _hook_python_code()

@@ -1,7 +1,6 @@
 """Reports ops as the torch adapter does, without the GIL, so that any Python can be tested."""
 
 import ctypes
-import sys
 
 from tracerd import _agent
 
@@ -9,14 +8,13 @@ from tracerd import _agent
 words = ctypes.c_uint64 * 5
 api = words.from_address(_agent.plugin_api())
 begin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(api[3])
-end = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_uint8)(api[4])
+end = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_uint8, ctypes.c_uint8)(api[4])
 IS_OP = 1
-assert _agent.start_stacks(sys.version_info.minor)
 
 
 def op():
     begin(words(_agent.intern(b"op", 2), 1, 0, 0, IS_OP << 32))  # op
-    end(1, IS_OP)
+    end(1, IS_OP, 0)
 
 
 class Model:
@@ -35,6 +33,7 @@ def outer():
         list(model())  # iterate
 
 
-_agent.watch_modules(id(Model.__call__))
+_agent.know_modules(Model, Model.__call__, Model.__call__.__code__)
+_agent.count_module_steps(True)
 outer()  # module
 _agent.make_optimizer_step()(outer)

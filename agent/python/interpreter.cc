@@ -1,0 +1,76 @@
+#include "agent/python/interpreter.h"
+
+#include <algorithm>
+
+#include "agent/core/find_symbol.h"
+
+namespace tracerd::agent::python {
+
+bool FindInterpreter(int python_minor) {
+  const auto* known =
+      std::find_if(abi::kPythonOffsets.begin(), abi::kPythonOffsets.end(),
+                   [&](const abi::PythonOffsets& row) { return row.minor == python_minor; });
+  if (known == abi::kPythonOffsets.end()) return false;
+  offsets = *known;
+  bool has_all = true;
+  const auto find = [&](const char* name, auto& pointer) {
+    has_all = FindSymbol(RTLD_DEFAULT, name, pointer) && has_all;
+  };
+  find("PyGILState_GetThisThreadState", api.this_thread_state);
+  find(python_minor < 13 ? "_PyThreadState_UncheckedGet" : "PyThreadState_GetUnchecked",
+       api.running_thread_state);
+  find("PyCode_Addr2Line", api.line_of_offset);
+  find("PyUnicode_GetLength", api.text_length);
+  find("PyUnicode_ReadChar", api.text_character);
+  find("PyTuple_Size", api.tuple_size);
+  find("PyTuple_GetItem", api.tuple_item);
+  find("PyGILState_Ensure", api.take_gil);
+  find("PyGILState_Release", api.return_gil);
+  find("PyEval_SaveThread", api.pause_thread);
+  find("PyEval_RestoreThread", api.resume_thread);
+  find("PyInterpreterState_Main", api.main_interpreter);
+  find("PyInterpreterState_ThreadHead", api.first_thread);
+  find("PyThreadState_Next", api.next_thread);
+  find("Py_IncRef", api.add_reference);
+  find("Py_DecRef", api.drop_reference);
+  find("PyGC_Disable", api.stop_collecting);
+  find("PyGC_Enable", api.start_collecting);
+  find("PyErr_Clear", api.clear_error);
+  find("PyObject_GetAttrString", api.get_attribute);
+  find("PyObject_GenericGetDict", api.get_dict);
+  find("PySys_GetObject", api.sys_attribute);
+  find("PyObject_Call", api.call);
+  find("PyObject_CallMethod", api.call_method);
+  find("PyObject_IsTrue", api.is_true);
+  find("PyType_IsSubtype", api.is_subtype);
+  find("PyLong_AsLong", api.to_long);
+  find("PyList_Size", api.list_size);
+  find("PyList_GetItem", api.list_item);
+  find("PyDict_GetItemString", api.dict_item);
+  find("PyDict_Next", api.dict_next);
+  find("PyCFunction_NewEx", api.make_function);
+  find("PyWeakref_NewRef", api.make_weak_reference);
+  find("_Py_NoneStruct", api.none);
+  find("PyCFunction_Type", api.builtin_type);
+  find("PyCMethod_Type", api.builtin_method_type);
+  find("PyCell_Type", api.cell_type);
+  find("PyCode_Type", api.code_type);
+  find("PyMethodDescr_Type", api.descriptor_type);
+  find("PyModule_Type", api.module_type);
+  find("PyUnicode_Type", api.text_type);
+  return has_all;
+}
+
+std::string_view ToUtf8(void* text, std::span<char> buffer) {
+  char* start = buffer.data() + buffer.size();
+  for (ssize_t i = api.text_length(text); i-- > 0 && start - buffer.data() >= 4;) {
+    uint32_t c = api.text_character(text, i);
+    const int extra = c < 0x80 ? 0 : c < 0x800 ? 1 : c < 0x10000 ? 2 : 3;
+    for (int k = 0; k < extra; ++k, c >>= 6) *--start = static_cast<char>(0x80 | (c & 0x3f));
+    constexpr std::array<uint8_t, 4> kLead = {0, 0xc0, 0xe0, 0xf0};
+    *--start = static_cast<char>(kLead[extra] | c);
+  }
+  return {start, buffer.data() + buffer.size()};
+}
+
+}  // namespace tracerd::agent::python

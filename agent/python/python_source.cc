@@ -1,0 +1,121 @@
+#include "agent/python/python_source.h"
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include "agent/core/agent.h"
+#include "agent/core/guest.h"
+#include "agent/python/call_events.h"
+#include "agent/python/call_hooks.h"
+#include "agent/python/interpreter.h"
+#include "agent/python/known_code.h"
+#include "agent/python/module_hook.h"
+#include "agent/python/stack_walker.h"
+
+namespace tracerd::agent::python {
+namespace {
+
+constexpr const char* kWaiting =
+    "the interpreter was busy in one call, and did not let tracing begin";
+
+class PythonSource final : public Source {
+ public:
+  void Apply(SourceSet wanted) override {
+    RecordModuleCalls((wanted & kSourceModules) != 0);
+    const bool is_wanted = (wanted & kSourcePython) != 0;
+    // While it is on, each change may be a new capture, which needs the waiting threads' frames.
+    if (!is_wanted_.exchange(is_wanted) && !is_wanted) return;
+    ++asked_;
+    if (has_helper_.exchange(true)) return;
+    if (is_stopped_ || !StartThread("tracerd-python", RunHelper)) has_helper_ = false;
+  }
+
+  void Settle() override {
+    AfterStep();
+    if (!WaitUntil([&] { return done_ == asked_ || is_stopped_; }) && !is_tracing_) {
+      Note(kSourcePython, kWaiting);
+    }
+  }
+
+  void AfterStep() override {
+    if (!is_stopped_ && HoldsGil()) Switch();
+  }
+
+  void AfterForkInChild() override { has_helper_ = false; }
+
+  void Stop() {
+    is_stopped_ = true;
+    ++asked_;
+    Switch();
+    if (!has_helper_) return;
+    // A thread that waits for the GIL during finalization is killed, or hangs.
+    void* thread = api.pause_thread();
+    WaitUntil([&] { return !has_helper_; });
+    api.resume_thread(thread);
+  }
+
+ private:
+  template <typename Condition>
+  static bool WaitUntil(Condition condition) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+    while (!condition() && std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+    return condition();
+  }
+
+  static void RunHelper();
+
+  // With the GIL.
+  void Switch() {
+    const uint64_t asked = asked_;
+    if (done_ == asked) return;
+    if (is_wanted_ && !is_stopped_) {
+      Note(kSourcePython, InstallCallHooks());
+      is_tracing_ = true;
+      OnTracingStarted();
+    } else if (is_tracing_.exchange(false)) {
+      if (const char* trouble = RemoveCallHooks()) Note(kSourcePython, trouble);
+    }
+    done_ = asked;
+  }
+
+  std::atomic<bool> is_wanted_ = false;
+  std::atomic<bool> is_tracing_ = false;
+  std::atomic<bool> is_stopped_ = false;
+  std::atomic<bool> has_helper_ = false;
+  std::atomic<uint64_t> asked_ = 0;
+  std::atomic<uint64_t> done_ = 0;
+};
+
+constinit PythonSource source;
+
+void PythonSource::RunHelper() {
+  do {
+    if (source.done_ != source.asked_ && !source.is_stopped_) {
+      const int state = api.take_gil();
+      source.Switch();
+      api.return_gil(state);
+    }
+    source.has_helper_ = false;
+  } while (source.done_ != source.asked_ && !source.is_stopped_ &&
+           !source.has_helper_.exchange(true));
+}
+
+}  // namespace
+
+bool StartPythonSources(int python_minor) {
+  if (!FindInterpreter(python_minor)) return false;
+  WatchCodeObjects();
+  StartStackWalker();
+  AddSource(&source);
+  return true;
+}
+
+void StopPythonSources() {
+  StopStackWalker();
+  source.Stop();
+}
+
+}  // namespace tracerd::agent::python

@@ -1,0 +1,198 @@
+"""Ties the code that FX and Inductor generate to the user's own source, and times compilation."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import itertools
+import re
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from tracerd import _agent, _import_hooks
+
+# A node's name, its stack_trace and its modules; see DescribeGeneratedCode.
+Origin = tuple[str, str, str]
+
+_CALLS = ("call_function", "call_method", "call_module")
+_EXTERNAL_CALL = re.compile(r" {4,}(\w+ = )?(extern_kernels|torch\.ops|aten)\.")
+_wrapped_modules: weakref.WeakSet[types.ModuleType] = weakref.WeakSet()
+
+
+def _never_failing(function: Callable[[Any], None]) -> Callable[[Any], None]:
+    def guarded(subject: object) -> None:
+        try:
+            function(subject)
+        except Exception as error:  # noqa: BLE001
+            _agent.note("stacks", f"some generated code has no source lines, because of {error!r}")
+
+    return guarded
+
+
+@functools.lru_cache(maxsize=4096)
+def _plain_path(path: str) -> str:
+    """Dynamo writes ``L['self']._modules['blocks'][0]`` for ``blocks.0``."""
+    parts = re.findall(r"\w+", re.sub(r"getattr\(|\b[LG]\[", "", path))
+    if parts[:1] == ["self"]:
+        del parts[0]
+    return ".".join(part for part in parts if part not in ("_modules", "_orig_mod"))
+
+
+def modules_of(node: Node) -> str:
+    if node.op == "call_module":
+        return ""  # The module really runs, and `modules` sees that.
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    text = outer = ""
+    for entry in stack.values():
+        if not isinstance(entry, tuple) or not (path := _plain_path(str(entry[0]))):
+            continue
+        if outer and not path.startswith(outer + "."):
+            text = outer = ""
+        name = getattr(entry[1], "__name__", None) or str(entry[1]).rpartition(".")[2]
+        text += f"{path[len(outer) :].lstrip('.')}({name})."
+        outer = path
+    return text
+
+
+@_never_failing
+def _describe_graph(graph_module: GraphModule) -> None:
+    forward = type(graph_module).forward
+    if forward.__name__ != "forward":
+        return  # It is lazy, and recompiles when it first runs.
+    nodes = [
+        (node.name, str(node.stack_trace or ""), modules_of(node)) if node.op in _CALLS else None
+        for node in graph_module.graph.nodes
+    ]
+    first_line = graph_module._prologue_start
+    by_line = {
+        first_line + line: nodes[index]
+        for line, index in graph_module._lineno_map.items()
+        if index is not None and index < len(nodes)
+    }
+    origins = tuple(map(by_line.get, range(max(by_line, default=0) + 1)))
+    _agent.describe_code(forward.__code__, origins)
+
+
+def _watch_fx() -> None:
+    recompile = GraphModule.recompile
+
+    @functools.wraps(recompile)
+    def recompile_and_describe(self: GraphModule) -> Any:
+        code = recompile(self)
+        _describe_graph(self)
+        return code
+
+    GraphModule.recompile = recompile_and_describe  # type: ignore[method-assign]
+    if sys.modules["torch.fx.graph_module"]._loader.eval_cache:
+        for each in gc.get_objects():
+            if issubclass(type(each), GraphModule) and hasattr(each, "_lineno_map"):
+                _describe_graph(each)
+
+
+class _TritonKernel:
+    """Stands in for the kernel in the generated module that launches it, and nowhere else."""
+
+    def __init__(self, kernel: Any, name: str) -> None:
+        self._kernel = kernel
+        self.run = _agent.make_op((kernel.run, _agent.intern_text(name)))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_kernel"), name)
+
+
+@_never_failing
+def _describe_inductor_module(module: types.ModuleType) -> None:
+    """Its kernels bypass the dispatcher, so each is made an op."""
+    members = vars(module)
+    if "call" not in members or module in _wrapped_modules:
+        return
+    _wrapped_modules.add(module)
+    cache = sys.modules["torch._inductor.codecache"].PyCodeCache
+    origins = _origins_of_inductor_lines(
+        Path(module.__file__ or "").read_text().splitlines(),
+        zip(*cache.linemaps.get(module.__file__, ()), strict=True),
+    )
+    for name, member in list(members.items()):
+        if name.startswith("cpp_") and isinstance(member, types.BuiltinFunctionType):
+            members[name] = _agent.make_op((member, _agent.intern_text(name)))
+        elif any(base.__name__ == "CachingAutotuner" for base in type(member).__mro__):
+            members[name] = _TritonKernel(member, name)
+        elif isinstance(member, types.FunctionType | types.MethodType):
+            code = getattr(member, "__code__", None)
+            if code is not None and code.co_filename == module.__file__:
+                _agent.describe_code(code, origins)
+
+
+def _origins_of_inductor_lines(
+    source: list[str], linemap: Iterable[tuple[int, str | None]]
+) -> tuple[Origin | None, ...]:
+    """``linemap`` has the line at which each node's code begins, and that node's stack_trace."""
+    origins: list[Origin | None] = [None] * (len(source) + 1)
+    before = None
+    for (start, stack_trace), (end, _) in itertools.pairwise([*linemap, (len(origins), None)]):
+        own = ("", stack_trace, "") if stack_trace else None
+        lines = range(start, min(end, len(origins)))
+        # A C++ kernel is called only once the next node, which cannot join it, has begun.
+        is_external = any(_EXTERNAL_CALL.match(source[line - 1]) for line in lines)
+        for line in lines:
+            is_late = is_external and source[line - 1].lstrip().startswith("cpp_")
+            origins[line] = before if is_late else own
+        before = own
+    return tuple(origins)
+
+
+def _watch_inductor() -> None:
+    cache = sys.modules["torch._inductor.codecache"].PyCodeCache
+    load = cache.load_by_key_path.__func__
+
+    @functools.wraps(load)
+    def load_and_describe(*args: Any, **kwargs: Any) -> Any:
+        module = load(*args, **kwargs)
+        _describe_inductor_module(module)
+        return module
+
+    cache.load_by_key_path = classmethod(load_and_describe)
+    for module in cache.modules:
+        _describe_inductor_module(module)
+
+
+def _name_of_compilation(trigger: str, frame: str) -> str:
+    if trigger != "DYNAMO":
+        return f"torch.compile: {trigger.lower().replace('_', ' ')} {frame}"
+    return f"torch.compile: {'compiling' if frame.endswith('/0') else 'recompiling'} {frame}"
+
+
+def _watch_dynamo() -> None:
+    dynamo = sys.modules["torch._dynamo"]
+    dynamo.trace_rules.add(__name__)  # It must never compile these hooks.
+    # Not registered callbacks, which torch._dynamo.reset() would drop.
+    handler = dynamo.callback_handler
+    install = handler.install_callbacks
+
+    class Timed:
+        def __init__(self, trigger: Any, compile_id: str) -> None:
+            self._name = _name_of_compilation(trigger.name, compile_id)
+            self._callbacks = install(trigger, compile_id)
+
+        def __enter__(self) -> Any:
+            result = self._callbacks.__enter__()
+            _agent.begin_compiling(_agent.intern_text(self._name), id(self))
+            return result
+
+        def __exit__(self, *exception: object) -> Any:
+            _agent.end_compiling(id(self))
+            return self._callbacks.__exit__(*exception)
+
+    handler.install_callbacks = Timed
+
+
+def watch() -> None:
+    _import_hooks.when_imported("torch.fx", _watch_fx, source="stacks")
+    _import_hooks.when_imported("torch._dynamo", _watch_dynamo, source="stacks")
+    _import_hooks.when_imported("torch._inductor.codecache", _watch_inductor, source="stacks")

@@ -1,0 +1,56 @@
+"""Starts the sources that read CPython's own structures: stacks, modules and Python calls."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+from tracerd import _agent, _layout
+
+SOURCES = ("stacks", "modules", "python")
+MINOR_VERSIONS = range(10, 15)
+
+is_supported = False
+
+
+def why_unsupported() -> str | None:
+    """Judged by the version and the kind of build alone."""
+    if (
+        sys.implementation.name == "cpython"
+        and sys.version_info[1] in MINOR_VERSIONS
+        and "t" not in sys.abiflags
+        and not hasattr(sys, "getobjects")
+    ):
+        return None
+    version = ".".join(map(str, sys.version_info[:2])) + sys.abiflags
+    return f"Python {version} is not supported; use CPython 3.10 to 3.14 with the GIL"
+
+
+def classify(directory: str, *, is_library: bool) -> None:
+    _agent.classify_directory(os.fsencode(os.path.join(directory, "")), is_library)
+
+
+def start() -> None:
+    global is_supported
+    trouble = why_unsupported()
+    if trouble is None and not _agent.start_python(sys.version_info[1]):
+        trouble = "this Python does not export its C API; use a build that can load extensions"
+    if trouble:
+        for source in SOURCES:
+            _agent.note(source, trouble)
+        return
+    is_supported = True
+    atexit.register(_agent.stop_python)
+
+    import site
+
+    standard_library = os.path.dirname(os.__file__)
+    for library in (standard_library, _layout.PACKAGE_DIR):
+        classify(library, is_library=True)
+    classify(os.path.join(standard_library, "site-packages"), is_library=False)
+    for packages in (*site.getsitepackages(), site.getusersitepackages()):
+        classify(packages, is_library=False)
+        _agent.add_import_root(os.fsencode(packages))
+    for generated in (b"<frozen ", b"<eval_with_key>"):
+        _agent.classify_directory(generated, True)

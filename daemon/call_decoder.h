@@ -1,0 +1,50 @@
+// Turns one process's records of Python, built-in and module calls into events.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "daemon/thread_decoder.h"
+
+namespace tracerd {
+
+class CallDecoder {
+ public:
+  using Record = std::span<const abi::Word>;
+
+  explicit CallDecoder(DecodeContext& context) : context_(context) {}
+
+  bool Wants(abi::Word head) const;
+  void Enter(ThreadDecoder& thread, abi::Word head, uint64_t stamp, abi::Word call,
+             abi::Word instance);
+  void Leave(ThreadDecoder& thread, Record record) const;
+  // Makes the thread's open calls those that a kRunning record lists.
+  void SetRunning(ThreadDecoder& thread, Record record);
+
+  // Another thread's frames count only if that thread never writes its own.
+  void NoteRunning(uint32_t tid, Record record);
+  void NoteOwnRunning(uint32_t tid) { running_by_tid_[tid].clear(); }
+  void AddThreadsThatNeverMoved();
+
+ private:
+  struct Instance {
+    StringId label = 0;      // "Linear_0"
+    StringId span_name = 0;  // "nn.Module: Linear_0"
+    uint64_t number = 0;
+  };
+
+  Instance InstanceOf(uint32_t serial, uint32_t type);
+  void DescribeModule(uint32_t entry_id, abi::Word instance, const ThreadDecoder& thread,
+                      Event& event);
+
+  DecodeContext& context_;
+  uint64_t last_id_ = 0;
+  absl::flat_hash_map<uint32_t, Instance> instances_;
+  absl::flat_hash_map<StringId, uint64_t> instances_by_type_;
+  absl::flat_hash_map<uint32_t, StringId> paths_;
+  std::map<uint32_t, std::vector<abi::Word>> running_by_tid_;
+};
+
+}  // namespace tracerd

@@ -1,0 +1,41 @@
+// Writes the execution graph's values as an event's arguments, in the layout of torch's execution
+// trace.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "daemon/dictionary_copy.h"
+
+namespace tracerd {
+
+class GraphFormatter {
+ public:
+  using Words = std::span<const abi::Word>;
+
+  explicit GraphFormatter(const DictionaryCopy& dictionary) : dictionary_(dictionary) {}
+
+  // Each appends members to `args`. The words are untrusted.
+  void AddInputs(Words words, std::string& args);
+  void AddOutputs(Words words, std::string& args);
+
+ private:
+  struct Lists {
+    std::string values;
+    std::string shapes;
+    std::string strides;
+    std::string type;  // of the value being written
+  };
+
+  void AddValues(Words words, std::string& args);
+  void AddValue(Words& words, int depth, Lists& out);
+  void AddTensor(Words& words, size_t dimensions, Lists& out);
+  std::string_view Name(uint32_t id) const;
+  uint64_t IdOf(uint64_t address);
+
+  const DictionaryCopy& dictionary_;
+  absl::flat_hash_map<uint64_t, uint64_t> ids_;
+  uint64_t last_id_ = 0;
+};
+
+}  // namespace tracerd

@@ -1,0 +1,95 @@
+// One thread's part of a recording while it is decoded.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "daemon/decode_context.h"
+#include "trace/model/thread_timeline.h"
+
+namespace tracerd {
+
+class ThreadDecoder : public ThreadTimeline {
+ public:
+  ThreadDecoder(DecodeContext& context, uint32_t tid, const std::string& name)
+      : ThreadTimeline(context.trace.AddTrack(
+            {context.process, TrackKind::kThread, "", std::to_string(tid), name, ""})),
+        context_(context),
+        tid_(tid) {}
+
+  // Makes room for an event, and gives its start. That is later than every time before it, so
+  // that times alone give the tree, however coarse the clock.
+  int64_t Prepare(uint64_t stamp) {
+    if (block().IsFull()) [[unlikely]] {
+      Flush();
+    }
+    return std::max(context_.clock.ToTime(stamp), now() + 1);
+  }
+
+  void Flush() {
+    if (HasNews()) context_.trace.AddBlock(Seal());
+  }
+
+  void CountTooDeep() const {
+    context_.AddLoss("too many spans were open at once", std::to_string(tid_), 1);
+  }
+
+  // torch marks an FX node's run only for its own profiler, so a `## node ##` op is made around
+  // each run of ops that one node issues. It ends at whatever else comes next.
+  void LeaveNode() {
+    if (!nodes_.empty() && IsInnermost(kNodeKey)) [[unlikely]] {
+      End(kNodeKey, now());
+      nodes_.pop_back();
+    }
+  }
+
+  // The same, unless what comes next is from that node.
+  void LeaveNodeUnless(FrameId node) {
+    if (!nodes_.empty() && nodes_.back().node != node) LeaveNode();
+  }
+
+  // Call before beginning an op that has a stack of its own. True if it opened a marker.
+  bool EnterNode(const Event& op, const StackFacts& stack, uint64_t id) {
+    // The node's first op, again from the same place, is the node's next run.
+    const bool is_same_node = !nodes_.empty() && nodes_.back().node == stack.node;
+    const bool is_next_run = is_same_node && IsInnermost(kNodeKey) &&
+                             nodes_.back().first_op == std::pair(op.name, op.stack);
+    if (is_same_node && !is_next_run) return false;
+    LeaveNode();
+    const Event marker{.start = op.start,
+                       .id = id,
+                       .name = stack.node_name,
+                       .stack = op.stack,
+                       .module = op.module};
+    if (stack.node == 0 || !Begin(marker, kNodeKey)) return false;
+    nodes_.push_back({stack.node, {op.name, op.stack}});
+    return true;
+  }
+
+  // After a gap, or when the thread ends.
+  void CutAll() {
+    LeaveNode();
+    CutOpenSpans(now());
+    nodes_.clear();
+    values_key = 0;
+  }
+
+  // The execution graph's values for the begin or end that comes next.
+  uint64_t values_key = 0;
+  std::vector<abi::Word> values;
+
+ private:
+  static constexpr uint64_t kNodeKey = UINT64_MAX;
+
+  struct OpenNode {
+    FrameId node;
+    std::pair<StringId, FrameId> first_op;
+  };
+
+  DecodeContext& context_;
+  uint32_t tid_;
+  std::vector<OpenNode> nodes_;
+};
+
+}  // namespace tracerd
