@@ -1,4 +1,4 @@
-// Reports torch's operators and record_function spans through global RecordFunction callbacks, and
+// Reports torch's operators and record_function spans through a global RecordFunction callback, and
 // adds the memory source.
 //
 // This file ships as source and is compiled against each torch build (see tracerd/_adapter.py),
@@ -31,6 +31,16 @@ NameCache names;
 MemorySource memory_source;
 std::array<uint32_t, 2> convolutions;
 
+// There is one callback, as autograd rebuilds torch's lists of them around every backward node. To
+// change it without a gap, the next is added before the last is removed, so both may see an event.
+// They then come one right after the other, with different sides.
+[[gnu::tls_model("initial-exec")]] constinit thread_local uint64_t last_event = 0;
+
+bool IsRepeat(uint64_t key, bool is_end, bool side) {
+  const uint64_t event = key | (is_end ? 2 : 0) | (side ? 1 : 0);
+  return (std::exchange(last_event, event) ^ event) == 1;
+}
+
 struct ScriptState {
   uint64_t function = 0;  // the key of the outermost open TorchScript function
   uint64_t op = 0;        // the open op that the interpreter is running
@@ -42,7 +52,7 @@ uint64_t KeyOf(const at::RecordFunction& function) { return reinterpret_cast<uin
 [[gnu::noinline]] void AddScriptStack(const at::RecordFunction& function, OpStart& op) {
   if (function.scope() == at::RecordScope::TORCHSCRIPT_FUNCTION) {
     if (script.function == 0) script.function = op.key;
-  } else if (script.op == 0 && IsRecording(kSourceStacks)) {
+  } else if (script.op == 0 && (op.flags & abi::kBeginOp) != 0 && IsRecording(kSourceStacks)) {
     op.stack = ScriptStack();
     if (op.stack != 0) script.op = op.key;
   }
@@ -60,13 +70,19 @@ uint64_t KeyOf(const at::RecordFunction& function) { return reinterpret_cast<uin
   core.begin(op);
 }
 
-template <uint8_t kKind>
+uint8_t FlagsOf(const at::RecordFunction& function) {
+  return (function.scope() != at::RecordScope::USER_SCOPE ? abi::kBeginOp : 0) |
+         (function.isAsync() ? abi::kBeginAsync : 0);
+}
+
+template <bool kSide>
 std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function) {
+  if (IsRepeat(KeyOf(function), false, kSide)) return nullptr;
   const at::RecordScope scope = function.scope();
   OpStart op{};
   op.name = names.IdOf(function, [&] { return core.intern(function.name()); });
   op.key = KeyOf(function);
-  op.flags = kKind | (function.isAsync() ? abi::kBeginAsync : 0);
+  op.flags = FlagsOf(function);
   op.scope = static_cast<uint8_t>(scope);
   if (function.seqNr() >= 0) {
     const bool backward = scope == at::RecordScope::BACKWARD_FUNCTION;
@@ -77,8 +93,7 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function)
     op.flags |= abi::kBeginHasHandle;
     op.sequence = function.debugHandle();
   }
-  if (kKind == abi::kBeginOp &&
-      (script.function != 0 || scope == at::RecordScope::TORCHSCRIPT_FUNCTION)) [[unlikely]] {
+  if (script.function != 0 || scope == at::RecordScope::TORCHSCRIPT_FUNCTION) [[unlikely]] {
     AddScriptStack(function, op);
   }
   if (function.needsInputs()) {
@@ -89,9 +104,10 @@ std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function)
   return nullptr;
 }
 
-template <uint8_t kKind>
+template <bool kSide>
 void OnEnd(const at::RecordFunction& function, at::ObserverContext* /*unused*/) {
   const uint64_t key = KeyOf(function);
+  if (IsRepeat(key, true, kSide)) return;
   if (function.needsOutputs() && IsRecording(kSourceGraph)) [[unlikely]] {
     GraphEncoder::WriteOutputs(function, key);
   }
@@ -99,54 +115,39 @@ void OnEnd(const at::RecordFunction& function, at::ObserverContext* /*unused*/) 
     if (script.op == key) script.op = 0;
     if (script.function == key) script = {};
   }
-  core.end(key, kKind | (function.isAsync() ? abi::kBeginAsync : 0),
-           static_cast<uint8_t>(function.scope()));
+  core.end(key, FlagsOf(function), static_cast<uint8_t>(function.scope()));
 }
 
-at::RecordFunctionCallback SpanCallback() {
-  return at::RecordFunctionCallback(OnStart<0>, OnEnd<0>).scopes({at::RecordScope::USER_SCOPE});
+// What decides how the callback is registered. 0 if none is needed.
+SourceSet NeedsOf(SourceSet wanted) {
+  const bool only_user_scope = (~wanted & kSkipAllScopes) == SkipScope(kUserScope);
+  if (only_user_scope) wanted &= ~kSourceOps;
+  if ((wanted & kWatchSteps) != 0) wanted |= kSourceSpans | kSourceOps;
+  return wanted & (kSourceSpans | kSourceOps | kSourceShapes | kSourceGraph);
 }
 
-at::RecordFunctionCallback OpCallback() {
-  std::unordered_set<at::RecordScope> scopes;
-  for (int scope = 0; scope < static_cast<int>(at::RecordScope::NUM_SCOPES); ++scope) {
-    scopes.insert(static_cast<at::RecordScope>(scope));
-  }
-  scopes.erase(at::RecordScope::USER_SCOPE);
-  return at::RecordFunctionCallback(OnStart<abi::kBeginOp>, OnEnd<abi::kBeginOp>).scopes(scopes);
-}
-
-// These do nothing but make torch box the values for the two above.
-at::RecordFunctionCallback InputsCallback() {
-  return at::RecordFunctionCallback(nullptr).needsInputs(true);
-}
-
-at::RecordFunctionCallback OutputsCallback() {
-  return at::RecordFunctionCallback(nullptr).needsOutputs(true);
+at::RecordFunctionCallback MakeCallback(SourceSet needs, bool side) {
+  at::RecordFunctionCallback callback(side ? OnStart<true> : OnStart<false>,
+                                      side ? OnEnd<true> : OnEnd<false>);
+  if ((needs & kSourceOps) == 0) callback.scopes({at::RecordScope::USER_SCOPE});
+  return callback.needsInputs((needs & (kSourceShapes | kSourceGraph)) != 0)
+      .needsOutputs((needs & kSourceGraph) != 0);
 }
 
 // Brings the calling thread's copy of the callback list up to date, which takes torch's lock on
 // that list if it is stale.
 void RefreshCallbacks() { at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION); }
 
-// The callbacks do not overlap, so one capture can add or drop one without costing another
-// capture an event. They are removed when idle: even a disabled callback slows autograd.
+// The callback is removed when idle: even a disabled one slows autograd.
 class TorchSource final : public Source {
  public:
   void Apply(SourceSet wanted) override {
     const std::lock_guard held(exit_lock_);
-    if (exiting_) return;
-    if ((~wanted & kSkipAllScopes) == SkipScope(kUserScope)) wanted &= ~kSourceOps;
-    for (Hook& hook : hooks_) {
-      const bool on = (wanted & hook.serves) != 0;
-      if (on == (hook.handle != at::INVALID_CALLBACK_HANDLE)) continue;
-      if (!CallbackListIsUsable()) return;
-      if (on) {
-        hook.handle = at::addGlobalCallback(hook.make());
-      } else {
-        at::removeCallback(std::exchange(hook.handle, at::INVALID_CALLBACK_HANDLE));
-      }
-    }
+    const SourceSet needs = NeedsOf(wanted);
+    if (exiting_ || needs == needs_ || !CallbackListIsUsable()) return;
+    const at::CallbackHandle last = handle_;
+    if (needs != 0) handle_ = at::addGlobalCallback(MakeCallback(needs, side_ = !side_));
+    if (std::exchange(needs_, needs) != 0) at::removeCallback(last);
   }
 
   // With a fresh copy, the child's first op does not need torch's lock, which may be inherited
@@ -166,12 +167,6 @@ class TorchSource final : public Source {
   }
 
  private:
-  struct Hook {
-    SourceSet serves;
-    at::RecordFunctionCallback (*make)();
-    at::CallbackHandle handle = at::INVALID_CALLBACK_HANDLE;
-  };
-
   enum class Probe { kPassed, kNeeded, kRunning };
 
   // A thread that was in backward at the fork may have left torch's lock held for ever. A spare
@@ -193,12 +188,9 @@ class TorchSource final : public Source {
 
   static void RunProbe();
 
-  std::array<Hook, 4> hooks_ = {
-      Hook{kSourceShapes | kSourceGraph, InputsCallback},
-      Hook{kSourceGraph, OutputsCallback},
-      Hook{kSourceSpans | kWatchSteps, SpanCallback},
-      Hook{kSourceOps | kWatchSteps, OpCallback},
-  };
+  SourceSet needs_ = 0;
+  at::CallbackHandle handle_ = at::INVALID_CALLBACK_HANDLE;
+  bool side_ = false;
   std::atomic<Probe> probe_ = Probe::kPassed;
   std::mutex exit_lock_;
   bool exiting_ = false;

@@ -68,7 +68,7 @@ def median_with_error(values):
 
 
 def show(figure, value, target=None, detail=""):
-    print(f"  {figure:<44}{value:>18}  {target or '':<16}{detail}".rstrip(), flush=True)
+    print(f"  {figure:<56}{value:>18}  {target or '':<16}{detail}".rstrip(), flush=True)
 
 
 def at_most(value, limit, unit=""):

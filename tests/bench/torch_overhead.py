@@ -19,7 +19,9 @@ from tracerd import _steps
 SHARES = [
     ("empty callback", "torch.profiler", None, None),
     ("ops", "torch.profiler", 0.65, 0.55),
+    ("empty callback with inputs", "record_shapes", None, None),
     ("shapes", "record_shapes", 0.5, 0.5),
+    ("empty callback", "with_stack", None, None),
     ("default", "with_stack", 0.35, 0.35),
     ("ops,modules", "with_stack", None, None),
     ("ops,python", "with_stack", 0.5, 0.5),
@@ -38,12 +40,12 @@ def without_agent():
 
 
 @contextlib.contextmanager
-def empty_callback():
+def empty_callback(with_inputs=False):
     library = ctypes.CDLL(rig.BUILD / "tests/libempty_callback.so")
     with without_agent():
-        library.SetEmptyCallback(True)
+        library.SetEmptyCallback(True, with_inputs)
         yield
-        library.SetEmptyCallback(False)
+        library.SetEmptyCallback(False, False)
 
 
 @contextlib.contextmanager
@@ -73,6 +75,7 @@ def tracing_arms(step):
     """BENCH_ARMS, with semicolons between names, keeps only those and their peers."""
     arms = {
         "empty callback": empty_callback,
+        "empty callback with inputs": lambda: empty_callback(with_inputs=True),
         "torch.profiler": torch_profiler,
         "ExecutionTraceObserver": execution_trace_observer,
         "default": lambda: capture("ops,stacks,gpu", step),

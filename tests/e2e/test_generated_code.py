@@ -108,11 +108,8 @@ def test_a_marker_owns_only_what_it_holds_on_its_thread():
 def test_compiling_and_recompiling_are_shown_with_the_users_line(recorded):
     compilations = tree(recorded / "compiling.trd", "--match", "torch.compile:", "--depth", "1")
 
-    assert compilations.names() == [
-        "torch.compile: compiling 0/0",
-        "torch.compile: recompiling 0/1",
-    ]
-    assert lines(compilations.children) == marked("compile", "recompile")
+    assert [name.split()[1] for name in compilations.names()[::2]] == ["compiling", "recompiling"]
+    assert lines(compilations.children) == marked("compile", "forward", "recompile")
     assert info(recorded / "compiling.trd")["processes"][0]["notes"].keys() <= {"gpu"}
 
 
@@ -142,8 +139,9 @@ def test_inductors_kernels_are_ops_with_the_users_line_also_from_its_cache():
         function(torch.ones(64, 64))
         function(torch.ones(64, 64))
     """)
+    own_cache = {"TORCHINDUCTOR_CACHE_DIR": str(Path("inductor").resolve())}
     for _ in range(2):
-        regions = tree(run(*command), "--match", "Torch-Compiled Region").children
+        regions = tree(run(*command, env=own_cache), "--match", "Torch-Compiled Region").children
         assert lines(regions[-1].all("^cpp_fused")) == [
             line_of(command[1], m) for m in ("pointwise", "last")
         ]

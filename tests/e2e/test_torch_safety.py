@@ -12,6 +12,7 @@ from harness import (
     counts,
     events,
     info,
+    job,
     report,
     run,
     start,
@@ -94,3 +95,30 @@ with torch.profiler.record_function("checkpoint"):
     assert counts(trace)["aten::cumsum"] == 1
     (span,) = events(trace, "user_annotation")
     assert (span["name"], span["args"]["unfinished"]) == ("checkpoint", True)
+
+
+def test_other_captures_that_come_and_go_neither_drop_nor_repeat_an_op(daemon, spawn):
+    command = job("""
+        import select, sys, tracerd
+        print("ready", flush=True), input()
+        count = 0
+        while not select.select([sys.stdin], [], [], 0)[0]:
+            for _ in range(50):
+                torch.ones(1)
+            count += 50
+        print(count, flush=True), input(), input()
+    """)
+    worker = spawn(*command)
+    worker.read()
+    wait_until(lambda: worker.pid in attached_pids())
+    whole = start("--record", "ops")
+    print(file=worker.stdin, flush=True)
+    for record in ["shapes", "graph"] * 5:
+        tracectl("stop", start("--record", record))
+    count = int(worker.ask(""))
+
+    summary = report("summary", stop(whole))
+    assert {row["name"]: row["count"] for row in summary["rows"]} == dict.fromkeys(
+        ("aten::ones", "aten::empty", "aten::fill_"), count
+    )
+    assert summary["unfinished"] == 0

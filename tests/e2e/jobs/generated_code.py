@@ -19,7 +19,7 @@ class Net(nn.Module):
         super().__init__()
         self.first, self.second = nn.Linear(4, 4), nn.Linear(4, 4)
 
-    def forward(self, x):
+    def forward(self, x):  # forward
         x = self.first(x)  # first
         x = torch.relu(x).cos()  # relu
         return self.second(x)  # second
