@@ -8,6 +8,7 @@ add_library(tracerd_client STATIC
   tracectl/json_output.cc
   tracectl/options.cc
   tracectl/private_daemon.cc
+  tracectl/query_output.cc
   tracectl/run.cc
   tracectl/serve_block.cc
   tracectl/signal_relay.cc
@@ -17,10 +18,11 @@ add_library(tracerd_client STATIC
   tracectl/torch_adapter.cc
   tracectl/trace_commands.cc
   tracectl/trace_text.cc
-  tracectl/tree_output.cc)
+  tracectl/tree_output.cc
+  tracectl/viewer_server.cc)
 target_link_libraries(tracerd_client
   PUBLIC tracerd_rpc tracerd_trace
-  PRIVATE absl::cord nlohmann_json::nlohmann_json)
+  PRIVATE absl::cord nlohmann_json::nlohmann_json PkgConfig::httplib)
 
 add_executable(tracectl tracectl/main.cc)
 target_link_libraries(tracectl PRIVATE tracerd_client CLI11::CLI11)

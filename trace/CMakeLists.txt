@@ -2,9 +2,12 @@ add_library(tracerd_trace STATIC
   analysis/flops.cc
   analysis/grouping.cc
   analysis/memory.cc
+  analysis/step_ranges.cc
   analysis/summary.cc
   analysis/thread_events.cc
   analysis/tree.cc
+  base/compressor.cc
+  base/decompressor.cc
   base/file.cc
   base/output_file.cc
   base/text.cc
@@ -12,7 +15,9 @@ add_library(tracerd_trace STATIC
   correlate/indexed_block.cc
   correlate/resolve.cc
   formats/chakra_export.cc
+  formats/event_sorter.cc
   formats/export.cc
+  formats/json_members.cc
   formats/json_splitter.cc
   formats/kineto_args.cc
   formats/kineto_assembler.cc
@@ -21,6 +26,16 @@ add_library(tracerd_trace STATIC
   formats/kineto_import.cc
   formats/kineto_origins.cc
   formats/open_trace.cc
+  formats/perfetto_export.cc
+  formats/placement.cc
+  formats/profile_export.cc
+  formats/redactor.cc
+  formats/selection.cc
+  formats/span_pairer.cc
+  formats/stack_profile.cc
+  formats/timeline.cc
+  formats/trace_copier.cc
+  formats/track_writer.cc
   model/args.cc
   model/block_builder.cc
   model/event.cc
@@ -29,11 +44,16 @@ add_library(tracerd_trace STATIC
   model/source_names.cc
   model/thread_timeline.cc
   model/trace_builder.cc
+  query/collectives.cc
+  query/database.cc
+  query/row_writer.cc
+  query/tables.cc
   store/block_io.cc
   store/columns.cc
   store/trace.cc
   store/trace_writer.cc)
+target_include_directories(tracerd_trace SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(tracerd_trace
   PUBLIC tracerd_abi absl::flat_hash_map absl::statusor absl::strings fmt::fmt
-  PRIVATE nlohmann_json::nlohmann_json simdjson::simdjson PkgConfig::xxhash PkgConfig::zstd
-          ZLIB::ZLIB)
+  PRIVATE nlohmann_json::nlohmann_json simdjson::simdjson PkgConfig::isal PkgConfig::xxhash
+          PkgConfig::zstd SQLite::SQLite3)

@@ -24,6 +24,8 @@ absl::Status Doctor(const Options& options);
 absl::Status Info(const Options& options);
 absl::Status ShowSummary(const Options& options);
 absl::Status ShowTree(const Options& options);
+absl::Status Query(const Options& options);
 absl::Status Export(const Options& options);
+absl::Status OpenInViewer(const Options& options);
 
 }  // namespace tracerd

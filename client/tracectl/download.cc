@@ -4,6 +4,8 @@
 
 #include "client/tracectl/terminal.h"
 #include "trace/base/host_name.h"
+#include "trace/base/scratch_file.h"
+#include "trace/correlate/resolve.h"
 #include "trace/formats/export.h"
 
 namespace tracerd {
@@ -29,18 +31,15 @@ absl::Status Download(const DaemonClient& daemon, const std::string& id, OutputF
     });
   };
   const std::string format = ExportFormatOf(output.path());
-  if (format.empty() || format == "trd") {
+  if (format.empty() || output.path().extension() == ".trd") {
     RETURN_IF_ERROR(download([&](std::string_view bytes) { return output.Write(bytes); }));
     return output.Commit();
   }
   ASSIGN_OR_RETURN(UniqueFd scratch, CreateScratchFile());
-  RETURN_IF_ERROR(download([&](std::string_view bytes) {
-    const int error = WriteAll(scratch.get(), bytes);
-    return error == 0
-               ? absl::OkStatus()
-               : SystemError(error, "cannot write a scratch file", "Set TMPDIR to a bigger disk.");
-  }));
+  RETURN_IF_ERROR(
+      download([&](std::string_view bytes) { return AppendToScratch(scratch.get(), bytes); }));
   ASSIGN_OR_RETURN(Trace trace, Trace::Open(std::move(scratch), "capture " + id));
+  Resolve(trace, {});
   ProgressLine line("exporting");
   return ExportTraces({&trace, 1}, format, output, {{}, line.callback()});
 }

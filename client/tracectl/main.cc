@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "client/tracectl/commands.h"
+#include "client/tracectl/query_output.h"
 #include "client/tracectl/terminal.h"
 #include "trace/analysis/summary.h"
 #include "trace/formats/export.h"
@@ -97,6 +98,83 @@ class CommandLine {
             "Resolve debug handles and FX markers with this table");
   }
 
+  void AddFilters(CLI::App& command) {
+    FilterFlags& flags = options_.filter;
+    for (CLI::Option* option : {
+             AddText(command, "--from", "TIME", flags.from,
+                     "From this long after the start, such as 1.5s"),
+             AddText(command, "--to", "TIME", flags.to, "Until this long after the start"),
+             AddText(command, "--step,--steps", "N", flags.steps,
+                     "Only these steps, such as 3 or 3-5"),
+             AddText(command, "--rank,--ranks", "LIST", flags.ranks,
+                     "Only these ranks, such as 0,4-7"),
+             AddText(command, "--pid", "PID", options_.pid, "Only this process"),
+             AddText(command, "--sources", "LIST", flags.sources,
+                     "Only what --record LIST would record, such as ops,gpu"),
+             command.add_flag("--redact", flags.redact,
+                              "Remove command lines, user and host names, and directories"),
+         }) {
+      option->group("Filters");
+    }
+    AddDebugInfo(command);
+  }
+
+  template <typename Names>
+  static CLI::Option* AddChoice(CLI::App& command, const char* flag, std::string& value,
+                                const Names& names, const char* help) {
+    return command.add_option(flag, value, help)
+        ->type_name("WHAT")
+        ->check(
+            CLI::IsMember(std::vector<std::string>(names.begin(), names.end())).description(""));
+  }
+
+  void AddQuery() {
+    CLI::App& query = Add(
+        kOnFiles, "query", "Ask a question in SQL", Plain(Query),
+        "  tracectl query t.trd --sql 'SELECT op, sum(dur_us) FROM kernels GROUP BY op'\n"
+        "  tracectl query ranks/ --format csv --sql 'SELECT * FROM steps'\n\n"
+        "Tables: events, launches, kernels, allocations, steps, collectives, samples, processes");
+    AddTraces(query);
+    AddText(query, "--sql", "TEXT", options_.sql, "One SELECT, in SQLite's dialect")->required();
+    CLI::Option* format = AddChoice(query, "--format", options_.format, kQueryFormats,
+                                    "table (the default), csv or json");
+    AddJson(query);
+    format->excludes("--json");
+    AddFilters(query);
+  }
+
+  void AddExport() {
+    CLI::App& to_file =
+        Add(kOnFiles, "export", "Convert traces, or cut them down", Plain(Export),
+            "  tracectl export t.trd -o t.pftrace --step 3-5 --redact\n"
+            "  tracectl export t.trd -o ranks/        # for Holistic Trace Analysis\n"
+            "  tracectl export t.trd -o gpu.folded --weight gpu\n"
+            "  tracectl export t.trd -o graph.json --format chakra\n"
+            "  tracectl export profiler_logs/ -o all.trd");
+    AddTraces(to_file);
+    const std::string outputs =
+        ExportEndings() + ", with .gz or .zst if you like; or DIR/ for a file a rank";
+    AddOutput(to_file, outputs.c_str())->required();
+    to_file.add_option("--format", options_.format, "Whatever the file's ending")
+        ->type_name("")
+        ->check(CLI::IsMember(ExportFormatNames()));
+    AddChoice(to_file, "--weight", options_.weight, kWeightNames,
+              "For folded and pprof: cpu (the default), gpu, allocated or calls");
+    AddFilters(to_file);
+  }
+
+  void AddOpen() {
+    ViewerFlags& flags = options_.viewer;
+    CLI::App& open = Add(kOnFiles, "open", "Show traces in the Perfetto UI", Plain(OpenInViewer),
+                         "  tracectl open t.trd --step 3\n"
+                         "  ssh -t -L 9001:127.0.0.1:9001 HOST tracectl open t.trd");
+    AddTraces(open);
+    AddText(open, "--port", "N", flags.port, "On 127.0.0.1; 0 for any free one (default: 9001)");
+    AddText(open, "--ui", "URL", flags.ui, "Your own copy of https://ui.perfetto.dev");
+    open.add_flag("--no-browser", flags.no_browser, "Only print the link");
+    AddFilters(open);
+  }
+
   void AddTree() {
     TreeFlags& flags = options_.tree;
     CLI::App& tree = Add(kOnFiles, "tree", "Show each thread's events as a tree", Plain(ShowTree),
@@ -142,7 +220,7 @@ class CommandLine {
             "  tracectl run --skip-steps 10 --steps 5 -o t.json -- python train.py\n"
             "  tracectl run --record shapes -o traces/ -- torchrun --nproc-per-node 8 train.py");
     AddCaptureFlags(run);
-    AddOutput(run, "A .trd, .json or .json.gz file, or a directory (default: trace.trd)");
+    AddOutput(run, "A file, in a format of `export`, or a directory (default: trace.trd)");
     run.add_option("COMMAND", options_.command, "The job")->type_name("")->required();
     run.positionals_at_end();
 
@@ -161,7 +239,7 @@ class CommandLine {
     CLI::App& stop =
         Add(kWhileRunning, "stop", "End a capture", Plain(Stop), "  tracectl stop -o t.trd");
     AddText(stop, "ID", "", options_.id, "Default: the only running capture, or else the newest");
-    AddOutput(stop, "Also save it, as .trd, .json or .json.gz");
+    AddOutput(stop, "Also save it, in a format of `export`");
     AddJson(stop);
 
     CLI::App& block = Add("", "serve-block", "", Plain(ServeBlock), "");
@@ -182,7 +260,7 @@ class CommandLine {
     CLI::App& get = Add(kWhileRunning, "get", "Download a capture", Plain(Get),
                         "  tracectl get 3f9a01c7 -o t.trd");
     AddText(get, "ID", "", options_.id, "From `tracectl list`")->required();
-    AddOutput(get, "A .trd, .json or .json.gz file (default: trace.trd)");
+    AddOutput(get, "A file, in a format of `export` (default: trace.trd)");
 
     Add(kWhileRunning, "rm", "Delete captures", Plain(Remove), "  tracectl rm 3f9a01c7")
         .add_option("ID", options_.ids, "From `tracectl list`")
@@ -207,36 +285,19 @@ class CommandLine {
                             "  tracectl summary t.trd --by line\n"
                             "  tracectl summary profiler_logs/ --by kernel --json");
     AddTraces(summary);
-    summary
-        .add_option("--by", options_.group_by,
-                    "op (the default), kernel, module, line, shape or node")
-        ->type_name("WHAT")
-        ->check(CLI::IsMember(std::vector<std::string>(kGroupByNames.begin(), kGroupByNames.end()))
-                    .description(""));
-    summary
-        .add_option("--sort", options_.sort,
-                    "time (the default), total, flops, allocated, peak or end")
-        ->type_name("WHAT")
-        ->check(CLI::IsMember(SortNames()).description(""));
+    AddChoice(summary, "--by", options_.group_by, kGroupByNames,
+              "op (the default), kernel, module, line, shape or node");
+    AddChoice(summary, "--sort", options_.sort, SortNames(),
+              "time (the default), total, flops, allocated, peak or end");
     summary.add_option("--top", options_.top, "Rows in the table; 0 for all (default: 20)")
         ->type_name("N")
         ->check(CLI::Range(0, INT32_MAX).description(""));
-    AddDebugInfo(summary);
     AddJson(summary);
+    AddFilters(summary);
     AddTree();
-
-    CLI::App& to_file =
-        Add(kOnFiles, "export", "Convert traces, for Perfetto for example", Plain(Export),
-            "  tracectl export t.trd -o t.json.gz\n"
-            "  tracectl export t.trd -o graph.json --format chakra\n"
-            "  tracectl export rank0.pt.trace.json -o rank0.trd");
-    AddTraces(to_file);
-    AddOutput(to_file, "A .json, .json.gz or .trd file")->required();
-    to_file.add_option("--format", options_.format, "Whatever the file's ending")
-        ->type_name("")
-        ->check(CLI::IsMember(ExportFormatNames()));
-    AddText(to_file, "--pid", "PID", options_.pid, "For chakra: the process, if there are several");
-    AddDebugInfo(to_file);
+    AddQuery();
+    AddExport();
+    AddOpen();
   }
 
   CLI::App app_{"Traces PyTorch and CUDA jobs, and says where their time goes.", "tracectl"};

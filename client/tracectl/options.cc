@@ -95,6 +95,22 @@ absl::Status ParseRanks(const std::string& text, v1::Selector& selector) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::pair<int64_t, int64_t>> ParseSteps(const std::string& text) {
+  const size_t dash = text.find('-');
+  std::pair<int64_t, int64_t> steps;
+  if (absl::SimpleAtoi(text.substr(0, dash), &steps.first) &&
+      absl::SimpleAtoi(text.substr(dash + 1), &steps.second) && steps.first <= steps.second) {
+    return steps;
+  }
+  return UsageError(fmt::format("--step cannot be \"{}\". Write it like 3 or 3-5.", text));
+}
+
+absl::StatusOr<std::optional<int64_t>> ParseOffset(const char* flag, const std::string& text) {
+  if (text.empty()) return std::nullopt;
+  ASSIGN_OR_RETURN(const uint64_t microseconds, ParseMicroseconds(flag, text, 0));
+  return static_cast<int64_t>(microseconds) * 1000;
+}
+
 }  // namespace
 
 absl::Status UsageError(const std::string& message) {
@@ -110,6 +126,30 @@ absl::StatusOr<std::optional<int64_t>> ParseNumber(const char* flag, const std::
   if (text.empty()) return std::nullopt;
   ASSIGN_OR_RETURN(const uint64_t number, ParseCount(flag, text, least));
   return static_cast<int64_t>(number);
+}
+
+absl::StatusOr<Selection> ToSelection(const Options& options) {
+  const FilterFlags& flags = options.filter;
+  Selection selection;
+  selection.redact = flags.redact;
+  ASSIGN_OR_RETURN(selection.from, ParseOffset("--from", flags.from));
+  ASSIGN_OR_RETURN(selection.to, ParseOffset("--to", flags.to));
+  if (selection.to && *selection.to <= selection.from.value_or(0)) {
+    return UsageError("--to must be later than --from. Both count from the start of the trace.");
+  }
+  if (!flags.steps.empty()) {
+    ASSIGN_OR_RETURN(selection.steps, ParseSteps(flags.steps));
+  }
+  v1::Selector selector;
+  RETURN_IF_ERROR(ParseRanks(flags.ranks, selector));
+  selection.ranks.insert(selector.ranks().begin(), selector.ranks().end());
+  ASSIGN_OR_RETURN(selection.pid, ParseNumber("--pid", options.pid));
+  if (!flags.sources.empty()) {
+    const absl::StatusOr<SourceSet> known = ParseSources(SplitList(flags.sources));
+    if (!known.ok()) return UsageError(MessageOf(known.status()));
+    selection.sources = *known | kSourceSpans;
+  }
+  return selection;
 }
 
 absl::StatusOr<TreeFilter> ToTreeFilter(const Options& options) {

@@ -8,6 +8,7 @@
 #include "proto/tracerd.pb.h"
 #include "trace/analysis/tree.h"
 #include "trace/base/status.h"
+#include "trace/formats/selection.h"
 
 namespace tracerd {
 
@@ -38,15 +39,34 @@ struct TreeFlags {
   std::string lines;
 };
 
+struct FilterFlags {
+  std::string from;
+  std::string to;
+  std::string steps;
+  std::string ranks;
+  std::string sources;
+  bool redact = false;
+};
+
+struct ViewerFlags {
+  std::string ui = "https://ui.perfetto.dev";
+  std::string port;
+  bool no_browser = false;
+};
+
 struct Options {
   CaptureFlags capture;
   TreeFlags tree;
+  FilterFlags filter;
+  ViewerFlags viewer;
   std::vector<std::string> command;
   std::vector<std::string> traces;
   std::vector<std::string> ids;
   std::string id;
   std::string output;
   std::string format;
+  std::string weight;
+  std::string sql;
   std::string pid;
   std::string debug_info;
   std::string sort = "time";
@@ -68,6 +88,7 @@ absl::StatusOr<std::optional<int64_t>> ParseNumber(const char* flag, const std::
                                                    int least = 0);
 
 absl::StatusOr<v1::StartCaptureRequest> ToRequest(const CaptureFlags& flags);
+absl::StatusOr<Selection> ToSelection(const Options& options);
 absl::StatusOr<TreeFilter> ToTreeFilter(const Options& options);
 
 }  // namespace tracerd

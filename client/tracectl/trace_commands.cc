@@ -2,13 +2,17 @@
 
 #include "client/tracectl/commands.h"
 #include "client/tracectl/json_output.h"
+#include "client/tracectl/query_output.h"
 #include "client/tracectl/terminal.h"
 #include "client/tracectl/text_output.h"
 #include "client/tracectl/tree_output.h"
+#include "client/tracectl/viewer_server.h"
+#include "trace/base/scratch_file.h"
 #include "trace/base/text.h"
 #include "trace/correlate/resolve.h"
 #include "trace/formats/export.h"
 #include "trace/formats/open_trace.h"
+#include "trace/formats/perfetto_export.h"
 
 namespace tracerd {
 namespace {
@@ -27,6 +31,40 @@ absl::StatusOr<std::vector<Trace>> OpenAndWarn(const Options& options) {
   return traces;
 }
 
+absl::StatusOr<std::vector<Trace>> OpenAndSelect(const Options& options) {
+  ASSIGN_OR_RETURN(const Selection selection, ToSelection(options));
+  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndWarn(options));
+  return Select(std::move(traces), selection, ProgressLine("filtering").callback());
+}
+
+absl::Status ExportToDirectory(const Options& options, const std::string& format, Weight weight) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  for (const fs::path input : options.traces) {
+    if (fs::equivalent(input, options.output, error)) {
+      return UsageError(options.output + " is also an input. Choose another directory.");
+    }
+  }
+  fs::create_directories(options.output, error);
+  if (error) {
+    return SystemError(error.value(), "cannot make " + options.output, "Choose another directory.");
+  }
+  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(options));
+  ASSIGN_OR_RETURN(const auto paths,
+                   ExportByRank(std::move(traces), format, options.output,
+                                {{}, ProgressLine("exporting").callback(), weight}));
+  Inform(fmt::format("wrote {} in {}", Plural(paths.size(), "file"), options.output));
+  const auto is_stale = [&](const fs::directory_entry& entry) {
+    return entry.path().filename().native().starts_with("rank-") &&
+           entry.path().extension() == paths.front().extension() &&
+           std::find(paths.begin(), paths.end(), entry.path()) == paths.end();
+  };
+  if (std::any_of(fs::directory_iterator(options.output, error), {}, is_stale)) {
+    Warn(options.output + " also holds ranks from before, which tools will read with these");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Info(const Options& options) {
@@ -39,7 +77,7 @@ absl::Status ShowSummary(const Options& options) {
   const auto group_by =
       static_cast<GroupBy>(std::find(kGroupByNames.begin(), kGroupByNames.end(), options.group_by) -
                            kGroupByNames.begin());
-  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndWarn(options));
+  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(options));
   ASSIGN_OR_RETURN(Summary summary,
                    Summarize(traces, group_by, ProgressLine("adding up").callback()));
   SortRows(summary, options.sort);
@@ -67,23 +105,72 @@ absl::Status ShowTree(const Options& options) {
   return absl::OkStatus();
 }
 
-absl::Status Export(const Options& options) {
-  const std::string format =
-      options.format.empty() ? ExportFormatOf(options.output) : options.format;
-  if (format.empty()) {
-    return UsageError(
-        fmt::format("cannot tell a format from the name {}. End it in .json, .json.gz or .trd, or "
-                    "use --format.",
-                    options.output));
+absl::Status Query(const Options& options) {
+  if (const absl::Status checked = CheckQuery(options.sql); !checked.ok()) {
+    return absl::IsInvalidArgument(checked) ? UsageError(MessageOf(checked)) : checked;
   }
-  ASSIGN_OR_RETURN(const std::optional<int64_t> pid, ParseNumber("--pid", options.pid));
-  if (pid && format != "chakra") return UsageError("--pid needs --format chakra.");
+  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(options));
+  const auto printer = QueryPrinter::Create(options.json ? "json" : options.format);
+  // Rows are printed as they come, and a line of progress would run into them on a terminal.
+  const bool is_held = !options.json && (options.format.empty() || options.format == "table");
+  const bool shows_progress = is_held || isatty(STDOUT_FILENO) == 0;
+  RETURN_IF_ERROR(RunQuery(traces, options.sql, *printer,
+                           shows_progress ? ProgressLine("loading").callback() : Progress()));
+  printer->Finish();
+  return absl::OkStatus();
+}
+
+absl::Status Export(const Options& options) {
+  std::error_code ignored;
+  const bool is_directory =
+      options.output.ends_with('/') || std::filesystem::is_directory(options.output, ignored);
+  std::string format = options.format;
+  if (format.empty()) format = is_directory ? "kineto" : ExportFormatOf(options.output);
+  if (format.empty()) {
+    return UsageError(fmt::format(
+        "cannot tell a format from the name {}. End it in {}, or in / for a directory, or use "
+        "--format.",
+        options.output, ExportEndings()));
+  }
+  Weight weight = Weight::kCpu;
+  if (!options.weight.empty()) {
+    if (format != "folded" && format != "pprof")
+      return UsageError("--weight is for folded and pprof.");
+    weight = static_cast<Weight>(
+        std::find(kWeightNames.begin(), kWeightNames.end(), options.weight) - kWeightNames.begin());
+  }
+  if (is_directory) return ExportToDirectory(options, format, weight);
   ASSIGN_OR_RETURN(OutputFile output, OutputFile::Create(options.output));
-  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndWarn(options));
+  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(options));
   RETURN_IF_ERROR(
-      ExportTraces(traces, format, output, {pid, ProgressLine("exporting").callback()}));
+      ExportTraces(traces, format, output, {{}, ProgressLine("exporting").callback(), weight}));
   Inform("wrote " + options.output);
   return absl::OkStatus();
+}
+
+absl::Status OpenInViewer(const Options& options) {
+  const ViewerFlags& flags = options.viewer;
+  ASSIGN_OR_RETURN(const std::optional<int64_t> port, ParseNumber("--port", flags.port));
+  if (port.value_or(0) > UINT16_MAX) return UsageError("--port must be at most 65535.");
+  if (!flags.ui.starts_with("https://") && !flags.ui.starts_with("http://")) {
+    return UsageError("--ui must be an address such as https://ui.perfetto.dev.");
+  }
+  ASSIGN_OR_RETURN(ViewerServer server,
+                   ViewerServer::Listen(flags.ui, port.value_or(ViewerServer::kUsualPort)));
+  ASSIGN_OR_RETURN(const UniqueFd scratch, CreateScratchFile());
+  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(options));
+  RETURN_IF_ERROR(perfetto::Export(
+      traces, [&](std::string_view bytes) { return AppendToScratch(scratch.get(), bytes); },
+      {{}, ProgressLine("converting").callback()}));
+  constexpr uint64_t kComfortableBytes = uint64_t{500} << 20;
+  if (const uint64_t size = FileSize(scratch.get()); size > kComfortableBytes) {
+    Warn(fmt::format("a browser may not hold {}. Cut the trace down with --step, --from or --rank",
+                     FormatBytes(size)));
+  }
+  const std::string name =
+      std::filesystem::path(traces.front().name()).stem().string() + ".pftrace";
+  traces.clear();
+  return server.Serve(scratch.get(), name, !flags.no_browser);
 }
 
 }  // namespace tracerd

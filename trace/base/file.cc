@@ -5,6 +5,8 @@
 
 #include <cstdlib>
 
+#include "trace/base/scratch_file.h"
+
 namespace tracerd {
 
 int WriteAll(int fd, std::string_view bytes) {
@@ -40,16 +42,22 @@ uint64_t FreeBytes(const std::filesystem::path& path) {
   return error ? 0 : space.available;
 }
 
-absl::StatusOr<UniqueFd> CreateScratchFile() {
+absl::StatusOr<UniqueFd> CreateNamedScratchFile(std::string& path) {
   const char* chosen = std::getenv("TMPDIR");
   const std::string dir = chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
-  std::string path = dir + "/tracerd-XXXXXX";
+  path = dir + "/tracerd-XXXXXX";
   UniqueFd file(mkostemp(path.data(), O_CLOEXEC));
   if (!file.valid()) {
     const int error = errno;
     return SystemError(error, "cannot make a scratch file in " + dir,
                        "Set TMPDIR to a writable directory.");
   }
+  return file;
+}
+
+absl::StatusOr<UniqueFd> CreateScratchFile() {
+  std::string path;
+  ASSIGN_OR_RETURN(UniqueFd file, CreateNamedScratchFile(path));
   unlink(path.c_str());
   return file;
 }

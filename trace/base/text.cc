@@ -40,13 +40,17 @@ std::string ToValidUtf8(std::string_view bytes) {
 
 void AppendJsonString(std::string& out, std::string_view text) {
   out += '"';
-  for (const char c : text) {
-    if (static_cast<uint8_t>(c) < 0x20) {
-      out += fmt::format("\\u{:04x}", static_cast<int>(c));
-      continue;
-    }
-    if (c == '"' || c == '\\') out += '\\';
-    out += c;
+  const auto needs_escape = [](char c) {
+    return static_cast<uint8_t>(c) < 0x20 || c == '"' || c == '\\';
+  };
+  while (!text.empty()) {
+    const size_t plain = std::find_if(text.begin(), text.end(), needs_escape) - text.begin();
+    out.append(text.data(), plain);
+    if (plain == text.size()) break;
+    const char c = text[plain];
+    out += c == '"' || c == '\\' ? std::string{'\\', c}
+                                 : fmt::format("\\u{:04x}", static_cast<int>(c));
+    text.remove_prefix(plain + 1);
   }
   out += '"';
 }

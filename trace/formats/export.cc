@@ -1,115 +1,172 @@
 #include "trace/formats/export.h"
 
-#define ZLIB_CONST
 #include <absl/strings/ascii.h>
-#include <zlib.h>
+#include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
+#include <map>
 
+#include "trace/base/compressor.h"
+#include "trace/base/scratch_file.h"
 #include "trace/formats/chakra_export.h"
 #include "trace/formats/kineto_export.h"
+#include "trace/formats/perfetto_export.h"
+#include "trace/formats/profile_export.h"
+#include "trace/formats/selection.h"
+#include "trace/query/database.h"
 
 namespace tracerd {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr size_t kPieceBytes = size_t{1} << 20;
 
-absl::Status CopyTrd(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options) {
-  if (traces.size() != 1) {
-    return absl::InvalidArgumentError(
-        "cannot merge traces into one .trd file. Export them one by one, or to .json.");
-  }
-  const uint64_t size = FileSize(traces.front().fd());
-  for (uint64_t offset = 0; offset < size; offset += kPieceBytes) {
-    RETURN_IF_ERROR(sink(ReadAt(traces.front().fd(), offset, kPieceBytes)));
-    if (options.progress) options.progress(offset, size);
-  }
-  return absl::OkStatus();
+absl::Status ExportTrd(std::span<Trace> traces, const ByteSink& sink,
+                       const ExportOptions& options) {
+  if (traces.size() == 1) return CopyFile(traces.front().fd(), sink, options.progress);
+  ASSIGN_OR_RETURN(const Trace merged, Merge(traces, {}, options.progress));
+  return CopyFile(merged.fd(), sink);
+}
+
+absl::Status ExportSqlite(std::span<Trace> traces, const ByteSink& sink,
+                          const ExportOptions& options) {
+  return WriteDatabase(traces, sink, options.progress);
 }
 
 struct Format {
   std::string_view name;
-  std::string_view ending;  // empty if only --format picks it
   absl::Status (*write)(std::span<Trace>, const ByteSink&, const ExportOptions&);
+  std::string_view rank_ending;  // in a directory
+  // None if only --format picks it.
+  std::array<std::string_view, 3> endings;
+  Compression compression = Compression::kNone;
 };
 
 constexpr std::array kFormats = {
-    Format{"kineto", ".json", kineto::Export},
-    Format{"kineto", ".json.gz", kineto::Export},
-    Format{"chakra", "", chakra::Export},
-    Format{"trd", ".trd", CopyTrd},
+    Format{"kineto", kineto::Export, ".json.gz", {".json"}},
+    Format{"perfetto", perfetto::Export, ".pftrace", {".pftrace", ".perfetto-trace", ".perfetto"}},
+    Format{"pprof", ExportPprof, ".pprof", {".pprof", ".pb.gz"}, Compression::kGzip},
+    Format{"folded", ExportFolded, ".folded", {".folded", ".collapsed"}},
+    Format{"chakra", chakra::Export, ".json", {}},
+    Format{"sqlite", ExportSqlite, ".sqlite", {".sqlite", ".sqlite3", ".db"}},
+    Format{"trd", ExportTrd, ".trd", {".trd"}},
 };
 
-class Gzipper {
- public:
-  explicit Gzipper(OutputFile& output) : output_(output) {
-    constexpr int kGzipWindow = MAX_WBITS + 16;
-    deflateInit2(&stream_, Z_BEST_SPEED, Z_DEFLATED, kGzipWindow, MAX_MEM_LEVEL,
-                 Z_DEFAULT_STRATEGY);
+absl::StatusOr<const Format*> FindFormat(std::string_view name) {
+  for (const Format& format : kFormats) {
+    if (format.name == name) return &format;
   }
-  Gzipper(const Gzipper&) = delete;
-  Gzipper& operator=(const Gzipper&) = delete;
-  ~Gzipper() { deflateEnd(&stream_); }
+  return absl::InvalidArgumentError("there is no format called " + std::string(name));
+}
 
-  absl::Status Write(std::string_view bytes, int flush) {
-    stream_.next_in = reinterpret_cast<const Bytef*>(bytes.data());
-    stream_.avail_in = bytes.size();
-    do {
-      stream_.next_out = reinterpret_cast<Bytef*>(buffer_.data());
-      stream_.avail_out = buffer_.size();
-      if (deflate(&stream_, flush) == Z_STREAM_ERROR) return absl::InternalError("zlib failed");
-      RETURN_IF_ERROR(output_.Write({buffer_.data(), buffer_.size() - stream_.avail_out}));
-    } while (stream_.avail_out == 0);
-    return absl::OkStatus();
-  }
-
- private:
-  OutputFile& output_;
-  z_stream stream_{};
-  std::string buffer_ = std::string(kPieceBytes, '\0');
-};
-
-bool EndsWith(const std::filesystem::path& path, std::string_view ending) {
+bool EndsWith(const fs::path& path, std::string_view ending) {
   return absl::AsciiStrToLower(path.string()).ends_with(ending);
 }
 
-absl::Status WriteAs(const Format& format, std::span<Trace> traces, OutputFile& output,
-                     const ExportOptions& options) {
-  if (format.name == "trd" || !EndsWith(output.path(), ".gz")) {
-    return format.write(
-        traces, [&](std::string_view bytes) { return output.Write(bytes); }, options);
+Compression CompressionOf(const fs::path& path, Compression otherwise) {
+  if (EndsWith(path, ".gz")) return Compression::kGzip;
+  return EndsWith(path, ".zst") ? Compression::kZstd : otherwise;
+}
+
+// Gathers small writes.
+absl::Status WriteInPieces(const Format& format, std::span<Trace> traces, const ByteSink& sink,
+                           const ExportOptions& options) {
+  std::string piece;
+  const ByteSink gather = [&](std::string_view bytes) {
+    if (piece.empty() && bytes.size() >= kPieceBytes) return sink(bytes);
+    piece += bytes;
+    return piece.size() < kPieceBytes ? absl::OkStatus() : sink(std::exchange(piece, {}));
+  };
+  RETURN_IF_ERROR(format.write(traces, gather, options));
+  return sink(piece);
+}
+
+absl::StatusOr<std::map<int32_t, std::vector<Trace>>> SplitByRank(std::vector<Trace> traces) {
+  std::optional<int32_t> lowest;
+  for (const Trace& trace : traces) {
+    for (const Process& process : trace.processes()) {
+      if (process.rank) lowest = std::min(*process.rank, lowest.value_or(INT32_MAX));
+    }
   }
-  Gzipper gzipper(output);
-  RETURN_IF_ERROR(format.write(
-      traces, [&](std::string_view bytes) { return gzipper.Write(bytes, Z_NO_FLUSH); }, options));
-  return gzipper.Write({}, Z_FINISH);
+  std::map<int32_t, std::vector<Trace>> split;
+  for (Trace& trace : traces) {
+    const int32_t fallback = lowest.value_or(static_cast<int32_t>(split.size()));
+    std::map<int32_t, Selection> parts;
+    for (const Process& process : trace.processes()) {
+      parts[process.rank.value_or(fallback)].ranks.insert(process.rank);
+    }
+    if (parts.size() < 2) {
+      split[parts.empty() ? fallback : parts.begin()->first].push_back(std::move(trace));
+      continue;
+    }
+    for (const auto& [rank, selection] : parts) {
+      ASSIGN_OR_RETURN(Trace part, Merge({&trace, 1}, selection));
+      split[rank].push_back(std::move(part));
+    }
+  }
+  return split;
 }
 
 }  // namespace
 
 std::vector<std::string> ExportFormatNames() {
   std::vector<std::string> names;
-  for (const Format& format : kFormats) {
-    if (names.empty() || names.back() != format.name) names.emplace_back(format.name);
-  }
+  names.reserve(kFormats.size());
+  for (const Format& format : kFormats) names.emplace_back(format.name);
   return names;
 }
 
-std::string ExportFormatOf(const std::filesystem::path& path) {
+std::string ExportEndings() {
+  std::string text;
   for (const Format& format : kFormats) {
-    if (!format.ending.empty() && EndsWith(path, format.ending)) return std::string(format.name);
+    if (format.endings[0].empty()) continue;
+    text.append(text.empty() ? "" : &format == &kFormats.back() ? " or " : ", ");
+    text.append(format.endings[0]);
+  }
+  return text;
+}
+
+std::string ExportFormatOf(const fs::path& path) {
+  const bool is_compressed = CompressionOf(path, Compression::kNone) != Compression::kNone;
+  for (const Format& format : kFormats) {
+    for (const std::string_view ending : format.endings) {
+      if (!ending.empty() &&
+          (EndsWith(path, ending) || (is_compressed && EndsWith(path.stem(), ending)))) {
+        return std::string(format.name);
+      }
+    }
   }
   return {};
 }
 
 absl::Status ExportTraces(std::span<Trace> traces, std::string_view format, OutputFile& output,
                           const ExportOptions& options) {
-  for (const Format& known : kFormats) {
-    if (known.name != format) continue;
-    RETURN_IF_ERROR(WriteAs(known, traces, output, options));
-    return output.Commit();
+  ASSIGN_OR_RETURN(const Format* known, FindFormat(format));
+  RETURN_IF_ERROR(Compress(
+      CompressionOf(output.path(), known->compression),
+      [&](std::string_view bytes) { return output.Write(bytes); },
+      [&](const ByteSink& sink) { return WriteInPieces(*known, traces, sink, options); }));
+  return output.Commit();
+}
+
+absl::StatusOr<std::vector<fs::path>> ExportByRank(std::vector<Trace> traces,
+                                                   std::string_view format,
+                                                   const fs::path& directory,
+                                                   ExportOptions options) {
+  ASSIGN_OR_RETURN(const Format* known, FindFormat(format));
+  ASSIGN_OR_RETURN(auto ranks, SplitByRank(std::move(traces)));
+  const Progress overall = std::exchange(options.progress, {});
+  std::vector<fs::path> paths;
+  for (auto& [rank, parts] : ranks) {
+    paths.push_back(directory / fmt::format("rank-{}{}", rank, known->rank_ending));
+    ASSIGN_OR_RETURN(OutputFile output, OutputFile::Create(paths.back()));
+    options.file_rank = rank;
+    RETURN_IF_ERROR(ExportTraces(parts, format, output, options));
+    if (overall) overall(paths.size(), ranks.size());
   }
-  return absl::InvalidArgumentError("there is no format called " + std::string(format));
+  return paths;
 }
 
 }  // namespace tracerd

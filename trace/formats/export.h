@@ -9,6 +9,7 @@
 
 #include "trace/base/output_file.h"
 #include "trace/base/progress.h"
+#include "trace/formats/stack_profile.h"
 #include "trace/store/trace.h"
 
 namespace tracerd {
@@ -17,15 +18,27 @@ struct ExportOptions {
   // For a format that holds one process.
   std::optional<int64_t> pid;
   Progress progress;
+  // What folded stacks add up, and pprof shows first.
+  Weight weight = Weight::kCpu;
+  // Set if the file is this rank's, in a directory for Holistic Trace Analysis.
+  std::optional<int32_t> file_rank = std::nullopt;
 };
 
 std::vector<std::string> ExportFormatNames();
+// Such as ".json, .pftrace or .trd".
+std::string ExportEndings();
 
 // By the path's ending. Empty if that names no format.
 std::string ExportFormatOf(const std::filesystem::path& path);
 
-// Compresses text if the path ends in ".gz", and commits the file.
+// Compresses if the path ends in ".gz" or ".zst", and commits the file.
 absl::Status ExportTraces(std::span<Trace> traces, std::string_view format, OutputFile& output,
                           const ExportOptions& options = {});
+
+// Writes rank-N.json.gz, or the like, for each rank, and returns the paths. Processes without a
+// rank go with the lowest. If none has one, each trace counts as a rank.
+absl::StatusOr<std::vector<std::filesystem::path>> ExportByRank(
+    std::vector<Trace> traces, std::string_view format, const std::filesystem::path& directory,
+    ExportOptions options);
 
 }  // namespace tracerd

@@ -1,8 +1,8 @@
 #include "trace/formats/json_splitter.h"
 
 #include <fmt/format.h>
-#include <zlib.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -14,6 +14,14 @@ namespace {
 constexpr size_t kReadBytes = size_t{256} << 10;
 
 bool IsSpace(char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; }
+
+uint64_t CountLines(std::string_view text) {
+  uint64_t lines = 0;
+  for (size_t at = text.find('\n'); at != std::string_view::npos; at = text.find('\n', at + 1)) {
+    ++lines;
+  }
+  return lines;
+}
 
 constexpr std::array<bool, 256> kIsStructural = [] {
   std::array<bool, 256> table{};
@@ -57,27 +65,20 @@ class BracketMatcher {
 
 }  // namespace
 
-JsonSplitter::JsonSplitter(UniqueFd file) : file_(gzdopen(file.Release(), "rb"), gzclose) {
-  gzbuffer(file_.get(), kReadBytes);
+uint64_t JsonSplitter::LineAt(uint64_t offset) const {
+  const uint64_t held = offset - std::min(offset, discarded_);
+  return 1 + discarded_lines_ + CountLines(std::string_view(buffer_).substr(0, held));
 }
 
-uint64_t JsonSplitter::file_offset() const { return gzoffset(file_.get()); }
-
 bool JsonSplitter::Fill() {
-  buffer_.erase(0, at_);
+  discarded_lines_ += CountLines({buffer_.data(), at_});
   discarded_ += at_;
-  size_ -= std::exchange(at_, 0);
-  buffer_.resize(size_ + kReadBytes + kPadding);
-  const int got = gzread(file_.get(), &buffer_[size_], kReadBytes);
-  if (got > 0) {
-    size_ += got;
-    return true;
-  }
-  int code = Z_OK;
-  gzerror(file_.get(), &code);
-  if (code == Z_ERRNO) read_error_ = std::strerror(errno);
-  if (code == Z_DATA_ERROR) read_error_ = "its gzip data is corrupt";
-  return false;
+  size_ -= at_;
+  if (at_ != 0) std::memmove(buffer_.data(), &buffer_[std::exchange(at_, 0)], size_);
+  if (buffer_.size() < size_ + kReadBytes + kPadding) buffer_.resize(size_ + kReadBytes + kPadding);
+  const size_t got = input_.Read(&buffer_[size_], kReadBytes);
+  size_ += got;
+  return got != 0;
 }
 
 int JsonSplitter::Peek() {

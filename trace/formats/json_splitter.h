@@ -1,14 +1,11 @@
-// Cuts a JSON file, gzipped or not, into values that are small enough to parse one at a time.
+// Cuts a JSON file into values that are small enough to parse one at a time.
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 
-#include "trace/base/file.h"
-
-struct gzFile_s;
+#include "trace/base/decompressor.h"
 
 namespace tracerd {
 
@@ -20,7 +17,7 @@ class JsonSplitter {
   static constexpr size_t kPadding = 64;
   static constexpr int kEnd = -1;
 
-  explicit JsonSplitter(UniqueFd file);
+  explicit JsonSplitter(Decompressor& input) : input_(input) {}
 
   // The next byte that is not white space, or kEnd.
   int Peek();
@@ -35,19 +32,18 @@ class JsonSplitter {
 
   // In the decompressed text.
   uint64_t offset() const { return discarded_ + at_; }
-  uint64_t file_offset() const;
-  // Why decompression ended early, or empty.
-  const std::string& read_error() const { return read_error_; }
+  // From 1. The offset must not lie before the last value.
+  uint64_t LineAt(uint64_t offset) const;
 
  private:
   bool Fill();
 
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  Decompressor& input_;
   std::string buffer_;
   size_t at_ = 0;
   size_t size_ = 0;
   uint64_t discarded_ = 0;
-  std::string read_error_;
+  uint64_t discarded_lines_ = 0;
 };
 
 }  // namespace tracerd

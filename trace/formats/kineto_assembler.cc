@@ -1,212 +1,234 @@
 #include "trace/formats/kineto_assembler.h"
 
 #include <absl/strings/numbers.h>
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
 
 #include "proto/shm_abi.h"
 #include "trace/base/text.h"
+#include "trace/formats/kineto_extras.h"
 #include "trace/formats/kineto_names.h"
-#include "trace/model/block_builder.h"
-#include "trace/model/origin_text.h"
+#include "trace/formats/track_writer.h"
 
 namespace tracerd::kineto {
 namespace {
 
+bool HasOnlyValue(const RawEvent& raw) {
+  std::string_view rest = raw.args;
+  return raw.arg_value && raw.extras.empty() && TakeMember(rest) && rest.empty();
+}
+
+bool CanBe(EventKind kind, const RawEvent& raw) {
+  switch (kind) {
+    case EventKind::kMemory:
+      return false;
+    case EventKind::kCounter:
+      return raw.phase == 'C' && HasOnlyValue(raw);
+    case EventKind::kStep:
+      return raw.phase == 'i' && HasOnlyValue(raw);
+    case EventKind::kInstant:
+    case EventKind::kGap:
+      return raw.phase == 'i';
+    default:
+      return raw.phase == 'X';
+  }
+}
+
 EventKind KindOf(const RawEvent& raw) {
-  const bool is_interval = raw.phase == "X";
   if (raw.IsMemory()) return EventKind::kMemory;
   for (const Category& category : kCategories) {
-    const EventKind kind = category.kind;
-    const bool wants_interval = IsThreadSpan(kind) || IsCall(kind) || IsDeviceWork(kind);
-    if (category.name != raw.category || wants_interval != is_interval) continue;
-    if (kind == EventKind::kPython && raw.name.starts_with(kModulePrefix))
-      return EventKind::kModule;
-    if (kind != EventKind::kMemory) return kind;
+    if (category.name != raw.category || !CanBe(category.kind, raw)) continue;
+    const bool is_module =
+        category.kind == EventKind::kPython && raw.name.starts_with(kModulePrefix);
+    return is_module ? EventKind::kModule : category.kind;
   }
-  return is_interval ? EventKind::kOther : EventKind::kInstant;
+  return raw.phase == 'X' ? EventKind::kOther : EventKind::kInstant;
 }
 
 TrackKind TrackKindOf(EventKind kind, const RawEvent& raw) {
   if (IsCall(kind)) return TrackKind::kCalls;
   if (IsDeviceWork(kind)) return TrackKind::kStream;
-  const bool is_foreign_instant = kind == EventKind::kInstant && raw.category != "instant";
+  const bool is_foreign_instant =
+      kind == EventKind::kInstant && (raw.category != "instant" || raw.phase != 'i');
   return kind == EventKind::kOther || is_foreign_instant ? TrackKind::kOther : TrackKind::kThread;
 }
 
-}  // namespace
-
-absl::Status Assembler::Add(const RawEvent& raw) {
-  if (raw.phase == "M") {
-    if (raw.name == "process_name") process_names_[raw.pid] = raw.arg_name;
-    if (raw.name == "thread_name") thread_names_[{raw.pid, raw.tid}] = raw.arg_name;
-    return absl::OkStatus();
-  }
-  // Flow arrows only repeat what correlation ids and sequence numbers say.
-  if (raw.phase == "s" || raw.phase == "f" || raw.phase == "t") return absl::OkStatus();
-  if (raw.phase.empty()) return absl::InvalidArgumentError("an event has no \"ph\"");
-  if (raw.phase != "X" && raw.phase != "i" && raw.phase != "I" &&
-      (raw.phase != "C" || raw.category != "counter")) {
-    ++skipped_phases_[raw.phase.substr(0, 1)];
-    return absl::OkStatus();
-  }
-  if (!raw.time) return absl::InvalidArgumentError("an event has no \"ts\"");
-
-  Event event;
-  event.kind = KindOf(raw);
-  event.start = *raw.time;
-  event.end = event.start + std::max<int64_t>(raw.duration, 0);
-  event.name = builder_.Intern(raw.name);
-  event.value = raw.correlation;
-  event.flags = raw.flags;
+// False if the event has no room for a correlation id.
+bool SetValue(const RawEvent& raw, Event& event) {
   if (event.kind == EventKind::kCounter) {
     event.value = std::bit_cast<uint64_t>(raw.arg_value.value_or(0));
   } else if (event.kind == EventKind::kStep) {
     event.value = static_cast<uint64_t>(std::clamp(raw.arg_value.value_or(0), 0.0, 1e18));
-  } else if (!raw.args.empty()) {
-    event.args = args_.size();
-    args_.push_back(raw.args);
-  }
-  if (event.kind == EventKind::kOp && raw.sequence.value_or(-1) >= 0) {
+  } else if (event.kind == EventKind::kOp && raw.sequence.value_or(-1) >= 0) {
     event.flags |= Event::kHasSequence | (raw.forward_thread > 0 ? Event::kBackward : 0);
-    event.value = abi::PackSequence(raw.forward_thread, *raw.sequence);
+    event.value = abi::PackSequence(raw.forward_thread, raw.sequence.value_or(0));
   } else if (IsHostSpan(event.kind) && raw.debug_handle.value_or(-1) != -1) {
     event.flags |= Event::kHasHandle;
-    event.value = *raw.debug_handle;
-  } else if (raw.address && raw.bytes && raw.allocated && event.kind == EventKind::kMemory) {
-    event.value = *raw.address;
-    event.id = *raw.bytes;
-    event.link = *raw.allocated;
+    event.value = raw.debug_handle.value_or(0);
+  } else if (event.kind == EventKind::kMemory) {
+    event.value = raw.address.value_or(0);
+    event.id = raw.bytes.value_or(0);
+    event.link = raw.allocated.value_or(0);
+  } else if (!IsPythonCall(event.kind)) {
+    event.value = raw.correlation;
+    return true;
   }
-  origins_.Describe(raw, event);
+  return false;
+}
 
-  TrackKey key{TrackKindOf(event.kind, raw), raw.pid, raw.tid, {}};
-  if (key.kind == TrackKind::kOther) key.category = raw.category;
-  if (key.kind == TrackKind::kStream && key.tid.starts_with("stream ")) key.tid.erase(0, 7);
-  events_[key].push_back(event);
-  return absl::OkStatus();
+std::string WithExtra(std::string_view stored, std::string_view key, std::string_view text) {
+  const auto [extras, args] = SplitExtras(stored);
+  std::string value;
+  AppendJsonString(value, text);
+  std::string more(extras);
+  AppendMember(more, {key, value});
+  return JoinExtras(more, args);
+}
+
+}  // namespace
+
+uint32_t Assembler::BucketOf(EventKind kind, const RawEvent& raw) {
+  const TrackKind track = TrackKindOf(kind, raw);
+  std::string_view tid = raw.tid;
+  if (track == TrackKind::kStream && tid.starts_with("stream ")) tid.remove_prefix(7);
+  const std::string_view category = track == TrackKind::kOther ? raw.category : std::string_view();
+  // No UTF-8 has the separator.
+  text_.assign(1, static_cast<char>(track)).append(raw.pid).append(1, '\xff');
+  text_.append(tid).append(1, '\xff').append(category);
+  const auto [known, is_new] = bucket_by_text_.try_emplace(text_, buckets_.size());
+  if (is_new) buckets_.push_back({track, raw.pid, std::string(tid), std::string(category)});
+  return known->second;
+}
+
+absl::Status Assembler::Add(const RawEvent& raw, uint64_t order) {
+  Event event;
+  event.kind = KindOf(raw);
+  event.start = raw.time.value_or(0);
+  event.end = event.start + std::max<int64_t>(raw.duration, 0);
+  event.name = builder_.Intern(raw.name);
+  event.flags = raw.flags;
+  const bool holds_correlation = SetValue(raw, event);
+  origins_.Describe(raw, event);
+  start_ = std::min(start_, event.start);
+  end_ = std::max(end_, event.end);
+  has_torch_events_ |= event.kind != EventKind::kOther && event.kind != EventKind::kInstant;
+
+  const uint32_t bucket = BucketOf(event.kind, raw);
+  if (bucket >= kMaxTracks) {
+    return absl::InvalidArgumentError("it has more than " + Plural(kMaxTracks, "thread"));
+  }
+  std::string_view args = raw.args;
+  if (event.kind == EventKind::kCounter || event.kind == EventKind::kStep) args = {};
+  if (!holds_correlation && raw.correlation != 0) {
+    AppendMember(text_.assign(args), {"correlation", std::to_string(raw.correlation)});
+    args = text_;
+  }
+  if (!raw.extras.empty() || args.starts_with(kExtrasStart)) {
+    args = text_ = JoinExtras(raw.extras, args);
+  }
+  if (event.kind == EventKind::kInstant && raw.phase != 'i') {
+    args = text_ = WithExtra(args, "ph", {&raw.phase, 1});
+  }
+  return sorter_.Add(bucket, {event, order, bucket}, args);
+}
+
+// In a file that is not torch.profiler's, every event is a thread's, whatever its category.
+Assembler::Tracks Assembler::ListTracks() const {
+  Tracks tracks;
+  for (uint32_t bucket = 0; bucket < buckets_.size(); ++bucket) {
+    const TrackKey& key = buckets_[bucket];
+    tracks[has_torch_events_ ? key : TrackKey{TrackKind::kThread, key.pid, key.tid, {}}].push_back(
+        bucket);
+  }
+  return tracks;
 }
 
 // A process is a pid with host events. Devices, and the profiler's own rows, have pids too.
-void Assembler::AddProcesses(FileFacts& facts) {
-  for (Process& process : facts.processes) {
+void Assembler::AddProcesses(const Tracks& tracks) {
+  for (Process& process : facts_.processes) {
     const std::string pid = std::to_string(process.pid);
     process_by_pid_[pid] = builder_.AddProcess(std::move(process));
   }
   const auto add = [&](const std::string& pid) {
     Process process;
     if (!absl::SimpleAtoi(pid, &process.pid)) process.pid = 0;
-    process.command = process_names_[pid];
-    process.rank = facts.rank;
-    process.world_size = facts.world_size;
+    process.command = facts_.process_names[pid];
+    process.rank = facts_.rank;
+    process.world_size = facts_.world_size;
     process_by_pid_[pid] = builder_.AddProcess(std::move(process));
   };
-  for (const auto& [key, events] : events_) {
+  for (const auto& [key, buckets] : tracks) {
     const bool is_host = key.kind == TrackKind::kThread || key.kind == TrackKind::kCalls;
     if (is_host && !process_by_pid_.contains(key.pid)) add(key.pid);
   }
-  if (process_by_pid_.empty() && !events_.empty()) add("");
-  if (process_by_pid_.size() < 2) return;
-  for (const auto& [key, events] : events_) {
-    if (key.kind != TrackKind::kCalls) continue;
-    for (const Event& call : events) {
-      process_by_correlation_.try_emplace(call.value, process_by_pid_[key.pid]);
-    }
-  }
+  if (process_by_pid_.empty() && !tracks.empty()) add("");
 }
 
-// Device work does not name its process, so it goes with its launch.
-std::map<uint32_t, std::vector<Event>> Assembler::SplitByProcess(const TrackKey& key,
-                                                                 std::vector<Event> events) {
-  std::map<uint32_t, std::vector<Event>> split;
-  if (key.kind != TrackKind::kStream) {
-    const auto owner = process_by_pid_.find(key.pid);
-    split[owner != process_by_pid_.end() ? owner->second : 0] = std::move(events);
-    return split;
+// Device work does not name its process, so it goes with its launch. Calls are written first.
+uint32_t Assembler::ProcessOf(const TrackKey& key, const Event& event, uint32_t by_pid) {
+  if (process_by_pid_.size() < 2 || key.kind == TrackKind::kThread) return by_pid;
+  if (key.kind == TrackKind::kCalls) {
+    correlations_[by_pid].Insert(event.value);
+    return by_pid;
   }
-  for (const Event& work : events) {
-    const auto owner = process_by_correlation_.find(work.value);
-    split[owner != process_by_correlation_.end() ? owner->second : 0].push_back(work);
+  for (const auto& [process, ids] : correlations_) {
+    if (event.value != 0 && ids.Contains(event.value)) return process;
   }
-  return split;
+  return by_pid;
 }
 
-void Assembler::AddThreadBlocks(uint32_t track, std::vector<Event>& events) {
-  // Stable, since a parent and its child can have equal times and only the file's order tells.
-  std::stable_sort(events.begin(), events.end(), [](const Event& a, const Event& b) {
-    return std::tie(a.start, b.end) < std::tie(b.start, a.end);
-  });
-  BlockBuilder block(track);
-  int64_t from = events.front().start;
-  int64_t last_end = from;
-  const auto seal = [&](int64_t to, bool is_last) {
-    size_t carried = 0;
-    for (Event& event : block.events()) {
-      const bool continues =
-          !is_last && IsThreadSpan(event.kind) && event.end > to && ++carried <= trd::kMaxRows / 2;
-      event.flags = (event.flags & ~Event::kContinues) | (continues ? Event::kContinues : 0);
-    }
-    builder_.AddBlock(block.Seal(std::exchange(from, to), to));
-  };
+Track Assembler::Describe(const TrackKey& key, uint32_t process) {
+  const bool is_stream = key.kind == TrackKind::kStream;
+  const bool is_own_pid =
+      !is_stream && key.pid == std::to_string(builder_.processes()[process].pid);
+  std::string name = facts_.thread_names[{key.pid, key.tid}];
+  if (is_stream && name.empty()) name = "stream " + key.tid;
+  const std::string pid = key.pid.empty() ? std::string(kEmptyPid) : key.pid;
+  return {process, key.kind, is_own_pid ? "" : pid, key.tid, name, key.category};
+}
+
+absl::Status Assembler::WriteTrack(const TrackKey& key, const std::vector<uint32_t>& buckets,
+                                   TraceWriter& writer) {
+  const auto owner = process_by_pid_.find(key.pid);
+  const uint32_t by_pid =
+      owner != process_by_pid_.end() && key.kind != TrackKind::kStream ? owner->second : 0;
+  std::map<uint32_t, TrackWriter> by_process;
   origins_.BeginThread();
-  for (Event event : events) {
-    if (block.IsFull()) seal(event.start, false);
+  const auto write = [&](const EventSorter::Item& item, std::string_view args) {
+    Event event = item.event;
+    event.start += facts_.base_time;
+    event.end += facts_.base_time;
+    if (key.kind != buckets_[item.tag].kind) {
+      if (event.kind == EventKind::kOther) event.kind = EventKind::kSpan;
+      args = text_ = WithExtra(args, "cat", buckets_[item.tag].category);
+    }
     if (IsThreadSpan(event.kind)) event.id = ++(IsHostSpan(event.kind) ? last_id_ : last_call_id_);
-    origins_.Nest(event);
-    event.args = block.InternArgs(args_[event.args]);
-    block.events().push_back(event);
-    last_end = std::max(last_end, event.end);
-  }
-  seal(last_end, true);
-}
-
-void Assembler::AddUnorderedBlocks(uint32_t track, const std::vector<Event>& events) {
-  BlockBuilder block(track);
-  for (Event event : events) {
-    if (block.IsFull()) builder_.AddBlock(block.Seal());
-    event.args = block.InternArgs(args_[event.args]);
-    block.events().push_back(event);
-  }
-  builder_.AddBlock(block.Seal());
+    if (key.kind == TrackKind::kThread) origins_.Nest(event);
+    const uint32_t process = ProcessOf(key, event, by_pid);
+    auto track = by_process.find(process);
+    if (track == by_process.end()) {
+      track = by_process.try_emplace(process, builder_, writer, Describe(key, process)).first;
+    }
+    return track->second.Add(event, args);
+  };
+  RETURN_IF_ERROR(sorter_.Drain(buckets, write));
+  for (auto& [process, track] : by_process) RETURN_IF_ERROR(track.Finish());
+  return absl::OkStatus();
 }
 
 absl::Status Assembler::Finish(FileFacts facts, TraceWriter& writer) {
-  AddProcesses(facts);
-  TraceInfo& info = facts.info;
+  facts_ = std::move(facts);
+  const Tracks tracks = ListTracks();
+  if (!tracks.empty() && end_ >= kMaxTime - facts_.base_time) {
+    return absl::InvalidArgumentError("its times, with baseTimeNanoseconds, are out of range");
+  }
+  AddProcesses(tracks);
+  for (const auto& [key, buckets] : tracks) RETURN_IF_ERROR(WriteTrack(key, buckets, writer));
+  TraceInfo& info = builder_.EditInfo() = std::move(facts_.info);
   info.imported = true;
-  info.start = events_.empty() ? 0 : kMaxTime;
-  info.end = events_.empty() ? 0 : -kMaxTime;
-  for (const auto& [phase, count] : skipped_phases_) {
-    info.warnings.push_back(
-        fmt::format("skipped {} of type \"{}\", which torch.profiler never writes",
-                    Plural(count, "event"), ToValidUtf8(phase)));
-  }
-  for (auto& [key, all] : events_) {
-    for (Event& event : all) {
-      if (__builtin_add_overflow(event.end, facts.base_time, &event.end) || event.end >= kMaxTime) {
-        return absl::InvalidArgumentError("its times, with baseTimeNanoseconds, are out of range");
-      }
-      event.start += facts.base_time;
-      info.start = std::min(info.start, event.start);
-      info.end = std::max(info.end, event.end);
-    }
-    for (auto& [process, events] : SplitByProcess(key, std::move(all))) {
-      const bool is_own_pid = key.kind != TrackKind::kStream &&
-                              key.pid == std::to_string(builder_.processes()[process].pid);
-      const uint32_t track =
-          builder_.AddTrack({process, key.kind, is_own_pid ? "" : key.pid, key.tid,
-                             thread_names_[{key.pid, key.tid}], key.category});
-      if (key.kind == TrackKind::kThread) {
-        AddThreadBlocks(track, events);
-      } else {
-        AddUnorderedBlocks(track, events);
-      }
-      RETURN_IF_ERROR(writer.Write(builder_.TakeBatch()));
-    }
-  }
-  builder_.EditInfo() = std::move(info);
+  info.start = tracks.empty() ? 0 : start_ + facts_.base_time;
+  info.end = tracks.empty() ? 0 : end_ + facts_.base_time;
   RETURN_IF_ERROR(writer.Write(builder_.TakeBatch()));
   return writer.Finish();
 }

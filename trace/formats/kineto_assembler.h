@@ -1,14 +1,15 @@
-// Turns the events of a torch.profiler file, which come in no useful order, into processes, tracks
-// and blocks. It holds them all in memory until Finish.
+// Turns the events of a JSON trace, which come in no useful order, into processes, tracks and
+// blocks. Memory grows with the number of distinct names and threads, not with that of events.
 #pragma once
 
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <vector>
 
+#include "trace/base/id_set.h"
+#include "trace/formats/event_sorter.h"
 #include "trace/formats/kineto_event.h"
 #include "trace/formats/kineto_origins.h"
 #include "trace/model/trace_builder.h"
@@ -16,19 +17,26 @@
 
 namespace tracerd::kineto {
 
-// What the file says outside `traceEvents`.
+// What the file says outside its timed events.
 struct FileFacts {
   TraceInfo info;
   int64_t base_time = 0;
   std::optional<int32_t> rank;
   std::optional<int32_t> world_size;
+  std::map<std::string, std::string> process_names;
+  std::map<std::pair<std::string, std::string>, std::string> thread_names;
   // Only in our own exports.
   std::vector<Process> processes;
 };
 
 class Assembler {
  public:
-  absl::Status Add(const RawEvent& raw);
+  static constexpr size_t kMaxTracks = size_t{1} << 18;
+
+  // `raw` has a time. `order` is its place in the file.
+  absl::Status Add(const RawEvent& raw, uint64_t order);
+  // The latest time so far.
+  int64_t end() const { return end_; }
   absl::Status Finish(FileFacts facts, TraceWriter& writer);
 
  private:
@@ -40,23 +48,30 @@ class Assembler {
 
     auto operator<=>(const TrackKey&) const = default;
   };
+  // With the sorter's buckets that hold each one's events.
+  using Tracks = std::map<TrackKey, std::vector<uint32_t>>;
 
-  void AddProcesses(FileFacts& facts);
-  std::map<uint32_t, std::vector<Event>> SplitByProcess(const TrackKey& key,
-                                                        std::vector<Event> events);
-  void AddThreadBlocks(uint32_t track, std::vector<Event>& events);
-  void AddUnorderedBlocks(uint32_t track, const std::vector<Event>& events);
+  uint32_t BucketOf(EventKind kind, const RawEvent& raw);
+  Tracks ListTracks() const;
+  void AddProcesses(const Tracks& tracks);
+  uint32_t ProcessOf(const TrackKey& key, const Event& event, uint32_t by_pid);
+  Track Describe(const TrackKey& key, uint32_t process);
+  absl::Status WriteTrack(const TrackKey& key, const std::vector<uint32_t>& buckets,
+                          TraceWriter& writer);
 
   TraceBuilder builder_;
-  std::map<TrackKey, std::vector<Event>> events_;
-  std::vector<std::string> args_ = {""};
   Origins origins_{builder_};
-  std::map<std::string, std::string> process_names_;
-  std::map<std::pair<std::string, std::string>, std::string> thread_names_;
-  std::map<std::string, uint64_t> skipped_phases_;
+  EventSorter sorter_;
+  std::vector<TrackKey> buckets_;
+  absl::flat_hash_map<std::string, uint32_t> bucket_by_text_;
+  std::string text_;
+  int64_t start_ = kMaxTime;
+  int64_t end_ = -kMaxTime;
+  bool has_torch_events_ = false;
 
+  FileFacts facts_;
   std::map<std::string, uint32_t> process_by_pid_;
-  absl::flat_hash_map<uint64_t, uint32_t> process_by_correlation_;
+  std::map<uint32_t, IdSet> correlations_;  // by process, if there are several
   uint64_t last_id_ = 0;
   uint64_t last_call_id_ = 0;
 };

@@ -18,8 +18,6 @@ namespace json = simdjson::ondemand;
 
 static_assert(JsonSplitter::kPadding >= simdjson::SIMDJSON_PADDING);
 
-constexpr size_t kMaxNameBytes = 65536;
-
 struct BadEvent {
   std::string reason;
 };
@@ -38,8 +36,9 @@ std::optional<Number> ToNumber(std::string_view text) {
 }
 
 std::string_view BareToken(json::value value) {
-  const std::string_view token = value.raw_json_token();
-  return token.substr(0, token.find_first_of(" \n\r\t"));
+  std::string_view token = value.raw_json_token();
+  while (!token.empty() && static_cast<uint8_t>(token.back()) <= ' ') token.remove_suffix(1);
+  return token;
 }
 
 bool IsString(json::value value) { return value.raw_json_token().starts_with('"'); }
@@ -49,16 +48,41 @@ std::string_view TextOf(json::value value) {
   return IsString(value) ? value.get_string().value() : BareToken(value);
 }
 
+// Few keys have an escape, and the others need no copy.
+std::string_view KeyOf(json::field& member) {
+  const char* start = member.key().raw();
+  const char* end = start;
+  while (*end != '"' && *end != '\\') ++end;
+  return *end == '"' ? std::string_view(start, end) : member.unescaped_key().value();
+}
+
+void AppendKey(std::string& members, std::string_view key) {
+  if (!members.empty()) members += ", ";
+  AppendJsonString(members, key);
+  members += ": ";
+}
+
 bool IsJsonNumber(std::string_view token) {
   if (token.starts_with('-')) token.remove_prefix(1);
   const auto is_digit_at = [&](size_t i) {
     return i < token.size() && token[i] >= '0' && token[i] <= '9';
   };
-  const size_t point = token.find('.');
-  double ignored = 0;
-  return is_digit_at(0) && !(token[0] == '0' && is_digit_at(1)) &&
-         (point == std::string_view::npos || is_digit_at(point + 1)) &&
-         std::from_chars(token.begin(), token.end(), ignored).ptr == token.end();
+  size_t at = 0;
+  const auto skip_digits = [&] {
+    const size_t first = at;
+    while (is_digit_at(at)) ++at;
+    return at != first;
+  };
+  const auto accept = [&](char a, char b) {
+    return at < token.size() && (token[at] == a || token[at] == b) && ++at != 0;
+  };
+  if (!skip_digits() || (token[0] == '0' && at > 1)) return false;
+  if (accept('.', '.') && !skip_digits()) return false;
+  if (accept('e', 'E')) {
+    accept('+', '-');
+    if (!skip_digits()) return false;
+  }
+  return at == token.size();
 }
 
 void AppendBare(std::string& out, std::string_view token) {
@@ -148,11 +172,11 @@ void ReadArg(std::string_view key, json::value value, RawEvent& event) {
   if (key == "name") event.arg_name = text;
   if (key == "value") event.arg_value = ToNumber<double>(text);
 
-  if (!event.args.empty()) event.args += ", ";
-  AppendJsonString(event.args, key);
-  event.args += ": ";
+  AppendKey(event.args, key);
   if (!is_scalar) {
     AppendValue(event.args, value);
+  } else if ((key == "Device Type" || key == "Device Id") && ToNumber<int32_t>(text)) {
+    AppendBare(event.args, WithoutPointZero(text));  // devices are told apart by this text
   } else if (first == '"') {
     AppendJsonString(event.args, text);
   } else {
@@ -170,61 +194,121 @@ int64_t ReadTime(std::string_view key, json::value value) {
   return *time;
 }
 
+char ReadPhase(json::value value) {
+  const std::string_view text = TextOf(value);
+  if (text.size() != 1 || text[0] <= ' ') {
+    throw BadEvent{fmt::format("\"ph\" is \"{}\", which is not one letter", text.substr(0, 40))};
+  }
+  return text[0] == 'I' ? 'i' : text[0];
+}
+
+std::string_view ReadLabel(std::string_view key, json::value value) {
+  const char first = value.raw_json_token().front();
+  if (first == '{' || first == '[') throw BadEvent{fmt::format("\"{}\" is not text", key)};
+  return TextOf(value);
+}
+
+std::string_view ReadId(std::string_view key, json::value value) {
+  return WithoutPointZero(ReadLabel(key, value).substr(0, RawEvent::kMaxNameBytes));
+}
+
+void ReadName(json::value value, RawEvent& event) {
+  const std::string_view name = ReadLabel("name", value);
+  event.has_long_name = name.size() > RawEvent::kMaxNameBytes;
+  event.name = name.substr(0, RawEvent::kMaxNameBytes);
+}
+
+void ReadArgs(json::value value, RawEvent& event) {
+  // Chrome writes a string here when it has stripped the arguments.
+  if (!value.raw_json_token().starts_with('{')) return ReadArg("args", value, event);
+  for (json::field arg : value.get_object()) {
+    const std::string_view key = KeyOf(arg);
+    ReadArg(key, arg.value(), event);
+  }
+}
+
+void ReadExtra(std::string_view key, json::value value, RawEvent& event) {
+  const std::string_view token = value.raw_json_token();
+  if (key == "s" && token.starts_with("\"t\"")) return;  // the default scope
+  if (key == kDerivedKey && token.starts_with("true")) event.is_derived = true;
+  AppendKey(event.extras, key);
+  AppendValue(event.extras, value);
+}
+
 void ReadEvent(json::object object, RawEvent& event) {
   // Field by field, to keep the strings' memory.
   for (std::string* text :
-       {&event.phase, &event.category, &event.name, &event.pid, &event.tid, &event.args,
+       {&event.extras, &event.category, &event.name, &event.pid, &event.tid, &event.args,
         &event.call_stack, &event.arg_name, &event.stack_trace, &event.node_name,
         &event.module_hierarchy, &event.model, &event.module_path}) {
     text->clear();
   }
+  event.phase = 0;
+  event.has_long_name = event.is_derived = false;
   event.time = event.sequence = event.debug_handle = event.bytes = event.allocated = std::nullopt;
   event.address = std::nullopt;
   event.arg_value = std::nullopt;
   event.duration = event.forward_thread = 0;
   event.correlation = event.flags = 0;
 
+  bool was_moved = false;
   for (json::field member : object) {
-    const std::string_view key = member.unescaped_key();
+    const std::string_view key = KeyOf(member);
     json::value value = member.value();
     if (value.raw_json_token().starts_with("null")) continue;
     if (key == "ph") {
-      event.phase = TextOf(value);
+      event.phase = ReadPhase(value);
     } else if (key == "cat") {
-      event.category = TextOf(value);
+      event.category = ReadLabel(key, value).substr(0, RawEvent::kMaxNameBytes);
     } else if (key == "name") {
-      event.name = TextOf(value).substr(0, kMaxNameBytes);
+      ReadName(value, event);
     } else if (key == "pid") {
-      event.pid = WithoutPointZero(TextOf(value));
-    } else if (key == "tid") {
-      event.tid = WithoutPointZero(TextOf(value));
+      event.pid = ReadId(key, value);
+    } else if (key == "tid" || key == kOriginalTidKey) {
+      if (!was_moved) event.tid = ReadId(key, value);
+      was_moved |= key == kOriginalTidKey;
     } else if (key == "ts") {
       event.time = ReadTime(key, value);
     } else if (key == "dur") {
       event.duration = ReadTime(key, value);
     } else if (key == "args") {
-      for (json::field arg : value.get_object()) {
-        const std::string_view arg_key = arg.unescaped_key();
-        ReadArg(arg_key, arg.value(), event);
-      }
+      ReadArgs(value, event);
+    } else {
+      ReadExtra(key, value, event);
     }
   }
   RestoreMemoryArgs(event);
 }
 
-// Makes the text valid UTF-8 and escapes control characters inside strings.
+// Whether the text starts with the escape of a surrogate whose second digit is one of these.
+bool StartsSurrogate(std::string_view text, std::string_view digits) {
+  return text.size() >= 6 && (text.starts_with("\\ud") || text.starts_with("\\uD")) &&
+         digits.find(text[3]) != std::string_view::npos;
+}
+
+// Makes the text valid UTF-8, escapes control characters inside strings, and replaces the halves of
+// surrogate pairs that Python writes for undecodable bytes.
 std::string Mend(std::string_view text) {
+  constexpr std::string_view kHigh = "89abAB";
+  constexpr std::string_view kLow = "cdefCDEF";
+  const std::string valid = ToValidUtf8(text);
   std::string mended;
   bool in_string = false;
-  bool is_escaped = false;
-  for (const char c : ToValidUtf8(text)) {
-    if (in_string && static_cast<uint8_t>(c) < 0x20) {
+  size_t length = 0;
+  for (std::string_view rest = valid; !rest.empty(); rest.remove_prefix(length)) {
+    const char c = rest.front();
+    length = c == '\\' ? std::min<size_t>(2, rest.size()) : 1;
+    if (StartsSurrogate(rest, kHigh) && StartsSurrogate(rest.substr(6), kLow)) {
+      mended += rest.substr(0, length = 12);
+    } else if (StartsSurrogate(rest, kHigh) || StartsSurrogate(rest, kLow)) {
+      mended += "\uFFFD";
+      length = 6;
+    } else if (in_string && static_cast<uint8_t>(c) < 0x20) {
       mended += fmt::format("\\u{:04x}", static_cast<int>(c));
     } else {
-      mended += c;
+      mended += rest.substr(0, length);
     }
-    if (c == '"' && !is_escaped) in_string = !in_string;
-    is_escaped = c == '\\' && !is_escaped;
+    if (c == '"') in_string = !in_string;
   }
   return mended;
 }
@@ -289,7 +373,7 @@ std::optional<int64_t> EventParser::FindInteger(const std::string& text, std::st
 std::optional<int64_t> ParseMicroseconds(std::string_view number) {
   // Half the limit, so that a start plus a duration is in range too.
   constexpr int64_t kLimit = kMaxTime / 2 / 1000;
-  if (number.find_first_of("eE") != std::string_view::npos) {
+  if (std::any_of(number.begin(), number.end(), [](char c) { return c == 'e' || c == 'E'; })) {
     const std::optional<long double> value = ToNumber<long double>(number);
     if (!value || !(std::abs(*value) < kLimit)) return std::nullopt;
     return std::llround(*value * 1000);
@@ -298,7 +382,7 @@ std::optional<int64_t> ParseMicroseconds(std::string_view number) {
   const std::optional<int64_t> whole = ToNumber<int64_t>(number.substr(0, point));
   const std::string_view fraction = number.substr(std::min(point + 1, number.size()));
   if (!whole || *whole <= -kLimit || *whole >= kLimit ||
-      fraction.find_first_not_of("0123456789") != std::string_view::npos) {
+      !std::all_of(fraction.begin(), fraction.end(), [](char c) { return c >= '0' && c <= '9'; })) {
     return std::nullopt;
   }
   int64_t tenths = 0;

@@ -13,13 +13,19 @@
 namespace tracerd::kineto {
 
 struct RawEvent {
-  std::string phase;
+  static constexpr size_t kMaxNameBytes = 65536;
+
+  char phase = 0;
   std::string category;
   std::string name;
   std::string pid;
   std::string tid;
   std::optional<int64_t> time;  // in nanoseconds
   int64_t duration = 0;
+  bool has_long_name = false;
+  bool is_derived = false;
+  // Its other keys, as strict JSON without the braces.
+  std::string extras;
 
   // Strict JSON, without the braces, and without the members that the next five hold.
   std::string args;
@@ -43,7 +49,7 @@ struct RawEvent {
   std::optional<double> arg_value;
 
   bool IsMemory() const {
-    return name == kMemoryName && phase != "X" && address && bytes && allocated;
+    return name == kMemoryName && phase == 'i' && address && bytes && allocated;
   }
 };
 

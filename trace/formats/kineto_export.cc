@@ -6,10 +6,13 @@
 #include <algorithm>
 #include <set>
 
+#include "trace/analysis/step_ranges.h"
 #include "trace/base/text.h"
-#include "trace/correlate/correlator.h"
-#include "trace/formats/kineto_args.h"
+#include "trace/formats/json_members.h"
 #include "trace/formats/kineto_names.h"
+#include "trace/formats/placement.h"
+#include "trace/formats/timeline.h"
+#include "trace/model/args.h"
 
 namespace tracerd::kineto {
 namespace {
@@ -17,10 +20,9 @@ namespace {
 // Kineto's base time is the clock floored to a quarter of a year, which keeps `ts` exact in
 // doubles.
 constexpr int64_t kBasePeriod = int64_t{7'889'238} * 1'000'000'000;
-constexpr KindSet kInstants = SetOf(EventKind::kInstant, EventKind::kCounter, EventKind::kStep,
-                                    EventKind::kGap, EventKind::kMemory);
-// Above any real pid.
-constexpr int64_t kPidStride = 10'000'000;
+// Above any real tid or stream.
+constexpr int64_t kFirstSpareTid = 2'000'000'000;
+constexpr size_t kFlushBytes = size_t{1} << 20;
 
 std::string Quoted(std::string_view text) {
   std::string json;
@@ -30,46 +32,68 @@ std::string Quoted(std::string_view text) {
 
 std::string NumberOrQuoted(const std::string& text) {
   int64_t number = 0;
-  return absl::SimpleAtoi(text, &number) ? std::to_string(number) : Quoted(text);
+  return absl::SimpleAtoi(text, &number) && std::to_string(number) == text ? text : Quoted(text);
 }
 
-std::string_view CategoryOf(const Event& event, const Track& track) {
-  if (track.kind == TrackKind::kOther) return track.category;
-  for (const Category& category : kCategories) {
-    if (category.kind == event.kind) return category.name;
+std::string PlaceOf(const std::string& pid, const std::string& tid) {
+  return fmt::format(R"("pid": {}, "tid": {})", NumberOrQuoted(pid), NumberOrQuoted(tid));
+}
+
+std::optional<std::string> DistributedInfo(const MetadataUpdate& metadata,
+                                           std::map<std::string, std::string>& keys,
+                                           std::optional<int32_t> assumed_rank) {
+  const auto imported = keys.extract("distributedInfo");
+  std::set<std::pair<int32_t, int32_t>> ranks;
+  for (const auto& [index, process] : metadata.processes) {
+    if (process.rank) ranks.emplace(*process.rank, process.world_size.value_or(0));
   }
-  return "unknown";
+  if (ranks.empty() && assumed_rank) return fmt::format(R"({{"rank": {}}})", *assumed_rank);
+  if (!ranks.empty() && ranks.begin()->first != ranks.rbegin()->first) return std::nullopt;
+  if (imported) return imported.mapped();
+  if (ranks.empty()) return std::nullopt;
+  const auto [rank, world_size] = *ranks.rbegin();
+  return world_size > 0 ? fmt::format(R"({{"rank": {}, "world_size": {}}})", rank, world_size)
+                        : fmt::format(R"({{"rank": {}}})", rank);
 }
 
-// The format has one space of pids, devices and correlation ids, so processes that share a file
-// are moved apart. The first keeps its own numbers.
-struct Placement {
-  int64_t pid = 0;
-  uint64_t device_user = 0;  // its place among the processes with CUDA events
-};
-
-class Exporter {
+class Exporter final : public TimelineVisitor {
  public:
-  Exporter(std::span<Trace> traces, const ByteSink& sink) : traces_(traces), sink_(sink) {}
+  Exporter(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options)
+      : traces_(traces), sink_(sink), options_(options), placements_(PlaceProcesses(traces)) {}
 
-  absl::Status Run(const Progress& progress) {
+  absl::Status Run() {
     WriteTopLevel();
-    uint64_t blocks = 0;
-    for (const Trace& trace : traces_) blocks += trace.blocks().size();
-    uint64_t done = 0;
-    for (size_t index = 0; index < traces_.size(); ++index) {
-      BeginTrace(index);
-      Correlator correlator(*trace_);
-      ArgsWriter args_writer(*trace_);
-      for (size_t block = 0; block < trace_->blocks().size(); ++block) {
-        WriteBlock(block, correlator, args_writer);
-        RETURN_IF_ERROR(sink_(out_));
-        out_.clear();
-        if (progress) progress(++done, blocks);
-      }
-      RETURN_IF_ERROR(trace_->status());
+    RETURN_IF_ERROR(WalkTimeline(traces_, *this, options_.progress));
+    for (size_t trace = 0; options_.file_rank && trace < traces_.size(); ++trace) {
+      for (uint32_t i = 0; i < placements_[trace].size(); ++i) WriteSteps(trace, i);
     }
     return sink_(out_ + "\n]}\n");
+  }
+
+  void BeginRow(const TimelineRow& row) override {
+    row_ = &row;
+    lanes_ = {PlaceOf(row.pid, row.tid)};
+    if (has_own_names_) return;
+    if (!row.process_name.empty() && named_pids_.insert(row.pid).second) {
+      WriteName("process_name", PlaceOf(row.pid, "0"), row.process_name);
+    }
+    if (!row.name.empty()) WriteName("thread_name", lanes_.front(), row.name);
+  }
+
+  absl::Status Begin(const Slice& slice) override {
+    while (lanes_.size() <= slice.lane) {
+      const std::string name = row_->name.empty() ? "thread " + row_->tid : row_->name;
+      lanes_.push_back(AddSpareThread(row_->pid, name + " (overlapping)"));
+    }
+    WriteEvent(slice);
+    for (const Arrow& arrow : slice.arrows_out) {
+      if (arrow.is_drawn) WriteArrowEnd(R"("s")", arrow, slice);
+    }
+    if (slice.arrow_in != nullptr) WriteArrowEnd(R"("f", "bp": "e")", *slice.arrow_in, slice);
+    if (out_.size() < kFlushBytes) return absl::OkStatus();
+    RETURN_IF_ERROR(sink_(out_));
+    out_.clear();
+    return absl::OkStatus();
   }
 
  private:
@@ -80,34 +104,28 @@ class Exporter {
     out_.append(buffer.data(), buffer.size());
   }
 
-  void PrintTime(const char* key, int64_t time) {
-    Print(", \"{}\": {}{}.{:03}", key, time < 0 ? "-" : "", std::abs(time) / 1000,
-          std::abs(time) % 1000);
+  void PrintTime(std::string_view key, int64_t time) {
+    out_.append(", \"").append(key).append(time < 0 ? "\": -" : "\": ");
+    out_ += fmt::format_int(std::abs(time) / 1000).c_str();
+    if (time % 1000 == 0) return;
+    out_.append(".").append(fmt::format_int(1000 + std::abs(time) % 1000).c_str() + 1);
   }
 
-  void BeginObject() { out_ += std::exchange(separator_, ",\n{"); }
+  void BeginObject() { out_.append(std::exchange(separator_, ",\n")).append("{"); }
 
-  MetadataUpdate PlaceProcesses() {
-    MetadataUpdate merged{.info = traces_.front().info(), .processes = {}, .tracks = {}};
-    merged.info->warnings.clear();
-    std::set<int64_t> pids;
-    uint64_t device_users = 0;
-    for (const Trace& trace : traces_) {
-      merged.info->start = std::min(merged.info->start, trace.info().start);
-      merged.info->warnings.insert(merged.info->warnings.end(), trace.info().warnings.begin(),
-                                   trace.info().warnings.end());
-      std::set<uint32_t> uses_device;
-      for (const Track& track : trace.tracks()) {
-        if (track.kind == TrackKind::kCalls || track.kind == TrackKind::kStream) {
-          uses_device.insert(track.process);
-        }
-      }
-      std::vector<Placement>& placements = placements_.emplace_back();
-      for (Process process : trace.processes()) {
-        while (!pids.insert(process.pid).second)
-          process.pid = (process.pid % kMaxTime) + kPidStride;
-        placements.push_back(
-            {process.pid, uses_device.contains(placements.size()) ? device_users++ : 0});
+  MetadataUpdate MergeMetadata() const {
+    MetadataUpdate merged;
+    TraceInfo& info = merged.info.emplace(traces_.front().info());
+    info.warnings.clear();
+    for (size_t i = 0; i < traces_.size(); ++i) {
+      const TraceInfo& own = traces_[i].info();
+      info.start = std::min(info.start, own.start);
+      info.warnings.insert(info.warnings.end(), own.warnings.begin(), own.warnings.end());
+      for (size_t index = 0; index < placements_[i].size(); ++index) {
+        Process process = traces_[i].processes()[index];
+        // An imported pid that is no number is found again from the events.
+        if (process.pid == 0 && traces_.size() == 1 && placements_[i].size() > 1) continue;
+        process.pid = placements_[i][index].pid;
         merged.processes.emplace(merged.processes.size(), std::move(process));
       }
     }
@@ -115,119 +133,115 @@ class Exporter {
   }
 
   void WriteTopLevel() {
-    MetadataUpdate metadata = PlaceProcesses();
-    std::map<std::string, std::string> keys = std::exchange(metadata.info->imported_keys, {});
+    MetadataUpdate metadata = MergeMetadata();
+    TraceInfo& info = *metadata.info;  // NOLINT(bugprone-unchecked-optional-access)
+    std::map<std::string, std::string> keys = std::exchange(info.imported_keys, {});
+    const auto untimed = keys.extract(kEventsKey);
+    if (traces_.size() > 1) keys.erase(kBaseTimeKey);
+    keys.try_emplace(kBaseTimeKey,
+                     std::to_string(std::max<int64_t>(info.start, 0) / kBasePeriod * kBasePeriod));
+    base_ = std::clamp<int64_t>(IntegerOfJson(keys[kBaseTimeKey]).value_or(0), 0, kMaxTime);
     keys.try_emplace("schemaVersion", "1");
     keys.try_emplace("displayTimeUnit", "\"ms\"");
-    std::set<std::pair<int32_t, int32_t>> ranks;
-    for (const auto& [index, process] : metadata.processes) {
-      if (process.rank) ranks.emplace(*process.rank, process.world_size.value_or(0));
-    }
-    if (ranks.size() > 1) keys.erase("distributedInfo");
-    if (ranks.size() == 1) {
-      const auto [rank, world_size] = *ranks.begin();
-      keys.try_emplace("distributedInfo",
-                       world_size > 0
-                           ? fmt::format(R"({{"rank": {}, "world_size": {}}})", rank, world_size)
-                           : fmt::format(R"({{"rank": {}}})", rank));
-    }
-    base_ = std::max<int64_t>(metadata.info->start, 0) / kBasePeriod * kBasePeriod;
+
     out_ += "{\n";
+    // First, since Holistic Trace Analysis takes the first "rank" that it finds in the text.
+    if (const auto ranks = DistributedInfo(metadata, keys, options_.file_rank)) {
+      Print("\"distributedInfo\": {},\n", *ranks);
+    }
     for (const auto& [key, json] : keys) Print("\"{}\": {},\n", key, json);
-    Print("\"baseTimeNanoseconds\": {},\n\"{}\": {},\n\"traceEvents\": [", base_, kMetadataKey,
-          ToJson(metadata));
+    Print("\"{}\": {},\n\"{}\": [", kMetadataKey, ToJson(metadata), kEventsKey);
+    has_own_names_ = untimed && traces_.size() == 1 && untimed.mapped().size() > 2;
+    if (!has_own_names_) return;
+    out_.append(std::exchange(separator_, ",\n"));
+    out_.append(untimed.mapped(), 1, untimed.mapped().size() - 2);
   }
 
   void WriteName(const char* what, const std::string& place, const std::string& name) {
-    if (name.empty() || !named_.insert(what + place).second) return;
     BeginObject();
     Print(R"("ph": "M", "name": "{}", {}, "args": {{"name": {}}}}})", what, place, Quoted(name));
   }
 
-  void BeginTrace(size_t index) {
-    trace_ = &traces_[index];
-    placement_ = placements_[index];
-    names_.clear();
-    for (const std::string& text : trace_->strings()) names_.push_back(Quoted(text));
-    places_.clear();
-    for (const Track& track : trace_->tracks()) {
-      const Process& process = trace_->processes()[track.process];
-      const Placement& placement = placement_[track.process];
-      std::string pid = track.pid.empty() ? std::to_string(placement.pid) : Quoted(track.pid);
-      if (int32_t device = 0; absl::SimpleAtoi(track.pid, &device)) {
-        pid = std::to_string(device - static_cast<int64_t>(placement.device_user) * kPidStride);
-      }
-      places_.push_back(fmt::format(R"("pid": {}, "tid": {})", pid, NumberOrQuoted(track.tid)));
-      const std::string rank = process.rank ? fmt::format(" (rank {})", *process.rank) : "";
-      const std::string whole = fmt::format(R"("pid": {}, "tid": 0)", pid);
-      if (track.kind == TrackKind::kStream)
-        WriteName("process_name", whole, "GPU " + track.pid + rank);
-      if (track.pid.empty()) WriteName("process_name", whole, process.command + rank);
-      WriteName("thread_name", places_.back(), track.name);
-    }
+  std::string AddSpareThread(const std::string& pid, const std::string& name) {
+    std::string place = PlaceOf(pid, std::to_string(next_spare_tid_++));
+    WriteName("thread_name", fmt::format(R"({}, "{}": true)", place, kDerivedKey), name);
+    return place;
   }
 
-  void WriteBlock(size_t index, Correlator& correlator, ArgsWriter& args_writer) {
-    const EventBlock block = trace_->ReadEvents(index);
-    const Track& track = trace_->tracks()[block.track];
-    std::vector<Link> links;
-    if (track.kind == TrackKind::kStream) {
-      links = trace_->ReadLinks(index);
-      correlator.Complete(block, links);
-    }
-    args_writer.BeginBlock(block);
-    for (size_t i = 0; i < block.events.size(); ++i) {
-      const Event& event = block.events[i];
-      const Link link = links.empty() ? Link{} : links[i];
-      const uint64_t correlation = event.value + (placement_[track.process].device_user << 32);
-      const std::string& args = args_writer.Write(i, link, correlation);
-      if (event.Has(Event::kContinues)) continue;
-      WriteEvent(event, block.track, args);
-      if (!link.Has(Link::kHasLaunch)) continue;
-      WriteFlow(R"("s")", link.launch_track, link.launch_start, correlation);
-      WriteFlow(R"("f", "bp": "e")", block.track, event.start, correlation);
-    }
-  }
-
-  void WriteEvent(const Event& event, uint32_t track, const std::string& args) {
-    const bool is_instant = IsIn(event.kind, kInstants);
-    const char* phase = event.kind == EventKind::kCounter ? R"("C")"
-                        : is_instant                      ? R"("i", "s": "t")"
-                                                          : R"("X")";
+  void WriteEvent(const Slice& slice) {
+    const Event& event = slice.event;
     BeginObject();
-    Print(R"("ph": {}, "cat": {}, "name": {}, {})", phase,
-          Quoted(CategoryOf(event, trace_->tracks()[track])), names_[event.name], places_[track]);
+    if (const std::string_view own = FindArg(slice.extras, "ph"); !own.empty()) {
+      out_.append("\"ph\": ").append(own);
+    } else if (event.kind == EventKind::kCounter) {
+      out_ += R"("ph": "C")";
+    } else if (slice.is_instant) {
+      out_ += FindArg(slice.extras, "s").empty() ? R"("ph": "i", "s": "t")" : R"("ph": "i")";
+    } else {
+      out_ += R"("ph": "X")";
+    }
+    if (!slice.category.empty()) AppendJsonString(out_ += ", \"cat\": ", slice.category);
+    AppendJsonString(out_ += ", \"name\": ", slice.trace.strings()[event.name]);
+    out_.append(", ").append(lanes_[slice.lane]);
+    if (slice.lane != 0) Print(", \"{}\": {}", kOriginalTidKey, NumberOrQuoted(row_->tid));
     PrintTime("ts", event.start - base_);
-    if (!is_instant) PrintTime("dur", event.end - event.start);
-    Print(", \"args\": {{{}}}}}", args);
+    if (!slice.is_instant || event.end != event.start) PrintTime("dur", event.end - event.start);
+    std::string_view extras = slice.extras;
+    while (const std::optional<JsonMember> extra = TakeMember(extras)) {
+      if (extra->key != "ph" && extra->key != "cat") AppendMember(out_, *extra);
+    }
+    out_.append(", \"args\": {").append(slice.args).append("}}");
   }
 
-  void WriteFlow(const char* phase, uint32_t track, int64_t time, uint64_t id) {
+  void WriteArrowEnd(const char* phase, const Arrow& arrow, const Slice& slice) {
     BeginObject();
-    Print(R"("ph": {}, "cat": "ac2g", "name": "ac2g", "id": {}, {})", phase, id, places_[track]);
-    PrintTime("ts", time - base_);
+    Print(R"("ph": {0}, "cat": "{1}", "name": "{1}", "id": {2}, {3})", phase,
+          arrow.is_launch ? kLaunchArrow : kBackwardArrow, arrow.id, lanes_[slice.lane]);
+    PrintTime("ts", slice.event.start - base_);
     out_ += '}';
+  }
+
+  // Holistic Trace Analysis knows a step only by a span with torch.profiler's name for it.
+  void WriteSteps(size_t index, uint32_t process) {
+    Trace& trace = traces_[index];
+    const auto names_step = [](const std::string& name) {
+      return name.starts_with(kProfilerStepPrefix);
+    };
+    if (trace.processes()[process].step_rule.empty() ||
+        std::any_of(trace.strings().begin(), trace.strings().end(), names_step)) {
+      return;
+    }
+    const std::string place =
+        AddSpareThread(std::to_string(placements_[index][process].pid), "steps");
+    for (const StepRange& step : FindStepRanges(trace, process)) {
+      BeginObject();
+      Print(R"("ph": "X", "cat": "user_annotation", "name": "{}{}", {}, "{}": true)",
+            kProfilerStepPrefix, step.number, place, kDerivedKey);
+      PrintTime("ts", step.start - base_);
+      PrintTime("dur", step.end - step.start);
+      out_ += ", \"args\": {}}";
+    }
   }
 
   std::span<Trace> traces_;
   const ByteSink& sink_;
-  std::string out_;
-  const char* separator_ = "\n{";
-  int64_t base_ = 0;
+  const ExportOptions& options_;
   std::vector<std::vector<Placement>> placements_;
-  std::set<std::string> named_;
+  std::string out_;
+  const char* separator_ = "\n";
+  int64_t base_ = 0;
+  bool has_own_names_ = false;
+  std::set<std::string> named_pids_;
+  int64_t next_spare_tid_ = kFirstSpareTid;
 
-  // Of the trace being written.
-  Trace* trace_ = nullptr;
-  std::span<const Placement> placement_;
-  std::vector<std::string> names_;
-  std::vector<std::string> places_;
+  const TimelineRow* row_ = nullptr;
+  std::vector<std::string> lanes_;  // their pids and tids
 };
 
 }  // namespace
 
 absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options) {
-  return Exporter(traces, sink).Run(options.progress);
+  return Exporter(traces, sink, options).Run();
 }
 
 }  // namespace tracerd::kineto

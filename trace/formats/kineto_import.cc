@@ -2,10 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "trace/base/text.h"
 #include "trace/formats/json_splitter.h"
 #include "trace/formats/kineto_assembler.h"
 #include "trace/formats/kineto_names.h"
+#include "trace/formats/span_pairer.h"
 
 namespace tracerd::kineto {
 namespace {
@@ -13,60 +16,109 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr const char* kAdvice =
-    "tracectl reads .trd files, and the JSON of torch.profiler's export_chrome_trace()";
+    "tracectl reads .trd files, the JSON of torch.profiler's export_chrome_trace(), and other "
+    "Chrome trace JSON";
+// Of top-level keys and events without a time, which stay in memory.
+constexpr size_t kMaxKeptBytes = size_t{64} << 20;
+
+struct Signature {
+  std::string_view bytes;
+  const char* refusal;
+};
+
+constexpr std::array kSignatures = {
+    Signature{"\xff\xfe\0\0"sv, "it is UTF-32. Save it as UTF-8"},
+    Signature{"\xff\xfe", "it is UTF-16. Save it as UTF-8"},
+    Signature{"\xfe\xff", "it is UTF-16. Save it as UTF-8"},
+    Signature{"{\0"sv, "it is UTF-16. Save it as UTF-8"},
+    Signature{"[\0"sv, "it is UTF-16. Save it as UTF-8"},
+    Signature{"\0{"sv, "it is UTF-16. Save it as UTF-8"},
+    Signature{"\0["sv, "it is UTF-16. Save it as UTF-8"},
+    Signature{"PK\3\4", "it is a zip archive. Unpack it"},
+    Signature{"BZh", "it is compressed with bzip2. Unpack it, or use gzip or zstd"},
+    Signature{"\3757zXZ", "it is compressed with xz. Unpack it, or use gzip or zstd"},
+    Signature{"\x1f\x8b", "it is compressed twice. Unpack it"},
+    Signature{"\x28\xb5\x2f\xfd", "it is compressed twice. Unpack it"},
+    Signature{"SQLite format", "it is an SQLite database. Open it with sqlite3, or name the trace"},
+    Signature{"version https://git-lfs", "it is a Git LFS pointer. Run `git lfs pull`"},
+};
+
+// These only repeat what correlation ids and sequence numbers say, and an export draws them again.
+bool IsTorchArrow(const RawEvent& event) {
+  if (event.phase != 's' && event.phase != 'f') return false;
+  return std::find(kArrowCategories.begin(), kArrowCategories.end(), event.category) !=
+             kArrowCategories.end() ||
+         (event.category == "async" && event.name == "launch");
+}
 
 class Importer {
  public:
-  Importer(UniqueFd file, const Progress& progress)
-      : size_(FileSize(file.get())), splitter_(std::move(file)), progress_(progress) {}
+  Importer(Decompressor& input, const ImportOptions& options)
+      : input_(input), splitter_(input), options_(options) {}
 
-  absl::Status Run(const std::string& name, TraceWriter& writer) {
-    absl::Status status = CheckStart();
-    if (!status.ok()) {
-      return absl::InvalidArgumentError(
-          fmt::format("cannot read {}: {}.", name, MessageOf(status)));
-    }
-    status = splitter_.Peek() == '[' ? ReadEvents() : ReadTopLevel();
-    if (status.ok() && splitter_.Peek() != JsonSplitter::kEnd) {
-      status = Unexpected("the end of the file");
-    }
-    if (!splitter_.read_error().empty()) {
-      return absl::DataLossError(fmt::format("cannot read {}: {}. Copy or export it again.", name,
-                                             splitter_.read_error()));
-    }
-    if (absl::IsOutOfRange(status) && events_ > 0) {
-      facts_.info.warnings.push_back(
-          fmt::format("the file is cut short; read its first {}", Plural(events_, "whole event")));
-    } else if (!status.ok()) {
-      return absl::InvalidArgumentError(
-          fmt::format("cannot read {} at byte {} of its text: {}. Copy or export it again.", name,
-                      FormatCount(value_offset_), MessageOf(status)));
-    } else if (!has_events_key_) {
-      return absl::UnimplementedError(fmt::format(
-          "cannot read {}: it is JSON, but has no \"traceEvents\". {}.", name, kAdvice));
-    }
-    status = assembler_.Finish(std::move(facts_), writer);
+  absl::Status Run(TraceWriter& writer) {
+    RETURN_IF_ERROR(CheckStart());
+    RETURN_IF_ERROR(Judge(ReadDocument()));
+    absl::Status status = pairer_.Finish();
+    CompleteFacts();
+    if (status.ok()) status = assembler_.Finish(std::move(facts_), writer);
     if (status.ok()) return status;
-    return {status.code(), fmt::format("cannot read {}: {}", name, MessageOf(status))};
+    return {status.code(), fmt::format("cannot read {}: {}", options_.name, MessageOf(status))};
   }
 
  private:
+  absl::Status Refuse(std::string_view why,
+                      absl::StatusCode code = absl::StatusCode::kInvalidArgument) const {
+    return {code, fmt::format("cannot read {}: {}.", options_.name, why)};
+  }
+
   absl::Status CheckStart() {
-    const auto refuse = [](const std::string& why) { return absl::InvalidArgumentError(why); };
-    splitter_.AcceptBytes("\xef\xbb\xbf");
-    if (splitter_.AcceptBytes("\xff\xfe") || splitter_.AcceptBytes("\xfe\xff") ||
-        splitter_.AcceptBytes("{\0"sv) || splitter_.AcceptBytes("\0{"sv)) {
-      return refuse("it is UTF-16. Save it as UTF-8");
+    constexpr size_t kTarMagicOffset = 257;
+    if (input_.Peek(kTarMagicOffset + 6).ends_with("ustar\0"sv) ||
+        input_.Peek(kTarMagicOffset + 8).ends_with("ustar  \0"sv)) {
+      return Refuse("it is a tar archive. Unpack it, and name the directory");
     }
-    if (splitter_.AcceptBytes(trd::kMagic)) return refuse("it is a gzipped .trd file. Unpack it");
-    if (splitter_.AcceptBytes("PK\3\4") || splitter_.AcceptBytes("\x28\xb5\x2f\xfd")) {
-      return refuse("it is a zip or zstd archive. Unpack it");
+    splitter_.AcceptBytes("\xef\xbb\xbf");
+    for (const Signature& signature : kSignatures) {
+      if (splitter_.AcceptBytes(signature.bytes)) return Refuse(signature.refusal);
     }
     const int first = splitter_.Peek();
-    if (!splitter_.read_error().empty()) return refuse(splitter_.read_error() + ". Copy it again");
-    if (first == JsonSplitter::kEnd) return refuse("it is empty. Copy or record it again");
-    if (first != '{' && first != '[') return refuse(fmt::format("it is not a trace. {}", kAdvice));
+    if (!input_.status().ok()) return Refuse(MessageOf(input_.status()));
+    if (first == JsonSplitter::kEnd) return Refuse("it is empty. Copy or record it again");
+    if (first != '{' && first != '[') return Refuse(fmt::format("it is not a trace. {}", kAdvice));
     return absl::OkStatus();
+  }
+
+  absl::Status Judge(const absl::Status& read) {
+    if (!input_.status().ok()) return Refuse(MessageOf(input_.status()));
+    if (read.ok() ? input_.is_cut_short() : absl::IsOutOfRange(read) && events_ > 0) {
+      facts_.info.warnings.push_back(
+          fmt::format("the file is cut short; read its first {}", Plural(events_, "whole event")));
+      return absl::OkStatus();
+    }
+    if (absl::IsUnimplemented(read)) {
+      return Refuse(fmt::format("it is JSON, but {}. {}", MessageOf(read), kAdvice), read.code());
+    }
+    if (!absl::IsInvalidArgument(read) && !absl::IsOutOfRange(read)) return read;
+    return absl::InvalidArgumentError(fmt::format(
+        "cannot read {} at byte {} of its text, on line {}: {}. Copy or export it again.",
+        options_.name, FormatCount(value_offset_), FormatCount(splitter_.LineAt(value_offset_)),
+        MessageOf(read)));
+  }
+
+  void CompleteFacts() {
+    TraceInfo& info = facts_.info;
+    if (!facts_.rank) facts_.rank = options_.rank;
+    info.imported_keys[kBaseTimeKey] = std::to_string(facts_.base_time);
+    if (!untimed_.empty()) info.imported_keys[kEventsKey] = '[' + untimed_ + ']';
+    if (pairer_.lone_ends() != 0) {
+      info.warnings.push_back(fmt::format(R"(left out {} with no "B" before it)",
+                                          Plural(pairer_.lone_ends(), R"("E" event)")));
+    }
+    if (long_names_ != 0) {
+      info.warnings.push_back(fmt::format("cut {} to {}", Plural(long_names_, "name"),
+                                          FormatBytes(RawEvent::kMaxNameBytes)));
+    }
   }
 
   absl::Status Unexpected(const char* wanted) {
@@ -82,6 +134,14 @@ class Importer {
     return splitter_.NextValue();
   }
 
+  absl::Status ReadDocument() {
+    const bool is_list = splitter_.Peek() == '[';
+    RETURN_IF_ERROR(is_list ? ReadEvents(true) : ReadTopLevel());
+    if (splitter_.Peek() != JsonSplitter::kEnd) return Unexpected("the end of the file");
+    if (!has_events_key_) return absl::UnimplementedError("has no \"traceEvents\"");
+    return absl::OkStatus();
+  }
+
   absl::Status ReadTopLevel() {
     splitter_.Accept('{');
     while (!splitter_.Accept('}')) {
@@ -90,30 +150,77 @@ class Importer {
       ASSIGN_OR_RETURN(const std::string strict, parser_.Normalize(quoted));
       if (!splitter_.Accept(':')) return Unexpected("':'");
       const std::string key = strict.substr(1, strict.size() - 2);
-      RETURN_IF_ERROR(key == "traceEvents" ? ReadEvents() : ReadOtherKey(key));
+      RETURN_IF_ERROR(key == kEventsKey ? ReadEvents(false) : ReadOtherKey(key));
       if (!splitter_.Accept(',') && splitter_.Peek() != '}') return Unexpected("',' or '}'");
     }
     return absl::OkStatus();
   }
 
-  absl::Status ReadEvents() {
+  // The format lets a file that is only a list go without its closing bracket.
+  absl::Status ReadEvents(bool is_whole_file) {
     has_events_key_ = true;
     if (!splitter_.Accept('[')) return Unexpected("a list of events");
-    RawEvent event;
-    while (!splitter_.Accept(']')) {
+    const auto has_ended = [&] {
+      return splitter_.Accept(']') || (is_whole_file && splitter_.Peek() == JsonSplitter::kEnd);
+    };
+    while (!has_ended()) {
       ASSIGN_OR_RETURN(const std::string_view json, NextValue());
-      RETURN_IF_ERROR(parser_.Parse(json, event));
-      RETURN_IF_ERROR(assembler_.Add(event));
-      if (++events_ % 4096 == 0 && progress_) progress_(splitter_.file_offset(), size_);
-      if (!splitter_.Accept(',') && splitter_.Peek() != ']') return Unexpected("',' or ']'");
+      if (is_whole_file && events_ == 0 && json.find("\"ph\"") == std::string_view::npos) {
+        return absl::UnimplementedError("a list of something other than trace events");
+      }
+      RETURN_IF_ERROR(ReadEvent(json));
+      if (++events_ % 4096 == 0 && options_.progress) {
+        options_.progress(input_.file_offset(), input_.file_size());
+      }
+      if (splitter_.Accept(',')) continue;
+      return has_ended() ? absl::OkStatus() : Unexpected("',' or ']'");
     }
     return absl::OkStatus();
   }
 
+  absl::Status ReadEvent(std::string_view json) {
+    RETURN_IF_ERROR(parser_.Parse(json, event_));
+    if (event_.is_derived || IsTorchArrow(event_)) return absl::OkStatus();
+    if (event_.phase == 0) {
+      // Writers that put a comma after every event often end with {}.
+      if (json.find('"') == std::string_view::npos) return absl::OkStatus();
+      return absl::InvalidArgumentError("an event has no \"ph\"");
+    }
+    const bool needs_time = "XBEiC"sv.find(event_.phase) != std::string_view::npos;
+    if (!event_.time && needs_time) return absl::InvalidArgumentError("an event has no \"ts\"");
+    if (!event_.time || event_.phase == 'M') return KeepUntimed(json);
+    if (event_.has_long_name) ++long_names_;
+    if (event_.phase == 'B') return pairer_.Begin(event_, events_);
+    if (event_.phase == 'E') return pairer_.End(event_);
+    return assembler_.Add(event_, events_);
+  }
+
+  absl::Status KeepUntimed(std::string_view json) {
+    if (event_.name == "process_name") facts_.process_names[event_.pid] = event_.arg_name;
+    if (event_.name == "thread_name") {
+      facts_.thread_names[{event_.pid, event_.tid}] = event_.arg_name;
+    }
+    ASSIGN_OR_RETURN(const std::string strict, parser_.Normalize(json));
+    untimed_.append(untimed_.empty() ? "" : ",\n").append(strict);
+    return CountKept(strict.size());
+  }
+
+  absl::Status CountKept(size_t bytes) {
+    constexpr size_t kOverheadBytes = 100;
+    kept_bytes_ += bytes + kOverheadBytes;
+    if (kept_bytes_ <= kMaxKeptBytes) return absl::OkStatus();
+    return absl::InvalidArgumentError("it has more than " + FormatBytes(kMaxKeptBytes) +
+                                      " of metadata");
+  }
+
   absl::Status ReadOtherKey(const std::string& key) {
+    if (key == "nodes" && !has_events_key_ && facts_.info.imported_keys.contains("schema")) {
+      return absl::UnimplementedError("an execution trace, which has no \"traceEvents\"");
+    }
     ASSIGN_OR_RETURN(const std::string_view raw, NextValue());
     ASSIGN_OR_RETURN(std::string json, parser_.Normalize(raw));
-    if (key == "baseTimeNanoseconds") {
+    RETURN_IF_ERROR(CountKept(key.size() + json.size()));
+    if (key == kBaseTimeKey) {
       const auto base = parser_.FindInteger("{\"base\":" + json + "}", "base");
       if (!base || *base < 0) return absl::InvalidArgumentError(key + " is not a whole number");
       facts_.base_time = *base;
@@ -141,22 +248,26 @@ class Importer {
     return absl::OkStatus();
   }
 
-  uint64_t size_;
+  Decompressor& input_;
   JsonSplitter splitter_;
-  const Progress& progress_;
+  const ImportOptions& options_;
   EventParser parser_;
+  RawEvent event_;
   Assembler assembler_;
+  SpanPairer pairer_{assembler_};
   FileFacts facts_;
+  std::string untimed_;
+  size_t kept_bytes_ = 0;
   uint64_t events_ = 0;
+  uint64_t long_names_ = 0;
   uint64_t value_offset_ = 0;
   bool has_events_key_ = false;
 };
 
 }  // namespace
 
-absl::Status Import(UniqueFd file, const std::string& name, TraceWriter& writer,
-                    const Progress& progress) {
-  return Importer(std::move(file), progress).Run(name, writer);
+absl::Status Import(Decompressor& input, TraceWriter& writer, const ImportOptions& options) {
+  return Importer(input, options).Run(writer);
 }
 
 }  // namespace tracerd::kineto

@@ -1,16 +1,22 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
-#include "trace/base/file.h"
+#include "trace/base/decompressor.h"
 #include "trace/base/progress.h"
 #include "trace/store/trace_writer.h"
 
 namespace tracerd::kineto {
 
-// Reads torch.profiler's JSON, gzipped or not. A file that was cut short gives what it holds, with
-// a warning. Unimplemented if it is JSON of another kind. `name` is for messages.
-absl::Status Import(UniqueFd file, const std::string& name, TraceWriter& writer,
-                    const Progress& progress);
+struct ImportOptions {
+  std::string name;             // for messages
+  std::optional<int32_t> rank;  // if the file states none
+  Progress progress;
+};
+
+// Reads torch.profiler's JSON, or any Chrome trace. A file that was cut short gives what it holds,
+// with a warning. Unimplemented if it is JSON of another kind.
+absl::Status Import(Decompressor& input, TraceWriter& writer, const ImportOptions& options);
 
 }  // namespace tracerd::kineto

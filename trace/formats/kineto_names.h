@@ -41,6 +41,24 @@ inline constexpr std::array kCategories = {
 inline constexpr std::string_view kMemoryName = "[memory]";
 inline constexpr std::string_view kModulePrefix = "nn.Module: ";
 
+inline constexpr std::string_view kLaunchArrow = "ac2g";
+inline constexpr std::string_view kBackwardArrow = "fwdbwd";
+inline constexpr std::array<std::string_view, 4> kArrowCategories = {
+    kLaunchArrow, kBackwardArrow, "async_cpu_to_gpu", "forward_backward"};
+
+// A Track's pid where the file's is "", since an empty one stands for the process's own.
+inline constexpr std::string_view kEmptyPid = "(none)";
+
+// Keys of an exported event. It was moved off this tid, because it does not nest there:
+inline constexpr std::string_view kOriginalTidKey = "original_tid";
+// It was made up for other tools, and is not read back:
+inline constexpr std::string_view kDerivedKey = "derived";
+
+// In TraceInfo::imported_keys while a trace has the pids and the times of one JSON file.
+inline constexpr const char* kBaseTimeKey = "baseTimeNanoseconds";
+// There it holds the events that lie on no timeline, such as threads' names.
+inline constexpr const char* kEventsKey = "traceEvents";
+
 // The top-level key under which an export keeps its processes, losses and notes.
 inline constexpr std::string_view kMetadataKey = "tracerd";
 

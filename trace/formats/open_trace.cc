@@ -3,9 +3,12 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <fcntl.h>
+#include <sys/resource.h>
 
 #include <algorithm>
+#include <charconv>
 
+#include "trace/base/scratch_file.h"
 #include "trace/base/text.h"
 #include "trace/formats/kineto_import.h"
 
@@ -15,9 +18,65 @@ namespace {
 namespace fs = std::filesystem;
 
 bool IsNamedLikeTrace(const fs::path& path) {
+  fs::path name = absl::AsciiStrToLower(path.filename().string());
+  if (name.extension() == ".gz" || name.extension() == ".zst") name = name.stem();
+  return !name.native().starts_with('.') &&
+         (name.extension() == ".trd" || name.extension() == ".json");
+}
+
+std::optional<int32_t> RankInName(const fs::path& path) {
   const std::string name = absl::AsciiStrToLower(path.filename().string());
-  return !name.starts_with('.') &&
-         (name.ends_with(".trd") || name.ends_with(".json") || name.ends_with(".json.gz"));
+  const size_t word = name.rfind("rank");
+  if (word == std::string::npos) return std::nullopt;
+  const size_t digits = std::min(name.find_first_not_of("-_=", word + 4), name.size());
+  int32_t rank = 0;
+  const auto result = std::from_chars(name.data() + digits, name.data() + name.size(), rank);
+  return result.ec == std::errc() ? std::optional(rank) : std::nullopt;
+}
+
+// Only "TRD", so that a file that was mangled as text is still reported as a damaged trace.
+bool StartsLikeTrd(std::string_view bytes) {
+  return bytes.size() >= 4 && bytes.substr(1, 3) == trd::kMagic.substr(1, 3);
+}
+
+absl::Status Unpack(Decompressor& input, const fs::path& path, int scratch) {
+  std::string piece(size_t{1} << 20, '\0');
+  while (const size_t got = input.Read(piece.data(), piece.size())) {
+    RETURN_IF_ERROR(AppendToScratch(scratch, {piece.data(), got}));
+  }
+  if (input.status().ok()) return absl::OkStatus();
+  return absl::DataLossError("cannot read " + path.string() + ": " + MessageOf(input.status()) +
+                             ".");
+}
+
+absl::StatusOr<Trace> Open(const fs::path& path, bool is_among_others, const Progress& progress) {
+  UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) {
+    const int error = errno;
+    return SystemError(error, "cannot open " + path.string(),
+                       error == ENOENT ? "Check the path; `tracectl get` fetches a stored capture."
+                       : error == EMFILE ? "Raise `ulimit -n`, or name fewer traces."
+                                         : "Check the path and its permissions.");
+  }
+  if (StartsLikeTrd(ReadAt(file.get(), 0, 4))) return Trace::Open(std::move(file), path.string());
+  ASSIGN_OR_RETURN(UniqueFd scratch, CreateScratchFile());
+  Decompressor input(std::move(file));
+  if (StartsLikeTrd(input.Peek(4))) {
+    RETURN_IF_ERROR(Unpack(input, path, scratch.get()));
+  } else {
+    TraceWriter writer(scratch.get());
+    const std::optional<int32_t> rank = is_among_others ? RankInName(path) : std::nullopt;
+    RETURN_IF_ERROR(kineto::Import(input, writer, {path.string(), rank, progress}));
+  }
+  return Trace::Open(std::move(scratch), path.string());
+}
+
+// Each trace holds a descriptor, and a job can have thousands of ranks.
+void AllowManyFiles() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 // Shorter names first, so that rank-2 comes before rank-10.
@@ -38,7 +97,7 @@ absl::Status OpenDirectory(const fs::path& dir, const Progress& progress,
   std::sort(files.begin(), files.end(), InRankOrder);
   const size_t before = traces.size();
   for (const fs::path& file : files) {
-    absl::StatusOr<Trace> trace = OpenTrace(file, progress);
+    absl::StatusOr<Trace> trace = Open(file, true, progress);
     // Other JSON, such as an execution trace or a model's configuration, often lies beside traces.
     if (absl::IsUnimplemented(trace.status())) continue;
     RETURN_IF_ERROR(trace.status());
@@ -52,21 +111,7 @@ absl::Status OpenDirectory(const fs::path& dir, const Progress& progress,
 }  // namespace
 
 absl::StatusOr<Trace> OpenTrace(const fs::path& path, const Progress& progress) {
-  UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file.valid()) {
-    const int error = errno;
-    return SystemError(error, "cannot open " + path.string(),
-                       error == ENOENT ? "Check the path; `tracectl get` fetches a stored capture."
-                                       : "Check the path and its permissions.");
-  }
-  // Only "TRD", so that a file that was mangled as text is still reported as a damaged trace.
-  if (ReadAt(file.get(), 1, 3) == trd::kMagic.substr(1, 3)) {
-    return Trace::Open(std::move(file), path.string());
-  }
-  ASSIGN_OR_RETURN(UniqueFd scratch, CreateScratchFile());
-  TraceWriter writer(scratch.get());
-  RETURN_IF_ERROR(kineto::Import(std::move(file), path.string(), writer, progress));
-  return Trace::Open(std::move(scratch), path.string());
+  return Open(path, false, progress);
 }
 
 absl::StatusOr<DebugInfo> ReadDebugInfo(const fs::path& path) {
@@ -97,12 +142,13 @@ absl::StatusOr<DebugInfo> ReadDebugInfo(const fs::path& path) {
 
 absl::StatusOr<std::vector<Trace>> OpenTraces(const std::vector<std::string>& paths,
                                               const Progress& progress) {
+  AllowManyFiles();
   std::vector<Trace> traces;
   for (const std::string& path : paths) {
     if (std::error_code ignored; fs::is_directory(path, ignored)) {
       RETURN_IF_ERROR(OpenDirectory(path, progress, traces));
     } else {
-      ASSIGN_OR_RETURN(Trace trace, OpenTrace(path, progress));
+      ASSIGN_OR_RETURN(Trace trace, Open(path, paths.size() > 1, progress));
       traces.push_back(std::move(trace));
     }
   }

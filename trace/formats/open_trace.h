@@ -10,11 +10,12 @@
 
 namespace tracerd {
 
-// A `.trd` file or torch.profiler's JSON, told apart by content. JSON is converted to a scratch
-// `.trd` file first.
+// A `.trd` file or trace JSON, compressed or not, told apart by content. All but a plain `.trd`
+// file are converted to a scratch one first.
 absl::StatusOr<Trace> OpenTrace(const std::filesystem::path& path, const Progress& progress = {});
 
-// The same for each path. A directory stands for the traces directly inside it.
+// The same for each path. A directory stands for the traces directly inside it. Among several
+// files, one that states no rank has that of its name, such as rank-3.json.
 absl::StatusOr<std::vector<Trace>> OpenTraces(const std::vector<std::string>& paths,
                                               const Progress& progress = {});
 

@@ -79,8 +79,9 @@ def _ensure_adapter() -> None:
 class capture:  # noqa: N801
     """Trace this process and its children while the block runs, and write the trace to ``path``.
 
-    A path that ends in ``.json`` or ``.json.gz`` gets Kineto JSON, any other a ``.trd`` file.
-    ``record``, ``scopes`` and ``outermost`` are as the flags of ``tracectl run``.
+    The path's ending picks a format of ``tracectl export``, or else ``.trd``. ``record``,
+    ``scopes`` and ``outermost`` are as the flags of ``tracectl run``. In a notebook the summary
+    appears under the cell, unless ``show`` is false.
     """
 
     def __init__(
@@ -90,8 +91,10 @@ class capture:  # noqa: N801
         *,
         scopes: str | Iterable[str] = (),
         outermost: bool = False,
+        show: bool = True,
     ) -> None:
         self.path = os.path.abspath(path)
+        self._show = show
         self._flags = [
             f"--record={_joined(record) or 'spans'}",
             *([f"--scopes={names}"] if (names := _joined(scopes)) else []),
@@ -151,6 +154,10 @@ class capture:  # noqa: N801
         failure = self._close("stop")
         if failure and error is None:
             raise CaptureError(failure)
+        if self._show and not failure and "IPython" in sys.modules:
+            from tracerd import _notebook
+
+            _notebook.show(self.path)
 
     def _send(self, command: str) -> None:
         assert self._session and self._session.stdin

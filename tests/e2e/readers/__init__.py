@@ -1,0 +1,1 @@
+"""Other people's programs, which must be able to read what tracectl writes."""

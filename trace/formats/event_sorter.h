@@ -1,0 +1,56 @@
+// Sorts any number of events in bounded memory, by spilling sorted runs to a scratch file.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trace/base/file.h"
+#include "trace/model/event.h"
+#include "trace/store/block_io.h"
+
+namespace tracerd {
+
+class EventSorter {
+ public:
+  struct Item {
+    Event event;         // its `args` is the sorter's
+    uint64_t order = 0;  // decides between events with equal times
+    uint32_t tag = 0;    // the caller's
+    uint32_t text_bytes = 0;
+  };
+  using Visit = std::function<absl::Status(const Item&, std::string_view text)>;
+
+  // Buckets are numbered from 0, and are sorted apart.
+  absl::Status Add(uint32_t bucket, Item item, std::string_view text);
+
+  // After the last Add. Visits these buckets' events together, by start, the longer first.
+  absl::Status Drain(std::span<const uint32_t> buckets, const Visit& visit);
+
+ private:
+  // In the scratch file: compressed chunks of items, each followed by its text.
+  struct Run {
+    uint64_t from;
+    uint64_t to;
+  };
+  struct Bucket {
+    std::vector<Item> items;
+    std::vector<Run> runs;
+  };
+  class Cursor;
+
+  absl::Status Spill();
+
+  std::vector<Bucket> buckets_;
+  std::string texts_;
+  size_t held_ = 0;
+  UniqueFd scratch_;
+  uint64_t scratch_bytes_ = 0;
+  std::optional<trd::BlockDecoder> decoder_;
+};
+
+}  // namespace tracerd

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <span>
+
+#include "trace/formats/export.h"
+
+namespace tracerd::perfetto {
+
+// Writes the traces as Perfetto's protobuf: track events with interned text, arrows and counters.
+absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options);
+
+}  // namespace tracerd::perfetto

@@ -1,0 +1,51 @@
+#include "trace/formats/placement.h"
+
+#include <absl/strings/numbers.h>
+
+#include <set>
+
+#include "trace/formats/kineto_names.h"
+
+namespace tracerd {
+namespace {
+
+// Above any real pid.
+constexpr int64_t kPidStride = 10'000'000;
+
+}  // namespace
+
+std::string Placement::PidOf(const Track& track) const {
+  if (track.pid.empty()) return std::to_string(pid);
+  if (track.pid == kineto::kEmptyPid) return "";
+  int32_t device = 0;
+  if (device_user == 0 || !absl::SimpleAtoi(track.pid, &device)) return track.pid;
+  // Halfway between the pids that processes are moved to.
+  return std::to_string(device + static_cast<int64_t>(device_user) * kPidStride + kPidStride / 2);
+}
+
+std::vector<std::vector<Placement>> PlaceProcesses(std::span<const Trace> traces) {
+  std::vector<std::vector<Placement>> all;
+  std::set<int64_t> pids;
+  uint64_t device_users = 0;
+  for (const Trace& trace : traces) {
+    std::set<uint32_t> uses_device;
+    for (const Track& track : trace.tracks()) {
+      if (track.kind == TrackKind::kCalls || track.kind == TrackKind::kStream) {
+        uses_device.insert(track.process);
+      }
+    }
+    // The processes of one JSON file are apart already, and move together.
+    const bool is_one_file = trace.info().imported_keys.contains(kineto::kBaseTimeKey);
+    const uint64_t first_user = device_users;
+    std::vector<Placement>& placements = all.emplace_back();
+    for (const Process& process : trace.processes()) {
+      int64_t pid = process.pid;
+      while (!pids.insert(pid).second) pid = (pid % kMaxTime) + kPidStride;
+      const uint64_t user = uses_device.contains(placements.size()) ? device_users++ : first_user;
+      placements.push_back({pid, is_one_file ? first_user : user});
+    }
+  }
+  return all;
+}
+
+}  // namespace tracerd

@@ -1,0 +1,160 @@
+#include "trace/formats/redactor.h"
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "trace/base/text.h"
+#include "trace/formats/json_members.h"
+#include "trace/formats/kineto_names.h"
+
+namespace tracerd {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+
+// The only top-level keys that stay: users add their own, which can hold anything.
+constexpr std::array<std::string_view, 13> kHarmlessKeys = {
+    kineto::kBaseTimeKey, "cuda_driver_version", "cuda_runtime_version", "cupti_version",
+    "deviceProperties",   "displayTimeUnit",     "distributedInfo",      "profile_memory",
+    "record_shapes",      "schemaVersion",       "with_flops",           "with_modules",
+    "with_stack"};
+constexpr std::array<std::string_view, 4> kHostKeys = {"host", "hostname", "host_name",
+                                                       "host name"};
+constexpr std::array<std::string_view, 10> kOtherPrivateKeys = {
+    "user",    "username", "user_name",    "argv", "cmd",
+    "cmdline", "command",  "command_line", "cwd",  "env"};
+
+template <size_t kSize>
+bool IsAmong(std::string_view key, const std::array<std::string_view, kSize>& keys) {
+  return std::find(keys.begin(), keys.end(), key) != keys.end();
+}
+
+bool IsWordCharacter(char c) { return absl::ascii_isalnum(c) || static_cast<uint8_t>(c) >= 0x80; }
+
+// Where the path in `piece` starts. "train/forward" and "GB/s" are not paths, and "src/net.py" is.
+size_t StartOfPath(std::string_view piece) {
+  for (size_t slash = piece.find_first_of("/\\"); slash != kNone;
+       slash = piece.find_first_of("/\\", slash + 1)) {
+    const size_t start = piece.find_last_of(" \t(<[=,", slash) + 1;
+    const std::string_view head = piece.substr(start, slash - start);
+    const bool is_bare = slash + 1 == piece.size() || piece[slash + 1] == ' ';
+    const bool is_rooted = head.empty() ? piece[slash] == '/'
+                                        : head[0] == '~' || head[0] == '.' || head.ends_with(':');
+    if (!is_bare && (is_rooted || piece.find(".py", slash) != kNone)) return start;
+  }
+  return kNone;
+}
+
+// Directories may have spaces and brackets, so all up to the last slash goes.
+void AppendWithoutDirectories(std::string_view piece, std::string& out) {
+  const size_t start = StartOfPath(piece);
+  out += piece.substr(0, start);
+  if (start == kNone) return;
+  const std::string_view path = piece.substr(start);
+  // What marks a frame as torch's or the standard library's stays, so `--by line` still works.
+  constexpr std::string_view kPackages = "-packages/";
+  const size_t packages = path.rfind(kPackages);
+  const std::string_view inside =
+      packages != kNone ? path.substr(packages + kPackages.size()) : path;
+  if (inside.starts_with("torch/")) {
+    out += inside;
+    return;
+  }
+  if (inside.find("/lib/python3") != kNone) out += "/lib/python3/";
+  out += path.substr(path.find_last_of("/\\") + 1);
+}
+
+void ReplaceWord(std::string& text, const std::string& word, std::string_view with) {
+  for (size_t at = text.find(word); at != kNone; at = text.find(word, at + 1)) {
+    const size_t end = at + word.size();
+    if ((at != 0 && IsWordCharacter(text[at - 1])) || IsWordCharacter(text[end])) continue;
+    text.replace(at, word.size(), with);
+    at += with.size() - 1;
+  }
+}
+
+}  // namespace
+
+void Redactor::FindUsers(std::string_view text) {
+  for (const std::string_view home : {"/home/", "/Users/", "/users/"}) {
+    for (size_t at = text.find(home); at != kNone; at = text.find(home, at + 1)) {
+      const std::string_view rest = text.substr(at + home.size());
+      const std::string_view name = rest.substr(0, rest.find_first_of("/\\\"' "));
+      if (name.size() > 1) users_.emplace(name);
+    }
+  }
+}
+
+void Redactor::Study(const Trace& trace) {
+  const auto add_host = [&](const std::string& name) {
+    for (const std::string& form : {name, name.substr(0, name.find('.'))}) {
+      if (form.size() > 1 && !absl::ascii_isdigit(form[0])) hosts_.insert(form);
+    }
+  };
+  add_host(trace.info().host);
+  for (const auto& [key, json] : trace.info().imported_keys) {
+    if (IsAmong(absl::AsciiStrToLower(key), kHostKeys)) add_host(TextOfJson(json));
+    FindUsers(json);
+  }
+  for (const Process& process : trace.processes()) FindUsers(process.command);
+  for (const std::string& text : trace.strings()) FindUsers(text);
+  // Traces do not record their user, but are most often redacted by that user.
+  const char* own = std::getenv("USER");
+  if (own != nullptr && std::strlen(own) > 1 && std::string_view(own) != "root") users_.insert(own);
+}
+
+std::string Redactor::Text(std::string_view text) const {
+  std::string out;
+  while (!text.empty()) {
+    const size_t end = std::min({text.find_first_of(";\"\n"), text.find("): "), text.size() - 1});
+    AppendWithoutDirectories(text.substr(0, end + 1), out);
+    text.remove_prefix(end + 1);
+  }
+  for (const std::string& host : hosts_) ReplaceWord(out, host, "host");
+  for (const std::string& user : users_) ReplaceWord(out, user, "user");
+  return out;
+}
+
+std::string Redactor::Json(std::string_view json) const {
+  std::string out;
+  for (size_t quote = json.find('"'); quote != kNone; quote = json.find('"')) {
+    const std::string_view string = json.substr(quote, JsonStringLength(json.substr(quote)));
+    out += json.substr(0, quote);
+    AppendJsonString(out, Text(TextOfJson(string)));
+    json.remove_prefix(quote + string.size());
+  }
+  return out.append(json);
+}
+
+std::string Redactor::Members(std::string_view members) const {
+  std::string out;
+  while (const std::optional<JsonMember> member = TakeMember(members)) {
+    const std::string key = absl::AsciiStrToLower(std::string(member->key));
+    if (IsAmong(key, kHostKeys) || IsAmong(key, kOtherPrivateKeys)) continue;
+    AppendMember(out, {member->key, Json(member->value)});
+  }
+  return out;
+}
+
+void Redactor::Redact(TraceInfo& info) const {
+  info.host.clear();
+  info.end_reason = Text(info.end_reason);
+  for (std::string& warning : info.warnings) warning = Text(warning);
+  std::erase_if(info.imported_keys,
+                [](const auto& member) { return !IsAmong(member.first, kHarmlessKeys); });
+  for (auto& [key, json] : info.imported_keys) json = Json(json);
+}
+
+void Redactor::Redact(Process& process) const {
+  process.command.clear();
+  process.job.clear();
+  for (auto& [source, note] : process.notes) note = Text(note);
+  for (auto& [handle, origin] : process.debug_handles) {
+    origin = {Text(origin.module), Text(origin.stack_trace)};
+  }
+}
+
+}  // namespace tracerd

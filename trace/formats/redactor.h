@@ -1,0 +1,33 @@
+// Takes out of a trace what says who ran it and where.
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "trace/store/trace.h"
+
+namespace tracerd {
+
+class Redactor {
+ public:
+  // Learns the names of the trace's host and users, to remove them wherever else they occur.
+  void Study(const Trace& trace);
+
+  // Paths lose their directories, and those names become "host" and "user".
+  std::string Text(std::string_view text) const;
+  // The same for each string among an object's members. Those named like "hostname" are dropped.
+  std::string Members(std::string_view members) const;
+
+  void Redact(TraceInfo& info) const;
+  void Redact(Process& process) const;
+
+ private:
+  void FindUsers(std::string_view text);
+  std::string Json(std::string_view json) const;
+
+  std::set<std::string, std::greater<>> hosts_;  // each before its prefixes
+  std::set<std::string, std::greater<>> users_;
+};
+
+}  // namespace tracerd

@@ -1,0 +1,44 @@
+// Adds traces up by call stack, for flame graphs. A stack has user spans, Python frames, modules,
+// ops, the CUDA call and the kernel, as far as each was recorded.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trace/base/progress.h"
+#include "trace/store/trace.h"
+
+namespace tracerd {
+
+enum class Weight { kCpu, kGpu, kAllocated, kCalls };
+inline constexpr std::array<std::string_view, 4> kWeightNames = {"cpu", "gpu", "allocated",
+                                                                 "calls"};
+
+struct StackProfile {
+  struct Location {
+    std::string name;
+    std::string file;  // only of a Python frame
+    uint32_t line = 0;
+  };
+  struct Node {
+    uint32_t parent = 0;  // an earlier node, or 0
+    uint32_t location = 0;
+    std::optional<int32_t> rank;
+    // Its own, without its children's: nanoseconds, nanoseconds, bytes and a count.
+    std::array<int64_t, kWeightNames.size()> weights{};
+
+    int64_t& operator[](Weight weight) { return weights[static_cast<size_t>(weight)]; }
+  };
+
+  std::vector<Location> locations;
+  std::vector<Node> nodes = {Node{}};  // the first is not part of any stack
+};
+
+absl::StatusOr<StackProfile> ProfileStacks(std::span<Trace> traces, const Progress& progress);
+
+}  // namespace tracerd

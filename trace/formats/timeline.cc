@@ -1,0 +1,262 @@
+#include "trace/formats/timeline.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "trace/base/id_set.h"
+#include "trace/correlate/correlator.h"
+#include "trace/formats/event_sorter.h"
+#include "trace/formats/kineto_args.h"
+#include "trace/formats/kineto_extras.h"
+#include "trace/formats/kineto_names.h"
+#include "trace/formats/placement.h"
+#include "trace/model/args.h"
+
+namespace tracerd {
+namespace {
+
+constexpr KindSet kInstants = SetOf(EventKind::kInstant, EventKind::kCounter, EventKind::kStep,
+                                    EventKind::kGap, EventKind::kMemory);
+// A launch arrow has its correlation id if that is free. Other ids lie above these, and below 2^53,
+// where JSON's readers lose digits.
+constexpr uint64_t kFirstSpareArrow = uint64_t{1} << 50;
+constexpr uint64_t kFirstBackwardArrow = uint64_t{1} << 51;
+
+// A sorted item with this end is no event but an Arrow, and comes just before its launch call.
+constexpr int64_t kArrowMark = INT64_MAX;
+// A sorted event's `link` is the id of the arrow that ends at it, or 0, or this:
+constexpr uint64_t kLaunchWithoutArrow = UINT64_MAX;
+
+std::string_view CategoryOf(const Event& event, const Track& track) {
+  if (track.kind == TrackKind::kOther) return track.category;
+  for (const kineto::Category& category : kineto::kCategories) {
+    if (category.kind == event.kind) return category.name;
+  }
+  return "unknown";
+}
+
+class Lanes {
+ public:
+  explicit Lanes(TimelineVisitor& visitor) : visitor_(visitor) {}
+
+  uint32_t Place(const Event& event, bool is_instant) {
+    for (uint32_t lane = event.Has(Event::kAsync) && !is_instant ? 1 : 0;; ++lane) {
+      if (lane >= ends_.size()) ends_.resize(lane + 1);
+      CloseUntil(lane, event.start);
+      if (is_instant) return lane;
+      if (!ends_[lane].empty() && ends_[lane].back() < event.end) continue;
+      ends_[lane].push_back(event.end);
+      return lane;
+    }
+  }
+
+  void CloseAll() {
+    for (uint32_t lane = 0; lane < ends_.size(); ++lane) CloseUntil(lane, INT64_MAX);
+  }
+
+ private:
+  void CloseUntil(uint32_t lane, int64_t time) {
+    for (std::vector<int64_t>& ends = ends_[lane]; !ends.empty() && ends.back() <= time;) {
+      visitor_.End(lane, ends.back());
+      ends.pop_back();
+    }
+  }
+
+  TimelineVisitor& visitor_;
+  std::vector<std::vector<int64_t>> ends_;
+};
+
+class Timeline {
+ public:
+  Timeline(std::span<Trace> traces, TimelineVisitor& visitor, const Progress& progress)
+      : traces_(traces), visitor_(visitor), progress_(progress) {
+    for (const Trace& trace : traces) total_ += 2 * trace.CountEvents();
+  }
+
+  absl::Status Run() {
+    const std::vector<std::vector<Placement>> placements = PlaceProcesses(traces_);
+    for (size_t i = 0; i < traces_.size(); ++i) RETURN_IF_ERROR(Collect(traces_[i], placements[i]));
+    for (const bool is_host : {true, false}) {
+      for (uint32_t row = 0; row < rows_.size(); ++row) {
+        if (rows_[row].is_host == is_host) RETURN_IF_ERROR(Walk(row));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  struct Source {
+    const Trace* trace;
+    const Track* track;
+    Placement placement;
+    uint32_t row;
+    uint64_t process;  // counted over all traces
+  };
+
+  void Tick() {
+    if (++done_ % 8192 == 0 && progress_) progress_(done_, total_);
+  }
+
+  uint32_t RowOf(const Track& track, const Process& process, const Placement& placement) {
+    const std::string pid = placement.PidOf(track);
+    const auto [known, is_new] = row_by_place_.try_emplace({pid, track.tid}, rows_.size());
+    if (is_new) rows_.push_back({pid, track.tid, "", "", track.pid.empty()});
+    TimelineRow& row = rows_[known->second];
+    const std::string rank = process.rank ? fmt::format("(rank {})", *process.rank) : "";
+    const auto with_rank = [&](const std::string& name) {
+      return name + (name.empty() || rank.empty() ? "" : " ") + rank;
+    };
+    if (track.kind == TrackKind::kStream) row.process_name = with_rank("GPU " + track.pid);
+    if (track.pid.empty()) row.process_name = with_rank(process.command);
+    if (row.name.empty()) row.name = track.name;
+    return known->second;
+  }
+
+  absl::Status Collect(Trace& trace, std::span<const Placement> placements) {
+    first_source_ = sources_.size();
+    for (const Track& track : trace.tracks()) {
+      const Placement& placement = placements[track.process];
+      const uint32_t row = RowOf(track, trace.processes()[track.process], placement);
+      sources_.push_back({&trace, &track, placement, row, processes_ + track.process});
+    }
+    processes_ += trace.processes().size();
+    Correlator correlator(trace);
+    kineto::ArgsWriter args(trace);
+    for (size_t block = 0; block < trace.blocks().size(); ++block) {
+      RETURN_IF_ERROR(CollectBlock(trace, block, correlator, args));
+    }
+    return trace.status();
+  }
+
+  absl::Status CollectBlock(Trace& trace, size_t index, Correlator& correlator,
+                            kineto::ArgsWriter& args_writer) {
+    const EventBlock block = trace.ReadEvents(index);
+    const uint32_t tag = first_source_ + block.track;
+    const Source& source = sources_[tag];
+    std::vector<Link> links;
+    // Waits on a device, such as cuda_sync events, have a call too.
+    if (source.track->kind == TrackKind::kStream || source.track->kind == TrackKind::kOther) {
+      links = trace.ReadLinks(index);
+      correlator.Complete(block, links);
+    }
+    const bool wants_args = visitor_.WantsArgs();
+    if (wants_args) args_writer.BeginBlock(block);
+    for (size_t i = 0; i < block.events.size(); ++i) {
+      Event event = block.events[i];
+      const Link link = links.empty() ? Link{} : links[i];
+      const uint64_t correlation = source.placement.Correlation(event.value);
+      const std::string& args =
+          wants_args ? args_writer.Write(i, link, correlation) : block.args.front();
+      if (event.Has(Event::kContinues)) continue;
+      event.link = BackwardArrowTo(event, source, correlator);
+      if (link.Has(Link::kHasLaunch)) {
+        ASSIGN_OR_RETURN(event.link, AddLaunchArrow(event, link, correlation));
+      }
+      RETURN_IF_ERROR(sorter_.Add(source.row, {event, ++order_, tag}, args));
+      Tick();
+    }
+    return absl::OkStatus();
+  }
+
+  static uint64_t BackwardArrowFrom(const Event& forward, const Source& source) {
+    return kFirstBackwardArrow + (source.process << 34) + forward.id;
+  }
+
+  // autograd's evaluate_function and the node inside it name one forward op. The first gets it.
+  uint64_t BackwardArrowTo(const Event& op, const Source& source, Correlator& correlator) {
+    if (op.kind != EventKind::kOp || !op.Has(Event::kBackward)) return 0;
+    const std::optional<Event> forward = correlator.ForwardOp(source.track->process, op.value);
+    if (!forward || forward->start >= op.start) return 0;
+    const uint64_t id = BackwardArrowFrom(*forward, source);
+    return arrows_.Insert(id) ? id : 0;
+  }
+
+  absl::StatusOr<uint64_t> AddLaunchArrow(const Event& work, const Link& link,
+                                          uint64_t correlation) {
+    // The kernels of a graph share a correlation id.
+    const bool is_free = correlation < kFirstSpareArrow && arrows_.Insert(correlation);
+    const Arrow arrow{is_free ? correlation : next_spare_arrow_++,
+                      true,
+                      work.kind,
+                      work.name,
+                      work.end - work.start,
+                      work.start >= link.launch_start};
+    const uint32_t tag = first_source_ + link.launch_track;
+    const Event mark{.start = link.launch_start, .end = kArrowMark, .value = work.value};
+    RETURN_IF_ERROR(sorter_.Add(sources_[tag].row, {mark, ++order_, tag}, trd::BytesOf(arrow)));
+    return arrow.is_drawn ? arrow.id : kLaunchWithoutArrow;
+  }
+
+  void FindArrowsOut(const Event& event, const Source& source) {
+    out_.clear();
+    if (event.IsForwardOp() && arrows_.Contains(BackwardArrowFrom(event, source))) {
+      out_.push_back({.id = BackwardArrowFrom(event, source)});
+    }
+    if (!IsCall(event.kind)) return;
+    std::erase_if(waiting_, [&](const std::pair<uint64_t, Arrow>& launch) {
+      if (launch.first == event.value) out_.push_back(launch.second);
+      return launch.first == event.value;
+    });
+  }
+
+  absl::Status Walk(uint32_t row) {
+    visitor_.BeginRow(rows_[row]);
+    Lanes lanes(visitor_);
+    waiting_.clear();
+    const auto visit = [&](const EventSorter::Item& item, std::string_view text) {
+      const Event& event = item.event;
+      if (event.end == kArrowMark) {
+        waiting_.emplace_back(event.value, trd::FromBytes<Arrow>(text).value_or(Arrow{}));
+        return absl::OkStatus();
+      }
+      Tick();
+      const Source& source = sources_[item.tag];
+      FindArrowsOut(event, source);
+      const Arrow in{.id = event.link, .is_launch = event.kind != EventKind::kOp};
+      const bool has_arrow = in.id != 0 && in.id != kLaunchWithoutArrow;
+      const bool is_instant = IsIn(event.kind, kInstants);
+      const auto [extras, args] = kineto::SplitExtras(text);
+      std::string_view category = CategoryOf(event, *source.track);
+      if (const std::string_view own = FindArg(extras, "cat"); !own.empty()) {
+        category = category_ = TextOfJson(own);
+      }
+      return visitor_.Begin({*source.trace, *source.track, event, category, args, extras,
+                             is_instant, lanes.Place(event, is_instant), out_,
+                             has_arrow ? &in : nullptr, in.is_launch && in.id != 0});
+    };
+    RETURN_IF_ERROR(sorter_.Drain({&row, 1}, visit));
+    lanes.CloseAll();
+    return absl::OkStatus();
+  }
+
+  std::span<Trace> traces_;
+  TimelineVisitor& visitor_;
+  const Progress& progress_;
+  uint64_t done_ = 0;
+  uint64_t total_ = 0;
+
+  std::vector<TimelineRow> rows_;
+  std::map<std::pair<std::string, std::string>, uint32_t> row_by_place_;
+  std::vector<Source> sources_;  // one for each track
+  uint32_t first_source_ = 0;    // of the trace being collected
+  uint64_t processes_ = 0;
+  EventSorter sorter_;
+  uint64_t order_ = 0;
+  IdSet arrows_;
+  uint64_t next_spare_arrow_ = kFirstSpareArrow;
+
+  std::vector<std::pair<uint64_t, Arrow>> waiting_;  // by correlation id, for their call
+  std::vector<Arrow> out_;
+  std::string category_;
+};
+
+}  // namespace
+
+absl::Status WalkTimeline(std::span<Trace> traces, TimelineVisitor& visitor,
+                          const Progress& progress) {
+  return Timeline(traces, visitor, progress).Run();
+}
+
+}  // namespace tracerd

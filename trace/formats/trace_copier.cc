@@ -1,0 +1,162 @@
+#include "trace/formats/trace_copier.h"
+
+#include <algorithm>
+
+#include "trace/analysis/thread_events.h"
+#include "trace/formats/json_members.h"
+
+namespace tracerd {
+namespace {
+
+SourceSet SourceOfArg(std::string_view key) {
+  if (key.starts_with("Input ") || key == "Concrete Inputs") return kSourceShapes;
+  if (key == "Call stack" || key == "stack_trace") return kSourceStacks;
+  if (key == "Module Hierarchy") return kSourceModules;
+  return key == "Inputs" || key == "Outputs" || key == "Schema" ? kSourceGraph : kSourceSpans;
+}
+
+std::string KeepArgs(std::string_view args, SourceSet sources) {
+  std::string kept;
+  while (const std::optional<JsonMember> arg = TakeMember(args)) {
+    if ((SourceOfArg(arg->key) & sources) != 0) AppendMember(kept, *arg);
+  }
+  return kept;
+}
+
+// Copies an entry of a table whose entries name their callers, after those of them that are
+// missing.
+template <typename Entry, typename Copy>
+uint32_t CopyChain(uint32_t id, const std::vector<Entry>& table, std::vector<uint32_t>& copies,
+                   Copy copy) {
+  std::vector<uint32_t> missing;
+  for (uint32_t at = id; at != 0 && copies[at] == 0; at = table[at].caller) missing.push_back(at);
+  for (auto at = missing.rbegin(); at != missing.rend(); ++at) {
+    copies[*at] = copy(table[*at], copies[table[*at].caller]);
+  }
+  return copies[id];
+}
+
+}  // namespace
+
+TraceCopier::TraceCopier(Trace& from, const Selection& selection, const Redactor* redactor,
+                         TraceBuilder& builder, TraceWriter& writer)
+    : from_(from),
+      selection_(selection),
+      redactor_(redactor),
+      builder_(builder),
+      writer_(writer),
+      correlator_(from),
+      strings_(from.strings().size()),
+      frames_(from.frames().size()),
+      modules_(from.modules().size()) {}
+
+absl::Status TraceCopier::CopyProcess(uint32_t process, TimeWindow window) {
+  window_ = window;
+  Process description = from_.processes()[process];
+  if (redactor_ != nullptr) redactor_->Redact(description);
+  description.end = std::min(description.end, window.to);
+  // Their stacks and modules are in the events by now, and would bring back what is left out.
+  if (selection_.sources != kAllSources) description.debug_handles.clear();
+  const uint32_t copy = builder_.AddProcess(std::move(description));
+  for (uint32_t index = 0; index < from_.tracks().size(); ++index) {
+    Track track = from_.tracks()[index];
+    if (track.process != process) continue;
+    track = {
+        copy, track.kind, Text(track.pid), Text(track.tid), Text(track.name), Text(track.category)};
+    TrackWriter out(builder_, writer_, track);
+    RETURN_IF_ERROR(track.kind == TrackKind::kThread ? CopyThread(index, out)
+                                                     : CopyUnordered(index, out));
+    RETURN_IF_ERROR(out.Finish());
+  }
+  return from_.status();
+}
+
+absl::Status TraceCopier::CopyThread(uint32_t track, TrackWriter& out) {
+  absl::Status status;
+  ForEachThreadEvent(from_, track, [&](const Event& event, std::string_view args) {
+    // A step is marked by its end.
+    const bool is_inside =
+        event.kind == EventKind::kStep ? window_.Holds(event.start - 1) : window_.Overlaps(event);
+    if (is_inside) status = Copy(Clip(event), args, out);
+    return status.ok() && event.start <= window_.to;
+  });
+  return status;
+}
+
+absl::Status TraceCopier::CopyUnordered(uint32_t track, TrackWriter& out) {
+  const Track& where = from_.tracks()[track];
+  const bool is_devices_or_calls = where.kind != TrackKind::kOther ||
+                                   where.category.starts_with("cuda") ||
+                                   where.category.starts_with("gpu");
+  if (is_devices_or_calls && (selection_.sources & kSourceGpu) == 0) return absl::OkStatus();
+  const bool needs_launches =
+      where.kind != TrackKind::kCalls && (selection_.from || selection_.to || selection_.steps);
+  for (size_t index = 0; index < from_.blocks().size(); ++index) {
+    if (from_.blocks()[index].track != track) continue;
+    const EventBlock block = from_.ReadEvents(index);
+    std::vector<Link> links = from_.ReadLinks(index);
+    if (needs_launches) correlator_.Complete(block, links);
+    for (size_t i = 0; i < block.events.size(); ++i) {
+      const Event& event = block.events[i];
+      const bool has_launch = links[i].Has(Link::kHasLaunch);
+      const bool ran_inside = window_.Overlaps(event) && !(has_launch && selection_.steps);
+      if (!ran_inside && !(has_launch && window_.Holds(links[i].launch_start))) continue;
+      const bool stays_whole = has_launch || IsDeviceWork(event.kind);
+      RETURN_IF_ERROR(Copy(stays_whole ? event : Clip(event), block.args[event.args], out));
+    }
+  }
+  return absl::OkStatus();
+}
+
+Event TraceCopier::Clip(Event event) const {
+  if (event.start < window_.from || event.end > window_.to) event.flags |= Event::kCut;
+  event.start = std::max(event.start, window_.from);
+  event.end = std::min(event.end, window_.to);
+  return event;
+}
+
+bool TraceCopier::IsWanted(EventKind kind) const {
+  const SourceSet source = kind == EventKind::kOp       ? kSourceOps
+                           : kind == EventKind::kPython ? kSourcePython
+                           : kind == EventKind::kModule ? kSourceModules
+                           : kind == EventKind::kMemory ? kSourceMemory
+                                                        : kSourceSpans;
+  return (selection_.sources & source) != 0;
+}
+
+absl::Status TraceCopier::Copy(Event event, std::string_view args, TrackWriter& out) {
+  if (!IsWanted(event.kind)) return absl::OkStatus();
+  const SourceSet sources = selection_.sources;
+  event.name = CopyString(event.name);
+  event.stack = (sources & (kSourceStacks | kSourcePython)) != 0 ? CopyStack(event.stack) : 0;
+  event.module = (sources & kSourceModules) != 0 ? CopyModule(event.module) : 0;
+  std::string changed;
+  if (sources != kAllSources) args = changed = KeepArgs(args, sources);
+  if (redactor_ != nullptr) args = changed = redactor_->Members(args);
+  return out.Add(event, args);
+}
+
+std::string TraceCopier::Text(const std::string& text) const {
+  return redactor_ != nullptr ? redactor_->Text(text) : text;
+}
+
+StringId TraceCopier::CopyString(StringId id) {
+  if (id != 0 && strings_[id] == 0) strings_[id] = builder_.Intern(Text(from_.strings()[id]));
+  return strings_[id];
+}
+
+FrameId TraceCopier::CopyStack(FrameId id) {
+  return CopyChain(id, from_.frames(), frames_, [&](const Frame& frame, FrameId caller) {
+    return builder_.Intern(
+        Frame{caller, CopyString(frame.file), CopyString(frame.function), frame.line, frame.role});
+  });
+}
+
+ModuleId TraceCopier::CopyModule(ModuleId id) {
+  return CopyChain(id, from_.modules(), modules_, [&](const Module& module, ModuleId caller) {
+    return builder_.Intern(Module{caller, CopyString(module.model), CopyString(module.path),
+                                  CopyString(module.type), CopyString(module.scope)});
+  });
+}
+
+}  // namespace tracerd

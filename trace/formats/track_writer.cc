@@ -1,0 +1,37 @@
+#include "trace/formats/track_writer.h"
+
+#include <algorithm>
+
+namespace tracerd {
+
+absl::Status TrackWriter::Add(Event event, std::string_view args) {
+  if (!block_) {
+    block_.emplace(builder_.AddTrack(track_));
+    from_ = event.start;
+  }
+  BlockBuilder& block = *block_;
+  if (block.IsFull()) RETURN_IF_ERROR(Seal(block, event.start));
+  event.args = block.InternArgs(args);
+  block.events().push_back(event);
+  last_end_ = std::max(last_end_, event.end);
+  return absl::OkStatus();
+}
+
+absl::Status TrackWriter::Finish() { return block_ ? Seal(*block_, last_end_) : absl::OkStatus(); }
+
+absl::Status TrackWriter::Seal(BlockBuilder& block, int64_t to) {
+  if (track_.kind == TrackKind::kThread) {
+    size_t carried = 0;
+    for (Event& event : block.events()) {
+      const bool continues =
+          IsThreadSpan(event.kind) && event.end > to && ++carried <= trd::kMaxRows / 2;
+      event.flags = (event.flags & ~Event::kContinues) | (continues ? Event::kContinues : 0);
+    }
+    builder_.AddBlock(block.Seal(std::exchange(from_, to), to));
+  } else {
+    builder_.AddBlock(block.Seal());
+  }
+  return writer_.Write(builder_.TakeBatch());
+}
+
+}  // namespace tracerd
