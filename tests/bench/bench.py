@@ -1,4 +1,4 @@
-"""Prints tracerd's overhead beside its peers and floors. docs/performance.md has the method."""
+"""Prints tracerd's costs beside its peers and floors. docs/performance.md has the method."""
 
 import argparse
 import os
@@ -9,9 +9,10 @@ from pathlib import Path
 
 import memory
 import native
+import reading
 import rig
 
-PARTS = ("tiny_ops", "gpt_train", "decode", "stop", "memory", "span", "daemon")
+PARTS = ("tiny_ops", "gpt_train", "decode", "stop", "memory", "span", "daemon", *reading.PARTS)
 
 
 def parse_arguments():
@@ -57,6 +58,7 @@ def main():
         native.measure_daemon(scale)
     if "memory" in arguments.only:
         memory.measure(arguments.workloads, scale)
+    reading.measure(arguments.only, arguments.workloads, scale)
     if set(arguments.only) & set(PARTS[:4]):
         measure_in_this_process(arguments, scale)
 

@@ -40,7 +40,7 @@ def assert_nothing_lost(original, back):
     before, after = exact_events(original), exact_events(back)
     assert not before - after
     assert all(json.loads(added)["ph"] == "M" for added in after - before)
-    for key in original.keys() - {"traceEvents"}:
+    for key in original.keys() - {"traceEvents", "baseTimeNanoseconds"}:
         assert back[key] == original[key]
 
 

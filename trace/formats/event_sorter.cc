@@ -22,17 +22,17 @@ struct ComesFirst {
   }
 };
 
-void Sort(std::vector<Item>& items) {
-  if (!std::is_sorted(items.begin(), items.end(), ComesFirst())) {
-    std::sort(items.begin(), items.end(), ComesFirst());
-  }
+Item ItemAt(const char* bytes) {
+  Item item;
+  std::memcpy(&item, bytes, sizeof(item));
+  return item;
 }
 
 }  // namespace
 
 class EventSorter::Cursor {
  public:
-  Cursor(std::span<const Item> items, std::string_view texts) : items_(items), texts_(texts) {}
+  Cursor(std::span<const Entry> entries, std::string_view held) : entries_(entries), held_(held) {}
   Cursor(Run run, trd::BlockDecoder& decoder) : run_(run), decoder_(&decoder) {}
 
   const Item& item() const { return item_; }
@@ -40,14 +40,13 @@ class EventSorter::Cursor {
   bool failed() const { return run_.from < run_.to; }
 
   bool Next() {
-    if (!items_.empty()) {
-      item_ = items_.front();
-      items_ = items_.subspan(1);
-      text_ = texts_.substr(item_.event.args, item_.text_bytes);
-      return true;
+    if (!entries_.empty()) {
+      rest_ = held_.substr(entries_.front().offset);
+      rest_ = rest_.substr(0, sizeof(Item) + ItemAt(rest_.data()).text_bytes);
+      entries_ = entries_.subspan(1);
     }
     if (rest_.empty() && !ReadChunk()) return false;
-    std::memcpy(&item_, rest_.data(), sizeof(Item));
+    item_ = ItemAt(rest_.data());
     text_ = rest_.substr(sizeof(Item), item_.text_bytes);
     rest_.remove_prefix(sizeof(Item) + text_.size());
     return true;
@@ -68,8 +67,8 @@ class EventSorter::Cursor {
   Item item_;
   std::string_view text_;
 
-  std::span<const Item> items_;
-  std::string_view texts_;
+  std::span<const Entry> entries_;
+  std::string_view held_;
 
   Run run_{};
   trd::BlockDecoder* decoder_ = nullptr;
@@ -79,13 +78,22 @@ class EventSorter::Cursor {
 
 absl::Status EventSorter::Add(uint32_t bucket, Item item, std::string_view text) {
   if (bucket >= buckets_.size()) buckets_.resize(bucket + 1);
-  if (texts_.empty()) texts_.reserve(kHeldBytes);
-  item.event.args = texts_.size();
+  // Pages cost nothing until they are used, and growing would hold two copies.
+  if (held_.empty()) held_.reserve(2 * kHeldBytes);
+  buckets_[bucket].entries.push_back({item.event.start, held_.size()});
   item.text_bytes = text.size();
-  texts_ += text;
-  buckets_[bucket].items.push_back(item);
-  held_ += sizeof(Item) + text.size();
-  return held_ < kHeldBytes ? absl::OkStatus() : Spill();
+  held_.append(trd::BytesOf(item)).append(text);
+  return held_.size() < kHeldBytes ? absl::OkStatus() : Spill();
+}
+
+void EventSorter::Sort(std::vector<Entry>& entries) const {
+  const auto comes_first = [&](const Entry& a, const Entry& b) {
+    if (a.start != b.start) return a.start < b.start;
+    return ComesFirst()(ItemAt(&held_[a.offset]), ItemAt(&held_[b.offset]));
+  };
+  if (!std::is_sorted(entries.begin(), entries.end(), comes_first)) {
+    std::sort(entries.begin(), entries.end(), comes_first);
+  }
 }
 
 absl::Status EventSorter::Spill() {
@@ -96,14 +104,13 @@ absl::Status EventSorter::Spill() {
   trd::BlockEncoder encoder;
   std::string chunk;
   for (Bucket& bucket : buckets_) {
-    std::vector<Item> items = std::exchange(bucket.items, {});
-    if (items.empty()) continue;
-    Sort(items);
+    std::vector<Entry> entries = std::exchange(bucket.entries, {});
+    if (entries.empty()) continue;
+    Sort(entries);
     const uint64_t from = scratch_bytes_;
-    for (Item& item : items) {
-      const uint32_t offset = std::exchange(item.event.args, 0);
-      chunk.append(trd::BytesOf(item)).append(texts_, offset, item.text_bytes);
-      if (chunk.size() < kChunkBytes && &item != &items.back()) continue;
+    for (const Entry& entry : entries) {
+      chunk.append(held_, entry.offset, sizeof(Item) + ItemAt(&held_[entry.offset]).text_bytes);
+      if (chunk.size() < kChunkBytes && &entry != &entries.back()) continue;
       const std::string_view block = encoder.Encode(trd::BlockKind::kEvents, {}, chunk);
       RETURN_IF_ERROR(AppendToScratch(scratch_.get(), block));
       scratch_bytes_ += block.size();
@@ -111,18 +118,22 @@ absl::Status EventSorter::Spill() {
     }
     bucket.runs.push_back({from, scratch_bytes_});
   }
-  texts_.clear();
-  held_ = 0;
+  held_.clear();
   return absl::OkStatus();
 }
 
 absl::Status EventSorter::Drain(std::span<const uint32_t> buckets, const Visit& visit) {
+  // Makes room for the chunks that merging holds.
+  if (scratch_bytes_ > kHeldBytes) {
+    RETURN_IF_ERROR(held_.empty() ? absl::OkStatus() : Spill());
+    held_.shrink_to_fit();
+  }
   std::deque<Cursor> cursors;
   for (const uint32_t index : buckets) {
     if (index >= buckets_.size()) continue;
     Bucket& bucket = buckets_[index];
-    Sort(bucket.items);
-    cursors.emplace_back(bucket.items, texts_);
+    Sort(bucket.entries);
+    cursors.emplace_back(bucket.entries, held_);
     if (!decoder_) continue;
     for (const Run& run : bucket.runs) cursors.emplace_back(run, *decoder_);
   }

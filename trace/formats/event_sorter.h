@@ -18,10 +18,10 @@ namespace tracerd {
 class EventSorter {
  public:
   struct Item {
-    Event event;         // its `args` is the sorter's
+    Event event;
     uint64_t order = 0;  // decides between events with equal times
     uint32_t tag = 0;    // the caller's
-    uint32_t text_bytes = 0;
+    uint32_t text_bytes = 0;  // set by Add
   };
   using Visit = std::function<absl::Status(const Item&, std::string_view text)>;
 
@@ -32,22 +32,27 @@ class EventSorter {
   absl::Status Drain(std::span<const uint32_t> buckets, const Visit& visit);
 
  private:
-  // In the scratch file: compressed chunks of items, each followed by its text.
+  // An item in `held_`.
+  struct Entry {
+    int64_t start;
+    size_t offset;
+  };
+  // In the scratch file: compressed chunks, each laid out as `held_` is.
   struct Run {
     uint64_t from;
     uint64_t to;
   };
   struct Bucket {
-    std::vector<Item> items;
+    std::vector<Entry> entries;
     std::vector<Run> runs;
   };
   class Cursor;
 
+  void Sort(std::vector<Entry>& entries) const;
   absl::Status Spill();
 
   std::vector<Bucket> buckets_;
-  std::string texts_;
-  size_t held_ = 0;
+  std::string held_;  // items, each followed by its text
   UniqueFd scratch_;
   uint64_t scratch_bytes_ = 0;
   std::optional<trd::BlockDecoder> decoder_;

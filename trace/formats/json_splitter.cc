@@ -34,22 +34,9 @@ class BracketMatcher {
  public:
   // Whether the value ends within `text`, which starts with it and only ever grows.
   bool Feed(std::string_view text) {
-    for (; length_ < text.size(); ++length_) {
-      const char c = text[length_];
-      if (!kIsStructural[static_cast<uint8_t>(c)]) continue;
-      if (c == '\\') {
-        if (in_string_) ++length_;
-        continue;
-      }
-      if (c == '"') {
-        in_string_ = !in_string_;
-      } else if (!in_string_) {
-        depth_ += c == '{' || c == '[' ? 1 : -1;
-      }
-      if ((depth_ == 0 && !in_string_) || is_too_deep()) {
-        ++length_;
-        return true;
-      }
+    while (length_ < text.size()) {
+      while (length_ + kStride <= text.size() && SkipIfPlain(&text[length_])) length_ += kStride;
+      if (Step(text.substr(0, length_ + kStride))) return true;
     }
     return false;
   }
@@ -58,6 +45,44 @@ class BracketMatcher {
   bool is_too_deep() const { return depth_ > JsonSplitter::kMaxDepth; }
 
  private:
+  static constexpr size_t kStride = 16;
+
+  // Most strides have no bracket or escape, and so only their quotes count. This loop vectorises.
+  bool SkipIfPlain(const char* stride) {
+    uint8_t quotes = 0;
+    uint8_t others = 0;
+    for (size_t i = 0; i < kStride; ++i) {
+      quotes += stride[i] == '"' ? 1 : 0;
+      // "[\\]" and "{|}" differ by one bit.
+      others += static_cast<uint8_t>((stride[i] | 0x20) - '{') < 3 ? 1 : 0;
+    }
+    if (others != 0 || depth_ == 0) return false;
+    in_string_ ^= (quotes & 1) != 0;
+    return true;
+  }
+
+  bool Step(std::string_view text) {
+    for (size_t at = length_; at < text.size(); ++at) {
+      const char c = text[at];
+      if (!kIsStructural[static_cast<uint8_t>(c)]) continue;
+      if (c == '\\') {
+        if (in_string_) length_ = ++at + 1;
+        continue;
+      }
+      if (c == '"') {
+        in_string_ = !in_string_;
+      } else if (!in_string_) {
+        depth_ += c == '{' || c == '[' ? 1 : -1;
+      }
+      if ((depth_ == 0 && !in_string_) || is_too_deep()) {
+        length_ = at + 1;
+        return true;
+      }
+    }
+    length_ = std::max(length_, text.size());
+    return false;
+  }
+
   size_t length_ = 0;
   int depth_ = 0;
   bool in_string_ = false;

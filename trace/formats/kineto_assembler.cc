@@ -224,7 +224,14 @@ absl::Status Assembler::Finish(FileFacts facts, TraceWriter& writer) {
     return absl::InvalidArgumentError("its times, with baseTimeNanoseconds, are out of range");
   }
   AddProcesses(tracks);
-  for (const auto& [key, buckets] : tracks) RETURN_IF_ERROR(WriteTrack(key, buckets, writer));
+  // The file's first thread stays first: Holistic Trace Analysis takes a file's first event for
+  // the launch of each kernel that has none, and should find the same one in an export.
+  for (const bool wants_first : {true, false}) {
+    for (const auto& [key, buckets] : tracks) {
+      const bool is_first = key.kind == TrackKind::kThread && buckets.front() == 0;
+      if (is_first == wants_first) RETURN_IF_ERROR(WriteTrack(key, buckets, writer));
+    }
+  }
   TraceInfo& info = builder_.EditInfo() = std::move(facts_.info);
   info.imported = true;
   info.start = tracks.empty() ? 0 : start_ + facts_.base_time;

@@ -1,6 +1,7 @@
 #include "trace/formats/kineto_export.h"
 
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include "trace/analysis/step_ranges.h"
 #include "trace/base/text.h"
 #include "trace/formats/json_members.h"
+#include "trace/formats/kineto_event.h"
 #include "trace/formats/kineto_names.h"
 #include "trace/formats/placement.h"
 #include "trace/formats/timeline.h"
@@ -39,6 +41,29 @@ std::string PlaceOf(const std::string& pid, const std::string& tid) {
   return fmt::format(R"("pid": {}, "tid": {})", NumberOrQuoted(pid), NumberOrQuoted(tid));
 }
 
+void AppendMicroseconds(std::string& out, int64_t time) {
+  out.append(time < 0 ? "-" : "").append(fmt::format_int(std::abs(time) / 1000).c_str());
+  if (time % 1000 == 0) return;
+  out.append(".").append(fmt::format_int(1000 + std::abs(time) % 1000).c_str() + 1);
+}
+
+// Moves the times of events that are written one to a line.
+std::string Shifted(const std::string& events, int64_t by) {
+  if (by == 0) return events;
+  std::string shifted;
+  for (const absl::string_view line : absl::StrSplit(events, '\n', absl::SkipEmpty())) {
+    const std::string_view event(line.data(), line.size());
+    const std::string_view old = FindArg(event.substr(1, event.rfind('}') - 1), "ts");
+    const std::optional<int64_t> time = ParseMicroseconds(old);
+    if (!shifted.empty()) shifted += '\n';
+    shifted.append(event.begin(), time ? old.begin() : event.end());
+    if (!time) continue;
+    AppendMicroseconds(shifted, *time + by);
+    shifted.append(old.end(), event.end());
+  }
+  return shifted;
+}
+
 std::optional<std::string> DistributedInfo(const MetadataUpdate& metadata,
                                            std::map<std::string, std::string>& keys,
                                            std::optional<int32_t> assumed_rank) {
@@ -67,13 +92,17 @@ class Exporter final : public TimelineVisitor {
     for (size_t trace = 0; options_.file_rank && trace < traces_.size(); ++trace) {
       for (uint32_t i = 0; i < placements_[trace].size(); ++i) WriteSteps(trace, i);
     }
+    if (!untimed_.empty()) out_.append(separator_).append(untimed_);
     return sink_(out_ + "\n]}\n");
   }
 
   void BeginRow(const TimelineRow& row) override {
     row_ = &row;
-    lanes_ = {PlaceOf(row.pid, row.tid)};
-    if (has_own_names_) return;
+    // Perfetto reads every negative tid as 0, so that such threads would run into one another.
+    int32_t tid = 0;
+    is_renumbered_ = absl::SimpleAtoi(row.tid, &tid) && tid < 0;
+    lanes_ = {PlaceOf(row.pid, is_renumbered_ ? std::to_string(static_cast<uint32_t>(tid)) : row.tid)};
+    if (!untimed_.empty()) return;
     if (!row.process_name.empty() && named_pids_.insert(row.pid).second) {
       WriteName("process_name", PlaceOf(row.pid, "0"), row.process_name);
     }
@@ -105,10 +134,7 @@ class Exporter final : public TimelineVisitor {
   }
 
   void PrintTime(std::string_view key, int64_t time) {
-    out_.append(", \"").append(key).append(time < 0 ? "\": -" : "\": ");
-    out_ += fmt::format_int(std::abs(time) / 1000).c_str();
-    if (time % 1000 == 0) return;
-    out_.append(".").append(fmt::format_int(1000 + std::abs(time) % 1000).c_str() + 1);
+    AppendMicroseconds(out_.append(", \"").append(key).append("\": "), time);
   }
 
   void BeginObject() { out_.append(std::exchange(separator_, ",\n")).append("{"); }
@@ -137,10 +163,10 @@ class Exporter final : public TimelineVisitor {
     TraceInfo& info = *metadata.info;  // NOLINT(bugprone-unchecked-optional-access)
     std::map<std::string, std::string> keys = std::exchange(info.imported_keys, {});
     const auto untimed = keys.extract(kEventsKey);
-    if (traces_.size() > 1) keys.erase(kBaseTimeKey);
-    keys.try_emplace(kBaseTimeKey,
-                     std::to_string(std::max<int64_t>(info.start, 0) / kBasePeriod * kBasePeriod));
-    base_ = std::clamp<int64_t>(IntegerOfJson(keys[kBaseTimeKey]).value_or(0), 0, kMaxTime);
+    const int64_t own_base =
+        std::clamp<int64_t>(IntegerOfJson(keys[kBaseTimeKey]).value_or(-1), -1, kMaxTime);
+    base_ = KeepsBase(own_base) ? own_base : std::max<int64_t>(info.start, 0) / kBasePeriod * kBasePeriod;
+    keys[kBaseTimeKey] = std::to_string(base_);
     keys.try_emplace("schemaVersion", "1");
     keys.try_emplace("displayTimeUnit", "\"ms\"");
 
@@ -151,10 +177,19 @@ class Exporter final : public TimelineVisitor {
     }
     for (const auto& [key, json] : keys) Print("\"{}\": {},\n", key, json);
     Print("\"{}\": {},\n\"{}\": [", kMetadataKey, ToJson(metadata), kEventsKey);
-    has_own_names_ = untimed && traces_.size() == 1 && untimed.mapped().size() > 2;
-    if (!has_own_names_) return;
-    out_.append(std::exchange(separator_, ",\n"));
-    out_.append(untimed.mapped(), 1, untimed.mapped().size() - 2);
+    if (!untimed || traces_.size() > 1 || untimed.mapped().size() < 2) return;
+    untimed_ = Shifted(untimed.mapped().substr(1, untimed.mapped().size() - 2), own_base - base_);
+  }
+
+  // Some files from 2024 have nanoseconds since the epoch, which a reader's doubles round until
+  // events no longer nest. A file for Holistic Trace Analysis keeps them, to keep its results.
+  bool KeepsBase(int64_t base) const {
+    if (base < 0 || traces_.size() > 1) return false;
+    const auto is_rounded = [&](const BlockInfo& block) {
+      return block.to - base > 2 * kBasePeriod && (block.from % 1000 != 0 || block.to % 1000 != 0);
+    };
+    const std::vector<BlockInfo>& blocks = traces_.front().blocks();
+    return options_.file_rank || std::none_of(blocks.begin(), blocks.end(), is_rounded);
   }
 
   void WriteName(const char* what, const std::string& place, const std::string& name) {
@@ -183,7 +218,7 @@ class Exporter final : public TimelineVisitor {
     if (!slice.category.empty()) AppendJsonString(out_ += ", \"cat\": ", slice.category);
     AppendJsonString(out_ += ", \"name\": ", slice.trace.strings()[event.name]);
     out_.append(", ").append(lanes_[slice.lane]);
-    if (slice.lane != 0) Print(", \"{}\": {}", kOriginalTidKey, NumberOrQuoted(row_->tid));
+    if (slice.lane != 0 || is_renumbered_) Print(", \"{}\": {}", kOriginalTidKey, NumberOrQuoted(row_->tid));
     PrintTime("ts", event.start - base_);
     if (!slice.is_instant || event.end != event.start) PrintTime("dur", event.end - event.start);
     std::string_view extras = slice.extras;
@@ -230,11 +265,12 @@ class Exporter final : public TimelineVisitor {
   std::string out_;
   const char* separator_ = "\n";
   int64_t base_ = 0;
-  bool has_own_names_ = false;
+  std::string untimed_;  // an imported file's own names of threads, and the like
   std::set<std::string> named_pids_;
   int64_t next_spare_tid_ = kFirstSpareTid;
 
   const TimelineRow* row_ = nullptr;
+  bool is_renumbered_ = false;
   std::vector<std::string> lanes_;  // their pids and tids
 };
 

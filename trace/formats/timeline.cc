@@ -37,6 +37,17 @@ std::string_view CategoryOf(const Event& event, const Track& track) {
   return "unknown";
 }
 
+// autograd's evaluate_function names the same forward op as the node inside it, which gets the arrow.
+bool WrapsBackwardOp(const EventBlock& block, size_t row) {
+  const Event& outer = block.events[row];
+  if (!outer.Has(Event::kBackward)) return false;
+  for (const Event& inner : std::span(block.events).subspan(row + 1)) {
+    if (inner.start >= outer.end) break;
+    if (inner.Has(Event::kBackward)) return inner.value == outer.value;
+  }
+  return false;
+}
+
 class Lanes {
  public:
   explicit Lanes(TimelineVisitor& visitor) : visitor_(visitor) {}
@@ -150,7 +161,7 @@ class Timeline {
       const std::string& args =
           wants_args ? args_writer.Write(i, link, correlation) : block.args.front();
       if (event.Has(Event::kContinues)) continue;
-      event.link = BackwardArrowTo(event, source, correlator);
+      event.link = WrapsBackwardOp(block, i) ? 0 : BackwardArrowTo(event, source, correlator);
       if (link.Has(Link::kHasLaunch)) {
         ASSIGN_OR_RETURN(event.link, AddLaunchArrow(event, link, correlation));
       }
@@ -164,7 +175,6 @@ class Timeline {
     return kFirstBackwardArrow + (source.process << 34) + forward.id;
   }
 
-  // autograd's evaluate_function and the node inside it name one forward op. The first gets it.
   uint64_t BackwardArrowTo(const Event& op, const Source& source, Correlator& correlator) {
     if (op.kind != EventKind::kOp || !op.Has(Event::kBackward)) return 0;
     const std::optional<Event> forward = correlator.ForwardOp(source.track->process, op.value);

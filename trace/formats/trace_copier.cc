@@ -12,7 +12,9 @@ SourceSet SourceOfArg(std::string_view key) {
   if (key.starts_with("Input ") || key == "Concrete Inputs") return kSourceShapes;
   if (key == "Call stack" || key == "stack_trace") return kSourceStacks;
   if (key == "Module Hierarchy") return kSourceModules;
-  return key == "Inputs" || key == "Outputs" || key == "Schema" ? kSourceGraph : kSourceSpans;
+  const bool is_of_graph = key == "Inputs" || key == "Outputs" || key == "Op schema" ||
+                           key == "Scope" || key.starts_with("Torch ");
+  return is_of_graph ? kSourceGraph : kSourceSpans;
 }
 
 std::string KeepArgs(std::string_view args, SourceSet sources) {

@@ -45,7 +45,7 @@ def query(path, *statements):
         capture_output=True,
         check=False,
     )
-    assert engine.returncode == 0, engine.stderr.decode()[-2000:]
+    assert engine.returncode == 0, engine.stderr.decode()
 
     results, columns, batches = [], [], []
     for response in _Stream.FromString(engine.stdout).msg:

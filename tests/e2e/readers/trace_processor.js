@@ -5,6 +5,12 @@ const fs = require("fs");
 const path = require("path");
 const vm = require("vm");
 
+// Or Node would print the line that threw, which is all of the minified engine.
+process.on("uncaughtException", (error) => {
+  console.error(error.message);
+  process.exit(1);
+});
+
 const directory = process.argv[2];
 const read = (url) => fs.readFileSync(path.join(directory, path.basename(url)));
 
@@ -13,9 +19,12 @@ const worker = {
   WorkerGlobalScope: {},
   location: { href: "http://localhost/engine_bundle.js" },
   console: new console.Console(process.stderr),
-  fetch: async (url) => new Response(read(url), { headers: { "Content-Type": "application/wasm" } }),
+  XMLHttpRequest: class {
+    open(method, url) { this.response = read(url); }
+    send() {}
+  },
   crypto: require("crypto").webcrypto,
-  performance, setTimeout, clearTimeout, TextDecoder, URL, Uint8Array, WebAssembly,
+  performance, setTimeout, clearTimeout, TextDecoder, URL, Uint8Array,
 };
 worker.self = worker;
 vm.runInNewContext(read("engine_bundle.js").toString(), worker);
