@@ -18,6 +18,7 @@ add_library(tracerd_trace STATIC
   formats/event_sorter.cc
   formats/export.cc
   formats/json_members.cc
+  formats/json_scanner.cc
   formats/json_splitter.cc
   formats/kineto_args.cc
   formats/kineto_assembler.cc
@@ -55,5 +56,5 @@ add_library(tracerd_trace STATIC
 target_include_directories(tracerd_trace SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(tracerd_trace
   PUBLIC tracerd_abi absl::flat_hash_map absl::statusor absl::strings fmt::fmt
-  PRIVATE nlohmann_json::nlohmann_json simdjson::simdjson PkgConfig::isal PkgConfig::xxhash
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::isal PkgConfig::lz4 PkgConfig::xxhash
           PkgConfig::zstd SQLite::SQLite3)

@@ -1,4 +1,6 @@
 // The command line: names, flags and help. The commands are in commands.h.
+#include <malloc.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
@@ -309,5 +311,9 @@ class CommandLine {
 }  // namespace tracerd
 
 int main(int argc, char** argv) {  // NOLINT(*-exception-escape)
+  // Readers make and free a block's megabyte at a time. By default each would be mapped afresh.
+  mallopt(M_MMAP_THRESHOLD, 8 << 20);
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
+  mallopt(M_MXFAST, 0);
   return tracerd::CommandLine().Execute(argc, argv);
 }

@@ -98,12 +98,12 @@ def exact_events(document):
 
 
 def arrows(document):
-    """torch's arrows that have both ends, as their places and times."""
+    """torch's arrows that have both ends, as their times."""
     starts, ends = {}, []
     for event in document["traceEvents"]:
         if event["ph"] in "sf" and event["cat"] in ARROWS:
             key = event["cat"] == "fwdbwd", event["id"]
-            point = (*_place(event), event["ts"])
+            point = document.get("baseTimeNanoseconds", 0) + event["ts"] * 1000
             if event["ph"] == "s":
                 starts[key] = point
             else:

@@ -49,9 +49,7 @@ def test_a_real_recording_loses_no_event_nanosecond_or_argument(recording):
     original, back = round_trip(recording)
 
     assert_nothing_lost(original, back)
-    # An arrow moves with an event that is put on a spare thread, so compare only times.
-    drawn = {(start[-1], end[-1]) for start, end in arrows(back)}
-    assert {(start[-1], end[-1]) for start, end in arrows(original) if start[-1] <= end[-1]} <= drawn
+    assert {(start, end) for start, end in arrows(original) if start <= end} <= set(arrows(back))
 
 
 @pytest.mark.parametrize(("seed", "count"), [*((seed, 300) for seed in range(25)), (25, 40_000)])
@@ -132,6 +130,12 @@ def test_a_plain_chrome_trace_is_read_as_spans_with_or_without_its_bracket(endin
     }
 
 
+def test_arrows_of_other_categories_are_kept_in_any_layout():
+    arrow = '{"ph": "s", "id": 1, "pid": 1, "tid": 1, "ts": 2, "cat": "%s", "name": "ac2g"}'
+    Path("t.json").write_text(f"[{json.dumps(span('op', 0, 5))}, {arrow % 'ac2g'}, {arrow % 'mine'}]")
+    assert [(e["ph"], e["cat"]) for e in events("t.json")] == [("X", "cpu_op"), ("s", "mine")]
+
+
 def test_an_end_without_a_beginning_is_counted_in_a_warning():
     assert '2 "E" events' in tracectl("info", write("t.json", CHROME[2:])).stderr
 
@@ -170,6 +174,9 @@ def test_files_that_state_no_rank_have_that_of_their_names():
         (b'[{"ph": "X", "name": "a"}]', 'no "ts"'),
         (b'[{"ph": "X", "ts": 1, "name": ["a"]}]', '"name" is not text'),
         (b'[{"ph": "X", "ts": 1e300}]', "not a time"),
+        (rb'[{"ph": "X", "ts": 1, "name": "C:\data"}]', "a second backslash"),
+        (b'[{"ph": "X", "ts": 1, "args": {"n": 007}}]', "expected a value before 007"),
+        (b'[{"ph": "X", "ts": 1, "args": {"n": [1,]}}]', "expected a value before ]"),
         (b'{"traceEvents": []} {"traceEvents": []}', "expected the end of the file"),
         (b"[" + b'{"ph": "B", "ts": 1},' * 70_000, "open at once"),
         (b"\x28\xb5\x2f\xfd" + b"\xff" * 50, "zstd data"),

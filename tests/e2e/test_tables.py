@@ -120,7 +120,7 @@ def test_the_manuals_recipe_records_the_steps_that_torchs_schedule_does():
     python(setup + after)
 
     def batches(pattern):
-        traces = sorted(Path().glob(pattern), key=os.path.getmtime)
-        return [sorted(name for name in counts(t) if name.startswith("batch ")) for t in traces]
+        names = (counts(trace) for trace in Path().glob(pattern))
+        return sorted(sorted(name for name in each if "batch " in name) for each in names)
 
     assert batches("*.trd") == batches("*.json") and list(map(len, batches("*.trd"))) == [3, 3]

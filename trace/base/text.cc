@@ -8,6 +8,9 @@
 namespace tracerd {
 namespace {
 
+constexpr std::string_view kEscaped = "\"\\\b\f\n\r\t";
+constexpr std::string_view kEscapeLetters = "\"\\bfnrt";
+
 // The length of the character that `text` starts with, or 0 if it is not UTF-8.
 size_t CharacterLength(std::string_view text) {
   const auto byte = [&](size_t i) { return static_cast<uint8_t>(text[i]); };
@@ -47,9 +50,11 @@ void AppendJsonString(std::string& out, std::string_view text) {
     const size_t plain = std::find_if(text.begin(), text.end(), needs_escape) - text.begin();
     out.append(text.data(), plain);
     if (plain == text.size()) break;
-    const char c = text[plain];
-    out += c == '"' || c == '\\' ? std::string{'\\', c}
-                                 : fmt::format("\\u{:04x}", static_cast<int>(c));
+    // Perfetto's JSON reader knows only the short forms.
+    const size_t known = kEscaped.find(text[plain]);
+    out += known != std::string_view::npos
+               ? std::string{'\\', kEscapeLetters[known]}
+               : fmt::format("\\u{:04x}", static_cast<int>(text[plain]));
     text.remove_prefix(plain + 1);
   }
   out += '"';

@@ -1,10 +1,13 @@
 #include "trace/formats/event_sorter.h"
 
+#include <lz4.h>
+
 #include <algorithm>
 #include <deque>
 #include <tuple>
 
 #include "trace/base/scratch_file.h"
+#include "trace/store/block_io.h"
 
 namespace tracerd {
 namespace {
@@ -33,11 +36,11 @@ Item ItemAt(const char* bytes) {
 class EventSorter::Cursor {
  public:
   Cursor(std::span<const Entry> entries, std::string_view held) : entries_(entries), held_(held) {}
-  Cursor(Run run, trd::BlockDecoder& decoder) : run_(run), decoder_(&decoder) {}
+  Cursor(const Run& run, int fd) : run_(run), fd_(fd) {}
 
   const Item& item() const { return item_; }
   std::string_view text() const { return text_; }
-  bool failed() const { return run_.from < run_.to; }
+  bool failed() const { return !run_.empty(); }
 
   bool Next() {
     if (!entries_.empty()) {
@@ -54,13 +57,16 @@ class EventSorter::Cursor {
 
  private:
   bool ReadChunk() {
-    if (run_.from >= run_.to) return false;
-    const std::optional<trd::StoredBlock> stored = decoder_->Read(run_.from);
-    if (!stored) return false;
-    std::optional<std::string> payload = decoder_->Payload(*stored);
-    if (!payload) return false;
-    run_.from += stored->bytes.size();
-    rest_ = chunk_ = *std::move(payload);
+    if (run_.empty()) return false;
+    const Chunk& chunk = run_.front();
+    const std::string stored = ReadAt(fd_, chunk.offset, chunk.stored_bytes);
+    chunk_.resize(chunk.bytes);
+    if (LZ4_decompress_safe(stored.data(), chunk_.data(), std::ssize(stored), chunk.bytes) !=
+        chunk.bytes) {
+      return false;
+    }
+    run_ = run_.subspan(1);
+    rest_ = chunk_;
     return true;
   }
 
@@ -70,8 +76,8 @@ class EventSorter::Cursor {
   std::span<const Entry> entries_;
   std::string_view held_;
 
-  Run run_{};
-  trd::BlockDecoder* decoder_ = nullptr;
+  std::span<const Chunk> run_;
+  int fd_ = -1;
   std::string chunk_;
   std::string_view rest_;
 };
@@ -79,7 +85,7 @@ class EventSorter::Cursor {
 absl::Status EventSorter::Add(uint32_t bucket, Item item, std::string_view text) {
   if (bucket >= buckets_.size()) buckets_.resize(bucket + 1);
   // Pages cost nothing until they are used, and growing would hold two copies.
-  if (held_.empty()) held_.reserve(2 * kHeldBytes);
+  if (held_.capacity() < kHeldBytes) held_.reserve(2 * kHeldBytes);
   buckets_[bucket].entries.push_back({item.event.start, held_.size()});
   item.text_bytes = text.size();
   held_.append(trd::BytesOf(item)).append(text);
@@ -96,27 +102,33 @@ void EventSorter::Sort(std::vector<Entry>& entries) const {
   }
 }
 
+// With LZ4, since zstd took a tenth of an import's time here.
+absl::Status EventSorter::WriteChunk(std::string_view bytes, Run& run) {
+  const auto size = static_cast<int>(bytes.size());
+  compressed_.resize(LZ4_compressBound(size));
+  const int stored =
+      LZ4_compress_default(bytes.data(), compressed_.data(), size, std::ssize(compressed_));
+  run.push_back({scratch_bytes_, stored, size});
+  scratch_bytes_ += stored;
+  return AppendToScratch(scratch_.get(), std::string_view(compressed_).substr(0, stored));
+}
+
 absl::Status EventSorter::Spill() {
   if (!scratch_.valid()) {
     ASSIGN_OR_RETURN(scratch_, CreateScratchFile());
-    decoder_.emplace(scratch_.get());
   }
-  trd::BlockEncoder encoder;
   std::string chunk;
   for (Bucket& bucket : buckets_) {
     std::vector<Entry> entries = std::exchange(bucket.entries, {});
     if (entries.empty()) continue;
     Sort(entries);
-    const uint64_t from = scratch_bytes_;
+    Run& run = bucket.runs.emplace_back();
     for (const Entry& entry : entries) {
       chunk.append(held_, entry.offset, sizeof(Item) + ItemAt(&held_[entry.offset]).text_bytes);
       if (chunk.size() < kChunkBytes && &entry != &entries.back()) continue;
-      const std::string_view block = encoder.Encode(trd::BlockKind::kEvents, {}, chunk);
-      RETURN_IF_ERROR(AppendToScratch(scratch_.get(), block));
-      scratch_bytes_ += block.size();
+      RETURN_IF_ERROR(WriteChunk(chunk, run));
       chunk.clear();
     }
-    bucket.runs.push_back({from, scratch_bytes_});
   }
   held_.clear();
   return absl::OkStatus();
@@ -134,8 +146,7 @@ absl::Status EventSorter::Drain(std::span<const uint32_t> buckets, const Visit& 
     Bucket& bucket = buckets_[index];
     Sort(bucket.entries);
     cursors.emplace_back(bucket.entries, held_);
-    if (!decoder_) continue;
-    for (const Run& run : bucket.runs) cursors.emplace_back(run, *decoder_);
+    for (const Run& run : bucket.runs) cursors.emplace_back(run, scratch_.get());
   }
 
   const auto comes_later = [](const Cursor* a, const Cursor* b) {

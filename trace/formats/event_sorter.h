@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,7 +10,6 @@
 
 #include "trace/base/file.h"
 #include "trace/model/event.h"
-#include "trace/store/block_io.h"
 
 namespace tracerd {
 
@@ -19,8 +17,8 @@ class EventSorter {
  public:
   struct Item {
     Event event;
-    uint64_t order = 0;  // decides between events with equal times
-    uint32_t tag = 0;    // the caller's
+    uint64_t order = 0;       // decides between events with equal times
+    uint32_t tag = 0;         // the caller's
     uint32_t text_bytes = 0;  // set by Add
   };
   using Visit = std::function<absl::Status(const Item&, std::string_view text)>;
@@ -37,11 +35,13 @@ class EventSorter {
     int64_t start;
     size_t offset;
   };
-  // In the scratch file: compressed chunks, each laid out as `held_` is.
-  struct Run {
-    uint64_t from;
-    uint64_t to;
+  // In the scratch file: a compressed piece of a sorted run, laid out as `held_` is.
+  struct Chunk {
+    uint64_t offset;
+    int stored_bytes;
+    int bytes;
   };
+  using Run = std::vector<Chunk>;
   struct Bucket {
     std::vector<Entry> entries;
     std::vector<Run> runs;
@@ -50,12 +50,13 @@ class EventSorter {
 
   void Sort(std::vector<Entry>& entries) const;
   absl::Status Spill();
+  absl::Status WriteChunk(std::string_view bytes, Run& run);
 
   std::vector<Bucket> buckets_;
   std::string held_;  // items, each followed by its text
   UniqueFd scratch_;
   uint64_t scratch_bytes_ = 0;
-  std::optional<trd::BlockDecoder> decoder_;
+  std::string compressed_;
 };
 
 }  // namespace tracerd

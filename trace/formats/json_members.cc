@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "trace/formats/json_scanner.h"
 #include "trace/model/args.h"
 
 namespace tracerd {
@@ -43,23 +44,20 @@ void AppendMember(std::string& members, const JsonMember& member) {
   members.append("\": ").append(member.value);
 }
 
-// AppendJsonString escapes only quotes, backslashes and, as \u00XX, control characters.
-std::string Unescape(std::string_view escaped) {
-  std::string text;
-  for (size_t at = escaped.find('\\'); at != std::string_view::npos && at + 1 < escaped.size();
-       at = escaped.find('\\')) {
-    text += escaped.substr(0, at);
-    const std::string_view escape = escaped.substr(at, escaped[at + 1] == 'u' ? 6 : 2);
-    uint8_t code = escape[1];
-    if (code == 'u') std::from_chars(escape.begin() + 2, escape.end(), code, 16);
-    text += static_cast<char>(code);
-    escaped.remove_prefix(at + escape.size());
+std::string TextOfJson(std::string_view json) {
+  if (!json.starts_with('"')) return std::string(json);
+  if (json.find('\\') == std::string_view::npos) return std::string(WithoutQuotes(json));
+  JsonScanner scanner;
+  scanner.Reset(json);
+  try {
+    return std::string(scanner.ReadScalar().text);
+  } catch (const BadJson&) {
+    return std::string(json);  // only a damaged file has such arguments
   }
-  return text.append(escaped);
 }
 
-std::string TextOfJson(std::string_view json) {
-  return json.starts_with('"') ? Unescape(WithoutQuotes(json)) : std::string(json);
+std::string TextOfKey(const JsonMember& member) {
+  return TextOfJson(std::string("\"").append(member.key).append("\""));
 }
 
 std::optional<int64_t> IntegerOfJson(std::string_view json) {

@@ -19,9 +19,9 @@ void AppendMember(std::string& members, const JsonMember& member);
 
 // The length of the string that `json` starts with, quotes included.
 size_t JsonStringLength(std::string_view json);
-std::string Unescape(std::string_view escaped);
 // A string's text, or any other value as it is written.
 std::string TextOfJson(std::string_view json);
+std::string TextOfKey(const JsonMember& member);
 // Also of a number in quotes.
 std::optional<int64_t> IntegerOfJson(std::string_view json);
 std::optional<double> RealOfJson(std::string_view json);

@@ -7,20 +7,25 @@
 #include <cstring>
 
 #include "trace/base/text.h"
+#include "trace/formats/json_scanner.h"
 
 namespace tracerd {
 namespace {
 
-constexpr size_t kReadBytes = size_t{256} << 10;
+constexpr size_t kReadBytes = size_t{512} << 10;
 
 bool IsSpace(char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; }
 
+// In strides of a fixed size, which the compiler turns into vector instructions.
 uint64_t CountLines(std::string_view text) {
+  constexpr size_t kStride = 128;
   uint64_t lines = 0;
-  for (size_t at = text.find('\n'); at != std::string_view::npos; at = text.find('\n', at + 1)) {
-    ++lines;
+  for (; text.size() >= kStride; text.remove_prefix(kStride)) {
+    uint8_t found = 0;
+    for (size_t i = 0; i < kStride; ++i) found += text[i] == '\n' ? 1 : 0;
+    lines += found;
   }
-  return lines;
+  return lines + std::count(text.begin(), text.end(), '\n');
 }
 
 constexpr std::array<bool, 256> kIsStructural = [] {
@@ -34,39 +39,11 @@ class BracketMatcher {
  public:
   // Whether the value ends within `text`, which starts with it and only ever grows.
   bool Feed(std::string_view text) {
-    while (length_ < text.size()) {
-      while (length_ + kStride <= text.size() && SkipIfPlain(&text[length_])) length_ += kStride;
-      if (Step(text.substr(0, length_ + kStride))) return true;
-    }
-    return false;
-  }
-
-  size_t length() const { return length_; }
-  bool is_too_deep() const { return depth_ > JsonSplitter::kMaxDepth; }
-
- private:
-  static constexpr size_t kStride = 16;
-
-  // Most strides have no bracket or escape, and so only their quotes count. This loop vectorises.
-  bool SkipIfPlain(const char* stride) {
-    uint8_t quotes = 0;
-    uint8_t others = 0;
-    for (size_t i = 0; i < kStride; ++i) {
-      quotes += stride[i] == '"' ? 1 : 0;
-      // "[\\]" and "{|}" differ by one bit.
-      others += static_cast<uint8_t>((stride[i] | 0x20) - '{') < 3 ? 1 : 0;
-    }
-    if (others != 0 || depth_ == 0) return false;
-    in_string_ ^= (quotes & 1) != 0;
-    return true;
-  }
-
-  bool Step(std::string_view text) {
-    for (size_t at = length_; at < text.size(); ++at) {
-      const char c = text[at];
+    for (; length_ < text.size(); ++length_) {
+      const char c = text[length_];
       if (!kIsStructural[static_cast<uint8_t>(c)]) continue;
       if (c == '\\') {
-        if (in_string_) length_ = ++at + 1;
+        if (in_string_) ++length_;
         continue;
       }
       if (c == '"') {
@@ -75,14 +52,17 @@ class BracketMatcher {
         depth_ += c == '{' || c == '[' ? 1 : -1;
       }
       if ((depth_ == 0 && !in_string_) || is_too_deep()) {
-        length_ = at + 1;
+        ++length_;
         return true;
       }
     }
-    length_ = std::max(length_, text.size());
     return false;
   }
 
+  size_t length() const { return length_; }
+  bool is_too_deep() const { return depth_ > JsonScanner::kMaxDepth; }
+
+ private:
   size_t length_ = 0;
   int depth_ = 0;
   bool in_string_ = false;
@@ -100,7 +80,7 @@ bool JsonSplitter::Fill() {
   discarded_ += at_;
   size_ -= at_;
   if (at_ != 0) std::memmove(buffer_.data(), &buffer_[std::exchange(at_, 0)], size_);
-  if (buffer_.size() < size_ + kReadBytes + kPadding) buffer_.resize(size_ + kReadBytes + kPadding);
+  if (buffer_.size() < size_ + kReadBytes) buffer_.resize(size_ + kReadBytes);
   const size_t got = input_.Read(&buffer_[size_], kReadBytes);
   size_ += got;
   return got != 0;
@@ -140,7 +120,8 @@ absl::StatusOr<std::string_view> JsonSplitter::NextValue() {
       length = matcher.length();
     }
     if (matcher.is_too_deep()) {
-      return absl::InvalidArgumentError(fmt::format("it nests more than {} deep", kMaxDepth));
+      return absl::InvalidArgumentError(
+          fmt::format("it nests more than {} deep", JsonScanner::kMaxDepth));
     }
     if (length == 0) return absl::InvalidArgumentError("a value is missing");
     if (length != std::string_view::npos) {

@@ -12,9 +12,6 @@ namespace tracerd {
 class JsonSplitter {
  public:
   static constexpr size_t kMaxValueBytes = size_t{32} << 20;
-  static constexpr int kMaxDepth = 64;
-  // Readable bytes after every value, for simdjson.
-  static constexpr size_t kPadding = 64;
   static constexpr int kEnd = -1;
 
   explicit JsonSplitter(Decompressor& input) : input_(input) {}
@@ -29,6 +26,10 @@ class JsonSplitter {
   // One string, number, object or array; good until the next call. Only its brackets are checked.
   // OutOfRange if the file ends first.
   absl::StatusOr<std::string_view> NextValue();
+
+  // What is at hand from the next byte on. It may end in the middle of a value.
+  std::string_view Buffered() const { return {buffer_.data() + at_, size_ - at_}; }
+  void Skip(size_t bytes) { at_ += bytes; }
 
   // In the decompressed text.
   uint64_t offset() const { return discarded_ + at_; }

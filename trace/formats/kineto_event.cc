@@ -1,26 +1,20 @@
 #include "trace/formats/kineto_event.h"
 
 #include <fmt/format.h>
-#include <simdjson.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 
-#include "trace/base/text.h"
-#include "trace/formats/json_splitter.h"
+#include "trace/formats/json_members.h"
 #include "trace/model/event.h"
 
 namespace tracerd::kineto {
 namespace {
 
-namespace json = simdjson::ondemand;
+using Scalar = JsonScanner::Scalar;
 
-static_assert(JsonSplitter::kPadding >= simdjson::SIMDJSON_PADDING);
-
-struct BadEvent {
-  std::string reason;
-};
+constexpr size_t kShownBytes = 40;
 
 // Some tools write every number as a float.
 std::string_view WithoutPointZero(std::string_view text) {
@@ -35,131 +29,25 @@ std::optional<Number> ToNumber(std::string_view text) {
   return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
 }
 
-std::string_view BareToken(json::value value) {
-  std::string_view token = value.raw_json_token();
-  while (!token.empty() && static_cast<uint8_t>(token.back()) <= ' ') token.remove_suffix(1);
-  return token;
-}
-
-bool IsString(json::value value) { return value.raw_json_token().starts_with('"'); }
-
-// A string's text or a number's digits: writers differ in which they use.
-std::string_view TextOf(json::value value) {
-  return IsString(value) ? value.get_string().value() : BareToken(value);
-}
-
-// Few keys have an escape, and the others need no copy.
-std::string_view KeyOf(json::field& member) {
-  const char* start = member.key().raw();
-  const char* end = start;
-  while (*end != '"' && *end != '\\') ++end;
-  return *end == '"' ? std::string_view(start, end) : member.unescaped_key().value();
-}
-
-void AppendKey(std::string& members, std::string_view key) {
-  if (!members.empty()) members += ", ";
-  AppendJsonString(members, key);
-  members += ": ";
-}
-
-bool IsJsonNumber(std::string_view token) {
-  if (token.starts_with('-')) token.remove_prefix(1);
-  const auto is_digit_at = [&](size_t i) {
-    return i < token.size() && token[i] >= '0' && token[i] <= '9';
-  };
-  size_t at = 0;
-  const auto skip_digits = [&] {
-    const size_t first = at;
-    while (is_digit_at(at)) ++at;
-    return at != first;
-  };
-  const auto accept = [&](char a, char b) {
-    return at < token.size() && (token[at] == a || token[at] == b) && ++at != 0;
-  };
-  if (!skip_digits() || (token[0] == '0' && at > 1)) return false;
-  if (accept('.', '.') && !skip_digits()) return false;
-  if (accept('e', 'E')) {
-    accept('+', '-');
-    if (!skip_digits()) return false;
-  }
-  return at == token.size();
-}
-
-void AppendBare(std::string& out, std::string_view token) {
-  if (IsJsonNumber(token) || token == "true" || token == "false" || token == "null") {
-    out += token;
-  } else if (ToNumber<double>(token)) {
-    out += "null";  // inf or nan: Kineto writes them as the bandwidth of an instant copy
-  } else {
-    throw BadEvent{fmt::format("{} is not a JSON value", token.substr(0, 40))};
-  }
-}
-
-// NOLINTNEXTLINE(misc-no-recursion): the splitter bounds the depth
-void AppendValue(std::string& out, json::value value) {
-  const char first = value.raw_json_token().front();
-  const char* separator = "";
-  if (first == '{') {
-    out += '{';
-    for (json::field member : value.get_object()) {
-      out += std::exchange(separator, ", ");
-      AppendJsonString(out, member.unescaped_key().value());
-      out += ": ";
-      AppendValue(out, member.value());
-    }
-    out += '}';
-  } else if (first == '[') {
-    out += '[';
-    for (json::value element : value.get_array()) {
-      out += std::exchange(separator, ", ");
-      AppendValue(out, element);
-    }
-    out += ']';
-  } else if (first == '"') {
-    AppendJsonString(out, value.get_string().value());
-  } else {
-    AppendBare(out, BareToken(value));
-  }
-}
-
 uint8_t FlagNamed(std::string_view key) {
   if (key == "unfinished") return Event::kUnfinished;
   if (key == "cut") return Event::kCut;
   return key == "async" ? Event::kAsync : 0;
 }
 
-bool ReadMemoryArg(std::string_view key, std::string_view text, RawEvent& event) {
+// True if the event now holds the argument, so that `args` need not.
+bool TakeArg(std::string_view key, const Scalar& value, RawEvent& event) {
+  const std::string_view text = value.text;
+  if (key == "correlation") return (event.correlation = ToNumber<uint64_t>(text).value_or(0)) != 0;
   if (key == "Addr") return (event.address = ToNumber<uint64_t>(text)).has_value();
   if (key == "Bytes") return (event.bytes = ToNumber<int64_t>(text)).has_value();
-  return key == "Total Allocated" && (event.allocated = ToNumber<int64_t>(text)).has_value();
+  if (key == "Total Allocated") return (event.allocated = ToNumber<int64_t>(text)).has_value();
+  if (text != "true" || value.is_string) return false;
+  event.flags |= FlagNamed(key);
+  return FlagNamed(key) != 0;
 }
 
-// The name may come after the arguments, so only now is it known whether they were a memory
-// event's.
-void RestoreMemoryArgs(RawEvent& event) {
-  if (event.IsMemory()) return;
-  const auto restore = [&](const char* key, const auto& value) {
-    if (value)
-      event.args += fmt::format("{}\"{}\": {}", event.args.empty() ? "" : ", ", key, *value);
-  };
-  restore("Addr", event.address);
-  restore("Bytes", event.bytes);
-  restore("Total Allocated", event.allocated);
-}
-
-void ReadArg(std::string_view key, json::value value, RawEvent& event) {
-  const char first = value.raw_json_token().front();
-  const bool is_scalar = first != '{' && first != '[';
-  const std::string_view text = is_scalar ? TextOf(value) : "";
-  if (key == "correlation" && ToNumber<uint64_t>(text).value_or(0) != 0) {
-    event.correlation = *ToNumber<uint64_t>(text);
-    return;
-  }
-  if (FlagNamed(key) != 0 && text == "true") {
-    event.flags |= FlagNamed(key);
-    return;
-  }
-  if (ReadMemoryArg(key, text, event)) return;
+void NoteArg(std::string_view key, std::string_view text, RawEvent& event) {
   if (key == "Debug handle") event.debug_handle = ToNumber<int64_t>(text);
   if (key == "stack_trace") event.stack_trace = text;
   if (key == "node_name") event.node_name = text;
@@ -171,71 +59,89 @@ void ReadArg(std::string_view key, json::value value, RawEvent& event) {
   if (key == "Call stack") event.call_stack = text;
   if (key == "name") event.arg_name = text;
   if (key == "value") event.arg_value = ToNumber<double>(text);
+}
 
-  AppendKey(event.args, key);
-  if (!is_scalar) {
-    AppendValue(event.args, value);
-  } else if ((key == "Device Type" || key == "Device Id") && ToNumber<int32_t>(text)) {
-    AppendBare(event.args, WithoutPointZero(text));  // devices are told apart by this text
-  } else if (first == '"') {
-    AppendJsonString(event.args, text);
-  } else {
-    AppendBare(event.args, text);
+void ReadArg(const Scalar& key, JsonScanner& json, RawEvent& event) {
+  if (!json.IsAtScalar()) {
+    JsonScanner::AppendKey(event.args, key);
+    return json.CopyValue(event.args);
   }
-}
-
-int64_t ReadTime(std::string_view key, json::value value) {
-  const std::string_view text = TextOf(value);
-  const std::optional<int64_t> time = ParseMicroseconds(text);
-  if (!time) {
-    throw BadEvent{
-        fmt::format("\"{}\" is {}, which is not a time in microseconds", key, text.substr(0, 40))};
+  Scalar value = json.ReadScalar();
+  if (TakeArg(key.text, value, event)) return;
+  NoteArg(key.text, value.text, event);
+  JsonScanner::AppendKey(event.args, key);
+  // Devices are told apart by the text of these.
+  if (key.text == "Device Type" || key.text == "Device Id") {
+    if (const std::optional<int32_t> number = ToNumber<int32_t>(value.text)) {
+      event.args += std::to_string(*number);
+      return;
+    }
   }
-  return *time;
+  JsonScanner::Append(event.args, value);
 }
 
-char ReadPhase(json::value value) {
-  const std::string_view text = TextOf(value);
-  if (text.size() != 1 || text[0] <= ' ') {
-    throw BadEvent{fmt::format("\"ph\" is \"{}\", which is not one letter", text.substr(0, 40))};
-  }
-  return text[0] == 'I' ? 'i' : text[0];
+// The name may come after the arguments, so only now is it known whether they were a memory
+// event's.
+void RestoreMemoryArgs(RawEvent& event) {
+  if (event.IsMemory()) return;
+  const auto restore = [&](const char* key, const auto& value) {
+    if (value) AppendMember(event.args, {key, std::to_string(*value)});
+  };
+  restore("Addr", event.address);
+  restore("Bytes", event.bytes);
+  restore("Total Allocated", event.allocated);
 }
 
-std::string_view ReadLabel(std::string_view key, json::value value) {
-  const char first = value.raw_json_token().front();
-  if (first == '{' || first == '[') throw BadEvent{fmt::format("\"{}\" is not text", key)};
-  return TextOf(value);
-}
-
-std::string_view ReadId(std::string_view key, json::value value) {
-  return WithoutPointZero(ReadLabel(key, value).substr(0, RawEvent::kMaxNameBytes));
-}
-
-void ReadName(json::value value, RawEvent& event) {
-  const std::string_view name = ReadLabel("name", value);
-  event.has_long_name = name.size() > RawEvent::kMaxNameBytes;
-  event.name = name.substr(0, RawEvent::kMaxNameBytes);
-}
-
-void ReadArgs(json::value value, RawEvent& event) {
+void ReadArgs(JsonScanner& json, RawEvent& event) {
+  if (json.Peek() == '{')
+    return json.ReadObject([&](const Scalar& key) { ReadArg(key, json, event); });
   // Chrome writes a string here when it has stripped the arguments.
-  if (!value.raw_json_token().starts_with('{')) return ReadArg("args", value, event);
-  for (json::field arg : value.get_object()) {
-    const std::string_view key = KeyOf(arg);
-    ReadArg(key, arg.value(), event);
-  }
+  std::string value;
+  json.CopyValue(value);
+  if (value != "null" && value != "[]") AppendMember(event.args, {"args", value});
 }
 
-void ReadExtra(std::string_view key, json::value value, RawEvent& event) {
-  const std::string_view token = value.raw_json_token();
-  if (key == "s" && token.starts_with("\"t\"")) return;  // the default scope
-  if (key == kDerivedKey && token.starts_with("true")) event.is_derived = true;
-  AppendKey(event.extras, key);
-  AppendValue(event.extras, value);
+[[noreturn]] void RefuseAsText(std::string_view key) {
+  throw BadJson{fmt::format("\"{}\" is not text or a number", key)};
 }
 
-void ReadEvent(json::object object, RawEvent& event) {
+// A string's text or a number's digits, since writers differ in which they use. Null is empty.
+[[gnu::always_inline]] inline std::string_view ReadText(std::string_view key, JsonScanner& json) {
+  if (!json.IsAtScalar()) RefuseAsText(key);
+  const Scalar value = json.ReadScalar();
+  return value.is_string || value.text != "null" ? value.text : std::string_view();
+}
+
+std::string_view ReadLabel(std::string_view key, JsonScanner& json) {
+  return ReadText(key, json).substr(0, RawEvent::kMaxNameBytes);
+}
+
+std::optional<int64_t> ReadTime(std::string_view key, JsonScanner& json) {
+  const std::string_view text = ReadText(key, json);
+  const std::optional<int64_t> time = ParseMicroseconds(text);
+  if (time || text.empty()) return time;
+  throw BadJson{fmt::format("\"{}\" is {}, which is not a time in microseconds", key,
+                            text.substr(0, kShownBytes))};
+}
+
+char ReadPhase(JsonScanner& json) {
+  const std::string_view text = ReadText("ph", json);
+  if (text.size() == 1 && text[0] > ' ') return text[0] == 'I' ? 'i' : text[0];
+  throw BadJson{
+      fmt::format(R"("ph" is "{}", which is not one letter)", text.substr(0, kShownBytes))};
+}
+
+void ReadExtra(const Scalar& key, JsonScanner& json, RawEvent& event) {
+  const size_t before = event.extras.size();
+  const bool is_scope = key.text == "s";
+  const bool is_mark = key.text == kDerivedKey;
+  JsonScanner::AppendKey(event.extras, key);
+  json.CopyValue(event.extras);
+  if (is_scope && event.extras.ends_with(R"(: "t")")) event.extras.resize(before);  // the default
+  if (is_mark && event.extras.ends_with("true")) event.is_derived = true;
+}
+
+void Clear(RawEvent& event) {
   // Field by field, to keep the strings' memory.
   for (std::string* text :
        {&event.extras, &event.category, &event.name, &event.pid, &event.tid, &event.args,
@@ -250,146 +156,90 @@ void ReadEvent(json::object object, RawEvent& event) {
   event.arg_value = std::nullopt;
   event.duration = event.forward_thread = 0;
   event.correlation = event.flags = 0;
+}
 
+void ReadEvent(JsonScanner& json, RawEvent& event) {
+  Clear(event);
   bool was_moved = false;
-  for (json::field member : object) {
-    const std::string_view key = KeyOf(member);
-    json::value value = member.value();
-    if (value.raw_json_token().starts_with("null")) continue;
+  json.ReadObject([&](const Scalar& member) {
+    const std::string_view key = member.text;
     if (key == "ph") {
-      event.phase = ReadPhase(value);
+      event.phase = ReadPhase(json);
     } else if (key == "cat") {
-      event.category = ReadLabel(key, value).substr(0, RawEvent::kMaxNameBytes);
+      event.category = ReadLabel(key, json);
     } else if (key == "name") {
-      ReadName(value, event);
+      const std::string_view name = ReadText(key, json);
+      event.has_long_name = name.size() > RawEvent::kMaxNameBytes;
+      event.name = name.substr(0, RawEvent::kMaxNameBytes);
     } else if (key == "pid") {
-      event.pid = ReadId(key, value);
+      event.pid = WithoutPointZero(ReadLabel(key, json));
     } else if (key == "tid" || key == kOriginalTidKey) {
-      if (!was_moved) event.tid = ReadId(key, value);
+      const std::string_view tid = WithoutPointZero(ReadLabel(key, json));
+      if (!was_moved) event.tid = tid;
       was_moved |= key == kOriginalTidKey;
     } else if (key == "ts") {
-      event.time = ReadTime(key, value);
+      event.time = ReadTime(key, json);
     } else if (key == "dur") {
-      event.duration = ReadTime(key, value);
+      event.duration = ReadTime(key, json).value_or(0);
     } else if (key == "args") {
-      ReadArgs(value, event);
+      ReadArgs(json, event);
     } else {
-      ReadExtra(key, value, event);
+      ReadExtra(member, json, event);
     }
-  }
+  });
   RestoreMemoryArgs(event);
-}
-
-// Whether the text starts with the escape of a surrogate whose second digit is one of these.
-bool StartsSurrogate(std::string_view text, std::string_view digits) {
-  return text.size() >= 6 && (text.starts_with("\\ud") || text.starts_with("\\uD")) &&
-         digits.find(text[3]) != std::string_view::npos;
-}
-
-// Makes the text valid UTF-8, escapes control characters inside strings, and replaces the halves of
-// surrogate pairs that Python writes for undecodable bytes.
-std::string Mend(std::string_view text) {
-  constexpr std::string_view kHigh = "89abAB";
-  constexpr std::string_view kLow = "cdefCDEF";
-  const std::string valid = ToValidUtf8(text);
-  std::string mended;
-  bool in_string = false;
-  size_t length = 0;
-  for (std::string_view rest = valid; !rest.empty(); rest.remove_prefix(length)) {
-    const char c = rest.front();
-    length = c == '\\' ? std::min<size_t>(2, rest.size()) : 1;
-    if (StartsSurrogate(rest, kHigh) && StartsSurrogate(rest.substr(6), kLow)) {
-      mended += rest.substr(0, length = 12);
-    } else if (StartsSurrogate(rest, kHigh) || StartsSurrogate(rest, kLow)) {
-      mended += "\uFFFD";
-      length = 6;
-    } else if (in_string && static_cast<uint8_t>(c) < 0x20) {
-      mended += fmt::format("\\u{:04x}", static_cast<int>(c));
-    } else {
-      mended += rest.substr(0, length);
-    }
-    if (c == '"') in_string = !in_string;
-  }
-  return mended;
 }
 
 }  // namespace
 
-struct EventParser::State {
-  json::parser parser;
-
-  // `text` must be followed by padding.
-  template <typename Read>
-  absl::Status Try(std::string_view text, Read read) {
-    try {
-      json::document document =
-          parser.iterate(text.data(), text.size(), text.size() + simdjson::SIMDJSON_PADDING);
-      read(document);
-    } catch (const simdjson::simdjson_error& error) {
-      return absl::InvalidArgumentError(fmt::format("it is not valid JSON ({})", error.what()));
-    } catch (const BadEvent& error) {
-      return absl::InvalidArgumentError(error.reason);
-    }
-    return absl::OkStatus();
+template <typename Read>
+absl::StatusOr<size_t> EventParser::Scan(std::string_view text, Read read) {
+  try {
+    json_.Reset(text);
+    read();
+    return json_.consumed();
+  } catch (const BadJson& error) {
+    return absl::InvalidArgumentError(error.reason);
   }
+}
 
-  template <typename Read>
-  absl::Status TryMended(std::string_view text, Read read) {
-    const simdjson::padded_string mended(Mend(text));
-    return Try(mended, read);
-  }
-};
-
-EventParser::EventParser() : state_(std::make_unique<State>()) {}
-
-EventParser::~EventParser() = default;
-
-absl::Status EventParser::Parse(std::string_view text, RawEvent& event) {
+absl::StatusOr<size_t> EventParser::Parse(std::string_view text, RawEvent& event) {
   if (!text.starts_with('{')) return absl::InvalidArgumentError("an event is not an object");
-  const auto read = [&](json::document& document) { ReadEvent(document.get_object(), event); };
-  if (state_->Try(text, read).ok()) return absl::OkStatus();
-  return state_->TryMended(text, read);
+  return Scan(text, [&] { ReadEvent(json_, event); });
 }
 
 absl::StatusOr<std::string> EventParser::Normalize(std::string_view text) {
   std::string strict;
-  // In an array, because simdjson treats a document that is one scalar differently.
-  RETURN_IF_ERROR(state_->TryMended(fmt::format("[{}]", text), [&](json::document& document) {
-    for (json::value value : document.get_array()) AppendValue(strict, value);
-  }));
+  RETURN_IF_ERROR(Scan(text, [&] { json_.CopyValue(strict); }).status());
   return strict;
 }
 
-std::optional<int64_t> EventParser::FindInteger(const std::string& text, std::string_view key) {
-  std::optional<int64_t> found;
-  const auto read = [&](json::document& document) {
-    // A long double holds any 64-bit integer, also when written as 1.7e+18.
-    const auto number = ToNumber<long double>(TextOf(document[key].value()));
-    if (number && std::abs(*number) < kMaxTime) found = std::llround(*number);
-  };
-  return state_->TryMended(text, read).ok() ? found : std::nullopt;
+std::optional<int64_t> ParseWholeNumber(std::string_view json) {
+  // A long double holds any 64-bit integer, also when written as 1.7e+18.
+  const auto number = ToNumber<long double>(TextOfJson(json));
+  if (!number || !(std::abs(*number) < kMaxTime)) return std::nullopt;
+  return std::llround(*number);
 }
 
 std::optional<int64_t> ParseMicroseconds(std::string_view number) {
   // Half the limit, so that a start plus a duration is in range too.
   constexpr int64_t kLimit = kMaxTime / 2 / 1000;
-  if (std::any_of(number.begin(), number.end(), [](char c) { return c == 'e' || c == 'E'; })) {
-    const std::optional<long double> value = ToNumber<long double>(number);
-    if (!value || !(std::abs(*value) < kLimit)) return std::nullopt;
-    return std::llround(*value * 1000);
+  const bool is_negative = number.starts_with('-');
+  const char* at = number.begin() + (is_negative ? 1 : 0);
+  const auto is_at_digit = [&] { return at != number.end() && *at >= '0' && *at <= '9'; };
+  if (!is_at_digit()) return std::nullopt;
+  int64_t whole = 0;
+  for (; is_at_digit() && whole < kLimit; ++at) whole = whole * 10 + (*at - '0');
+  if (at != number.end() && *at == '.') ++at;
+  int64_t tenths = 0;  // of a nanosecond
+  for (int place = 0; place < 4; ++place) tenths = tenths * 10 + (is_at_digit() ? *at++ - '0' : 0);
+  while (is_at_digit()) ++at;
+  if (at == number.end() && whole < kLimit) {
+    return (whole * 1000 + (tenths + 5) / 10) * (is_negative ? -1 : 1);
   }
-  const size_t point = std::min(number.find('.'), number.size());
-  const std::optional<int64_t> whole = ToNumber<int64_t>(number.substr(0, point));
-  const std::string_view fraction = number.substr(std::min(point + 1, number.size()));
-  if (!whole || *whole <= -kLimit || *whole >= kLimit ||
-      !std::all_of(fraction.begin(), fraction.end(), [](char c) { return c >= '0' && c <= '9'; })) {
-    return std::nullopt;
-  }
-  int64_t tenths = 0;
-  for (size_t i = 0; i < 4; ++i)
-    tenths = tenths * 10 + (i < fraction.size() ? fraction[i] - '0' : 0);
-  const int64_t nanoseconds = (tenths + 5) / 10;
-  return *whole * 1000 + (number.starts_with('-') ? -nanoseconds : nanoseconds);
+  const std::optional<long double> with_exponent = ToNumber<long double>(number);
+  if (!with_exponent || !(std::abs(*with_exponent) < kLimit)) return std::nullopt;
+  return std::llround(*with_exponent * 1000);
 }
 
 }  // namespace tracerd::kineto

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "trace/base/status.h"
+#include "trace/formats/json_scanner.h"
 #include "trace/formats/kineto_names.h"
 
 namespace tracerd::kineto {
@@ -55,25 +55,21 @@ struct RawEvent {
 
 class EventParser {
  public:
-  EventParser();
-  EventParser(const EventParser&) = delete;
-  EventParser& operator=(const EventParser&) = delete;
-  ~EventParser();
-
-  // `text` comes from a JsonSplitter. Raw control characters and invalid UTF-8, which Kineto's
-  // writer lets through, are mended.
-  absl::Status Parse(std::string_view text, RawEvent& event);
+  // Reads the event that `text` starts with, and returns its length.
+  absl::StatusOr<size_t> Parse(std::string_view text, RawEvent& event);
 
   // Any value, as strict JSON.
   absl::StatusOr<std::string> Normalize(std::string_view text);
 
-  // A number that is a member of the object `text`.
-  std::optional<int64_t> FindInteger(const std::string& text, std::string_view key);
-
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  template <typename Read>
+  absl::StatusOr<size_t> Scan(std::string_view text, Read read);
+
+  JsonScanner json_;
 };
+
+// Also one that is in quotes, or written as a float.
+std::optional<int64_t> ParseWholeNumber(std::string_view json);
 
 // Exact, where a double would not be: "1712195495505582.988" is 1712195495505582988.
 std::optional<int64_t> ParseMicroseconds(std::string_view number);

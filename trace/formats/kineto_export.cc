@@ -101,8 +101,9 @@ class Exporter final : public TimelineVisitor {
     // Perfetto reads every negative tid as 0, so that such threads would run into one another.
     int32_t tid = 0;
     is_renumbered_ = absl::SimpleAtoi(row.tid, &tid) && tid < 0;
-    lanes_ = {PlaceOf(row.pid, is_renumbered_ ? std::to_string(static_cast<uint32_t>(tid)) : row.tid)};
-    if (!untimed_.empty()) return;
+    lanes_ = {
+        PlaceOf(row.pid, is_renumbered_ ? std::to_string(static_cast<uint32_t>(tid)) : row.tid)};
+    if (has_own_names_) return;
     if (!row.process_name.empty() && named_pids_.insert(row.pid).second) {
       WriteName("process_name", PlaceOf(row.pid, "0"), row.process_name);
     }
@@ -165,7 +166,8 @@ class Exporter final : public TimelineVisitor {
     const auto untimed = keys.extract(kEventsKey);
     const int64_t own_base =
         std::clamp<int64_t>(IntegerOfJson(keys[kBaseTimeKey]).value_or(-1), -1, kMaxTime);
-    base_ = KeepsBase(own_base) ? own_base : std::max<int64_t>(info.start, 0) / kBasePeriod * kBasePeriod;
+    base_ = KeepsBase(own_base) ? own_base
+                                : std::max<int64_t>(info.start, 0) / kBasePeriod * kBasePeriod;
     keys[kBaseTimeKey] = std::to_string(base_);
     keys.try_emplace("schemaVersion", "1");
     keys.try_emplace("displayTimeUnit", "\"ms\"");
@@ -179,6 +181,7 @@ class Exporter final : public TimelineVisitor {
     Print("\"{}\": {},\n\"{}\": [", kMetadataKey, ToJson(metadata), kEventsKey);
     if (!untimed || traces_.size() > 1 || untimed.mapped().size() < 2) return;
     untimed_ = Shifted(untimed.mapped().substr(1, untimed.mapped().size() - 2), own_base - base_);
+    has_own_names_ = true;
   }
 
   // Some files from 2024 have nanoseconds since the epoch, which a reader's doubles round until
@@ -193,8 +196,8 @@ class Exporter final : public TimelineVisitor {
   }
 
   void WriteName(const char* what, const std::string& place, const std::string& name) {
-    BeginObject();
-    Print(R"("ph": "M", "name": "{}", {}, "args": {{"name": {}}}}})", what, place, Quoted(name));
+    untimed_ += fmt::format(R"({}{{"ph": "M", "name": "{}", {}, "args": {{"name": {}}}}})",
+                            untimed_.empty() ? "" : ",\n", what, place, Quoted(name));
   }
 
   std::string AddSpareThread(const std::string& pid, const std::string& name) {
@@ -218,7 +221,8 @@ class Exporter final : public TimelineVisitor {
     if (!slice.category.empty()) AppendJsonString(out_ += ", \"cat\": ", slice.category);
     AppendJsonString(out_ += ", \"name\": ", slice.trace.strings()[event.name]);
     out_.append(", ").append(lanes_[slice.lane]);
-    if (slice.lane != 0 || is_renumbered_) Print(", \"{}\": {}", kOriginalTidKey, NumberOrQuoted(row_->tid));
+    if (slice.lane != 0 || is_renumbered_)
+      Print(", \"{}\": {}", kOriginalTidKey, NumberOrQuoted(row_->tid));
     PrintTime("ts", event.start - base_);
     if (!slice.is_instant || event.end != event.start) PrintTime("dur", event.end - event.start);
     std::string_view extras = slice.extras;
@@ -265,7 +269,9 @@ class Exporter final : public TimelineVisitor {
   std::string out_;
   const char* separator_ = "\n";
   int64_t base_ = 0;
-  std::string untimed_;  // an imported file's own names of threads, and the like
+  // Names of threads, and the like. They come last, as in torch.profiler's files.
+  std::string untimed_;
+  bool has_own_names_ = false;
   std::set<std::string> named_pids_;
   int64_t next_spare_tid_ = kFirstSpareTid;
 

@@ -9,6 +9,7 @@
 #include "trace/formats/kineto_assembler.h"
 #include "trace/formats/kineto_names.h"
 #include "trace/formats/span_pairer.h"
+#include "trace/model/args.h"
 
 namespace tracerd::kineto {
 namespace {
@@ -49,6 +50,23 @@ bool IsTorchArrow(const RawEvent& event) {
   return std::find(kArrowCategories.begin(), kArrowCategories.end(), event.category) !=
              kArrowCategories.end() ||
          (event.category == "async" && event.name == "launch");
+}
+
+// A third or more of a GPU trace is launch arrows. Those in Kineto's own layout need no parsing:
+// this is the length of the one that `text` starts with, or 0.
+size_t LengthOfLaunchArrow(std::string_view text) {
+  constexpr size_t kLongestBytes = 256;
+  std::string_view members = text.substr(1, kLongestBytes);
+  while (!members.empty() && static_cast<uint8_t>(members.front()) <= ' ') members.remove_prefix(1);
+  if (!members.starts_with(R"("ph": "f")") && !members.starts_with(R"("ph": "s")")) return 0;
+  const size_t close = members.find('}');
+  if (close == std::string_view::npos) return 0;
+  const size_t length = members.data() + close + 1 - text.data();
+  members = members.substr(0, members.rfind('"', close) + 1);
+  constexpr std::string_view kBinding = R"(, "bp": "e")";
+  if (members.ends_with(kBinding)) members.remove_suffix(kBinding.size());
+  const bool is_arrow = members.ends_with(R"( "cat": "ac2g", "name": "ac2g")");
+  return is_arrow && members.find('{') == std::string_view::npos ? length : 0;
 }
 
 class Importer {
@@ -164,11 +182,13 @@ class Importer {
       return splitter_.Accept(']') || (is_whole_file && splitter_.Peek() == JsonSplitter::kEnd);
     };
     while (!has_ended()) {
-      ASSIGN_OR_RETURN(const std::string_view json, NextValue());
-      if (is_whole_file && events_ == 0 && json.find("\"ph\"") == std::string_view::npos) {
-        return absl::UnimplementedError("a list of something other than trace events");
+      if (const size_t arrow =
+              splitter_.Peek() == '{' ? LengthOfLaunchArrow(splitter_.Buffered()) : 0) {
+        splitter_.Skip(arrow);
+      } else {
+        ASSIGN_OR_RETURN(const std::string_view json, NextEvent(is_whole_file));
+        RETURN_IF_ERROR(AddEvent(json));
       }
-      RETURN_IF_ERROR(ReadEvent(json));
       if (++events_ % 4096 == 0 && options_.progress) {
         options_.progress(input_.file_offset(), input_.file_size());
       }
@@ -178,8 +198,27 @@ class Importer {
     return absl::OkStatus();
   }
 
-  absl::Status ReadEvent(std::string_view json) {
-    RETURN_IF_ERROR(parser_.Parse(json, event_));
+  // Fills `event_`, and returns its text.
+  absl::StatusOr<std::string_view> NextEvent(bool is_whole_file) {
+    // Nearly every event lies whole in the buffer. For the rest, and for errors, find its end
+    // first.
+    if (splitter_.Peek() == '{' && events_ != 0) {
+      const std::string_view text = splitter_.Buffered();
+      if (const absl::StatusOr<size_t> length = parser_.Parse(text, event_); length.ok()) {
+        value_offset_ = splitter_.offset();
+        splitter_.Skip(*length);
+        return text.substr(0, *length);
+      }
+    }
+    ASSIGN_OR_RETURN(const std::string_view json, NextValue());
+    if (is_whole_file && events_ == 0 && json.find("\"ph\"") == std::string_view::npos) {
+      return absl::UnimplementedError("a list of something other than trace events");
+    }
+    RETURN_IF_ERROR(parser_.Parse(json, event_).status());
+    return json;
+  }
+
+  absl::Status AddEvent(std::string_view json) {
     if (event_.is_derived || IsTorchArrow(event_)) return absl::OkStatus();
     if (event_.phase == 0) {
       // Writers that put a comma after every event often end with {}.
@@ -221,15 +260,16 @@ class Importer {
     ASSIGN_OR_RETURN(std::string json, parser_.Normalize(raw));
     RETURN_IF_ERROR(CountKept(key.size() + json.size()));
     if (key == kBaseTimeKey) {
-      const auto base = parser_.FindInteger("{\"base\":" + json + "}", "base");
+      const auto base = ParseWholeNumber(json);
       if (!base || *base < 0) return absl::InvalidArgumentError(key + " is not a whole number");
       facts_.base_time = *base;
     } else if (key == kMetadataKey) {
       return ReadOwnMetadata(json);
     } else {
-      if (key == "distributedInfo") {
-        facts_.rank = parser_.FindInteger(json, "rank");
-        facts_.world_size = parser_.FindInteger(json, "world_size");
+      if (key == "distributedInfo" && json.starts_with('{')) {
+        const std::string_view members = std::string_view(json).substr(1, json.size() - 2);
+        facts_.rank = ParseWholeNumber(FindArg(members, "rank"));
+        facts_.world_size = ParseWholeNumber(FindArg(members, "world_size"));
       }
       facts_.info.imported_keys[key] = std::move(json);
     }

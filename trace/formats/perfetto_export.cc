@@ -176,7 +176,7 @@ class Exporter final : public TimelineVisitor {
 
   void WriteAnnotation(Message& event, const JsonMember& arg) {
     Message out(event, track_event::kDebugAnnotations);
-    out.add_uint64(annotation::kNameIid, Intern(interned::kAnnotationNames, Unescape(arg.key)));
+    out.add_uint64(annotation::kNameIid, Intern(interned::kAnnotationNames, TextOfKey(arg)));
     if (arg.value == "true" || arg.value == "false") {
       return out.add_bool(annotation::kBool, arg.value == "true");
     }
@@ -228,7 +228,7 @@ class Exporter final : public TimelineVisitor {
     std::string_view args = slice.args;
     while (const std::optional<JsonMember> series = TakeMember(args)) {
       if (const std::optional<double> value = RealOfJson(series->value)) {
-        WriteCounter(name + ' ' + Unescape(series->key), descriptor::kNoUnit, slice.event.start,
+        WriteCounter(name + ' ' + TextOfKey(*series), descriptor::kNoUnit, slice.event.start,
                      *value);
       }
     }
