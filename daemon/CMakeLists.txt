@@ -9,20 +9,24 @@ add_library(tracerd_daemon STATIC
   dictionary_copy.cc
   event_loop.cc
   exit_watch.cc
+  gpu_counters.cc
   graph_values.cc
   host_clock.cc
   input_shapes.cc
   mapped_region.cc
+  nvml_sampler.cc
+  occupancy.cc
   record_decoder.cc
   recording.cc
   ring_reader.cc
   rpc_server.cc
   runtime_dir.cc
   selector.cc
-  traced_process.cc)
+  traced_process.cc
+  wait_matcher.cc)
 target_link_libraries(tracerd_daemon
   PUBLIC tracerd_rpc tracerd_trace spdlog::spdlog
-  PRIVATE Boost::headers)
+  PRIVATE Boost::headers ${CMAKE_DL_LIBS})
 
 add_executable(tracerd main.cc)
 target_link_libraries(tracerd PRIVATE tracerd_daemon CLI11::CLI11)

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "trace/store/block_io.h"
-
 namespace tracerd {
 namespace {
 
@@ -92,8 +90,7 @@ void CallDecoder::DescribeModule(uint32_t entry_id, abi::Word instance, const Th
                                  Event& event) {
   const ModuleId caller = thread.called_module();
   const DictionaryCopy& dictionary = context_.ids.dictionary();
-  const auto entry = trd::FromBytes<abi::ModuleEntry>(
-                         dictionary.Find(entry_id, abi::EntryKind::kModule).value_or(""))
+  const auto entry = dictionary.FindAs<abi::ModuleEntry>(entry_id, abi::EntryKind::kModule)
                          .value_or(abi::ModuleEntry{});
   const Instance own = InstanceOf(instance >> 32, entry.type);
   Module module{.caller = caller, .type = context_.ids.Name(entry.type)};

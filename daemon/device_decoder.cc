@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "daemon/occupancy.h"
 #include "trace/store/block_io.h"
 
 namespace tracerd {
@@ -13,6 +14,7 @@ namespace {
 
 constexpr size_t kMaxAfterWindow = 1U << 18;
 constexpr size_t kMaxTracks = 4096;
+constexpr size_t kMaxGraphNodes = 1U << 22;
 
 constexpr const char* kUntimed = "CUPTI gave no usable times";
 constexpr const char* kTooMany = "the process has more than 4,096 streams or launching threads";
@@ -25,14 +27,11 @@ std::string Demangle(std::string_view name) {
   return plain ? plain.get() : mangled;
 }
 
-std::string FormatArgs(EventKind kind, const abi::DeviceRecord& work) {
-  const std::string place = fmt::format(R"("device": {}, "context": {}, "stream": {})", work.device,
-                                        work.context, work.stream);
-  if (kind != EventKind::kKernel) return fmt::format(R"({}, "bytes": {})", place, work.bytes);
-  return fmt::format(
-      R"({}, "registers per thread": {}, "shared memory": {}, "grid": [{}], "block": [{}])", place,
-      work.registers, work.bytes, fmt::join(work.grid, ", "), fmt::join(work.block, ", "));
-}
+// Above every correlation id.
+uint64_t KeyOfNode(uint64_t node) { return node | uint64_t{1} << 62; }
+
+// CUPTI's "does not apply" is -1 in torch.profiler's files.
+int64_t OrMinusOne(uint32_t id) { return id != UINT32_MAX ? int64_t{id} : -1; }
 
 // Null past kMaxTracks.
 template <typename Key, typename MakeTrack>
@@ -66,9 +65,13 @@ void DeviceDecoder::AddCall(abi::Word head, const abi::CallRecord& call) {
   if (!ToInterval(call.start, call.end, event) || event.end < opened_ || event.start > closed_) {
     return;
   }
-  BlockBuilder* block = FindOrAdd(calls_by_tid_, call.tid, context_.trace, [&] {
-    return Track{context_.process, TrackKind::kCalls, "", std::to_string(call.tid), "", ""};
-  });
+  event.name = context_.ids.Name(abi::NameOf(head));
+  if (abi::TypeOf(head) == abi::RecordType::kOverhead) {
+    event.kind = EventKind::kOther;
+    BlockBuilder* overhead = OtherBlock("overhead", {-1, call.tid});
+    return overhead != nullptr ? Append(*overhead, event) : context_.AddLoss(kTooMany, "", 1);
+  }
+  BlockBuilder* block = ThreadBlock(calls_by_tid_, call.tid);
   if (block == nullptr) return context_.AddLoss(kTooMany, "", 1);
   if (event.start > last_call_start_ && call.correlation != 0) {
     last_call_start_ = event.start;
@@ -76,7 +79,6 @@ void DeviceDecoder::AddCall(abi::Word head, const abi::CallRecord& call) {
   }
   const bool is_driver = (abi::FlagsOf(head) & abi::kCallDriver) != 0;
   event.kind = is_driver ? EventKind::kDriverCall : EventKind::kRuntimeCall;
-  event.name = context_.ids.Name(abi::NameOf(head));
   event.value = call.correlation;
   event.args = block->InternArgs(trd::BytesOf(call.callback_id),
                                  [&] { return fmt::format("\"cbid\": {}", call.callback_id); });
@@ -96,6 +98,7 @@ void DeviceDecoder::AddWork(abi::Word head, const abi::DeviceRecord& work) {
 void DeviceDecoder::StoreWork(abi::Word head, const abi::DeviceRecord& work, Event event) {
   BlockBuilder* block =
       FindOrAdd(streams_, std::pair(work.device, work.stream), context_.trace, [&] {
+        counters_.Watch(work.device);
         const std::string stream = std::to_string(work.stream);
         return Track{context_.process, TrackKind::kStream, std::to_string(work.device),
                      stream,           "stream " + stream, ""};
@@ -107,11 +110,112 @@ void DeviceDecoder::StoreWork(abi::Word head, const abi::DeviceRecord& work, Eve
                                                   : EventKind::kMemset;
   event.name = DemangledName(abi::NameOf(head));
   event.value = work.correlation;
+  if (work.graph_node != 0) {
+    event.link = KeyOfNode(work.graph_node);
+    if (replayed_nodes_.size() < kMaxGraphNodes) replayed_nodes_.insert(work.graph_node);
+  }
+  if (devices_by_context_.size() < kMaxTracks) devices_by_context_[work.context] = work.device;
   abi::DeviceRecord key = work;
   key.start = key.end = 0;
   key.correlation = static_cast<uint32_t>(kind);
-  event.args = block->InternArgs(trd::BytesOf(key), [&] { return FormatArgs(event.kind, work); });
+  event.args = block->InternArgs(trd::BytesOf(key), [&] { return FormatWork(event.kind, work); });
   Append(*block, event);
+}
+
+std::string DeviceDecoder::FormatWork(EventKind kind, const abi::DeviceRecord& work) const {
+  std::string args = fmt::format(R"("device": {}, "context": {}, "stream": {})", work.device,
+                                 work.context, work.stream);
+  if (work.graph_node != 0)
+    args += fmt::format(R"(, "graph id": {}, "graph node id": {})", work.graph, work.graph_node);
+  if (kind != EventKind::kKernel) return fmt::format(R"({}, "bytes": {})", args, work.bytes);
+  const abi::DeviceEntry* device = context_.ids.dictionary().FindDevice(work.device);
+  return fmt::format(
+      R"({}, "registers per thread": {}, "shared memory": {}, "grid": [{}], "block": [{}]{})", args,
+      work.registers, work.bytes, fmt::join(work.grid, ", "), fmt::join(work.block, ", "),
+      device != nullptr ? FormatOccupancy(work, *device) : "");
+}
+
+void DeviceDecoder::AddWait(const abi::WaitRecord& wait) {
+  if (!waits_.Add(wait)) context_.AddLoss("too many CUDA events and waits came at once", "", 1);
+}
+
+void DeviceDecoder::StoreWait(const WaitMatcher::Matched& matched) {
+  constexpr std::array kNames = {"Unknown Sync", "Event Sync", "Stream Wait Event", "Stream Sync",
+                                 "Context Sync"};
+  const abi::WaitRecord& wait = matched.wait;
+  Event event;
+  if (!ToInterval(wait.start, wait.end, event) || event.end < opened_ || event.start > closed_)
+    return;
+  // A wait does not name its device.
+  const auto known = devices_by_context_.find(wait.context);
+  const uint32_t device = known != devices_by_context_.end() ? known->second : 0;
+  BlockBuilder* block = OtherBlock("cuda_sync", {device, OrMinusOne(wait.stream)});
+  if (block == nullptr) return context_.AddLoss(kTooMany, "", 1);
+
+  const auto kind = static_cast<size_t>(wait.kind);
+  const char* name = kNames[kind < kNames.size() ? kind : 0];
+  std::string args =
+      fmt::format(R"("cuda_sync_kind": "{}", "device": {}, "context": {}, "stream": {})", name,
+                  known != devices_by_context_.end() ? int64_t{device} : -1, wait.context,
+                  OrMinusOne(wait.stream));
+  if (wait.kind == abi::WaitKind::kEvent || wait.kind == abi::WaitKind::kStreamForEvent) {
+    // After a loss, the last recording that we have need not be the last that there was.
+    const bool is_sure =
+        matched.recording && context_.trace.processes()[context_.process].losses.empty();
+    args += fmt::format(
+        R"(, "wait_on_cuda_event_id": {}, "wait_on_stream": {}, "wait_on_cuda_event_record_corr_id": {})",
+        wait.event, is_sure ? int64_t{matched.recording->stream} : -1,
+        is_sure ? int64_t{matched.recording->correlation} : -1);
+  }
+  event.kind = EventKind::kOther;
+  event.name = context_.trace.Intern(name);
+  event.value = wait.correlation;
+  event.args = block->InternArgs(args);
+  Append(*block, event);
+}
+
+void DeviceDecoder::AddGraphNode(uint32_t tid, uint64_t stamp, uint64_t node, uint64_t original) {
+  if (!context_.InWindow(stamp) || graph_nodes_.size() >= kMaxGraphNodes) return;
+  GraphNode captured{context_.clock.ToTime(stamp), tid};
+  if (original != 0) {
+    const auto known = graph_nodes_.find(original);
+    if (known == graph_nodes_.end()) return void(graph_nodes_.erase(node));
+    captured = {known->second.time, known->second.tid};
+  }
+  graph_nodes_[node] = captured;
+}
+
+// Each becomes a call inside the op that was captured, which the correlator then finds as usual.
+void DeviceDecoder::StoreReplayedNodes() {
+  for (const uint64_t id : std::exchange(replayed_nodes_, {})) {
+    const auto known = graph_nodes_.find(id);
+    if (known == graph_nodes_.end() || std::exchange(known->second.is_stored, true)) continue;
+    const GraphNode& node = known->second;
+    if (BlockBuilder* block = ThreadBlock(nodes_by_tid_, node.tid)) {
+      Append(*block, {.start = node.time,
+                      .end = node.time,
+                      .value = KeyOfNode(id),
+                      .name = context_.trace.Intern("graph node captured"),
+                      .kind = EventKind::kDriverCall});
+    }
+  }
+}
+
+BlockBuilder* DeviceDecoder::ThreadBlock(std::map<uint32_t, BlockBuilder>& tracks, uint32_t tid) {
+  return FindOrAdd(tracks, tid, context_.trace, [&] {
+    return Track{context_.process, TrackKind::kCalls, "", std::to_string(tid), "", ""};
+  });
+}
+
+BlockBuilder* DeviceDecoder::OtherBlock(const char* category, Place place) {
+  return FindOrAdd(others_, place, context_.trace, [&] {
+    return Track{context_.process,
+                 TrackKind::kOther,
+                 std::to_string(place.first),
+                 std::to_string(place.second),
+                 "",
+                 category};
+  });
 }
 
 StringId DeviceDecoder::DemangledName(uint32_t id) {
@@ -130,6 +234,11 @@ void DeviceDecoder::Flush() {
   const auto seal = [&](BlockBuilder& block) {
     if (!block.events().empty()) context_.trace.AddBlock(block.Seal());
   };
+  for (const WaitMatcher::Matched& wait : waits_.Release(false)) StoreWait(wait);
+  StoreReplayedNodes();
+  counters_.Flush();
+  for (auto& [tid, block] : nodes_by_tid_) seal(block);
+  for (auto& [place, block] : others_) seal(block);
   for (auto& [tid, block] : calls_by_tid_) seal(block);
   for (auto& [stream, block] : streams_) seal(block);
 }
@@ -144,6 +253,7 @@ void DeviceDecoder::Finish() {
       StoreWork(head, work, event);
     }
   }
+  for (const WaitMatcher::Matched& wait : waits_.Release(true)) StoreWait(wait);
   Flush();
 }
 

@@ -5,23 +5,43 @@
 #include <utility>
 #include <vector>
 
-#include "daemon/decode_context.h"
+#include "daemon/gpu_counters.h"
+#include "daemon/wait_matcher.h"
 #include "trace/model/block_builder.h"
 
 namespace tracerd {
 
 class DeviceDecoder {
  public:
-  explicit DeviceDecoder(DecodeContext& context) : context_(context) {}
+  explicit DeviceDecoder(DecodeContext& context) : context_(context), counters_(context) {}
 
+  // Also takes kOverhead records.
   void AddCall(abi::Word head, const abi::CallRecord& call);
   void AddWork(abi::Word head, const abi::DeviceRecord& work);
+  void AddWait(const abi::WaitRecord& wait);
+  void AddGraphNode(uint32_t tid, uint64_t stamp, uint64_t node, uint64_t original);
+  void PollCounters() { counters_.Poll(opened_); }
+  const std::string& CounterTrouble() const { return counters_.trouble(); }
   // Call when the window has opened or closed.
   void UpdateWindow();
   void Flush();
   void Finish();
 
  private:
+  // Where a CUDA graph's node was captured.
+  struct GraphNode {
+    int64_t time = 0;
+    uint32_t tid = 0;
+    bool is_stored = false;
+  };
+  // The pid and tid of a track of waits or overhead.
+  using Place = std::pair<int64_t, int64_t>;
+
+  BlockBuilder* ThreadBlock(std::map<uint32_t, BlockBuilder>& tracks, uint32_t tid);
+  BlockBuilder* OtherBlock(const char* category, Place place);
+  std::string FormatWork(EventKind kind, const abi::DeviceRecord& work) const;
+  void StoreWait(const WaitMatcher::Matched& matched);
+  void StoreReplayedNodes();
   bool ToInterval(uint64_t start, uint64_t end, Event& event) const;
   void StoreWork(abi::Word head, const abi::DeviceRecord& work, Event event);
   StringId DemangledName(uint32_t id);
@@ -32,7 +52,16 @@ class DeviceDecoder {
   int64_t closed_ = kMaxTime;
   std::map<uint32_t, BlockBuilder> calls_by_tid_;
   std::map<std::pair<uint32_t, uint32_t>, BlockBuilder> streams_;
+  std::map<Place, BlockBuilder> others_;
   absl::flat_hash_map<uint32_t, StringId> demangled_;
+  absl::flat_hash_map<uint32_t, uint32_t> devices_by_context_;
+  WaitMatcher waits_;
+  GpuCounters counters_;
+
+  absl::flat_hash_map<uint64_t, GraphNode> graph_nodes_;
+  absl::flat_hash_set<uint64_t> replayed_nodes_;  // since the last flush
+  // Apart from the real calls, whose ids lie in another range.
+  std::map<uint32_t, BlockBuilder> nodes_by_tid_;
 
   // The device runs behind the host, so work that starts after the window may have been launched
   // inside it. That is known only once the calls have arrived.

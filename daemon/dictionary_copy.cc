@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "trace/model/origin_text.h"
-#include "trace/store/block_io.h"
 
 namespace tracerd {
 
@@ -15,10 +14,20 @@ void DictionaryCopy::CatchUp(const abi::Region& region) {
                 region.dictionary.begin() + published);
   for (; next_entry_ < words_.size();
        next_entry_ += 1 + abi::WordsFor(size_t{abi::BytesOfEntry(words_[next_entry_])} + 1)) {
-    const std::string_view bytes = Find(next_entry_, abi::EntryKind::kHandle).value_or("");
-    if (const auto entry = trd::FromBytes<abi::HandleEntry>(bytes))
+    if (const auto entry = FindAs<abi::HandleEntry>(next_entry_, abi::EntryKind::kHandle)) {
       handles_[entry->handle] = *entry;
+    } else if (const auto device = FindAs<abi::DeviceEntry>(next_entry_, abi::EntryKind::kDevice)) {
+      devices_[device->index] = *device;
+    } else if (const auto thread =
+                   FindAs<abi::ThreadNameEntry>(next_entry_, abi::EntryKind::kThreadName)) {
+      thread_names_[thread->tid] = thread->name;
+    }
   }
+}
+
+const abi::DeviceEntry* DictionaryCopy::FindDevice(uint32_t index) const {
+  const auto found = devices_.find(index);
+  return found != devices_.end() ? &found->second : nullptr;
 }
 
 const abi::HandleEntry* DictionaryCopy::FindHandle(int64_t handle) const {
@@ -48,8 +57,7 @@ StackFacts IdTranslator::AddStack(uint64_t id) {
   known_.resize(dictionary_.words());
   std::vector<std::pair<uint32_t, abi::FrameEntry>> unknown;
   while (id < known_.size() && known_[id].stack == 0) {
-    const auto entry =
-        trd::FromBytes<abi::FrameEntry>(dictionary_.Find(id, abi::EntryKind::kFrame).value_or(""));
+    const auto entry = dictionary_.FindAs<abi::FrameEntry>(id, abi::EntryKind::kFrame);
     if (!entry || entry->caller >= id) break;  // a caller comes first, so there is no cycle
     unknown.emplace_back(id, *entry);
     id = entry->caller;

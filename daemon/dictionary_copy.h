@@ -1,12 +1,14 @@
 // The daemon's private copy of an agent's dictionary, and its translation into one trace's ids.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "proto/shm_abi.h"
 #include "trace/model/trace_builder.h"
+#include "trace/store/block_io.h"
 
 namespace tracerd {
 
@@ -16,13 +18,21 @@ class DictionaryCopy {
 
   // Nothing if `id` is not an entry of that kind.
   std::optional<std::string_view> Find(uint32_t id, abi::EntryKind kind) const;
+  template <typename Entry>
+  std::optional<Entry> FindAs(uint32_t id, abi::EntryKind kind) const {
+    return trd::FromBytes<Entry>(Find(id, kind).value_or(""));
+  }
   std::string_view Name(uint32_t id) const;
   const abi::HandleEntry* FindHandle(int64_t handle) const;
+  const abi::DeviceEntry* FindDevice(uint32_t index) const;
+  const std::map<uint32_t, uint32_t>& thread_names() const { return thread_names_; }
   size_t words() const { return words_.size(); }
 
  private:
   std::vector<abi::Word> words_;
   size_t next_entry_ = 1;
+  std::map<uint32_t, abi::DeviceEntry> devices_;
+  std::map<uint32_t, uint32_t> thread_names_;
   absl::flat_hash_map<int64_t, abi::HandleEntry> handles_;
 };
 

@@ -1,5 +1,7 @@
 #include "daemon/input_shapes.h"
 
+#include <fmt/format.h>
+
 #include "trace/base/text.h"
 
 namespace tracerd {
@@ -80,6 +82,25 @@ std::string FormatInputs(Words untrusted, const DictionaryCopy& dictionary) {
   }
   return "\"Input Dims\": [" + dims + "], \"Input type\": [" + types + "]" +
          (has_values ? ", \"Concrete Inputs\": [" + values + "]" : "");
+}
+
+std::string FormatCollective(const abi::Collective& untrusted, const DictionaryCopy& dictionary) {
+  std::string args = fmt::format(R"("In msg nelems": {}, "Out msg nelems": {})",
+                                 untrusted.input_elements, untrusted.output_elements);
+  for (const auto& [key, name] : {std::pair("Collective name", untrusted.name),
+                                  {"dtype", untrusted.type},
+                                  {"Process Group Name", untrusted.group},
+                                  {"Backend", untrusted.backend}}) {
+    if (name == 0) continue;
+    AppendJsonString(args += fmt::format(", \"{}\": ", key),
+                     ToValidUtf8(dictionary.Name(name).substr(0, 256)));
+  }
+  for (const auto& [key, number] : {std::pair("Seq", untrusted.sequence),
+                                    {"Rank", untrusted.rank},
+                                    {"Group size", untrusted.group_size}}) {
+    if (number >= 0) args += fmt::format(", \"{}\": {}", key, number);
+  }
+  return args;
 }
 
 }  // namespace tracerd

@@ -73,7 +73,8 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
       if (abi::FlagsOf(head) >= kStepRuleNames.size()) return false;
       Step(owner, record);
       return true;
-    case RecordType::kCall: {
+    case RecordType::kCall:
+    case RecordType::kOverhead: {
       const auto call = trd::FromBytes<abi::CallRecord>(AsBytes(record.subspan(1)));
       if (call && wants_gpu) device_.AddCall(head, *call);
       return call.has_value();
@@ -83,6 +84,15 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
       if (work && wants_gpu) device_.AddWork(head, *work);
       return work.has_value();
     }
+    case RecordType::kWait: {
+      const auto wait = trd::FromBytes<abi::WaitRecord>(AsBytes(record.subspan(1)));
+      if (wait && wants_gpu) device_.AddWait(*wait);
+      return wait.has_value();
+    }
+    case RecordType::kGraphNode:
+      if (record.size() < 4) return false;
+      if (wants_gpu) device_.AddGraphNode(owner.tid, record[1], record[2], record[3]);
+      return true;
     case RecordType::kRunning:
       if (record.size() < 3) return false;
       Running(owner, record);
@@ -151,6 +161,12 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
     const Record inputs = record.subspan(inputs_at);
     event.args = thread.block().InternArgs(
         AsBytes(inputs), [&] { return FormatInputs(inputs, context_.ids.dictionary()); });
+  }
+  if (has(abi::kBeginCollective)) {
+    const auto collective = trd::FromBytes<abi::Collective>(AsBytes(record.subspan(inputs_at)));
+    if (!collective) return false;
+    event.args =
+        thread.block().InternArgs(FormatCollective(*collective, context_.ids.dictionary()));
   }
   if (thread.values_key == record[2] && record[2] != 0)
     event.args = GraphArgs(thread, event.args, false);

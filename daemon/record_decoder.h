@@ -19,6 +19,7 @@ class RecordDecoder {
   explicit RecordDecoder(DecodeContext& context)
       : context_(context), device_(context), calls_(context), graph_(context.ids.dictionary()) {}
 
+  DeviceDecoder& device() { return device_; }
   void UpdateWindow() { device_.UpdateWindow(); }
   // False if a record is malformed. It and the rest of `words` are then skipped.
   bool Decode(const RingOwner& owner, std::span<const abi::Word> words);

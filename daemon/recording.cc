@@ -91,6 +91,7 @@ void Recording::AddLoss(abi::Loss cause, uint64_t events) {
 
 void Recording::EndPass() {
   decoder_.MatchEndsAcrossThreads();
+  if (has_opened() && !has_closed()) decoder_.device().PollCounters();
   if (has_closed()) counts_drops_ = false;
 }
 
@@ -110,6 +111,18 @@ void Recording::CopyDebugHandles() {
   });
 }
 
+void Recording::CopyThreadNames() {
+  constexpr size_t kMaxNames = 4096;
+  std::map<std::string, std::string> names;
+  for (const auto& [tid, name] : process_.dictionary().thread_names()) {
+    if (names.size() == kMaxNames) break;
+    names[std::to_string(tid)] = ToValidUtf8(process_.dictionary().Name(name).substr(0, 256));
+  }
+  if (names != context_.trace.processes()[context_.process].thread_names) {
+    context_.trace.EditProcess(context_.process).thread_names = std::move(names);
+  }
+}
+
 void Recording::CopyNotes() {
   const abi::Header& header = process_.untrusted_header();
   std::map<std::string, std::string> notes;
@@ -124,7 +137,10 @@ void Recording::CopyNotes() {
         "keep ids and counts out of span names";
   }
   if (is_corrupt_) notes["events"] = "the process overwrote its shared memory, so some are missing";
+  if (std::string trouble = decoder_.device().CounterTrouble(); !trouble.empty())
+    notes["nvml"] = std::move(trouble);
   CopyDebugHandles();
+  CopyThreadNames();
   if (notes != context_.trace.processes()[context_.process].notes) {
     context_.trace.EditProcess(context_.process).notes = std::move(notes);
   }

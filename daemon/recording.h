@@ -45,6 +45,7 @@ class Recording {
  private:
   const abi::WindowSlot* FindSlot() const;
   void CopyDebugHandles();
+  void CopyThreadNames();
   void CopyNotes();
 
   TracedProcess& process_;

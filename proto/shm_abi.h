@@ -119,7 +119,7 @@ struct Region {
 
 // ---- Dictionary entries: a word with the kind and length, then the bytes, padded with zeros.
 
-enum class EntryKind : uint32_t { kName = 1, kFrame, kModule, kHandle };
+enum class EntryKind : uint32_t { kName = 1, kFrame, kModule, kHandle, kDevice, kThreadName };
 
 constexpr Word PackEntry(EntryKind kind, size_t bytes) {
   return Word{static_cast<uint32_t>(kind)} << 32 | bytes;
@@ -157,6 +157,24 @@ struct HandleEntry {
   uint32_t stack;
 };
 
+// A GPU, by the index that this process knows it under.
+struct DeviceEntry {
+  std::array<uint8_t, 16> uuid;
+  uint32_t index;
+  uint32_t major;  // of its compute capability
+  uint32_t multiprocessors;
+  // Of one multiprocessor.
+  uint32_t threads;
+  uint32_t blocks;
+  uint32_t registers;
+  uint32_t shared_bytes;
+};
+
+struct ThreadNameEntry {
+  uint32_t tid;
+  uint32_t name;
+};
+
 // ---- Records: a head word, then what the type's comment lists.
 
 enum class RecordType : uint8_t {
@@ -174,6 +192,9 @@ enum class RecordType : uint8_t {
   kRunning,      // stamp, tid or 0 for the writer, then a kEnter without its stamp for each frame
   kMemory,       // MemoryRecord
   kValues,       // key, values...; they belong to the thread's next kBegin or kEnd with that key
+  kGraphNode,    // stamp, node, the node that it copies or 0; a CUDA graph's, made on this thread
+  kWait,         // WaitRecord
+  kOverhead,     // CallRecord, for time that CUPTI or the driver took
 };
 
 // Flags of kBegin. kEnd repeats the first two.
@@ -184,6 +205,7 @@ inline constexpr uint8_t kBeginHasSequence = 1U << 3;
 inline constexpr uint8_t kBeginHasStack = 1U << 4;
 inline constexpr uint8_t kBeginHasInputs = 1U << 5;
 inline constexpr uint8_t kBeginHasHandle = 1U << 6;
+inline constexpr uint8_t kBeginCollective = 1U << 7;  // a Collective takes the place of the inputs
 // Flag of kValues. A long list takes several records.
 inline constexpr uint8_t kValuesFirst = 1U << 0;
 // Flag of kCall.
@@ -297,14 +319,43 @@ struct DeviceRecord {
   std::array<uint32_t, 3> grid;
   std::array<uint32_t, 3> block;
   uint32_t registers;
+  uint32_t graph;
+  uint64_t graph_node;  // 0 outside CUDA graphs
+};
+
+// The first four are CUPTI's types of synchronisation.
+enum class WaitKind : uint32_t { kEvent = 1, kStreamForEvent, kStream, kContext, kEventRecorded };
+
+// A wait, or the recording of an event that one may wait for, which has no times.
+struct WaitRecord {
+  uint64_t start;
+  uint64_t end;
+  WaitKind kind;
+  uint32_t correlation;
+  uint32_t context;
+  uint32_t stream;  // this and `event` are UINT32_MAX where they do not apply
+  uint32_t event;
   uint32_t unused;
+};
+
+// The texts are names.
+struct Collective {
+  int64_t input_elements;
+  int64_t output_elements;
+  int64_t sequence;  // in its group, or -1
+  uint32_t name;
+  uint32_t group;
+  uint32_t backend;
+  uint32_t type;
+  int32_t rank;  // in the group
+  int32_t group_size;
 };
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free);
 static_assert(sizeof(Header) == 4096 && offsetof(Header, free_chunks) == 640);
 static_assert(sizeof(RingControl) == 192);
 static_assert(sizeof(Region) == 42143744);
-static_assert(sizeof(FrameEntry) == 20 && sizeof(CallRecord) == 32 && sizeof(DeviceRecord) == 72);
+static_assert(sizeof(FrameEntry) == 20 && sizeof(CallRecord) == 32 && sizeof(DeviceRecord) == 80);
 static_assert(sizeof(MemoryRecord) == 40 && sizeof(GraphNode) == 16 && sizeof(GraphTensor) == 40);
 
 }  // namespace tracerd::abi

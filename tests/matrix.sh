@@ -6,7 +6,7 @@ set -euo pipefail
 cache=$1/matrix
 agent=$2
 shift 2
-(($#)) || set -- -m matrix
+mapfile -t files < <(grep -l mark.matrix tests/e2e/test_*.py)
 
 # torch 2.15 dropped Python 3.10.
 pairs=${TRACERD_MATRIX:-2.11/3.10 2.11/3.11 2.11/3.12 2.11/3.13 2.11/3.14 2.16/3.11 2.16/3.12 2.16/3.13 2.16/3.14}
@@ -23,6 +23,6 @@ for pair in $pairs; do
     touch "$venv/ready"
   fi
   printf 'import sys; sys.path.append("%s")\n' "$agent" >"$venv/lib/python$python/site-packages/tracerd.pth"
-  PATH=$venv/bin:$PATH python -m pytest "$@" || failed+=("$pair")
+  PATH=$venv/bin:$PATH python -m pytest "${files[@]}" "$@" || failed+=("$pair")
 done
 ((${#failed[@]} == 0)) || { echo "failed (torch/Python): ${failed[*]}" >&2; exit 1; }

@@ -186,6 +186,14 @@ uint32_t InternHandle(const abi::HandleEntry& handle) {
   return InternStruct(abi::EntryKind::kHandle, handle);
 }
 
+uint32_t InternDevice(const abi::DeviceEntry& device) {
+  return InternStruct(abi::EntryKind::kDevice, device);
+}
+
+uint32_t InternThreadName(const abi::ThreadNameEntry& thread) {
+  return InternStruct(abi::EntryKind::kThreadName, thread);
+}
+
 void PublishTo(abi::Region* region) {
   const std::lock_guard lock(append_lock);
   published = region;

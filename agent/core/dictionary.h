@@ -17,6 +17,8 @@ uint32_t InternCString(const char* text);
 uint32_t InternFrame(const abi::FrameEntry& frame);
 uint32_t InternModule(const abi::ModuleEntry& module);
 uint32_t InternHandle(const abi::HandleEntry& handle);
+uint32_t InternDevice(const abi::DeviceEntry& device);
+uint32_t InternThreadName(const abi::ThreadNameEntry& thread);
 
 // Copies every entry, past and future, to `region`.
 void PublishTo(abi::Region* region);

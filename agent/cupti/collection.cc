@@ -5,7 +5,7 @@
 #include <chrono>
 #include <thread>
 
-#include "agent/core/gate.h"
+#include "agent/core/ring_writer.h"
 
 namespace tracerd::agent::cupti {
 namespace {
@@ -16,6 +16,12 @@ constexpr std::array kKinds = {
     CUPTI_ACTIVITY_KIND_MEMCPY2,           CUPTI_ACTIVITY_KIND_MEMSET,
     CUPTI_ACTIVITY_KIND_RUNTIME,           CUPTI_ACTIVITY_KIND_DRIVER,
 };
+
+// Kernels are still of use without these.
+constexpr std::array kExtraKinds = {CUPTI_ACTIVITY_KIND_SYNCHRONIZATION,
+                                    CUPTI_ACTIVITY_KIND_CUDA_EVENT, CUPTI_ACTIVITY_KIND_OVERHEAD};
+// From CUDA 12.8 an event's record has a time from the device, which the job pays for.
+constexpr uint32_t kFirstVersionThatTimesEvents = 26;
 
 // How long a stop waits for running kernels. It never synchronises the device, which could block,
 // or spoil a graph capture.
@@ -44,8 +50,29 @@ void CUPTIAPI OnBufferCompleted(CUcontext /*context*/, uint32_t /*stream*/, uint
   notify_filled.load()();
 }
 
-void CUPTIAPI IgnoreCallback(void* /*user*/, CUpti_CallbackDomain /*domain*/,
-                             CUpti_CallbackId /*id*/, const void* /*data*/) {}
+// On the job's thread, so inside the op that is being captured. Instantiating a graph clones its
+// nodes, and a replay's records name the clones.
+void CUPTIAPI OnGraphNode(void* library, CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                          const void* data) {
+  if (domain != CUPTI_CB_DOMAIN_RESOURCE || (gate.sources & kSourceGpu) == 0) return;
+  const void* descriptor = static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor;
+  if (descriptor == nullptr) return;
+  const auto& graph = *static_cast<const CUpti_GraphData*>(descriptor);
+  const auto id_of = static_cast<const Library*>(library)->graph_node_id;
+  uint64_t node = 0;
+  uint64_t original = 0;
+  if (id_of(graph.node, &node) != CUPTI_SUCCESS ||
+      (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED &&
+       id_of(graph.originalNode, &original) != CUPTI_SUCCESS)) {
+    return;
+  }
+  this_thread_ring.Write(4, IfDropped::kNotCounted, [&](abi::Word* record) {
+    record[0] = abi::PackHead(abi::RecordType::kGraphNode, 4);
+    record[1] = Stamp();
+    record[2] = node;
+    record[3] = original;
+  });
+}
 
 // CUPTI's default, registered all the same because torch.profiler leaves another clock behind.
 uint64_t CUPTIAPI RealTime() { return abi::ReadClockNs(CLOCK_REALTIME); }
@@ -72,7 +99,8 @@ Collection::Collection(const Library& library, void (*on_filled)())
 
 std::string Collection::Start() {
   // Subscribing is how CUPTI's clients agree on an owner.
-  CUptiResult result = library_.subscribe(&subscriber_, IgnoreCallback, nullptr);
+  CUptiResult result =
+      library_.subscribe(&subscriber_, OnGraphNode, const_cast<Library*>(&library_));
   if (result != CUPTI_SUCCESS) return Explain(library_, result);
   result = Configure();
   if (result == CUPTI_SUCCESS) return {};
@@ -90,6 +118,7 @@ CUptiResult Collection::Configure() {
   for (const CUpti_ActivityKind kind : kKinds) {
     if (result == CUPTI_SUCCESS) result = library_.enable(kind);
   }
+  if (result == CUPTI_SUCCESS) EnableExtras();
   // After the kinds, since enabling a kind resets its filters.
   if (result == CUPTI_SUCCESS && library_.enable_runtime_call != nullptr &&
       library_.enable_driver_call != nullptr) {
@@ -97,6 +126,19 @@ CUptiResult Collection::Configure() {
     for (const uint32_t id : kNoisyDriverCalls) library_.enable_driver_call(id, 0);
   }
   return result;
+}
+
+void Collection::EnableExtras() const {
+  const bool events_are_untimed = library_.enable_event_times != nullptr
+                                      ? library_.enable_event_times(0) == CUPTI_SUCCESS
+                                      : library_.version < kFirstVersionThatTimesEvents;
+  for (const CUpti_ActivityKind kind : kExtraKinds) {
+    if (kind != CUPTI_ACTIVITY_KIND_CUDA_EVENT || events_are_untimed) library_.enable(kind);
+  }
+  for (const auto id :
+       {CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED}) {
+    library_.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, id);
+  }
 }
 
 void Collection::ForwardFilled() {
@@ -129,6 +171,7 @@ std::string Collection::Stop() {
 
 void Collection::DisableKinds() const {
   for (const CUpti_ActivityKind kind : kKinds) library_.disable(kind);
+  for (const CUpti_ActivityKind kind : kExtraKinds) library_.disable(kind);
 }
 
 // No cuptiFinalize: it is only safe after a device synchronisation, and has crashed with graphs.

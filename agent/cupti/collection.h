@@ -1,5 +1,5 @@
-// One stretch of holding CUPTI, from subscribing to letting go. Used by one thread, which must hold
-// no lock: CUPTI calls back into the pool.
+// One stretch of holding CUPTI, from subscribing to letting go. Used by one thread at a time, which
+// must not hold the pool's lock: CUPTI calls back into it.
 #pragma once
 
 #include <string>
@@ -25,6 +25,7 @@ class Collection {
 
  private:
   CUptiResult Configure();
+  void EnableExtras() const;
   void DisableKinds() const;
   void LetGo();
 

@@ -20,4 +20,6 @@ AbsentSource absent;
 
 Source* GetSource() { return &absent; }
 
+void YieldToProfiler(bool /*is_running*/) {}
+
 }  // namespace tracerd::agent::cupti

@@ -10,8 +10,10 @@
 #include <optional>
 
 #include "agent/core/agent.h"
+#include "agent/core/gate.h"
 #include "agent/core/guest.h"
 #include "agent/cupti/collection.h"
+#include "agent/include/tracerd.h"
 
 namespace tracerd::agent::cupti {
 namespace {
@@ -27,7 +29,11 @@ constexpr milliseconds kSettleLimit(5000);
 // The process that has called CUPTI. Its forked children must not: a flush there hangs.
 std::atomic<pid_t> cupti_owner;
 
-// The one thread that calls CUPTI, and the requests to it.
+std::atomic<bool> profiler_runs;
+// The driver may hold its lock meanwhile, so this thread must not wait for one that calls it.
+thread_local bool is_inside_cuda_init = false;
+
+// The thread that calls CUPTI, and the requests to it.
 class Collector {
  public:
   explicit Collector(const Collector* parent) : parent_(parent) {}
@@ -44,15 +50,29 @@ class Collector {
 
   void Settle() {
     std::unique_lock held(lock_);
-    if (!has_thread_) return;
+    if (!has_thread_ || is_inside_cuda_init) return;
     const uint64_t request = ++requested_;
     changed_.notify_all();
     changed_.wait_for(held, kSettleLimit, [&] { return served_ >= request; });
   }
 
+  // Starts on the caller's thread, as NVIDIA's injection samples do, so that no kernel is missed.
+  void StartHere() {
+    const std::lock_guard working(work_lock_);
+    if (IsWanted() && !collection_ && !profiler_runs) Report(Start());
+    const std::lock_guard held(lock_);
+    ++requested_;
+    changed_.notify_all();
+  }
+
   static inline Collector* current = nullptr;
 
  private:
+  bool IsWanted() {
+    const std::lock_guard held(lock_);
+    return wanted_;
+  }
+
   static void OnFilled() {
     const std::lock_guard held(current->lock_);
     current->has_filled_ = true;
@@ -86,8 +106,9 @@ class Collector {
       held.unlock();
       if (is_due) {
         next_tick = Tick(wanted);
-      } else if (collection_) {
-        collection_->ForwardFilled();
+      } else {
+        const std::lock_guard working(work_lock_);
+        if (collection_) collection_->ForwardFilled();
       }
       held.lock();
       served_ = request;
@@ -97,13 +118,23 @@ class Collector {
 
   // Returns when to come back.
   Clock::time_point Tick(bool wanted) {
-    if (!wanted) {
+    const DriverState driver = !wanted || knows_devices_ ? DriverState::kReady : ProbeDriver();
+    if (wanted && driver == DriverState::kReady && !std::exchange(knows_devices_, true)) {
+      DescribeDevices();
+      std::atexit(OnExit);  // again, now that CUDA is up, so that it runs before CUDA's teardown
+    }
+    const std::lock_guard working(work_lock_);
+    has_yielded_ = wanted && (has_yielded_ || profiler_runs);
+    if (!wanted || has_yielded_) {
       if (collection_) Report(collection_->Stop());
       collection_.reset();
+      if (has_yielded_ && driver != DriverState::kAbsent) {
+        Report(
+            "torch.profiler recorded CUDA activity in this process, so tracerd stopped doing so");
+      }
       return Clock::time_point::max();
     }
     if (!collection_) {
-      const DriverState driver = ProbeDriver();
       // Starting CUPTI first might initialise CUDA, fixing the visible devices and ruling out fork.
       if (driver == DriverState::kNotInitialized) return Clock::now() + kDriverPollPeriod;
       Report(driver == DriverState::kReady ? Start() : "no NVIDIA driver was found");
@@ -121,7 +152,7 @@ class Collector {
       std::string failure = LoadLibrary(library_);
       if (!failure.empty()) return failure;
       cupti_owner = getpid();
-      std::atexit(OnExit);  // CUDA is up, so this runs before its teardown
+      std::atexit(OnExit);
     }
     std::string failure = collection_.emplace(library_, OnFilled).Start();
     if (!failure.empty()) collection_.reset();
@@ -141,7 +172,11 @@ class Collector {
   uint64_t requested_ = 0;
   uint64_t served_ = 0;
 
-  // The thread's own.
+  bool knows_devices_ = false;  // the thread's own
+
+  // Never held while calling the driver, and taken before lock_.
+  std::mutex work_lock_;
+  bool has_yielded_ = false;
   Library library_;
   std::optional<Collection> collection_;
 
@@ -167,5 +202,21 @@ CuptiSource source;
 }  // namespace
 
 Source* GetSource() { return &source; }
+
+void YieldToProfiler(bool is_running) {
+  profiler_runs = is_running;
+  if (is_running) AddGpuSource();
+}
+
+// The driver calls this from cuInit, if CUDA_INJECTION64_PATH names this library.
+extern "C" TRACERD_API int InitializeInjection() {
+  const ErrnoSaver saver;
+  is_inside_cuda_init = true;
+  Attach(GpuSource::kLater);
+  AddGpuSource();
+  if (gate.region.load() != nullptr) Collector::current->StartHere();
+  is_inside_cuda_init = false;
+  return 1;
+}
 
 }  // namespace tracerd::agent::cupti

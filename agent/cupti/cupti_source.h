@@ -8,4 +8,8 @@ namespace tracerd::agent::cupti {
 
 Source* GetSource();
 
+// torch.profiler may use CUPTI without claiming it. While it runs, and for the rest of any capture
+// that it has interrupted, we leave CUPTI alone. Returns once we have let go.
+void YieldToProfiler(bool is_running);
+
 }  // namespace tracerd::agent::cupti

@@ -21,6 +21,10 @@ struct Library {
   decltype(&cuptiActivityFlushAll) flush = nullptr;
   decltype(&cuptiActivityGetNextRecord) next_record = nullptr;
   decltype(&cuptiActivityGetNumDroppedRecords) dropped_records = nullptr;
+  decltype(&cuptiEnableCallback) enable_callback = nullptr;
+  decltype(&cuptiGetGraphNodeId) graph_node_id = nullptr;
+  // Null before CUPTI 13.
+  CUptiResult (*enable_event_times)(uint8_t) = nullptr;
   // Null before CUPTI 12.5.
   CUptiResult (*enable_runtime_call)(CUpti_CallbackId, uint8_t) = nullptr;
   CUptiResult (*enable_driver_call)(CUpti_CallbackId, uint8_t) = nullptr;
@@ -30,6 +34,9 @@ enum class DriverState { kAbsent, kNotInitialized, kReady };
 
 // Ask before any CUPTI call: without a driver, some versions of CUPTI crash.
 DriverState ProbeDriver();
+
+// Puts each GPU in the dictionary. Call once the driver is ready.
+void DescribeDevices();
 
 // Prefers the copy that the job has loaded. Returns why it failed, or an empty string.
 std::string LoadLibrary(Library& library);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <cstring>
 #include <string>
 #include <string_view>
@@ -9,23 +10,10 @@
 
 #include "agent/core/dictionary.h"
 #include "agent/core/ring_writer.h"
+#include "agent/cupti/layouts.h"
 
 namespace tracerd::agent::cupti {
 namespace {
-
-// Later versions only append fields, so the layouts of CUDA 12.1 read them all.
-using Kernel = CUpti_ActivityKernel9;
-using Memcpy = CUpti_ActivityMemcpy5;
-using PeerMemcpy = CUpti_ActivityMemcpyPtoP4;
-using Memset = CUpti_ActivityMemset4;
-
-static_assert(offsetof(Kernel, start) == 16 && offsetof(Kernel, correlationId) == 92 &&
-              offsetof(Kernel, name) == 104);
-static_assert(offsetof(Memcpy, start) == 16 && offsetof(Memcpy, correlationId) == 44);
-static_assert(offsetof(PeerMemcpy, start) == 16 && offsetof(PeerMemcpy, correlationId) == 60);
-static_assert(offsetof(Memset, start) == 16 && offsetof(Memset, correlationId) == 44);
-static_assert(offsetof(CUpti_ActivityAPI, threadId) == 28 &&
-              offsetof(CUpti_ActivityAPI, correlationId) == 32);
 
 template <size_t kSize>
 std::string Lookup(const std::array<std::string_view, kSize>& names, size_t index) {
@@ -49,16 +37,18 @@ std::string CopyName(const Copy& copy) {
 }
 
 template <typename Body>
-void WriteRecord(abi::RecordType type, uint8_t flags, uint32_t name, const Body& body) {
-  if (body.start == 0 || body.end < body.start) {
-    CountLoss(abi::Loss::kDeviceUntimed);
-    return;
-  }
+void WriteUntimed(abi::RecordType type, uint8_t flags, uint32_t name, const Body& body) {
   constexpr uint32_t kWords = 1 + abi::WordsFor(sizeof(Body));
   this_thread_ring.Write(kWords, IfDropped::kCounted, [&](abi::Word* record) {
     record[0] = abi::PackHead(type, kWords, flags, name);
     std::memcpy(record + 1, &body, sizeof(body));
   });
+}
+
+template <typename Body>
+void WriteRecord(abi::RecordType type, uint8_t flags, uint32_t name, const Body& body) {
+  if (body.start == 0 || body.end < body.start) return CountLoss(abi::Loss::kDeviceUntimed);
+  WriteUntimed(type, flags, name, body);
 }
 
 template <typename Activity>
@@ -70,6 +60,8 @@ abi::DeviceRecord CommonFields(const Activity& activity) {
   record.device = activity.deviceId;
   record.context = activity.contextId;
   record.stream = activity.streamId;
+  record.graph = activity.graphId;
+  record.graph_node = activity.graphNodeId;
   return record;
 }
 
@@ -93,6 +85,36 @@ void ForwardTransfer(abi::DeviceKind kind, const std::string& name, const Transf
   abi::DeviceRecord record = CommonFields(transfer);
   record.bytes = transfer.bytes;
   WriteDevice(kind, name, record);
+}
+
+void ForwardWait(const Wait& wait) {
+  WriteRecord(
+      abi::RecordType::kWait, 0, 0,
+      abi::WaitRecord{wait.start, wait.end, static_cast<abi::WaitKind>(wait.type),
+                      wait.correlationId, wait.contextId, wait.streamId, wait.cudaEventId, 0});
+}
+
+void ForwardEventRecord(const EventRecord& event) {
+  WriteUntimed(abi::RecordType::kWait, 0, 0,
+               abi::WaitRecord{0, 0, abi::WaitKind::kEventRecorded, event.correlationId,
+                               event.contextId, event.streamId, event.eventId, 0});
+}
+
+void ForwardOverhead(const Overhead& overhead, uint32_t version) {
+  const std::string name =
+      overhead.overheadKind == CUPTI_ACTIVITY_OVERHEAD_DRIVER_COMPILER
+          ? "Driver Compiler"
+          : Lookup<9>({"Unknown", "Buffer Flush", "Instrumentation", "Resource",
+                       "Runtime Triggered Module Loading", "Lazy Function Loading",
+                       "Command Buffer Full", "Activity Buffer Request", "UVM Activity Init"},
+                      overhead.overheadKind >> 16);
+  const bool has_thread = overhead.objectKind == CUPTI_ACTIVITY_OBJECT_THREAD;
+  WriteRecord(abi::RecordType::kOverhead, 0, dictionary::InternName(name),
+              abi::CallRecord{overhead.start, overhead.end, 0,
+                              has_thread ? overhead.objectId.pt.threadId : 0, 0, 0});
+  if (version < kFirstVersionWithOverheadData) return;
+  std::free(*reinterpret_cast<void* const*>(reinterpret_cast<const char*>(&overhead) +
+                                            kOverheadDataOffset));
 }
 
 // This is not one of the job's threads, so it can give a busy daemon a moment.
@@ -133,7 +155,16 @@ void RecordForwarder::Forward(uint8_t* buffer, size_t valid_bytes) {
         break;
       case CUPTI_ACTIVITY_KIND_RUNTIME:
       case CUPTI_ACTIVITY_KIND_DRIVER:
-        ForwardCall(As<CUpti_ActivityAPI>(record));
+        ForwardCall(As<Call>(record));
+        break;
+      case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION:
+        ForwardWait(As<Wait>(record));
+        break;
+      case CUPTI_ACTIVITY_KIND_CUDA_EVENT:
+        ForwardEventRecord(As<EventRecord>(record));
+        break;
+      case CUPTI_ACTIVITY_KIND_OVERHEAD:
+        ForwardOverhead(As<Overhead>(record), library_.version);
         break;
       default:
         break;

@@ -2,6 +2,7 @@
 #include <string>
 
 #include "agent/core/events.h"
+#include "agent/cupti/cupti_source.h"
 #include "agent/include/tracerd.h"
 #include "agent/python/builtins.h"
 #include "agent/python/call_events.h"
@@ -19,6 +20,8 @@ extern "C" {
 TRACERD_API void tracerd_python_init() { Attach(GpuSource::kLater); }
 
 TRACERD_API void tracerd_python_add_gpu_source() { AddGpuSource(); }
+
+TRACERD_API void tracerd_python_yield_gpu(int on) { cupti::YieldToProfiler(on != 0); }
 
 TRACERD_API int tracerd_python_start(int minor) {
   return python::StartPythonSources(minor) ? 1 : 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "agent/core/find_symbol.h"
+#include "agent/core/utf8.h"
 
 namespace tracerd::agent::python {
 
@@ -64,11 +65,9 @@ bool FindInterpreter(int python_minor) {
 std::string_view ToUtf8(void* text, std::span<char> buffer) {
   char* start = buffer.data() + buffer.size();
   for (ssize_t i = api.text_length(text); i-- > 0 && start - buffer.data() >= 4;) {
-    uint32_t c = api.text_character(text, i);
-    const int extra = c < 0x80 ? 0 : c < 0x800 ? 1 : c < 0x10000 ? 2 : 3;
-    for (int k = 0; k < extra; ++k, c >>= 6) *--start = static_cast<char>(0x80 | (c & 0x3f));
-    constexpr std::array<uint8_t, 4> kLead = {0, 0xc0, 0xe0, 0xf0};
-    *--start = static_cast<char>(kLead[extra] | c);
+    const Utf8 character(api.text_character(text, i));
+    start -= character.text().size();
+    std::ranges::copy(character.text(), start);
   }
   return {start, buffer.data() + buffer.size()};
 }

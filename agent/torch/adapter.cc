@@ -1,5 +1,5 @@
 // Reports torch's operators and record_function spans through a global RecordFunction callback, and
-// adds the memory source.
+// adds collectives and the memory source.
 //
 // This file ships as source and is compiled against each torch build (see tracerd/_adapter.py),
 // because RecordFunction's layout changes with every minor version.
@@ -14,6 +14,9 @@
 #include <thread>
 #include <utility>
 
+#ifdef USE_DISTRIBUTED
+#include "agent/torch/collectives.h"
+#endif
 #include "agent/torch/core.h"
 #include "agent/torch/graph_encoder.h"
 #include "agent/torch/input_encoder.h"
@@ -223,6 +226,9 @@ extern "C" __attribute__((visibility("default"))) int tracerd_torch_attach(
                          api->intern("aten::convolution_backward")};
   agent::RefreshCallbacks();  // constructs torch's list, so that our handler runs before its end
   std::atexit([] { agent::TheSource().OnExit(); });
+#ifdef USE_DISTRIBUTED
+  agent::CollectiveSpan::Install();
+#endif
   api->add_source(&agent::TheSource());
   api->add_source(&agent::memory_source);
   return 1;

@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include "client/tracectl/commands.h"
@@ -45,10 +46,39 @@ Check CheckTorch(const Options& options) {
               options.fix ? "The build's message is above." : "Run this again with --fix.")};
 }
 
+// It never calls CUPTI, some versions of which crash without a driver.
+Check CheckGpu() {
+  constexpr const char* kConsequence = "so `gpu` records nothing. The other sources work.";
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (driver == nullptr) {
+    return {
+        "gpu", "note",
+        fmt::format("there is no NVIDIA driver (libcuda.so.1), {} In a container, pass the GPU in.",
+                    kConsequence)};
+  }
+  const auto get_version = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDriverGetVersion"));
+  int version = 0;
+  if (get_version == nullptr || get_version(&version) != 0) {
+    return {"gpu", "note",
+            fmt::format("libcuda.so.1 is the CUDA toolkit's stub, not a driver, {} Take its folder "
+                        "off LD_LIBRARY_PATH.",
+                        kConsequence)};
+  }
+  const std::string cuda =
+      fmt::format("the driver supports CUDA {}.{}", version / 1000, version % 1000 / 10);
+  if (version < 12000)
+    return {"gpu", "problem", cuda + ", and `gpu` needs CUDA 12. Upgrade the driver."};
+  if (dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL) == nullptr) {
+    return {"gpu", "note",
+            cuda + ", but there is no libnvidia-ml.so.1, so there are no GPU counters"};
+  }
+  return {"gpu", "ok", cuda + ", and NVML is there"};
+}
+
 }  // namespace
 
 absl::Status Doctor(const Options& options) {
-  const std::vector<Check> checks = {CheckDaemon(), CheckTorch(options)};
+  const std::vector<Check> checks = {CheckDaemon(), CheckTorch(options), CheckGpu()};
   Table table({"", "", ""});
   absl::Status status;
   for (const Check& check : checks) {

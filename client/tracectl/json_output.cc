@@ -17,7 +17,7 @@ void Print(const Json& json) {
 
 double Microseconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1000; }
 
-Json OrNull(const std::optional<int32_t>& value) { return value ? Json(*value) : Json(); }
+Json OrNull(const std::optional<int64_t>& value) { return value ? Json(*value) : Json(); }
 
 template <typename Items, typename Convert>
 Json ArrayOf(const Items& items, Convert convert) {
@@ -76,6 +76,15 @@ Json TotalsJson(const Totals& totals) {
           {"end_bytes", totals.memory.at_end}};
 }
 
+Json GroupJson(const GroupProgress& group) {
+  return {{"pid", group.pid},
+          {"group", group.group},
+          {"enqueued", group.enqueued},
+          {"completed", group.completed},
+          {"last_enqueued", OrNull(group.last_enqueued)},
+          {"last_completed", OrNull(group.last_completed)}};
+}
+
 Json RowJson(const SummaryRow& row) {
   Json json = {{"name", row.name}, {"kind", row.kind}};
   json.update(TotalsJson(row.totals));
@@ -83,6 +92,8 @@ Json RowJson(const SummaryRow& row) {
     json.update({{"model", row.detail},
                  {"class", row.note},
                  {"total_device_us", Microseconds(row.totals.device_total)}});
+  } else if (row.kind == "span") {
+    json["direct_device_us"] = Microseconds(row.totals.device_total);
   } else if (row.kind == "node") {
     json.update({{"stack_trace", row.detail}, {"line", row.note}});
   }
@@ -185,7 +196,11 @@ void PrintJson(const Summary& summary) {
          {"with_op", device.with_op},
          {"with_span", device.with_span},
          {"total_us", Microseconds(device.time)},
-         {"kernel_us", Microseconds(device.kernel_time)}}},
+         {"kernel_us", Microseconds(device.kernel_time)},
+         {"communication_us", Microseconds(device.communication_time)},
+         {"before_launch", device.before_launch},
+         {"worst_lead_us", Microseconds(device.worst_lead)}}},
+       {"collectives", ArrayOf(summary.collectives, GroupJson)},
        {"unattributed", TotalsJson(summary.unattributed)},
        {"memory", ArrayOf(summary.memory, memory_json)},
        {"rows", ArrayOf(summary.rows, RowJson)}});

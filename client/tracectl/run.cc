@@ -97,11 +97,27 @@ absl::Status Supervise(CaptureSession& session, std::future<v1::ProcessExit> exi
   if (capture.processes() == 0) {
     Warn(
         "no process was traced. The command must run CPython 3.10 or later without -E, -I or -S, "
-        "or link libtracerd, and outlast --delay and match --ranks");
+        "use CUDA or NVTX, or link libtracerd, and outlast --delay and match --ranks");
   }
   Inform(fmt::format("wrote {}: {}{}", session.output_path().string(), DescribeCapture(capture),
                      is_running ? "" : "; the job goes on"));
   return absl::OkStatus();
+}
+
+std::map<std::string, std::string> JobEnvironment(const v1::Capture& capture,
+                                                  CaptureSession& session) {
+  std::map<std::string, std::string> environment = {
+      {"TRACERD", "1"},
+      {abi::kRunVariable, capture.run_variable()},
+      {abi::kRuntimeDirVariable, session.daemon().runtime_dir()},
+      {"PYTHONPATH", PythonPathWithAgent()}};
+  // Each names one library, so another profiler's is left in place.
+  for (const char* variable : {"CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"}) {
+    const char* theirs = std::getenv(variable);
+    if (theirs == nullptr || *theirs == '\0')
+      environment[variable] = InstallPrefix() / "lib/libtracerd.so.1";
+  }
+  return environment;
 }
 
 // Returns waitpid's status for the job, and how saving its trace went.
@@ -118,11 +134,7 @@ absl::StatusOr<std::pair<int, absl::Status>> RunTraced(const Options& options,
     return std::pair(W_EXITCODE(0, signal), absl::OkStatus());
   }
   const absl::StatusOr<pid_t> job =
-      Spawn({.command = options.command,
-             .environment = {{"TRACERD", "1"},
-                             {abi::kRunVariable, capture.run_variable()},
-                             {abi::kRuntimeDirVariable, session.daemon().runtime_dir()},
-                             {"PYTHONPATH", PythonPathWithAgent()}}});
+      Spawn({.command = options.command, .environment = JobEnvironment(capture, session)});
   if (!job.ok()) {
     session.Discard();
     return std::pair(W_EXITCODE(kCannotRun, 0), job.status());

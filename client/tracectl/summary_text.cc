@@ -10,6 +10,22 @@
 namespace tracerd {
 namespace {
 
+void PrintCommunication(FILE* out, const Summary& summary) {
+  GroupProgress all;
+  for (const GroupProgress& group : summary.collectives) {
+    all.enqueued += group.enqueued;
+    all.completed += group.completed;
+  }
+  const int64_t time = summary.device.communication_time;
+  std::vector<std::string> parts;
+  if (all.enqueued != 0) {
+    parts.push_back(fmt::format("{} enqueued, {} seen to complete",
+                                Plural(all.enqueued, "collective"), FormatCount(all.completed)));
+  }
+  if (time != 0) parts.push_back(FormatDuration(time) + " on the GPU");
+  if (!parts.empty()) PrintLine(out, fmt::format("communication: {}", fmt::join(parts, "; ")));
+}
+
 void PrintHeadline(FILE* out, const Summary& summary) {
   std::string line =
       fmt::format("{} from {}, {} lost", Plural(summary.events, "event"),
@@ -31,6 +47,14 @@ void PrintHeadline(FILE* out, const Summary& summary) {
                                FormatCount(device.with_launch - device.with_op - device.with_span),
                                FormatCount(device.events - device.with_launch)));
   }
+  if (const DeviceSummary& device = summary.device; device.before_launch != 0) {
+    PrintLine(out,
+              fmt::format("{} on the GPU began up to {} before being launched: its clock and the "
+                          "host's disagree by that much",
+                          Plural(device.before_launch, "event"), FormatDuration(device.worst_lead)),
+              Style::kWarning);
+  }
+  PrintCommunication(out, summary);
   for (const ProcessSummary& each : summary.processes) {
     const Process& process = each.process;
     if (!process.exit_signal && process.exit_code.value_or(0) == 0) continue;
@@ -72,6 +96,10 @@ std::string FormatFlops(double flops) {
   return flops > 0 ? fmt::format("{:.3g} {}", flops, *prefix) : "-";
 }
 
+int64_t DeviceTime(const SummaryRow& row) {
+  return row.kind == "span" ? row.totals.device_total : row.totals.device;
+}
+
 struct Column {
   bool is_shown;
   std::string title;
@@ -97,9 +125,9 @@ std::vector<Column> ColumnsOf(const Summary& summary, GroupBy group_by) {
       {host, ">TOTAL", [](Row r) { return FormatDuration(r.totals.total); }},
       {origins && all.backward != 0, ">BACKWARD",
        [](Row r) { return TimeOrDash(r.totals.backward); }},
-      {device, ">GPU", [](Row r) { return TimeOrDash(r.totals.device); }},
+      {device, ">GPU", [](Row r) { return TimeOrDash(DeviceTime(r)); }},
       {device, ">%",
-       [=](Row r) { return r.totals.device != 0 ? Share(r.totals.device, all.device) : "-"; }},
+       [=](Row r) { return DeviceTime(r) != 0 ? Share(DeviceTime(r), all.device) : "-"; }},
       {all.flops > 0, ">FLOPS", [](Row r) { return FormatFlops(r.totals.flops); }},
       {memory, ">ALLOCATED", [](Row r) { return BytesOrDash(r.totals.memory.allocated); }},
       {memory, ">AT PEAK", [](Row r) { return BytesOrDash(r.totals.memory.at_peak); }},

@@ -166,7 +166,9 @@ void PrintTree(std::span<Trace> traces, const TreeFilter& filter, uint64_t max_e
   printer.Finish();
   std::fflush(stdout);
   if (printer.events() == 0) {
-    Inform("no event matches. `tracectl info` shows the processes and what was recorded.");
+    Inform(
+        "no event matches. `tracectl info` shows the processes, and `tree --only spans` the "
+        "steps.");
   } else if (max_events != 0 && printer.events() > max_events) {
     Inform(fmt::format(
         "stopped after {}. Narrow it with --step, --depth or --match, or use --lines 0.",

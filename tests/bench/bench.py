@@ -12,7 +12,8 @@ import native
 import reading
 import rig
 
-PARTS = ("tiny_ops", "gpt_train", "decode", "stop", "memory", "span", "daemon", *reading.PARTS)
+PARTS = ("tiny_ops", "gpt_train", "decode", "stop", "memory", "span", "daemon", "device")
+PARTS += reading.PARTS
 
 
 def parse_arguments():
@@ -56,6 +57,8 @@ def main():
         native.measure_span()
     if "daemon" in arguments.only:
         native.measure_daemon(scale)
+    if "device" in arguments.only:
+        native.measure_device_records(scale)
     if "memory" in arguments.only:
         memory.measure(arguments.workloads, scale)
     reading.measure(arguments.only, arguments.workloads, scale)

@@ -10,9 +10,9 @@ import rig
 SPANS = rig.BUILD / "tests/spans"
 
 
-def trace(daemon, *command):
+def trace(daemon, *command, record="ops"):
     path = daemon.directory / "bench.out"
-    output = rig.tracectl("run", "--record", "ops", "-o", path, "--", *command)
+    output = rig.tracectl("run", "--record", record, "-o", path, "--", *command)
     (info,) = json.loads(rig.tracectl("info", path, "--json"))["traces"]
     return output, info, path.stat().st_size
 
@@ -56,4 +56,33 @@ def measure_daemon(scale):
         f"{rate:.1f} M/s",
         target,
         f"of {offered:.1f} M/s offered; {size / events:.1f} bytes each",
+    )
+
+
+def measure_device_records(scale):
+    """Offers more and more, as graph replays, until some are lost or the job cannot keep the pace."""
+    seconds = scale(3)
+    script = [
+        "T",
+        "B 1 replay",
+        *(f"W 0 {7 + n % 2} 1000 0 0 0 kernel_{n % 20}" for n in range(200)),
+    ]
+    os.environ["STANDIN_LAG_MS"] = "0"
+    best = 0
+    with rig.daemon() as daemon:
+        for millions in (1, 2, 2.5, 3, 4, 6, 8):
+            offered = int(millions * 1e6)
+            (path := daemon.directory / "flood").write_text(
+                "\n".join([*script, f"F {seconds} {offered}", "E"])
+            )
+            _, info, _ = trace(daemon, rig.BUILD / "tests/replay", path, record="ops,gpu")
+            device = json.loads(rig.tracectl("summary", daemon.directory / "bench.out", "--json"))[
+                "device"
+            ]
+            if info["lost"] or device["with_op"] != offered * seconds:
+                break
+            best = max(best, device["events"] / info["duration_us"])
+    print("device records, from the CUPTI stand-in to the store")
+    rig.show(
+        "fastest with none lost", f"{best:.1f} M/s", f"{'ok' if best >= 2 else 'MISS'} >= 2 M/s"
     )

@@ -1,17 +1,11 @@
 #include "tests/cuda_standin/buffers.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdio>
 #include <cstring>
-
-#include "tests/cuda_standin/standin.h"
 
 namespace standin {
 namespace {
 
-constexpr uint64_t kLongestLag = 150'000'000;
 constexpr size_t kSmallestBuffer = 1024;
 // Where every kind of device record keeps its start and end.
 constexpr size_t kTimesOffset = 16;
@@ -28,11 +22,6 @@ void CallClient(Callback callback) {
 }
 
 }  // namespace
-
-void Violation(const char* what) {
-  std::fprintf(stderr, "CUDA stand-in: %s\n", what);
-  _exit(kStandinViolation);
-}
 
 Buffers::Lent* Buffers::BufferWithRoom(uint64_t owner, size_t stride) {
   for (Lent& buffer : lent_) {
@@ -61,17 +50,20 @@ Buffers::Lent* Buffers::BufferWithRoom(uint64_t owner, size_t stride) {
   return &lent_.emplace_back(Lent{owner, data, size, 0, 0, false, {}});
 }
 
-void Buffers::Add(uint64_t owner, const void* record, size_t bytes, size_t stride,
+bool Buffers::Add(uint64_t owner, const void* record, size_t bytes, size_t stride,
                   uint64_t finished) {
-  Lent* buffer = BufferWithRoom(owner, stride);
+  const bool drops = drop_one_in_ != 0 && random_() % drop_one_in_ == 0;
+  Lent* buffer = drops ? nullptr : BufferWithRoom(owner, stride);
   if (buffer == nullptr) {
     ++dropped;
-    return;
+    return false;
   }
   std::memcpy(buffer->data + buffer->used, record, bytes);
   buffer->finish_times.emplace_back(buffer->used, finished);
-  buffer->due = std::max(buffer->due, finished + (buffer->used == 0 ? random_() % kLongestLag : 0));
+  buffer->due =
+      std::max(buffer->due, finished + (buffer->used == 0 ? random_() % longest_lag_ : 0));
   buffer->used += stride;
+  return true;
 }
 
 void Buffers::DeliverDue(Deliver which, uint64_t now) {

@@ -10,9 +10,9 @@
 #include <random>
 #include <vector>
 
-namespace standin {
+#include "tests/cuda_standin/devices.h"
 
-[[noreturn]] void Violation(const char* what);
+namespace standin {
 
 inline thread_local bool is_in_callback = false;
 
@@ -26,7 +26,8 @@ class Buffers {
   size_t dropped = 0;
 
   // Each `owner` fills a buffer of its own. The record is unfinished until the time `finished`.
-  void Add(uint64_t owner, const void* record, size_t bytes, size_t stride, uint64_t finished);
+  // False if it was dropped.
+  bool Add(uint64_t owner, const void* record, size_t bytes, size_t stride, uint64_t finished);
   void DeliverDue(Deliver which, uint64_t now);
   bool empty() const { return lent_.empty(); }
 
@@ -44,7 +45,9 @@ class Buffers {
   Lent* BufferWithRoom(uint64_t owner, size_t stride);
 
   std::list<Lent> lent_;
-  std::mt19937_64 random_{1};
+  std::mt19937_64 random_{FromEnvironment("STANDIN_SEED", 1)};
+  uint64_t drop_one_in_ = FromEnvironment("STANDIN_DROP_ONE_IN", 0);
+  uint64_t longest_lag_ = FromEnvironment("STANDIN_LAG_MS", 150) * 1'000'000 + 1;
 };
 
 }  // namespace standin

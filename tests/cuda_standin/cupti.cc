@@ -16,6 +16,7 @@
 #include "proto/clock.h"
 #include "tests/cuda_standin/buffers.h"
 #include "tests/cuda_standin/standin.h"
+#include "tests/cuda_standin/strides.h"
 
 namespace standin {
 namespace {
@@ -25,11 +26,6 @@ using Call = std::pair<bool, uint32_t>;  // is_driver, callback id
 constexpr Call kGetDevice{false, 17};
 constexpr uint64_t kCallOverheadNs = 1000;
 constexpr uint64_t kDeviceBuffers = 3;
-
-uint64_t FromEnvironment(const char* name, uint64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::strtoull(text, nullptr, 10) : otherwise;
-}
 
 uint64_t RealTime() { return tracerd::abi::ReadClockNs(CLOCK_REALTIME); }
 
@@ -44,7 +40,12 @@ struct State {
   std::set<CUpti_ActivityKind> kinds;
   std::set<Call> filtered;
   std::map<Call, std::string> call_names = {{kGetDevice, "cudaGetDevice_v3020"}};
-  std::set<std::string> kernel_names;
+  std::set<std::string, std::less<>> kernel_names;
+  CUpti_CallbackFunc callback = nullptr;
+  void* callback_data = nullptr;
+  std::set<CUpti_CallbackId> resource_callbacks;
+  // CUDA 12.8 and 12.9 offer no way to turn that off.
+  bool times_events = version >= 26 && version < 130000;
   CUpti_ActivityThreadIdType thread_ids = CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT;
   // What torch.profiler leaves behind: a clock that is not in nanoseconds.
   CUpti_TimestampCallbackFunc clock = [] { return RealTime() / 3; };
@@ -80,24 +81,7 @@ std::unique_lock<std::mutex> Enter(bool needs_subscription = true) {
   return held;
 }
 
-size_t StrideOf(CUpti_ActivityKind kind) {
-  const uint32_t version = Get().version;
-  switch (kind) {
-    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
-      return version >= 130100 ? 224 : version >= 130000 ? 216 : sizeof(CUpti_ActivityKernel9);
-    case CUPTI_ACTIVITY_KIND_MEMCPY:
-      return version >= 26 ? 96 : sizeof(CUpti_ActivityMemcpy5);
-    case CUPTI_ACTIVITY_KIND_MEMCPY2:
-      return sizeof(CUpti_ActivityMemcpyPtoP4);
-    case CUPTI_ACTIVITY_KIND_MEMSET:
-      return sizeof(CUpti_ActivityMemset4);
-    case CUPTI_ACTIVITY_KIND_RUNTIME:
-    case CUPTI_ACTIVITY_KIND_DRIVER:
-      return sizeof(CUpti_ActivityAPI);
-    default:
-      return 0;
-  }
-}
+size_t StrideOf(CUpti_ActivityKind kind) { return standin::StrideOf(kind, Get().version); }
 
 void DeliverFullBuffersForEver() {
   for (;; std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
@@ -107,24 +91,35 @@ void DeliverFullBuffersForEver() {
 }
 
 template <typename Record>
-void Report(const Record& record, uint64_t owner, uint64_t finished) {
+bool Report(const Record& record, uint64_t owner, uint64_t finished) {
   State& state = Get();
-  if (!state.kinds.contains(record.kind)) return;
-  state.buffers.Add(owner, &record, sizeof(record), StrideOf(record.kind), finished);
+  const size_t stride = StrideOf(record.kind);
+  return state.kinds.contains(record.kind) &&
+         state.buffers.Add(owner, &record, std::min(sizeof(record), stride), stride, finished);
 }
+
+struct Launch {
+  uint32_t correlation;
+  uint64_t stamp;
+  uint64_t real_time;
+};
 
 template <typename Record>
 void ReportWork(Record record, CUpti_ActivityKind kind, const StandinWork& work,
-                uint32_t correlation) {
-  State& state = Get();
+                const Launch& launch) {
   record.kind = kind;
-  record.start = state.clock() + kCallOverheadNs;
-  record.end = record.start + work.duration_ns;
-  record.contextId = 1;
+  if (work.has_times) {
+    record.start = launch.stamp + work.delay_ns;
+    record.end = record.start + work.duration_ns;
+  }
+  record.deviceId = work.device;
+  record.contextId = work.device + 1;
   record.streamId = work.stream;
-  record.correlationId = correlation;
-  const uint64_t finished = RealTime() + kCallOverheadNs + work.duration_ns;
-  Report(record, correlation % kDeviceBuffers, finished);
+  record.correlationId = launch.correlation;
+  record.graphId = work.graph_node >> 32;
+  record.graphNodeId = work.graph_node;
+  Report(record, launch.correlation % kDeviceBuffers,
+         launch.real_time + work.delay_ns + work.duration_ns);
 }
 
 template <typename Copy>
@@ -137,24 +132,35 @@ Copy CopyRecord(const StandinWork& work) {
   return copy;
 }
 
-void ReportWork(const StandinWork& work, uint32_t correlation) {
+const char* InternKernelName(std::string_view name) {
+  auto& names = Get().kernel_names;
+  const auto known = names.find(name);
+  return (known != names.end() ? known : names.emplace(name).first)->c_str();
+}
+
+void ReportWork(const StandinWork& work, const Launch& launch) {
   if (work.kind == StandinWorkKind::kKernel) {
     CUpti_ActivityKernel9 kernel{};
-    kernel.name = Get().kernel_names.insert(work.kernel_name).first->c_str();
-    kernel.gridX = 64;
-    kernel.blockX = 128;
-    kernel.gridY = kernel.gridZ = kernel.blockY = kernel.blockZ = 1;
-    ReportWork(kernel, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, work, correlation);
+    kernel.name = InternKernelName(work.kernel_name);
+    kernel.gridX = work.grid[0];
+    kernel.gridY = work.grid[1];
+    kernel.gridZ = work.grid[2];
+    kernel.blockX = work.block[0];
+    kernel.blockY = work.block[1];
+    kernel.blockZ = work.block[2];
+    kernel.registersPerThread = work.registers;
+    kernel.staticSharedMemory = work.shared_bytes / 2;
+    kernel.dynamicSharedMemory = work.shared_bytes - kernel.staticSharedMemory;
+    ReportWork(kernel, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, work, launch);
   } else if (work.kind == StandinWorkKind::kMemset) {
     CUpti_ActivityMemset4 memset{};
     memset.memoryKind = work.target_memory;
-    ReportWork(memset, CUPTI_ACTIVITY_KIND_MEMSET, work, correlation);
+    ReportWork(memset, CUPTI_ACTIVITY_KIND_MEMSET, work, launch);
   } else if (work.copy_kind == CUPTI_ACTIVITY_MEMCPY_KIND_PTOP) {
     ReportWork(CopyRecord<CUpti_ActivityMemcpyPtoP4>(work), CUPTI_ACTIVITY_KIND_MEMCPY2, work,
-               correlation);
+               launch);
   } else {
-    ReportWork(CopyRecord<CUpti_ActivityMemcpy5>(work), CUPTI_ACTIVITY_KIND_MEMCPY, work,
-               correlation);
+    ReportWork(CopyRecord<CUpti_ActivityMemcpy5>(work), CUPTI_ACTIVITY_KIND_MEMCPY, work, launch);
   }
 }
 
@@ -186,6 +192,20 @@ void SpendCallOverhead() {
   }
 }
 
+// A runtime call, with the record that `make` gives for its start and its correlation id.
+template <typename Make>
+void CallWithRecord(uint32_t callback_id, const char* name, Make make) {
+  State& state = Get();
+  const std::lock_guard held(state.lock);
+  const uint64_t start = state.clock();
+  const uint32_t correlation = NextCorrelation();
+  const auto record = make(start, correlation);
+  // Waits and recordings go to different buffers, so that either may arrive first.
+  Report(record, record.kind % kDeviceBuffers, 0);
+  state.call_names.try_emplace({false, callback_id}, name);
+  ReportCall({false, callback_id}, start, correlation);
+}
+
 CUptiResult Filter(Call call, CUpti_ActivityKind kind, uint8_t enable) {
   const auto held = Enter();
   if (!Get().kinds.contains(kind)) Violation("a filter was set before its kind was enabled");
@@ -214,7 +234,8 @@ void StandinCall(bool is_driver, uint32_t callback_id, const char* name, const S
     ReportCall(kGetDevice, state.clock(), NextCorrelation());
     const uint64_t start = state.clock();
     const uint32_t correlation = NextCorrelation();
-    for (size_t i = 0; i < count; ++i) ReportWork(work[i], correlation);
+    const Launch launch{correlation, start, RealTime()};
+    for (size_t i = 0; i < count; ++i) ReportWork(work[i], launch);
     if (name != nullptr) {
       const Call call{is_driver, callback_id};
       state.call_names.try_emplace(call, std::string(name) + (is_driver ? "" : "_v7000"));
@@ -227,6 +248,57 @@ void StandinCall(bool is_driver, uint32_t callback_id, const char* name, const S
 void StandinLaunchKernel(const char* kernel_name, uint64_t duration_ns) {
   const StandinWork work{StandinWorkKind::kKernel, 7, duration_ns, kernel_name, 0, 0, 0};
   StandinCall(false, 211, "cudaLaunchKernel", &work, 1);
+}
+
+void StandinRecordEvent(uint32_t stream, uint32_t event) {
+  CallWithRecord(135, "cudaEventRecord_v3020", [&](uint64_t /*start*/, uint32_t correlation) {
+    return CUpti_ActivityCudaEvent{
+        CUPTI_ACTIVITY_KIND_CUDA_EVENT, correlation, 1, stream, event, 0};
+  });
+}
+
+void StandinWait(uint32_t kind, uint32_t stream, uint32_t event) {
+  CallWithRecord(147, "cudaStreamWaitEvent_v3020", [&](uint64_t start, uint32_t correlation) {
+    return CUpti_ActivitySynchronization{CUPTI_ACTIVITY_KIND_SYNCHRONIZATION,
+                                         static_cast<CUpti_ActivitySynchronizationType>(kind),
+                                         start,
+                                         Get().clock(),
+                                         correlation,
+                                         1,
+                                         stream,
+                                         event};
+  });
+}
+
+void StandinOverhead(uint32_t kind) {
+  State& state = Get();
+  const std::lock_guard held(state.lock);
+  CUpti_ActivityOverhead3 overhead{};
+  overhead.kind = CUPTI_ACTIVITY_KIND_OVERHEAD;
+  overhead.overheadKind = static_cast<CUpti_ActivityOverheadKind>(kind);
+  overhead.objectKind = CUPTI_ACTIVITY_OBJECT_THREAD;
+  overhead.objectId.pt.threadId = gettid();
+  overhead.start = state.clock();
+  overhead.end = overhead.start + 5000;
+  // A sanitizer build shows if the client does not free it.
+  overhead.overheadData = state.version >= 22 ? std::malloc(16) : nullptr;
+  if (!Report(overhead, 0, 0)) std::free(overhead.overheadData);
+}
+
+void StandinGraphNode(uint64_t node, uint64_t original) {
+  State& state = Get();
+  const CUpti_CallbackId id =
+      original != 0 ? CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED : CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED;
+  CUpti_GraphData graph{};
+  graph.node = reinterpret_cast<CUgraphNode>(&node);
+  graph.originalNode = original != 0 ? reinterpret_cast<CUgraphNode>(&original) : nullptr;
+  CUpti_ResourceData resource{};
+  resource.resourceDescriptor = &graph;
+  SpendCallOverhead();
+  if (const std::lock_guard held(state.lock); state.resource_callbacks.contains(id)) {
+    state.callback(state.callback_data, CUPTI_CB_DOMAIN_RESOURCE, id, &resource);
+  }
+  SpendCallOverhead();
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
@@ -251,16 +323,19 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc /*callback*/,
-                           void* /*user*/) {
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback,
+                           void* user) {
   const auto held = Enter(false);
   State& state = Get();
   if (handle == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
-  if (!StandinDriverIsInitialized()) Violation("CUPTI was started before the program started CUDA");
+  if (!StandinDriverIsInitialized() && !StandinIsInjecting())
+    Violation("CUPTI was started before the program started CUDA");
   if (state.is_subscribed) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   const auto result = static_cast<CUptiResult>(FromEnvironment("STANDIN_SUBSCRIBE_RESULT", 0));
   if (result != CUPTI_SUCCESS) return result;
   state.is_subscribed = true;
+  state.callback = callback;
+  state.callback_data = user;
   state.buffers.survives_refusal = state.version >= 27;
   *handle = reinterpret_cast<CUpti_SubscriberHandle>(&state);
   if (!std::exchange(state.has_thread, true)) std::thread(DeliverFullBuffersForEver).detach();
@@ -281,7 +356,33 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
     Violation("the type of thread ids was not restored");
   }
   state.is_subscribed = false;
+  state.resource_callbacks.clear();
   Log("unsubscribe");
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle,
+                                CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  const auto held = Enter();
+  State& state = Get();
+  if (handle != reinterpret_cast<CUpti_SubscriberHandle>(&state))
+    return CUPTI_ERROR_INVALID_PARAMETER;
+  if (domain != CUPTI_CB_DOMAIN_RESOURCE) Violation("a callback on every CUDA call was enabled");
+  enable != 0 ? (void)state.resource_callbacks.insert(id)
+              : (void)state.resource_callbacks.erase(id);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t* id) {
+  if (node == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
+  *id = *reinterpret_cast<uint64_t*>(node);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnableCudaEventDeviceTimestamps(uint8_t enable) {
+  const auto held = Enter();
+  if (Get().version >= 26 && Get().version < 130000) return CUPTI_ERROR_NOT_SUPPORTED;
+  Get().times_events = enable != 0;
   return CUPTI_SUCCESS;
 }
 
@@ -314,6 +415,8 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   State& state = Get();
   if (kind == CUPTI_ACTIVITY_KIND_KERNEL) Violation("KERNEL was enabled, which serialises kernels");
   if (state.buffers.on_request == nullptr) Violation("a kind was enabled before the callbacks");
+  if (kind == CUPTI_ACTIVITY_KIND_CUDA_EVENT && state.times_events)
+    Violation("events were timed on the device, which slows the job");
   if (StrideOf(kind) == 0) return CUPTI_ERROR_INVALID_KIND;
   state.kinds.insert(kind);
   state.needs_forced_flush = true;

@@ -9,8 +9,14 @@
 //   STANDIN_VERSION            the CUPTI API version, which sets the records' sizes
 //   STANDIN_SUBSCRIBE_RESULT   what cuptiSubscribe returns
 //   STANDIN_FIRST_CORRELATION  the first correlation id
+//   STANDIN_DROP_ONE_IN        drops records at random, and counts them as CUPTI does
+//   STANDIN_SEED               for that, and for the order and delay of buffers
+//   STANDIN_LAG_MS             the longest delay of a buffer
+//   STANDIN_IS_STUB            makes the driver act as the toolkit's stub
+//   CUDA_VISIBLE_DEVICES       which of the four A100s the process sees, in that order
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -26,6 +32,14 @@ struct StandinWork {
   uint8_t copy_kind;
   uint8_t source_memory;
   uint8_t target_memory;
+  uint32_t device = 0;  // its context is one more
+  std::array<int32_t, 3> grid = {64, 1, 1};
+  std::array<int32_t, 3> block = {128, 1, 1};
+  uint16_t registers = 0;
+  int32_t shared_bytes = 0;
+  int64_t delay_ns = 1000;  // from its launch; negative as when the clocks disagree
+  bool has_times = true;
+  uint64_t graph_node = 0;
 };
 
 extern "C" {
@@ -36,7 +50,16 @@ void StandinCall(bool is_driver, uint32_t callback_id, const char* name, const S
                  size_t count);
 void StandinLaunchKernel(const char* kernel_name, uint64_t duration_ns);
 
+// Each is a runtime call with its record. The kinds are CUPTI's.
+void StandinRecordEvent(uint32_t stream, uint32_t event);
+void StandinWait(uint32_t kind, uint32_t stream, uint32_t event);
+void StandinOverhead(uint32_t kind);
+
+// Adds a node to the graph being captured or, with an original, to an instantiated one.
+void StandinGraphNode(uint64_t node, uint64_t original);
+
 // In the stand-in's libcuda.
 bool StandinDriverWasProbed();
 bool StandinDriverIsInitialized();
+bool StandinIsInjecting();
 }

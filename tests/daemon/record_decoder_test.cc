@@ -79,7 +79,7 @@ TEST_F(RecordDecoderTest, GarbageStillGivesATraceThatOpens) {
   for (int round = 0; round < 20'000; ++round) {
     std::vector<abi::Word> words(2 + random() % 12);
     for (abi::Word& word : words) word = random() >> random() % 64;
-    words[0] = PackHead(static_cast<RecordType>(random() % 16), words.size() - random() % 2,
+    words[0] = PackHead(static_cast<RecordType>(random() % 19), words.size() - random() % 2,
                         random(), random() >> random() % 64, random() % 16);
     if (!Decode(random() % 3, words)) ++rejected;
     decoder_.MatchEndsAcrossThreads();

@@ -46,10 +46,10 @@ def run(*command, flags=(), **options):
     return Path("t.trd")
 
 
-def job(source):
-    """The command that runs this source after `import torch`."""
+def job(source, preamble="import torch\n"):
+    """The command that runs this source."""
     path = Path("job.py").resolve()
-    path.write_text("import torch\n" + textwrap.dedent(source))
+    path.write_text(preamble + textwrap.dedent(source))
     return PYTHON, path
 
 

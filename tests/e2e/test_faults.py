@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import resource
 import signal
 import socket
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import (
+    ROOT,
     BUILD,
     C_JOB,
     attached_pids,
@@ -148,7 +150,10 @@ def test_a_failing_disk_ends_the_capture_with_the_cause(start_daemon, serve):
     assert counts(stop(capture))["work"] > 0
 
 
-def hello(version=1):
+ABI_VERSION = int(re.search(r"kAbiVersion = (\d+)", (ROOT / "proto/shm_abi.h").read_text())[1])
+
+
+def hello(version=ABI_VERSION):
     return struct.pack("<II", 0x44524354, version).ljust(1192, b"\0")
 
 

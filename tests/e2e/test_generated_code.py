@@ -110,6 +110,7 @@ def test_compiling_and_recompiling_are_shown_with_the_users_line(recorded):
 
     assert [name.split()[1] for name in compilations.names()[::2]] == ["compiling", "recompiling"]
     assert lines(compilations.children) == marked("compile", "forward", "recompile")
+    assert rows(recorded / "compiling.trd")["aten::addmm"]["flops"] == 2 * 2 * (2 + 3) * 4 * 4
     assert info(recorded / "compiling.trd")["processes"][0]["notes"].keys() <= {"gpu"}
 
 
@@ -194,3 +195,18 @@ def test_the_lite_interpreters_handles_resolve_from_a_supplied_or_a_registered_t
         assert set(lines(root.all("^sin$"))) == set(marked("parent"))
     multiply = next(e for e in events(recorded / "lite-registered.trd") if e["name"] == "aten::mul")
     assert multiply["args"]["Module Hierarchy"] == "TOP(Parent)::forward.child(Child)::forward."
+
+
+def test_dynamos_names_for_modules_become_paths_and_a_wrong_source_is_named():
+    command = job("""
+        import pytest, tracerd
+        from tracerd._generated import _plain_path
+        assert _plain_path("L['self']._modules['heads']._modules['a-b']") == "heads.a-b"
+        assert _plain_path("getattr(L['fn'], '1')[0]") == "1.0"
+        assert _plain_path("fn.weights") == "fn.weights"
+        with pytest.raises(TypeError, match="Linear has no debug information"):
+            tracerd.save_debug_info("info", torch.nn.Linear(1, 1))
+        with pytest.raises(ValueError, match="_save_mobile_debug_info"):
+            tracerd.register_debug_handles(b"not a model")
+    """)
+    run(*command)

@@ -1,13 +1,18 @@
 """The CUPTI path, against the stand-in in tests/cuda_standin."""
 
+import ctypes.util
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from harness import (
     BUILD,
+    C_JOB,
     JOBS,
+    job,
+    tracectl,
     PYTHON,
     assert_matches_reference,
     attached_pids,
@@ -22,9 +27,8 @@ from harness import (
     stop,
     wait_until,
 )
-from replay_script import LAUNCH, from_recording, kernel
+from replay_script import LAUNCH, device_times, from_recording, kernel, op, script
 
-REPLAY = BUILD / "tests/replay"
 native = pytest.mark.native
 
 
@@ -37,19 +41,6 @@ def _standin_log(monkeypatch):
 def standin_log():
     """Only the stand-in writes this, so it shows that the real libcupti was not the one used."""
     return Path("standin.log").read_text().split()
-
-
-def script(*lines):
-    Path("script.txt").write_text("\n".join(lines) + "\n")
-    return REPLAY, "script.txt"
-
-
-def op(name, duration_us=1):
-    return (f"B 1 {name}", kernel(f"{name}_kernel", duration_us), LAUNCH, "E")
-
-
-def device_times(trace):
-    return {name: row["device_us"] for name, row in rows(trace).items()}
 
 
 @native
@@ -94,20 +85,22 @@ def test_each_versions_records_are_read_and_ids_may_wrap(version):
 @native
 @pytest.mark.usefixtures("daemon")
 def test_cupti_is_held_only_during_a_capture_that_wants_it(spawn):
-    job = spawn(*script("T", "P", *op("host_only"), "P", *op("slow", 200_000), "P", *op("after")))
-    job.read()
-    wait_until(lambda: job.pid in attached_pids())
+    replay = spawn(
+        *script("T", "P", *op("host_only"), "P", *op("slow", 200_000), "P", *op("after"))
+    )
+    replay.read()
+    wait_until(lambda: replay.pid in attached_pids())
 
     capture = start("--record", "ops")
-    job.ask("")
+    replay.ask("")
     assert device_times(stop(capture)) == {"host_only": 0} and standin_log() == []
 
     capture = start()
     assert standin_log() == ["subscribe"]
-    job.ask("")
+    replay.ask("")
     assert device_times(stop(capture)) == {"slow": 200_000}
     assert standin_log() == ["subscribe", "unsubscribe"]
-    job.finish()
+    replay.finish()
 
 
 @native
@@ -152,8 +145,8 @@ def test_if_cupti_refuses_the_host_is_still_traced_and_the_trace_says_why(result
 
 
 def test_a_torch_ops_kernels_reach_the_op_and_its_line_forward_and_backward():
-    job = JOBS / "custom_op.py"
-    trace = run(PYTHON, job, BUILD / "tests/standin")
+    source = JOBS / "custom_op.py"
+    trace = run(PYTHON, source, BUILD / "tests/standin")
 
     assert standin_log() == ["subscribe", "unsubscribe"]
     summary = report("summary", trace)
@@ -166,9 +159,70 @@ def test_a_torch_ops_kernels_reach_the_op_and_its_line_forward_and_backward():
     by_line = {
         name: row["device_us"] for name, row in rows(trace, "line").items() if row["device_us"]
     }
-    assert by_line == {line_of(job, "first"): 100 + 30, line_of(job, "second"): 2000 + 600}
+    assert by_line == {line_of(source, "first"): 100 + 30, line_of(source, "second"): 2000 + 600}
     assert set(rows(trace, "kernel")) == {"void scale<float>(float*)", "scale_backward"}
 
     # The forked child made no CUPTI call, or the stand-in would have ended it.
     _, child = summary["processes"]
     assert child["exit"]["code"] in (0, None) and "forked" in child["notes"]["gpu"]
+
+
+def test_torch_profiler_gets_cupti_to_itself_and_the_next_capture_has_it_back():
+    command = job(
+        f"""
+        import ctypes, tracerd
+        from pathlib import Path
+        driver = ctypes.CDLL("{BUILD}/tests/standin/libcuda.so.1")
+        cupti = ctypes.CDLL("{BUILD}/tests/standin/libcupti-standin.so")
+        driver.cuInit(0)
+        import torch
+        from torch.autograd import profiler
+        def launch(): cupti.StandinLaunchKernel(b"kernel", ctypes.c_uint64(1000))
+        with tracerd.capture("during.trd"):
+            launch()
+            config = profiler.profile().config()
+            kinds = {{torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA}}
+            profiler._prepare_profiler(config, kinds)
+            assert Path("standin.log").read_text().split()[-1] == "unsubscribe"
+            profiler._enable_profiler(config, kinds)
+            launch()
+            profiler._disable_profiler()
+        with tracerd.capture("after.trd"):
+            launch()
+    """,
+        preamble="",
+    )
+    subprocess.run(command, check=True)
+
+    assert "torch.profiler" in info("during.trd")["processes"][0]["notes"]["gpu"]
+    assert [rows(each, "kernel")["kernel"]["count"] for each in ("during.trd", "after.trd")] == [
+        1,
+        1,
+    ]
+    assert info("after.trd")["processes"][0]["notes"] == {}
+
+
+@pytest.mark.parametrize("driver", ["absent", "stub"])
+def test_with_the_real_cupti_and_no_driver_the_job_is_unharmed_and_doctor_explains(driver):
+    if driver == "absent" and ctypes.util.find_library("cuda"):
+        pytest.skip("this machine has a driver")
+    Path("lib").mkdir()
+    if driver == "stub":
+        Path("lib/libcuda.so.1").symlink_to(BUILD / "tests/standin/libcuda.so.1")
+    environment = {"LD_LIBRARY_PATH": os.path.abspath("lib"), "STANDIN_IS_STUB": "1"}
+    command = job("""
+        assert ("libcupti" in open("/proc/self/maps").read()) == bool(torch.version.cuda)
+        torch.ones(1)
+    """)
+    for each in (command, (C_JOB, "basics")):
+        trace = run(*each, env=environment)
+        assert "no NVIDIA driver" in info(trace)["processes"][0]["notes"]["gpu"]
+        assert rows(trace)
+    said = tracectl("doctor", "--python", PYTHON, env=environment).stdout
+    assert {"absent": "there is no NVIDIA driver", "stub": "toolkit's stub"}[driver] in said
+
+
+@native
+def test_doctor_names_the_drivers_version():
+    environment = {"LD_LIBRARY_PATH": str(BUILD / "tests/standin"), "PATH": "/nowhere"}
+    assert "supports CUDA 13.0, and NVML" in tracectl("doctor", env=environment).stdout

@@ -45,6 +45,7 @@ def test_python_code_inside_an_op_has_its_own_lines_and_modules(recorded):
     recomputed = [op for node in root.all("^EVAL") for op in node.all("^relu$")]
 
     assert [op["module"] for op in recomputed] == ["mlp.1"]
+    assert recomputed[0]["line"] == line_of(JOB, "block")
     assert root.one("^Square$").one("^mul$")["line"] == line_of(JOB, "square")
 
 
@@ -107,6 +108,7 @@ def test_tree_filters(recorded):
     assert repr(tree(trace, "--match", "ReLU_1", "--only", "modules,ops").children) == (
         "[nn.Module: ReLU_1{relu{clamp_min}}]"
     )
+    assert tree(trace, "--match", "blocks.1.mlp.1", "--depth", "1").names() == ["nn.Module: ReLU_1"]
     longest = max(node["duration_us"] for node in tree(trace).walk())
     assert len(list(tree(trace, "--min-time", f"{int(longest)}us").walk())) == 1
     assert tree(trace, "--step", "1", "--depth", "1").names() == ["nn.Module: Net_0"]

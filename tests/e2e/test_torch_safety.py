@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+import harness
 from harness import (
     JOBS,
     PYTHON,
@@ -12,7 +13,6 @@ from harness import (
     counts,
     events,
     info,
-    job,
     report,
     run,
     start,
@@ -98,7 +98,7 @@ with torch.profiler.record_function("checkpoint"):
 
 
 def test_other_captures_that_come_and_go_neither_drop_nor_repeat_an_op(daemon, spawn):
-    command = job("""
+    command = harness.job("""
         import select, sys, tracerd
         print("ready", flush=True), input()
         count = 0

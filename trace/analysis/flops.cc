@@ -111,6 +111,8 @@ Formula FormulaFor(std::string_view op) {
       {"_convolution", Convolution},
       {"convolution_backward", ConvolutionBackward},
   }};
+  // The ops inside it run on fake tensors.
+  if (op.starts_with("torch.compile: ")) return [](const Inputs&) { return 0.0; };
   if (!op.starts_with("aten::")) return nullptr;
   op.remove_prefix(6);
   if (op.ends_with('_')) op.remove_suffix(1);

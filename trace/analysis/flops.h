@@ -6,6 +6,7 @@
 
 namespace tracerd {
 
+// If so, the ops inside it must not be counted.
 bool HasFlopsFormula(std::string_view op);
 
 // 0 if the op has no formula, or its `args` lack the shapes.

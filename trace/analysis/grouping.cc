@@ -11,7 +11,14 @@ OriginFinder::OriginFinder(Trace& trace, Correlator& correlator)
     : trace_(trace),
       correlator_(correlator),
       lines_(NearestFrames(trace.frames(), FrameRole::kUser)),
-      nodes_(NearestFrames(trace.frames(), FrameRole::kNode)) {}
+      nodes_(NearestFrames(trace.frames(), FrameRole::kNode)),
+      checkpoints_(trace.frames().size()) {
+  for (FrameId id = 1; id < checkpoints_.size(); ++id) {
+    const Frame& frame = trace.frames()[id];
+    const bool is_checkpoint = trace.strings()[frame.file].ends_with("torch/utils/checkpoint.py");
+    checkpoints_[id] = is_checkpoint ? id : checkpoints_[frame.caller];
+  }
+}
 
 OpOrigin OriginFinder::Find(uint32_t process, const Event& op) {
   OpOrigin origin{lines_[op.stack], nodes_[op.stack], op.module};
@@ -22,10 +29,11 @@ OpOrigin OriginFinder::Find(uint32_t process, const Event& op) {
   }
   if (!last_forward_op_) return origin;
   const Event& forward = *last_forward_op_;
-  // A compiled backward graph knows better than the one op that stands for its forward graph. A
-  // frame's callers have lower ids, so this asks whether the line comes from the node.
-  const bool node_has_line = origin.node != 0 && origin.line > origin.node;
-  if (!node_has_line && lines_[forward.stack] != 0) origin.line = lines_[forward.stack];
+  // A compiled backward graph, and a checkpoint's recomputation, have lines of their own. A frame's
+  // callers have lower ids, so this asks whether the line is inside one of the two.
+  const FrameId rerun = std::max(origin.node, checkpoints_[op.stack]);
+  if ((rerun == 0 || origin.line < rerun) && lines_[forward.stack] != 0)
+    origin.line = lines_[forward.stack];
   if (origin.node == 0) origin.node = nodes_[forward.stack];
   // A module with a model was really called, as when a checkpoint is recomputed.
   if (origin.module == 0) {

@@ -50,6 +50,7 @@ class OriginFinder {
   Correlator& correlator_;
   std::vector<FrameId> lines_;
   std::vector<FrameId> nodes_;
+  std::vector<FrameId> checkpoints_;
   std::pair<uint32_t, uint64_t> last_forward_;
   std::optional<Event> last_forward_op_;
 };

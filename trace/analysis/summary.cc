@@ -45,14 +45,19 @@ class Totaller {
         summary_(summary),
         correlator_(trace),
         grouping_(trace, correlator_, group_by),
+        collectives_(trace),
         processes_(trace.processes().size()) {
-    for (const std::string& name : trace.strings()) has_flops_.push_back(HasFlopsFormula(name));
+    for (const std::string& name : trace.strings()) {
+      has_flops_.push_back(HasFlopsFormula(name));
+      is_communication_.push_back(IsCommunicationKernel(name));
+    }
   }
 
   void AddBlock(size_t index) {
     const EventBlock block = trace_.ReadEvents(index);
     const Track& track = trace_.tracks()[block.track];
     CountEvents(block, index, track.process);
+    if (track.kind == TrackKind::kThread) collectives_.AddThreadBlock(block);
     if (track.kind == TrackKind::kThread && grouping_.kinds() != 0) {
       AddSpans(block, track.process);
     } else if (track.kind == TrackKind::kStream) {
@@ -72,6 +77,7 @@ class Totaller {
       summary_.events += process.events;
     }
     summary_.lost += trace_.CountLost();
+    collectives_.Finish(summary_.collectives);
     totals_.resize(grouping_.labels().size());
     for (size_t row = 0; row < memory.size(); ++row) totals_[row].memory = memory[row];
     summary_.unattributed += totals_[0];
@@ -172,7 +178,14 @@ class Totaller {
     ++device.events;
     device.time += time;
     if (work.kind == EventKind::kKernel) device.kernel_time += time;
-    if (link.Has(Link::kHasLaunch)) ++device.with_launch;
+    const bool is_communication = work.kind == EventKind::kKernel && is_communication_[work.name];
+    if (is_communication) device.communication_time += time;
+    if (link.Has(Link::kHasLaunch)) {
+      ++device.with_launch;
+      if (work.start < link.launch_start) ++device.before_launch;
+      device.worst_lead = std::max(device.worst_lead, link.launch_start - work.start);
+      if (is_communication) collectives_.AddCompletion(link.launch_track, link.launch_start);
+    }
     if (link.Has(Link::kHasOp)) {
       ++device.with_op;
     } else if (link.Has(Link::kHasSpan)) {
@@ -189,6 +202,9 @@ class Totaller {
       const bool needs_args = grouping_.group_by() == GroupBy::kShape;
       row =
           grouping_.RowOf(process, op, needs_args ? correlator_.ArgsOfOp(process, link.op_id) : "");
+    } else if (link.Has(Link::kHasSpan) && grouping_.group_by() == GroupBy::kOp) {
+      const Event span{.name = link.span_name, .kind = EventKind::kSpan};
+      TotalsOf(grouping_.RowOf(process, span, {})).device_total += time;
     }
     TotalsOf(row).device += time;
   }
@@ -204,9 +220,12 @@ class Totaller {
   Summary& summary_;
   Correlator correlator_;
   Grouping grouping_;
+  CollectiveTracker collectives_;
   std::vector<PerProcess> processes_;
   std::vector<Totals> totals_;
-  std::vector<bool> has_flops_;  // by name
+  // By name.
+  std::vector<bool> has_flops_;
+  std::vector<bool> is_communication_;
   absl::flat_hash_map<std::pair<StringId, std::string>, double> known_flops_;
 };
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "trace/analysis/collectives.h"
 #include "trace/analysis/memory.h"
 #include "trace/base/progress.h"
 #include "trace/store/trace.h"
@@ -17,9 +18,10 @@ struct Totals {
   uint64_t count = 0;
   int64_t total = 0;
   int64_t self = 0;
-  int64_t backward = 0;      // the part of `self` in a backward pass
-  int64_t device = 0;        // of the work that it launched itself, not through an op inside it
-  int64_t device_total = 0;  // of a module, with its submodules
+  int64_t backward = 0;  // the part of `self` in a backward pass
+  int64_t device = 0;    // of the work that it launched itself, not through an op inside it
+  // Of a module, with its submodules. Of a user span, what it launched outside any op.
+  int64_t device_total = 0;
   double flops = 0;
   RowMemory memory;
 
@@ -44,6 +46,10 @@ struct DeviceSummary {
   uint64_t with_span = 0;  // and no op
   int64_t time = 0;
   int64_t kernel_time = 0;
+  int64_t communication_time = 0;  // a part of kernel_time
+  // Work that seems to start before its launch, which shows that the clocks disagree.
+  uint64_t before_launch = 0;
+  int64_t worst_lead = 0;
 };
 
 struct Summary {
@@ -54,6 +60,7 @@ struct Summary {
   std::vector<ProcessSummary> processes;
   DeviceSummary device;
   std::vector<MemoryUse> memory;
+  std::vector<GroupProgress> collectives;
   // The largest first, by self time plus device time, which counts nothing twice.
   std::vector<SummaryRow> rows;
   // What belongs to no row, such as work launched outside any op, or ops with no line of the

@@ -120,10 +120,17 @@ class ProcessWalker {
     });
   }
 
+  bool Matches(const Event& event) const {
+    const auto holds = [&](StringId text) {
+      return trace_.strings()[text].find(filter_.match) != std::string::npos;
+    };
+    return holds(event.name) ||
+           (event.kind == EventKind::kModule && holds(trace_.modules()[event.module].path));
+  }
+
   // Updates `place` for the event's children.
   bool Show(const Event& event, std::string_view args, Open& place) {
-    place.is_matched =
-        place.is_matched || trace_.strings()[event.name].find(filter_.match) != std::string::npos;
+    place.is_matched = place.is_matched || Matches(event);
     if (!place.is_matched || place.is_hidden || !IsIn(event.kind, filter_.kinds)) return true;
     place.is_hidden = place.depth >= filter_.levels;
     if (place.is_hidden || event.end - event.start < filter_.min_duration) return true;

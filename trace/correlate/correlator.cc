@@ -52,7 +52,7 @@ void Correlator::Complete(const EventBlock& device_work, std::vector<Link>& link
 
 Link Correlator::LinkFor(uint32_t process, const Event& work) {
   Link link;
-  const std::optional<Found> launch = FindLaunch(process, work);
+  const std::optional<Found> launch = FindCall(process, work.value, work.start, kMaxLaunchDistance);
   if (!launch) return link;
   link.flags = Link::kHasLaunch;
   link.launch_start = launch->event.start;
@@ -65,7 +65,11 @@ Link Correlator::LinkFor(uint32_t process, const Event& work) {
   const auto nearest = [&](EventKind kind) {
     return owner->event.kind == kind ? owner : FindAround(*owner, kind);
   };
-  if (const std::optional<Found> op = nearest(EventKind::kOp)) {
+  // A graph's replay runs no ops, so its work goes to the op that was captured, if that is known.
+  const std::optional<Found> node =
+      work.link != 0 ? FindCall(process, work.link, work.start, INT64_MAX) : std::nullopt;
+  const std::optional<Found> captured = node ? FindAround(*node, EventKind::kOp) : std::nullopt;
+  if (const std::optional<Found> op = captured ? captured : nearest(EventKind::kOp)) {
     link.flags |= Link::kHasOp;
     link.op_id = op->event.id;
     link.op_track = op->track;
@@ -81,13 +85,14 @@ Link Correlator::LinkFor(uint32_t process, const Event& work) {
   return link;
 }
 
-std::optional<Correlator::Found> Correlator::FindLaunch(uint32_t process, const Event& work) {
+std::optional<Correlator::Found> Correlator::FindCall(uint32_t process, uint64_t id, int64_t time,
+                                                      int64_t max_distance) {
   std::optional<Found> best;
-  int64_t best_distance = kMaxLaunchDistance;
-  processes_[process].calls.ForEachHolding(work.value, [&](size_t block) {
+  int64_t best_distance = max_distance;
+  processes_[process].calls.ForEachHolding(id, [&](size_t block) {
     IndexedBlock& calls = Load(block);
-    for (const auto& [key, call] : calls.WithKey(work.value)) {
-      const int64_t distance = std::abs(work.start - call->start);
+    for (const auto& [key, call] : calls.WithKey(id)) {
+      const int64_t distance = std::abs(time - call->start);
       if (distance >= best_distance) continue;
       best = {*call, calls.track()};
       best_distance = distance;

@@ -64,7 +64,8 @@ class Correlator {
   };
 
   Link LinkFor(uint32_t process, const Event& work);
-  std::optional<Found> FindLaunch(uint32_t process, const Event& work);
+  // The one with that id that is nearest to `time`.
+  std::optional<Found> FindCall(uint32_t process, uint64_t id, int64_t time, int64_t max_distance);
   std::optional<Found> FindById(uint32_t process, uint64_t id);
   std::optional<Found> FindAround(const Found& inner, EventKind kind);
   // Good until the next call.

@@ -1,5 +1,6 @@
 #include "trace/formats/kineto_args.h"
 
+#include <absl/strings/numbers.h>
 #include <fmt/format.h>
 
 #include <bit>
@@ -74,6 +75,12 @@ void ArgsWriter::AddValue(const Event& event, uint64_t correlation) {
 void ArgsWriter::AddRecorded(const Event& event, const Link& link) {
   if (IsPythonCall(event.kind)) return AddPythonCall(event);
   if (link.Has(Link::kHasOp)) Add("External id", link.op_id);
+  if (uint64_t bytes = 0; IsDeviceWork(event.kind) && event.kind != EventKind::kKernel &&
+                          event.end > event.start &&
+                          absl::SimpleAtoi(std::string(FindArg(stored_, "bytes")), &bytes)) {
+    Add("memory bandwidth (GB/s)",
+        static_cast<double>(bytes) / static_cast<double>(event.end - event.start));
+  }
   if (!IsHostSpan(event.kind)) return;
   Add("External id", event.id);
   if (!FindArg(stored_, "Scope").empty()) Add("Record function id", event.id);

@@ -90,7 +90,8 @@ struct Event {
   // Modules: the number within the class. Memory: the address.
   uint64_t value = 0;
   // Ops in a backward pass: the `value` of the forward op. CUDA calls: the `id` of the host span
-  // that they are known to belong to. Python and module calls: the caller's `id`. Memory: see
+  // that they are known to belong to. Device work in a CUDA graph: the `value` of the call that
+  // stands for its node's capture. Python and module calls: the caller's `id`. Memory: see
   // allocated(). Otherwise 0.
   uint64_t link = 0;
   StringId name = 0;

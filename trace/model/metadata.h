@@ -68,6 +68,8 @@ struct Process {
   std::map<std::string, std::string> notes;
   // What the job registered, of the handles that its events carry.
   std::map<std::string, OriginText> debug_handles;
+  // By tid: names that the job gave, which replace its tracks'.
+  std::map<std::string, std::string> thread_names;
 
   uint64_t LostEvents() const {
     uint64_t total = 0;

@@ -16,6 +16,14 @@ bool IsInterval(int64_t start, int64_t end) {
   return -kMaxTime < start && start <= end && end < kMaxTime;
 }
 
+void NameThreads(Metadata& metadata) {
+  for (Track& track : metadata.tracks) {
+    const auto& names = metadata.processes[track.process].thread_names;
+    const auto given = names.find(track.tid);
+    if (given != names.end() && track.pid.empty()) track.name = given->second;
+  }
+}
+
 }  // namespace
 
 Trace::Trace(UniqueFd file, std::string name)
@@ -32,6 +40,7 @@ absl::StatusOr<Trace> Trace::Open(UniqueFd file, std::string name) {
         trace.name_));
   }
   trace.ExtendOpenSpans();
+  NameThreads(trace.metadata_);
   return trace;
 }
 

@@ -70,6 +70,7 @@ def compiler_flags() -> tuple[list[str], list[str]]:
         "-std=c++20",
         "-DNDEBUG",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}",
+        *(["-DUSE_DISTRIBUTED"] if torch.distributed.is_available() else []),
         *("-isystem", str(root / "include")),
         *("-isystem", str(root / "include/torch/csrc/api/include")),
     ]

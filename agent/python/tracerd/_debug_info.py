@@ -18,10 +18,15 @@ if TYPE_CHECKING:
 def _read_handles(source: HandleSource) -> dict[int, dict[str, str]]:
     from collections.abc import Mapping
 
-    if not isinstance(source, Mapping):
+    if isinstance(source, bytes | str) or hasattr(source, "__fspath__"):
         from tracerd import _lite_model
 
-        return _lite_model.read_handles(source)
+        return _lite_model.read_handles(source)  # type: ignore[arg-type]
+    if not isinstance(source, Mapping):
+        raise TypeError(
+            f"{type(source).__name__} has no debug information. Pass a dict of handles, a "
+            "lite-interpreter model's path or bytes or, to save_debug_info, an FX graph module."
+        )
     table = {}
     for handle, origin in source.items():
         if not isinstance(origin, Mapping) or set(origin) - {"module", "stack_trace"}:
@@ -50,7 +55,8 @@ def save_debug_info(path: str | os.PathLike[str], *sources: Any) -> None:
 
     handles: dict[int, dict[str, str]] = {}
     nodes: dict[str, dict[str, str]] = {}
-    for source in sources:
+    for given in sources:
+        source = getattr(given, "graph_module", given)  # of an ExportedProgram
         if not hasattr(source, "recompile"):
             handles |= _read_handles(source)
             continue

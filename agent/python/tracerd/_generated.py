@@ -38,8 +38,10 @@ def _never_failing(function: Callable[[Any], None]) -> Callable[[Any], None]:
 @functools.lru_cache(maxsize=4096)
 def _plain_path(path: str) -> str:
     """Dynamo writes ``L['self']._modules['blocks'][0]`` for ``blocks.0``."""
-    parts = re.findall(r"\w+", re.sub(r"getattr\(|\b[LG]\[", "", path))
-    if parts[:1] == ["self"]:
+    words = re.findall(r"'([^']*)'|([^.\[\](), ']+)", re.sub(r"getattr\(|\b[LG]\[", "", path))
+    parts = [quoted or bare for quoted, bare in words]
+    # `fn` is what it calls a module of torch's own, such as a Sequential, that it was given.
+    if path.startswith(("L[", "getattr(")) and parts[:1] in (["self"], ["fn"]):
         del parts[0]
     return ".".join(part for part in parts if part not in ("_modules", "_orig_mod"))
 

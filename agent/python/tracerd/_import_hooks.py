@@ -24,7 +24,9 @@ class _Watcher:
         if name not in _waiting or self not in sys.meta_path:
             return None
         others = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (finder.find_spec(name, path, target) for finder in others)
+        specs = (
+            each.find_spec(name, path, target) for each in others if hasattr(each, "find_spec")
+        )
         spec = next(filter(None, specs), None)
         if spec is None or spec.loader is None:
             return spec

@@ -6,6 +6,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -45,6 +46,24 @@ def load_adapter() -> None:
         _agent.note("ops", f"the adapter {path} did not load ({failure}); delete it, {remedy}")
 
 
+def _yield_to_torch_profiler() -> None:
+    profiler: Any = torch.autograd.profiler
+    prepare, disable = profiler._prepare_profiler, profiler._disable_profiler
+
+    def yield_and_prepare(config: object, activities: Any, *args: object, **kwargs: object) -> Any:
+        if torch.profiler.ProfilerActivity.CUDA in activities:
+            _agent.yield_gpu(True)
+        return prepare(config, activities, *args, **kwargs)
+
+    def disable_and_resume() -> Any:
+        try:
+            return disable()
+        finally:
+            _agent.yield_gpu(False)
+
+    profiler._prepare_profiler, profiler._disable_profiler = yield_and_prepare, disable_and_resume
+
+
 def _hook_python_code() -> None:
     directory = os.path.dirname(torch.__file__)
     _interpreter.classify(directory, is_library=True)
@@ -59,6 +78,7 @@ def attach() -> None:
     _agent.add_gpu_source()
     # The agent leaves CUPTI alone until CUDA is up. This holds the first kernel until it is ready.
     _when_cuda_is_ready(_agent.add_gpu_source)
+    _yield_to_torch_profiler()
     _steps.watch()
     if _interpreter.is_supported:
         _hook_python_code()

@@ -55,7 +55,7 @@ tracerd.save_debug_info("marked.info", marked)
 
 counter = torch._dynamo.testing.CompileCounterWithBackend("aot_eager")
 compiled = torch.compile(Net(), backend=counter, fullgraph=True, dynamic=False)
-with tracerd.capture("compiling.trd"):
+with tracerd.capture("compiling.trd", "stacks,shapes"):
     compiled(x).sum().backward()  # compile
     compiled(torch.ones(3, 4))  # recompile
 expected = compiled(x)

@@ -61,7 +61,7 @@ with tracerd.capture("parts.trd", "modules"):
     assert reference() is None and b"tracerd" not in pickle.dumps(model)
 
 with tracerd.capture("checkpoint.trd", "modules,stacks"):
-    checkpoint(model.blocks[1], x, use_reentrant=False).sum().backward()
+    checkpoint(lambda x: model.blocks[1](x).sin(), x, use_reentrant=False).sum().backward()
     Square.apply(x)
 
 image = torch.ones(2, 4, 9, 9, requires_grad=True)

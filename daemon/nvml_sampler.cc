@@ -1,0 +1,158 @@
+#include "daemon/nvml_sampler.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "proto/clock.h"
+
+namespace tracerd::nvml {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// NVML itself averages over 1/6 s or more.
+constexpr auto kPeriod = 100ms;
+constexpr auto kIdleAfter = 2s;
+constexpr size_t kMaxGpus = 256;
+
+// Declared here so that the daemon builds without nvml.h. The tests' stand-in is compiled with it.
+using Device = void*;
+struct Utilization {
+  unsigned gpu;
+  unsigned memory;
+};
+struct Memory {
+  unsigned version = sizeof(Memory) | 2U << 24;
+  uint64_t total = 0;
+  uint64_t reserved = 0;
+  uint64_t free = 0;
+  uint64_t used = 0;
+};
+constexpr int kSmClock = 1;
+constexpr int kMemoryClock = 2;
+
+class Library {
+ public:
+  Sample Read(const Uuid& uuid) {
+    Sample sample;
+    if (!is_ready_) {
+      if (library_ == nullptr) library_ = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
+      is_ready_ = library_ != nullptr && Call("nvmlInit_v2");
+    }
+    Device device = nullptr;
+    if (!is_ready_) {
+      sample.trouble =
+          "the daemon cannot start NVML (libnvidia-ml.so.1), so there are no GPU counters";
+    } else if (!Call("nvmlDeviceGetHandleByUUID", NameOf(uuid).c_str(), &device)) {
+      sample.trouble = "NVML does not know " + NameOf(uuid) +
+                       ", which may be a MIG instance, so it has no counters";
+    } else {
+      sample.values = ReadMetrics(device);
+      sample.real_time = abi::ReadClockNs(CLOCK_REALTIME);
+    }
+    return sample;
+  }
+
+ private:
+  static std::string NameOf(const Uuid& uuid) {
+    std::string name = "GPU";
+    for (size_t i = 0; i < uuid.size(); ++i) {
+      name +=
+          fmt::format("{}{:02x}", i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "", uuid[i]);
+    }
+    return name;
+  }
+
+  template <typename... Arguments>
+  bool Call(const char* name, Arguments... arguments) const {
+    const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library_, name));
+    return function != nullptr && function(arguments...) == 0;
+  }
+
+  template <typename Number = unsigned, typename... Arguments>
+  std::optional<double> Get(const char* name, double unit, Arguments... arguments) const {
+    Number value = 0;
+    return Call(name, arguments..., &value) ? std::optional(static_cast<double>(value) / unit)
+                                            : std::nullopt;
+  }
+
+  decltype(Sample::values) ReadMetrics(Device device) const {
+    Utilization busy{};
+    Memory memory;
+    const bool has_busy = Call("nvmlDeviceGetUtilizationRates", device, &busy);
+    const bool has_memory = Call("nvmlDeviceGetMemoryInfo_v2", device, &memory);
+    const auto when = [](bool is_known, auto value) {
+      return is_known ? std::optional(static_cast<double>(value)) : std::nullopt;
+    };
+    const auto reasons = Get<uint64_t>("nvmlDeviceGetCurrentClocksEventReasons", 1, device);
+    return {
+        when(has_busy, busy.gpu),
+        when(has_busy, busy.memory),
+        when(has_memory, memory.used),
+        Get("nvmlDeviceGetPowerUsage", 1000, device),
+        Get("nvmlDeviceGetEnforcedPowerLimit", 1000, device),
+        Get("nvmlDeviceGetClockInfo", 1, device, kSmClock),
+        Get("nvmlDeviceGetClockInfo", 1, device, kMemoryClock),
+        reasons ? reasons : Get<uint64_t>("nvmlDeviceGetCurrentClocksThrottleReasons", 1, device)};
+  }
+
+  void* library_ = nullptr;
+  bool is_ready_ = false;
+};
+
+class Sampler {
+ public:
+  Sample Latest(const Uuid& uuid) {
+    const std::lock_guard held(lock_);
+    if (gpus_.size() >= kMaxGpus && !gpus_.contains(uuid)) return {};
+    if (gpus_.empty()) asked_.notify_one();
+    if (!std::exchange(has_thread_, true)) std::thread([this] { Run(); }).detach();
+    Gpu& gpu = gpus_[uuid];
+    gpu.last_asked = Clock::now();
+    return gpu.latest;
+  }
+
+ private:
+  struct Gpu {
+    Clock::time_point last_asked;
+    Sample latest;
+  };
+
+  void Run() {
+    Library library;
+    for (std::unique_lock held(lock_);; asked_.wait_for(held, kPeriod)) {
+      std::erase_if(
+          gpus_, [](const auto& gpu) { return Clock::now() - gpu.second.last_asked > kIdleAfter; });
+      asked_.wait(held, [&] { return !gpus_.empty(); });
+      // Only this thread removes entries.
+      for (auto& [uuid, gpu] : gpus_) {
+        held.unlock();
+        Sample sample = library.Read(uuid);
+        held.lock();
+        gpu.latest = std::move(sample);
+      }
+    }
+  }
+
+  std::mutex lock_;
+  std::condition_variable asked_;
+  std::map<Uuid, Gpu> gpus_;
+  bool has_thread_ = false;
+};
+
+}  // namespace
+
+Sample Latest(const Uuid& gpu) {
+  static auto* sampler = new Sampler;  // never destroyed, as its thread may be stuck in NVML
+  return sampler->Latest(gpu);
+}
+
+}  // namespace tracerd::nvml

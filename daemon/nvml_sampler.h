@@ -1,0 +1,29 @@
+// Reads GPUs' utilisation, memory, power and clocks through NVML, on a thread of its own, since a
+// sick GPU can make a call hang. A GPU is read only while someone asks for it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tracerd::nvml {
+
+using Uuid = std::array<uint8_t, 16>;
+
+inline constexpr std::array<std::string_view, 8> kMetrics = {
+    "utilization (%)", "memory utilization (%)", "memory used (bytes)", "power (W)",
+    "power limit (W)", "SM clock (MHz)",         "memory clock (MHz)",  "throttle reasons (bits)"};
+
+struct Sample {
+  int64_t real_time = 0;  // 0 before the first
+  // Nothing for a metric that the GPU does not report.
+  std::array<std::optional<double>, kMetrics.size()> values;
+  std::string trouble;
+};
+
+// Never waits for NVML.
+Sample Latest(const Uuid& gpu);
+
+}  // namespace tracerd::nvml

@@ -1,0 +1,58 @@
+"""Collectives, with what they were and whether they completed."""
+
+import os
+
+import pytest
+
+from harness import BUILD, JOBS, PYTHON, events, report, run
+
+pytestmark = pytest.mark.matrix
+
+
+def test_gloos_collectives_are_described_and_one_that_a_rank_missed_never_completes():
+    os.mkfifo("rank-0-lives")
+    launcher = (PYTHON, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
+    command = (*launcher, "--nproc-per-node=2", JOBS / "collectives.py")
+    trace = run(*command, flags=["--record", "spans"], env={"GLOO_SOCKET_IFNAME": "lo"})
+    summary = report("summary", trace)
+    (first,) = (process["pid"] for process in summary["processes"] if process["rank"] == 0)
+
+    keys = (
+        "Collective name",
+        "Process Group Name",
+        "Seq",
+        "dtype",
+        "In msg nelems",
+        "Out msg nelems",
+    )
+    found = [
+        e["args"]
+        for e in events(trace)
+        if e["pid"] == first and e["name"].startswith("collective: ")
+    ]
+    assert [tuple(map(each.get, keys)) for each in found[:5]] == [
+        ("allreduce", "0", 1, "Float", 6, 6),
+        ("broadcast", "0", 2, "Long", 2, 2),
+        ("allgather", "1", 1, "Float", 6, 12),
+        ("send", "0", None, "Float", 6, 6),
+        ("allreduce", "1", 2, "Float", 6, 6),
+    ]
+    assert {(each["Rank"], each["Group size"], each["Backend"]) for each in found} == {
+        (0, 2, "gloo")
+    }
+    keys = ("enqueued", "completed", "last_enqueued", "last_completed")
+    progress = {
+        g["pid"] == first: [g[key] for key in keys]
+        for g in summary["collectives"]
+        if g["group"] == "1"
+    }
+    assert progress == {True: [2, 1, 2, 1], False: [1, 1, 1, 1]}
+
+
+def test_a_collective_on_the_gpu_completes_with_its_kernel():
+    trace = run(PYTHON, JOBS / "nccl_standin.py", BUILD / "tests/standin")
+    summary = report("summary", trace)
+    (group,) = summary["collectives"]
+
+    assert (group["enqueued"], group["completed"]) == (3, 2)
+    assert summary["device"]["communication_us"] == 12
