@@ -88,6 +88,9 @@ struct alignas(4096) Header {
   alignas(64) std::atomic<uint64_t> steps;
   std::atomic<uint32_t> step_rule;
   alignas(64) std::array<std::atomic<uint64_t>, kChunkCount / 64> free_chunks;
+  // For the sampler: CPython's minor version, and then the address of its _PyRuntime.
+  std::atomic<uint32_t> python_minor;
+  std::atomic<uint64_t> python_runtime;
 };
 
 enum class RingState : uint32_t { kFree, kClaiming, kLive, kRetired };
@@ -184,7 +187,7 @@ enum class RecordType : uint8_t {
   kEnd,          // stamp, key; closes the newest open span with that key, on any thread
   kInstant,      // stamp
   kCounter,      // stamp, the bits of a double
-  kStep,         // stamp, number; the flags hold the StepRule
+  kStep,         // stamp, number from 0; the flags hold the StepRule
   kCall,         // CallRecord
   kDevice,       // DeviceRecord; the flags hold the DeviceKind
   kEnter,        // stamp, PackCall, [PackInstance]; the flags hold the CallKind
@@ -195,6 +198,8 @@ enum class RecordType : uint8_t {
   kGraphNode,    // stamp, node, the node that it copies or 0; a CUDA graph's, made on this thread
   kWait,         // WaitRecord
   kOverhead,     // CallRecord, for time that CUPTI or the driver took
+  kCollection,   // stamp, the stamp of its end, stack; a garbage collection of generation `flags`
+  kException,    // stamp, stack; an uncaught one, which the name describes
 };
 
 // Flags of kBegin. kEnd repeats the first two.
@@ -206,6 +211,8 @@ inline constexpr uint8_t kBeginHasStack = 1U << 4;
 inline constexpr uint8_t kBeginHasInputs = 1U << 5;
 inline constexpr uint8_t kBeginHasHandle = 1U << 6;
 inline constexpr uint8_t kBeginCollective = 1U << 7;  // a Collective takes the place of the inputs
+// Flag of kEnd: an exception is passing through the span.
+inline constexpr uint8_t kEndRaised = 1U << 2;
 // Flag of kValues. A long list takes several records.
 inline constexpr uint8_t kValuesFirst = 1U << 0;
 // Flag of kCall.

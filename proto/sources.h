@@ -20,6 +20,8 @@ inline constexpr SourceSet kSourceModules = 1U << 5;
 inline constexpr SourceSet kSourcePython = 1U << 6;
 inline constexpr SourceSet kSourceMemory = 1U << 7;
 inline constexpr SourceSet kSourceGraph = 1U << 8;
+inline constexpr SourceSet kSourceSamples = 1U << 9;
+inline constexpr SourceSet kSourceNative = 1U << 10;
 inline constexpr int kSourceBits = 16;
 inline constexpr SourceSet kAllSources = (1U << kSourceBits) - 1;
 inline constexpr SourceSet kDefaultSources = kSourceSpans | kSourceOps | kSourceStacks | kSourceGpu;
@@ -40,6 +42,8 @@ inline constexpr std::array kSources = {
     SourceInfo{"memory", kSourceMemory, kSourceOps | kSourceStacks},
     SourceInfo{"gpu", kSourceGpu, 0},
     SourceInfo{"graph", kSourceGraph, kSourceOps},
+    SourceInfo{"samples", kSourceSamples, 0},
+    SourceInfo{"native", kSourceNative, kSourceSamples},
 };
 
 // The kinds of op and span that a capture can leave out, in the order of torch's RecordScope.

@@ -274,7 +274,7 @@ void Step(StepRule rule, const void* object) {
   const SourceSet before = schedule.Recording();
   const bool changed = schedule.OnStep(rule, steps.highest, now);
   if (changed) PutScheduleInForce();
-  if (((before | schedule.Recording()) & kSourceSpans) != 0) WriteStep(rule, number, now);
+  if (((before | schedule.Recording()) & kSourceSpans) != 0) WriteStep(rule, number - 1, now);
   if (!changed) return;
   const std::vector<Source*> sources = inherited->sources;
   held.unlock();

@@ -15,6 +15,7 @@ class BlockBuilder {
  public:
   explicit BlockBuilder(uint32_t track) { block_.track = track; }
 
+  uint32_t track() const { return block_.track; }
   std::vector<Event>& events() { return block_.events; }
   const std::vector<Event>& events() const { return block_.events; }
   const std::string& args(uint32_t index) const { return block_.args[index]; }

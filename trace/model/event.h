@@ -33,8 +33,18 @@ enum class EventKind : uint8_t {
   kPython,  // a call of a Python or built-in function
   kModule,  // a call of an nn.Module
   kMemory,  // an allocation or a free
+  // A run of equal samples of one thread's stack, over the time that they stand for. It is named
+  // kRunningName or kBlockedName.
+  kSample,
 };
-inline constexpr size_t kEventKinds = static_cast<size_t>(EventKind::kMemory) + 1;
+inline constexpr size_t kEventKinds = static_cast<size_t>(EventKind::kSample) + 1;
+
+inline constexpr std::string_view kRunningName = "running";
+inline constexpr std::string_view kBlockedName = "blocked";
+// Begins the name of an instant, whose stack is the exception's.
+inline constexpr std::string_view kExceptionPrefix = "uncaught ";
+// Of the kOther track that has a thread's garbage collections, each with its stack.
+inline constexpr std::string_view kCollectionCategory = "gc";
 
 // As the command line and its JSON spell it.
 std::string_view KindName(EventKind kind);
@@ -79,6 +89,8 @@ struct Event {
   static constexpr uint8_t kBackward = 1U << 4;
   static constexpr uint8_t kHasSequence = 1U << 5;
   static constexpr uint8_t kHasHandle = 1U << 6;
+  static constexpr uint8_t kRaised = 1U << 7;    // a user span that an exception ended
+  static constexpr uint8_t kHoldsGil = 1U << 7;  // a sample
 
   int64_t start = 0;
   int64_t end = 0;
@@ -87,7 +99,7 @@ struct Event {
   uint64_t id = 0;
   // Ops and spans: abi::PackSequence, with thread 0 if unknown, or a debug handle. CUDA calls and
   // device work: the correlation id, or 0. Steps: the number. Counters: the bits of a double.
-  // Modules: the number within the class. Memory: the address.
+  // Modules: the number within the class. Memory: the address. Samples: how many.
   uint64_t value = 0;
   // Ops in a backward pass: the `value` of the forward op. CUDA calls: the `id` of the host span
   // that they are known to belong to. Device work in a CUDA graph: the `value` of the call that

@@ -14,7 +14,8 @@ enum class TrackKind : uint8_t {
   kThread,  // a thread's ops, spans, instants, counters and steps
   kCalls,   // its CUDA calls, which are reported late
   kStream,  // one stream's kernels, copies and memsets
-  kOther,   // imported events of one category
+  kOther,   // events of one category that no analysis of ops needs
+  kSamples,  // a thread's samples
 };
 
 struct Track {
@@ -63,6 +64,11 @@ struct Process {
   int64_t end = 0;        // when it exited or its window closed; 0 if it outlasted the trace
   std::optional<int32_t> exit_code;
   std::optional<int32_t> exit_signal;
+  bool is_gone = false;      // it ended, or called exec, while it was recorded
+  bool called_exit = false;  // unlike one that was killed or called _exit
+  uint64_t samples = 0;
+  uint64_t torn_samples = 0;  // dropped, as the stack changed while it was read
+  uint64_t overwritten = 0;   // events that a flight recorder no longer had
   std::vector<Loss> losses;
   // By source: why it was unavailable or incomplete.
   std::map<std::string, std::string> notes;
@@ -85,6 +91,9 @@ struct TraceInfo {
   int64_t start = 0;
   int64_t end = 0;
   std::string end_reason;
+  // Why a flight recorder's snapshot was taken: "death", "hang", "slow" or "request".
+  std::string trigger;
+  std::string job;  // empty unless all of a snapshot's processes have the same
   std::vector<std::string> warnings;
   // An imported trace keeps its events' arguments, and its other top-level keys as JSON.
   bool imported = false;

@@ -35,11 +35,11 @@ class ThreadTimeline {
   }
 
   // Ends the newest open span with that key, and cuts those left open inside it.
-  bool End(uint64_t key, int64_t time) {
+  bool End(uint64_t key, int64_t time, uint8_t flags = 0) {
     if (open_.empty() || open_.back().key != key) [[unlikely]] {
       return EndOuter(key, time);
     }
-    Close(open_.back().row, Advance(time), 0);
+    Close(open_.back().row, Advance(time), flags);
     open_.pop_back();
     return true;
   }

@@ -20,6 +20,7 @@ struct Batch {
   std::vector<Module> modules;
   MetadataUpdate metadata;
   std::vector<EventBlock> blocks;
+  std::vector<uint32_t> ended_tracks;  // no later batch has a block of these
 };
 
 class TraceBuilder {
@@ -35,6 +36,7 @@ class TraceBuilder {
 
   uint32_t AddProcess(Process process);
   uint32_t AddTrack(Track track);
+  void EndTrack(uint32_t track) { batch_.ended_tracks.push_back(track); }
   void AddBlock(EventBlock block) { batch_.blocks.push_back(std::move(block)); }
 
   const TraceInfo& info() const { return info_; }
