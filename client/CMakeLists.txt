@@ -3,8 +3,12 @@ add_library(tracerd_client STATIC
   tracectl/daemon_client.cc
   tracectl/daemon_commands.cc
   tracectl/daemon_text.cc
+  tracectl/diff_output.cc
   tracectl/doctor.cc
   tracectl/download.cc
+  tracectl/explain_commands.cc
+  tracectl/explain_json.cc
+  tracectl/explain_text.cc
   tracectl/json_output.cc
   tracectl/options.cc
   tracectl/private_daemon.cc
@@ -21,8 +25,9 @@ add_library(tracerd_client STATIC
   tracectl/tree_output.cc
   tracectl/viewer_server.cc)
 target_link_libraries(tracerd_client
-  PUBLIC tracerd_rpc tracerd_trace
+  PUBLIC tracerd_diff tracerd_explain tracerd_rpc tracerd_trace
   PRIVATE absl::cord nlohmann_json::nlohmann_json PkgConfig::httplib)
+add_subdirectory(report)
 
 add_executable(tracectl tracectl/main.cc)
 target_link_libraries(tracectl PRIVATE tracerd_client CLI11::CLI11)

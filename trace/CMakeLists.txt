@@ -58,3 +58,6 @@ target_link_libraries(tracerd_trace
   PUBLIC tracerd_abi absl::flat_hash_map absl::statusor absl::strings fmt::fmt
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::isal PkgConfig::lz4 PkgConfig::xxhash
           PkgConfig::zstd SQLite::SQLite3)
+
+add_subdirectory(explain)
+add_subdirectory(diff)

@@ -12,6 +12,9 @@ absl::StatusOr<int> Run(const Options& options);
 // "start", prints the capture's id, and reads "stop". It saves the trace if stdin just closes.
 absl::Status ServeBlock(const Options& options);
 
+// The result is the exit code.
+absl::StatusOr<int> ShowDiff(const Options& options);
+
 absl::Status Ps(const Options& options);
 absl::Status Start(const Options& options);
 absl::Status Stop(const Options& options);
@@ -23,6 +26,8 @@ absl::Status Doctor(const Options& options);
 
 absl::Status Info(const Options& options);
 absl::Status ShowSummary(const Options& options);
+absl::Status ShowExplanation(const Options& options);
+absl::Status WriteReport(const Options& options);
 absl::Status ShowTree(const Options& options);
 absl::Status Query(const Options& options);
 absl::Status Export(const Options& options);

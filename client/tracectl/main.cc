@@ -29,6 +29,7 @@ class CommandLine {
     app_.footer(
         "Examples:\n"
         "  tracectl run -o t.trd -- python train.py\n"
+        "  tracectl explain t.trd\n"
         "  tracectl summary t.trd --by line\n"
         "  tracectl export t.trd -o t.json\n\n"
         "`tracectl COMMAND --help` has more. Exit codes: 0 done, 1 failed, 2 wrong usage.");
@@ -165,6 +166,39 @@ class CommandLine {
     AddFilters(to_file);
   }
 
+  void AddExplain() {
+    CLI::App& explain =
+        Add(kOnFiles, "explain", "Say what is slow, what it costs and which line to change",
+            Plain(ShowExplanation),
+            "  tracectl explain t.trd\n"
+            "  tracectl explain profiler_logs/ --json\n"
+            "  tracectl explain t.trd --path-step 40 --rank 2");
+    AddTraces(explain);
+    AddText(explain, "--path-step", "N", options_.path_step,
+            "Show this step's critical path, at length");
+    AddJson(explain);
+    AddFilters(explain);
+
+    CLI::App& diff = Add(kOnFiles, "diff", "Show what changed per step between two runs", ShowDiff,
+                         "  tracectl diff before.trd after.trd\n"
+                         "  tracectl diff main.trd branch.trd --fail-above 5%");
+    diff.add_option("TRACES", options_.traces, "BEFORE and AFTER, each a file or a directory")
+        ->type_name("")
+        ->required();
+    AddText(diff, "--fail-above", "N%", options_.fail_above,
+            "Exit with 1 if the step is slower by more than this");
+    AddJson(diff);
+    AddFilters(diff);
+
+    CLI::App& report = Add(kOnFiles, "report", "Write findings and charts as one HTML file",
+                           Plain(WriteReport), "  tracectl report t.trd -o t.html --redact");
+    AddTraces(report);
+    AddOutput(report, "Default: report.html");
+    AddText(report, "--path-step", "N", options_.path_step,
+            "Show this step's timeline and critical path");
+    AddFilters(report);
+  }
+
   void AddOpen() {
     ViewerFlags& flags = options_.viewer;
     CLI::App& open = Add(kOnFiles, "open", "Show traces in the Perfetto UI", Plain(OpenInViewer),
@@ -296,6 +330,7 @@ class CommandLine {
         ->check(CLI::Range(0, INT32_MAX).description(""));
     AddJson(summary);
     AddFilters(summary);
+    AddExplain();
     AddTree();
     AddQuery();
     AddExport();

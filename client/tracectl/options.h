@@ -69,6 +69,8 @@ struct Options {
   std::string sql;
   std::string pid;
   std::string debug_info;
+  std::string path_step;
+  std::string fail_above;
   std::string sort = "time";
   std::string group_by = "op";
   size_t top = 20;

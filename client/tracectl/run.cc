@@ -8,6 +8,7 @@
 #include "client/tracectl/capture_session.h"
 #include "client/tracectl/commands.h"
 #include "client/tracectl/download.h"
+#include "client/tracectl/explain_output.h"
 #include "client/tracectl/signal_relay.h"
 #include "client/tracectl/subprocess.h"
 #include "client/tracectl/terminal.h"
@@ -70,6 +71,9 @@ void PrintClosingSummary(const std::filesystem::path& path) {
   PrintLine(stderr, "");
   PrintSummary(stderr, *summary, GroupBy::kOp, kClosingRows);
   PrintLine(stderr, "");
+  if (const absl::StatusOr<Explanation> explanation = Explain({&*trace, 1}, {}); explanation.ok()) {
+    PrintTopFindings(stderr, *explanation);
+  }
 }
 
 // Passes warnings on while the job runs, and saves the trace as soon as the capture or the job

@@ -2,6 +2,7 @@
 
 #include "client/tracectl/commands.h"
 #include "client/tracectl/json_output.h"
+#include "client/tracectl/open_traces.h"
 #include "client/tracectl/query_output.h"
 #include "client/tracectl/terminal.h"
 #include "client/tracectl/text_output.h"
@@ -29,12 +30,6 @@ absl::StatusOr<std::vector<Trace>> OpenAndWarn(const Options& options) {
     for (const std::string& warning : trace.info().warnings) Warn(trace.name() + ": " + warning);
   }
   return traces;
-}
-
-absl::StatusOr<std::vector<Trace>> OpenAndSelect(const Options& options) {
-  ASSIGN_OR_RETURN(const Selection selection, ToSelection(options));
-  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndWarn(options));
-  return Select(std::move(traces), selection, ProgressLine("filtering").callback());
 }
 
 absl::Status ExportToDirectory(const Options& options, const std::string& format, Weight weight) {
@@ -66,6 +61,12 @@ absl::Status ExportToDirectory(const Options& options, const std::string& format
 }
 
 }  // namespace
+
+absl::StatusOr<std::vector<Trace>> OpenAndSelect(const Options& options) {
+  ASSIGN_OR_RETURN(const Selection selection, ToSelection(options));
+  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndWarn(options));
+  return Select(std::move(traces), selection, ProgressLine("filtering").callback());
+}
 
 absl::Status Info(const Options& options) {
   ASSIGN_OR_RETURN(const std::vector<Trace> traces, OpenAndWarn(options));

@@ -41,6 +41,15 @@ class Ledger {
     Plot(time);
   }
 
+  void Count(const std::string& device, size_t index, MemoryCensus& census) const {
+    for (const auto& [address, block] : alive_) {
+      std::vector<MemoryCensus::Count>& counts = census.alive[{device, block.first}];
+      counts.resize(census.times.size());
+      counts[index].bytes += block.second;
+      ++counts[index].blocks;
+    }
+  }
+
   MemoryUse Finish(std::vector<RowMemory>& totals) {
     for (Grouping::Row row = 0; row < rows_.size(); ++row) {
       Change(row, 0);
@@ -105,8 +114,16 @@ std::string DeviceOfMemory(std::string_view args) {
 }
 
 void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blocks,
-                  Grouping& grouping, std::vector<MemoryUse>& uses, std::vector<RowMemory>& rows) {
+                  Grouping& grouping, std::vector<MemoryUse>& uses, std::vector<RowMemory>& rows,
+                  MemoryCensus* census) {
   std::map<std::string, Ledger> ledgers;
+  size_t counted = 0;
+  const auto count_before = [&](int64_t time) {
+    for (; census != nullptr && counted < census->times.size() && census->times[counted] < time;
+         ++counted) {
+      for (const auto& [device, ledger] : ledgers) ledger.Count(device, counted, *census);
+    }
+  };
   const auto read = [&](Thread& thread) {
     const EventBlock block = trace.ReadEvents(thread.blocks.front());
     thread.blocks.pop_front();
@@ -144,6 +161,7 @@ void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blo
       read(thread);
     } else {
       const Change& change = thread.changes.front();
+      count_before(change.time);
       change.bytes > 0
           ? change.ledger->Allocate(change.time, change.address, change.bytes, change.row)
           : change.ledger->Free(change.time, change.address);
@@ -152,6 +170,7 @@ void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blo
     queue(track, thread);
   }
 
+  count_before(INT64_MAX);
   rows.resize(grouping.labels().size());
   for (auto& [device, ledger] : ledgers) {
     MemoryUse& use = uses.emplace_back(ledger.Finish(rows));

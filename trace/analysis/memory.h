@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -31,10 +32,23 @@ struct RowMemory {
   int64_t at_end = 0;
 };
 
+// What was alive at each of some times.
+struct MemoryCensus {
+  struct Count {
+    int64_t bytes = 0;
+    uint64_t blocks = 0;
+  };
+
+  std::vector<int64_t> times;  // in order
+  // By device and row, one for each time.
+  std::map<std::pair<std::string, Grouping::Row>, std::vector<Count>> alive;
+};
+
 // Appends each device's use to `uses`, and adds to `rows` what each row's ops allocated. `blocks`
 // are those of the process's threads that hold memory events.
 void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blocks,
-                  Grouping& grouping, std::vector<MemoryUse>& uses, std::vector<RowMemory>& rows);
+                  Grouping& grouping, std::vector<MemoryUse>& uses, std::vector<RowMemory>& rows,
+                  MemoryCensus* census = nullptr);
 
 // From the arguments of a memory event.
 std::string DeviceOfMemory(std::string_view args);

@@ -42,6 +42,9 @@ class Correlator {
   // The arguments of the op with that id. Good until the next call.
   std::string_view ArgsOfOp(uint32_t process, uint64_t id);
 
+  // Frees the blocks that it has read.
+  void Forget() { cache_.clear(); }
+
  private:
   struct Found {
     Event event;

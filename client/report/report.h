@@ -1,0 +1,17 @@
+// One HTML file that needs nothing else: page.html, with its style, its scripts and the data.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "trace/base/progress.h"
+#include "trace/base/status.h"
+#include "trace/store/trace.h"
+
+namespace tracerd {
+
+// Under 5 MB: the smallest flames, slices and rows are left out until it is.
+absl::StatusOr<std::string> MakeReport(std::span<Trace> traces, std::optional<int64_t> step,
+                                       const Progress& progress);
+
+}  // namespace tracerd

@@ -1,0 +1,88 @@
+#include "client/tracectl/diff_output.h"
+
+#include <algorithm>
+
+#include "client/tracectl/json_writer.h"
+#include "client/tracectl/terminal.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+namespace {
+
+std::string Calls(const Change& change) {
+  const std::string before = fmt::format("{:.4g}", change.calls_before);
+  const std::string after = fmt::format("{:.4g}", change.calls_after);
+  return before == after ? before : before + " -> " + after;
+}
+
+void PrintTable(const StepDiff& diff, DiffBy by, const char* title) {
+  constexpr size_t kRows = 6;
+  Table table({">CHANGE", ">NOISE", ">BEFORE", ">AFTER", ">CALLS", "ON", title});
+  size_t rows = 0;
+  for (const Change& change : diff.changes) {
+    if (change.by != by || ++rows > kRows) continue;
+    table.AddRow({(change.delta() > 0 ? "+" : "-") + FormatDuration(std::abs(change.delta())),
+                  FormatDuration(change.noise), FormatDuration(change.before),
+                  FormatDuration(change.after), Calls(change), change.on_gpu ? "GPU" : "host",
+                  by == DiffBy::kLine ? fmt::format("{}:{}", change.place.file, change.place.line)
+                                      : change.name});
+  }
+  if (rows == 0) return;
+  PrintLine(stdout, "");
+  table.Print(stdout);
+  if (rows > kRows) {
+    PrintLine(stdout, fmt::format("and {} more; --json has all", rows - kRows), Style::kDim);
+  }
+}
+
+void AddChange(JsonWriter& json, const Change& change) {
+  json.Key("by").Add(kDiffByNames[static_cast<size_t>(change.by)]);
+  json.Key("name").TextOrNull(change.name).Key("file").TextOrNull(change.place.file);
+  json.Key("line").Add(change.place.empty() ? std::nullopt : std::optional(change.place.line));
+  json.Key("on_gpu").Add(change.on_gpu).Key("change_us").Time(change.delta());
+  json.Key("before_us").Time(change.before).Key("after_us").Time(change.after);
+  json.Key("noise_us").Time(change.noise);
+  json.Key("calls_before").Add(change.calls_before).Key("calls_after").Add(change.calls_after);
+}
+
+}  // namespace
+
+void PrintDiff(const Diff& diff) {
+  if (diff.kinds.empty()) return PrintLine(stdout, kNothingToCompare);
+  for (const StepDiff& kind : diff.kinds) {
+    if (&kind != &diff.kinds.front()) PrintLine(stdout, "");
+    PrintLine(stdout, diff.kinds.size() > 1 ? kind.kind + ": " + kind.text : kind.text,
+              Style::kBold);
+    PrintLine(stdout,
+              fmt::format("per step, from {} and {} after warm-up", FormatCount(kind.steps_before),
+                          Plural(kind.steps_after, "step")),
+              Style::kDim);
+    PrintTable(kind, DiffBy::kOp, "OP");
+    PrintTable(kind, DiffBy::kKernel, "KERNEL");
+    PrintTable(kind, DiffBy::kModule, "MODULE");
+    PrintTable(kind, DiffBy::kLine, "LINE");
+  }
+  if (!diff.notes.empty()) PrintLine(stdout, "");
+  for (const std::string& note : diff.notes) PrintLine(stdout, "note: " + note, Style::kDim);
+}
+
+void PrintDiffAsJson(const Diff& diff) {
+  JsonWriter json;
+  json.Object([&] {
+    json.Key("text").Add(diff.kinds.empty() ? kNothingToCompare : diff.kinds.front().text);
+    json.Key("changed").Add(std::any_of(diff.kinds.begin(), diff.kinds.end(),
+                                        [](const StepDiff& kind) { return kind.change != 0; }));
+    json.Key("kinds").Objects(diff.kinds, [&](const StepDiff& kind) {
+      json.Key("name").Add(kind.kind).Key("text").Add(kind.text);
+      json.Key("steps_before").Add(kind.steps_before).Key("steps_after").Add(kind.steps_after);
+      json.Key("before_us").Time(kind.before).Key("after_us").Time(kind.after);
+      json.Key("change_us").Time(kind.change).Key("share").Add(kind.share);
+      json.Key("pace").Add(kind.pace).Key("module").TextOrNull(kind.module);
+      json.Key("rows").Objects(kind.changes, [&](const Change& each) { AddChange(json, each); });
+    });
+    json.Key("notes").Values(diff.notes);
+  });
+  std::puts(json.Take().c_str());
+}
+
+}  // namespace tracerd

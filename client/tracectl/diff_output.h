@@ -1,0 +1,15 @@
+// What `diff` prints.
+#pragma once
+
+#include "trace/diff/diff.h"
+
+namespace tracerd {
+
+inline constexpr const char* kNothingToCompare =
+    "not applicable: one of the traces has no steps, operators, spans or GPU work";
+
+void PrintDiff(const Diff& diff);
+// Scripts rely on it: keys may be added, and are never renamed.
+void PrintDiffAsJson(const Diff& diff);
+
+}  // namespace tracerd

@@ -1,0 +1,110 @@
+#include "client/tracectl/explain_output.h"
+#include "client/tracectl/json_writer.h"
+#include "trace/explain/statistics.h"
+
+namespace tracerd {
+namespace {
+
+void AddPlace(JsonWriter& json, const Place& place) {
+  json.Key("file").TextOrNull(place.file);
+  json.Key("line").Add(place.empty() ? std::nullopt : std::optional(place.line));
+  json.Key("function").TextOrNull(place.function);
+}
+
+void AddCauses(JsonWriter& json, const TimeByCause& causes) {
+  json.Key("causes_us").Object([&] {
+    for (size_t i = 0; i < kCauses; ++i) json.Key(kCauseNames[i].key).Time(causes.times[i]);
+  });
+}
+
+void AddFinding(JsonWriter& json, const Finding& finding) {
+  json.Key("kind").Add(finding.kind).Key("text").Add(finding.text);
+  json.Key("cost_us").Time(finding.cost).Key("rank").Add(finding.rank);
+  AddPlace(json, finding.place);
+  json.Key("pid").Add(finding.pid).Key("count").Add(finding.count);
+  json.Key("each_us").Time(finding.each).Key("bytes_per_step").Add(finding.bytes_per_step);
+  json.Key("share").Add(finding.runner != nullptr ? Ratio(finding.cost, finding.runner->judged_time)
+                                                  : 0);
+  json.Key("evidence").Values(finding.evidence);
+  json.Key("advice").TextOrNull(finding.advice).Key("doubt").TextOrNull(finding.doubt);
+}
+
+void AddGpu(JsonWriter& json, const GpuUse& gpu) {
+  json.Key("span_us").Time(gpu.span).Key("idle_us").Time(gpu.span - gpu.busy);
+  json.Key("compute_us").Time(gpu.compute).Key("non_compute_us").Time(gpu.busy - gpu.compute);
+  json.Key("communication_us").Time(gpu.communication).Key("overlap_us").Time(gpu.overlap);
+  json.Key("kernels").Add(gpu.kernels).Key("median_kernel_us").Time(gpu.median_kernel);
+  json.Key("uses_graphs").Add(gpu.uses_graphs);
+  json.Key("streams").Objects(gpu.streams, [&](const auto& stream) {
+    json.Key("device").Add(stream.first.first).Key("stream").Add(stream.first.second);
+    json.Key("host_wait_us").Time(stream.second.host_wait);
+    json.Key("kernel_wait_us").Time(stream.second.kernel_wait);
+    json.Key("other_us").Time(stream.second.other);
+  });
+}
+
+void AddRunner(JsonWriter& json, const Runner& runner) {
+  json.Key("pid").Add(runner.pid).Key("rank").Add(runner.rank);
+  json.Key("steps").Add(runner.has_steps ? runner.steps.size() : 0);
+  json.Key("warm_up_steps").Add(runner.steps.size() - runner.judged_steps);
+  json.Key("judged_us").Time(runner.judged_time);
+  AddCauses(json, runner.causes);
+  std::vector<StepKind> kinds = runner.kinds;
+  std::erase_if(kinds, [](const StepKind& kind) { return kind.steps == 0; });
+  json.Key("kinds").Objects(kinds, [&](const StepKind& kind) {
+    json.Key("name").Add(kind.name).Key("steps").Add(kind.steps);
+    json.Key("median_us").Time(kind.median).Key("p95_us").Time(kind.p95);
+    json.Key("max_us").Time(kind.longest);
+    json.Key("phases_us").Object([&] {
+      for (size_t i = 0; i < kPhaseNames.size(); ++i) {
+        json.Key(kPhaseNames[i]).Time(kind.phases.times[i]);
+      }
+    });
+  });
+  json.Key("requests").Objects(runner.requests, [&](const RequestKind& kind) {
+    json.Key("name").Add(kind.name).Key("count").Add(kind.count);
+    json.Key("median_us").Time(kind.median.length()).Key("p95_us").Time(kind.p95);
+  });
+  json.Key("gpu");
+  runner.gpu ? json.Object([&] { AddGpu(json, *runner.gpu); }) : json.Null();
+}
+
+void AddPath(JsonWriter& json, const CriticalPath& path) {
+  json.Key("pid").Add(path.runner->pid).Key("rank").Add(path.runner->rank);
+  json.Key("step").Add(path.runner->has_steps ? std::optional(path.step->number) : std::nullopt);
+  json.Key("length_us").Time(path.extent.length());
+  AddCauses(json, path.causes);
+  json.Key("rows").Objects(path.accounts, [&](const Account& row) {
+    json.Key("name").Add(row.name).Key("cause").Add(NameOf(row.cause).key);
+    json.Key("phase").Add(kPhaseNames[static_cast<size_t>(row.phase)]);
+    json.Key("time_us").Time(row.time).Key("share").Add(Ratio(row.time, path.extent.length()));
+    AddPlace(json, row.place);
+  });
+}
+
+}  // namespace
+
+void AddExplanation(JsonWriter& json, const Explanation& explanation) {
+  const Job& job = *explanation.job;
+  json.Object([&] {
+    json.Key("verdict").Object([&] {
+      json.Key("bound").TextOrNull(explanation.verdict.bound);
+      json.Key("text").Add(explanation.verdict.text);
+      json.Key("details").Values(explanation.verdict.details);
+      AddCauses(json, explanation.verdict.causes);
+    });
+    json.Key("findings").Objects(explanation.findings, [&](const Finding& finding) {
+      AddFinding(json, finding);
+    });
+    json.Key("notes").Values(explanation.notes);
+    json.Key("processes").Objects(job.runners, [&](const Runner& each) { AddRunner(json, each); });
+    json.Key("collectives").Object([&] {
+      json.Key("total_us").Time(job.collectives.time).Key("wait_us").Time(job.collectives.wait);
+      json.Key("first_wait_us").Time(job.collectives.first_wait);
+    });
+    json.Key("critical_path");
+    explanation.path ? json.Object([&] { AddPath(json, *explanation.path); }) : json.Null();
+  });
+}
+
+}  // namespace tracerd

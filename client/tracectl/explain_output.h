@@ -1,0 +1,20 @@
+// What `explain` prints.
+#pragma once
+
+#include <cstdio>
+
+#include "trace/explain/explain.h"
+
+namespace tracerd {
+
+class JsonWriter;
+
+// `path_rows` is how much of the critical path to show.
+void PrintExplanation(FILE* out, const Explanation& explanation, size_t path_rows);
+// The verdict and the top findings, a line each, for the end of `run`.
+void PrintTopFindings(FILE* out, const Explanation& explanation);
+
+// Scripts rely on it: keys may be added, and are never renamed.
+void AddExplanation(JsonWriter& json, const Explanation& explanation);
+
+}  // namespace tracerd

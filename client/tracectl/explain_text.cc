@@ -1,0 +1,172 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "client/tracectl/explain_output.h"
+#include "client/tracectl/terminal.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+namespace {
+
+constexpr const char* kNothingFound = "found nothing to fix";
+
+std::string NameOf(const Runner& runner) {
+  return runner.rank ? fmt::format("rank {}", *runner.rank) : fmt::format("pid {}", runner.pid);
+}
+
+// With the rank, unless the sentence has it or there is only one.
+std::string Sentence(const Explanation& explanation, const Finding& finding) {
+  const bool needs_rank = explanation.job->runners.size() > 1 && finding.rank &&
+                          !finding.IsFatal() && !finding.text.starts_with("rank ");
+  return needs_rank ? fmt::format("rank {}: {}", *finding.rank, finding.text) : finding.text;
+}
+
+void PrintDetails(FILE* out, const Finding& finding) {
+  const auto print = [&](const char* label, const std::string& text, Style style = Style::kPlain) {
+    if (!text.empty()) PrintLine(out, fmt::format("   {:<8}{}", label, text), style);
+  };
+  if (finding.cost > 0 && finding.runner != nullptr) {
+    const int64_t whole = finding.runner->judged_time;
+    print("cost", FormatDuration(finding.cost) +
+                      (finding.cost <= whole
+                           ? fmt::format(", {} of the {} judged", Percent(finding.cost, whole),
+                                         FormatDuration(whole))
+                           : ""));
+  }
+  if (!finding.place.empty()) {
+    print("where", fmt::format("{}:{}", finding.place.file, finding.place.line));
+  }
+  for (const std::string& line : finding.evidence) {
+    print(&line == &finding.evidence.front() ? "seen" : "", line);
+  }
+  print("unsure", finding.doubt, Style::kWarning);
+  print("try", finding.advice);
+}
+
+void PrintVerdict(FILE* out, const Verdict& verdict) { PrintLine(out, verdict.text, Style::kBold); }
+
+// Deaths and hangs go first, then the verdict with the top finding.
+size_t PrintLead(FILE* out, const Explanation& explanation) {
+  const Findings& findings = explanation.findings;
+  size_t next = 0;
+  for (; next < findings.size() && findings[next].IsFatal(); ++next) {
+    PrintLine(out, findings[next].text, Style::kError);
+    PrintDetails(out, findings[next]);
+    PrintLine(out, "");
+  }
+  if (explanation.verdict.bound.empty()) {
+    if (next == 0) PrintVerdict(out, explanation.verdict);
+    return next;
+  }
+  const std::string_view verdict = explanation.verdict.text;
+  const std::string_view bound = verdict.substr(0, verdict.find(':'));
+  const bool has_top = next < findings.size();
+  const std::string top = has_top ? Sentence(explanation, findings[next]) : kNothingFound;
+  PrintLine(out, has_top || next == 0 ? fmt::format("{}; {}", bound, top) : bound, Style::kBold);
+  if (has_top) PrintDetails(out, findings[next++]);
+  PrintLine(out, "");
+  PrintLine(out, fmt::format("time by cause{}", verdict.substr(bound.size())));
+  for (const std::string& line : explanation.verdict.details) PrintLine(out, line);
+  return next;
+}
+
+void PrintSteps(FILE* out, const Job& job) {
+  constexpr size_t kMaxRunners = 16;
+  const bool is_many = job.runners.size() > 1;
+  Table table({is_many ? "PROCESS" : "", ">STEPS", ">MEDIAN", ">P95", ">MAX", ">DATA", ">FORWARD",
+               ">BACKWARD", ">OPTIMIZER", ">COMM", ">OTHER", "KIND"});
+  Table requests({">REQUESTS", ">MEDIAN", ">P95", ">MAX", "NAME"});
+  bool has_requests = false;
+  for (const Runner& runner :
+       std::span(job.runners).first(std::min(job.runners.size(), kMaxRunners))) {
+    for (const StepKind& kind : runner.kinds) {
+      if (kind.steps == 0) continue;
+      std::vector<std::string> cells = {
+          is_many ? NameOf(runner) : "", runner.has_steps ? FormatCount(kind.steps) : "-",
+          FormatDuration(kind.median), FormatDuration(kind.p95), FormatDuration(kind.longest)};
+      for (const int64_t time : kind.phases.times) {
+        cells.push_back(time > 0 ? Percent(time, kind.phases.Sum()) : "-");
+      }
+      cells.push_back(kind.name);
+      table.AddRow(std::move(cells));
+    }
+    for (const RequestKind& kind : runner.requests) {
+      has_requests = true;
+      const int64_t longest = kind.slowest.empty() ? kind.p95 : kind.slowest.front().length();
+      requests.AddRow({FormatCount(kind.count), FormatDuration(kind.median.length()),
+                       FormatDuration(kind.p95), FormatDuration(longest), kind.name});
+    }
+  }
+  PrintLine(out, "");
+  table.Print(out);
+  if (job.runners.size() > kMaxRunners) {
+    PrintLine(out, fmt::format("and {} more; --json has all", job.runners.size() - kMaxRunners),
+              Style::kDim);
+  }
+  if (!has_requests) return;
+  PrintLine(out, "");
+  requests.Print(out);
+}
+
+void PrintPath(FILE* out, const Explanation& explanation, size_t rows) {
+  const CriticalPath& path = *explanation.path;
+  const int64_t length = path.extent.length();
+  if (length == 0) return;
+  int64_t on_gpu = 0;
+  for (const CriticalPath::Leg& leg : path.legs) on_gpu += leg.track ? leg.length() : 0;
+  PrintLine(out, "");
+  PrintLine(
+      out,
+      fmt::format("critical path of {}{}: {}{}",
+                  path.runner->has_steps ? fmt::format("step {}", path.step->number) : "the trace",
+                  explanation.job->runners.size() > 1 ? " in " + NameOf(*path.runner) : "",
+                  FormatDuration(length),
+                  path.runner->gpu ? fmt::format(", {} on the GPU", Percent(on_gpu, length)) : ""));
+  Table table({">TIME", ">SHARE", "CAUSE", "LINE", "OP"});
+  for (const Account& row : std::span(path.accounts).first(std::min(rows, path.accounts.size()))) {
+    table.AddRow({FormatDuration(row.time), Percent(row.time, length),
+                  std::string(tracerd::NameOf(row.cause).key), ShortPlace(row.place), row.name});
+  }
+  table.Print(out);
+}
+
+}  // namespace
+
+void PrintExplanation(FILE* out, const Explanation& explanation, size_t path_rows) {
+  const Findings& findings = explanation.findings;
+  size_t next = PrintLead(out, explanation);
+  if (!explanation.verdict.bound.empty()) PrintSteps(out, *explanation.job);
+  for (; next < findings.size(); ++next) {
+    PrintLine(out, "");
+    PrintLine(out, fmt::format("{}. {}", next + 1, Sentence(explanation, findings[next])),
+              Style::kBold);
+    PrintDetails(out, findings[next]);
+  }
+  if (explanation.path) PrintPath(out, explanation, path_rows);
+  if (!explanation.notes.empty()) PrintLine(out, "");
+  for (const std::string& note : explanation.notes) PrintLine(out, "note: " + note, Style::kDim);
+}
+
+void PrintTopFindings(FILE* out, const Explanation& explanation) {
+  constexpr size_t kShown = 3;
+  const Findings& findings = explanation.findings;
+  const size_t shown = std::min(findings.size(), kShown);
+  size_t next = 0;
+  for (; next < shown && findings[next].IsFatal(); ++next) {
+    PrintLine(out, findings[next].text, Style::kError);
+  }
+  if (explanation.verdict.bound.empty()) return;
+  PrintVerdict(out, explanation.verdict);
+  if (findings.empty()) PrintLine(out, kNothingFound);
+  for (; next < shown; ++next) {
+    PrintLine(out, fmt::format("{}. {}", next + 1, Sentence(explanation, findings[next])));
+  }
+  PrintLine(
+      out,
+      fmt::format("`tracectl explain` has {}",
+                  findings.empty() ? "the step's breakdown" : "the evidence, and what to try"),
+      Style::kDim);
+}
+
+}  // namespace tracerd

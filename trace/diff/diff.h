@@ -1,0 +1,62 @@
+// What changed per step between two runs, separated from noise. docs/explain.md has the method.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trace/base/status.h"
+#include "trace/explain/finding.h"
+
+namespace tracerd {
+
+class Trace;
+
+// kSite is an op on one line.
+enum class DiffBy : uint8_t { kSite, kOp, kKernel, kModule, kLine };
+inline constexpr std::array<std::string_view, 5> kDiffByNames = {"site", "op", "kernel", "module",
+                                                                 "line"};
+
+// A row that changed by more than its noise. Times are per step, at the first run's pace.
+struct Change {
+  DiffBy by = DiffBy::kSite;
+  bool on_gpu = false;
+  std::string name;
+  Place place;  // in the second run, if it has that line
+  int64_t before = 0;
+  int64_t after = 0;
+  int64_t noise = 0;
+  double calls_before = 0;
+  double calls_after = 0;
+
+  int64_t delta() const { return after - before; }
+};
+
+// Of one kind of step.
+struct StepDiff {
+  std::string kind;
+  std::string text;
+  uint64_t steps_before = 0;
+  uint64_t steps_after = 0;
+  // Medians, as measured.
+  int64_t before = 0;
+  int64_t after = 0;
+  // How much longer the ops that did not change took in the second run: the machine's doing.
+  double pace = 1;
+  // The step's change without noise and pace, and its share of the step. 0 if there is none.
+  int64_t change = 0;
+  double share = 0;
+  std::string module;           // that most of it is in, if any
+  std::vector<Change> changes;  // the largest first
+};
+
+struct Diff {
+  std::vector<StepDiff> kinds;  // the one with the most time first; none if a run has no work
+  std::vector<std::string> notes;
+};
+
+absl::StatusOr<Diff> Compare(std::span<Trace> before, std::span<Trace> after);
+
+}  // namespace tracerd

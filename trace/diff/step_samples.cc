@@ -1,0 +1,188 @@
+#include "trace/diff/step_samples.h"
+
+#include "trace/analysis/nesting.h"
+#include "trace/explain/request_tally.h"
+#include "trace/explain/statistics.h"
+#include "trace/explain/survey.h"
+
+namespace tracerd {
+namespace {
+
+constexpr size_t kMaxSamples = 256;
+constexpr const char* kOutsideOps = "code outside operators";
+
+// Adds one runner's steps of one kind.
+class Sampler {
+ public:
+  Sampler(const Runner& runner, std::vector<const Step*> steps, StepSamples& samples)
+      : runner_(runner),
+        reader_(*runner.reader),
+        origins_(reader_.trace(), reader_.correlator()),
+        steps_(std::move(steps)),
+        samples_(samples),
+        first_(samples.lengths.size()),
+        accounted_(steps_.size()) {}
+
+  void Run() {
+    for (const Step* step : steps_) samples_.lengths.push_back(step->length());
+    for (const size_t block : reader_.BlocksOf(runner_.process)) {
+      const TrackKind kind = reader_.TrackOf(block).kind;
+      if (kind == TrackKind::kThread && HoldsSample(reader_.trace().blocks()[block]))
+        AddThread(block);
+      if (kind == TrackKind::kStream) AddStream(block);
+    }
+    Cell& rest = samples_.cells.emplace_back();
+    rest.name = kOutsideOps;
+    rest.times.resize(first_);
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      rest.times.push_back(
+          static_cast<float>(std::max<int64_t>(steps_[i]->length() - accounted_[i], 0)));
+    }
+    reader_.correlator().Forget();
+  }
+
+ private:
+  // Of the first sampled step that ends after that time.
+  size_t IndexAfter(int64_t time) const {
+    return std::partition_point(steps_.begin(), steps_.end(),
+                                [&](const Step* step) { return step->end <= time; }) -
+           steps_.begin();
+  }
+
+  bool HoldsSample(const BlockInfo& block) const {
+    const size_t index = IndexAfter(block.from);
+    return index < steps_.size() && steps_[index]->start <= block.to;
+  }
+
+  std::optional<size_t> SampleAround(int64_t start, int64_t end) const {
+    const size_t index = IndexAfter(start);
+    const bool is_inside =
+        index < steps_.size() && steps_[index]->start <= start && end <= steps_[index]->end;
+    return is_inside ? std::optional(index) : std::nullopt;
+  }
+
+  void AddThread(size_t index) {
+    constexpr KindSet kKinds = SetOf(EventKind::kOp, EventKind::kSpan, EventKind::kModule);
+    const EventBlock block = reader_.trace().ReadEvents(index);
+    const std::vector<Nesting> nesting = MeasureNesting(block, kKinds);
+    const bool is_own_thread = reader_.TrackOf(index).tid == runner_.tid;
+    for (size_t i = 0; i < nesting.size(); ++i) {
+      const Event& event = block.events[i];
+      if (!IsIn(event.kind, kKinds) || event.Has(Event::kAsync)) continue;
+      const Role role = reader_.MeaningOf(event.name).role;
+      const bool is_op = event.kind == EventKind::kOp;
+      // Another thread's spans run beside the step, and one that crosses steps belongs to none.
+      if (role == Role::kProfilerStep || role == Role::kGloo || (!is_op && !is_own_thread))
+        continue;
+      const std::optional<size_t> sample = SampleAround(event.start, event.end);
+      if (!sample) continue;
+      Add(CellOf(event, 0), *sample, nesting[i].self, !event.Has(Event::kContinues));
+      accounted_[*sample] += nesting[i].self;
+    }
+  }
+
+  // Work belongs to the step that launched it.
+  void AddStream(size_t index) {
+    const EventBlock block = reader_.trace().ReadEvents(index);
+    const std::vector<Link> links = reader_.LinksOf(index, block);
+    for (size_t i = 0; i < links.size(); ++i) {
+      const Event& work = block.events[i];
+      const Link& link = links[i];
+      const int64_t time = link.Has(Link::kHasLaunch) ? link.launch_start : work.start;
+      const std::optional<size_t> sample = SampleAround(time, time);
+      if (!IsDeviceWork(work.kind) || !sample) continue;
+      const Event op{.link = link.forward,
+                     .name = link.Has(Link::kHasOp) ? link.op_name : work.name,
+                     .stack = link.stack,
+                     .module = link.module};
+      Add(CellOf(op, work.name), *sample, work.end - work.start, true);
+    }
+  }
+
+  Cell& CellOf(const Event& event, StringId kernel) {
+    const bool is_module = event.kind == EventKind::kModule;
+    const OpOrigin origin = origins_.Find(runner_.process, event);
+    const FrameId line = is_module ? 0 : reader_.LineOf(origin.line);
+    const auto [known, is_new] = cells_.try_emplace(
+        std::array{is_module ? 0 : event.name, kernel, line, origin.module, origin.module_base},
+        samples_.cells.size());
+    if (!is_new) return samples_.cells[known->second];
+    Cell& cell = samples_.cells.emplace_back();
+    cell.is_op = event.kind == EventKind::kOp;
+    cell.is_loader = reader_.MeaningOf(event.name).role == Role::kLoader;
+    cell.name = is_module    ? kOutsideOps
+                : cell.is_op ? std::string(reader_.NameOf(event.name))
+                             : WithoutDigits(reader_.NameOf(event.name));
+    cell.kernel = reader_.trace().strings()[kernel];
+    cell.module = origins_.ModuleName(origin.module, origin.module_base);
+    cell.place = reader_.PlaceOf(line);
+    return cell;
+  }
+
+  void Add(Cell& cell, size_t sample, int64_t time, bool is_call) const {
+    cell.times.resize(first_ + steps_.size());
+    cell.times[first_ + sample] += static_cast<float>(time);
+    cell.calls += is_call ? 1 : 0;
+  }
+
+  const Runner& runner_;
+  Reader& reader_;
+  OriginFinder origins_;
+  std::vector<const Step*> steps_;
+  StepSamples& samples_;
+  size_t first_;
+  std::vector<int64_t> accounted_;
+  absl::flat_hash_map<std::array<uint32_t, 5>, size_t> cells_;
+};
+
+// Runs of neighbours, spread over the whole: single steps at a fixed stride could all miss, or all
+// hit, what happens in every nth.
+std::vector<const Step*> ChooseSteps(const Runner& runner, uint32_t kind, size_t limit) {
+  constexpr size_t kRuns = 8;
+  std::vector<const Step*> all;
+  for (const Step& step : runner.steps) {
+    if (step.kind == kind && !step.is_warm_up && step.is_detailed) all.push_back(&step);
+  }
+  if (all.size() <= limit || limit < kRuns) return Thinned(all, limit);
+  std::vector<const Step*> chosen;
+  for (size_t run = 0; run < kRuns; ++run) {
+    const auto first = all.begin() + static_cast<ptrdiff_t>(run * all.size() / kRuns);
+    chosen.insert(chosen.end(), first, first + static_cast<ptrdiff_t>(limit / kRuns));
+  }
+  return chosen;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<Trace> traces) {
+  std::deque<Reader> readers;
+  const std::vector<Runner> runners = FindRunners(traces, readers);
+  std::map<std::string, StepSamples> by_kind;
+  for (const Runner& runner : runners) {
+    for (uint32_t kind = 0; kind < runner.kinds.size(); ++kind) {
+      std::vector<const Step*> steps =
+          ChooseSteps(runner, kind, std::max<size_t>(kMaxSamples / runners.size(), 1));
+      if (steps.empty()) continue;
+      StepSamples& samples = by_kind[runner.kinds[kind].name];
+      samples.kind = runner.kinds[kind].name;
+      samples.steps += runner.kinds[kind].steps;
+      samples.time += runner.kinds[kind].time;
+      samples.has_gpu |= runner.gpu.has_value();
+      Sampler(runner, std::move(steps), samples).Run();
+    }
+  }
+  for (const Trace& trace : traces) RETURN_IF_ERROR(trace.status());
+  std::vector<StepSamples> kinds;
+  for (auto& [name, samples] : by_kind) {
+    for (Cell& cell : samples.cells) {
+      cell.times.resize(samples.lengths.size());
+      cell.calls /= static_cast<double>(samples.lengths.size());
+    }
+    if (samples.time > 0) kinds.push_back(std::move(samples));
+  }
+  std::stable_sort(kinds.begin(), kinds.end(),
+                   [](const StepSamples& a, const StepSamples& b) { return a.time > b.time; });
+  return kinds;
+}
+
+}  // namespace tracerd

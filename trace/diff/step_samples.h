@@ -1,0 +1,42 @@
+// Measures a sample of a run's steps, finely enough to be added up by op, kernel, module or line.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "trace/base/status.h"
+#include "trace/explain/finding.h"
+
+namespace tracerd {
+
+class Trace;
+
+struct Cell {
+  std::string name;    // of the innermost op or span
+  std::string kernel;  // empty for time on the host
+  std::string module;
+  Place place;
+  bool is_op = false;
+  bool is_loader = false;
+  std::vector<float> times;  // its own, in each sampled step
+  double calls = 0;          // per step
+};
+
+// Of one kind of step, without warm-up. All ranks' steps are pooled.
+struct StepSamples {
+  std::string kind;
+  uint64_t steps = 0;
+  int64_t time = 0;
+  bool has_gpu = false;
+  std::vector<int64_t> lengths;  // of the sampled steps
+  std::vector<Cell> cells;
+};
+
+// The kind with the most time first.
+absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<Trace> traces);
+
+// Renumbers the lines of `before` as they are in `after`, where the file may have been edited.
+void AlignLines(StepSamples& before, const StepSamples& after);
+
+}  // namespace tracerd

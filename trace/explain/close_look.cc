@@ -1,0 +1,292 @@
+#include "trace/explain/close_look.h"
+
+#include <absl/strings/numbers.h>
+
+#include "trace/analysis/memory.h"
+#include "trace/explain/ledger.h"
+#include "trace/explain/python_lines.h"
+#include "trace/explain/reader.h"
+#include "trace/explain/sweep.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+namespace {
+
+struct Contents {
+  TimeByCause causes;
+  std::vector<Account> accounts;
+  std::array<std::vector<Interval>, kCauses> intervals;
+  int64_t collected_elsewhere = 0;
+
+  std::vector<Interval>& IntervalsOf(Cause cause) { return intervals[static_cast<size_t>(cause)]; }
+};
+
+const std::string& ThreadOf(const Stretches& stretches) {
+  return stretches.tid.empty() ? stretches.runner->tid : stretches.tid;
+}
+
+// Times are of the mean stretch.
+Contents Read(const Stretches& stretches) {
+  // Gaps between ops are countless, and samples too coarse to tell them from the ops.
+  constexpr int64_t kShortestGap = 200'000;
+  constexpr size_t kMaxIntervals = 1 << 16;
+  const Runner& runner = *stretches.runner;
+  const std::string& tid = ThreadOf(stretches);
+  Sweep sweep(runner, tid, stretches.tid.empty() ? Sweep::Scope::kProcess : Sweep::Scope::kThread);
+  Contents contents;
+  Ledger ledger;
+  const auto add = [&](const Piece& piece) {
+    ledger.Add(piece, 0);
+    std::vector<Interval>& intervals = contents.IntervalsOf(piece.cause);
+    if (piece.end - piece.start >= kShortestGap && intervals.size() < kMaxIntervals) {
+      intervals.push_back({piece.start, piece.end});
+    }
+    if (piece.cause == Cause::kCollection &&
+        runner.reader->trace().tracks()[piece.track].tid != tid) {
+      contents.collected_elsewhere += piece.end - piece.start;
+    }
+  };
+  for (const Interval& interval : stretches.intervals) sweep.Over(interval, add);
+  contents.accounts = ledger.Accounts(*runner.reader);
+  for (Account& account : contents.accounts) {
+    contents.causes[account.cause] += account.time /= std::ssize(stretches.intervals);
+  }
+  return contents;
+}
+
+Account MostGrown(const Contents& slow, const Contents& usual, Cause cause) {
+  std::map<std::tuple<std::string, std::string, uint32_t>, Account> grown;
+  for (const Contents* contents : {&slow, &usual}) {
+    for (const Account& account : contents->accounts) {
+      if (account.cause != cause) continue;
+      Account& sum = grown[{account.name, account.place.file, account.place.line}];
+      const int64_t time = sum.time + (contents == &slow ? account.time : -account.time);
+      (sum = account).time = time;
+    }
+  }
+  Account most;
+  for (const auto& [key, account] : grown) {
+    if (account.time > most.time) most = account;
+  }
+  return most;
+}
+
+std::vector<LineTime> LinesOutsideOps(const Stretches& stretches, Contents& contents) {
+  std::vector<LineTime> lines =
+      FindRunningLines(*stretches.runner->reader, {stretches.runner->process, ThreadOf(stretches),
+                                                   contents.IntervalsOf(Cause::kPython), false});
+  for (LineTime& line : lines) line.time /= std::ssize(stretches.intervals);
+  return lines;
+}
+
+LineTime MostGrown(const std::vector<LineTime>& slow, const std::vector<LineTime>& usual) {
+  LineTime most;
+  for (LineTime line : slow) {
+    for (const LineTime& same : usual) line.time -= same.place == line.place ? same.time : 0;
+    if (line.time > most.time) most = line;
+  }
+  return most;
+}
+
+// In the order in which they were started, which is how a DataLoader numbers them.
+std::vector<uint32_t> WorkersOf(const Runner& runner, int64_t alive_at) {
+  const std::vector<Process>& processes = runner.reader->trace().processes();
+  std::vector<uint32_t> workers;
+  for (uint32_t i = 0; i < processes.size(); ++i) {
+    const Process& process = processes[i];
+    const bool is_helper = process.command.find("resource_tracker") != std::string::npos ||
+                           process.command.find("compile_worker") != std::string::npos;
+    const bool has_ended = process.end != 0 && process.end < alive_at;
+    if (process.parent_pid == runner.pid && i != runner.process && !is_helper && !has_ended) {
+      workers.push_back(i);
+    }
+  }
+  std::sort(workers.begin(), workers.end(),
+            [&](uint32_t a, uint32_t b) { return processes[a].pid < processes[b].pid; });
+  return workers;
+}
+
+// When its last op in the interval ended. Collating a batch is the last thing that a worker does.
+int64_t LastOpEnd(Reader& reader, uint32_t process, Interval interval) {
+  int64_t last = -kMaxTime;
+  for (const size_t block : reader.BlocksOf(process)) {
+    const BlockInfo& info = reader.trace().blocks()[block];
+    if (info.to < interval.start || info.from > interval.end) continue;
+    for (const Event& event : reader.trace().ReadEvents(block).events) {
+      if (event.kind != EventKind::kOp || event.end < interval.start) continue;
+      if (event.end <= interval.end) last = std::max(last, event.end);
+    }
+  }
+  return last;
+}
+
+class LoaderWatcher {
+ public:
+  explicit LoaderWatcher(const Runner& runner) : runner_(runner), reader_(*runner.reader) {}
+
+  void AddWait(Interval wait) {
+    const std::vector<uint32_t> workers = WorkersOf(runner_, wait.start);
+    if (work_.workers == 0) work_.workers = workers.size();
+    int64_t seen = workers.empty() ? AddLines(runner_.process, wait) : 0;
+    for (size_t i = 0; i < workers.size(); ++i) {
+      const int64_t time = AddLines(workers[i], wait);
+      Blame(i, workers[i], time);
+      seen += time;
+    }
+    std::pair<int64_t, size_t> last{-kMaxTime, 0};
+    for (size_t i = 0; i < workers.size() && seen == 0; ++i) {
+      last = std::max(last, {LastOpEnd(reader_, workers[i], wait), i});
+    }
+    if (last.first != -kMaxTime) Blame(last.second, workers[last.second], wait.length());
+  }
+
+  LoaderWork Finish() {
+    for (const auto& [key, line] : lines_) {
+      work_.time_seen += line.time;
+      if (line.time <= work_.time_there) continue;
+      work_.time_there = line.time;
+      work_.place = line.place;
+    }
+    for (const auto& [number, worker] : blame_) {
+      if (worker.time * 4 <= all_blame_ * 3) continue;
+      work_.worker = number;
+      work_.worker_pid = reader_.trace().processes()[worker.process].pid;
+    }
+    return work_;
+  }
+
+ private:
+  struct Worker {
+    uint32_t process = 0;
+    int64_t time = 0;
+  };
+
+  int64_t AddLines(uint32_t process, Interval wait) {
+    int64_t total = 0;
+    for (const LineTime& line : FindRunningLines(reader_, {process, "", {wait}, true})) {
+      LineTime& sum = lines_[{line.place.file, line.place.line}];
+      sum = {line.place, sum.time + line.time};
+      total += line.time;
+    }
+    return total;
+  }
+
+  void Blame(size_t number, uint32_t process, int64_t time) {
+    blame_[number] = {process, blame_[number].time + time};
+    all_blame_ += time;
+  }
+
+  const Runner& runner_;
+  Reader& reader_;
+  LoaderWork work_;
+  std::map<std::pair<std::string, uint32_t>, LineTime> lines_;
+  std::map<size_t, Worker> blame_;
+  int64_t all_blame_ = 0;
+};
+
+LoaderWork WatchLoader(const Runner& runner, std::vector<Interval> waits) {
+  constexpr size_t kMaxWaits = 32;
+  std::sort(waits.begin(), waits.end(),
+            [](const Interval& a, const Interval& b) { return a.length() > b.length(); });
+  waits.resize(std::min(waits.size(), kMaxWaits));
+  LoaderWatcher watcher(runner);
+  for (const Interval& wait : waits) watcher.AddWait(wait);
+  return watcher.Finish();
+}
+
+std::string Describe(const Account& account, int64_t extra) {
+  const std::string_view cause = NameOf(account.cause).text;
+  switch (account.cause) {
+    case Cause::kCollection:
+      return fmt::format("in {}{}", cause, Clause("started at", account.place));
+    case Cause::kPython:
+      return fmt::format("in {}{}", cause, Clause("before", account.place));
+    case Cause::kInput:
+    case Cause::kCompile:
+      return fmt::format("in {}{}", cause, Clause("at", account.place));
+    default:
+      break;
+  }
+  const bool stands_alone =
+      (account.cause == Cause::kOp || account.cause == Cause::kKernel) && account.time * 2 > extra;
+  const std::string from = account.place.empty() ? "" : ", from " + FunctionAndPlace(account.place);
+  if (account.name.empty()) return fmt::format("in {}{}", cause, from);
+  return stands_alone ? fmt::format("in {}{}", account.name, from)
+                      : fmt::format("in {}, most of all {}{}", cause, account.name, from);
+}
+
+}  // namespace
+
+Extra FindExtra(const Stretches& slow, const Stretches& usual, CauseSet ignored) {
+  Contents in_slow = Read(slow);
+  Contents in_usual = Read(usual);
+  Extra extra;
+  for (size_t i = 0; i < kCauses; ++i) {
+    const auto cause = static_cast<Cause>(i);
+    const int64_t time = in_slow.causes[cause] - in_usual.causes[cause];
+    if (IsIn(cause, ignored) || time <= extra.time) continue;
+    extra.cause = cause;
+    extra.time = time;
+  }
+  Account account = MostGrown(in_slow, in_usual, extra.cause);
+  account.cause = extra.cause;
+  extra.place = account.place;
+  extra.text = Describe(account, extra.time);
+  extra.is_elsewhere = in_slow.collected_elsewhere * 2 > extra.time;
+  if (extra.cause == Cause::kPython) {
+    const LineTime line =
+        MostGrown(LinesOutsideOps(slow, in_slow), LinesOutsideOps(usual, in_usual));
+    extra.lacks_line = line.place.empty();
+    if (!extra.lacks_line) extra.text = "in " + FunctionAndPlace(extra.place = line.place);
+  } else if (extra.cause == Cause::kInput) {
+    const LoaderWork work = WatchLoader(*slow.runner, in_slow.IntervalsOf(Cause::kInput));
+    extra.lacks_line = work.place.empty();
+    if (!extra.lacks_line) {
+      extra.text = "in waiting for the DataLoader in " + FunctionAndPlace(extra.place = work.place);
+    }
+  }
+  return extra;
+}
+
+LoaderWork FindLoaderWork(const Stretches& steps) {
+  return WatchLoader(*steps.runner, Read(steps).IntervalsOf(Cause::kInput));
+}
+
+std::vector<LiveMemory> FindLiveMemory(const Runner& runner, const std::vector<int64_t>& times) {
+  Reader& reader = *runner.reader;
+  Grouping grouping(reader.trace(), reader.correlator(), GroupBy::kLine);
+  const auto is_thread = [](const Track& track) { return track.kind == TrackKind::kThread; };
+  MemoryCensus census{times, {}};
+  std::vector<MemoryUse> uses;
+  std::vector<RowMemory> rows;
+  FollowMemory(reader.trace(), runner.process, reader.BlocksOf(runner.process, is_thread), grouping,
+               uses, rows, &census);
+  std::vector<LiveMemory> found;
+  for (auto& [key, counts] : census.alive) {
+    LiveMemory& live = found.emplace_back();
+    live.device = key.first;
+    const std::string& name = grouping.labels()[key.second].name;
+    const size_t colon = name.rfind(':');
+    if (colon != std::string::npos && absl::SimpleAtoi(name.substr(colon + 1), &live.place.line)) {
+      live.place.file = name.substr(0, colon);
+    }
+    for (const MemoryCensus::Count& count : counts) live.bytes.push_back(count.bytes);
+    live.blocks = counts.back().blocks;
+  }
+  return found;
+}
+
+std::string NameOf(const Runner& runner, const Collective& collective) {
+  std::string_view name = runner.reader->NameOf(collective.name);
+  if (runner.reader->MeaningOf(collective.name).role == Role::kPlain) {
+    return std::string(name.substr(0, name.find_first_of("(<", 6)));
+  }
+  name.remove_prefix(name.find(':') + 1);
+  return std::string(name.substr(name.starts_with(' ') ? 1 : 0));
+}
+
+Place PlaceOf(const Runner& runner, const Collective& collective) {
+  return runner.reader->PlaceOf(collective.line);
+}
+
+}  // namespace tracerd

@@ -1,0 +1,97 @@
+#include "trace/explain/collective_matching.h"
+
+#include <set>
+#include <tuple>
+
+#include "trace/explain/reader.h"
+#include "trace/explain/statistics.h"
+
+namespace tracerd {
+namespace {
+
+// The group, then its sequence number; or else the step, the name and the place among their like.
+using Key = std::tuple<uint32_t, int64_t, std::string_view, uint32_t>;
+using Parts = std::vector<Collective*>;
+
+bool IsBetweenTwo(std::string_view name) {
+  return name.ends_with("send") || name.ends_with("recv") || name.ends_with("recvAnySource");
+}
+
+void AddParts(Runner& runner, std::map<Key, Parts>& by_key) {
+  std::map<Key, Parts> unnumbered;
+  for (Collective& part : runner.collectives) {
+    const std::string_view name = runner.reader->NameOf(part.name);
+    const Step* step = runner.StepAt(part.called);
+    if (IsBetweenTwo(name)) continue;
+    if (part.sequence >= 0) {
+      Parts& parts = by_key[{part.group, part.sequence, "", 0}];
+      // One call may launch several kernels.
+      const bool is_repeat = !parts.empty() && !std::less()(parts.back(), &runner.collectives[0]) &&
+                             std::less()(parts.back(), &part);
+      if (!is_repeat) parts.push_back(&part);
+    } else if (step != nullptr) {
+      unnumbered[{part.group, step->number, name, 0}].push_back(&part);
+    }
+  }
+  // Ranks that saw different numbers of them in a step cannot be paired, so the count is in the
+  // key.
+  for (const auto& [key, parts] : unnumbered) {
+    for (uint32_t i = 0; i < parts.size(); ++i) {
+      Key own = key;
+      std::get<3>(own) = parts.size() << 16 | i;
+      by_key[own].push_back(parts[i]);
+    }
+  }
+}
+
+// All parts end together, so the shortest is the last rank's, whatever the hosts' clocks say. On a
+// busy CPU the ends are ragged, and the starts are better if the clocks can be believed.
+void SplitWaiting(const Parts& parts) {
+  int64_t last_start = -kMaxTime;
+  int64_t first_end = kMaxTime;
+  int64_t shortest = INT64_MAX;
+  for (const Collective* part : parts) {
+    last_start = std::max(last_start, part->start);
+    first_end = std::min(first_end, part->end);
+    shortest = std::min(shortest, part->length());
+  }
+  const bool by_start = !parts.front()->is_kernel && last_start <= first_end;
+  Collective* last = parts.front();
+  for (Collective* part : parts) {
+    part->is_matched = true;
+    part->wait = by_start ? last_start - part->start : part->length() - shortest;
+    if (part->wait == 0) last = part;
+  }
+  std::vector<int64_t> waits;
+  for (const Collective* part : parts) {
+    if (part != last) waits.push_back(part->wait);
+  }
+  last->lateness = Median(std::move(waits));
+}
+
+}  // namespace
+
+void MatchCollectives(Job& job) {
+  // Two traces of one rank are two runs, and have no collective in common.
+  std::set<std::optional<int32_t>> ranks;
+  std::map<Key, Parts> by_key;
+  for (Runner& runner : job.runners) {
+    if (runner.collectives.empty()) continue;
+    if (ranks.insert(runner.rank).second || !runner.rank) AddParts(runner, by_key);
+  }
+  for (const auto& [key, parts] : by_key) {
+    if (parts.size() > 1) SplitWaiting(parts);
+  }
+  for (Runner& runner : job.runners) {
+    std::set<uint32_t> groups;
+    for (Collective& part : runner.collectives) {
+      if (!part.is_matched) continue;
+      part.is_first = groups.insert(part.group).second;
+      job.collectives.time += part.length();
+      job.collectives.wait += part.wait;
+      job.collectives.first_wait += part.is_first ? part.wait : 0;
+    }
+  }
+}
+
+}  // namespace tracerd

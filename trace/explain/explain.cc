@@ -1,0 +1,152 @@
+#include "trace/explain/explain.h"
+
+#include "trace/explain/collective_matching.h"
+#include "trace/explain/finders.h"
+#include "trace/explain/ledger.h"
+#include "trace/explain/survey.h"
+#include "trace/explain/verdict.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+namespace {
+
+// Time that one finding restates is taken from the findings about its cause.
+void CountNothingTwice(Findings& findings) {
+  std::vector<bool> is_covered(findings.size());
+  for (const Finding& restating : findings) {
+    int64_t left = restating.restates ? restating.cost : 0;
+    for (size_t i = 0; i < findings.size() && left > 0; ++i) {
+      Finding& other = findings[i];
+      if (other.restates || other.runner != restating.runner || other.cost == 0) continue;
+      if ((other.causes & restating.causes) == 0) continue;
+      // An op on another line is other time.
+      if (other.kind == "dominant_op" && !restating.place.empty() && other.place != restating.place)
+        continue;
+      const int64_t shared = std::min(left, other.cost);
+      left -= shared;
+      other.cost -= shared;
+      other.evidence.push_back(fmt::format("{} of it is counted under the {} finding",
+                                           FormatDuration(shared), restating.kind));
+      is_covered[i] = !other.runner->Matters(other.cost, kNotableShare);
+    }
+  }
+  size_t index = 0;
+  std::erase_if(findings, [&](const Finding&) { return is_covered[index++]; });
+}
+
+// Ranks run side by side, so what several have in common costs the job only once.
+void MergeRanks(Findings& findings, size_t runners) {
+  const auto is_alike = [](const Finding& a, const Finding& b) {
+    const bool is_one_line = a.kind == "dominant_op" || a.restates || a.urgency == Urgency::kGrowth;
+    return a.runner != nullptr && b.runner != nullptr && a.runner != b.runner && a.kind == b.kind &&
+           a.causes == b.causes && (!is_one_line || a.place == b.place);
+  };
+  Findings merged;
+  std::vector<size_t> counts;
+  for (Finding& finding : findings) {
+    const auto same = std::find_if(merged.begin(), merged.end(),
+                                   [&](const Finding& each) { return is_alike(each, finding); });
+    if (same != merged.end()) {
+      ++counts[same - merged.begin()];
+    } else {
+      merged.push_back(std::move(finding));
+      counts.push_back(1);
+    }
+  }
+  for (size_t i = 0; i < merged.size(); ++i) {
+    Finding& finding = merged[i];
+    if (counts[i] == 1) continue;
+    finding.evidence.push_back(fmt::format(
+        "found in {} of {} processes; the figures are of the worst, {}", counts[i], runners,
+        finding.rank ? fmt::format("rank {}", *finding.rank)
+                     : fmt::format("pid {}", finding.runner->pid)));
+    if (counts[i] >= runners) finding.rank = std::nullopt;
+  }
+  findings = std::move(merged);
+}
+
+Findings FindAll(const Job& job) {
+  Findings findings;
+  for (const Finder& finder : kFinders) {
+    finder.find(job, findings);
+    for (Finding& finding : findings) {
+      if (finding.kind.empty()) finding.kind = finder.kind;
+    }
+  }
+  CountNothingTwice(findings);
+  std::stable_sort(findings.begin(), findings.end(), [](const Finding& a, const Finding& b) {
+    return std::tie(a.urgency, b.cost, b.bytes_per_step) <
+           std::tie(b.urgency, a.cost, a.bytes_per_step);
+  });
+  MergeRanks(findings, job.runners.size());
+  return findings;
+}
+
+// The others wait for it, so its path is the job's.
+const Runner& LeastWaiting(const Job& job) {
+  return *std::min_element(job.runners.begin(), job.runners.end(),
+                           [](const auto& a, const auto& b) {
+                             return a.causes.Sum(kWaitingForPeers) < b.causes.Sum(kWaitingForPeers);
+                           });
+}
+
+const Step& TypicalStep(const Runner& runner) {
+  const auto main =
+      std::max_element(runner.kinds.begin(), runner.kinds.end(),
+                       [](const StepKind& a, const StepKind& b) { return a.time < b.time; });
+  const auto distance = [&](const Step& step) {
+    return std::tuple(step.is_warm_up, step.kind != main - runner.kinds.begin(), !step.is_detailed,
+                      std::abs(step.length() - main->median));
+  };
+  return *std::min_element(runner.steps.begin(), runner.steps.end(),
+                           [&](const Step& a, const Step& b) { return distance(a) < distance(b); });
+}
+
+absl::Status AddPath(Explanation& explanation, std::optional<int64_t> number) {
+  const Job& job = *explanation.job;
+  if (job.runners.empty() && !number) return absl::OkStatus();
+  if (job.runners.empty() || (number && !LeastWaiting(job).has_steps)) {
+    return absl::NotFoundError("the trace has no steps. Leave out --path-step.");
+  }
+  const Runner& runner = LeastWaiting(job);
+  const auto named = std::find_if(runner.steps.begin(), runner.steps.end(),
+                                  [&](const Step& step) { return step.number == number; });
+  if (number && named == runner.steps.end()) {
+    return absl::NotFoundError(fmt::format("the trace has no step {}. Choose one from {} to {}.",
+                                           *number, runner.steps.front().number,
+                                           runner.steps.back().number));
+  }
+  explanation.path = FindCriticalPath(runner, number ? *named : TypicalStep(runner));
+  if (!explanation.path) {
+    explanation.notes.emplace_back(
+        "there is no critical path, as the step has too many kernels; cut it with --from and --to");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Explanation> Explain(std::span<Trace> traces, const ExplainOptions& options) {
+  Explanation explanation;
+  explanation.readers = std::make_shared<std::deque<Reader>>();
+  explanation.job = std::make_unique<Job>();
+  Job& job = *explanation.job;
+  for (Trace& trace : traces) {
+    job.traces.push_back(&trace);
+    if (job.trigger.empty()) job.trigger = trace.info().trigger;
+  }
+  job.runners = FindRunners(traces, *explanation.readers);
+  MatchCollectives(job);
+  for (size_t i = 0; i < job.runners.size(); ++i) {
+    if (options.progress) options.progress(job.runners.size() + i, 2 * job.runners.size());
+    KeepAccounts(job.runners[i]);
+  }
+  explanation.verdict = Judge(job);
+  explanation.findings = FindAll(job);
+  explanation.notes = ListCaveats(job, explanation.findings);
+  RETURN_IF_ERROR(AddPath(explanation, options.path_step));
+  for (const Trace& trace : traces) RETURN_IF_ERROR(trace.status());
+  return explanation;
+}
+
+}  // namespace tracerd

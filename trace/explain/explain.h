@@ -1,0 +1,44 @@
+// Says what bounds a job, and what to fix first. docs/explain.md describes the method.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "trace/base/progress.h"
+#include "trace/base/status.h"
+#include "trace/explain/critical_path.h"
+#include "trace/explain/job.h"
+
+namespace tracerd {
+
+struct Verdict {
+  // "input", "host", "gpu" or "communication"; empty if there is nothing to judge.
+  std::string bound;
+  std::string text;
+  std::vector<std::string> details;
+  TimeByCause causes;  // of the mean rank
+};
+
+// It points into itself, and into the traces.
+struct Explanation {
+  std::shared_ptr<std::deque<Reader>> readers;
+  std::unique_ptr<Job> job;
+  Verdict verdict;
+  Findings findings;  // the most important first
+  // What was left out, what is unsure, and what to record to learn more.
+  std::vector<std::string> notes;
+  std::optional<CriticalPath> path;
+};
+
+struct ExplainOptions {
+  // Whose critical path to find. By default a median step of the rank that waits least.
+  std::optional<int64_t> path_step;
+  Progress progress;
+};
+
+absl::StatusOr<Explanation> Explain(std::span<Trace> traces, const ExplainOptions& options);
+
+}  // namespace tracerd

@@ -1,0 +1,65 @@
+// One answer: what is wrong, what it costs, where, and what to try.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/explain/cause.h"
+
+namespace tracerd {
+
+struct Runner;
+
+// A line of the user's Python.
+struct Place {
+  std::string file;  // empty if unknown
+  std::string function;
+  uint32_t line = 0;
+
+  bool empty() const { return file.empty(); }
+  bool operator==(const Place& other) const { return line == other.line && file == other.file; }
+};
+
+// Findings are ordered by this first, and then by cost.
+enum class Urgency : uint8_t {
+  kDeath,
+  kHang,
+  kGrowth,   // of memory, without bound
+  kTrigger,  // what made the flight recorder take the snapshot
+  kCost,
+};
+
+struct Finding {
+  std::string kind;  // filled in from the table of finders, unless the finder names one
+  std::string text;  // one sentence, without a full stop
+  std::vector<std::string> evidence;  // a line each
+  std::string advice;
+  std::string doubt;  // why it may be wrong
+  Urgency urgency = Urgency::kCost;
+
+  // What fixing it could save of the time that was judged, for one rank.
+  int64_t cost = 0;
+  // How often it happened, and what it typically took.
+  uint64_t count = 0;
+  int64_t each = 0;
+  int64_t bytes_per_step = 0;
+
+  std::optional<int32_t> rank;  // none if it holds for every rank
+  std::optional<int64_t> pid;
+  Place place;
+
+  // Whose time `cost` is, and of which causes. If the finding `restates` it, as a straggler's does,
+  // the findings about those causes give it up.
+  const Runner* runner = nullptr;
+  CauseSet causes = 0;
+  bool restates = false;
+
+  // Such a finding goes ahead of the verdict.
+  bool IsFatal() const { return urgency <= Urgency::kHang; }
+};
+
+using Findings = std::vector<Finding>;
+
+}  // namespace tracerd

@@ -1,0 +1,45 @@
+// Collectives that no compute hides. Waiting for a rank is told from moving data, since a faster
+// network helps only the second.
+#include <algorithm>
+
+#include "trace/explain/finders.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+
+void FindExposedCommunication(const Job& job, Findings& findings) {
+  const bool is_waiting_explained = std::any_of(
+      findings.begin(), findings.end(), [](const Finding& f) { return f.kind == "straggler"; });
+  for (const Runner& runner : job.runners) {
+    Finding finding = runner.About(AnyOf(Cause::kTransfer) |
+                                   (is_waiting_explained ? 0 : AnyOf(Cause::kPeerWait)));
+    if (!runner.Matters(finding.cost, kLargeShare)) continue;
+    const int64_t transfer = runner.causes[Cause::kTransfer];
+    const int64_t wait = finding.cost - transfer;
+    const std::vector<Account> accounts = runner.AccountsOf(finding.causes);
+    finding.place = accounts.front().place;
+    finding.text = fmt::format("{} of communication is not hidden behind compute",
+                               PerStep(runner, finding.cost));
+    if (job.collectives.time == 0) {
+      finding.doubt =
+          "without the other ranks' traces, waiting for them cannot be told from transfer";
+    } else if (wait > 0) {
+      finding.text += fmt::format(": {} is waiting for other ranks, and {} transfer",
+                                  Percent(wait, finding.cost), Percent(transfer, finding.cost));
+    }
+    finding.text += Clause("at", finding.place);
+    finding.evidence = ListAccounts(runner, accounts);
+    if (runner.gpu && runner.gpu->communication > 0) {
+      finding.evidence.push_back(
+          fmt::format("compute overlaps {} of the communication kernels' time",
+                      Percent(runner.gpu->overlap, runner.gpu->communication)));
+    }
+    finding.advice =
+        wait > transfer
+            ? "even out the ranks' work, or meet less often; a faster network will not help"
+            : "start collectives earlier (async_op=True, smaller DDP buckets), or send less";
+    findings.push_back(std::move(finding));
+  }
+}
+
+}  // namespace tracerd

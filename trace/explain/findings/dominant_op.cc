@@ -1,0 +1,54 @@
+// One op on one line that takes much of a step, forward or backward. A backward op is named after
+// its autograd node, and has the line of its forward op.
+#include "trace/explain/finders.h"
+#include "trace/explain/statistics.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+
+void FindDominantOp(const Runner& runner, Findings& findings) {
+  constexpr int64_t kLeastPerStep = 1'000'000;
+  const Cause cause = runner.gpu ? Cause::kKernel : Cause::kOp;
+  std::vector<bool> is_done(runner.kinds.size());
+  for (const Account& op : runner.accounts) {
+    if (op.cause != cause || is_done[op.kind]) continue;
+    const StepKind& kind = runner.kinds[op.kind];
+    const auto steps = static_cast<int64_t>(kind.steps);
+    const bool is_regular = op.calls * 2 >= kind.steps;
+    if (!is_regular || op.time / steps < kLeastPerStep || !runner.Matters(op.time, kNotableShare) ||
+        Ratio(op.time, kind.time) < (op.is_arithmetic ? 2.0 / 3 : 1.0 / 3)) {
+      continue;
+    }
+    is_done[op.kind] = true;
+    Finding& finding = findings.emplace_back(runner.About(AnyOf(cause)));
+    // Arithmetic is the work itself, so nothing is promised.
+    finding.cost = op.is_arithmetic ? 0 : op.time;
+    finding.count = kind.steps;
+    finding.each = op.time / steps;
+    finding.place = op.place;
+    const uint64_t calls = std::max<uint64_t>((op.calls + kind.steps / 2) / kind.steps, 1);
+    const std::string whole = !runner.has_steps         ? "time"
+                              : runner.kinds.size() > 1 ? kind.name + " step"
+                                                        : "step";
+    finding.text = fmt::format(
+        "{} is {} of the {}: {}, {}{}{}",
+        op.phase == Phase::kOther ? "one op" : kPhaseNames[static_cast<size_t>(op.phase)],
+        Percent(op.phase == Phase::kOther ? finding.each : kind.phases[op.phase],
+                kind.phases.Sum()),
+        whole, op.name, Plural(calls, runner.gpu ? "kernel" : "call"),
+        runner.has_steps ? " per step" : "", Clause("from", op.place));
+    finding.evidence.push_back(fmt::format("that op alone takes {}, {} of the {}",
+                                           FormatDuration(finding.each),
+                                           Percent(op.time, kind.time), whole));
+    if (op.is_arithmetic) {
+      finding.advice = "this is the model's arithmetic: try lower precision, or smaller shapes";
+    } else if (calls >= 16) {
+      finding.advice = "replace the loop around that line with one op on the whole tensor";
+    } else {
+      finding.advice =
+          "check its shapes (--record shapes), and try another formulation or torch.compile";
+    }
+  }
+}
+
+}  // namespace tracerd

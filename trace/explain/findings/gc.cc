@@ -1,0 +1,36 @@
+// Python's garbage collector, which stops every thread.
+#include "trace/explain/finders.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+
+void FindCollections(const Runner& runner, Findings& findings) {
+  Finding finding = runner.About(AnyOf(Cause::kCollection));
+  if (!runner.Matters(finding.cost, kNotableShare)) return;
+  const std::vector<Account> accounts = runner.AccountsOf(finding.causes);
+  int64_t longest = 0;
+  for (const Step& step : runner.steps) {
+    if (!step.is_warm_up) longest = std::max(longest, step.causes[Cause::kCollection]);
+  }
+  std::vector<int64_t> numbers;
+  int64_t paused = 0;
+  for (const Step& step : runner.steps) {
+    if (step.is_warm_up || step.causes[Cause::kCollection] * 4 < longest) continue;
+    numbers.push_back(step.number);
+    paused += step.causes[Cause::kCollection];
+  }
+  finding.count = numbers.size();
+  finding.each = paused / std::ssize(numbers);
+  finding.place = accounts.front().place;
+  finding.text = fmt::format("{} {} for garbage collection{}", WhichSteps(runner, numbers, "pause"),
+                             FormatDuration(finding.each), Clause("started at", finding.place));
+  finding.evidence.push_back(
+      fmt::format("the longest pause in a step is {}; {} of the time was started {}",
+                  FormatDuration(longest), Percent(accounts.front().time, finding.cost),
+                  finding.place.empty() ? "at no known line" : "there"));
+  finding.advice =
+      "call gc.freeze() after start-up, or gc.disable() and collect on all ranks in the same step";
+  findings.push_back(std::move(finding));
+}
+
+}  // namespace tracerd

@@ -1,0 +1,80 @@
+// Waiting for the DataLoader, as the loop felt it: what prefetching or a busy GPU hid is not
+// counted.
+#include "trace/explain/close_look.h"
+#include "trace/explain/finders.h"
+#include "trace/explain/statistics.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+namespace {
+
+// The steps whose waits make up the cost, without the many that only pick up a ready batch.
+std::vector<const Step*> FindStalls(const Runner& runner) {
+  constexpr int64_t kShortest = 2'000'000;
+  std::vector<int64_t> waits;
+  int64_t total = 0;
+  for (const Step& step : runner.steps) {
+    const bool is_long = !step.is_warm_up && step.causes[Cause::kInput] >= kShortest;
+    if (is_long) total += waits.emplace_back(step.causes[Cause::kInput]);
+  }
+  std::sort(waits.begin(), waits.end());
+  int64_t typical = 0;  // half of the time is in longer waits
+  for (int64_t passed = 0; passed * 2 < total; waits.pop_back()) passed += typical = waits.back();
+  std::vector<const Step*> stalls;
+  for (const Step& step : runner.steps) {
+    const bool is_stall = step.causes[Cause::kInput] >= std::max(typical / 3, kShortest);
+    if (is_stall && !step.is_warm_up && (step.is_detailed || !runner.gpu)) stalls.push_back(&step);
+  }
+  return stalls;
+}
+
+}  // namespace
+
+void FindInputStalls(const Runner& runner, Findings& findings) {
+  if (!runner.Matters(runner.causes[Cause::kInput], kLargeShare)) return;
+  const std::vector<const Step*> stalls = FindStalls(runner);
+  Finding finding = runner.About(AnyOf(Cause::kInput));
+  std::vector<int64_t> numbers;
+  std::vector<int64_t> waits;
+  std::vector<Interval> intervals;
+  int64_t stalled = 0;
+  for (const Step* step : stalls) {
+    numbers.push_back(step->number);
+    stalled += waits.emplace_back(step->causes[Cause::kInput]);
+    intervals.push_back(*step);
+  }
+  // On a GPU, a flight recorder's detailed steps stand for the others.
+  if (!runner.gpu || stalls.empty()) finding.cost = stalled;
+  if (!runner.Matters(finding.cost, kLargeShare)) return;
+
+  const LoaderWork work = FindLoaderWork({&runner, "", Thinned(intervals, 32)});
+  const Place loop = runner.AccountsOf(finding.causes).front().place;
+  finding.count = stalls.size();
+  finding.each = Median(waits);
+  finding.place = work.place.empty() ? loop : work.place;
+  finding.text = fmt::format(
+      "{} {} for {}{}", WhichSteps(runner, numbers, "wait"), FormatDuration(finding.each),
+      work.worker ? fmt::format("DataLoader worker {}", *work.worker) : "the DataLoader",
+      work.place.empty() ? Clause("at", loop) : " in " + FunctionAndPlace(work.place));
+  finding.evidence.push_back(
+      fmt::format("{} of {} to {}, the first in step {}{}", Plural(stalls.size(), "wait"),
+                  FormatDuration(Quantile(waits, 0)), FormatDuration(Quantile(waits, 1)),
+                  numbers.front(), Clause("at", loop)));
+  if (work.place.empty()) {
+    finding.advice = kSamplesWouldTell;
+  } else {
+    finding.evidence.push_back(fmt::format("meanwhile {} spent {} of the fetch on that line",
+                                           work.worker
+                                               ? fmt::format("the worker (pid {})", work.worker_pid)
+                                           : work.workers > 0 ? Plural(work.workers, "worker")
+                                                              : "the loop's own process",
+                                           Percent(work.time_there, work.time_seen)));
+    finding.advice =
+        work.workers == 0
+            ? "make that line faster, or give the DataLoader num_workers"
+            : "make that line faster, or hide it with more num_workers or prefetch_factor";
+  }
+  findings.push_back(std::move(finding));
+}
+
+}  // namespace tracerd

@@ -1,0 +1,26 @@
+// Copies that only rearrange a tensor: contiguous(), a reshape that cannot be a view, and cuDNN's
+// conversions between NCHW and NHWC.
+#include "trace/explain/finders.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+
+void FindLayoutConversions(const Runner& runner, Findings& findings) {
+  constexpr int64_t kLeastPerStep = 500'000;
+  Finding finding = runner.About(AnyOf(Cause::kLayout, Cause::kLayoutKernel));
+  const double share = runner.gpu ? kNotableShare : kLargeShare;
+  if (!runner.Matters(finding.cost, share) || finding.each < kLeastPerStep) return;
+  const std::vector<Account> accounts = runner.AccountsOf(finding.causes);
+  const Account& worst = accounts.front();
+  finding.place = worst.place;
+  finding.text =
+      fmt::format("layout conversions take {}, most of all in {}{}", PerStep(runner, finding.cost),
+                  worst.name, Clause("from", worst.place));
+  finding.evidence = ListAccounts(runner, accounts);
+  finding.advice = worst.name.find("onvolution") != std::string::npos
+                       ? "keep the model and its inputs in memory_format=torch.channels_last"
+                       : "make the tensor in the layout that its user needs, or drop the transpose";
+  findings.push_back(std::move(finding));
+}
+
+}  // namespace tracerd

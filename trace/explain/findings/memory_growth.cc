@@ -1,0 +1,49 @@
+// A line whose live tensors grow from each part of the run to the next. Temporaries, state that is
+// made once and caches that fill up do not.
+#include <algorithm>
+
+#include "trace/explain/close_look.h"
+#include "trace/explain/finders.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+
+void FindMemoryGrowth(const Runner& runner, Findings& findings) {
+  constexpr size_t kParts = 8;
+  constexpr size_t kFewestSteps = 5;
+  constexpr int64_t kLeastPerStep = 16 << 10;
+  constexpr int64_t kLeastInAll = 64 << 20;
+  if (!runner.has_memory || runner.judged_steps < kFewestSteps) return;
+  const size_t first = runner.steps.size() - runner.judged_steps;
+  const size_t steps = runner.judged_steps - 1;
+  const size_t parts = std::min(kParts, steps);
+  std::vector<int64_t> times;
+  for (size_t i = 0; i <= parts; ++i) times.push_back(runner.steps[first + i * steps / parts].end);
+
+  for (const LiveMemory& live : FindLiveMemory(runner, times)) {
+    // A leak in every 20th step skips a part now and then, but never shrinks, and goes on to the
+    // end.
+    size_t rises = 0;
+    for (size_t i = 1; i <= parts; ++i) rises += live.bytes[i] > live.bytes[i - 1] ? 1 : 0;
+    const bool is_steady = std::is_sorted(live.bytes.begin(), live.bytes.end()) &&
+                           rises * 2 >= parts && live.bytes[parts] > live.bytes[parts * 3 / 4];
+    const int64_t growth = live.bytes.back() - live.bytes.front();
+    const int64_t per_step = growth / static_cast<int64_t>(steps);
+    if (!is_steady || rises < 4 || (per_step < kLeastPerStep && growth < kLeastInAll)) continue;
+
+    Finding& finding = findings.emplace_back(runner.About(0));
+    finding.urgency = Urgency::kGrowth;
+    finding.bytes_per_step = per_step;
+    finding.place = live.place;
+    finding.text = fmt::format("live tensor memory grows {} per step: {} ({}) never freed{}",
+                               FormatBytes(per_step), Plural(live.blocks, "block"),
+                               FormatBytes(live.bytes.back()), Clause("allocated at", live.place));
+    finding.evidence.push_back(
+        fmt::format("on {}, from {} after step {} to {} after step {}", live.device,
+                    FormatBytes(live.bytes.front()), runner.steps[first].number,
+                    FormatBytes(live.bytes.back()), runner.steps.back().number));
+    finding.advice = "find the list or cache that keeps that line's result; keep a number instead";
+  }
+}
+
+}  // namespace tracerd

@@ -1,0 +1,46 @@
+// torch.compile at work on a function that it has compiled before.
+#include "trace/explain/finders.h"
+#include "trace/explain/statistics.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+
+void FindRecompilation(const Runner& runner, Findings& findings) {
+  Finding finding = runner.About(AnyOf(Cause::kCompile));
+  finding.cost = 0;
+  std::vector<int64_t> lengths;
+  std::vector<int64_t> numbers;
+  std::map<std::pair<std::string, uint32_t>, int64_t> by_line;
+  int64_t most = -1;
+  size_t in_warm_up = 0;
+  for (const Compilation& each : runner.compilations) {
+    const Step* step = runner.StepAt(each.start);
+    if (!each.is_again || step == nullptr) continue;
+    in_warm_up += step->is_warm_up ? 1 : 0;
+    numbers.push_back(step->number);
+    finding.cost += lengths.emplace_back(each.length());
+    const int64_t there = by_line[{each.place.file, each.place.line}] += each.length();
+    if (there > most) finding.place = each.place;
+    most = std::max(most, there);
+  }
+  // The second compilation, which makes a changed shape dynamic, is part of starting up.
+  const bool is_start_up = lengths.size() == 1 && in_warm_up == 1;
+  if (is_start_up || !runner.Matters(finding.cost, kNotableShare)) return;
+  finding.count = lengths.size();
+  finding.each = Median(lengths);
+  finding.text =
+      fmt::format("torch.compile recompiles {}, for {} in all{}", Plural(lengths.size(), "time"),
+                  FormatDuration(finding.cost), Clause("called from", finding.place));
+  if (runner.has_steps) {
+    finding.evidence.push_back(fmt::format("typically {} each, from step {} to step {}",
+                                           FormatDuration(finding.each), Quantile(numbers, 0),
+                                           Quantile(numbers, 1)));
+  }
+  if (in_warm_up == lengths.size()) finding.doubt = "all were in warm-up, and may not come again";
+  finding.advice =
+      "run with TORCH_LOGS=recompiles to see which guard fails; pad the shapes or mark them "
+      "dynamic";
+  findings.push_back(std::move(finding));
+}
+
+}  // namespace tracerd

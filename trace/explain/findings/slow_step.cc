@@ -1,0 +1,63 @@
+// Steps that took far longer than others of their kind, for a reason that no other finding gives.
+#include "trace/explain/finders.h"
+#include "trace/explain/outliers.h"
+#include "trace/explain/statistics.h"
+
+namespace tracerd {
+namespace {
+
+constexpr size_t kFewestSteps = 5;
+
+Request AsRequest(const Step& step) { return {step, "step " + std::to_string(step.number), ""}; }
+
+void AddOutliers(std::vector<const Step*> steps, std::vector<Outlier>& outliers) {
+  if (steps.size() < kFewestSteps) return;
+  std::stable_sort(steps.begin(), steps.end(),
+                   [](const Step* a, const Step* b) { return a->length() < b->length(); });
+  const size_t middle = (steps.size() - 1) / 2;
+  const int64_t spread = steps[steps.size() * 3 / 4]->length() - steps[steps.size() / 4]->length();
+  // A flight recorder's step without ops must not be compared with one that has them.
+  const auto usual_like = [&](const Step* slow) {
+    const auto like = std::find_if(
+        steps.begin() + static_cast<ptrdiff_t>(middle), steps.end(), [&](const Step* step) {
+          return (step->causes[Cause::kOp] > 0) == (slow->causes[Cause::kOp] > 0);
+        });
+    return (*like)->length() / 2 < steps[middle]->length() ? *like : steps[middle];
+  };
+  for (const Step* step : steps) {
+    if (IsOutlier(step->length(), steps[middle]->length(), spread)) {
+      outliers.push_back({AsRequest(*step), AsRequest(*usual_like(step))});
+    }
+  }
+}
+
+}  // namespace
+
+void FindSlowSteps(const Job& job, Findings& findings) {
+  constexpr CauseSet kCommon = AnyOf(Cause::kPython, Cause::kOp, Cause::kKernel);
+  for (const Runner& runner : job.runners) {
+    if (!runner.requests.empty()) continue;
+    // A rank that waits is slow because another is. That one gets the finding.
+    CauseSet explained = kWaitingForPeers;
+    for (Finding& finding : findings) {
+      if (finding.runner != &runner) continue;
+      explained |= finding.restates ? finding.causes : finding.causes & ~kCommon;
+    }
+    std::vector<std::vector<const Step*>> by_kind(runner.kinds.size());
+    for (const Step& step : runner.steps) {
+      if (!step.is_warm_up) by_kind[step.kind].push_back(&step);
+    }
+    std::vector<Outlier> outliers;
+    for (std::vector<const Step*>& steps : by_kind) {
+      // A kind that first runs later in the job warms up then.
+      if (&steps != &by_kind.front() && !steps.empty()) steps.erase(steps.begin());
+      AddOutliers(steps, outliers);
+    }
+    for (Finding& finding : ExplainOutliers(job, runner, outliers, "step", explained)) {
+      finding.restates = true;
+      findings.push_back(std::move(finding));
+    }
+  }
+}
+
+}  // namespace tracerd

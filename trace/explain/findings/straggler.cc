@@ -1,0 +1,106 @@
+// One rank that the others keep waiting for. Step times cannot show it, as they are equal on all
+// ranks, and the ranks with the longest collectives are the innocent ones.
+#include "trace/explain/close_look.h"
+#include "trace/explain/finders.h"
+#include "trace/explain/statistics.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+namespace {
+
+constexpr int64_t kLeastLateness = 1'000'000;
+
+struct Record {
+  const Runner* runner = nullptr;
+  int64_t total = 0;
+  std::map<const Step*, int64_t> by_step;
+  const Collective* worst = nullptr;
+};
+
+Record RecordOf(const Runner& runner) {
+  Record record;
+  record.runner = &runner;
+  int64_t counted_until = INT64_MIN;
+  for (const Collective& collective : runner.collectives) {
+    const Step* step = runner.StepAt(collective.start);
+    if (collective.lateness == 0 || collective.is_first) continue;
+    // Collectives that are in flight together, such as DDP's buckets, are late for one reason.
+    const bool is_new = collective.start - collective.lateness >= counted_until;
+    if (is_new) counted_until = collective.start;
+    if (!is_new || step == nullptr || step->is_warm_up) continue;
+    record.total += collective.lateness;
+    record.by_step[step] += collective.lateness;
+    if (record.worst == nullptr || collective.lateness > record.worst->lateness) {
+      record.worst = &collective;
+    }
+  }
+  return record;
+}
+
+// Against the same steps of the rank that waited most.
+Extra CompareWithPeer(const Job& job, const Runner& late, const std::vector<const Step*>& steps) {
+  const Runner* peer = nullptr;
+  for (const Runner& runner : job.runners) {
+    if (&runner == &late) continue;
+    if (peer == nullptr || runner.causes[Cause::kPeerWait] > peer->causes[Cause::kPeerWait]) {
+      peer = &runner;
+    }
+  }
+  Stretches own{&late, "", {}};
+  Stretches theirs{peer, "", {}};
+  for (const Step* step : Thinned(steps, 32)) {
+    const auto same = std::find_if(peer->steps.begin(), peer->steps.end(),
+                                   [&](const Step& each) { return each.number == step->number; });
+    own.intervals.push_back(*step);
+    if (same != peer->steps.end()) theirs.intervals.push_back(*same);
+  }
+  return FindExtra(own, theirs, kInCollectives);
+}
+
+}  // namespace
+
+void FindStraggler(const Job& job, Findings& findings) {
+  Record late;
+  int64_t total = 0;
+  for (const Runner& runner : job.runners) {
+    Record record = RecordOf(runner);
+    total += record.total;
+    if (record.total > late.total) late = std::move(record);
+  }
+  if (late.total == 0 || Ratio(late.total, total) < 0.75) return;
+  const Runner& runner = *late.runner;
+  const int64_t mean = late.total / std::ssize(late.by_step);
+  std::vector<const Step*> steps;
+  std::vector<int64_t> delays;
+  int64_t cost = 0;
+  for (const auto& [step, lateness] : late.by_step) {
+    if (lateness < std::max(mean / 2, kLeastLateness)) continue;
+    steps.push_back(step);
+    cost += delays.emplace_back(lateness);
+  }
+  if (steps.size() < 3 || !runner.Matters(cost, kLargeShare)) return;
+
+  const Extra extra = CompareWithPeer(job, runner, steps);
+  Finding& finding = findings.emplace_back(runner.About(AnyOf(extra.cause)));
+  finding.restates = true;
+  finding.cost = cost;
+  finding.count = steps.size();
+  finding.each = Median(delays);
+  finding.place = extra.place;
+  const std::string who =
+      runner.rank ? fmt::format("rank {}", *runner.rank) : fmt::format("process {}", runner.pid);
+  finding.text = fmt::format("{} reaches {} {} late in {} of steps{}", who,
+                             NameOf(runner, *late.worst), FormatDuration(finding.each),
+                             Percent(std::ssize(steps), static_cast<int64_t>(runner.judged_steps)),
+                             extra.time > 0 ? "; the extra time is " + extra.text : "");
+  finding.evidence = {
+      fmt::format("it causes {} of the waiting in collectives{}", Percent(late.total, total),
+                  Clause("worst at", PlaceOf(runner, *late.worst))),
+      fmt::format("in such a step it spends {} more in {} than a rank that waits",
+                  FormatDuration(extra.time), NameOf(extra.cause).text)};
+  finding.advice = extra.lacks_line ? kSamplesWouldTell
+                                    : "give the ranks equal work; if they have it, check that "
+                                      "rank's host and GPU";
+}
+
+}  // namespace tracerd

@@ -1,0 +1,24 @@
+// The host waits for the GPU, as in .item() or a pageable copy. The wait itself costs nothing while
+// the GPU works. The cost is the idle time after it, which a host that ran ahead would have filled.
+#include "trace/explain/finders.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+
+void FindSynchronisation(const Runner& runner, Findings& findings) {
+  Finding finding = runner.About(AnyOf(Cause::kSync));
+  if (!runner.Matters(finding.cost, kNotableShare)) return;
+  const std::vector<Account> accounts = runner.AccountsOf(finding.causes);
+  const Account& worst = accounts.front();
+  finding.place = worst.place;
+  finding.text = fmt::format("the GPU loses {} because the host waits for it in {}{}",
+                             PerStep(runner, finding.cost), worst.name, Clause("at", worst.place));
+  finding.evidence = ListAccounts(runner, accounts);
+  const bool is_copy = worst.name == "aten::to" || worst.name == "aten::copy_" ||
+                       worst.name.find("Memcpy") != std::string::npos;
+  finding.advice = is_copy ? "copy from pinned memory (pin_memory=True), with non_blocking=True"
+                           : "keep the value on the GPU, and read it only every so many steps";
+  findings.push_back(std::move(finding));
+}
+
+}  // namespace tracerd

@@ -1,0 +1,49 @@
+#include "trace/explain/job.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace tracerd {
+
+const Step* Runner::StepAt(int64_t time) const {
+  const auto after = std::partition_point(steps.begin(), steps.end(),
+                                          [&](const Step& step) { return step.start <= time; });
+  return after != steps.begin() && time < std::prev(after)->end ? &*std::prev(after) : nullptr;
+}
+
+std::vector<Account> Runner::AccountsOf(CauseSet wanted) const {
+  std::vector<Account> merged;
+  std::map<std::tuple<std::string_view, std::string_view, uint32_t>, size_t> known;
+  for (const Account& account : accounts) {
+    if (!IsIn(account.cause, wanted)) continue;
+    const auto [entry, is_new] =
+        known.try_emplace({account.name, account.place.file, account.place.line}, merged.size());
+    if (is_new) {
+      merged.push_back(account);
+    } else {
+      merged[entry->second].time += account.time;
+      merged[entry->second].calls += account.calls;
+    }
+  }
+  std::stable_sort(merged.begin(), merged.end(),
+                   [](const Account& a, const Account& b) { return a.time > b.time; });
+  return merged;
+}
+
+bool Runner::Matters(int64_t time, double share) const {
+  return time > 0 && static_cast<double>(time) >= share * static_cast<double>(judged_time);
+}
+
+Finding Runner::About(CauseSet wanted) const {
+  Finding finding;
+  finding.runner = this;
+  finding.rank = rank;
+  finding.pid = pid;
+  finding.causes = wanted;
+  finding.cost = causes.Sum(wanted);
+  finding.count = judged_steps;
+  finding.each = finding.cost / std::max<int64_t>(static_cast<int64_t>(judged_steps), 1);
+  return finding;
+}
+
+}  // namespace tracerd

@@ -1,0 +1,180 @@
+// What is known about a job once its traces have been read. Findings are drawn from it.
+//
+// It grows with the number of steps and of distinct lines, and not with the number of events.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/explain/finding.h"
+
+namespace tracerd {
+
+class Trace;
+class Reader;
+
+struct Interval {
+  int64_t start = 0;
+  int64_t end = 0;
+
+  int64_t length() const { return end - start; }
+};
+
+struct Step : Interval {
+  int64_t number = 0;
+  uint32_t kind = 0;  // in Runner::kinds
+  bool is_warm_up = false;
+  // A flight recorder has the ops of only some steps.
+  bool is_detailed = true;
+  TimeByCause causes;
+  TimeByPhase phases;
+};
+
+// Steps that do the same, such as training or decoding. The figures leave warm-up out.
+struct StepKind {
+  std::string name;
+  uint64_t steps = 0;
+  int64_t time = 0;
+  int64_t median = 0;
+  int64_t p95 = 0;
+  int64_t longest = 0;
+  TimeByPhase phases;  // of the mean step
+};
+
+// The time that one cause took at one place.
+struct Account {
+  Cause cause = Cause::kPython;
+  Phase phase = Phase::kOther;
+  uint32_t kind = 0;  // of step
+  std::string name;   // of the outermost op, or of a kernel's op
+  Place place;        // for time outside ops, that of the next op
+  bool is_arithmetic = false;
+  int64_t time = 0;
+  uint64_t calls = 0;
+};
+
+struct Request : Interval {
+  std::string name;
+  std::string tid;
+};
+
+// Outermost user spans whose names differ only in digits.
+struct RequestKind {
+  std::string name;
+  uint64_t count = 0;
+  int64_t p95 = 0;
+  int64_t spread = 0;  // between the quartiles
+  Request median;
+  std::vector<Request> slowest;
+};
+
+// One rank's part in a collective: a kernel, or gloo's span.
+struct Collective : Interval {
+  int64_t called = 0;
+  int64_t sequence = -1;
+  uint32_t group = 0;  // a hash of its name
+  uint32_t name = 0;   // a StringId
+  uint32_t line = 0;   // a FrameId
+  bool is_kernel = false;
+  // The rest is known if it was matched with other ranks' parts.
+  bool is_matched = false;
+  bool is_first = false;  // that the trace has of its group
+  int64_t wait = 0;       // for the last rank
+  int64_t lateness = 0;   // if this is the last rank, how long the others typically waited
+};
+
+struct Compilation : Interval {
+  bool is_again = false;
+  Place place;
+};
+
+// Of the whole trace, from the first device event to the last. A process's GPUs are pooled.
+struct GpuUse {
+  // Why a stream was idle before an event.
+  struct Idle {
+    int64_t host_wait = 0;    // the event had not been launched
+    int64_t kernel_wait = 0;  // it had, and the gap is under 30 us
+    int64_t other = 0;
+  };
+
+  int64_t span = 0;
+  int64_t busy = 0;
+  int64_t compute = 0;
+  int64_t communication = 0;
+  int64_t overlap = 0;  // of those two
+  uint64_t kernels = 0;
+  int64_t median_kernel = 0;
+  bool uses_graphs = false;
+  std::map<std::pair<std::string, std::string>, Idle> streams;  // by device and stream
+};
+
+// NVML's readings of one GPU.
+struct GpuClock {
+  uint64_t readings = 0;
+  uint64_t throttled = 0;
+  uint64_t reasons = 0;  // NVML's bits
+  double highest_mhz = 0;
+  double throttled_mhz = 0;  // the sum over the throttled readings
+};
+
+// A process that runs steps: a rank, or a whole job of one process.
+struct Runner {
+  Reader* reader = nullptr;
+  uint32_t process = 0;
+  int64_t pid = 0;
+  std::optional<int32_t> rank;
+  std::string tid;  // of the thread that ends its steps
+  int64_t recorded_from = 0;
+  bool trains = false;
+
+  // Without `has_steps` there is one, which spans all that was recorded.
+  bool has_steps = false;
+  std::vector<Step> steps;
+  std::vector<StepKind> kinds;  // the one with the most steps first
+  std::vector<RequestKind> requests;
+
+  // Of the steps after warm-up.
+  uint64_t judged_steps = 0;
+  int64_t judged_time = 0;
+  TimeByCause causes;
+  std::vector<Account> accounts;  // the largest first
+
+  std::vector<Collective> collectives;  // in order of start
+  bool has_more_collectives = false;    // than are kept
+  std::vector<Compilation> compilations;
+  std::optional<GpuUse> gpu;
+  std::map<std::string, GpuClock> clocks;  // by name, such as "GPU 0"
+  // The median of an op that does next to nothing, which shows what instrumentation adds.
+  int64_t trivial_op = 0;
+  uint64_t ops = 0;
+  bool has_stacks = false;
+  bool has_memory = false;
+
+  // The step that ran at that time, or null.
+  const Step* StepAt(int64_t time) const;
+  // Of those causes, added up over kinds of step, the largest first.
+  std::vector<Account> AccountsOf(CauseSet wanted) const;
+  // Whether that is at least `share` of the judged time.
+  bool Matters(int64_t time, double share) const;
+  // A finding about this runner's time of those causes, which is its cost.
+  Finding About(CauseSet wanted) const;
+};
+
+// Of all ranks together, in collectives that were matched across ranks.
+struct CollectiveTotals {
+  int64_t time = 0;
+  int64_t wait = 0;
+  int64_t first_wait = 0;  // the part of `wait` in each group's first collective
+};
+
+struct Job {
+  std::vector<Trace*> traces;
+  std::vector<Runner> runners;  // by rank
+  CollectiveTotals collectives;
+  // As in TraceInfo.
+  std::string trigger;
+};
+
+}  // namespace tracerd

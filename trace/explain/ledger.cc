@@ -1,0 +1,158 @@
+#include "trace/explain/ledger.h"
+
+#include "trace/explain/reader.h"
+#include "trace/explain/statistics.h"
+#include "trace/explain/sweep.h"
+
+namespace tracerd {
+namespace {
+
+// The length of the union of intervals that come in order of start.
+class Union {
+ public:
+  void Add(const Piece& piece) {
+    length_ += std::max<int64_t>(piece.end - std::max(piece.start, end_), 0);
+    end_ = std::max(end_, piece.end);
+  }
+  int64_t length() const { return length_; }
+  int64_t end() const { return end_; }
+
+ private:
+  int64_t length_ = 0;
+  int64_t end_ = -kMaxTime;
+};
+
+// The breakdowns that Holistic Trace Analysis made usual. docs/explain.md lists the differences.
+class GpuTally {
+ public:
+  void Add(const Piece& work) {
+    start_ = std::min(start_, work.start);
+    all_.Add(work);
+    if (work.cause != Cause::kCopy) {
+      any_kernel_.Add(work);
+      (work.cause == Cause::kTransfer ? communication_ : compute_).Add(work);
+      kernels_.Add(work.end - work.start);
+    }
+    constexpr int64_t kBackToBack = 30'000;
+    const auto [entry, is_first] = streams_.try_emplace(work.track, Stream{work.start, {}});
+    auto& [end, idle] = entry->second;
+    const int64_t gap = std::max<int64_t>(work.start - end, 0);
+    (work.launch > end ? idle.host_wait : gap < kBackToBack ? idle.kernel_wait : idle.other) += gap;
+    end = std::max(end, work.end);
+  }
+
+  GpuUse Finish(const Trace& trace) const {
+    GpuUse use;
+    use.span = streams_.empty() ? 0 : all_.end() - start_;
+    use.busy = all_.length();
+    use.compute = compute_.length();
+    use.communication = communication_.length();
+    use.overlap = use.compute + use.communication - any_kernel_.length();
+    use.kernels = kernels_.seen();
+    use.median_kernel = Median(kernels_.items());
+    for (const std::string& name : trace.strings()) {
+      use.uses_graphs |= name.starts_with("cudaGraphLaunch") || name.starts_with("cuGraphLaunch") ||
+                         name.starts_with("hipGraphLaunch");
+    }
+    for (const auto& [track, stream] : streams_) {
+      use.streams[{trace.tracks()[track].pid, trace.tracks()[track].tid}] = stream.idle;
+    }
+    return use;
+  }
+
+ private:
+  struct Stream {
+    int64_t end;
+    GpuUse::Idle idle;
+  };
+
+  int64_t start_ = kMaxTime;
+  Union all_;
+  Union any_kernel_;
+  Union compute_;
+  Union communication_;
+  Reservoir<int64_t, 1 << 15> kernels_;
+  std::map<uint32_t, Stream> streams_;
+};
+
+// A flight recorder sees these in every step. On a GPU it cannot tell whether they were hidden.
+CauseSet AlwaysSeen(const Runner& runner) {
+  return runner.gpu ? 0 : AnyOf(Cause::kInput, Cause::kCollection) | kInCollectives;
+}
+
+// How many steps of that kind each detailed one stands for. Detail slows a step, which is undone.
+double WeightOfDetail(const Runner& runner, uint32_t kind) {
+  std::vector<int64_t> detailed;
+  for (const Step& step : runner.steps) {
+    if (step.kind == kind && step.is_detailed && !step.is_warm_up)
+      detailed.push_back(step.length());
+  }
+  const StepKind& all = runner.kinds[kind];
+  if (detailed.empty() || detailed.size() == all.steps) return 1;
+  return Ratio(static_cast<int64_t>(all.steps), std::ssize(detailed)) *
+         std::min(1.0, Ratio(all.median, Median(detailed)));
+}
+
+void AddUp(Runner& runner) {
+  std::vector<double> weights;
+  for (uint32_t kind = 0; kind < runner.kinds.size(); ++kind) {
+    weights.push_back(WeightOfDetail(runner, kind));
+  }
+  for (Account& account : runner.accounts) {
+    StepKind& kind = runner.kinds[account.kind];
+    if (const double weight = weights[account.kind];
+        weight != 1 && !IsIn(account.cause, AlwaysSeen(runner))) {
+      account.time = Scaled(account.time, weight);
+      account.calls = Scaled(static_cast<int64_t>(account.calls), weight);
+    }
+    runner.causes[account.cause] += account.time;
+    kind.phases[account.phase] += account.time;
+  }
+  for (StepKind& kind : runner.kinds) {
+    if (kind.steps == 0) continue;
+    kind.phases[Phase::kOther] += std::max<int64_t>(kind.time - kind.phases.Sum(), 0);
+    for (int64_t& time : kind.phases.times) time /= static_cast<int64_t>(kind.steps);
+  }
+}
+
+}  // namespace
+
+std::vector<Account> Ledger::Accounts(const Reader& reader) const {
+  std::vector<Account> accounts;
+  accounts.reserve(sums_.size());
+  for (const auto& [key, sum] : sums_) {
+    const auto name = static_cast<StringId>(key.first >> 32);
+    accounts.push_back({static_cast<Cause>(key.second >> 8 & 0xff),
+                        static_cast<Phase>(key.second & 0xff), key.second >> 16,
+                        std::string(reader.NameOf(name)),
+                        reader.PlaceOf(static_cast<FrameId>(key.first)),
+                        reader.MeaningOf(name).is_arithmetic, sum.time, sum.calls});
+  }
+  std::sort(accounts.begin(), accounts.end(), [](const Account& a, const Account& b) {
+    return std::tie(b.time, a.name, a.place.line, a.cause) <
+           std::tie(a.time, b.name, b.place.line, b.cause);
+  });
+  return accounts;
+}
+
+void KeepAccounts(Runner& runner) {
+  Sweep sweep(runner, runner.tid, Sweep::Scope::kProcess);
+  GpuTally gpu;
+  sweep.WatchDevice([&](const Piece& work) { gpu.Add(work); });
+  Ledger ledger;
+  for (Step& step : runner.steps) {
+    const CauseSet counted = step.is_warm_up ? 0 : step.is_detailed ? ~0U : AlwaysSeen(runner);
+    sweep.Over(step, [&](const Piece& piece) {
+      step.causes[piece.cause] += piece.end - piece.start;
+      step.phases[piece.phase] += piece.end - piece.start;
+      if (IsIn(piece.cause, counted)) ledger.Add(piece, step.kind);
+    });
+  }
+  sweep.Finish();
+  if (runner.gpu) runner.gpu = gpu.Finish(runner.reader->trace());
+  runner.accounts = ledger.Accounts(*runner.reader);
+  AddUp(runner);
+  runner.reader->correlator().Forget();
+}
+
+}  // namespace tracerd

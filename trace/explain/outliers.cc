@@ -1,0 +1,113 @@
+#include "trace/explain/outliers.h"
+
+#include "trace/explain/close_look.h"
+#include "trace/explain/statistics.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+namespace {
+
+constexpr size_t kMaxExamined = 32;
+constexpr size_t kMaxFindings = 3;
+
+struct Examined : Outlier {
+  Extra extra;
+
+  int64_t excess() const { return slow.length() - usual.length(); }
+};
+
+bool Overlap(const Interval& a, const Interval& b) { return a.start < b.end && b.start < a.end; }
+
+// The first of `group` is the worst of those that caused their own delay.
+Finding Describe(const Runner& runner, const std::vector<Examined>& group, std::string_view noun) {
+  const Examined& worst = group.front();
+  Finding finding = runner.About(AnyOf(worst.extra.cause));
+  finding.place = worst.extra.place;
+  finding.text = fmt::format(
+      "{} took {} (median {}): {} {}", worst.slow.name, FormatDuration(worst.slow.length()),
+      FormatDuration(worst.usual.length()), FormatDuration(worst.extra.time), worst.extra.text);
+  finding.cost = 0;
+  std::vector<const Examined*> counted;
+  std::vector<int64_t> times;
+  std::vector<std::string> stalled;
+  for (const Examined& each : group) {
+    const auto same = std::find_if(counted.begin(), counted.end(), [&](const Examined* other) {
+      return Overlap(other->slow, each.slow);
+    });
+    if (same != counted.end()) {
+      stalled.push_back(fmt::format("{} took {}, stalled by the same pause as {}", each.slow.name,
+                                    FormatDuration(each.slow.length()), (*same)->slow.name));
+      continue;
+    }
+    counted.push_back(&each);
+    finding.cost += times.emplace_back(std::min(each.extra.time, each.excess()));
+  }
+  finding.count = counted.size();
+  finding.each = Median(times);
+  constexpr size_t kNamed = 4;
+  std::string others;
+  for (size_t i = 1; i < std::min(counted.size(), kNamed + 1); ++i) {
+    others += fmt::format("{}{} ({})", i > 1 ? ", " : "", counted[i]->slow.name,
+                          FormatDuration(counted[i]->slow.length()));
+  }
+  if (!others.empty()) {
+    finding.evidence.push_back(fmt::format(
+        "the same slowed {}: {}{}", Plural(counted.size() - 1, fmt::format("other {}", noun)),
+        others, counted.size() > kNamed + 1 ? " and more" : ""));
+  }
+  stalled.resize(std::min(stalled.size(), kNamed));
+  finding.evidence.insert(finding.evidence.end(), stalled.begin(), stalled.end());
+  if (worst.extra.cause == Cause::kCollection) {
+    finding.advice =
+        "call gc.freeze() after start-up, so that collections skip what lives for ever";
+  } else if (worst.extra.lacks_line) {
+    finding.advice = kSamplesWouldTell;
+  } else {
+    finding.advice = fmt::format("move that work out of the {}, or spread it over many", noun);
+  }
+  return finding;
+}
+
+}  // namespace
+
+bool IsOutlier(int64_t length, int64_t median, int64_t spread) {
+  // A busy machine's scheduler makes shorter delays of its own.
+  constexpr int64_t kShortest = 25'000'000;
+  const int64_t excess = length - median;
+  return excess >= std::max(median, kShortest) && excess / 6 >= spread;
+}
+
+Findings ExplainOutliers(const Job& job, const Runner& runner, std::vector<Outlier> outliers,
+                         std::string_view noun, CauseSet ignored) {
+  std::sort(outliers.begin(), outliers.end(), [](const Outlier& a, const Outlier& b) {
+    return a.slow.length() - a.usual.length() > b.slow.length() - b.usual.length();
+  });
+  const size_t all = outliers.size();
+  outliers.resize(std::min(all, kMaxExamined));
+  std::map<std::tuple<Cause, std::string, uint32_t>, std::vector<Examined>> groups;
+  for (const Outlier& outlier : outliers) {
+    const Extra extra = FindExtra({&runner, outlier.slow.tid, {outlier.slow}},
+                                  {&runner, outlier.usual.tid, {outlier.usual}}, 0);
+    if (IsIn(extra.cause, ignored)) continue;
+    groups[{extra.cause, extra.place.file, extra.place.line}].push_back({outlier, extra});
+  }
+  Findings findings;
+  for (auto& [key, group] : groups) {
+    std::stable_partition(group.begin(), group.end(),
+                          [](const Examined& each) { return !each.extra.is_elsewhere; });
+    Finding& finding = findings.emplace_back(Describe(runner, group, noun));
+    if (all > outliers.size()) {
+      finding.doubt = fmt::format(
+          "only the worst {} of at least {} were examined, so the cost may "
+          "be higher",
+          outliers.size(), Plural(all, fmt::format("slow {}", noun)));
+    }
+  }
+  std::stable_sort(findings.begin(), findings.end(),
+                   [](const Finding& a, const Finding& b) { return a.cost > b.cost; });
+  findings.resize(std::min(findings.size(), kMaxFindings));
+  if (job.trigger == "slow" && !findings.empty()) findings.front().urgency = Urgency::kTrigger;
+  return findings;
+}
+
+}  // namespace tracerd

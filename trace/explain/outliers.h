@@ -1,0 +1,24 @@
+// Explains the few steps or requests that took far longer than the usual ones.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "trace/explain/job.h"
+
+namespace tracerd {
+
+// `spread` is between the quartiles.
+bool IsOutlier(int64_t length, int64_t median, int64_t spread);
+
+struct Outlier {
+  Request slow;
+  Request usual;
+};
+
+// One finding for each place where the extra time went, unless that is among `ignored`. `noun` is
+// "step" or "request".
+Findings ExplainOutliers(const Job& job, const Runner& runner, std::vector<Outlier> outliers,
+                         std::string_view noun, CauseSet ignored);
+
+}  // namespace tracerd

@@ -1,0 +1,145 @@
+#include "trace/explain/python_lines.h"
+
+#include <absl/strings/numbers.h>
+
+#include "trace/explain/reader.h"
+#include "trace/model/origin_text.h"
+
+namespace tracerd {
+namespace {
+
+constexpr std::string_view kFetchFile = "utils/data/_utils/fetch.py";
+
+// "path(line): function", if that is the user's.
+std::optional<Place> PlaceOfCall(std::string_view call) {
+  const size_t close = call.rfind("): ");
+  const size_t open = call.rfind('(', close);
+  uint32_t line = 0;
+  if (close == std::string_view::npos || open == std::string_view::npos ||
+      !absl::SimpleAtoi(std::string(call.substr(open + 1, close - open - 1)), &line) ||
+      LooksLikeLibrary(call.substr(0, open))) {
+    return std::nullopt;
+  }
+  return Place{std::string(call.substr(0, open)), std::string(call.substr(close + 3)), line};
+}
+
+class LineCounter {
+ public:
+  LineCounter(Reader& reader, const LineQuery& query) : reader_(reader), query_(query) {}
+
+  void Read(TrackKind kind) {
+    Trace& trace = reader_.trace();
+    for (const size_t index : reader_.BlocksOf(query_.process)) {
+      const Track& track = reader_.TrackOf(index);
+      if (track.kind != kind || (!query_.tid.empty() && track.tid != query_.tid)) continue;
+      if (Overlap(trace.blocks()[index].from, trace.blocks()[index].to) == 0) continue;
+      const EventBlock block = trace.ReadEvents(index);
+      kind == TrackKind::kSamples ? AddSamples(block) : AddCalls(block);
+    }
+  }
+
+  std::vector<LineTime> Lines() const {
+    std::vector<LineTime> lines;
+    for (const auto& [key, line] : lines_) {
+      if (line.time > 0) lines.push_back(line);
+    }
+    std::stable_sort(lines.begin(), lines.end(),
+                     [](const LineTime& a, const LineTime& b) { return a.time > b.time; });
+    return lines;
+  }
+
+ private:
+  int64_t Overlap(int64_t start, int64_t end) const {
+    int64_t overlap = 0;
+    auto each = std::partition_point(query_.intervals.begin(), query_.intervals.end(),
+                                     [&](const Interval& one) { return one.end <= start; });
+    for (; each != query_.intervals.end() && each->start < end; ++each) {
+      overlap += std::min(end, each->end) - std::max(start, each->start);
+    }
+    return overlap;
+  }
+
+  LineTime* LineAt(const Place& place) {
+    return &lines_.try_emplace({place.file, place.line}, LineTime{place, 0}).first->second;
+  }
+
+  LineTime* LineOfFrame(FrameId stack) {
+    const auto [known, is_new] = by_frame_.try_emplace(reader_.LineOf(stack));
+    if (is_new && known->first != 0) known->second = LineAt(reader_.PlaceOf(known->first));
+    return known->second;
+  }
+
+  LineTime* LineOfName(StringId name) {
+    const auto [known, is_new] = by_name_.try_emplace(name);
+    if (!is_new) return known->second;
+    const std::optional<Place> place = PlaceOfCall(reader_.trace().strings()[name]);
+    return known->second = place ? LineAt(*place) : nullptr;
+  }
+
+  // Whether a line of the user's runs inside a fetch.
+  bool IsFetching(FrameId stack) const {
+    const Trace& trace = reader_.trace();
+    bool has_line = false;
+    for (; stack != 0; stack = trace.frames()[stack].caller) {
+      const Frame& frame = trace.frames()[stack];
+      if (trace.strings()[frame.file].ends_with(kFetchFile)) return has_line;
+      has_line |= frame.role == FrameRole::kUser;
+    }
+    return false;
+  }
+
+  void AddSamples(const EventBlock& block) {
+    for (const Event& sample : block.events) {
+      const int64_t time = Overlap(sample.start, sample.end);
+      if (time == 0 || (query_.only_fetching && !IsFetching(sample.stack))) continue;
+      if (LineTime* line = LineOfFrame(sample.stack)) line->time += time;
+    }
+  }
+
+  // A call of a library or a built-in is its caller's line. A function's own time has its first.
+  void AddCalls(const EventBlock& block) {
+    struct Open {
+      int64_t end;
+      LineTime* line;
+      bool counts;
+    };
+    std::vector<Open> open = {{INT64_MAX, nullptr, !query_.only_fetching}};
+    for (const Event& call : block.events) {
+      if (call.kind != EventKind::kPython) continue;
+      while (open.back().end <= call.start) open.pop_back();
+      const Open outer = open.back();
+      Open inner{std::min(call.end, outer.end), outer.line, outer.counts};
+      if (outer.counts) {
+        LineTime* own = LineOfName(call.name);
+        if (own == nullptr) own = LineOfFrame(call.stack);
+        if (own != nullptr) inner.line = own;
+      } else {
+        inner.counts = reader_.trace().strings()[call.name].find(kFetchFile) != std::string::npos;
+      }
+      open.push_back(inner);
+      if (inner.line == outer.line) continue;
+      const int64_t time = Overlap(std::max(call.start, block.from), std::min(inner.end, block.to));
+      inner.line->time += time;
+      if (outer.line != nullptr) outer.line->time -= time;
+    }
+  }
+
+  Reader& reader_;
+  const LineQuery& query_;
+  std::map<std::pair<std::string, uint32_t>, LineTime> lines_;
+  absl::flat_hash_map<FrameId, LineTime*> by_frame_;
+  absl::flat_hash_map<StringId, LineTime*> by_name_;
+};
+
+}  // namespace
+
+std::vector<LineTime> FindRunningLines(Reader& reader, const LineQuery& query) {
+  for (const TrackKind source : {TrackKind::kSamples, TrackKind::kThread}) {
+    LineCounter counter(reader, query);
+    counter.Read(source);
+    if (std::vector<LineTime> lines = counter.Lines(); !lines.empty()) return lines;
+  }
+  return {};
+}
+
+}  // namespace tracerd

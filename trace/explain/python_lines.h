@@ -1,0 +1,27 @@
+// Says which lines of the user's Python were running, from samples or from Python calls.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "trace/explain/job.h"
+
+namespace tracerd {
+
+struct LineTime {
+  Place place;
+  int64_t time = 0;
+};
+
+struct LineQuery {
+  uint32_t process = 0;
+  std::string tid;                  // empty for every thread
+  std::vector<Interval> intervals;  // in order, and apart
+  // Only inside a DataLoader's fetch. A forked worker that is idle shows the line that forked it.
+  bool only_fetching = false;
+};
+
+// The largest first. Empty if the trace has neither source.
+std::vector<LineTime> FindRunningLines(Reader& reader, const LineQuery& query);
+
+}  // namespace tracerd

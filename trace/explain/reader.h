@@ -1,0 +1,93 @@
+// Reads one trace for its meaning: what each name stands for, and which line each stack points to.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "trace/analysis/grouping.h"
+#include "trace/base/id_set.h"
+#include "trace/explain/finding.h"
+
+namespace tracerd {
+
+enum class Role : uint8_t {
+  kPlain,
+  kProfilerStep,
+  kLoader,
+  kOptimizer,
+  kBackward,
+  kCompile,
+  kCollectiveCall,
+  kGloo,  // lasts until its collective is complete
+  kReshape,
+  kClone,
+  kContiguous,
+  kSyncCall,
+  kCopyCall,
+  kPageableCopy,
+  kCollection,
+};
+
+// What a name says about an op, a span, a CUDA call or a kernel.
+struct Meaning {
+  Role role = Role::kPlain;
+  bool is_arithmetic = false;
+  bool is_communication_kernel = false;
+  bool is_layout_kernel = false;
+};
+
+class Reader {
+ public:
+  // What the first pass over a process found, for the later ones.
+  struct Marks {
+    std::vector<uint32_t> backward_tracks;
+    IdSet layout_ops;
+    IdSet pageable_copies;  // by correlation id
+  };
+
+  explicit Reader(Trace& trace);
+  Reader(const Reader&) = delete;
+  Reader& operator=(const Reader&) = delete;
+
+  Trace& trace() const { return trace_; }
+  Correlator& correlator() { return correlator_; }
+  Marks& marks(uint32_t process) { return marks_[process]; }
+  const Meaning& MeaningOf(StringId name) const { return meanings_[name]; }
+  bool HasRole(Role role) const { return (roles_ >> static_cast<int>(role) & 1) != 0; }
+
+  // The user's innermost frame, or 0. All stacks that point to one line give the same frame.
+  FrameId LineOf(FrameId stack) const { return lines_[stack]; }
+  // A backward op has its forward op's.
+  FrameId LineOf(uint32_t process, const Event& op) {
+    return lines_[op.link == 0 || trace_.frames().size() == 1 ? op.stack
+                                                              : origins_.Find(process, op).line];
+  }
+  Place PlaceOf(FrameId line) const;
+  // Without the autograd engine's prefix.
+  std::string_view NameOf(StringId name) const;
+
+  const Track& TrackOf(size_t block) const { return trace_.tracks()[trace_.blocks()[block].track]; }
+  // In the file's order.
+  const std::vector<size_t>& BlocksOf(uint32_t process) const { return blocks_[process]; }
+  template <typename Predicate>
+  std::vector<size_t> BlocksOf(uint32_t process, Predicate wants_track) const {
+    std::vector<size_t> found;
+    for (const size_t block : blocks_[process]) {
+      if (wants_track(TrackOf(block))) found.push_back(block);
+    }
+    return found;
+  }
+  std::vector<Link> LinksOf(size_t index, const EventBlock& block);
+
+ private:
+  Trace& trace_;
+  Correlator correlator_;
+  OriginFinder origins_;
+  std::vector<Meaning> meanings_;
+  uint32_t roles_ = 0;
+  std::vector<FrameId> lines_;
+  std::vector<std::vector<size_t>> blocks_;
+  std::vector<Marks> marks_;
+};
+
+}  // namespace tracerd

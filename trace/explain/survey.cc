@@ -1,0 +1,374 @@
+#include "trace/explain/survey.h"
+
+#include <absl/strings/numbers.h>
+
+#include <bit>
+#include <set>
+
+#include "trace/analysis/step_ranges.h"
+#include "trace/explain/request_tally.h"
+#include "trace/explain/step_kinds.h"
+#include "trace/model/args.h"
+
+namespace tracerd {
+namespace {
+
+constexpr size_t kMaxCollectives = size_t{1} << 17;
+constexpr size_t kMaxCompilations = 4096;
+// NVML's power cap, hardware slowdown, two thermal slowdowns and power brake.
+constexpr uint64_t kThrottleBits = 0x4 | 0x8 | 0x20 | 0x40 | 0x80;
+
+uint32_t HashOf(std::string_view text) { return std::hash<std::string_view>()(text); }
+
+// For each frame, the user's line that called the outermost module, or 0.
+std::vector<FrameId> FindEntries(const Reader& reader) {
+  const Trace& trace = reader.trace();
+  std::vector<FrameId> entries(trace.frames().size());
+  for (FrameId id = 1; id < entries.size(); ++id) {
+    const Frame& frame = trace.frames()[id];
+    entries[id] = entries[frame.caller];
+    if (entries[id] == 0 && trace.strings()[frame.file].ends_with("nn/modules/module.py")) {
+      entries[id] = reader.LineOf(frame.caller);
+    }
+  }
+  return entries;
+}
+
+// An embedding's second input holds the tokens: "[[50257, 768], [8, 1], ...]".
+StepTraits::Tokens TokensOf(std::string_view args) {
+  const std::string_view dims = FindArg(args, "Input Dims");
+  const size_t first = dims.find(']');
+  if (first == std::string_view::npos) return StepTraits::Tokens::kUnknown;
+  const std::string_view two = dims.substr(0, dims.find(']', first + 1));
+  return two.ends_with(" 1") || two.ends_with("[1") ? StepTraits::Tokens::kOne
+                                                    : StepTraits::Tokens::kMany;
+}
+
+class Survey {
+ public:
+  Survey(Reader& reader, const std::vector<FrameId>& entries, uint32_t process)
+      : reader_(reader), trace_(reader.trace()), entries_(entries), marks_(reader.marks(process)) {
+    runner_.reader = &reader;
+    runner_.process = process;
+    runner_.pid = trace_.processes()[process].pid;
+    runner_.rank = trace_.processes()[process].rank;
+  }
+
+  // Nothing if the process did no work.
+  std::optional<Runner> Run() {
+    ListSteps();
+    for (const size_t block : reader_.BlocksOf(runner_.process)) {
+      if (reader_.TrackOf(block).kind == TrackKind::kThread) AddThread(trace_.ReadEvents(block));
+    }
+    std::sort(calls_.begin(), calls_.end(), ByStart);
+    for (const size_t block : reader_.BlocksOf(runner_.process)) {
+      if (reader_.TrackOf(block).kind == TrackKind::kStream) AddStream(block);
+    }
+    if (work_.start > work_.end && !runner_.has_steps) return std::nullopt;
+    Finish();
+    return std::move(runner_);
+  }
+
+ private:
+  struct Thread {
+    uint64_t steps = 0;
+    uint64_t spans = 0;
+    bool has_backward = false;
+  };
+  // When the spans that are open in a block end.
+  struct Ends {
+    int64_t op = -kMaxTime;
+    int64_t span = -kMaxTime;
+    int64_t reshape = -kMaxTime;
+    int64_t layout = -kMaxTime;
+    int64_t upkeep = -kMaxTime;  // of the loader, the optimizer or a compilation
+  };
+
+  static bool ByStart(const Collective& a, const Collective& b) { return a.start < b.start; }
+
+  void ListSteps() {
+    int64_t reached = -kMaxTime;
+    for (const StepRange& range : FindStepRanges(trace_, runner_.process)) {
+      Step& step = runner_.steps.emplace_back();
+      step.number = range.number;
+      step.start = std::max(range.start, reached);
+      reached = step.end = std::max(range.end, step.start);
+    }
+    runner_.has_steps = !runner_.steps.empty();
+    if (!runner_.has_steps) {
+      static_cast<Interval&>(runner_.steps.emplace_back()) = {-kMaxTime, kMaxTime};
+    }
+    traits_.resize(runner_.steps.size());
+  }
+
+  StepTraits& TraitsAt(int64_t time) {
+    if (step_ == nullptr || time < step_->start || time >= step_->end) step_ = runner_.StepAt(time);
+    return step_ != nullptr ? traits_[step_ - runner_.steps.data()] : outside_steps_;
+  }
+
+  void AddThread(const EventBlock& block) {
+    Thread& thread = threads_[block.track];
+    Ends ends;
+    for (const Event& event : block.events) {
+      if (IsHostSpan(event.kind)) {
+        AddHostSpan(block, event, thread, ends);
+      } else if (event.kind == EventKind::kStep) {
+        ++thread.steps;
+      } else if (event.kind == EventKind::kMemory) {
+        runner_.has_memory = true;
+      } else if (event.kind == EventKind::kCounter) {
+        AddCounter(trace_.tracks()[block.track].tid, event);
+      }
+    }
+  }
+
+  void AddHostSpan(const EventBlock& block, const Event& event, Thread& thread, Ends& ends) {
+    const Role role = reader_.MeaningOf(event.name).role;
+    ++thread.spans;
+    if (role != Role::kPlain) AddSpecial(block, event, thread, ends);
+    if (role == Role::kProfilerStep || role == Role::kGloo) return;
+    if (event.kind == EventKind::kSpan) {
+      Cover(event);
+      if (role == Role::kPlain) AddUserSpan(block.track, event, ends);
+      return;
+    }
+    ++runner_.ops;
+    if (event.start < ends.layout) marks_.layout_ops.Insert(event.id);
+    if (event.name == trivial_name_) trivial_.Add(event.end - event.start);
+    if (event.start < ends.op || event.Has(Event::kAsync)) return;
+    ends.op = event.end;
+    Cover(event);
+    runner_.has_stacks |= event.stack != 0;
+    StepTraits& traits = TraitsAt(event.start);
+    ++traits.ops;
+    if (role == Role::kBackward || event.Has(Event::kBackward) || event.link != 0) {
+      traits.has_backward = thread.has_backward = runner_.trains = true;
+    } else if (event.start >= ends.upkeep) {
+      AddForwardOp(event, block.args[event.args], traits);
+    }
+  }
+
+  void AddForwardOp(const Event& op, std::string_view args, StepTraits& traits) const {
+    if (entries_[op.stack] != 0) traits.entry = entries_[op.stack];
+    if (reader_.MeaningOf(op.name).is_arithmetic && !op.Has(Event::kHasSequence)) {
+      ++traits.gradless_arithmetic;
+    }
+    if (op.name == embedding_name_ && traits.tokens == StepTraits::Tokens::kUnknown) {
+      traits.tokens = TokensOf(args);
+    }
+  }
+
+  void AddSpecial(const EventBlock& block, const Event& event, Thread& thread, Ends& ends) {
+    const Role role = reader_.MeaningOf(event.name).role;
+    if (role == Role::kProfilerStep) ++thread.steps;
+    if (role == Role::kReshape) ends.reshape = std::max(ends.reshape, event.end);
+    if (role == Role::kContiguous || (role == Role::kClone && event.start < ends.reshape)) {
+      ends.layout = std::max(ends.layout, event.end);
+    }
+    if (role == Role::kOptimizer) TraitsAt(event.start).has_optimizer = runner_.trains = true;
+    if (role == Role::kCompile && event.start >= ends.upkeep) AddCompilation(event);
+    if (role == Role::kOptimizer || role == Role::kLoader || role == Role::kCompile) {
+      ends.upkeep = std::max(ends.upkeep, event.end);
+    }
+    if (event.Has(Event::kContinues)) return;
+    if (role == Role::kCollectiveCall) AddCall(event, block.args[event.args]);
+    if (role == Role::kGloo && !event.Has(Event::kUnfinished | Event::kCut)) {
+      AddCollective(event, event.start, {});
+    }
+  }
+
+  void AddUserSpan(uint32_t track, const Event& span, Ends& ends) {
+    const auto [known, is_new] = family_by_name_.try_emplace(span.name);
+    if (is_new) {
+      std::string name = WithoutDigits(trace_.strings()[span.name]);
+      known->second = families_.try_emplace(name, families_.size()).first->second;
+      if (known->second == span_names_.size() && span_names_.size() < 64) {
+        span_names_.push_back(std::move(name));
+      }
+    }
+    const uint32_t family = known->second;
+    if (family < span_names_.size() && span.start >= ends.upkeep) {
+      TraitsAt(span.start).spans |= uint64_t{1} << family;
+    }
+    if (!span.Has(Event::kAsync)) {
+      if (span.start < ends.span) return;
+      ends.span = span.end;
+    }
+    if (!span.Has(Event::kContinues | Event::kUnfinished | Event::kCut)) {
+      requests_.Add(family, span, track);
+    }
+  }
+
+  void AddCompilation(const Event& event) {
+    if (event.Has(Event::kContinues) || runner_.compilations.size() == kMaxCompilations) return;
+    // torch.profiler does not say which it is, but a first compilation is in the first step.
+    const std::string& name = trace_.strings()[event.name];
+    const bool is_again = name.starts_with("torch.compile: ")
+                              ? name.starts_with("torch.compile: re")
+                              : event.start >= runner_.steps.front().end;
+    runner_.compilations.push_back(
+        {{event.start, event.end}, is_again, reader_.PlaceOf(reader_.LineOf(event.stack))});
+  }
+
+  void AddCounter(const std::string& gpu, const Event& counter) {
+    const std::string& name = trace_.strings()[counter.name];
+    const auto value = std::bit_cast<double>(counter.value);
+    if (!gpu.starts_with("GPU ") || !(value >= 0 && value < 1e18)) return;
+    if (name.ends_with("SM clock (MHz)")) last_mhz_ = value;
+    if (!name.ends_with("throttle reasons (bits)")) return;
+    GpuClock& clock = runner_.clocks[gpu];
+    const uint64_t reasons = static_cast<uint64_t>(value) & kThrottleBits;
+    ++clock.readings;
+    clock.highest_mhz = std::max(clock.highest_mhz, last_mhz_);
+    clock.reasons |= reasons;
+    clock.throttled += reasons != 0 ? 1 : 0;
+    clock.throttled_mhz += reasons != 0 ? last_mhz_ : 0;
+  }
+
+  // The call on the host knows a collective's group, number and line.
+  void AddCall(const Event& event, std::string_view args) {
+    const std::string_view name = FindArg(args, "Collective name");
+    if (name.empty() || name == "\"wait\"" || calls_.size() == 2 * kMaxCollectives) return;
+    Collective& call = calls_.emplace_back();
+    call.start = event.start;
+    call.end = event.end;
+    call.group = HashOf(FindArg(args, "Process Group Name"));
+    call.line = reader_.LineOf(event.stack);
+    if (!absl::SimpleAtoi(std::string(FindArg(args, "Seq")), &call.sequence)) call.sequence = -1;
+  }
+
+  void AddCollective(const Event& event, int64_t called, const Link& link) {
+    runner_.has_more_collectives |= runner_.collectives.size() == kMaxCollectives;
+    if (runner_.has_more_collectives) return;
+    Collective& collective = runner_.collectives.emplace_back();
+    collective.start = event.start;
+    collective.end = event.end;
+    collective.called = called;
+    collective.is_kernel = event.kind == EventKind::kKernel;
+    // An all-to-all runs as a SendRecv kernel, so the span around the launch knows better.
+    const bool is_in_call = reader_.MeaningOf(link.span_name).role == Role::kCollectiveCall;
+    collective.name = is_in_call ? link.span_name : event.name;
+    collective.line = reader_.LineOf(link.stack);
+  }
+
+  void AddStream(size_t index) {
+    const EventBlock block = trace_.ReadEvents(index);
+    EventBlock kernels{block.track, block.from, block.to, {}};
+    for (const Event& event : block.events) {
+      if (!IsDeviceWork(event.kind)) continue;
+      Cover(event);
+      if (!runner_.gpu) runner_.gpu.emplace();
+      const Meaning& meaning = reader_.MeaningOf(event.name);
+      if (meaning.role == Role::kPageableCopy) marks_.pageable_copies.Insert(event.value);
+      if (meaning.is_communication_kernel) kernels.events.push_back(event);
+    }
+    std::vector<Link> links;
+    reader_.correlator().Complete(kernels, links);
+    for (size_t i = 0; i < links.size(); ++i) {
+      const bool has_launch = links[i].Has(Link::kHasLaunch);
+      AddCollective(kernels.events[i], has_launch ? links[i].launch_start : -kMaxTime, links[i]);
+    }
+  }
+
+  // Both tracerd's span and torch's op may describe one call, the first around the second.
+  void Describe(Collective& collective) const {
+    auto call = std::partition_point(calls_.begin(), calls_.end(), [&](const Collective& each) {
+      return each.start <= collective.called;
+    });
+    for (int looked = 0; looked < 2 && call != calls_.begin(); ++looked) {
+      if ((--call)->end < collective.called) continue;
+      collective.group = call->group;
+      if (call->sequence >= 0) collective.sequence = call->sequence;
+      if (call->line != 0) collective.line = call->line;
+    }
+  }
+
+  void Cover(const Event& event) {
+    work_ = {std::min(work_.start, event.start), std::max(work_.end, event.end)};
+  }
+
+  void Finish() {
+    if (!runner_.has_steps) static_cast<Interval&>(runner_.steps.front()) = work_;
+    runner_.recorded_from = std::min(work_.start, runner_.steps.front().start);
+    std::pair<uint64_t, uint64_t> most;
+    for (const auto& [track, thread] : threads_) {
+      if (thread.has_backward) marks_.backward_tracks.push_back(track);
+      if (std::pair(thread.steps, thread.spans) <= most) continue;
+      most = {thread.steps, thread.spans};
+      runner_.tid = trace_.tracks()[track].tid;
+    }
+    for (Collective& collective : runner_.collectives) Describe(collective);
+    std::sort(runner_.collectives.begin(), runner_.collectives.end(), ByStart);
+    constexpr uint64_t kFewestTrivialOps = 20;
+    if (trivial_.seen() >= kFewestTrivialOps) runner_.trivial_op = Median(trivial_.items());
+    SortSteps(runner_, traits_, span_names_);
+    // A server's steps are its module calls, and hold the time between requests.
+    const bool marks_steps =
+        runner_.has_steps && trace_.processes()[runner_.process].step_rule != "module";
+    if (!runner_.trains) runner_.requests = requests_.Finish(trace_, marks_steps);
+  }
+
+  StringId IdOf(std::string_view name) const {
+    return std::find(trace_.strings().begin(), trace_.strings().end(), name) -
+           trace_.strings().begin();
+  }
+
+  Reader& reader_;
+  Trace& trace_;
+  const std::vector<FrameId>& entries_;
+  Reader::Marks& marks_;
+  const StringId trivial_name_ = IdOf("aten::as_strided");
+  const StringId embedding_name_ = IdOf("aten::embedding");
+
+  Runner runner_;
+  Interval work_{kMaxTime, -kMaxTime};
+  std::map<uint32_t, Thread> threads_;
+  std::vector<StepTraits> traits_;
+  StepTraits outside_steps_;
+  const Step* step_ = nullptr;
+  absl::flat_hash_map<StringId, uint32_t> family_by_name_;
+  absl::flat_hash_map<std::string, uint32_t> families_;
+  std::vector<std::string> span_names_;
+  RequestTally requests_;
+  std::vector<Collective> calls_;
+  Reservoir<int64_t, 4096> trivial_;
+  double last_mhz_ = 0;
+};
+
+// A DataLoader's worker, or a launcher, has no steps and no GPU while a relative of it works.
+void DropHelpers(std::vector<Runner>& runners, const Trace& trace) {
+  const auto leads = [](const Runner& runner) {
+    return runner.has_steps || runner.gpu || !runner.requests.empty() ||
+           !runner.collectives.empty();
+  };
+  const bool has_leader = std::any_of(runners.begin(), runners.end(), leads);
+  std::set<int64_t> pids;
+  for (const Runner& runner : runners) pids.insert(runner.pid);
+  std::erase_if(runners, [&](const Runner& runner) {
+    const int64_t parent = trace.processes()[runner.process].parent_pid;
+    return !leads(runner) && (has_leader || (parent != 0 && pids.contains(parent)));
+  });
+}
+
+}  // namespace
+
+std::vector<Runner> FindRunners(std::span<Trace> traces, std::deque<Reader>& readers) {
+  std::vector<Runner> all;
+  for (Trace& trace : traces) {
+    Reader& reader = readers.emplace_back(trace);
+    const std::vector<FrameId> entries = FindEntries(reader);
+    std::vector<Runner> runners;
+    for (uint32_t process = 0; process < trace.processes().size(); ++process) {
+      std::optional<Runner> runner = Survey(reader, entries, process).Run();
+      if (runner) runners.push_back(std::move(*runner));
+    }
+    reader.correlator().Forget();
+    DropHelpers(runners, trace);
+    std::move(runners.begin(), runners.end(), std::back_inserter(all));
+  }
+  std::stable_sort(all.begin(), all.end(),
+                   [](const Runner& a, const Runner& b) { return a.rank < b.rank; });
+  return all;
+}
+
+}  // namespace tracerd

@@ -1,0 +1,17 @@
+// The first pass over the traces: which processes run steps, what kinds of step and request they
+// have, and which collectives they took part in.
+#pragma once
+
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "trace/explain/job.h"
+#include "trace/explain/reader.h"
+
+namespace tracerd {
+
+// By rank. They point into `readers`, which gets one for each trace.
+std::vector<Runner> FindRunners(std::span<Trace> traces, std::deque<Reader>& readers);
+
+}  // namespace tracerd

@@ -1,0 +1,149 @@
+#include "trace/explain/sweep.h"
+
+#include <set>
+
+#include "trace/explain/pieces.h"
+#include "trace/explain/reader.h"
+
+namespace tracerd {
+namespace {
+
+// A shorter gap is put down to the cost of launching, and a longer one to what the host did in it.
+constexpr int64_t kLaunchGap = 1'000'000;
+
+}  // namespace
+
+Sweep::Sweep(const Runner& runner, const std::string& tid, Scope scope) {
+  Reader& reader = *runner.reader;
+  const Trace& trace = reader.trace();
+  const auto lane = [&](auto wants_track, auto cut, auto... arguments) {
+    return Lane(trace, reader.BlocksOf(runner.process, wants_track),
+                [&runner, cut, arguments...](size_t block, std::vector<Piece>& out) {
+                  cut(runner, block, arguments..., out);
+                });
+  };
+  std::set<std::string_view> backward_tids;
+  for (const uint32_t track : reader.marks(runner.process).backward_tracks) {
+    backward_tids.insert(trace.tracks()[track].tid);
+  }
+  const auto helps = [&](const Track& track) {
+    return scope != Scope::kThread && track.tid != tid &&
+           (!runner.trains || backward_tids.contains(track.tid));
+  };
+  using T = const Track&;
+  thread_ =
+      lane([&](T t) { return t.kind == TrackKind::kThread && t.tid == tid; }, CutThread, false);
+  helpers_ = lane([&](T t) { return t.kind == TrackKind::kThread && helps(t); }, CutThread, true);
+  pauses_ = lane(
+      [&](T t) {
+        // torch.profiler does not say which thread CUPTI held up.
+        if (t.category == "overhead") return t.tid == tid || t.tid == "0" || helps(t);
+        return t.category == kCollectionCategory || reader.HasRole(Role::kCollection);
+      },
+      CutPauses);
+  host_collectives_ = Lane(CutCollectives(runner, false));
+  if (!runner.gpu) return;
+  syncs_ = lane([&](T t) { return t.kind == TrackKind::kCalls && (t.tid == tid || helps(t)); },
+                CutCalls);
+  if (scope == Scope::kHost) return;
+  has_device_ = true;
+  device_ = lane([](T t) { return t.kind == TrackKind::kStream; }, CutStream);
+  device_collectives_ = Lane(CutCollectives(runner, true));
+  // Past the collectives that are kept, their kernels have to stand for them.
+  if (runner.has_more_collectives) device_collectives_ = {};
+  unseen_on_device_ = runner.has_more_collectives ? 0 : AnyOf(Cause::kTransfer);
+  device_.Watch({}, unseen_on_device_);
+}
+
+void Sweep::WatchDevice(Sink watcher) { device_.Watch(std::move(watcher), unseen_on_device_); }
+
+void Sweep::Over(Interval interval, const Sink& sink) {
+  idle_since_ = std::max(idle_since_, interval.start - kLaunchGap / 2);
+  for (now_ = interval.start; now_ < interval.end; now_ = until_) {
+    until_ = interval.end;
+    Piece piece = has_device_ ? WithDevice(OnHost()) : OnHost();
+    piece.is_call &= piece.start == now_;
+    piece.start = now_;
+    piece.end = until_;
+    sink(piece);
+  }
+}
+
+const Piece* Sweep::Current(Lane& lane) {
+  const Piece* piece = lane.Peek(now_);
+  if (piece == nullptr) return nullptr;
+  const bool has_begun = piece->start <= now_;
+  until_ = std::min(until_, has_begun ? piece->end : piece->start);
+  return has_begun ? piece : nullptr;
+}
+
+Piece Sweep::OnHost() {
+  // A collection stops every thread's Python, whichever one runs it.
+  if (const Piece* pause = Current(pauses_)) return *pause;
+  const Piece* own = Current(thread_);
+  Piece piece = own != nullptr ? *own : Piece{};
+  if (piece.cause == Cause::kPython) {
+    if (const Piece* helper = Current(helpers_)) {
+      piece = *helper;
+    } else if (const Piece* collective = Current(host_collectives_)) {
+      // Waiting for gloo leaves no event. It shows as time outside ops while a collective is open.
+      if (piece.phase != Phase::kBackward) return *collective;
+    }
+  }
+  const Piece* sync = Current(syncs_);
+  if (sync != nullptr && piece.cause != Cause::kInput && piece.cause != Cause::kCompile) {
+    piece.cause = Cause::kSync;
+    piece.start = sync->start;
+    piece.is_call = true;
+    if (piece.name == 0) piece.name = sync->name;
+  }
+  return piece;
+}
+
+Piece Sweep::WithDevice(Piece host) {
+  const Piece* work = Current(device_);
+  const Piece* busy = work != nullptr ? work : Current(device_collectives_);
+  if (busy == nullptr) {
+    const Piece* next = device_.Peek(now_);
+    const Piece* collective = device_collectives_.Peek(now_);
+    if (collective != nullptr && (next == nullptr || collective->start < next->start)) {
+      next = collective;
+    }
+    return WhileIdle(host, next);
+  }
+  idle_since_ = until_;
+  if (host.cause != Cause::kSync || IsIn(busy->cause, kWaitingForPeers)) return *busy;
+  // A copy that the host waits for, as it must for a pageable one, could have run beside other
+  // work.
+  if (busy->cause == Cause::kCopy && busy->launch >= host.start) return host;
+  if (std::exchange(sync_start_, host.start) != host.start) waited_in_sync_ = 0;
+  waited_in_sync_ += until_ - now_;
+  if (waited_in_sync_ > lead_) {
+    lead_ = waited_in_sync_;
+    lead_lost_in_ = host;
+  }
+  return *busy;
+}
+
+Piece Sweep::WhileIdle(Piece host, const Piece* next) {
+  if (next != nullptr && next->launch <= idle_since_) {
+    Piece queued = *next;
+    queued.cause = Cause::kQueued;
+    return queued;
+  }
+  if (host.cause != Cause::kPython && host.cause != Cause::kOp && host.cause != Cause::kLayout) {
+    return host;
+  }
+  if (next == nullptr) return host;
+  if (lead_ > 0) {
+    until_ = std::min(until_, now_ + lead_);
+    lead_ -= until_ - now_;
+    Piece lost = lead_lost_in_;
+    lost.phase = host.phase;
+    return lost;
+  }
+  if (next->start - idle_since_ < kLaunchGap) host.cause = Cause::kLaunch;
+  return host;
+}
+
+}  // namespace tracerd

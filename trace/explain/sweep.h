@@ -1,0 +1,56 @@
+// Walks through a runner's time, across its threads and streams, and gives each moment its cause.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "trace/explain/job.h"
+#include "trace/explain/lane.h"
+
+namespace tracerd {
+
+class Sweep {
+ public:
+  using Sink = std::function<void(const Piece&)>;
+  enum class Scope : uint8_t {
+    kProcess,
+    kHost,    // as if there were no GPU, but with the waits for it
+    kThread,  // that thread and the GPU, without the threads that help it
+  };
+
+  Sweep(const Runner& runner, const std::string& tid, Scope scope);
+
+  // `watcher` sees all device work, in order, by the time that Finish returns.
+  void WatchDevice(Sink watcher);
+  // Cuts the interval into pieces. Intervals must come in order.
+  void Over(Interval interval, const Sink& sink);
+  void Finish() { device_.Peek(kMaxTime); }
+
+ private:
+  // The piece that covers `now_`, or null. `until_` is lowered to when that changes.
+  const Piece* Current(Lane& lane);
+  Piece OnHost();
+  Piece WithDevice(Piece host);
+  Piece WhileIdle(Piece host, const Piece* next);
+
+  Lane thread_;
+  Lane helpers_;
+  Lane pauses_;
+  Lane syncs_;
+  Lane host_collectives_;
+  Lane device_;
+  Lane device_collectives_;
+  bool has_device_ = false;
+  CauseSet unseen_on_device_ = 0;
+
+  int64_t now_ = 0;
+  int64_t until_ = 0;
+  int64_t idle_since_ = -kMaxTime;
+  // How far the host could be ahead of the GPU had it not waited for it, and where it waited.
+  int64_t lead_ = 0;
+  Piece lead_lost_in_;
+  int64_t sync_start_ = -kMaxTime;
+  int64_t waited_in_sync_ = 0;
+};
+
+}  // namespace tracerd

@@ -1,0 +1,220 @@
+#include "trace/explain/verdict.h"
+
+#include <fmt/format.h>
+
+#include "trace/explain/reader.h"
+#include "trace/explain/statistics.h"
+#include "trace/explain/wording.h"
+
+namespace tracerd {
+namespace {
+
+struct Bound {
+  const char* key;
+  const char* text;
+  CauseSet causes;
+};
+
+// Waiting for a rank is none of these: the job is bound by whatever holds that rank up.
+constexpr std::array kBounds = {
+    Bound{"host", "host-bound", kHostCauses},
+    Bound{"input", "input-bound", AnyOf(Cause::kInput)},
+    Bound{"gpu", "GPU-bound", kGpuWork | AnyOf(Cause::kQueued)},
+    Bound{"communication", "communication-bound", AnyOf(Cause::kTransfer)},
+};
+
+// Such as "waiting for launches 61%, kernels 20%".
+std::string ListCauses(const TimeByCause& causes, CauseSet wanted, size_t most) {
+  std::vector<Cause> order;
+  for (size_t i = 0; i < kCauses; ++i) {
+    const auto cause = static_cast<Cause>(i);
+    if (IsIn(cause, wanted) && Ratio(causes[cause], causes.Sum()) >= 0.02) order.push_back(cause);
+  }
+  std::stable_sort(order.begin(), order.end(),
+                   [&](Cause a, Cause b) { return causes[a] > causes[b]; });
+  order.resize(std::min(order.size(), most));
+  std::vector<std::string> parts;
+  parts.reserve(order.size());
+  for (const Cause cause : order) {
+    parts.push_back(fmt::format("{} {}", NameOf(cause).text, Percent(causes[cause], causes.Sum())));
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string Range(const std::vector<int64_t>& times) {
+  const auto [least, most] = std::minmax_element(times.begin(), times.end());
+  const std::string low = FormatDuration(*least);
+  const std::string high = FormatDuration(*most);
+  return low == high ? low : low + " to " + high;
+}
+
+void DescribeGpus(const Job& job, Verdict& verdict) {
+  std::vector<int64_t> computing;
+  std::vector<int64_t> steps;
+  const GpuUse* gpu = nullptr;
+  for (const Runner& runner : job.runners) {
+    if (!runner.gpu || runner.judged_steps == 0) continue;
+    gpu = &*runner.gpu;
+    const auto count = static_cast<int64_t>(runner.judged_steps);
+    computing.push_back(runner.causes.Sum(AnyOf(Cause::kKernel, Cause::kLayoutKernel)) / count);
+    steps.push_back(runner.judged_time / count);
+  }
+  if (gpu == nullptr) return;
+  if (computing.size() > 1) {
+    verdict.details.push_back(fmt::format("each of {} GPUs computes {} of a {} step",
+                                          computing.size(), Range(computing), Range(steps)));
+  } else if (job.trigger.empty()) {
+    verdict.details.push_back(fmt::format(
+        "the GPU is busy {}, {} of the time from its first kernel to its last, and {} idle",
+        FormatDuration(gpu->busy), Percent(gpu->busy, gpu->span),
+        Percent(gpu->span - gpu->busy, gpu->span)));
+  }
+  const std::string idle = ListCauses(verdict.causes, ~(kGpuWork | kInCollectives), kCauses);
+  if (!idle.empty()) verdict.details.push_back("GPU idle time by cause, of all time: " + idle);
+}
+
+void DescribeCollectives(const Job& job, Verdict& verdict) {
+  const CollectiveTotals& totals = job.collectives;
+  if (totals.time == 0) return;
+  verdict.details.push_back(
+      fmt::format("{} of the ranks' {} in collectives is waiting for the last rank, not transfer",
+                  Percent(totals.wait, totals.time), FormatDuration(totals.time)));
+  if (Ratio(totals.first_wait, totals.wait) < 0.25) return;
+  std::vector<int64_t> starts;
+  int64_t skew = 0;
+  for (const Runner& runner : job.runners) {
+    starts.push_back(runner.recorded_from);
+    for (const Collective& each : runner.collectives) {
+      if (each.is_first) skew = std::max(skew, each.wait);
+    }
+  }
+  verdict.details.push_back(fmt::format(
+      "{} of that is the first collective, which convicts no rank: they reach it up to {} apart, "
+      "and their recordings begin {} apart",
+      Percent(totals.first_wait, totals.wait), FormatDuration(skew),
+      FormatDuration(Quantile(starts, 1) - Quantile(starts, 0))));
+}
+
+// aten::as_strided only fills in a few numbers, in under a microsecond.
+std::string DescribeInflation(const Runner& runner) {
+  constexpr int64_t kInflated = 5'000;
+  constexpr int64_t kCostOfAnOp = 250;
+  if (runner.trivial_op >= kInflated) {
+    return fmt::format(
+        "host times look inflated by instrumentation: aten::as_strided takes {}, against the "
+        "usual 0.4 us",
+        FormatDuration(runner.trivial_op));
+  }
+  const std::vector<std::string>& sources = runner.reader->trace().info().sources;
+  if (std::find(sources.begin(), sources.end(), "python") != sources.end()) {
+    return "recording every Python call inflates host times; `samples` does not";
+  }
+  const int64_t time = runner.steps.back().end - runner.steps.front().start;
+  const int64_t added = static_cast<int64_t>(runner.ops) * kCostOfAnOp;
+  if (Ratio(added, time) < 0.1) return "";
+  return fmt::format("the ops are so short that recording them may be {} of the time",
+                     Percent(std::min(added, time / 2), time));
+}
+
+std::vector<std::string> SuggestSources(const Job& job) {
+  const auto any = [&](auto has) {
+    return std::any_of(job.runners.begin(), job.runners.end(), has);
+  };
+  const bool is_imported = job.traces.front()->info().imported;
+  std::vector<std::string> notes;
+  if (!any([](const Runner& r) { return r.ops != 0; })) {
+    notes.emplace_back("there are no operators: --record ops,stacks would divide the time further");
+  } else if (!any([](const Runner& r) { return r.has_stacks; })) {
+    notes.push_back(fmt::format("there are no Python lines: {} would give them",
+                                is_imported ? "with_stack=True" : "--record stacks"));
+  }
+  const bool is_mostly_python =
+      any([](const Runner& r) { return r.ops != 0 && r.Matters(r.causes[Cause::kPython], 0.5); });
+  const std::vector<std::string>& sources = job.traces.front()->info().sources;
+  const auto lacks = [&](const char* source) {
+    return !is_imported && std::find(sources.begin(), sources.end(), source) == sources.end();
+  };
+  if (is_mostly_python && lacks("samples") && lacks("python")) {
+    notes.emplace_back("most of the time is outside operators: --record samples would say where");
+  }
+  if (!any([](const Runner& r) { return r.has_memory; })) {
+    notes.push_back(fmt::format("memory growth was not checked: that needs {}",
+                                is_imported ? "profile_memory=True" : "--record memory"));
+  }
+  return notes;
+}
+
+}  // namespace
+
+Verdict Judge(const Job& job) {
+  Verdict verdict;
+  for (const Runner& runner : job.runners) verdict.causes += runner.causes;
+  if (verdict.causes.Sum() == 0) {
+    verdict.text = "not applicable: the trace has no steps, operators, spans or GPU work";
+    return verdict;
+  }
+  for (int64_t& time : verdict.causes.times) time /= std::ssize(job.runners);
+  const Bound& bound =
+      *std::max_element(kBounds.begin(), kBounds.end(), [&](const Bound& a, const Bound& b) {
+        return verdict.causes.Sum(a.causes) < verdict.causes.Sum(b.causes);
+      });
+  verdict.bound = bound.key;
+  verdict.text = fmt::format("{}: {}", bound.text, ListCauses(verdict.causes, ~CauseSet{}, 3));
+  DescribeGpus(job, verdict);
+  DescribeCollectives(job, verdict);
+  return verdict;
+}
+
+std::vector<std::string> ListCaveats(const Job& job, Findings& findings) {
+  std::vector<std::string> notes;
+  uint64_t lost = 0;
+  for (const Trace* trace : job.traces) lost += trace->CountLost();
+  const std::string loss =
+      lost != 0 ? Plural(lost, "event") + " lost, whose time counts as outside operators" : "";
+  if (lost != 0) notes.push_back(loss + "; `tracectl info` says where and why");
+  if (job.runners.empty()) return notes;
+
+  for (Finding& finding : findings) {
+    if (finding.runner == nullptr || !finding.doubt.empty()) continue;
+    const Runner& runner = *finding.runner;
+    constexpr CauseSet kInflatable =
+        AnyOf(Cause::kLaunch, Cause::kOp, Cause::kPython, Cause::kSync);
+    if ((finding.causes & kInflatable) != 0 && !finding.restates) {
+      finding.doubt = DescribeInflation(runner);
+    }
+    if (finding.doubt.empty()) finding.doubt = loss;
+    if (finding.doubt.empty() && runner.judged_steps < 3 && runner.requests.empty()) {
+      finding.doubt = runner.has_steps ? fmt::format("it rests on {}, which may be warm-up",
+                                                     Plural(runner.judged_steps, "step"))
+                                       : "without steps, start-up cannot be left out";
+    }
+  }
+
+  const Runner& first = job.runners.front();
+  if (std::string inflation = DescribeInflation(first); !inflation.empty()) {
+    notes.push_back(std::move(inflation));
+  }
+  if (!first.has_steps) {
+    notes.emplace_back(
+        "there are no steps, so all that was recorded is judged as one: call tracerd.step(), or "
+        "use --step-on");
+  } else if (const uint64_t warm_up = first.steps.size() - first.judged_steps; warm_up != 0) {
+    notes.push_back(fmt::format("left out as warm-up: the first {} ({})",
+                                warm_up == 1 ? "step" : Plural(warm_up, "step"),
+                                FormatDuration(first.steps[warm_up].start - first.steps[0].start)));
+  }
+  const auto detailed = std::count_if(first.steps.begin(), first.steps.end(),
+                                      [](const Step& step) { return step.is_detailed; });
+  if (detailed != std::ssize(first.steps)) {
+    notes.push_back(fmt::format("the flight recorder has the operators of {}, which stand for all",
+                                Plural(detailed, "step")));
+  }
+  if (first.has_more_collectives) {
+    notes.push_back(fmt::format("waiting is told from transfer only in the first {}; use --steps",
+                                Plural(first.collectives.size(), "collective")));
+  }
+  for (std::string& note : SuggestSources(job)) notes.push_back(std::move(note));
+  return notes;
+}
+
+}  // namespace tracerd
