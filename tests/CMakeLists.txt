@@ -15,6 +15,7 @@ tracerd_add_test(agent_test LIBRARIES tracerd_agent_objects
   SOURCES agent/dictionary_test.cc agent/schedule_test.cc)
 tracerd_add_test(trace_test LIBRARIES tracerd_trace
   SOURCES trace/correlator_test.cc trace/store_test.cc trace/summary_test.cc trace/text_test.cc)
+tracerd_add_test(explain_test LIBRARIES tracerd_explain SOURCES trace/explain_test.cc)
 tracerd_add_test(daemon_test LIBRARIES tracerd_daemon tracerd_agent_objects
   SOURCES daemon/capture_writer_test.cc daemon/host_clock_test.cc daemon/record_decoder_test.cc
           daemon/ring_test.cc)

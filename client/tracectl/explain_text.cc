@@ -110,6 +110,7 @@ void PrintSteps(FILE* out, const Job& job) {
 }
 
 void PrintPath(FILE* out, const Explanation& explanation, size_t rows) {
+  constexpr size_t kLongestName = 100;
   const CriticalPath& path = *explanation.path;
   const int64_t length = path.extent.length();
   if (length == 0) return;
@@ -126,7 +127,8 @@ void PrintPath(FILE* out, const Explanation& explanation, size_t rows) {
   Table table({">TIME", ">SHARE", "CAUSE", "LINE", "OP"});
   for (const Account& row : std::span(path.accounts).first(std::min(rows, path.accounts.size()))) {
     table.AddRow({FormatDuration(row.time), Percent(row.time, length),
-                  std::string(tracerd::NameOf(row.cause).key), ShortPlace(row.place), row.name});
+                  std::string(tracerd::NameOf(row.cause).key), ShortPlace(row.place),
+                  !row.name.empty() ? row.name.substr(0, kLongestName) : fmt::format("({})", tracerd::NameOf(row.cause).text)});
   }
   table.Print(out);
 }

@@ -198,7 +198,8 @@ class PathFinder {
     return before;
   }
 
-  void Count(const Piece& piece) {
+  void Count(Piece piece) {
+    if (piece.cause == Cause::kPython) piece.phase = Phase::kOther;
     ledger_.Add(piece, 0);
     path_.causes[piece.cause] += piece.end - piece.start;
   }

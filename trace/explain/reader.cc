@@ -54,7 +54,7 @@ Role RoleOf(std::string_view name) {
     if (name.starts_with(rule.prefix)) return rule.role;
   }
   const bool is_call = name.starts_with("cu") || name.starts_with("hip");
-  if ((is_call && HasAny(name, {"Synchronize"})) || name == "cudaMemcpy" || name == "cudaFree") {
+  if ((is_call && HasAny(name, {"Synchronize"})) || name == "cudaMemcpy") {
     return Role::kSyncCall;
   }
   return name.starts_with("Memcpy") && HasAny(name, {"Pageable"}) ? Role::kPageableCopy

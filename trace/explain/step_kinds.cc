@@ -79,7 +79,12 @@ void AssignKinds(Runner& runner, const std::vector<Signature>& signatures,
   bool has_rest = false;
   for (const auto& entry : ranked) {
     const auto like = std::find_if(kinds.begin(), kinds.end(),
-                                   [&](const Signature& kind) { return kind.IsLike(entry.first); });
+                                   [&](const Signature& kind) {
+      // Odd spans in a step or two of training do not make a kind.
+      Signature signature = entry.first;
+      if (signature.trains && entry.second < 3) signature.spans = kind.spans;
+      return kind.IsLike(signature);
+    });
     const size_t index = by_signature[entry.first] = like - kinds.begin();
     has_rest |= index == kMaxKinds;
     if (index == kinds.size() && index < kMaxKinds) kinds.push_back(entry.first);

@@ -11,10 +11,10 @@ void FindLaunchBound(const Runner& runner, Findings& findings) {
   const std::vector<Account> accounts = runner.AccountsOf(finding.causes);
   finding.place = accounts.front().place;
   finding.text = fmt::format(
-      "launch-bound: the GPU spends {} waiting for launches, between {} of median {}, {} CUDA "
-      "graphs",
-      PerStep(runner, finding.cost), Plural(gpu.kernels, "kernel"),
-      FormatDuration(gpu.median_kernel), gpu.uses_graphs ? "despite some" : "with no");
+      "{} the GPU spends {} waiting for launches; it runs {} of median {}, {} CUDA graphs",
+      runner.Matters(finding.cost, 1.0 / 3) ? "launch-bound:" : "in launch-bound stretches",
+      PerStep(runner, finding.cost), Plural(gpu.kernels, "kernel"), FormatDuration(gpu.median_kernel),
+      gpu.uses_graphs ? "some in" : "with no");
   finding.evidence = ListAccounts(runner, accounts);
   finding.evidence.insert(finding.evidence.begin(),
                           "in those gaps, each under 1 ms, the host spent:");

@@ -1,0 +1,79 @@
+#include "trace/explain/explain.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/trace/test_trace.h"
+
+namespace tracerd {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr int64_t kMillisecond = 1'000'000;
+
+// 2,000 steps of 10 ms, with ops in every 50th. The first is cut short, and one is slow.
+class Snapshot : public TestTrace {
+ public:
+  explicit Snapshot(int64_t slow_step) {
+    EditInfo().trigger = "slow";
+    EditProcess(0).step_rule = "optimizer";
+    EventBlock thread{NewTrack(TrackKind::kThread, 1), 1, 1, {}};
+    EventBlock samples{NewTrack(TrackKind::kSamples, 1), 1, 1, {}};
+    for (int64_t step = 0; step < 2000; ++step) {
+      if (step == slow_step) Add(samples, EventKind::kSample, "blocked", 400, Line("save", 57));
+      if (step % 10 == 5) {
+        samples.events.push_back({.start = now_,
+                                  .end = now_ + 10 * kMillisecond,
+                                  .stack = Line("main", 30),
+                                  .kind = EventKind::kSample});
+      }
+      if (step % 50 == 25) {
+        Add(thread, EventKind::kOp, "aten::sort", 6, Line("main", 20));
+        Add(thread, EventKind::kOp, "aten::add", 3, Line("main", 21));
+      } else if (step != 0) {
+        now_ += 9 * kMillisecond;
+      }
+      Add(thread, EventKind::kSpan, "Optimizer.step#SGD.step", 1, 0);
+      Add(thread, EventKind::kStep, "optimizer", 0, 0).value = step;
+    }
+    thread.to = samples.to = now_;
+    AddBlock(std::move(thread));
+    AddBlock(std::move(samples));
+  }
+
+ private:
+  FrameId Line(const char* function, uint32_t line) {
+    return Intern(Frame{0, Intern("train.py"), Intern(function), line, FrameRole::kUser});
+  }
+
+  Event& Add(EventBlock& block, EventKind kind, const char* name, int64_t ms, FrameId stack) {
+    const int64_t start = std::exchange(now_, now_ + ms * kMillisecond);
+    return block.events.emplace_back(
+        Event{.start = start, .end = now_, .name = Intern(name), .stack = stack, .kind = kind});
+  }
+
+  int64_t now_ = 1;
+};
+
+class SnapshotTest : public testing::TestWithParam<int64_t> {};
+
+TEST_P(SnapshotTest, TheSlowStepComesFirstWithItsLineAndFewDetailedStepsStandForAll) {
+  Trace trace = Snapshot(GetParam()).Finish();
+  const Explanation explanation = Explain({&trace, 1}, {}).value();
+
+  ASSERT_EQ(explanation.findings.size(), 2);
+  EXPECT_EQ(explanation.findings[0].text, "step " + std::to_string(GetParam()) +
+                                              " took 410.0 ms (median 10.0 ms): 400.0 ms in save, "
+                                              "train.py:57");
+  EXPECT_THAT(explanation.findings[1].text, HasSubstr("aten::sort, 1 call per step"));
+  EXPECT_NEAR(explanation.findings[1].each, 6 * kMillisecond, 10'000);
+  ASSERT_EQ(explanation.job->runners[0].kinds.size(), 1);
+  EXPECT_EQ(explanation.job->runners[0].kinds[0].steps, 1999);
+  EXPECT_EQ(explanation.path->step->number % 50, 25);
+}
+
+// Without its ops, and with them.
+INSTANTIATE_TEST_SUITE_P(Steps, SnapshotTest, testing::Values(1500, 1525));
+
+}  // namespace
+}  // namespace tracerd
