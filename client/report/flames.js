@@ -79,4 +79,5 @@ function showFlames() {
       return chosen && `${zoomed}${duration(timeOf(chosen))}, ${percent(timeOf(chosen) / timeOf(all))}: ${labelOf(chosen)}`;
     },
   });
+  parent.append(legend(["kernels and data", "ops", "backward", "Python and modules", "communication", "spans and calls"]));
 }

@@ -60,9 +60,10 @@ function choices(labels, choose) {
   return labels.length > 1 ? element("div", { class: "choices" }, buttons) : null;
 }
 
-function legend(names = PHASES) {
+// `labels` has one for each phase's colour.
+function legend(labels = PHASES) {
   const swatch = (name) => element("i", { style: `background: var(--${name})` });
-  return element("div", { class: "legend" }, names.map((name) => element("span", {}, swatch(name), name)));
+  return element("div", { class: "legend" }, PHASES.map((name, i) => element("span", {}, swatch(name), labels[i])));
 }
 
 // A canvas that takes the keyboard, with a line under it that says what is pointed at.

@@ -120,7 +120,9 @@ class StepTimeline {
     const int64_t start = std::max(event.start, window_.start);
     json.Add(event.Has(Event::kAsync) ? RowNamed("asynchronous") : RowOf(track));
     json.Time(start - window_.start).Time(std::min(event.end, window_.end) - start);
-    json.Add(reader_.NameOf(event.name)).Add(SortOf(sorted));
+    json.Add(reader_.NameOf(event.name))
+        .Add(reader_.MeaningOf(link.span_name).role == Role::kOptimizer ? "optimizer"
+                                                                        : SortOf(sorted));
     json.Add(
         ShortPlace(reader_.PlaceOf(has_line ? reader_.LineOf(path_.runner->process, origin) : 0)));
     if (!link.Has(Link::kHasLaunch)) return;

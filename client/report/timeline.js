@@ -6,9 +6,11 @@ function layOutTimeline(timeline, rowHeight, maxDepth) {
   const rows = timeline.rows.map((name) => ({ name, lanes: [[]], open: [] }));
   for (const slice of slices) {
     const { open, lanes, name } = rows[slice.row];
-    while (open.length && open.at(-1) <= slice.start + 1e-4) open.pop();
+    while (open.length && open.at(-1).end <= slice.start + 1e-4) open.pop();
+    const outer = open.at(-1)?.sort;
+    if (slice.sort === "forward" && (outer === "optimizer" || outer === "data")) slice.sort = outer;
     const depth = name.startsWith("GPU") ? 0 : open.length;
-    open.push(slice.end);
+    open.push(slice);
     if (depth < maxDepth) (lanes[depth] ??= []).push(slice);
   }
   const lanes = [];

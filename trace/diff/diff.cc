@@ -13,47 +13,66 @@ namespace tracerd {
 namespace {
 
 constexpr size_t kBatches = 8;
-// A row must change by this much of itself, since memory lies differently in each process.
-constexpr double kLeastOfRow = 0.05;
-constexpr double kLeastOfRowInFewSteps = 0.25;
+constexpr size_t kFewestWitnesses = 5;
+// By how much of itself a time may differ between identical runs, even at the same pace. Memory
+// lies differently in each process, and short ops and Python are mostly cache misses.
+constexpr double kToleranceBesidePeers = 0.05;
+constexpr double kToleranceOfLongOps = 0.10;
+constexpr double kToleranceOfShortOps = 0.50;
+constexpr double kToleranceInFewSteps = 0.20;
+constexpr double kShortOp = 25'000;
 constexpr double kLeastOfStep = 0.01;
 constexpr double kLeastChange = 0.015;
 
 using Series = std::vector<double>;
 
+using Counts = std::array<size_t, 2>;  // of each run's sampled steps
+
 struct Row {
   Change change;
-  bool is_op = true;  // all of it
   bool is_loader = false;
+  bool has_changed = false;
   std::array<Series, 2> times;  // in each sampled step of each run
   std::array<double, 2> calls{};
+  // Over its cells in both runs: their time, and the part of it that may be noise.
+  double weight = 0;
+  double tolerated = 0;
+
+  void Add(const Cell& cell, size_t run, const Counts& steps, double factor = 1) {
+    is_loader |= cell.is_loader;
+    calls[run] += cell.calls;
+    for (size_t each = 0; each < 2; ++each) times[each].resize(steps[each]);
+    for (size_t i = 0; i < steps[run]; ++i) times[run][i] += factor * cell.times[i];
+  }
+  bool HasSameCalls() const { return std::abs(calls[0] - calls[1]) <= 0.01 * calls[0]; }
 };
 using Rows = std::map<std::tuple<DiffBy, bool, std::string, std::string, uint32_t>, Row>;
 
-void AddCell(Rows& rows, const Cell& cell, size_t run, const std::array<size_t, 2>& steps) {
-  const bool on_gpu = !cell.kernel.empty();
-  const auto add = [&](DiffBy by, const std::string& name, const Place& place) {
-    Row& row = rows[{by, on_gpu, name, place.file, place.line}];
-    row.change.by = by;
-    row.change.on_gpu = on_gpu;
-    row.change.name = name;
-    row.change.place = place;
-    // A module is mostly its ops, though it has some Python of its own.
-    row.is_op &= cell.is_op || by == DiffBy::kModule;
-    row.is_loader |= cell.is_loader;
-    row.calls[run] += cell.calls;
-    for (size_t each = 0; each < 2; ++each) row.times[each].resize(steps[each]);
-    for (size_t i = 0; i < steps[run]; ++i) row.times[run][i] += cell.times[i];
-  };
-  add(DiffBy::kSite, cell.name, cell.place);
-  add(DiffBy::kOp, cell.name, {});
-  if (on_gpu) add(DiffBy::kKernel, cell.kernel, {});
-  if (!cell.place.empty()) add(DiffBy::kLine, "", cell.place);
-  // A module holds its submodules' time.
-  for (size_t end = 0; end < cell.module.size(); ++end) {
-    end = std::min(cell.module.find('.', end), cell.module.size());
-    add(DiffBy::kModule, cell.module.substr(0, end), {});
+// An op on one line of one module, or that module's Python, which both runs call equally often.
+struct Witness {
+  Row row;
+  double usual = 0;
+};
+
+std::vector<Witness> FindWitnesses(const std::array<const StepSamples*, 2>& runs,
+                                   const Counts& steps) {
+  std::map<std::tuple<std::string, std::string, std::string, uint32_t>, Row> rows;
+  for (size_t run = 0; run < 2; ++run) {
+    for (const Cell& cell : runs[run]->cells) {
+      if ((!cell.is_op && cell.module.empty()) || !cell.kernel.empty()) continue;
+      Row& row = rows[{cell.name, cell.module, cell.place.file, cell.place.line}];
+      row.change.name = cell.name;
+      row.Add(cell, run, steps);
+    }
   }
+  std::vector<Witness> witnesses;
+  for (auto& [key, row] : rows) {
+    const double usual = Median(row.times[0]);
+    if (usual > 0 && row.HasSameCalls()) witnesses.push_back({std::move(row), usual});
+  }
+  std::stable_sort(witnesses.begin(), witnesses.end(),
+                   [](const Witness& a, const Witness& b) { return a.usual > b.usual; });
+  return witnesses;
 }
 
 double Mean(const Series& values) {
@@ -71,39 +90,51 @@ double WeightedMedian(std::vector<std::pair<double, double>> values) {
   return 1;
 }
 
-// How fast the machine was in each step, by most of the ops that both runs call equally often. A
-// shared machine wanders by more than the regressions that matter, but it slows all ops together.
-std::array<Series, 2> FindPaces(const Rows& rows, const std::array<size_t, 2>& steps) {
-  constexpr size_t kFewestWitnesses = 5;
-  std::vector<std::pair<const Row*, double>> witnesses;
-  for (const auto& [key, row] : rows) {
-    if (row.change.by != DiffBy::kSite || row.change.on_gpu || !row.is_op) continue;
-    const double usual = Median(row.times[0]);
-    if (usual > 0 && std::abs(row.calls[0] - row.calls[1]) < 0.01 * row.calls[0]) {
-      witnesses.emplace_back(&row, usual);
-    }
-  }
+// How fast the machine was in each step, by most of the witnesses. A shared machine wanders by more
+// than the regressions that matter, but it slows all ops together.
+std::array<Series, 2> FindPaces(const std::vector<Witness>& witnesses, const Counts& steps) {
   std::array paces = {Series(steps[0], 1), Series(steps[1], 1)};
   if (witnesses.size() < kFewestWitnesses) return paces;
-  double all = 0;
-  for (const auto& [row, usual] : witnesses) all += usual;
   // Large ops say most about large ops, but none may outvote the rest: it could be the regression.
-  std::vector<double> sizes;
-  sizes.reserve(witnesses.size());
-  for (const auto& [row, usual] : witnesses) sizes.push_back(usual);
-  std::sort(sizes.rbegin(), sizes.rend());
-  const double cap = std::min(all / 20, sizes[kFewestWitnesses - 1]);
+  const double cap = witnesses[kFewestWitnesses - 1].usual;
   for (size_t run = 0; run < 2; ++run) {
     for (size_t i = 0; i < steps[run]; ++i) {
       std::vector<std::pair<double, double>> ratios;
       for (const auto& [row, usual] : witnesses) {
-        const double time = row->times[run][i];
+        const double time = row.times[run][i];
         if (time > 0) ratios.emplace_back(time / usual, std::min(usual, cap));
       }
       paces[run][i] = WeightedMedian(std::move(ratios));
     }
   }
   return paces;
+}
+
+Series AtOnePace(Series times, const Series& paces) {
+  for (size_t i = 0; i < times.size(); ++i) times[i] /= paces[i];
+  return times;
+}
+
+// Not all ops follow the machine's pace alike. For one that runs in many places, most of those say
+// how it does. `limit` bounds that, lest most of them be the regression.
+std::map<std::string, double> FindDrifts(const std::vector<Witness>& witnesses,
+                                         const std::array<Series, 2>& paces, double limit) {
+  std::map<std::string, Series> ratios;
+  std::map<std::string, double> longest;
+  for (const auto& [row, usual] : witnesses) {
+    longest[row.change.name] = std::max(longest[row.change.name], usual / row.calls[0]);
+    ratios[row.change.name].push_back(Median(AtOnePace(row.times[1], paces[1])) /
+                                      Median(AtOnePace(row.times[0], paces[0])));
+  }
+  std::map<std::string, double> drifts;
+  for (const auto& [op, each] : ratios) {
+    if (each.size() < kFewestWitnesses) continue;
+    const bool is_long = longest[op] >= kShortOp && op != kOutsideOps;
+    const double most =
+        std::exp(limit) * (1 + (is_long ? kToleranceOfLongOps : kToleranceOfShortOps));
+    drifts[op] = std::clamp(Median(each), 1 / most, most);
+  }
+  return drifts;
 }
 
 struct Level {
@@ -132,10 +163,14 @@ class Comparison {
  public:
   Comparison(const StepSamples& before, const StepSamples& after)
       : runs_{&before, &after}, steps_{before.lengths.size(), after.lengths.size()} {
+    const std::vector<Witness> witnesses = FindWitnesses(runs_, steps_);
+    paces_ = FindPaces(witnesses, steps_);
+    diff_.pace = Median(paces_[1]) / Median(paces_[0]);
+    drift_ = std::abs(std::log(diff_.pace)) / 2;
+    drifts_ = FindDrifts(witnesses, paces_, drift_);
     for (size_t run = 0; run < 2; ++run) {
-      for (const Cell& cell : runs_[run]->cells) AddCell(rows_, cell, run, steps_);
+      for (const Cell& cell : runs_[run]->cells) AddCell(cell, run);
     }
-    paces_ = FindPaces(rows_, steps_);
   }
 
   StepDiff Run() {
@@ -144,16 +179,14 @@ class Comparison {
     diff_.steps_after = runs_[1]->steps;
     diff_.before = Median(runs_[0]->lengths);
     diff_.after = Median(runs_[1]->lengths);
-    diff_.pace = Median(paces_[1]) / Median(paces_[0]);
     for (auto& [key, row] : rows_) Measure(row);
     const bool has_gpu = runs_[0]->has_gpu || runs_[1]->has_gpu;
     if (has_gpu || step_ == 0) step_ = diff_.before;
-    for (const auto& [key, row] : rows_) {
-      const double delta = std::abs(static_cast<double>(row.change.delta()));
-      const double least = static_cast<double>(step_) * (IsUneven(row) ? 10 : 1) * kLeastOfStep;
-      if (delta > static_cast<double>(row.change.noise) && delta >= least) {
-        diff_.changes.push_back(row.change);
-      }
+    for (auto& [key, row] : rows_) {
+      const int64_t delta = std::abs(row.change.delta());
+      row.has_changed = delta > row.change.noise &&
+                        Ratio(delta, step_) >= (IsUneven(row) ? 10 : 1) * kLeastOfStep;
+      if (row.has_changed) diff_.changes.push_back(row.change);
     }
     std::stable_sort(
         diff_.changes.begin(), diff_.changes.end(),
@@ -167,6 +200,40 @@ class Comparison {
   }
 
  private:
+  double ToleranceOf(const Cell& cell, double time) const {
+    if (!cell.kernel.empty()) return kToleranceBesidePeers;
+    // Waiting does not follow the machine's pace at all.
+    if (!cell.is_op) return kToleranceOfShortOps + 2 * drift_;
+    return (time < kShortOp * cell.calls ? kToleranceOfShortOps : kToleranceOfLongOps) + drift_;
+  }
+
+  void AddCell(const Cell& cell, size_t run) {
+    const bool on_gpu = !cell.kernel.empty();
+    const double time = Median(cell.times);
+    const auto drift = on_gpu ? drifts_.end() : drifts_.find(cell.name);
+    const auto add = [&](DiffBy by, const std::string& name, const Place& place) {
+      Row& row = rows_[{by, on_gpu, name, place.file, place.line}];
+      row.change.by = by;
+      row.change.on_gpu = on_gpu;
+      row.change.name = name;
+      row.change.place = place;
+      // A module is compared with the others that run its ops.
+      const bool has_peers = by == DiffBy::kModule && drift != drifts_.end();
+      row.Add(cell, run, steps_, has_peers && run == 1 ? 1 / drift->second : 1);
+      row.weight += time;
+      row.tolerated += time * (has_peers ? kToleranceBesidePeers : ToleranceOf(cell, time));
+    };
+    add(DiffBy::kSite, cell.name, cell.place);
+    add(DiffBy::kOp, cell.name, {});
+    if (on_gpu) add(DiffBy::kKernel, cell.kernel, {});
+    if (!cell.place.empty()) add(DiffBy::kLine, "", cell.place);
+    // A module holds its submodules' time.
+    for (size_t end = 0; end < cell.module.size(); ++end) {
+      end = std::min(cell.module.find('.', end), cell.module.size());
+      add(DiffBy::kModule, cell.module.substr(0, end), {});
+    }
+  }
+
   // A median would miss what happens in only some steps.
   static bool IsUneven(const Row& row) {
     return row.is_loader ||
@@ -179,14 +246,12 @@ class Comparison {
     const bool is_uneven = IsUneven(row);
     std::array<Level, 2> levels;
     for (size_t run = 0; run < 2; ++run) {
-      Series times = row.times[run];
-      for (size_t i = 0; is_paced && i < times.size(); ++i) times[i] /= paces_[run][i];
-      levels[run] = LevelOf(times, is_uneven);
+      levels[run] =
+          LevelOf(is_paced ? AtOnePace(row.times[run], paces_[run]) : row.times[run], is_uneven);
     }
-    double least = std::min(steps_[0], steps_[1]) < 3 ? kLeastOfRowInFewSteps : kLeastOfRow;
-    // Not all ops follow the machine's pace alike, and waiting does not follow it at all.
-    if (is_paced) least += std::abs(std::log(diff_.pace)) * (row.is_op ? 0.5 : 1.2);
-    if (!row.is_op) least += is_uneven ? 0.5 : 0.15;
+    double least = row.weight > 0 ? row.tolerated / row.weight : 0;
+    if (std::min(steps_[0], steps_[1]) < 3) least += kToleranceInFewSteps;
+    if (is_uneven) least += kToleranceOfShortOps;
     const double noise = least * std::min(levels[0].value, levels[1].value) +
                          3 * std::hypot(levels[0].error, levels[1].error);
     row.change.before = std::llround(levels[0].value);
@@ -197,28 +262,28 @@ class Comparison {
     if (row.change.by == DiffBy::kOp && is_paced) step_ += row.change.before;
   }
 
-  bool IsInsideChangedModule(const Change& inner) const {
-    return std::any_of(diff_.changes.begin(), diff_.changes.end(), [&](const Change& outer) {
-      return outer.by == DiffBy::kModule && outer.on_gpu == inner.on_gpu &&
-             inner.name.starts_with(outer.name + '.');
-    });
-  }
-
   // Each table holds the same time. The one that is cut where the change is sees most of it.
   int64_t LargestNet(bool on_gpu) const {
     std::array<int64_t, kDiffByNames.size()> nets{};
-    for (const Change& change : diff_.changes) {
-      const bool is_counted = change.by == DiffBy::kModule && IsInsideChangedModule(change);
-      if (change.on_gpu == on_gpu && !is_counted)
-        nets[static_cast<size_t>(change.by)] += change.delta();
-    }
-    // Work that moved from one row to another may pass for noise in one of the two.
-    int64_t whole = 0;
+    std::array<bool, kDiffByNames.size()> has_changed{};
+    std::string counted_module;  // its submodules follow it
     for (const auto& [key, row] : rows_) {
-      if (row.change.by == DiffBy::kOp && row.change.on_gpu == on_gpu) whole += row.change.delta();
+      const Change& change = row.change;
+      if (change.on_gpu != on_gpu) continue;
+      has_changed[static_cast<size_t>(change.by)] |= row.has_changed;
+      // Work that moved between rows may be too little in one of them to count as a change.
+      if (!row.has_changed && row.HasSameCalls()) continue;
+      if (change.by == DiffBy::kModule) {
+        if (change.name.starts_with(counted_module + '.')) continue;
+        counted_module = change.name;
+      }
+      nets[static_cast<size_t>(change.by)] += change.delta();
     }
-    return whole > 0 ? std::min(whole, *std::max_element(nets.begin(), nets.end()))
-                     : std::max(whole, *std::min_element(nets.begin(), nets.end()));
+    int64_t largest = 0;
+    for (size_t i = 0; i < nets.size(); ++i) {
+      if (has_changed[i] && std::abs(nets[i]) > std::abs(largest)) largest = nets[i];
+    }
+    return largest;
   }
 
   // Host and GPU overlap, so their changes need not add up. The step itself has to show it.
@@ -289,9 +354,11 @@ class Comparison {
   }
 
   std::array<const StepSamples*, 2> runs_;
-  std::array<size_t, 2> steps_;
+  Counts steps_;
   Rows rows_;
   std::array<Series, 2> paces_;
+  double drift_ = 0;  // how far an op's pace may be from the machine's, as a logarithm
+  std::map<std::string, double> drifts_;
   int64_t step_ = 0;  // the first run's, without what interrupted it
   StepDiff diff_;
 };

@@ -9,7 +9,6 @@ namespace tracerd {
 namespace {
 
 constexpr size_t kMaxSamples = 256;
-constexpr const char* kOutsideOps = "code outside operators";
 
 // Adds one runner's steps of one kind.
 class Sampler {
@@ -152,6 +151,12 @@ std::vector<const Step*> ChooseSteps(const Runner& runner, uint32_t kind, size_t
   return chosen;
 }
 
+// A busy machine interrupts most steps somewhere, but any one op in few of them.
+void RemoveInterruptions(std::vector<float>& times) {
+  const float usual = Median(times);
+  for (float& time : times) time = usual > 0 && time > 2.5F * usual ? usual : time;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<Trace> traces) {
@@ -177,6 +182,7 @@ absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<Trace> traces) {
     for (Cell& cell : samples.cells) {
       cell.times.resize(samples.lengths.size());
       cell.calls /= static_cast<double>(samples.lengths.size());
+      if (!cell.is_loader && cell.kernel.empty()) RemoveInterruptions(cell.times);
     }
     if (samples.time > 0) kinds.push_back(std::move(samples));
   }

@@ -12,6 +12,8 @@ namespace tracerd {
 
 class Trace;
 
+inline constexpr const char* kOutsideOps = "code outside operators";
+
 struct Cell {
   std::string name;    // of the innermost op or span
   std::string kernel;  // empty for time on the host

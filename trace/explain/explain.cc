@@ -27,7 +27,7 @@ void CountNothingTwice(Findings& findings) {
       other.cost -= shared;
       other.evidence.push_back(fmt::format("{} of it is counted under the {} finding",
                                            FormatDuration(shared), restating.kind));
-      is_covered[i] = !other.runner->Matters(other.cost, kNotableShare);
+      is_covered[i] = other.cost < shared / 4 || !other.runner->Matters(other.cost, kNotableShare);
     }
   }
   size_t index = 0;

@@ -64,7 +64,11 @@ class Survey {
     for (const size_t block : reader_.BlocksOf(runner_.process)) {
       if (reader_.TrackOf(block).kind == TrackKind::kStream) AddStream(block);
     }
-    if (work_.start > work_.end && !runner_.has_steps) return std::nullopt;
+    // torch.profiler can file its steps under another pid than the work.
+    const bool is_ruled = !trace_.processes()[runner_.process].step_rule.empty();
+    const bool is_alone = trace_.processes().size() == 1;
+    if (work_.start > work_.end && !(runner_.has_steps && (is_ruled || is_alone)))
+      return std::nullopt;
     Finish();
     return std::move(runner_);
   }
