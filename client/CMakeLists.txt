@@ -6,6 +6,7 @@ add_library(tracerd_client STATIC
   tracectl/doctor.cc
   tracectl/download.cc
   tracectl/json_output.cc
+  tracectl/live_commands.cc
   tracectl/options.cc
   tracectl/private_daemon.cc
   tracectl/query_output.cc

@@ -9,6 +9,12 @@ add_library(tracerd_daemon STATIC
   dictionary_copy.cc
   event_loop.cc
   exit_watch.cc
+  flight/flight_log.cc
+  flight/flight_recorder.cc
+  flight/history.cc
+  flight/snapshot.cc
+  flight/triggers.cc
+  flight/vitals.cc
   gpu_counters.cc
   graph_values.cc
   host_clock.cc
@@ -21,12 +27,21 @@ add_library(tracerd_daemon STATIC
   ring_reader.cc
   rpc_server.cc
   runtime_dir.cc
+  sampler/native_reader.cc
+  sampler/proc_files.cc
+  sampler/process_reader.cc
+  sampler/python_reader.cc
+  sampler/sample_writer.cc
+  sampler/sampler.cc
+  sampler/stack_dump.cc
+  sampler/thread_state.cc
   selector.cc
+  settings.cc
   traced_process.cc
   wait_matcher.cc)
 target_link_libraries(tracerd_daemon
   PUBLIC tracerd_rpc tracerd_trace spdlog::spdlog
-  PRIVATE Boost::headers ${CMAKE_DL_LIBS})
+  PRIVATE Boost::headers PkgConfig::dw PkgConfig::toml ${CMAKE_DL_LIBS})
 
 add_executable(tracerd main.cc)
 target_link_libraries(tracerd PRIVATE tracerd_daemon CLI11::CLI11)

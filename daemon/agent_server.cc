@@ -14,9 +14,10 @@ using namespace std::chrono_literals;
 constexpr auto kHelloDeadline = 10s;
 constexpr auto kComplaintPeriod = 10s;
 
-// The first descriptor that came with the message. Any others are closed.
-UniqueFd TakeDescriptor(msghdr& message) {
-  UniqueFd first;
+// The first two that came with the message. Any others are closed.
+std::array<UniqueFd, 2> TakeDescriptors(msghdr& message) {
+  std::array<UniqueFd, 2> taken;
+  size_t count = 0;
   for (cmsghdr* part = CMSG_FIRSTHDR(&message); part != nullptr;
        part = CMSG_NXTHDR(&message, part)) {
     if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
@@ -24,10 +25,10 @@ UniqueFd TakeDescriptor(msghdr& message) {
       int fd = -1;
       std::memcpy(&fd, CMSG_DATA(part) + at, sizeof(fd));
       UniqueFd received(fd);
-      if (!first.valid()) first = std::move(received);
+      if (count < taken.size()) taken[count++] = std::move(received);
     }
   }
-  return first;
+  return taken;
 }
 
 int32_t PeerPid(int socket) {
@@ -115,11 +116,11 @@ absl::Status AgentServer::ReceiveHello(Connection& connection) {
   const int fd = connection.socket.get();
   abi::Hello hello;
   iovec body{&hello, sizeof(hello)};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(2 * sizeof(int))> control{};
   msghdr message{nullptr, 0, &body, 1, control.data(), control.size(), 0};
   const ssize_t size = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC | MSG_TRUNC);
   if (size < 0 && errno == EAGAIN) return absl::UnavailableError("");
-  const UniqueFd memfd = size >= 0 ? TakeDescriptor(message) : UniqueFd();
+  auto [memfd, memory] = size >= 0 ? TakeDescriptors(message) : std::array<UniqueFd, 2>();
   if (size >= 8 && hello.magic == abi::kMagic && hello.version != abi::kAbiVersion) {
     return absl::FailedPreconditionError(fmt::format(
         "its agent speaks version {} and this daemon version {}; use one release of both",
@@ -130,8 +131,9 @@ absl::Status AgentServer::ReceiveHello(Connection& connection) {
   }
   ASSIGN_OR_RETURN(MappedRegion region, MapUntrustedRegion(memfd.get()));
   const int32_t pid = PeerPid(fd);  // 0 if it is outside our pid namespace
-  connection.process = std::make_unique<TracedProcess>(
-      std::move(connection.socket), pid != 0 ? pid : hello.pid, hello, std::move(region));
+  connection.process =
+      std::make_unique<TracedProcess>(std::move(connection.socket), pid != 0 ? pid : hello.pid,
+                                      hello, std::move(region), std::move(memory));
   return absl::OkStatus();
 }
 

@@ -22,6 +22,7 @@ constexpr auto kAgentPatience = 3s;
 constexpr auto kExitPatienceAtStop = 300ms;
 constexpr auto kExitPatience = 30s;
 constexpr auto kStepPatience = 10s;
+constexpr uint32_t kDefaultSampleRateHz = 100;
 constexpr size_t kMaxQueuedBlocks = 64;
 
 }  // namespace
@@ -69,6 +70,7 @@ v1::Capture Capture::Describe() const {
   capture.set_duration_us(((phase_ > Phase::kRunning ? info.end : TraceTimeNow()) - info.start) /
                           1000);
   capture.set_processes(trace_.processes().size());
+  capture.set_job(CommonJob(trace_.processes()));
   capture.set_events(written.events);
   capture.set_lost(written.lost);
   capture.set_bytes(written.bytes);
@@ -102,8 +104,11 @@ bool Capture::BeginIfDue() {
 }
 
 void Capture::Offer(TracedProcess& process) {
-  if (phase_ != Phase::kRunning || !Matches(request_.selector(), token(), process)) return;
-  recordings_.emplace_back(process, window_, trace_, clock_, epoch_offset_);
+  if (phase_ != Phase::kRunning || !Matches(request_.selector(), token(), process.identity()))
+    return;
+  const uint32_t rate =
+      request_.sample_rate_hz() != 0 ? request_.sample_rate_hz() : kDefaultSampleRateHz;
+  recordings_.emplace_back(process, window_, trace_, clock_, epoch_offset_, rate);
 }
 
 void Capture::OnProcessGone(TracedProcess& process) {
@@ -112,10 +117,7 @@ void Capture::OnProcessGone(TracedProcess& process) {
   if (recording == recordings_.end()) return;
   Observe(*recording);
   recording->Finish();
-  const uint32_t exit_code = process.untrusted_header().exit_code.load();
-  if ((exit_code & abi::kExited) != 0) {
-    trace_.EditProcess(recording->index_in_trace()).exit_code = exit_code & 0xff;
-  }
+  process.DescribeExit(trace_.EditProcess(recording->index_in_trace()));
   // Even then: it can still crash on its way out.
   pending_exits_.push_back({recording->index_in_trace(), process.exit_watch(), Clock::now()});
   recordings_.erase(recording);
@@ -126,22 +128,13 @@ void Capture::SetExit(const v1::ProcessExit& exit) {
   // After an exec there are several with that pid, and the last one exited.
   for (uint32_t index = trace_.processes().size(); index-- > 0;) {
     if (trace_.processes()[index].pid != exit.pid()) continue;
-    Process& process = trace_.EditProcess(index);
-    process.exit_code = exit.has_code() ? std::optional(exit.code()) : std::nullopt;
-    process.exit_signal = exit.has_signal() ? std::optional(exit.signal()) : std::nullopt;
-    return;
+    return tracerd::SetExit(exit, trace_.EditProcess(index));
   }
 }
 
 void Capture::PollExits(Clock::time_point now) {
   std::erase_if(pending_exits_, [&](const PendingExit& pending) {
-    const std::optional<ExitStatus> status = pending.watch->Poll();
-    if (status && (status->code || status->signal)) {
-      Process& process = trace_.EditProcess(pending.process);
-      process.exit_code = status->code;
-      process.exit_signal = status->signal;
-    }
-    return status ||
+    return pending.watch->Poll(trace_.EditProcess(pending.process)) ||
            now - pending.since > (phase_ == Phase::kRunning ? kExitPatience : kExitPatienceAtStop);
   });
 }

@@ -22,6 +22,18 @@ bool IsId(const std::string& text) {
          text.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
+}  // namespace
+
+std::string CommonJob(const std::vector<Process>& processes) {
+  std::string job;
+  for (const Process& process : processes) {
+    // A launcher may have none, though its workers do.
+    if (job.empty()) job = process.job;
+    if (!process.job.empty() && process.job != job) return {};
+  }
+  return job;
+}
+
 v1::Capture DescribeFile(const std::string& id, UniqueFd file) {
   v1::Capture capture;
   capture.set_id(id);
@@ -39,12 +51,12 @@ v1::Capture DescribeFile(const std::string& id, UniqueFd file) {
   capture.set_start_us(info.start / 1000);
   capture.set_duration_us((info.end - info.start) / 1000);
   capture.set_processes(trace->processes().size());
+  capture.set_job(CommonJob(trace->processes()));
+  capture.set_trigger(info.trigger);
   capture.set_events(trace->CountEvents());
   capture.set_lost(trace->CountLost());
   return capture;
 }
-
-}  // namespace
 
 absl::StatusOr<CaptureStore> CaptureStore::Open(const fs::path& directory) {
   std::error_code error;

@@ -8,8 +8,15 @@
 
 #include "proto/tracerd.pb.h"
 #include "trace/base/file.h"
+#include "trace/model/metadata.h"
 
 namespace tracerd {
+
+// Empty unless the processes that have a job all have the same.
+std::string CommonJob(const std::vector<Process>& processes);
+
+// What `list` shows of a trace file.
+v1::Capture DescribeFile(const std::string& id, UniqueFd file);
 
 class CaptureStore {
  public:

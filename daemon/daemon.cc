@@ -17,6 +17,11 @@ constexpr uint64_t kDefaultMaxBytes = uint64_t{4} << 30;
 constexpr uint64_t kSmallestMaxBytes = uint64_t{128} << 10;
 constexpr uint64_t kLongestWindow = uint64_t{1} << 50;  // in steps or microseconds
 constexpr int kCapturesPerPage = 500;
+constexpr uint32_t kMaxSampleRateHz = 1000;
+constexpr size_t kFlightWindows = 2;
+// The rings hold far more than the flight recorder's sources write in this time.
+constexpr auto kFlightPeriod = 250ms;
+constexpr uint64_t kLongestWatchPeriodUs = 3'600'000'000;
 
 // Each wake-up costs about as much as a few hundred events, but draining often keeps a busy
 // thread's writes within the same few cache-warm chunks.
@@ -42,7 +47,28 @@ absl::Status CheckRequest(const v1::StartCaptureRequest& request) {
       kLongestWindow) {
     return absl::InvalidArgumentError("the window is too long. Leave it out for no limit.");
   }
+  if (request.sample_rate_hz() > kMaxSampleRateHz) {
+    return absl::InvalidArgumentError(
+        fmt::format("the sample rate may be {} Hz at most.", kMaxSampleRateHz));
+  }
   return absl::OkStatus();
+}
+
+v1::Process Describe(const TracedProcess& process) {
+  const Process& who = process.description();
+  v1::Process out;
+  out.set_pid(static_cast<int32_t>(who.pid));
+  out.set_parent_pid(static_cast<int32_t>(who.parent_pid));
+  out.set_command(who.command);
+  out.set_job(who.job);
+  if (who.rank) out.set_rank(*who.rank);
+  if (who.world_size) out.set_world_size(*who.world_size);
+  out.set_steps(process.steps());
+  out.set_step_rule(std::string(kStepRuleNames[static_cast<size_t>(process.step_rule())]));
+  for (const Recording* recording : process.recordings()) {
+    if (!recording->capture_id().empty()) out.add_capture_ids(recording->capture_id());
+  }
+  return out;
 }
 
 // Sorts newest first, and serves as a page token.
@@ -53,21 +79,23 @@ std::string SortKey(const v1::Capture& capture) {
 
 }  // namespace
 
-Daemon::Daemon(EventLoop& loop, UniqueFd agent_listener, CaptureStore store,
-               uint64_t min_free_bytes)
+Daemon::Daemon(EventLoop& loop, UniqueFd agent_listener, CaptureStore store, Settings settings)
     : loop_(loop),
       store_(std::move(store)),
-      min_free_bytes_(min_free_bytes),
+      settings_(std::move(settings)),
       agents_(loop, std::move(agent_listener),
               {.on_attached = [this](TracedProcess& process) { OnAttached(process); },
                .on_applied = [this] { TickSoon(); },
-               .on_gone = [this](TracedProcess& process) { OnGone(process); }}) {
+               .on_gone = [this](TracedProcess& process) { OnGone(process); }}),
+      flight_(settings_, clock_) {
   Tick();
 }
 
 void Daemon::OnAttached(TracedProcess& process) {
   spdlog::debug("process {} attached", process.description().pid);
+  clock_.Update();
   for (Active& active : active_) active.capture->Offer(process);
+  flight_.OnAttached(process);
   process.Drain(clock_);
   process.SendScheduleIfStale();
 }
@@ -76,6 +104,7 @@ void Daemon::OnGone(TracedProcess& process) {
   spdlog::debug("process {} left", process.description().pid);
   process.Drain(clock_);
   for (Active& active : active_) active.capture->OnProcessGone(process);
+  flight_.OnGone(process);
 }
 
 void Daemon::TickSoon() {
@@ -86,14 +115,19 @@ void Daemon::Tick() {
   clock_.Update();
   const uint64_t words = DrainProcesses();
   active_.remove_if([this](Active& active) { return Advance(active); });
+  for (Snapshot& snapshot : is_shutting_down_ ? flight_.Conclude() : flight_.Advance())
+    Save(std::move(snapshot), nullptr);
+  saving_.remove_if([this](SavingSnapshot& snapshot) { return Advance(snapshot); });
   for (TracedProcess* process : agents_.processes()) process->SendScheduleIfStale();
-  if (active_.empty() && on_shut_down_) std::exchange(on_shut_down_, nullptr)();
+  if (active_.empty() && saving_.empty() && on_shut_down_) std::exchange(on_shut_down_, nullptr)();
 
   const bool is_awaited = std::any_of(active_.begin(), active_.end(), [](const Active& active) {
     return active.start_reply || active.capture->phase() > Capture::Phase::kRunning;
   });
-  next_tick_ =
-      loop_.After(active_.empty() ? 1s : DrainPeriod(words, is_awaited), [this] { Tick(); });
+  std::chrono::milliseconds period = flight_.IsActive() ? kFlightPeriod : 1s;
+  if (!active_.empty() || !saving_.empty() || words > abi::kMaxRingWords / 16)
+    period = DrainPeriod(words, is_awaited);
+  next_tick_ = loop_.After(period, [this] { Tick(); });
 }
 
 uint64_t Daemon::DrainProcesses() {
@@ -134,23 +168,28 @@ bool Daemon::Advance(Active& active) {
   return true;
 }
 
+absl::Status Daemon::CheckDiskSpace() const {
+  if (const uint64_t free = FreeBytes(store_.directory()); free < settings_.min_free_bytes) {
+    return absl::ResourceExhaustedError(fmt::format(
+        "only {} is free in {}, and the daemon leaves {}. Free some space, for example "
+        "with `tracectl rm`.",
+        FormatBytes(free), store_.directory().string(), FormatBytes(settings_.min_free_bytes)));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Daemon::CheckRoomFor(const v1::StartCaptureRequest& request) const {
   if (is_shutting_down_) return absl::UnavailableError("the daemon is shutting down.");
-  if (active_.size() >= abi::kMaxWindows) {
+  if (active_.size() + (settings_.flight.is_on ? kFlightWindows : 0) >= abi::kMaxWindows) {
     return absl::ResourceExhaustedError(
         fmt::format("{} captures are running, which is the limit. End one with `tracectl stop ID`.",
                     active_.size()));
   }
-  if (const uint64_t free = FreeBytes(store_.directory()); free < min_free_bytes_) {
-    return absl::ResourceExhaustedError(
-        fmt::format("only {} is free in {}, and the daemon leaves {}. Free some space, for example "
-                    "with `tracectl rm`.",
-                    FormatBytes(free), store_.directory().string(), FormatBytes(min_free_bytes_)));
-  }
+  RETURN_IF_ERROR(CheckDiskSpace());
   if (request.selector().run()) return absl::OkStatus();
   bool has_match = false;
   for (const TracedProcess* process : agents_.processes()) {
-    if (!Matches(request.selector(), 0, *process)) continue;
+    if (!Matches(request.selector(), 0, process->identity())) continue;
     has_match = true;
     for (const Recording* other : process->recordings()) {
       const std::string_view name = abi::TextOf(other->window().step_on);
@@ -177,7 +216,7 @@ absl::StatusOr<std::unique_ptr<Capture>> Daemon::CreateCapture(
   ASSIGN_OR_RETURN(CaptureStore::NewFile file, store_.CreateFile());
   spdlog::info("capture {} started, recording {}", file.id, fmt::join(SourceNames(sources), ","));
   const DiskLimits limits{request.max_bytes() != 0 ? request.max_bytes() : kDefaultMaxBytes,
-                          min_free_bytes_, store_.directory()};
+                          settings_.min_free_bytes, store_.directory()};
   clock_.Update();
   return std::make_unique<Capture>(request, sources | skips, std::move(file), limits, clock_);
 }
@@ -241,22 +280,70 @@ void Daemon::Shutdown(std::function<void()> done) {
 v1::ListProcessesResponse Daemon::ListProcesses() {
   agents_.CatchUp();
   v1::ListProcessesResponse response;
-  for (const TracedProcess* process : agents_.processes()) {
-    const Process& who = process->description();
-    v1::Process& out = *response.add_processes();
-    out.set_pid(static_cast<int32_t>(who.pid));
-    out.set_parent_pid(static_cast<int32_t>(who.parent_pid));
-    out.set_command(who.command);
-    out.set_job(who.job);
-    if (who.rank) out.set_rank(*who.rank);
-    if (who.world_size) out.set_world_size(*who.world_size);
-    out.set_steps(process->steps());
-    out.set_step_rule(std::string(kStepRuleNames[static_cast<size_t>(process->step_rule())]));
-    for (const Recording* recording : process->recordings()) {
-      out.add_capture_ids(recording->capture_id());
-    }
-  }
+  for (const TracedProcess* process : agents_.processes())
+    *response.add_processes() = Describe(*process);
   return response;
+}
+
+absl::StatusOr<v1::Activity> Daemon::GetActivity(const v1::WatchActivityRequest& request) {
+  if (request.period_us() > kLongestWatchPeriodUs)
+    return absl::InvalidArgumentError("the period may be an hour at most.");
+  agents_.CatchUp();
+  v1::Activity activity;
+  for (TracedProcess* process : agents_.processes()) {
+    if (!Matches(request.selector(), 0, process->identity())) continue;
+    process->Drain(clock_);
+    v1::ProcessActivity& out = *activity.add_processes();
+    *out.mutable_process() = Describe(*process);
+    flight_.Describe(*process, (request.period_us() * 1us + 3s) / 1ns, out);
+  }
+  TickSoon();
+  return activity;
+}
+
+absl::StatusOr<Daemon::StackTargets> Daemon::FindStackTargets(const v1::Selector& selector) {
+  agents_.CatchUp();
+  StackTargets targets;
+  for (const TracedProcess* process : agents_.processes()) {
+    if (Matches(selector, 0, process->identity()))
+      targets.emplace_back(Describe(*process), process->sample_target());
+  }
+  if (targets.empty()) return ExplainNoMatch(selector, !agents_.processes().empty());
+  return targets;
+}
+
+void Daemon::TakeSnapshot(const v1::TakeSnapshotRequest& request, const Reply<v1::Capture>& reply) {
+  agents_.CatchUp();
+  DrainProcesses();
+  absl::StatusOr<Snapshot> snapshot = flight_.TakeSnapshot(request);
+  if (!snapshot.ok()) return reply(snapshot.status());
+  Save(*std::move(snapshot), reply);
+  TickSoon();
+}
+
+void Daemon::Save(Snapshot snapshot, const Reply<v1::Capture>& reply) {
+  const absl::Status room = CheckDiskSpace();
+  absl::StatusOr<CaptureStore::NewFile> file = room.ok() ? store_.CreateFile() : room;
+  if (file.ok()) {
+    const std::string copy_dir = reply ? "" : settings_.flight.snapshot_dir;
+    saving_.push_back({SaveSnapshot(std::move(snapshot), *std::move(file), copy_dir), reply});
+  } else if (reply) {
+    reply(file.status());
+  } else {
+    spdlog::error("{}, but no snapshot is saved: {}", ForTerminal(snapshot.info.end_reason),
+                  MessageOf(file.status()));
+  }
+}
+
+bool Daemon::Advance(SavingSnapshot& snapshot) {
+  if (snapshot.saved.wait_for(0s) != std::future_status::ready) return false;
+  const v1::Capture capture = snapshot.saved.get();
+  store_.Add(capture);
+  spdlog::info("snapshot {} saved because {}", capture.id(), ForTerminal(capture.end_reason()));
+  for (const std::string& warning : capture.warnings())
+    spdlog::warn("snapshot {}: {}", capture.id(), warning);
+  if (snapshot.reply) snapshot.reply(capture);
+  return true;
 }
 
 v1::GetStatusResponse Daemon::GetStatus() {
@@ -271,6 +358,9 @@ v1::GetStatusResponse Daemon::GetStatus() {
   for (const auto& [id, capture] : store_.captures()) {
     response.set_stored_bytes(response.stored_bytes() + capture.bytes());
   }
+  response.set_has_flight_recorder(settings_.flight.is_on);
+  if (settings_.flight.is_on)
+    response.set_flight_run_variable(abi::FormatRun(FlightWindow(settings_.flight)));
   response.set_free_bytes(FreeBytes(store_.directory()));
   for (const Active& active : active_) *response.add_running() = active.capture->Describe();
   return response;

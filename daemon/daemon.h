@@ -12,6 +12,7 @@
 #include "daemon/capture.h"
 #include "daemon/capture_store.h"
 #include "daemon/event_loop.h"
+#include "daemon/flight/flight_recorder.h"
 
 namespace tracerd {
 
@@ -20,7 +21,7 @@ class Daemon {
   template <typename Response>
   using Reply = std::function<void(absl::StatusOr<Response>)>;
 
-  Daemon(EventLoop& loop, UniqueFd agent_listener, CaptureStore store, uint64_t min_free_bytes);
+  Daemon(EventLoop& loop, UniqueFd agent_listener, CaptureStore store, Settings settings);
 
   v1::ListProcessesResponse ListProcesses();
   v1::GetStatusResponse GetStatus();
@@ -30,6 +31,11 @@ class Daemon {
                    const Reply<v1::StopCaptureResponse>& reply);
   absl::StatusOr<UniqueFd> OpenTrace(const std::string& id);
   absl::Status DeleteCapture(const std::string& id);
+
+  void TakeSnapshot(const v1::TakeSnapshotRequest& request, const Reply<v1::Capture>& reply);
+  absl::StatusOr<v1::Activity> GetActivity(const v1::WatchActivityRequest& request);
+  using StackTargets = std::vector<std::pair<v1::Process, SampleTarget>>;
+  absl::StatusOr<StackTargets> FindStackTargets(const v1::Selector& selector);
 
   // Finishes every capture, and then calls `done`.
   void Shutdown(std::function<void()> done);
@@ -41,6 +47,15 @@ class Daemon {
     std::vector<std::function<void(const v1::Capture&)>> on_finished;
   };
 
+  struct SavingSnapshot {
+    std::future<v1::Capture> saved;
+    Reply<v1::Capture> reply;  // empty for a trigger's
+  };
+
+  void Save(Snapshot snapshot, const Reply<v1::Capture>& reply);
+  // Whether it is saved.
+  bool Advance(SavingSnapshot& snapshot);
+  absl::Status CheckDiskSpace() const;
   absl::StatusOr<std::unique_ptr<Capture>> CreateCapture(const v1::StartCaptureRequest& request);
   absl::Status CheckRoomFor(const v1::StartCaptureRequest& request) const;
   absl::StatusOr<std::string> IdToStop() const;
@@ -58,11 +73,13 @@ class Daemon {
 
   EventLoop& loop_;
   CaptureStore store_;
-  uint64_t min_free_bytes_;
+  Settings settings_;
   Capture::Clock::time_point started_ = Capture::Clock::now();
   HostClock clock_;
   AgentServer agents_;
   std::list<Active> active_;
+  FlightRecorder flight_;
+  std::list<SavingSnapshot> saving_;
   std::set<std::string> never_stopped_;
   EventLoop::Watch next_tick_;
   bool is_shutting_down_ = false;

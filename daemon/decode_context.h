@@ -21,10 +21,14 @@ struct DecodeContext {
   // The window, in the agent's stamps, since the agent opens and closes it on a step's own stamp.
   uint64_t opened = UINT64_MAX;
   uint64_t closed = UINT64_MAX;
+  // The flight recorder keeps only the ops of its own detailed steps.
+  uint64_t ops_from = 0;
+  uint64_t ops_to = UINT64_MAX;
   absl::flat_hash_set<int64_t> undescribed_handles{};
 
   bool Wants(SourceSet source) const { return (sources & source) != 0; }
   bool InWindow(uint64_t stamp) const { return opened <= stamp && stamp <= closed; }
+  bool KeepsOpsAt(uint64_t stamp) const { return ops_from <= stamp && stamp <= ops_to; }
   bool has_opened() const { return opened != UINT64_MAX; }
   bool has_closed() const { return closed != UINT64_MAX; }
 

@@ -8,6 +8,8 @@
 
 #include <array>
 
+#include "daemon/sampler/proc_files.h"
+
 namespace tracerd {
 namespace {
 
@@ -22,9 +24,14 @@ struct PidfdInfo {
 constexpr uint64_t kPidfdInfoExit = 1U << 3;
 constexpr unsigned long kPidfdGetInfo = _IOWR(0xFF, 11, PidfdInfo);  // NOLINT(google-runtime-int)
 
+void SetStatus(int status, Process& process) {
+  process.exit_code = WIFSIGNALED(status) ? std::nullopt : std::optional(WEXITSTATUS(status));
+  process.exit_signal = WIFSIGNALED(status) ? std::optional(WTERMSIG(status)) : std::nullopt;
+}
+
 }  // namespace
 
-ExitWatch::ExitWatch(int socket, int32_t pid) {
+ExitWatch::ExitWatch(int socket, int32_t pid) : pid_(pid) {
   int fd = -1;
   socklen_t size = sizeof(fd);
   if (getsockopt(socket, SOL_SOCKET, kSocketPeerPidfd, &fd, &size) != 0) {
@@ -33,17 +40,33 @@ ExitWatch::ExitWatch(int socket, int32_t pid) {
   pidfd_ = UniqueFd(fd);
 }
 
-std::optional<ExitStatus> ExitWatch::Poll() const {
-  pollfd reaped{pidfd_.get(), 0, 0};
-  const bool was_reaped = poll(&reaped, 1, 0) > 0;
-  PidfdInfo info{kPidfdInfoExit, 0, {}, 0};
-  if (ioctl(pidfd_.get(), kPidfdGetInfo, &info) != 0) {
-    // ESRCH can also mean that it is being reaped at this moment.
-    return errno == ESRCH && !was_reaped ? std::nullopt : std::optional(ExitStatus{});
+bool ExitWatch::Poll(Process& process) const {
+  // Read first: it is this process's only if that is still not reaped afterwards.
+  const proc::Stat zombie(proc::ReadFile(pid_, "stat"));
+  pollfd watched{pidfd_.get(), POLLIN, 0};
+  if (pidfd_.valid() && poll(&watched, 1, 0) <= 0)
+    return false;  // still exiting, or it called exec
+  if (!pidfd_.valid() && zombie.state() != 0 && zombie.state() != 'Z') return false;
+  process.is_gone = true;
+  const bool was_reaped = (watched.revents & POLLHUP) != 0;
+  // To another user it reads as 0.
+  if (const int64_t status = zombie.field(52);
+      zombie.state() == 'Z' && !was_reaped && status != 0) {
+    SetStatus(static_cast<int>(status), process);
+    return true;
   }
-  if ((info.mask & kPidfdInfoExit) == 0) return std::nullopt;
-  if (WIFSIGNALED(info.wait_status)) return ExitStatus{std::nullopt, WTERMSIG(info.wait_status)};
-  return ExitStatus{WEXITSTATUS(info.wait_status), std::nullopt};
+  PidfdInfo info{kPidfdInfoExit, 0, {}, 0};
+  // ESRCH can also mean that it is being reaped at this moment.
+  if (ioctl(pidfd_.get(), kPidfdGetInfo, &info) != 0) return errno != ESRCH || was_reaped;
+  if ((info.mask & kPidfdInfoExit) == 0) return false;
+  SetStatus(info.wait_status, process);
+  return true;
+}
+
+void SetExit(const v1::ProcessExit& exit, Process& process) {
+  process.is_gone = true;
+  process.exit_code = exit.has_code() ? std::optional(exit.code()) : std::nullopt;
+  process.exit_signal = exit.has_signal() ? std::optional(exit.signal()) : std::nullopt;
 }
 
 }  // namespace tracerd

@@ -2,27 +2,28 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
+#include "proto/tracerd.pb.h"
 #include "trace/base/file.h"
+#include "trace/model/metadata.h"
 
 namespace tracerd {
-
-struct ExitStatus {
-  std::optional<int32_t> code;
-  std::optional<int32_t> signal;
-};
 
 class ExitWatch {
  public:
   ExitWatch(int socket, int32_t pid);
 
-  // Nothing while it is too early to tell: the kernel speaks only once the parent has reaped the
-  // process. Before Linux 6.15 it never does, and the status is empty.
-  std::optional<ExitStatus> Poll() const;
+  // Adds what is known by now, and returns whether that is all there will be. The kernel tells the
+  // status once the parent has reaped the process, from Linux 6.15. Before that only a zombie shows
+  // it.
+  bool Poll(Process& process) const;
 
  private:
+  int32_t pid_;
   UniqueFd pidfd_;
 };
+
+// From the parent that waited for it.
+void SetExit(const v1::ProcessExit& exit, Process& process);
 
 }  // namespace tracerd

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "proto/clock.h"
 
@@ -36,6 +37,12 @@ struct Memory {
   uint64_t free = 0;
   uint64_t used = 0;
 };
+struct ProcessInfo {
+  unsigned pid;
+  uint64_t used_bytes;
+  std::array<unsigned, 2> instance;
+};
+constexpr size_t kMaxProcesses = 1024;
 constexpr int kSmClock = 1;
 constexpr int kMemoryClock = 2;
 
@@ -43,12 +50,8 @@ class Library {
  public:
   Sample Read(const Uuid& uuid) {
     Sample sample;
-    if (!is_ready_) {
-      if (library_ == nullptr) library_ = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
-      is_ready_ = library_ != nullptr && Call("nvmlInit_v2");
-    }
     Device device = nullptr;
-    if (!is_ready_) {
+    if (!Start()) {
       sample.trouble =
           "the daemon cannot start NVML (libnvidia-ml.so.1), so there are no GPU counters";
     } else if (!Call("nvmlDeviceGetHandleByUUID", NameOf(uuid).c_str(), &device)) {
@@ -61,7 +64,32 @@ class Library {
     return sample;
   }
 
+  // By pid: the utilisation of each GPU that it has open.
+  std::multimap<int64_t, double> ReadProcesses() {
+    std::multimap<int64_t, double> found;
+    unsigned gpus = 0;
+    if (!Start() || !Call("nvmlDeviceGetCount_v2", &gpus)) return found;
+    std::vector<ProcessInfo> processes(kMaxProcesses);
+    for (unsigned index = 0; index < gpus; ++index) {
+      Device device = nullptr;
+      Utilization busy{};
+      unsigned count = processes.size();
+      if (!Call("nvmlDeviceGetHandleByIndex_v2", index, &device) ||
+          !Call("nvmlDeviceGetUtilizationRates", device, &busy) ||
+          !Call("nvmlDeviceGetComputeRunningProcesses_v3", device, &count, processes.data())) {
+        continue;
+      }
+      for (unsigned i = 0; i < count; ++i) found.emplace(processes[i].pid, busy.gpu);
+    }
+    return found;
+  }
+
  private:
+  bool Start() {
+    if (library_ == nullptr) library_ = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
+    return is_ready_ = is_ready_ || (library_ != nullptr && Call("nvmlInit_v2"));
+  }
+
   static std::string NameOf(const Uuid& uuid) {
     std::string name = "GPU";
     for (size_t i = 0; i < uuid.size(); ++i) {
@@ -113,14 +141,29 @@ class Sampler {
   Sample Latest(const Uuid& uuid) {
     const std::lock_guard held(lock_);
     if (gpus_.size() >= kMaxGpus && !gpus_.contains(uuid)) return {};
-    if (gpus_.empty()) asked_.notify_one();
-    if (!std::exchange(has_thread_, true)) std::thread([this] { Run(); }).detach();
+    Wake();
     Gpu& gpu = gpus_[uuid];
     gpu.last_asked = Clock::now();
     return gpu.latest;
   }
 
+  std::optional<double> UtilizationFor(int64_t pid) {
+    const std::lock_guard held(lock_);
+    Wake();
+    wants_processes_ = true;
+    const auto [first, last] = processes_.equal_range(pid);
+    double sum = 0;
+    for (auto gpu = first; gpu != last; ++gpu) sum += gpu->second;
+    return first != last ? std::optional(sum / static_cast<double>(std::distance(first, last)))
+                         : std::nullopt;
+  }
+
  private:
+  void Wake() {
+    if (gpus_.empty()) asked_.notify_one();
+    if (!std::exchange(has_thread_, true)) std::thread([this] { Run(); }).detach();
+  }
+
   struct Gpu {
     Clock::time_point last_asked;
     Sample latest;
@@ -131,7 +174,13 @@ class Sampler {
     for (std::unique_lock held(lock_);; asked_.wait_for(held, kPeriod)) {
       std::erase_if(
           gpus_, [](const auto& gpu) { return Clock::now() - gpu.second.last_asked > kIdleAfter; });
-      asked_.wait(held, [&] { return !gpus_.empty(); });
+      asked_.wait(held, [&] { return !gpus_.empty() || wants_processes_; });
+      if (std::exchange(wants_processes_, false)) {
+        held.unlock();
+        std::multimap<int64_t, double> processes = library.ReadProcesses();
+        held.lock();
+        processes_ = std::move(processes);
+      }
       // Only this thread removes entries.
       for (auto& [uuid, gpu] : gpus_) {
         held.unlock();
@@ -145,14 +194,20 @@ class Sampler {
   std::mutex lock_;
   std::condition_variable asked_;
   std::map<Uuid, Gpu> gpus_;
+  std::multimap<int64_t, double> processes_;
+  bool wants_processes_ = false;
   bool has_thread_ = false;
 };
 
+Sampler& TheSampler() {
+  static auto* sampler = new Sampler;  // never destroyed, as its thread may be stuck in NVML
+  return *sampler;
+}
+
 }  // namespace
 
-Sample Latest(const Uuid& gpu) {
-  static auto* sampler = new Sampler;  // never destroyed, as its thread may be stuck in NVML
-  return sampler->Latest(gpu);
-}
+Sample Latest(const Uuid& gpu) { return TheSampler().Latest(gpu); }
+
+std::optional<double> UtilizationFor(int64_t pid) { return TheSampler().UtilizationFor(pid); }
 
 }  // namespace tracerd::nvml

@@ -25,5 +25,7 @@ struct Sample {
 
 // Never waits for NVML.
 Sample Latest(const Uuid& gpu);
+// The mean utilisation of the GPUs that the process has open, in percent. Nothing at first.
+std::optional<double> UtilizationFor(int64_t pid);
 
 }  // namespace tracerd::nvml

@@ -69,6 +69,20 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
                     .kind = is_counter ? EventKind::kCounter : EventKind::kInstant});
       }
       return true;
+    case RecordType::kException:
+      if (context_.InWindow(record[1])) {
+        const std::string_view text = context_.ids.dictionary().Name(abi::NameOf(head));
+        AddInstant(owner, record[1],
+                   {.name = context_.trace.Intern(std::string(kExceptionPrefix).append(text)),
+                    .stack = context_.ids.Stack(record.back()).frame,
+                    .kind = EventKind::kInstant});
+      }
+      return true;
+    case RecordType::kCollection:
+      if (record.size() < 4) return false;
+      if (context_.InWindow(record[1]))
+        ThreadFor(owner).AddCollection(record[1], record[2], record[3], abi::FlagsOf(head));
+      return true;
     case RecordType::kStep:
       if (abi::FlagsOf(head) >= kStepRuleNames.size()) return false;
       Step(owner, record);
@@ -122,6 +136,7 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
   const size_t inputs_at = stack_at + (has(abi::kBeginHasStack) ? 1 : 0);
   if (record.size() < inputs_at) return false;
   if (!context_.InWindow(record[1]) || !Wants(record[0])) return true;
+  if (has(abi::kBeginOp) && !context_.KeepsOpsAt(record[1])) return true;
 
   ThreadDecoder& thread = ThreadFor(owner);
   Event event;
@@ -144,7 +159,11 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
   const bool outermost_only = context_.Wants(kSkipInnerOps);
   if (outermost_only && has(abi::kBeginOp) && !has(abi::kBeginAsync) && thread.IsInsideOp())
     return true;
-  if (has(abi::kBeginHasStack) && context_.Wants(kSourceStacks)) {
+  if (has(abi::kBeginHasStack) && !has(abi::kBeginOp)) {
+    if (context_.Wants(kSourceStacks | kSourceSamples))
+      event.stack = context_.ids.Stack(record[stack_at]).frame;
+    thread.LeaveNode();
+  } else if (has(abi::kBeginHasStack) && context_.Wants(kSourceStacks)) {
     const StackFacts stack = context_.ids.Stack(record[stack_at]);
     event.stack = stack.frame;
     if (stack.modules != 0) event.module = context_.ids.ModuleOf(stack, thread.called_module());
@@ -260,9 +279,10 @@ void RecordDecoder::End(const RingOwner& owner, Record record) {
       Event& op = *thread->InnermostOpen();
       op.args = GraphArgs(*thread, op.args, true);
     }
-    if (thread->End(record[2], time) || (flags == abi::kBeginOp && context_.Wants(kSkipInnerOps)))
-      return;
+    if (thread->End(record[2], time, flags == abi::kEndRaised ? Event::kRaised : 0)) return;
+    if (flags == abi::kBeginOp && context_.Wants(kSkipInnerOps)) return;
   }
+  if (flags == abi::kBeginOp && !context_.KeepsOpsAt(record[1])) return;
   // Otherwise it began on another thread, or before the window, or was dropped.
   if (unmatched_ends_.size() < kMaxUnmatchedEnds)
     unmatched_ends_.push_back({record[2], time, false});

@@ -7,6 +7,8 @@
 namespace tracerd {
 namespace {
 
+constexpr SourceSet kDetailSources = kSourceSpans | kSourceOps | kSourceStacks;
+
 constexpr std::array<const char*, static_cast<size_t>(abi::Loss::kCount)> kLossCauses = {
     "no ring was free for the thread",
     "a signal handler interrupted another event",
@@ -18,7 +20,7 @@ constexpr std::array<const char*, static_cast<size_t>(abi::Loss::kCount)> kLossC
 }  // namespace
 
 Recording::Recording(TracedProcess& process, const abi::Window& window, TraceBuilder& trace,
-                     const HostClock& clock, int64_t epoch_offset)
+                     const HostClock& clock, int64_t epoch_offset, uint32_t sample_rate_hz)
     : process_(process),
       window_(window),
       context_{trace,
@@ -30,13 +32,16 @@ Recording::Recording(TracedProcess& process, const abi::Window& window, TraceBui
                               epoch_offset)},
       decoder_(context_),
       // A process that was born with the window may have run well ahead of its hello.
-      steps_at_join_(FindSlot() != nullptr ? 0 : process.steps()) {
+      steps_at_join_(FindSlot(window.capture) != nullptr ? 0 : process.steps()),
+      epoch_offset_(epoch_offset),
+      sample_rate_hz_(sample_rate_hz),
+      samples_(trace, context_.process, epoch_offset) {
   process.AddRecording(this);
 }
 
-const abi::WindowSlot* Recording::FindSlot() const {
+const abi::WindowSlot* Recording::FindSlot(uint64_t capture) const {
   for (const abi::WindowSlot& slot : process_.untrusted_header().windows) {
-    if (slot.capture.load() == window_.capture) return &slot;
+    if (slot.capture.load() == capture) return &slot;
   }
   return nullptr;
 }
@@ -45,6 +50,8 @@ bool Recording::HasStepped() const {
   return process_.steps() != steps_at_join_ &&
          (!context_.has_named_steps || process_.step_rule() >= StepRule::kNamed);
 }
+
+Recording::~Recording() { process_.RemoveRecording(this); }
 
 void Recording::OpenNow() {
   if (std::exchange(window_.open_now, 1) == 0) process_.MarkScheduleStale();
@@ -57,9 +64,67 @@ void Recording::Close() {
   process_.MarkScheduleStale();
 }
 
+uint32_t Recording::SampleRate() const {
+  return (window_.sources & kSourceSamples) != 0 && has_opened() && !has_closed() ? sample_rate_hz_
+                                                                                  : 0;
+}
+
+void Recording::MakeFlightRecording(std::function<void(const Sampling&)> on_sampling) {
+  on_sampling_ = std::move(on_sampling);
+  if (!context_.Wants(kSourceOps)) context_.ops_from = UINT64_MAX;
+  context_.sources |= kDetailSources;
+}
+
+void Recording::RequestDetail(uint64_t skip_steps, uint64_t steps) {
+  // A slot of an earlier daemon's may still be there, so the clock makes the number new.
+  const uint64_t capture = context_.clock.Now() * 2 + abi::kFlightWindow;
+  detail_ = {
+      .capture = capture, .sources = kDetailSources, .skip_steps = skip_steps, .steps = steps};
+  context_.ops_from = context_.ops_to = UINT64_MAX;
+  process_.MarkScheduleStale();
+}
+
+void Recording::WithdrawDetail() {
+  detail_ = {};
+  context_.ops_to = std::min(context_.ops_to, context_.clock.Now());
+  process_.MarkScheduleStale();
+}
+
+void Recording::FollowDetail() {
+  const abi::WindowSlot* slot = detail_.capture != 0 ? FindSlot(detail_.capture) : nullptr;
+  if (slot == nullptr) return;
+  const uint64_t closed = slot->closed.load();
+  if (const uint64_t opened = slot->opened.load(); opened != 0) context_.ops_from = opened;
+  if (closed == 0) return;
+  context_.ops_to = closed;
+  detail_ = {};  // the agent hears of it with the next request
+}
+
+std::pair<int64_t, int64_t> Recording::DetailTimes() {
+  const auto time = [&](uint64_t stamp) {
+    return stamp != UINT64_MAX ? context_.clock.ToTime(stamp) : kMaxTime;
+  };
+  return {time(context_.ops_from), time(context_.ops_to)};
+}
+
+void Recording::AddSampling(const Sampling& sampling) {
+  const int64_t time = sampling.time + epoch_offset_;
+  if ((window_.sources & kSourceSamples) == 0 || !has_opened() ||
+      time < context_.clock.ToTime(context_.opened) ||
+      (has_closed() && time > context_.clock.ToTime(context_.closed))) {
+    return;
+  }
+  Process& process = context_.trace.EditProcess(context_.process);
+  process.samples += sampling.threads.size();
+  process.torn_samples += sampling.torn.size();
+  if (sampling.usage) samples_.AddUsage(sampling.time, *sampling.usage);
+  if (on_sampling_) return on_sampling_(sampling);
+  runs_.Add(sampling, [&](const SampleRun& run) { samples_.AddRun(run); });
+}
+
 void Recording::BeginPass() {
   // A slot is only ever reused for a window that the daemon has closed.
-  if (const abi::WindowSlot* slot = FindSlot(); slot != nullptr && counts_drops_) {
+  if (const abi::WindowSlot* slot = FindSlot(window_.capture); slot != nullptr && counts_drops_) {
     const uint64_t opened = slot->opened.load();
     const uint64_t closed = slot->closed.load();
     if (opened != 0 && opened <= context_.closed && !has_opened()) context_.opened = opened;
@@ -69,6 +134,7 @@ void Recording::BeginPass() {
     }
   }
   context_.clock.Refresh();
+  FollowDetail();
   if (counts_drops_) decoder_.UpdateWindow();
 }
 
@@ -139,6 +205,12 @@ void Recording::CopyNotes() {
   if (is_corrupt_) notes["events"] = "the process overwrote its shared memory, so some are missing";
   if (std::string trouble = decoder_.device().CounterTrouble(); !trouble.empty())
     notes["nvml"] = std::move(trouble);
+  if ((window_.sources & kSourceSamples) != 0 && !process_.sample_target().memory) {
+    notes["samples"] = "the process cannot open /proc/self/mem; mount /proc, and leave it dumpable";
+  }
+  if ((window_.sources & kSourceNative) != 0 && !process_.native_trouble().empty()) {
+    notes["native"] = process_.native_trouble();
+  }
   CopyDebugHandles();
   CopyThreadNames();
   if (notes != context_.trace.processes()[context_.process].notes) {
@@ -146,14 +218,22 @@ void Recording::CopyNotes() {
   }
 }
 
+void Recording::FlushSamples() {
+  for (const auto& [tid, run] : runs_.open()) samples_.AddRun(run);
+  runs_.Clear();
+  samples_.Flush();
+}
+
 void Recording::Flush() {
   decoder_.Flush();
+  FlushSamples();
   CopyNotes();
 }
 
 void Recording::Finish() {
   Close();
   decoder_.Finish();
+  FlushSamples();
   CopyNotes();
   context_.trace.EditProcess(context_.process).end = context_.clock.ToTime(context_.closed);
 }

@@ -1,9 +1,11 @@
 // One process's part in one capture: its window, its losses and its notes.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "daemon/record_decoder.h"
+#include "daemon/sampler/sample_writer.h"
 #include "daemon/traced_process.h"
 
 namespace tracerd {
@@ -12,15 +14,17 @@ class Recording {
  public:
   // Adds itself to `process`, and `process` to `trace`. Both must outlive it.
   Recording(TracedProcess& process, const abi::Window& window, TraceBuilder& trace,
-            const HostClock& clock, int64_t epoch_offset);
+            const HostClock& clock, int64_t epoch_offset, uint32_t sample_rate_hz);
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
-  ~Recording() { process_.RemoveRecording(this); }
+  ~Recording();
 
   TracedProcess& process() const { return process_; }
   const std::string& capture_id() const { return context_.trace.info().id; }
   uint32_t index_in_trace() const { return context_.process; }
   const abi::Window& window() const { return window_; }
+  // 0 while it wants no samples.
+  uint32_t SampleRate() const;
   bool has_opened() const { return context_.has_opened(); }
   bool has_closed() const { return context_.has_closed(); }
   // Since it joined, by a rule that this capture counts.
@@ -29,6 +33,16 @@ class Recording {
   void OpenNow();
   void Close();
 
+  // For the flight recorder. It takes the samples itself, and keeps ops only in detail windows.
+  void MakeFlightRecording(std::function<void(const Sampling&)> on_sampling);
+  // Ops and stacks for a few steps, in place of any earlier request.
+  void RequestDetail(uint64_t skip_steps, uint64_t steps);
+  void WithdrawDetail();
+  // Its capture is 0 once it has closed.
+  const abi::Window& detail() const { return detail_; }
+  // When the last one opened and closed, in the trace's time; kMaxTime for "not yet".
+  std::pair<int64_t, int64_t> DetailTimes();
+
   // One pass over the process's rings.
   void BeginPass();
   void AddRecords(const RingOwner& owner, std::span<const abi::Word> words);
@@ -36,6 +50,7 @@ class Recording {
   void AddLoss(abi::Loss cause, uint64_t events);
   void NoteCorruption() { is_corrupt_ = true; }
   void OnThreadExit(const RingOwner& owner) { decoder_.OnThreadExit(owner.ring); }
+  void AddSampling(const Sampling& sampling);
   void EndPass();
 
   void Flush();
@@ -43,16 +58,24 @@ class Recording {
   void Finish();
 
  private:
-  const abi::WindowSlot* FindSlot() const;
+  const abi::WindowSlot* FindSlot(uint64_t capture) const;
+  void FollowDetail();
   void CopyDebugHandles();
   void CopyThreadNames();
   void CopyNotes();
+  void FlushSamples();
 
   TracedProcess& process_;
   abi::Window window_;
   DecodeContext context_;
   RecordDecoder decoder_;
   uint64_t steps_at_join_;
+  int64_t epoch_offset_;
+  uint32_t sample_rate_hz_;
+  SampleRuns runs_;
+  SampleWriter samples_;
+  std::function<void(const Sampling&)> on_sampling_;
+  abi::Window detail_;
   // Drops after the window has closed are other captures' events.
   bool counts_drops_ = true;
   bool is_corrupt_ = false;

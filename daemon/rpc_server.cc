@@ -6,8 +6,10 @@
 
 #include <chrono>
 #include <future>
+#include <thread>
 
 #include "daemon/daemon.h"
+#include "daemon/sampler/stack_dump.h"
 #include "proto/tracerd.grpc.pb.h"
 
 namespace tracerd {
@@ -17,6 +19,8 @@ using namespace std::chrono_literals;
 using grpc::ServerContext;
 
 constexpr size_t kPieceBytes = size_t{1} << 20;
+
+constexpr auto kWatchSlice = 100ms;
 
 // Abseil's codes are gRPC's.
 grpc::Status ToGrpc(const absl::Status& status) {
@@ -93,6 +97,51 @@ class Service final : public v1::Tracer::Service, public RpcServer {
       if (!stream->Write(piece)) return grpc::Status::CANCELLED;
     }
     return grpc::Status::OK;
+  }
+
+  grpc::Status TakeSnapshot(ServerContext* context, const v1::TakeSnapshotRequest* request,
+                            v1::Capture* response) override {
+    return OnLoop(*context, *response,
+                  [this, copy = *request](auto reply) { daemon_.TakeSnapshot(copy, reply); });
+  }
+
+  grpc::Status GetStacks(ServerContext* context, const v1::GetStacksRequest* request,
+                         grpc::ServerWriter<v1::ProcessStacks>* stream) override {
+    Daemon::StackTargets targets;
+    grpc::Status status =
+        OnLoop(*context, targets, [this, selector = request->selector()](auto reply) {
+          reply(daemon_.FindStackTargets(selector));
+        });
+    for (const auto& [process, target] : targets) {
+      v1::ProcessStacks stacks;
+      *stacks.mutable_process() = process;
+      DumpStacks(target, request->native(), stacks);
+      if (!stream->Write(stacks)) return grpc::Status::CANCELLED;
+    }
+    return status;
+  }
+
+  grpc::Status WatchActivity(ServerContext* context, const v1::WatchActivityRequest* request,
+                             grpc::ServerWriter<v1::Activity>* stream) override {
+    const auto period = request->period_us() == 0 ? 1s
+                                                  : std::max<std::chrono::microseconds>(
+                                                        request->period_us() * 1us, kWatchSlice);
+    // The first look only begins the watch.
+    for (bool is_first = true;; is_first = false) {
+      v1::Activity activity;
+      grpc::Status status = OnLoop(*context, activity, [this, copy = *request](auto reply) {
+        reply(daemon_.GetActivity(copy));
+      });
+      if (!status.ok()) return status;
+      if (!is_first && !stream->Write(activity)) return grpc::Status::CANCELLED;
+      const auto next = std::chrono::steady_clock::now() +
+                        (is_first ? std::min<std::chrono::microseconds>(period, 1s) : period);
+      while (std::chrono::steady_clock::now() < next) {
+        if (context->IsCancelled()) return grpc::Status::CANCELLED;
+        std::this_thread::sleep_until(
+            std::min(next, std::chrono::steady_clock::now() + kWatchSlice));
+      }
+    }
   }
 
  private:

@@ -7,14 +7,14 @@
 
 namespace tracerd {
 
-bool Matches(const v1::Selector& selector, uint64_t capture, const TracedProcess& process) {
-  const Process& who = process.description();
+bool Matches(const v1::Selector& selector, uint64_t capture, const ProcessIdentity& process) {
+  const Process& who = process.description;
   const auto is_or_descends_from = [&](int32_t pid) {
     return who.pid == pid || process.DescendsFrom(pid);
   };
   const auto& pids = selector.pids();
   const auto& ranks = selector.ranks();
-  return (!selector.run() || process.untrusted_hello().run == capture) &&
+  return (!selector.run() || process.run == capture) &&
          (selector.job().empty() || who.job == selector.job()) &&
          (pids.empty() || std::any_of(pids.begin(), pids.end(), is_or_descends_from)) &&
          (ranks.empty() || std::find(ranks.begin(), ranks.end(), who.rank) != ranks.end());

@@ -9,7 +9,7 @@
 namespace tracerd {
 
 // `capture` is the token that a `run` selector looks for.
-bool Matches(const v1::Selector& selector, uint64_t capture, const TracedProcess& process);
+bool Matches(const v1::Selector& selector, uint64_t capture, const ProcessIdentity& process);
 
 // For a selector that matches nothing: why, and what to do.
 absl::Status ExplainNoMatch(const v1::Selector& selector, bool has_processes);

@@ -17,6 +17,12 @@ class ThreadDecoder : public ThreadTimeline {
             {context.process, TrackKind::kThread, "", std::to_string(tid), name, ""})),
         context_(context),
         tid_(tid) {}
+  ThreadDecoder(const ThreadDecoder&) = delete;
+  ThreadDecoder& operator=(const ThreadDecoder&) = delete;
+  ~ThreadDecoder() {
+    context_.trace.EndTrack(block().track());
+    if (collections_) context_.trace.EndTrack(collections_->track());
+  }
 
   // Makes room for an event, and gives its start. That is later than every time before it, so
   // that times alone give the tree, however coarse the clock.
@@ -29,6 +35,26 @@ class ThreadDecoder : public ThreadTimeline {
 
   void Flush() {
     if (HasNews()) context_.trace.AddBlock(Seal());
+    if (collections_ && !collections_->events().empty())
+      context_.trace.AddBlock(collections_->Seal());
+  }
+
+  // On a track of their own, as one is reported only when it is over.
+  void AddCollection(uint64_t began, uint64_t ended, uint64_t stack, int generation) {
+    BlockBuilder& collections =
+        collections_ ? *collections_
+                     : collections_.emplace(context_.trace.AddTrack(
+                           {context_.process, TrackKind::kOther, "", std::to_string(tid_), "",
+                            std::string(kCollectionCategory)}));
+    const int64_t start = context_.clock.ToTime(began);
+    collections.events().push_back(
+        {.start = start,
+         .end = std::max(start, context_.clock.ToTime(ended)),
+         .name = context_.trace.Intern("garbage collection"),
+         .stack = context_.ids.Stack(stack).frame,
+         .args = collections.InternArgs("\"generation\": " + std::to_string(generation)),
+         .kind = EventKind::kOther});
+    if (collections.IsFull()) Flush();
   }
 
   void CountTooDeep() const {
@@ -90,6 +116,7 @@ class ThreadDecoder : public ThreadTimeline {
   DecodeContext& context_;
   uint32_t tid_;
   std::vector<OpenNode> nodes_;
+  std::optional<BlockBuilder> collections_;
 };
 
 }  // namespace tracerd

@@ -1,12 +1,13 @@
 #include "daemon/traced_process.h"
 
-#include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/socket.h>
+#include <sys/statfs.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "daemon/recording.h"
+#include "daemon/sampler/proc_files.h"
 #include "proto/clock.h"
 #include "trace/base/text.h"
 
@@ -14,19 +15,18 @@ namespace tracerd {
 namespace {
 
 // 0 if the process is gone.
-int64_t ParentOf(int64_t pid) {
-  const UniqueFd file(
-      open(("/proc/" + std::to_string(pid) + "/stat").c_str(), O_RDONLY | O_CLOEXEC));
-  const std::string stat = ReadAt(file.get(), 0, 256);
-  const size_t name_end = stat.rfind(')');  // "pid (name) S ppid ..."
-  if (name_end == std::string::npos || name_end + 4 >= stat.size()) return 0;
-  return std::strtoll(&stat[name_end + 4], nullptr, 10);
+int64_t ParentOf(int64_t pid) { return proc::Stat(proc::ReadFile(pid, "stat")).field(4); }
+
+// A read of any other file could block, or never end.
+bool IsInProc(int fd) {
+  struct statfs system {};
+  return fstatfs(fd, &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
 }
 
 }  // namespace
 
 TracedProcess::TracedProcess(UniqueFd socket, int32_t pid, const abi::Hello& hello,
-                             MappedRegion region)
+                             MappedRegion region, UniqueFd memory)
     : socket_(std::move(socket)),
       exit_watch_(std::make_shared<ExitWatch>(socket_.get(), pid)),
       hello_(hello),
@@ -34,18 +34,21 @@ TracedProcess::TracedProcess(UniqueFd socket, int32_t pid, const abi::Hello& hel
       clock_(abi::kHasTsc && region_->header.clock == abi::ClockKind::kTsc
                  ? abi::ClockKind::kTsc
                  : abi::ClockKind::kMonotonic) {
-  description_.pid = pid;
-  description_.parent_pid = ParentOf(pid);
-  if (description_.parent_pid == 0 && hello.pid == pid) description_.parent_pid = hello.parent_pid;
-  for (int64_t ancestor = description_.parent_pid; ancestor > 0 && ancestors_.size() < 64;
+  if (IsInProc(memory.get())) memory_ = std::make_shared<UniqueFd>(std::move(memory));
+  auto& [description, ancestors, run] = identity_;
+  run = hello.run;
+  description.pid = pid;
+  description.parent_pid = ParentOf(pid);
+  if (description.parent_pid == 0 && hello.pid == pid) description.parent_pid = hello.parent_pid;
+  for (int64_t ancestor = description.parent_pid; ancestor > 0 && ancestors.size() < 64;
        ancestor = ParentOf(ancestor)) {
-    ancestors_.push_back(ancestor);
+    ancestors.push_back(ancestor);
   }
-  if (hello.rank >= 0) description_.rank = hello.rank;
-  if (hello.world_size >= 0) description_.world_size = hello.world_size;
-  description_.job = ToValidUtf8(abi::TextOf(hello.job));
-  description_.command = ToValidUtf8(abi::TextOf(hello.command));
-  description_.clock = clock_ == abi::ClockKind::kTsc ? "tsc" : "monotonic";
+  if (hello.rank >= 0) description.rank = hello.rank;
+  if (hello.world_size >= 0) description.world_size = hello.world_size;
+  description.job = ToValidUtf8(abi::TextOf(hello.job));
+  description.command = ToValidUtf8(abi::TextOf(hello.command));
+  description.clock = clock_ == abi::ClockKind::kTsc ? "tsc" : "monotonic";
 }
 
 StepRule TracedProcess::step_rule() const {
@@ -53,8 +56,45 @@ StepRule TracedProcess::step_rule() const {
   return rule < kStepRuleNames.size() ? static_cast<StepRule>(rule) : StepRule::kNone;
 }
 
-bool TracedProcess::DescendsFrom(int64_t pid) const {
-  return std::find(ancestors_.begin(), ancestors_.end(), pid) != ancestors_.end();
+void TracedProcess::DescribeExit(Process& process) const {
+  const uint32_t exit_code = region_->header.exit_code.load();
+  if ((exit_code & abi::kExited) == 0) return;
+  process.is_gone = process.called_exit = true;
+  process.exit_code = exit_code & 0xff;
+}
+
+SampleTarget TracedProcess::sample_target() const {
+  const uint64_t runtime = region_->header.python_runtime.load();
+  return {static_cast<int32_t>(description().pid), memory_, runtime,
+          region_->header.python_minor.load()};
+}
+
+void TracedProcess::PassOnSamples() {
+  if (sampler_) {
+    for (const Sampling& sampling : sampler_->Take()) {
+      for (Recording* recording : recordings_) recording->AddSampling(sampling);
+    }
+    native_trouble_ = sampler_->NativeTrouble();
+  }
+  const SampleTarget target = sample_target();
+  SamplerSettings wanted{0, false, target.python_runtime, target.python_minor};
+  for (const Recording* recording : recordings_) {
+    wanted.rate_hz = std::max(wanted.rate_hz, recording->SampleRate());
+    wanted.with_native |=
+        recording->SampleRate() != 0 && (recording->window().sources & kSourceNative) != 0;
+  }
+  // The interpreter is announced once. A process that kept changing it must not get a thread each
+  // time.
+  if (sampler_ && sampler_->settings().python_runtime != 0) {
+    wanted.python_runtime = sampler_->settings().python_runtime;
+    wanted.python_minor = sampler_->settings().python_minor;
+  }
+  if (wanted.python_runtime == 0) wanted.python_minor = 0;
+  if (wanted.rate_hz == 0) {
+    sampler_ = nullptr;
+  } else if (!sampler_ || sampler_->settings() != wanted) {
+    sampler_ = std::make_unique<Sampler>(target.pid, memory_, wanted);
+  }
 }
 
 void TracedProcess::AddRecording(Recording* recording) {
@@ -62,7 +102,10 @@ void TracedProcess::AddRecording(Recording* recording) {
   MarkScheduleStale();
 }
 
-void TracedProcess::RemoveRecording(Recording* recording) { std::erase(recordings_, recording); }
+void TracedProcess::RemoveRecording(Recording* recording) {
+  std::erase(recordings_, recording);
+  if (!recording->has_closed()) MarkScheduleStale();
+}
 
 uint64_t TracedProcess::Drain(HostClock& clock) {
   const uint32_t used = std::min(region_->header.rings_used.load(), abi::kMaxRings);
@@ -76,6 +119,7 @@ uint64_t TracedProcess::Drain(HostClock& clock) {
   uint64_t words = 0;
   for (RingReader& ring : rings_) words += DrainRing(ring);
   ReportLosses();
+  PassOnSamples();
   for (Recording* recording : recordings_) recording->EndPass();
   return words;
 }
@@ -113,8 +157,11 @@ void TracedProcess::SendScheduleIfStale() {
   abi::Schedule schedule;
   schedule.serial = sent_serial_ + 1;
   for (const Recording* recording : recordings_) {
-    if (recording->has_closed() || schedule.count == abi::kMaxWindows) continue;
-    schedule.windows[schedule.count++] = recording->window();
+    for (const abi::Window* window : {&recording->window(), &recording->detail()}) {
+      if (recording->has_closed() || window->capture == 0 || schedule.count == abi::kMaxWindows)
+        continue;
+      schedule.windows[schedule.count++] = *window;
+    }
   }
   // If the agent is not reading, it stays stale and is tried again.
   if (send(socket(), &schedule, sizeof(schedule), MSG_DONTWAIT | MSG_NOSIGNAL) < 0) return;

@@ -1,6 +1,7 @@
 // One attached process: who it is, its shared memory, and the recordings that read from it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -11,6 +12,7 @@
 #include "daemon/host_clock.h"
 #include "daemon/mapped_region.h"
 #include "daemon/ring_reader.h"
+#include "daemon/sampler/sampler.h"
 #include "proto/handshake.h"
 #include "trace/base/file.h"
 #include "trace/model/metadata.h"
@@ -19,13 +21,26 @@ namespace tracerd {
 
 class Recording;
 
+// What a selector can match. It outlives the process.
+struct ProcessIdentity {
+  Process description;
+  std::vector<int64_t> ancestors;  // the parent first
+  uint64_t run = 0;                // the capture that it says it was started for
+
+  bool DescendsFrom(int64_t pid) const {
+    return std::ranges::find(ancestors, pid) != ancestors.end();
+  }
+};
+
 class TracedProcess {
  public:
-  // `pid` is in the daemon's namespace.
-  TracedProcess(UniqueFd socket, int32_t pid, const abi::Hello& hello, MappedRegion region);
+  // `pid` is in the daemon's namespace. `memory` is its /proc/self/mem, if it sent that.
+  TracedProcess(UniqueFd socket, int32_t pid, const abi::Hello& hello, MappedRegion region,
+                UniqueFd memory);
 
   int socket() const { return socket_.get(); }
-  const Process& description() const { return description_; }
+  const ProcessIdentity& identity() const { return identity_; }
+  const Process& description() const { return identity_.description; }
   const abi::Hello& untrusted_hello() const { return hello_; }
   abi::ClockKind clock() const { return clock_; }
   const abi::Header& untrusted_header() const { return region_->header; }
@@ -33,7 +48,11 @@ class TracedProcess {
   uint64_t steps() const { return region_->header.steps.load(std::memory_order_relaxed); }
   StepRule step_rule() const;
   const std::shared_ptr<ExitWatch>& exit_watch() const { return exit_watch_; }
-  bool DescendsFrom(int64_t pid) const;
+  bool DescendsFrom(int64_t pid) const { return identity_.DescendsFrom(pid); }
+  // Once it has gone: adds what it said of its own exit.
+  void DescribeExit(Process& process) const;
+  SampleTarget sample_target() const;
+  const std::string& native_trouble() const { return native_trouble_; }
 
   const std::vector<Recording*>& recordings() const { return recordings_; }
   void AddRecording(Recording* recording);
@@ -50,14 +69,17 @@ class TracedProcess {
  private:
   uint64_t DrainRing(RingReader& ring);
   void ReportLosses();
+  void PassOnSamples();
 
   UniqueFd socket_;
   std::shared_ptr<ExitWatch> exit_watch_;
   abi::Hello hello_;
   MappedRegion region_;
   abi::ClockKind clock_;
-  Process description_;
-  std::vector<int64_t> ancestors_;
+  ProcessIdentity identity_;
+  std::shared_ptr<const UniqueFd> memory_;
+  std::unique_ptr<Sampler> sampler_;
+  std::string native_trouble_;
   DictionaryCopy dictionary_;
   std::vector<RingReader> rings_;
   std::array<uint64_t, static_cast<size_t>(abi::Loss::kCount)> losses_seen_{};

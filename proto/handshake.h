@@ -1,8 +1,9 @@
 // How an agent finds the daemon, and what the two say on the agent socket (SOCK_SEQPACKET).
 //
-//   agent  -> Hello, with the memfd attached. It does not wait for an answer.
-//   daemon -> Schedule, whenever the set of captures that want this process changes.
-//   agent  -> Applied, once the schedule is in force and buffered device records are in a ring.
+//   agent  -> Hello, with the memfd and, if it can, its /proc/self/mem for reading. It does not
+//   wait for an answer. daemon -> Schedule, whenever the set of captures that want this process
+//   changes. agent  -> Applied, once the schedule is in force and buffered device records are in a
+//   ring.
 //
 // When the socket closes, the agent stops recording and looks for a daemon again.
 #pragma once
@@ -92,6 +93,10 @@ struct Window {
   uint64_t steps = 0;  // 0: no limit
   std::array<char, 256> step_on{};
 };
+
+// Captures have odd numbers. The flight recorder's windows have this one and the even ones after
+// it.
+inline constexpr uint64_t kFlightWindow = 2;
 
 struct Schedule {
   uint32_t serial = 0;

@@ -16,7 +16,8 @@ tracerd_add_test(agent_test LIBRARIES tracerd_agent_objects
 tracerd_add_test(trace_test LIBRARIES tracerd_trace
   SOURCES trace/correlator_test.cc trace/store_test.cc trace/summary_test.cc trace/text_test.cc)
 tracerd_add_test(daemon_test LIBRARIES tracerd_daemon tracerd_agent_objects
-  SOURCES daemon/capture_writer_test.cc daemon/host_clock_test.cc daemon/record_decoder_test.cc
+  SOURCES daemon/capture_writer_test.cc daemon/flight_test.cc
+          daemon/host_clock_test.cc daemon/record_decoder_test.cc
           daemon/ring_test.cc)
 tracerd_add_test(client_test LIBRARIES tracerd_client SOURCES client/options_test.cc)
 

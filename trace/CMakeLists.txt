@@ -6,6 +6,7 @@ add_library(tracerd_trace STATIC
   analysis/summary.cc
   analysis/thread_events.cc
   analysis/tree.cc
+  base/amounts.cc
   base/compressor.cc
   base/decompressor.cc
   base/file.cc

@@ -57,6 +57,8 @@ std::mutex lock;
 InheritedState* inherited = nullptr;
 ProcessState* process = nullptr;
 std::array<std::atomic<uint32_t>, kSourceBits> notes;
+std::atomic<uint32_t> python_minor;
+std::atomic<uint64_t> python_runtime;
 
 void PublishNotes() {
   abi::Region* region = gate.region.load(std::memory_order_acquire);
@@ -64,6 +66,8 @@ void PublishNotes() {
   for (size_t bit = 0; bit < notes.size(); ++bit) {
     region->header.source_notes[bit] = notes[bit].load();
   }
+  region->header.python_minor = python_minor.load();
+  region->header.python_runtime = python_runtime.load();
 }
 
 void PutScheduleInForce() {
@@ -295,6 +299,12 @@ void AddSource(Source* source) {
 }
 
 void AddGpuSource() { AddSource(cupti::GetSource()); }
+
+void PublishInterpreter(uint32_t minor, const void* runtime) {
+  python_minor = minor;
+  python_runtime = reinterpret_cast<uint64_t>(runtime);
+  PublishNotes();
+}
 
 void Note(SourceSet sources, const char* text) {
   const uint32_t name = text != nullptr ? dictionary::InternName(text) : 0;

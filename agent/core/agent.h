@@ -29,6 +29,9 @@ void Step(StepRule rule, const void* object = nullptr);
 void AddSource(Source* source);
 void AddGpuSource();
 
+// Tells the daemon's sampler where CPython's _PyRuntime is.
+void PublishInterpreter(uint32_t minor, const void* runtime);
+
 // See PluginApi::note. Takes only the dictionary's lock, so a source may call it at any time.
 void Note(SourceSet sources, const char* text);
 

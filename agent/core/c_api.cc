@@ -26,12 +26,14 @@ uint8_t ScopeOf(uint8_t flags) {
   return (flags & abi::kBeginOp) != 0 ? kFunctionScope : kUserScope;
 }
 
-[[gnu::always_inline]] inline uint64_t Begin(uint32_t name, tracerd_kind kind, int64_t handle) {
+[[gnu::always_inline]] inline uint64_t Begin(uint32_t name, tracerd_kind kind, int64_t handle,
+                                             uint32_t stack = 0) {
   const SourceSet sources = ActiveSources();
   if (sources == 0) return 0;
-  const uint8_t flags =
-      (kind & (abi::kBeginOp | abi::kBeginAsync)) | (handle != -1 ? abi::kBeginHasHandle : 0);
-  const uint32_t words = handle != -1 ? 4 : 3;
+  const uint8_t flags = (kind & (abi::kBeginOp | abi::kBeginAsync)) |
+                        (handle != -1 ? abi::kBeginHasHandle : 0) |
+                        (stack != 0 ? abi::kBeginHasStack : 0);
+  const uint32_t words = (handle != -1 ? 4 : 3) + (stack != 0 ? 1 : 0);
   const uint64_t key = NewKey() | uint64_t{flags & 1U} << kOpBitInKey;
   const bool watched = WatchForStep(sources, name, key);
   const bool written =
@@ -40,6 +42,7 @@ uint8_t ScopeOf(uint8_t flags) {
         record[0] = abi::PackHead(abi::RecordType::kBegin, words, flags, name, ScopeOf(flags));
         record[2] = key;
         if (handle != -1) record[3] = handle;
+        if (stack != 0) record[words - 1] = stack;
         record[1] = Stamp();
       });
   return written || watched ? key : 0;
@@ -72,6 +75,16 @@ tracerd_span tracerd_begin_with_handle(tracerd_name name, tracerd_kind kind, int
 void tracerd_end(tracerd_span span) {
   const uint8_t flags = span >> kOpBitInKey & abi::kBeginOp;
   if (span != 0) WriteEnd(span, flags, ScopeOf(flags));
+}
+
+// tracerd.span's.
+extern "C" TRACERD_API tracerd_span tracerd_python_begin_span(tracerd_name name, tracerd_kind kind,
+                                                              int64_t debug_handle) {
+  return Begin(name, kind, debug_handle, WantsSpanStacks(ActiveSources()) ? PythonStack() : 0);
+}
+
+extern "C" TRACERD_API void tracerd_python_end_raised_span(tracerd_span span) {
+  WriteEnd(span, abi::kEndRaised, kUserScope);
 }
 
 void tracerd_describe_handle(int64_t debug_handle, const char* module, const char* stack_trace) {

@@ -16,18 +16,24 @@ namespace {
 bool SendHello(int socket, abi::Hello hello, int memfd) {
   hello.epoch_offset_ns = abi::MeasureEpochOffsetNs();
   iovec body{&hello, sizeof(hello)};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  // Through this a daemon of another user can sample us, which /proc would not let it.
+  GuestFd memory(open("/proc/self/mem", O_RDONLY | O_CLOEXEC));
+  const std::array descriptors = {memfd, memory.Get()};
+  const size_t bytes = (descriptors[1] >= 0 ? 2 : 1) * sizeof(int);
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(descriptors))> control{};
   msghdr message{};
   message.msg_iov = &body;
   message.msg_iovlen = 1;
   message.msg_control = control.data();
-  message.msg_controllen = control.size();
+  message.msg_controllen = CMSG_SPACE(bytes);
   cmsghdr* rights = CMSG_FIRSTHDR(&message);
   rights->cmsg_level = SOL_SOCKET;
   rights->cmsg_type = SCM_RIGHTS;
-  rights->cmsg_len = CMSG_LEN(sizeof(int));
-  std::memcpy(CMSG_DATA(rights), &memfd, sizeof(int));
-  return sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) == sizeof(hello);
+  rights->cmsg_len = CMSG_LEN(bytes);
+  std::memcpy(CMSG_DATA(rights), descriptors.data(), bytes);
+  const ssize_t sent = sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+  memory.Close();
+  return sent == sizeof(hello);
 }
 
 }  // namespace

@@ -64,5 +64,15 @@ void ForgetOpenOps();
 // Gives the dictionary id of the calling thread's stack and sets `place` to a number for where it
 // is, or gives 0 if it is still at `place`. Set by the Python source.
 inline std::atomic<uint32_t (*)(uint64_t& place)> stack_provider;
+// Whether the calling thread is handling a Python exception, as `__exit__` is while one passes.
+inline std::atomic<bool (*)()> exception_provider;
+
+// The calling thread's, or 0.
+uint32_t PythonStack();
+
+// A user span's line tells where a job died, or what a collective is for.
+inline bool WantsSpanStacks(SourceSet sources) {
+  return (sources & (kSourceStacks | kSourceSamples)) != 0;
+}
 
 }  // namespace tracerd::agent

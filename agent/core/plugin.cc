@@ -29,10 +29,13 @@ uint32_t StackIfMoved(uint64_t& place) {
   return provider != nullptr && !ops.hides_stacks ? provider(place) : 0;
 }
 
-uint32_t PythonStack() {
-  uint64_t nowhere = 0;
-  return StackIfMoved(nowhere);
+bool IsHandlingException() {
+  const auto provider = exception_provider.load(std::memory_order_acquire);
+  return provider != nullptr && provider();
 }
+
+// That exception is not passing through them.
+TRACERD_THREAD_LOCAL uint32_t spans_begun_in_handler = 0;
 
 uint32_t StackFor(const OpStart& op) {
   const uint32_t python = StackIfMoved(ops.anchor_place);
@@ -77,6 +80,11 @@ constexpr PluginApi kApi{
 
 }  // namespace
 
+uint32_t PythonStack() {
+  uint64_t nowhere = 0;
+  return StackIfMoved(nowhere);
+}
+
 void BeginOp(const OpStart& op) {
   const SourceSet sources = ActiveSources();
   if (sources == 0) return;
@@ -91,6 +99,9 @@ void BeginOp(const OpStart& op) {
       return;  // a backward op gives its sequence number to the engine's op around it
     }
     if ((sources & kSourceStacks) != 0) stack = StackFor(op);
+  } else if (op.scope == kUserScope && (op.flags & abi::kBeginAsync) == 0) {
+    if (WantsSpanStacks(sources)) stack = PythonStack();
+    spans_begun_in_handler = IsHandlingException() ? spans_begun_in_handler + 1 : 0;
   }
   const bool has_number = (op.flags & (abi::kBeginHasSequence | abi::kBeginHasHandle)) != 0;
   const uint8_t flags = op.flags | (stack != 0 ? abi::kBeginHasStack : 0);
@@ -116,6 +127,9 @@ void EndOp(uint64_t key, uint8_t flags, uint8_t scope) {
   } else if ((gate.sources.load(std::memory_order_relaxed) & kSkipInnerOps) != 0 &&
              IsNestingOp(flags)) [[unlikely]] {
     return EndStepIfNamed(key);
+  } else if (scope == kUserScope && flags == 0) [[unlikely]] {
+    if (spans_begun_in_handler == 0 && IsHandlingException()) flags = abi::kEndRaised;
+    if (spans_begun_in_handler != 0) --spans_begun_in_handler;
   }
   WriteEnd(key, flags, scope);
 }

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "agent/core/dictionary.h"
-#include "agent/core/utf8.h"
 #include "agent/include/tracerd.h"
+#include "proto/utf8.h"
 
 namespace tracerd::agent::nvtx {
 namespace {

@@ -10,4 +10,7 @@ void* MakeOptimizerStepFunction();
 // Given the tuple (callable, interned name): calls that, as an op of that name.
 void* MakeOpFunction(void* callable_and_name);
 
+// For gc.callbacks.
+void* MakeCollectionCallback();
+
 }  // namespace tracerd::agent::python

@@ -1,6 +1,7 @@
 // What the Python package calls, through ctypes, beyond the C API. Private to one release.
 #include <string>
 
+#include "agent/core/dictionary.h"
 #include "agent/core/events.h"
 #include "agent/cupti/cupti_source.h"
 #include "agent/include/tracerd.h"
@@ -51,6 +52,23 @@ TRACERD_API void tracerd_python_ignore_module_steps(int count) { python::IgnoreM
 
 TRACERD_API void* tracerd_python_optimizer_step_function() {
   return python::MakeOptimizerStepFunction();
+}
+
+TRACERD_API void* tracerd_python_collection_callback() { return python::MakeCollectionCallback(); }
+
+TRACERD_API uint32_t tracerd_python_intern_frame(uint32_t caller, const char* file,
+                                                 const char* function, uint32_t line) {
+  const auto role = python::IsLibraryFile(file) ? abi::FrameRole::kLibrary : abi::FrameRole::kUser;
+  return dictionary::InternFrame(
+      {caller, dictionary::InternName(file), dictionary::InternName(function), line, role});
+}
+
+TRACERD_API void tracerd_python_uncaught(uint32_t text, uint32_t stack) {
+  this_thread_ring.Write(3, IfDropped::kCounted, [&](abi::Word* record) {
+    record[0] = abi::PackHead(abi::RecordType::kException, 3, 0, text);
+    record[1] = Stamp();
+    record[2] = stack;
+  });
 }
 
 TRACERD_API void* tracerd_python_op_function(void* callable_and_name) {

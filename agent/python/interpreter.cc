@@ -3,15 +3,13 @@
 #include <algorithm>
 
 #include "agent/core/find_symbol.h"
-#include "agent/core/utf8.h"
+#include "proto/utf8.h"
 
 namespace tracerd::agent::python {
 
 bool FindInterpreter(int python_minor) {
-  const auto* known =
-      std::find_if(abi::kPythonOffsets.begin(), abi::kPythonOffsets.end(),
-                   [&](const abi::PythonOffsets& row) { return row.minor == python_minor; });
-  if (known == abi::kPythonOffsets.end()) return false;
+  const abi::PythonOffsets* known = abi::FindPythonOffsets(python_minor);
+  if (known == nullptr) return false;
   offsets = *known;
   bool has_all = true;
   const auto find = [&](const char* name, auto& pointer) {
@@ -51,6 +49,7 @@ bool FindInterpreter(int python_minor) {
   find("PyDict_Next", api.dict_next);
   find("PyCFunction_NewEx", api.make_function);
   find("PyWeakref_NewRef", api.make_weak_reference);
+  find("_PyRuntime", api.runtime);
   find("_Py_NoneStruct", api.none);
   find("PyCFunction_Type", api.builtin_type);
   find("PyCMethod_Type", api.builtin_method_type);

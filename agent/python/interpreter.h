@@ -68,6 +68,7 @@ struct Api {
   void* (*make_function)(MethodDefinition* definition, void* self, void* module);
   void* (*make_weak_reference)(void* object, void* callback);
 
+  void* runtime;
   void* none;
   void* builtin_type;
   void* builtin_method_type;

@@ -107,6 +107,7 @@ void PythonSource::RunHelper() {
 
 bool StartPythonSources(int python_minor) {
   if (!FindInterpreter(python_minor)) return false;
+  PublishInterpreter(python_minor, api.runtime);
   WatchCodeObjects();
   StartStackWalker();
   AddSource(&source);

@@ -77,10 +77,23 @@ uint32_t StackIfMoved(uint64_t& place) {
   return stack;
 }
 
+bool IsHandlingException() {
+  void* thread = api.this_thread_state();
+  void* handled = thread != nullptr ? Field<void*>(thread, offsets.thread_exception) : nullptr;
+  void* exception = handled != nullptr ? Field<void*>(handled, offsets.exception_value) : nullptr;
+  return exception != nullptr && exception != api.none;
+}
+
 }  // namespace
 
-void StartStackWalker() { stack_provider = StackIfMoved; }
+void StartStackWalker() {
+  stack_provider = StackIfMoved;
+  exception_provider = IsHandlingException;
+}
 
-void StopStackWalker() { stack_provider = nullptr; }
+void StopStackWalker() {
+  stack_provider = nullptr;
+  exception_provider = nullptr;
+}
 
 }  // namespace tracerd::agent::python

@@ -16,6 +16,26 @@ absl::StatusOr<CaptureSession> CaptureSession::Open(absl::StatusOr<DaemonClient>
   return CaptureSession(std::move(own), std::move(daemon), std::move(output));
 }
 
+absl::StatusOr<CaptureSession> CaptureSession::OpenFlight(const std::vector<std::string>& flags,
+                                                          OutputFile output) {
+  ASSIGN_OR_RETURN(std::unique_ptr<PrivateDaemon> own,
+                   PrivateDaemon::Start(output.path(), "", flags));
+  ASSIGN_OR_RETURN(DaemonClient daemon, DaemonClient::Connect(own->runtime_dir()));
+  return CaptureSession(std::move(own), std::move(daemon), std::move(output));
+}
+
+absl::StatusOr<v1::Capture> CaptureSession::SaveLastSnapshot(const v1::ProcessExit& exit) {
+  v1::TakeSnapshotRequest request;
+  *request.add_exits() = exit;
+  ASSIGN_OR_RETURN(v1::Capture snapshot, daemon_.TakeSnapshot(request));
+  id_ = snapshot.id();
+  if (const absl::Status status = Download(daemon_, id_, output_); !status.ok()) {
+    return absl::Status(status.code(), MessageOf(status) + " " + WhereTheTraceIs());
+  }
+  daemon_.Delete(id_).IgnoreError();
+  return snapshot;
+}
+
 absl::StatusOr<v1::Capture> CaptureSession::Start(const v1::StartCaptureRequest& request) {
   ASSIGN_OR_RETURN(v1::Capture capture, daemon_.Start(request));
   id_ = capture.id();
@@ -37,6 +57,7 @@ absl::StatusOr<v1::Capture> CaptureSession::StopAndSave(v1::StopCaptureRequest r
 }
 
 std::string CaptureSession::WhereTheTraceIs() const {
+  if (id_.empty()) return "The flight recorder was not saved.";
   return own_daemon_ ? fmt::format("What was recorded is in {}/{}.trd.",
                                    own_daemon_->state_dir().string(), id_)
                      : fmt::format("`tracectl get {} -o FILE` fetches the trace.", id_);

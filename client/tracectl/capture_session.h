@@ -16,6 +16,10 @@ class CaptureSession {
   static absl::StatusOr<CaptureSession> Open(absl::StatusOr<DaemonClient> shared, OutputFile output,
                                              const std::string& private_dir = "");
 
+  // Always on a private daemon, which gets these flags. It has no capture until the last snapshot.
+  static absl::StatusOr<CaptureSession> OpenFlight(const std::vector<std::string>& flags,
+                                                   OutputFile output);
+
   const DaemonClient& daemon() const { return daemon_; }
   const std::string& id() const { return id_; }
   const std::filesystem::path& output_path() const { return output_.path(); }
@@ -23,6 +27,7 @@ class CaptureSession {
   absl::StatusOr<v1::Capture> Start(const v1::StartCaptureRequest& request);
   // Moves the trace to the output. If that fails, the error says where the trace still is.
   absl::StatusOr<v1::Capture> StopAndSave(v1::StopCaptureRequest request);
+  absl::StatusOr<v1::Capture> SaveLastSnapshot(const v1::ProcessExit& exit);
   void Discard();
   // A sentence, for when it could not be saved.
   std::string WhereTheTraceIs() const;

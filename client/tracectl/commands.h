@@ -20,6 +20,9 @@ absl::Status List(const Options& options);
 absl::Status Get(const Options& options);
 absl::Status Remove(const Options& options);
 absl::Status Doctor(const Options& options);
+absl::Status TakeSnapshot(const Options& options);
+absl::StatusOr<int> Stacks(const Options& options);
+absl::Status Top(const Options& options);
 
 absl::Status Info(const Options& options);
 absl::Status ShowSummary(const Options& options);

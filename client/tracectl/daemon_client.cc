@@ -8,6 +8,7 @@
 #include <chrono>
 
 #include "client/tracectl/options.h"
+#include "client/tracectl/private_daemon.h"
 #include "proto/handshake.h"
 #include "proto/tracerd.grpc.pb.h"
 #include "trace/base/file.h"
@@ -22,6 +23,8 @@ using Stub = v1::Tracer::Stub;
 constexpr auto kDeadline = 15s;
 // Stopping waits for the disk.
 constexpr auto kStopDeadline = 10min;
+// Native stacks need the symbols of every process.
+constexpr auto kStacksDeadline = 2min;
 
 absl::Status NoDaemonIn(const std::string& where) {
   return absl::UnavailableError(
@@ -89,6 +92,18 @@ absl::StatusOr<DaemonClient> DaemonClient::Find() {
   return failure;
 }
 
+absl::StatusOr<DaemonClient> DaemonClient::FindToLookAt() {
+  absl::StatusOr<DaemonClient> shared = Find();
+  if (shared.ok()) return shared;
+  std::vector<std::string> dirs = PrivateDaemon::FlightRuntimeDirs();
+  std::erase_if(dirs, [](const std::string& dir) { return !Probe(dir).ok(); });
+  if (dirs.size() <= 1) return dirs.empty() ? shared : Connect(dirs.front());
+  return absl::FailedPreconditionError(
+      "several jobs run under `tracectl run --flight-recorder`. Set TRACERD_RUNTIME_DIR to one "
+      "of " +
+      absl::StrJoin(dirs, ", ") + ".");
+}
+
 absl::StatusOr<DaemonClient> DaemonClient::Connect(const std::string& runtime_dir) {
   RETURN_IF_ERROR(Probe(runtime_dir));
   DaemonClient client;
@@ -145,6 +160,35 @@ absl::Status DaemonClient::Delete(const std::string& id) const {
   v1::DeleteCaptureRequest request;
   request.set_id(ToValidUtf8(id));
   return Call(*channel_->stub, &Stub::DeleteCapture, request).status();
+}
+
+absl::StatusOr<v1::Capture> DaemonClient::TakeSnapshot(
+    const v1::TakeSnapshotRequest& request) const {
+  return Call(*channel_->stub, &Stub::TakeSnapshot, request, kStopDeadline);
+}
+
+absl::StatusOr<std::vector<v1::ProcessStacks>> DaemonClient::GetStacks(
+    const v1::GetStacksRequest& request) const {
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + kStacksDeadline);
+  const auto stream = channel_->stub->GetStacks(&context, request);
+  std::vector<v1::ProcessStacks> all;
+  for (v1::ProcessStacks stacks; stream->Read(&stacks);) all.push_back(stacks);
+  RETURN_IF_ERROR(FromGrpc(stream->Finish()));
+  return all;
+}
+
+absl::Status DaemonClient::WatchActivity(
+    const v1::WatchActivityRequest& request,
+    const std::function<bool(const v1::Activity&)>& on_activity) const {
+  grpc::ClientContext context;
+  const auto stream = channel_->stub->WatchActivity(&context, request);
+  bool wants_more = true;
+  for (v1::Activity activity; wants_more && stream->Read(&activity);)
+    wants_more = on_activity(activity);
+  if (!wants_more) context.TryCancel();
+  const grpc::Status status = stream->Finish();
+  return wants_more ? FromGrpc(status) : absl::OkStatus();
 }
 
 }  // namespace tracerd

@@ -15,6 +15,8 @@ class DaemonClient {
  public:
   // Looks where agents look. Unavailable if no daemon answers there.
   static absl::StatusOr<DaemonClient> Find();
+  // Failing that, the private daemon of this user's `tracectl run --flight-recorder`.
+  static absl::StatusOr<DaemonClient> FindToLookAt();
   static absl::StatusOr<DaemonClient> Connect(const std::string& runtime_dir);
 
   const std::string& runtime_dir() const { return runtime_dir_; }
@@ -27,6 +29,12 @@ class DaemonClient {
   absl::Status Download(const std::string& id,
                         const std::function<absl::Status(const v1::TracePiece&)>& on_piece) const;
   absl::Status Delete(const std::string& id) const;
+  absl::StatusOr<v1::Capture> TakeSnapshot(const v1::TakeSnapshotRequest& request) const;
+  absl::StatusOr<std::vector<v1::ProcessStacks>> GetStacks(
+      const v1::GetStacksRequest& request) const;
+  // For as long as `on_activity` returns true.
+  absl::Status WatchActivity(const v1::WatchActivityRequest& request,
+                             const std::function<bool(const v1::Activity&)>& on_activity) const;
 
  private:
   struct Channel;

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "client/tracectl/commands.h"
@@ -25,7 +26,50 @@ absl::StatusOr<DaemonClient> FindSettledDaemon() {
   return daemon;
 }
 
+absl::StatusOr<std::optional<OutputFile>> CreateOutputIfWanted(const std::string& path) {
+  if (path.empty()) return std::optional<OutputFile>();
+  ASSIGN_OR_RETURN(OutputFile file, CreateOutput(path));
+  return std::optional(std::move(file));
+}
+
+absl::Status Deliver(const DaemonClient& daemon, const v1::Capture& capture,
+                     std::optional<OutputFile>& output, bool as_json) {
+  ReportTrouble(capture);
+  if (output) RETURN_IF_ERROR(Download(daemon, capture.id(), *output));
+  if (as_json) {
+    PrintJson(capture);
+  } else if (output) {
+    Inform(fmt::format("wrote {}: {}", output->path().string(), DescribeCapture(capture)));
+  } else {
+    PrintLine(stdout, fmt::format("{0}: {1}; `tracectl get {0} -o trace.trd` fetches it",
+                                  capture.id(), DescribeCapture(capture)));
+  }
+  return absl::OkStatus();
+}
+
+// Newest first.
+absl::StatusOr<std::vector<v1::Capture>> CapturesOfJob(const DaemonClient& daemon,
+                                                       const std::string& job) {
+  ASSIGN_OR_RETURN(std::vector<v1::Capture> captures, daemon.ListCaptures());
+  std::erase_if(captures, [&](const v1::Capture& capture) {
+    return !job.empty() && capture.job() != ToValidUtf8(job);
+  });
+  std::ranges::stable_sort(captures, std::greater(), [](const v1::Capture& capture) {
+    return capture.start_us() + (capture.trigger().empty() ? 0 : capture.duration_us());
+  });
+  return captures;
+}
+
 }  // namespace
+
+absl::Status TakeSnapshot(const Options& options) {
+  v1::TakeSnapshotRequest request;
+  ASSIGN_OR_RETURN(*request.mutable_selector(), ToSelector(options.capture));
+  ASSIGN_OR_RETURN(const DaemonClient daemon, DaemonClient::FindToLookAt());
+  ASSIGN_OR_RETURN(std::optional<OutputFile> output, CreateOutputIfWanted(options.output));
+  ASSIGN_OR_RETURN(const v1::Capture capture, daemon.TakeSnapshot(request));
+  return Deliver(daemon, capture, output, options.json);
+}
 
 absl::Status Ps(const Options& options) {
   ASSIGN_OR_RETURN(const DaemonClient daemon, FindSettledDaemon());
@@ -52,11 +96,7 @@ absl::Status Start(const Options& options) {
 
 absl::Status Stop(const Options& options) {
   ASSIGN_OR_RETURN(const DaemonClient daemon, DaemonClient::Find());
-  std::optional<OutputFile> output;
-  if (!options.output.empty()) {
-    ASSIGN_OR_RETURN(OutputFile file, CreateOutput(options.output));
-    output.emplace(std::move(file));
-  }
+  ASSIGN_OR_RETURN(std::optional<OutputFile> output, CreateOutputIfWanted(options.output));
   v1::StopCaptureRequest request;
   request.set_id(ToValidUtf8(options.id));
   ASSIGN_OR_RETURN(const v1::StopCaptureResponse response, daemon.Stop(request));
@@ -68,17 +108,7 @@ absl::Status Stop(const Options& options) {
         capture.id()));
   }
   if (response.had_ended()) Inform(fmt::format("capture {} had already ended", capture.id()));
-  ReportTrouble(capture);
-  if (output) RETURN_IF_ERROR(Download(daemon, capture.id(), *output));
-  if (options.json) {
-    PrintJson(capture);
-  } else if (output) {
-    Inform(fmt::format("wrote {}: {}", output->path().string(), DescribeCapture(capture)));
-  } else {
-    PrintLine(stdout, fmt::format("{0}: {1}; `tracectl get {0} -o trace.trd` fetches it",
-                                  capture.id(), DescribeCapture(capture)));
-  }
-  return absl::OkStatus();
+  return Deliver(daemon, capture, output, options.json);
 }
 
 absl::Status ShowStatus(const Options& options) {
@@ -91,16 +121,31 @@ absl::Status ShowStatus(const Options& options) {
 
 absl::Status List(const Options& options) {
   ASSIGN_OR_RETURN(const DaemonClient daemon, DaemonClient::Find());
-  ASSIGN_OR_RETURN(const std::vector<v1::Capture> captures, daemon.ListCaptures());
+  ASSIGN_OR_RETURN(const std::vector<v1::Capture> captures,
+                   CapturesOfJob(daemon, options.capture.job));
   options.json ? PrintJson(captures) : PrintCaptures(captures);
   return absl::OkStatus();
 }
 
 absl::Status Get(const Options& options) {
+  const std::string& job = options.capture.job;
+  if (options.id.empty() == job.empty())
+    return UsageError("give either an ID or --job. `tracectl list` shows both.");
   ASSIGN_OR_RETURN(const DaemonClient daemon, DaemonClient::Find());
+  std::string id = options.id;
+  if (id.empty()) {
+    ASSIGN_OR_RETURN(const std::vector<v1::Capture> captures, CapturesOfJob(daemon, job));
+    if (captures.empty()) {
+      return absl::NotFoundError(
+          fmt::format("job \"{}\" has no capture here. `tracectl list` shows the jobs.", job));
+    }
+    id = captures.front().id();
+    Inform(fmt::format("{} is the newest of {}: {}", id, Plural(captures.size(), "capture"),
+                       DescribeCapture(captures.front())));
+  }
   ASSIGN_OR_RETURN(OutputFile output,
                    CreateOutput(options.output.empty() ? "trace.trd" : options.output));
-  RETURN_IF_ERROR(Download(daemon, options.id, output));
+  RETURN_IF_ERROR(Download(daemon, id, output));
   Inform("wrote " + output.path().string());
   return absl::OkStatus();
 }

@@ -57,13 +57,14 @@ void PrintProcesses(const v1::ListProcessesResponse& response) {
 
 void PrintCaptures(const std::vector<v1::Capture>& captures) {
   if (captures.empty()) return Inform("there are no captures. `tracectl start` begins one.");
-  Table table({"ID", "STATE", "STARTED", ">LENGTH", ">PROCESSES", ">EVENTS", ">LOST", ">SIZE",
-               "ENDED BECAUSE"});
+  Table table({"ID", "JOB", "STATE", "STARTED", ">LENGTH", ">PROCESSES", ">EVENTS", ">LOST",
+               ">SIZE", "ENDED BECAUSE"});
   for (const v1::Capture& capture : captures) {
-    table.AddRow({capture.id(), StateName(capture), FormatInstant(capture.start_us()),
-                  FormatDuration(capture.duration_us() * 1000), FormatCount(capture.processes()),
-                  FormatCount(capture.events()), FormatCount(capture.lost()),
-                  FormatBytes(capture.bytes()), OrDash(capture.end_reason())});
+    table.AddRow({capture.id(), OrDash(capture.job()), StateName(capture),
+                  FormatInstant(capture.start_us()), FormatDuration(capture.duration_us() * 1000),
+                  FormatCount(capture.processes()), FormatCount(capture.events()),
+                  FormatCount(capture.lost()), FormatBytes(capture.bytes()),
+                  OrDash(capture.end_reason())});
   }
   table.Print(stdout);
 }
@@ -78,6 +79,7 @@ void PrintStatus(const v1::GetStatusResponse& status, const std::string& runtime
       {"stored", fmt::format("{}, {}, in {} ({} free)", Plural(status.stored_captures(), "capture"),
                              FormatBytes(status.stored_bytes()), status.state_dir(),
                              FormatBytes(status.free_bytes()))});
+  facts.AddRow({"flight recorder", status.has_flight_recorder() ? "on" : "off"});
   facts.AddRow({"running", Plural(status.running_size(), "capture")});
   facts.Print(stdout);
   if (status.running().empty()) return;

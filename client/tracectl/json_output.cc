@@ -10,8 +10,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-void Print(const Json& json) {
-  const std::string text = json.dump(2, ' ', true, Json::error_handler_t::replace) + '\n';
+void Print(const Json& json, int indent = 2) {
+  const std::string text = json.dump(indent, ' ', true, Json::error_handler_t::replace) + '\n';
   std::fwrite(text.data(), 1, text.size(), stdout);
 }
 
@@ -42,6 +42,9 @@ Json CaptureJson(const v1::Capture& capture) {
           {"lost", capture.lost()},
           {"bytes", capture.bytes()},
           {"end_reason", capture.end_reason()},
+          {"job", capture.job()},
+          {"trigger", capture.trigger()},
+          {"copy_path", capture.copy_path()},
           {"warnings", ArrayOf(capture.warnings())},
           {"notes", std::map<std::string, std::string>(capture.source_notes().begin(),
                                                        capture.source_notes().end())}};
@@ -60,6 +63,9 @@ Json ProcessJson(const Process& process) {
           {"command", process.command},
           {"clock", process.clock},
           {"step_rule", process.step_rule},
+          {"samples", process.samples},
+          {"torn_samples", process.torn_samples},
+          {"overwritten", process.overwritten},
           {"losses", ArrayOf(process.losses, loss_json)},
           {"notes", process.notes}};
 }
@@ -70,6 +76,8 @@ Json TotalsJson(const Totals& totals) {
           {"self_us", Microseconds(totals.self)},
           {"device_us", Microseconds(totals.device)},
           {"backward_us", Microseconds(totals.backward)},
+          {"running_us", Microseconds(totals.running)},
+          {"gil_us", Microseconds(totals.with_gil)},
           {"flops", totals.flops},
           {"allocated_bytes", totals.memory.allocated},
           {"peak_bytes", totals.memory.at_peak},
@@ -94,27 +102,78 @@ Json RowJson(const SummaryRow& row) {
                  {"total_device_us", Microseconds(row.totals.device_total)}});
   } else if (row.kind == "span") {
     json["direct_device_us"] = Microseconds(row.totals.device_total);
+  } else if (row.kind == "sample") {
+    json["function"] = row.note;
   } else if (row.kind == "node") {
     json.update({{"stack_trace", row.detail}, {"line", row.note}});
   }
   return json;
 }
 
+Json AttachedJson(const v1::Process& process) {
+  return {{"pid", process.pid()},
+          {"parent_pid", process.parent_pid()},
+          {"rank", process.has_rank() ? Json(process.rank()) : Json()},
+          {"world_size", process.has_world_size() ? Json(process.world_size()) : Json()},
+          {"job", process.job()},
+          {"command", process.command()},
+          {"steps", process.steps()},
+          {"step_rule", process.step_rule()},
+          {"captures", ArrayOf(process.capture_ids())}};
+}
+
+Json FrameJson(const v1::StackFrame& frame) {
+  return {{"function", frame.function()},
+          {"file", frame.file()},
+          {"line", frame.line() != 0 ? Json(frame.line()) : Json()}};
+}
+
+Json ActivityJson(const v1::ProcessActivity& activity) {
+  const auto when = [](bool is_known, double value) { return is_known ? Json(value) : Json(); };
+  Json json = AttachedJson(activity.process());
+  json.update(
+      {{"steps_per_second", when(activity.has_steps_per_second(), activity.steps_per_second())},
+       {"step_us", when(activity.has_step_us(), activity.step_us())},
+       {"data_wait_share", when(activity.has_data_wait_share(), activity.data_wait_share())},
+       {"gpu_percent", when(activity.has_gpu_percent(), activity.gpu_percent())},
+       {"cpu_percent", when(activity.has_cpu_percent(), activity.cpu_percent())},
+       {"resident_bytes", activity.resident_bytes()},
+       {"open_spans", ArrayOf(activity.open_spans())},
+       {"frame", activity.has_frame() ? FrameJson(activity.frame()) : Json()},
+       {"stalled_us", activity.stalled_us()}});
+  return json;
+}
+
 }  // namespace
 
 void PrintJson(const v1::ListProcessesResponse& response) {
-  Print({{"processes", ArrayOf(response.processes(), [](const v1::Process& process) {
-            return Json{
-                {"pid", process.pid()},
-                {"parent_pid", process.parent_pid()},
-                {"rank", process.has_rank() ? Json(process.rank()) : Json()},
-                {"world_size", process.has_world_size() ? Json(process.world_size()) : Json()},
-                {"job", process.job()},
-                {"command", process.command()},
-                {"steps", process.steps()},
-                {"step_rule", process.step_rule()},
-                {"captures", ArrayOf(process.capture_ids())}};
-          })}});
+  Print({{"processes", ArrayOf(response.processes(), AttachedJson)}});
+}
+
+void PrintJson(const v1::Activity& activity) {
+  Print({{"processes", ArrayOf(activity.processes(), ActivityJson)}}, -1);
+}
+
+void PrintJson(const std::vector<v1::ProcessStacks>& processes,
+               const std::vector<StackGroup>& groups) {
+  const auto process_json = [](const v1::ProcessStacks& stacks) {
+    Json json = AttachedJson(stacks.process());
+    json["trouble"] = stacks.trouble();
+    return json;
+  };
+  const auto thread_json = [](const ThreadOfProcess& each) {
+    return Json{{"pid", each.process->pid()},
+                {"rank", each.process->has_rank() ? Json(each.process->rank()) : Json()},
+                {"tid", each.thread->tid()},
+                {"name", each.thread->name()},
+                {"running", each.thread->is_running()},
+                {"gil", each.thread->holds_gil()}};
+  };
+  const auto group_json = [&](const StackGroup& group) {
+    return Json{{"threads", ArrayOf(group, thread_json)},
+                {"frames", ArrayOf(group.front().thread->frames(), FrameJson)}};
+  };
+  Print({{"processes", ArrayOf(processes, process_json)}, {"stacks", ArrayOf(groups, group_json)}});
 }
 
 void PrintJson(const v1::Capture& capture) { Print(CaptureJson(capture)); }
@@ -129,6 +188,7 @@ void PrintJson(const v1::GetStatusResponse& status, const std::string& runtime_d
          {"uptime_us", status.uptime_us()},
          {"runtime_dir", runtime_dir},
          {"state_dir", status.state_dir()},
+         {"flight_recorder", status.has_flight_recorder()},
          {"processes", status.processes()},
          {"stored_captures", status.stored_captures()},
          {"stored_bytes", status.stored_bytes()},
@@ -148,6 +208,7 @@ void PrintJson(const std::vector<Trace>& traces) {
                         {"start_us", info.start / 1000},
                         {"duration_us", Microseconds(info.end - info.start)},
                         {"end_reason", info.end_reason},
+                        {"trigger", info.trigger},
                         {"events", trace.CountEvents()},
                         {"lost", trace.CountLost()},
                         {"warnings", info.warnings},

@@ -16,6 +16,17 @@ struct Check {
   std::string text;
 };
 
+struct ThreadOfProcess {
+  const v1::Process* process;
+  const v1::ThreadStack* thread;
+};
+// Threads with the same stack.
+using StackGroup = std::vector<ThreadOfProcess>;
+
+void PrintJson(const std::vector<v1::ProcessStacks>& processes,
+               const std::vector<StackGroup>& groups);
+// On one line, since more may follow.
+void PrintJson(const v1::Activity& activity);
 void PrintJson(const v1::ListProcessesResponse& response);
 void PrintJson(const v1::Capture& capture);
 void PrintJson(const std::vector<v1::Capture>& captures);

@@ -31,8 +31,10 @@ class CommandLine {
         "  tracectl run -o t.trd -- python train.py\n"
         "  tracectl summary t.trd --by line\n"
         "  tracectl export t.trd -o t.json\n\n"
-        "`tracectl COMMAND --help` has more. Exit codes: 0 done, 1 failed, 2 wrong usage.");
+        "`tracectl COMMAND --help` has more. Exit codes: 0 done, 1 failed, 2 wrong usage, 3 done "
+        "in part.");
     AddCaptureCommands();
+    AddLiveCommands();
     AddDaemonCommands();
     AddFileCommands();
   }
@@ -161,7 +163,7 @@ class CommandLine {
         ->type_name("")
         ->check(CLI::IsMember(ExportFormatNames()));
     AddChoice(to_file, "--weight", options_.weight, kWeightNames,
-              "For folded and pprof: cpu (the default), gpu, allocated or calls");
+              "For folded and pprof: cpu (the default), gpu, allocated, calls or samples");
     AddFilters(to_file);
   }
 
@@ -201,8 +203,9 @@ class CommandLine {
   void AddCaptureFlags(CLI::App& command) {
     CaptureFlags& flags = options_.capture;
     AddText(command, "--record", "LIST", flags.record,
-            "From ops, shapes, stacks, modules, python, memory, gpu, graph and spans (default: "
-            "ops,stacks,gpu)");
+            "From ops, shapes, stacks, modules, python, memory, gpu, graph, samples, native and "
+            "spans (default: ops,stacks,gpu)");
+    AddText(command, "--sample-rate", "HZ", flags.sample_rate, "For samples (default: 100)");
     AddText(command, "--scopes", "LIST", flags.scopes,
             "Only these kinds of op and span, such as function,backward or user");
     command.add_flag("--outermost", flags.outermost, "Leave out the ops inside other ops");
@@ -211,8 +214,63 @@ class CommandLine {
     AddText(command, "--duration", "TIME", flags.duration, "Record for this long");
     AddText(command, "--steps", "N", flags.steps, "Record this many steps");
     AddText(command, "--step-on", "NAME", flags.step_on, "The span or op whose end is a step");
-    AddText(command, "--ranks", "LIST", flags.ranks, "Only these ranks, such as 0,4-7");
     AddText(command, "--max-size", "SIZE", flags.max_size, "End at this size (default: 4GiB)");
+  }
+
+  void AddRanks(CLI::App& command) {
+    AddText(command, "--ranks", "LIST", options_.capture.ranks, "Only these ranks, such as 0,4-7");
+  }
+
+  void AddSelector(CLI::App& command) {
+    command
+        .add_option("--pid", options_.capture.pids, "This process and its descendants; repeatable")
+        ->type_name("PID");
+    AddText(command, "--job", "ID", options_.capture.job,
+            "The processes of this job, as `ps` shows it");
+    AddRanks(command);
+  }
+
+  void AddFlightFlags(CLI::App& run) {
+    FlightFlags& flags = options_.flight;
+    CLI::Option* on =
+        run.add_flag("--flight-recorder", flags.is_on,
+                     "Keep only the recent past, and save it on a death, a hang or a slow step");
+    for (const char* flag : {"--sample-rate", "--scopes", "--outermost", "--delay", "--skip-steps",
+                             "--duration", "--steps", "--step-on", "--max-size", "--ranks"}) {
+      on->excludes(flag);
+    }
+    for (CLI::Option* option : {AddText(run, "--hang-after", "TIME", flags.hang_after,
+                                        "Without progress for this long is a hang (default: 5m)"),
+                                AddText(run, "--slow-min", "TIME", flags.slow_min,
+                                        "No shorter step counts as slow (default: 100ms)"),
+                                AddText(run, "--snapshot-dir", "DIR", flags.snapshot_dir,
+                                        "For those snapshots (default: beside the output)")}) {
+      option->needs(on);
+    }
+  }
+
+  void AddLiveCommands() {
+    CLI::App& snapshot = Add(kWhileRunning, "snapshot", "Save the flight recorder",
+                             Plain(TakeSnapshot), "  tracectl snapshot --job 8812 -o t.trd");
+    AddSelector(snapshot);
+    AddOutput(snapshot, "Also save it, in a format of `export`");
+    AddJson(snapshot);
+
+    CLI::App& stacks = Add(kWhileRunning, "stacks", "Show where each thread is now", Stacks,
+                           "  tracectl stacks --job 8812\n"
+                           "  tracectl stacks --pid 4121 --native    # needs no agent or daemon");
+    AddSelector(stacks);
+    stacks.add_flag("--native", options_.live.native, "Add native frames and threads");
+    AddJson(stacks);
+
+    CLI::App& top =
+        Add(kWhileRunning, "top", "Show how each process is getting on", Plain(Top),
+            "  tracectl top\n  tracectl top --json --count 0 --interval 10s >> log.jsonl");
+    AddSelector(top);
+    AddText(top, "--interval", "TIME", options_.live.interval, "Between updates (default: 1s)");
+    AddText(top, "--count", "N", options_.live.count,
+            "Stop after this many; 0 for never (default: 1 unless on a terminal)");
+    AddJson(top);
   }
 
   void AddCaptureCommands() {
@@ -220,8 +278,11 @@ class CommandLine {
         Add(kWhileRunning, "run", "Run a command and trace it; needs no daemon", Run,
             "  tracectl run -- python train.py\n"
             "  tracectl run --skip-steps 10 --steps 5 -o t.json -- python train.py\n"
+            "  tracectl run --flight-recorder --hang-after 2m -- python train.py\n"
             "  tracectl run --record shapes -o traces/ -- torchrun --nproc-per-node 8 train.py");
     AddCaptureFlags(run);
+    AddRanks(run);
+    AddFlightFlags(run);
     AddOutput(run, "A file, in a format of `export`, or a directory (default: trace.trd)");
     run.add_option("COMMAND", options_.command, "The job")->type_name("")->required();
     run.positionals_at_end();
@@ -231,11 +292,7 @@ class CommandLine {
         "  tracectl start --pid 4121 --steps 5\n"
         "  id=$(tracectl start --job 8812); sleep 10; tracectl stop $id -o t.trd");
     AddCaptureFlags(start);
-    start
-        .add_option("--pid", options_.capture.pids, "This process and its descendants; repeatable")
-        ->type_name("PID");
-    AddText(start, "--job", "ID", options_.capture.job,
-            "The processes of this job, as `ps` shows it");
+    AddSelector(start);
     AddJson(start);
 
     CLI::App& stop =
@@ -257,11 +314,15 @@ class CommandLine {
     AddJson(Add(kWhileRunning, "ps", "List the attached processes", Plain(Ps), "  tracectl ps"));
     AddJson(Add(kWhileRunning, "status", "Show the daemon and its running captures",
                 Plain(ShowStatus), "  tracectl status --json"));
-    AddJson(Add(kWhileRunning, "list", "List the captures", Plain(List), "  tracectl list"));
+    CLI::App& list = Add(kWhileRunning, "list", "List the captures and snapshots", Plain(List),
+                         "  tracectl list --job 8812");
+    AddText(list, "--job", "ID", options_.capture.job, "Only this job's");
+    AddJson(list);
 
     CLI::App& get = Add(kWhileRunning, "get", "Download a capture", Plain(Get),
-                        "  tracectl get 3f9a01c7 -o t.trd");
-    AddText(get, "ID", "", options_.id, "From `tracectl list`")->required();
+                        "  tracectl get 3f9a01c7 -o t.trd\n  tracectl get --job 8812");
+    AddText(get, "ID", "", options_.id, "From `tracectl list`");
+    AddText(get, "--job", "ID", options_.capture.job, "The newest of this job's");
     AddOutput(get, "A file, in a format of `export` (default: trace.trd)");
 
     Add(kWhileRunning, "rm", "Delete captures", Plain(Remove), "  tracectl rm 3f9a01c7")
@@ -288,9 +349,9 @@ class CommandLine {
                             "  tracectl summary profiler_logs/ --by kernel --json");
     AddTraces(summary);
     AddChoice(summary, "--by", options_.group_by, kGroupByNames,
-              "op (the default), kernel, module, line, shape or node");
+              "op (the default), kernel, module, line, shape, node or sample");
     AddChoice(summary, "--sort", options_.sort, SortNames(),
-              "time (the default), total, flops, allocated, peak or end");
+              "time (the default), total, running, flops, allocated, peak or end");
     summary.add_option("--top", options_.top, "Rows in the table; 0 for all (default: 20)")
         ->type_name("N")
         ->check(CLI::Range(0, INT32_MAX).description(""));

@@ -6,9 +6,10 @@
 #include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
-#include <cmath>
+#include <algorithm>
 #include <map>
 
+#include "trace/base/amounts.h"
 #include "trace/base/text.h"
 #include "trace/model/source_names.h"
 
@@ -16,44 +17,11 @@ namespace tracerd {
 namespace {
 
 constexpr const char* kUsageMark = "tracerd/usage";
-constexpr double kLargestAmount = 1e15;
 constexpr int32_t kMaxListedRanks = 1 << 16;
 
-using Units = std::map<std::string, double>;
-
-// 0 if the flag was not given.
-absl::StatusOr<uint64_t> ParseAmount(const char* flag, const std::string& text, const Units& units,
-                                     const char* examples, double least) {
-  if (text.empty()) return 0;
-  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
-  const auto unit =
-      units.find(absl::AsciiStrToLower(absl::StripAsciiWhitespace(text.substr(digits))));
-  double number = 0;
-  if (unit != units.end() && absl::SimpleAtod(text.substr(0, digits), &number)) {
-    const double amount = number * unit->second;
-    const bool is_fraction_of_count = unit->second == 1 && amount != std::floor(amount);
-    if (amount >= least && amount < kLargestAmount && !is_fraction_of_count)
-      return std::llround(amount);
-  }
-  return UsageError(fmt::format("{} cannot be \"{}\". Write it like {}.", flag, text, examples));
-}
-
-absl::StatusOr<uint64_t> ParseMicroseconds(const char* flag, const std::string& text,
-                                           double least) {
-  static const Units kUnits = {{"", 1e6},  {"us", 1},    {"ms", 1e3}, {"s", 1e6},
-                               {"m", 6e7}, {"min", 6e7}, {"h", 3.6e9}};
-  return ParseAmount(flag, text, kUnits, "500ms, 10s, 5m or 1h", least);
-}
-
-absl::StatusOr<uint64_t> ParseBytes(const char* flag, const std::string& text) {
-  static const Units kUnits = {{"", 1},       {"b", 1},        {"k", 0x1p10},   {"m", 0x1p20},
-                               {"g", 0x1p30}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30},
-                               {"kb", 1e3},   {"mb", 1e6},     {"gb", 1e9}};
-  return ParseAmount(flag, text, kUnits, "200MB or 2GiB", 1);
-}
-
-absl::StatusOr<uint64_t> ParseCount(const char* flag, const std::string& text, double least) {
-  return ParseAmount(flag, text, {{"", 1}}, "5 or 100", least);
+absl::StatusOr<uint64_t> AsUsage(const absl::StatusOr<uint64_t>& amount) {
+  if (amount.ok()) return amount;
+  return UsageError(MessageOf(amount.status()));
 }
 
 std::vector<std::string> SplitList(const std::string& text) {
@@ -107,7 +75,7 @@ absl::StatusOr<std::pair<int64_t, int64_t>> ParseSteps(const std::string& text) 
 
 absl::StatusOr<std::optional<int64_t>> ParseOffset(const char* flag, const std::string& text) {
   if (text.empty()) return std::nullopt;
-  ASSIGN_OR_RETURN(const uint64_t microseconds, ParseMicroseconds(flag, text, 0));
+  ASSIGN_OR_RETURN(const uint64_t microseconds, AsUsage(ParseMicroseconds(flag, text, 0)));
   return static_cast<int64_t>(microseconds) * 1000;
 }
 
@@ -124,7 +92,7 @@ bool IsUsageError(const absl::Status& status) { return status.GetPayload(kUsageM
 absl::StatusOr<std::optional<int64_t>> ParseNumber(const char* flag, const std::string& text,
                                                    int least) {
   if (text.empty()) return std::nullopt;
-  ASSIGN_OR_RETURN(const uint64_t number, ParseCount(flag, text, least));
+  ASSIGN_OR_RETURN(const uint64_t number, AsUsage(ParseCount(flag, text, least)));
   return static_cast<int64_t>(number);
 }
 
@@ -163,9 +131,24 @@ absl::StatusOr<TreeFilter> ToTreeFilter(const Options& options) {
   ASSIGN_OR_RETURN(filter.kinds, ParseKinds(flags.only));
   ASSIGN_OR_RETURN(const auto depth, ParseNumber("--depth", flags.depth, 1));
   if (depth) filter.levels = *depth;
-  ASSIGN_OR_RETURN(const uint64_t shortest, ParseMicroseconds("--min-time", flags.min_time, 0));
+  ASSIGN_OR_RETURN(const uint64_t shortest,
+                   AsUsage(ParseMicroseconds("--min-time", flags.min_time, 0)));
   filter.min_duration = static_cast<int64_t>(shortest) * 1000;
   return filter;
+}
+
+absl::StatusOr<uint64_t> ParseTime(const char* flag, const std::string& text, double least_us) {
+  return AsUsage(ParseMicroseconds(flag, text, least_us));
+}
+
+absl::StatusOr<v1::Selector> ToSelector(const CaptureFlags& flags) {
+  if (std::ranges::any_of(flags.pids, [](int32_t pid) { return pid <= 0; }))
+    return UsageError("a pid must be positive.");
+  v1::Selector selector;
+  selector.mutable_pids()->Add(flags.pids.begin(), flags.pids.end());
+  selector.set_job(ToValidUtf8(flags.job));
+  RETURN_IF_ERROR(ParseRanks(flags.ranks, selector));
+  return selector;
 }
 
 absl::StatusOr<v1::StartCaptureRequest> ToRequest(const CaptureFlags& flags) {
@@ -180,22 +163,26 @@ absl::StatusOr<v1::StartCaptureRequest> ToRequest(const CaptureFlags& flags) {
   request.mutable_scopes()->Add(scopes.begin(), scopes.end());
   request.set_outermost(flags.outermost);
 
-  ASSIGN_OR_RETURN(const uint64_t delay, ParseMicroseconds("--delay", flags.delay, 0));
-  ASSIGN_OR_RETURN(const uint64_t duration, ParseMicroseconds("--duration", flags.duration, 1));
-  ASSIGN_OR_RETURN(const uint64_t skip_steps, ParseCount("--skip-steps", flags.skip_steps, 0));
-  ASSIGN_OR_RETURN(const uint64_t steps, ParseCount("--steps", flags.steps, 1));
-  ASSIGN_OR_RETURN(const uint64_t max_bytes, ParseBytes("--max-size", flags.max_size));
+  ASSIGN_OR_RETURN(const uint64_t delay, AsUsage(ParseMicroseconds("--delay", flags.delay, 0)));
+  ASSIGN_OR_RETURN(const uint64_t duration,
+                   AsUsage(ParseMicroseconds("--duration", flags.duration, 1)));
+  ASSIGN_OR_RETURN(const uint64_t skip_steps,
+                   AsUsage(ParseCount("--skip-steps", flags.skip_steps, 0)));
+  ASSIGN_OR_RETURN(const uint64_t steps, AsUsage(ParseCount("--steps", flags.steps, 1)));
+  ASSIGN_OR_RETURN(const uint64_t max_bytes, AsUsage(ParseBytes("--max-size", flags.max_size)));
   request.set_delay_us(delay);
   request.set_duration_us(duration);
   request.set_skip_steps(skip_steps);
   request.set_steps(steps);
   request.set_max_bytes(max_bytes);
+  ASSIGN_OR_RETURN(const uint64_t rate, AsUsage(ParseCount("--sample-rate", flags.sample_rate, 1)));
+  if (rate != 0 && (*known & kSourceSamples) == 0) {
+    return UsageError("--sample-rate needs `samples` in --record.");
+  }
+  request.set_sample_rate_hz(std::min<uint64_t>(rate, UINT32_MAX));
   request.set_step_on(ToValidUtf8(flags.step_on));
 
-  v1::Selector& selector = *request.mutable_selector();
-  selector.mutable_pids()->Add(flags.pids.begin(), flags.pids.end());
-  selector.set_job(ToValidUtf8(flags.job));
-  RETURN_IF_ERROR(ParseRanks(flags.ranks, selector));
+  ASSIGN_OR_RETURN(*request.mutable_selector(), ToSelector(flags));
   return request;
 }
 

@@ -23,9 +23,23 @@ struct CaptureFlags {
   std::string ranks;
   std::string max_size;
   std::string scopes;
+  std::string sample_rate;
   bool outermost = false;
   std::vector<int32_t> pids;
   std::string job;
+};
+
+struct FlightFlags {
+  bool is_on = false;
+  std::string hang_after;
+  std::string slow_min;
+  std::string snapshot_dir;
+};
+
+struct LiveFlags {
+  bool native = false;
+  std::string interval;
+  std::string count;
 };
 
 struct TreeFlags {
@@ -56,6 +70,8 @@ struct ViewerFlags {
 
 struct Options {
   CaptureFlags capture;
+  FlightFlags flight;
+  LiveFlags live;
   TreeFlags tree;
   FilterFlags filter;
   ViewerFlags viewer;
@@ -87,6 +103,10 @@ bool IsUsageError(const absl::Status& status);
 absl::StatusOr<std::optional<int64_t>> ParseNumber(const char* flag, const std::string& text,
                                                    int least = 0);
 
+// In microseconds; 0 if the flag was not given.
+absl::StatusOr<uint64_t> ParseTime(const char* flag, const std::string& text, double least_us);
+
+absl::StatusOr<v1::Selector> ToSelector(const CaptureFlags& flags);
 absl::StatusOr<v1::StartCaptureRequest> ToRequest(const CaptureFlags& flags);
 absl::StatusOr<Selection> ToSelection(const Options& options);
 absl::StatusOr<TreeFilter> ToTreeFilter(const Options& options);

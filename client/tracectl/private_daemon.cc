@@ -1,5 +1,8 @@
 #include "client/tracectl/private_daemon.h"
 
+#include <sys/stat.h>
+
+#include <algorithm>
 #include <cstdlib>
 
 #include "client/tracectl/subprocess.h"
@@ -11,6 +14,7 @@ namespace fs = std::filesystem;
 
 // Longer, and a socket's path would not fit.
 constexpr size_t kLongestTemporaryDir = 70;
+constexpr const char* kFlightPrefix = "tracerd-flight-";
 
 absl::StatusOr<fs::path> MakeDirectory(const fs::path& prefix) {
   std::string path = fs::absolute(prefix).string() + "XXXXXX";
@@ -29,33 +33,54 @@ fs::path TemporaryDir() {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PrivateDaemon>> PrivateDaemon::Start(
-    const fs::path& output, const std::string& runtime_dir) {
+    const fs::path& output, const std::string& runtime_dir, const std::vector<std::string>& flags) {
   auto daemon = std::make_unique<PrivateDaemon>();
   std::error_code ignored;
   const bool is_device = fs::exists(output, ignored) && !fs::is_regular_file(output, ignored);
   daemon->runtime_dir_ = runtime_dir;
   if (runtime_dir.empty()) {
-    ASSIGN_OR_RETURN(daemon->runtime_dir_, MakeDirectory(TemporaryDir() / "tracerd-run-"));
+    const bool is_flight = std::ranges::count(flags, "--flight-recorder") != 0;
+    ASSIGN_OR_RETURN(daemon->runtime_dir_,
+                     MakeDirectory(TemporaryDir() / (is_flight ? kFlightPrefix : "tracerd-run-")));
   }
   ASSIGN_OR_RETURN(
       daemon->state_dir_,
       MakeDirectory((is_device ? TemporaryDir() : output.parent_path()) / "tracerd-partial-"));
   ASSIGN_OR_RETURN(Pipe lifeline, MakePipe());
   ASSIGN_OR_RETURN(Pipe ready, MakePipe());
-  ASSIGN_OR_RETURN(
-      daemon->pid_,
-      Spawn({.command = {InstallPrefix() / "bin/tracerd", "--private", "--log-level=warning",
-                         "--runtime-dir", daemon->runtime_dir_, "--state-dir", daemon->state_dir_},
-             .environment = {},
-             .input = lifeline.read.get(),
-             .output = ready.write.get(),
-             .in_new_session = true}));
+  std::vector<std::string> command = {InstallPrefix() / "bin/tracerd",
+                                      "--private",
+                                      "--log-level=warning",
+                                      "--runtime-dir",
+                                      daemon->runtime_dir_,
+                                      "--state-dir",
+                                      daemon->state_dir_};
+  command.insert(command.end(), flags.begin(), flags.end());
+  ASSIGN_OR_RETURN(daemon->pid_, Spawn({.command = command,
+                                        .environment = {},
+                                        .input = lifeline.read.get(),
+                                        .output = ready.write.get(),
+                                        .in_new_session = true}));
   daemon->lifeline_ = std::move(lifeline.write);
   ready.write = UniqueFd();
   if (char byte = 0; read(ready.read.get(), &byte, 1) != 1) {
     return absl::InternalError("the private daemon did not start; its message is above.");
   }
   return daemon;
+}
+
+std::vector<std::string> PrivateDaemon::FlightRuntimeDirs() {
+  std::vector<std::string> dirs;
+  std::error_code error;
+  for (fs::directory_iterator entry(TemporaryDir(), error), end; entry != end;
+       entry.increment(error)) {
+    struct stat owner {};
+    if (entry->path().filename().string().starts_with(kFlightPrefix) &&
+        lstat(entry->path().c_str(), &owner) == 0 && owner.st_uid == geteuid()) {
+      dirs.push_back(entry->path());
+    }
+  }
+  return dirs;
 }
 
 PrivateDaemon::~PrivateDaemon() {

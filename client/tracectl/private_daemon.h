@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <vector>
 
 #include "trace/base/file.h"
 
@@ -15,8 +16,11 @@ class PrivateDaemon {
  public:
   // It writes to a directory beside `output`, so that it fills and checks the right disk.
   // With an empty `runtime_dir` it makes up a new one.
-  static absl::StatusOr<std::unique_ptr<PrivateDaemon>> Start(const std::filesystem::path& output,
-                                                              const std::string& runtime_dir);
+  static absl::StatusOr<std::unique_ptr<PrivateDaemon>> Start(
+      const std::filesystem::path& output, const std::string& runtime_dir,
+      const std::vector<std::string>& flags = {});
+  // Those of this user's that have, or had, the flight recorder on.
+  static std::vector<std::string> FlightRuntimeDirs();
 
   PrivateDaemon() = default;
   PrivateDaemon(const PrivateDaemon&) = delete;

@@ -72,6 +72,76 @@ void PrintClosingSummary(const std::filesystem::path& path) {
   PrintLine(stderr, "");
 }
 
+void ReportSaved(const v1::Capture& capture, const CaptureSession& session, const char* afterword) {
+  if (capture.processes() == 0) {
+    Warn(
+        "no process was traced. The command must run CPython 3.10 or later without -E, -I or -S, "
+        "use CUDA or NVTX, or link libtracerd, and outlast --delay and match --ranks");
+  }
+  Inform(fmt::format("wrote {}: {}{}", session.output_path().string(), DescribeCapture(capture),
+                     afterword));
+}
+
+// The daemon has copied them to where they stay.
+void ReportTriggeredSnapshots(const DaemonClient& daemon, std::set<std::string>& kept) {
+  for (const v1::Capture& snapshot : daemon.ListCaptures().value_or(std::vector<v1::Capture>())) {
+    if (snapshot.copy_path().empty() || !kept.insert(snapshot.id()).second) continue;
+    Warn(fmt::format("{}; saved {}", snapshot.end_reason(), snapshot.copy_path()));
+    PrintClosingSummary(snapshot.copy_path());
+    daemon.Delete(snapshot.id()).IgnoreError();
+  }
+}
+
+absl::Status SuperviseFlight(CaptureSession& session, std::future<v1::ProcessExit> exit) {
+  std::set<std::string> reported;
+  while (exit.wait_for(250ms) != std::future_status::ready)
+    ReportTriggeredSnapshots(session.daemon(), reported);
+  ASSIGN_OR_RETURN(const v1::Capture last, session.SaveLastSnapshot(exit.get()));
+  ReportTriggeredSnapshots(session.daemon(), reported);
+  PrintClosingSummary(session.output_path());
+  ReportTrouble(last);
+  ReportSaved(last, session, "");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> FlightDaemonFlags(const Options& options,
+                                                           const OutputFile& output) {
+  const FlightFlags& flight = options.flight;
+  RETURN_IF_ERROR(ParseTime("--hang-after", flight.hang_after, 0).status());
+  RETURN_IF_ERROR(ParseTime("--slow-min", flight.slow_min, 0).status());
+  std::error_code ignored;
+  const bool is_device = std::filesystem::is_other(output.path(), ignored);
+  const std::string beside =
+      is_device ? "." : std::filesystem::absolute(output.path(), ignored).parent_path();
+  std::vector<std::string> flags = {"--flight-recorder"};
+  const auto add = [&](const char* flag, const std::string& value) {
+    if (!value.empty()) flags.push_back(fmt::format("{}={}", flag, value));
+  };
+  add("--flight-record", options.capture.record.empty() ? "" : "samples," + options.capture.record);
+  add("--hang-after", flight.hang_after);
+  add("--slow-min", flight.slow_min);
+  add("--snapshot-dir", flight.snapshot_dir.empty() ? beside : flight.snapshot_dir);
+  return flags;
+}
+
+absl::StatusOr<CaptureSession> OpenSession(const Options& options, OutputFile output) {
+  if (!options.flight.is_on) return CaptureSession::Open(DaemonClient::Find(), std::move(output));
+  ASSIGN_OR_RETURN(const std::vector<std::string> flags, FlightDaemonFlags(options, output));
+  return CaptureSession::OpenFlight(flags, std::move(output));
+}
+
+// Returns the job's TRACERD_RUN.
+absl::StatusOr<std::string> Begin(CaptureSession& session, v1::StartCaptureRequest request,
+                                  bool is_flight) {
+  if (is_flight) {
+    ASSIGN_OR_RETURN(const v1::GetStatusResponse status, session.daemon().GetStatus());
+    return status.flight_run_variable();
+  }
+  request.mutable_selector()->set_run(true);
+  ASSIGN_OR_RETURN(const v1::Capture capture, session.Start(request));
+  return capture.run_variable();
+}
+
 // Passes warnings on while the job runs, and saves the trace as soon as the capture or the job
 // ends.
 absl::Status Supervise(CaptureSession& session, std::future<v1::ProcessExit> exit) {
@@ -94,21 +164,15 @@ absl::Status Supervise(CaptureSession& session, std::future<v1::ProcessExit> exi
   ASSIGN_OR_RETURN(v1::Capture capture, session.StopAndSave(request));
   if (is_running) PrintClosingSummary(session.output_path());
   ReportTrouble(capture, warned);
-  if (capture.processes() == 0) {
-    Warn(
-        "no process was traced. The command must run CPython 3.10 or later without -E, -I or -S, "
-        "use CUDA or NVTX, or link libtracerd, and outlast --delay and match --ranks");
-  }
-  Inform(fmt::format("wrote {}: {}{}", session.output_path().string(), DescribeCapture(capture),
-                     is_running ? "" : "; the job goes on"));
+  ReportSaved(capture, session, is_running ? "" : "; the job goes on");
   return absl::OkStatus();
 }
 
-std::map<std::string, std::string> JobEnvironment(const v1::Capture& capture,
+std::map<std::string, std::string> JobEnvironment(const std::string& run_variable,
                                                   CaptureSession& session) {
   std::map<std::string, std::string> environment = {
       {"TRACERD", "1"},
-      {abi::kRunVariable, capture.run_variable()},
+      {abi::kRunVariable, run_variable},
       {abi::kRuntimeDirVariable, session.daemon().runtime_dir()},
       {"PYTHONPATH", PythonPathWithAgent()}};
   // Each names one library, so another profiler's is left in place.
@@ -125,23 +189,23 @@ absl::StatusOr<std::pair<int, absl::Status>> RunTraced(const Options& options,
                                                        v1::StartCaptureRequest request,
                                                        OutputFile output) {
   SignalRelay relay;
-  ASSIGN_OR_RETURN(CaptureSession session,
-                   CaptureSession::Open(DaemonClient::Find(), std::move(output)));
-  request.mutable_selector()->set_run(true);
-  ASSIGN_OR_RETURN(const v1::Capture capture, session.Start(request));
+  ASSIGN_OR_RETURN(CaptureSession session, OpenSession(options, std::move(output)));
+  ASSIGN_OR_RETURN(const std::string run_variable,
+                   Begin(session, std::move(request), options.flight.is_on));
   if (const int signal = SignalRelay::TakeRequestToEnd()) {
     session.Discard();
     return std::pair(W_EXITCODE(0, signal), absl::OkStatus());
   }
   const absl::StatusOr<pid_t> job =
-      Spawn({.command = options.command, .environment = JobEnvironment(capture, session)});
+      Spawn({.command = options.command, .environment = JobEnvironment(run_variable, session)});
   if (!job.ok()) {
     session.Discard();
     return std::pair(W_EXITCODE(kCannotRun, 0), job.status());
   }
 
   std::promise<v1::ProcessExit> exited;
-  auto saved = std::async(std::launch::async, Supervise, std::ref(session), exited.get_future());
+  auto saved = std::async(std::launch::async, options.flight.is_on ? SuperviseFlight : Supervise,
+                          std::ref(session), exited.get_future());
   const int status = relay.ForwardUntilExit(*job);
   v1::ProcessExit exit;
   exit.set_pid(*job);

@@ -26,6 +26,18 @@ void PrintCommunication(FILE* out, const Summary& summary) {
   if (!parts.empty()) PrintLine(out, fmt::format("communication: {}", fmt::join(parts, "; ")));
 }
 
+void PrintSampling(FILE* out, const Summary& summary) {
+  uint64_t good = 0;
+  uint64_t torn = 0;
+  for (const ProcessSummary& each : summary.processes) {
+    good += each.process.samples;
+    torn += each.process.torn_samples;
+  }
+  if (good + torn == 0) return;
+  PrintLine(out, fmt::format("{} taken, and {} dropped as torn; `--by sample` shows them",
+                             Plural(good, "sample"), FormatCount(torn)));
+}
+
 void PrintHeadline(FILE* out, const Summary& summary) {
   std::string line =
       fmt::format("{} from {}, {} lost", Plural(summary.events, "event"),
@@ -55,6 +67,7 @@ void PrintHeadline(FILE* out, const Summary& summary) {
               Style::kWarning);
   }
   PrintCommunication(out, summary);
+  PrintSampling(out, summary);
   for (const ProcessSummary& each : summary.processes) {
     const Process& process = each.process;
     if (!process.exit_signal && process.exit_code.value_or(0) == 0) continue;
@@ -76,6 +89,8 @@ const char* WhyNoRows(GroupBy group_by) {
     case GroupBy::kNode:
       return "There are no FX nodes: record `stacks` while a graph module runs, or pass "
              "--debug-info for a file with `## node ##` markers.";
+    case GroupBy::kSample:
+      return "There are no samples: record `samples`.";
     case GroupBy::kOp:
       break;
   }
@@ -114,8 +129,9 @@ std::vector<Column> ColumnsOf(const Summary& summary, GroupBy group_by) {
     if (row.detail != row.name) details.insert(row.detail);
   }
   const bool host = group_by != GroupBy::kKernel;
-  const bool device = summary.device.events != 0;
-  const bool memory = host && !summary.memory.empty();
+  const bool samples = group_by == GroupBy::kSample;
+  const bool device = !samples && summary.device.events != 0;
+  const bool memory = host && !samples && !summary.memory.empty();
   const bool modules = group_by == GroupBy::kModule;
   const bool origins = modules || group_by == GroupBy::kLine || group_by == GroupBy::kNode;
   using Row = const SummaryRow&;
@@ -125,6 +141,8 @@ std::vector<Column> ColumnsOf(const Summary& summary, GroupBy group_by) {
       {host, ">TOTAL", [](Row r) { return FormatDuration(r.totals.total); }},
       {origins && all.backward != 0, ">BACKWARD",
        [](Row r) { return TimeOrDash(r.totals.backward); }},
+      {samples, ">RUNNING", [](Row r) { return TimeOrDash(r.totals.running); }},
+      {samples, ">GIL", [](Row r) { return TimeOrDash(r.totals.with_gil); }},
       {device, ">GPU", [](Row r) { return TimeOrDash(DeviceTime(r)); }},
       {device, ">%",
        [=](Row r) { return DeviceTime(r) != 0 ? Share(DeviceTime(r), all.device) : "-"; }},
@@ -134,11 +152,11 @@ std::vector<Column> ColumnsOf(const Summary& summary, GroupBy group_by) {
       {memory, ">AT END", [](Row r) { return BytesOrDash(r.totals.memory.at_end); }},
       {true, ">COUNT", [](Row r) { return FormatCount(r.totals.count); }},
       {modules && details.size() > 1, "MODEL", [](Row r) { return r.detail; }},
-      {modules, "CLASS", [](Row r) { return r.note; }},
+      {modules || samples, samples ? "FUNCTION" : "CLASS", [](Row r) { return r.note; }},
       {true,
-       modules                      ? "MODULE"
-       : group_by == GroupBy::kLine ? "LINE"
-                                    : "NAME",
+       modules                                 ? "MODULE"
+       : group_by == GroupBy::kLine || samples ? "LINE"
+                                               : "NAME",
        [](Row r) { return r.name; }},
       {group_by == GroupBy::kNode, "LINE", [](Row r) { return r.note; }},
   };

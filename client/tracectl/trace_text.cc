@@ -5,6 +5,7 @@
 
 #include "client/tracectl/terminal.h"
 #include "client/tracectl/text_output.h"
+#include "trace/analysis/death.h"
 #include "trace/base/text.h"
 
 namespace tracerd {
@@ -76,11 +77,7 @@ void PrintInfo(const std::vector<Trace>& traces) {
 }
 
 std::string DescribeExit(const Process& process) {
-  if (process.exit_signal) {
-    const char* name = sigabbrev_np(*process.exit_signal);
-    return name != nullptr ? fmt::format("SIG{}", name)
-                           : fmt::format("signal {}", *process.exit_signal);
-  }
+  if (process.exit_signal) return SignalName(*process.exit_signal);
   return process.exit_code ? fmt::format("code {}", *process.exit_code) : "-";
 }
 

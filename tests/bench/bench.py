@@ -7,18 +7,19 @@ import re
 import runpy
 from pathlib import Path
 
+import flight
 import memory
 import native
 import reading
 import rig
 
 PARTS = ("tiny_ops", "gpt_train", "decode", "stop", "memory", "span", "daemon", "device")
-PARTS += reading.PARTS
+PARTS += reading.PARTS + flight.PARTS
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=PARTS + flight.LONG_PARTS, default=PARTS)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of rounds")
     parser.add_argument(
         "--workloads",
@@ -61,6 +62,7 @@ def main():
         native.measure_device_records(scale)
     if "memory" in arguments.only:
         memory.measure(arguments.workloads, scale)
+    flight.measure(arguments.only, arguments.workloads, scale)
     reading.measure(arguments.only, arguments.workloads, scale)
     if set(arguments.only) & set(PARTS[:4]):
         measure_in_this_process(arguments, scale)

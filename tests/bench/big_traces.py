@@ -62,7 +62,9 @@ def _device_events(count, jitter):
         op_id, correlation = f'"External id": {3 * number + 1}', 7 * number + 10
         query, call = time + 10_000 + jitter(900), time + 14_000 + jitter(900)
         args = f'{op_id}, "cbid": 317, "correlation": {correlation - 1}'
-        yield _interval("cuda_runtime", "cudaStreamIsCapturing", _HOST, query, 900 + jitter(300), args)
+        yield _interval(
+            "cuda_runtime", "cudaStreamIsCapturing", _HOST, query, 900 + jitter(300), args
+        )
         yield _arrow_end("f", correlation - 1, _HOST, query)
         start = call + 9000 + jitter(2000)
         args = (
@@ -71,7 +73,9 @@ def _device_events(count, jitter):
             f'"blocks per SM": 4.740741, "warps per SM": 18.962963, "grid": [{len(op) * 128}, 1, 1], '
             '"block": [128, 1, 1], "est. achieved occupancy %": 30'
         )
-        yield _interval("kernel", _KERNEL.format(op), _DEVICE, start, 32 * (200 + jitter(600)), args)
+        yield _interval(
+            "kernel", _KERNEL.format(op), _DEVICE, start, 32 * (200 + jitter(600)), args
+        )
         yield _arrow_end("f", correlation, _DEVICE, start)
         args = f'{op_id}, "cbid": 211, "correlation": {correlation}'
         yield _interval("cuda_runtime", "cudaLaunchKernel", _HOST, call, 5000 + jitter(3000), args)
@@ -83,4 +87,6 @@ def write(file, events):
     file.write('{\n  "schemaVersion": 1,\n  "distributedInfo": {"rank": 0},\n  "traceEvents": [\n')
     file.writelines(_ops(launches, jitter))
     file.writelines(_device_events(launches, jitter))
-    file.write(f'  {{"name": "process_name", "ph": "M", {_HOST}, "args": {{"name": "python"}}}}\n]}}\n')
+    file.write(
+        f'  {{"name": "process_name", "ph": "M", {_HOST}, "args": {{"name": "python"}}}}\n]}}\n'
+    )

@@ -64,7 +64,10 @@ def summarize(path):
 
 
 def typical_summary(path, rounds=3):
-    return [statistics.median(each) for each in zip(*(summarize(path) for _ in range(rounds)), strict=True)]
+    return [
+        statistics.median(each)
+        for each in zip(*(summarize(path) for _ in range(rounds)), strict=True)
+    ]
 
 
 def at_least(value, limit):
@@ -93,14 +96,28 @@ def measure_against_hta(directory, scale):
         rounds.append((float(output) / seconds, float(output), seconds, peer_mib, mib))
     ratio, peer_seconds, seconds, peer_mib, mib = map(statistics.median, zip(*rounds, strict=True))
     print(f"summary of gzipped GPU JSON with {events:,} events, and HTA's load and breakdown")
-    rig.show("HTA's time / ours", f"{ratio:.1f}x", at_least(ratio, 20), f"{peer_seconds:.1f} s / {seconds:.2f} s")
-    rig.show("our memory / HTA's", f"{mib / peer_mib:.3f}", rig.at_most(mib / peer_mib, 0.1), f"{mib:.0f} MiB / {peer_mib:.0f} MiB")
+    rig.show(
+        "HTA's time / ours",
+        f"{ratio:.1f}x",
+        at_least(ratio, 20),
+        f"{peer_seconds:.1f} s / {seconds:.2f} s",
+    )
+    rig.show(
+        "our memory / HTA's",
+        f"{mib / peer_mib:.3f}",
+        rig.at_most(mib / peer_mib, 0.1),
+        f"{mib:.0f} MiB / {peer_mib:.0f} MiB",
+    )
     rig.tracectl("export", path, "-o", directory / "imported.trd")
     show_size("converted .trd / the gzipped JSON", directory / "imported.trd", path)
 
 
 def measure_against_key_averages(directory, workloads):
-    job, ours, theirs = (workloads, STEPS_PER_MILLION_OPS), directory / "t.trd", directory / "t.json"
+    job, ours, theirs = (
+        (workloads, STEPS_PER_MILLION_OPS),
+        directory / "t.trd",
+        directory / "t.json",
+    )
     with rig.daemon():
         rig.tracectl("run", "--record", "ops", "-o", ours, "--", sys.executable, "-c", TRACED, *job)
     before = [summarize(ours) for _ in range(3)]
@@ -111,7 +128,12 @@ def measure_against_key_averages(directory, workloads):
         raise RuntimeError(f"the traces differ: {events} and {peer_events} events")
     ratio = peer_seconds / seconds
     print(f"summary of a capture with {events:,.0f} events, and torch.profiler on the same job")
-    rig.show("key_averages()'s time / ours", f"{ratio:.0f}x", at_least(ratio, 200), f"{peer_seconds:.1f} s / {seconds:.3f} s")
+    rig.show(
+        "key_averages()'s time / ours",
+        f"{ratio:.0f}x",
+        at_least(ratio, 200),
+        f"{peer_seconds:.1f} s / {seconds:.3f} s",
+    )
     subprocess.run(["gzip", theirs], check=True)
     show_size("captured .trd / its gzipped JSON", ours, directory / "t.json.gz")
 
@@ -134,7 +156,17 @@ def record_spans(path, at_least_events):
     offered = at_least_events
     while True:
         with rig.daemon():
-            rig.tracectl("run", "--record", "ops", "-o", path, "--", rig.BUILD / "tests/spans", "flood", offered)
+            rig.tracectl(
+                "run",
+                "--record",
+                "ops",
+                "-o",
+                path,
+                "--",
+                rig.BUILD / "tests/spans",
+                "flood",
+                offered,
+            )
         stored = json.loads(rig.tracectl("info", path, "--json"))["traces"][0]["events"]
         if stored >= at_least_events:
             return path
@@ -147,7 +179,11 @@ def measure_growth(directory, scale):
     show_growth("JSON: time", small, big, scale(3))
     small, big = (record_spans(directory / f"{n}.trd", n) for n in (10_000_000, 100_000_000))
     events, mib = show_growth(".trd: time", small, big, scale(3))
-    rig.show(f"memory for {events / 1e6:.0f} million events", f"{mib:.0f} MiB", rig.at_most(mib, 1024, " MiB"))
+    rig.show(
+        f"memory for {events / 1e6:.0f} million events",
+        f"{mib:.0f} MiB",
+        rig.at_most(mib, 1024, " MiB"),
+    )
 
 
 def measure(parts, workloads, scale):

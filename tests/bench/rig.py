@@ -28,10 +28,10 @@ def tracectl(*arguments, meanwhile=None):
 
 
 @contextlib.contextmanager
-def daemon(*prefix):
+def daemon(*prefix, flags=(), runtime_dir=None):
     """Agents and clients that start inside the block use this daemon."""
     with tempfile.TemporaryDirectory(prefix="tracerd-bench-") as directory:
-        os.environ["TRACERD_RUNTIME_DIR"] = directory
+        os.environ["TRACERD_RUNTIME_DIR"] = runtime_dir or directory
         command = [
             *prefix,
             BUILD / "bin/tracerd",
@@ -39,6 +39,7 @@ def daemon(*prefix):
             "--log-level=warning",
             "--state-dir",
             directory,
+            *flags,
         ]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             process.stdout.readline()

@@ -29,6 +29,26 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
   return NVML_ERROR_NOT_FOUND;
 }
 
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) {
+  *count = standin::kGpus;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device) {
+  *device = reinterpret_cast<nvmlDevice_t>(&places.at(index));
+  return NVML_SUCCESS;
+}
+
+// Init and one chosen process have GPU 1 open.
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
+                                                     nvmlProcessInfo_t* processes) {
+  if (*count < 2) return NVML_ERROR_INSUFFICIENT_SIZE;
+  *count = PlaceOf(device) == 1 ? 2 : 0;
+  processes[0].pid = 1;
+  processes[1].pid = standin::FromEnvironment("STANDIN_GPU_USER", 0);
+  return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* utilization) {
   if (PlaceOf(device) == 3) return NVML_ERROR_NOT_SUPPORTED;
   *utilization = {.gpu = 90 + PlaceOf(device), .memory = 40 + PlaceOf(device)};

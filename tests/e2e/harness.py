@@ -120,6 +120,16 @@ def wait_until_finished(capture):
     return listed(capture)
 
 
+def snapshots(trigger=None):
+    captures = report("list")["captures"]
+    return [each for each in captures if each["trigger"] and trigger in (None, each["trigger"])]
+
+
+def fetch(capture):
+    tracectl("get", capture["id"], "-o", path := Path(f"{capture['id']}.trd"))
+    return path
+
+
 def line_of(path, marker):
     """The name of the row for the line of that file which ends with `# marker`."""
     lines = Path(path).read_text().splitlines()

@@ -32,7 +32,9 @@ _MODERN = {
 
 def recordings():
     """Each real recording's path, as a pytest parameter."""
-    return [pytest.param(each.values[0], id=each.id, marks=each.marks) for each in expected_values()]
+    return [
+        pytest.param(each.values[0], id=each.id, marks=each.marks) for each in expected_values()
+    ]
 
 
 def recording(name):
@@ -166,7 +168,12 @@ class RandomTrace:
         category = choose([*on_host, "kernel", "gpu_memcpy", "gpu_memset", "cuda_sync", "xpu_op"])
         if category not in on_host:
             event.update(pid=choose([0, 1]), tid=choose([0, 7]))
-        return {**event, "ph": "X", "cat": category, "dur": self._microseconds(choose([10**3, 10**6]))}
+        return {
+            **event,
+            "ph": "X",
+            "cat": category,
+            "dur": self._microseconds(choose([10**3, 10**6])),
+        }
 
     def write(self, path, count):
         events = [self._event() for _ in range(count)]

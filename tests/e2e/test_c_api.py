@@ -101,6 +101,8 @@ def test_names_past_the_limit_become_a_placeholder_and_are_reported():
 def test_the_library_exports_only_its_api_and_needs_no_libstdcxx():
     library = BUILD / "lib/libtracerd.so"
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", library], text=True)
-    assert all(name.lower().startswith("tracerd_") for name in symbols.split())
+    assert all(
+        name.lower().startswith(("tracerd_", "initializeinjection")) for name in symbols.split()
+    )
     if BUILD.name == "release":
         assert "libstdc++" not in subprocess.check_output(["readelf", "-d", library], text=True)

@@ -80,7 +80,7 @@ def test_a_step_window_holds_whole_steps_and_ends_by_itself(serve):
     assert "3 steps" in wait_until_finished(capture)["end_reason"]
     trace = stop(capture)
     assert counts(trace) == {"wanted": 3}
-    assert [event["args"]["value"] for event in events(trace, "step")] == [6, 7, 8]
+    assert [event["args"]["value"] for event in events(trace, "step")] == [5, 6, 7]
 
 
 def test_step_on_counts_a_named_span(serve):

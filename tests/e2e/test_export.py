@@ -43,7 +43,9 @@ def test_a_step_keeps_its_ops_and_the_kernels_that_they_launched_later():
         "ProfilerStep#2": (100, 0),
         "op2": (20, 10),
     }
-    assert [event["name"] for event in events(trace) if event.get("args", {}).get("cut")] == ["epoch"]
+    assert [event["name"] for event in events(trace) if event.get("args", {}).get("cut")] == [
+        "epoch"
+    ]
     assert b"op1" not in Path("exported.json").read_bytes()
 
 
@@ -103,7 +105,9 @@ def test_ranks_are_chosen_merged_into_one_file_and_split_again():
     ],
 )
 def test_a_filter_that_is_wrong_or_leaves_nothing_writes_no_file(flags, status, message):
-    assert message in tracectl("export", three_steps(), *flags, "-o", "t.json", status=status).stderr
+    assert (
+        message in tracectl("export", three_steps(), *flags, "-o", "t.json", status=status).stderr
+    )
     assert os.listdir() == ["steps.json"]
 
 
@@ -113,7 +117,10 @@ def test_a_directory_is_not_exported_over_itself():
 
 
 def test_a_capture_and_imported_json_do_not_merge_into_one_trd():
-    assert "cannot hold both" in tracectl("export", SAMPLE, FIXTURES / "v1.trd", "-o", "t.trd", status=1).stderr
+    assert (
+        "cannot hold both"
+        in tracectl("export", SAMPLE, FIXTURES / "v1.trd", "-o", "t.trd", status=1).stderr
+    )
 
 
 @pytest.mark.parametrize("ending", [".json", ".pftrace", ".folded", ".sqlite", ".trd"])
@@ -215,7 +222,9 @@ def test_folded_stacks_have_the_python_frames_of_an_op_once():
 
 def test_folded_stacks_of_a_recording_hold_all_of_its_device_time():
     trace = recording("a100-cuda-graphs-nccl.json.gz")
-    assert sum(folded(trace, "--weight", "gpu").values()) == round(report("summary", trace)["device"]["total_us"] * 1000)
+    assert sum(folded(trace, "--weight", "gpu").values()) == round(
+        report("summary", trace)["device"]["total_us"] * 1000
+    )
 
 
 def test_odd_names_survive_json_trd_sqlite_and_folded_stacks():
@@ -227,7 +236,9 @@ def test_odd_names_survive_json_trd_sqlite_and_folded_stacks():
     ops = sqlite3.connect("t.sqlite").execute("SELECT name, args FROM events WHERE kind = 'op'")
     assert [(name, json.loads(args)["note"]) for name, args in ops] == [(n, n) for n in ODD_NAMES]
     # The format has no escape for its separator.
-    assert {stack.split(";")[0] for stack in folded(trace)} == {n.replace(";", ":") for n in ODD_NAMES}
+    assert {stack.split(";")[0] for stack in folded(trace)} == {
+        n.replace(";", ":") for n in ODD_NAMES
+    }
 
 
 def test_kernels_that_overlap_on_a_stream_get_a_spare_thread_and_come_back():
@@ -236,4 +247,6 @@ def test_kernels_that_overlap_on_a_stream_get_a_spare_thread_and_come_back():
 
     assert (first["tid"], second["original_tid"], second["args"]["stream"]) == (7, 7, 7)
     assert second["tid"] != 7
-    assert report("query", "exported.json", "--sql", "SELECT DISTINCT tid FROM events WHERE kind = 'kernel'")["rows"] == [{"tid": "7"}]
+    assert report(
+        "query", "exported.json", "--sql", "SELECT DISTINCT tid FROM events WHERE kind = 'kernel'"
+    )["rows"] == [{"tid": "7"}]

@@ -102,7 +102,15 @@ def test_a_compressed_file_that_was_cut_short_gives_what_it_holds(compress):
 
 
 CHROME = [
-    {"ph": "B", "name": "outer", "cat": "app", "pid": 5, "tid": 6, "ts": 0, "args": {"a": 1, "b": 1}},
+    {
+        "ph": "B",
+        "name": "outer",
+        "cat": "app",
+        "pid": 5,
+        "tid": 6,
+        "ts": 0,
+        "args": {"a": 1, "b": 1},
+    },
     {"ph": "B", "name": "inner", "pid": 5, "tid": 6, "ts": 0},
     {"ph": "X", "name": "leaf", "cat": "io", "pid": 5, "tid": 6, "ts": 2, "dur": 3},
     {"ph": "E", "pid": 5, "tid": 6, "ts": 10},
@@ -116,13 +124,17 @@ def test_a_plain_chrome_trace_is_read_as_spans_with_or_without_its_bracket(endin
     Path("chrome.json").write_text(json.dumps(CHROME)[:-1] + ending)
 
     assert tracectl("summary", "chrome.json").stderr == ""
-    assert {name: (row["total_us"], row["self_us"]) for name, row in rows("chrome.json").items()} == {
+    assert {
+        name: (row["total_us"], row["self_us"]) for name, row in rows("chrome.json").items()
+    } == {
         "outer": (10, 0),
         "inner": (10, 7),
         "leaf": (3, 3),
         "open": (6, 6),
     }
-    assert {e["name"]: (e.get("cat"), e["args"]) for e in events("chrome.json") if e["ph"] == "X"} == {
+    assert {
+        e["name"]: (e.get("cat"), e["args"]) for e in events("chrome.json") if e["ph"] == "X"
+    } == {
         "outer": ("app", {"a": 1, "b": 2}),
         "inner": (None, {}),
         "leaf": ("io", {}),
@@ -132,7 +144,9 @@ def test_a_plain_chrome_trace_is_read_as_spans_with_or_without_its_bracket(endin
 
 def test_arrows_of_other_categories_are_kept_in_any_layout():
     arrow = '{"ph": "s", "id": 1, "pid": 1, "tid": 1, "ts": 2, "cat": "%s", "name": "ac2g"}'
-    Path("t.json").write_text(f"[{json.dumps(span('op', 0, 5))}, {arrow % 'ac2g'}, {arrow % 'mine'}]")
+    Path("t.json").write_text(
+        f"[{json.dumps(span('op', 0, 5))}, {arrow % 'ac2g'}, {arrow % 'mine'}]"
+    )
     assert [(e["ph"], e["cat"]) for e in events("t.json")] == [("X", "cpu_op"), ("s", "mine")]
 
 

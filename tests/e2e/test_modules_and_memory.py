@@ -111,7 +111,7 @@ def test_tree_filters(recorded):
     assert tree(trace, "--match", "blocks.1.mlp.1", "--depth", "1").names() == ["nn.Module: ReLU_1"]
     longest = max(node["duration_us"] for node in tree(trace).walk())
     assert len(list(tree(trace, "--min-time", f"{int(longest)}us").walk())) == 1
-    assert tree(trace, "--step", "1", "--depth", "1").names() == ["nn.Module: Net_0"]
+    assert tree(trace, "--step", "0", "--depth", "1").names() == ["nn.Module: Net_0"]
 
     text = tracectl("tree", trace, "--lines", "4")
     assert "nn.Module: Linear_0  blocks.0.mlp.0" in text.stdout and "--lines 0" in text.stderr

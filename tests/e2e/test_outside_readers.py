@@ -117,7 +117,9 @@ def test_perfetto_gets_odd_names_and_their_arrows():
              JOIN slice work ON work.id = slice_in ORDER BY op.ts"""
     for export, prefix in (("t.json", "args"), ("t.pftrace", "debug")):
         tracectl("export", odd_trace(), "-o", export)
-        assert perfetto_reader.query(export, sql.format(prefix)) == [[(n, n, n) for n in ODD_NAMES]]
+        # Its JSON reader leaves the escapes of control characters as they are.
+        names = [n.replace("\t", "\\t") if export == "t.json" else n for n in ODD_NAMES]
+        assert perfetto_reader.query(export, sql.format(prefix)) == [[(n, n, n) for n in names]]
 
 
 def test_perfetto_takes_events_that_overlap_in_any_way():
@@ -145,7 +147,9 @@ def test_pprof_finds_the_times_of_the_summary():
     tracectl("export", SAMPLE, "-o", "t.pprof")
 
     kernels = rows(SAMPLE, "kernel")
-    assert pprof_flat("t.pprof", "gpu") == {name: row["total_us"] * 1000 for name, row in kernels.items()}
+    assert pprof_flat("t.pprof", "gpu") == {
+        name: row["total_us"] * 1000 for name, row in kernels.items()
+    }
     cpu = pprof_flat("t.pprof", "cpu")
     assert (cpu["aten::add"], cpu["cudaLaunchKernel"], cpu["aten::view"]) == (15_000, 5000, 2000)
 

@@ -54,13 +54,17 @@ def test_the_tables_of_a_recording_give_its_reference_values(trace, expected):
 def test_self_times_and_lines_are_those_of_the_summary():
     trace = FIXTURES / "v1.trd"
     by_op = "SELECT name, sum(self_us) FROM events WHERE kind IN ('op', 'span') GROUP BY name"
-    assert dict(ask(trace, by_op)) == pytest.approx({n: r["self_us"] for n, r in rows(trace).items()})
+    assert dict(ask(trace, by_op)) == pytest.approx(
+        {n: r["self_us"] for n, r in rows(trace).items()}
+    )
     lines = ask(trace, "SELECT DISTINCT line FROM events WHERE line IS NOT NULL")
     assert {line for (line,) in lines} == set(rows(trace, "line"))
 
 
 def test_the_self_time_of_a_span_is_whole_across_blocks():
-    trace = write("t.json", [span("outer", 0, 60_000), *(span("op", 3 * n, 1) for n in range(20_000))])
+    trace = write(
+        "t.json", [span("outer", 0, 60_000), *(span("op", 3 * n, 1) for n in range(20_000))]
+    )
     assert ask(trace, "SELECT self_us FROM events WHERE name = 'outer'") == [(40_000,)]
 
 
@@ -77,7 +81,13 @@ def test_collectives_have_their_sizes_on_the_host_and_on_the_device():
 
 def test_allocations_have_their_op_and_device():
     def memory(ts, size, total):
-        args = {"Addr": 64, "Bytes": size, "Total Allocated": total, "Device Type": 1, "Device Id": 2}
+        args = {
+            "Addr": 64,
+            "Bytes": size,
+            "Total Allocated": total,
+            "Device Type": 1,
+            "Device Id": 2,
+        }
         return {"ph": "i", "name": "[memory]", "pid": 1, "tid": 1, "ts": ts, "args": args}
 
     trace = write("t.json", [span("aten::empty", 0, 5), memory(1, 512, 600), memory(9, -512, 88)])
@@ -88,7 +98,7 @@ def test_allocations_have_their_op_and_device():
 
 
 def test_odd_names_survive_and_none_is_a_formula_in_csv():
-    sql = "SELECT name, -dur_us AS \"=less\" FROM kernels ORDER BY start_ns"
+    sql = 'SELECT name, -dur_us AS "=less" FROM kernels ORDER BY start_ns'
     assert [name for name, _ in ask(odd_trace(), sql)] == ODD_NAMES
 
     text = tracectl("query", odd_trace(), "--sql", sql, "--format", "csv").stdout

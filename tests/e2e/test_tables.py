@@ -55,7 +55,9 @@ def test_duckdb_reads_the_parquet_of_several_jobs_by_rank():
     ]
     odd = ask("SELECT name FROM @kernels WHERE rank IS NULL ORDER BY start_ns")
     assert [name for (name,) in odd] == ODD_NAMES
-    assert ask("SELECT count(DISTINCT trace), (SELECT count(*) FROM @samples) FROM @events") == [(2, 0)]
+    assert ask("SELECT count(DISTINCT trace), (SELECT count(*) FROM @samples) FROM @events") == [
+        (2, 0)
+    ]
 
 
 def test_load_filters_warns_and_explains():
@@ -96,7 +98,9 @@ def test_a_capture_in_a_notebook_shows_its_summary_with_the_lines_of_cells():
         client.start_channels()
         client.wait_for_ready(PATIENCE_S)
         for cell in cells:
-            reply = client.execute_interactive(cell, timeout=PATIENCE_S, output_hook=messages.append)
+            reply = client.execute_interactive(
+                cell, timeout=PATIENCE_S, output_hook=messages.append
+            )
             assert reply["content"]["status"] == "ok", reply["content"]
     finally:
         client.stop_channels()

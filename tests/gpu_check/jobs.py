@@ -1,10 +1,11 @@
-"""The torch jobs of check.py. usage: jobs.py NAME DEVICE"""
+"""The torch jobs of checks.py. usage: jobs.py NAME DEVICE"""
 
 import contextlib
 import json
 import os
 import signal
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -186,6 +187,22 @@ def outlives_daemon():
     step(100)
 
 
+@contextlib.contextmanager
+def flight_recorder():
+    command = [
+        "tracerd",
+        "--private",
+        "--log-level=warning",
+        "--flight-recorder",
+        "--state-dir",
+        "flight",
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL):
+        while not tracerd._agent.active():
+            time.sleep(0.01)
+        yield
+
+
 def overhead():
     x = torch.ones(1, device=DEVICE)
 
@@ -207,6 +224,8 @@ def overhead():
         first_start_ms = (time.perf_counter() - starting) * 1e3
         figures["tracerd"] = per_launch_us()
     figures["after tracerd"] = per_launch_us()
+    with flight_recorder():
+        figures["flight recorder"] = per_launch_us()
     with profile(activities=ACTIVITIES):
         figures["torch.profiler"] = per_launch_us()
     figures["after torch.profiler"] = per_launch_us()

@@ -1,7 +1,8 @@
 // Tells the collectives that were only enqueued from those that completed.
 //
-// On a GPU one has completed once a kernel that it launched is reported. With gloo it has once the
-// asynchronous span that it began has ended.
+// On a GPU one has completed once a kernel that it launched is reported. With gloo it has once its
+// asynchronous span has ended. That begins inside the call or, in newer versions of torch, on a worker
+// thread, and those take the calls in order.
 #pragma once
 
 #include <absl/strings/ascii.h>
@@ -50,8 +51,9 @@ class CollectiveTracker {
       if (event.Has(Event::kContinues)) continue;
       if (event.Has(Event::kAsync)) {
         const bool has_ended = !event.Has(Event::kUnfinished | Event::kCut);
-        if (has_ended && trace_.strings()[event.name].starts_with("gloo:"))
-          AddCompletion(block.track, event.start);
+        if (trace_.strings()[event.name].starts_with("gloo:")) {
+          ThreadOf(block.track).gloo_spans.emplace_back(event.start, has_ended);
+        }
       } else if (!names[event.args].empty() && names[event.args] != "\"wait\"") {
         Add(block.track, event, block.args[event.args]);
       }
@@ -64,17 +66,34 @@ class CollectiveTracker {
   }
 
   void Finish(std::vector<GroupProgress>& out) {
-    std::map<std::pair<uint32_t, std::string>, GroupProgress> groups;
+    std::map<uint32_t, std::vector<Call*>> queued;  // by process
+    std::map<uint32_t, std::vector<GlooSpan>> of_workers;
     for (auto& [where, thread] : threads_) {
-      std::ranges::sort(thread.completions);
+      std::ranges::sort(thread.calls, {}, &Call::start);
+      for (const int64_t began : thread.completions) {
+        if (Call* call = thread.CallAt(began)) call->is_complete = true;
+      }
+      for (const auto& [began, has_ended] : thread.gloo_spans) {
+        Call* call = thread.CallAt(began);
+        if (call == nullptr) of_workers[where.first].emplace_back(began, has_ended);
+        if (call != nullptr) call->is_complete = has_ended;
+        if (call != nullptr) call->is_queued = false;
+      }
+      for (Call& call : thread.calls) {
+        if (call.is_queued) queued[where.first].push_back(&call);
+      }
+    }
+    for (auto& [process, spans] : of_workers) MatchInOrder(queued[process], spans);
+
+    std::map<std::pair<uint32_t, std::string>, GroupProgress> groups;
+    for (const auto& [where, thread] : threads_) {
       for (const Call& call : thread.calls) {
         GroupProgress& group = groups[{where.first, call.group}];
         group.pid = trace_.processes()[where.first].pid;
         group.group = call.group;
         ++group.enqueued;
         group.last_enqueued = std::max(group.last_enqueued, call.sequence);
-        const auto next = std::ranges::lower_bound(thread.completions, call.start);
-        if (next == thread.completions.end() || *next > call.end) continue;
+        if (!call.is_complete) continue;
         ++group.completed;
         group.last_completed = std::max(group.last_completed, call.sequence);
       }
@@ -88,11 +107,30 @@ class CollectiveTracker {
     int64_t end;
     std::optional<int64_t> sequence;
     std::string group;
+    bool is_queued;  // for one of gloo's workers
+    bool is_complete = false;
   };
+  // When it began, and whether it ended.
+  using GlooSpan = std::pair<int64_t, bool>;
   struct Thread {
     std::vector<Call> calls;
     std::vector<int64_t> completions;
+    std::vector<GlooSpan> gloo_spans;
+
+    Call* CallAt(int64_t time) {
+      const auto after = std::ranges::upper_bound(calls, time, {}, &Call::start);
+      return after != calls.begin() && time <= after[-1].end ? &after[-1] : nullptr;
+    }
   };
+
+  static void MatchInOrder(std::vector<Call*>& calls, std::vector<GlooSpan>& spans) {
+    std::ranges::sort(calls, {}, &Call::start);
+    std::ranges::sort(spans);
+    auto call = calls.begin();
+    for (const auto& [began, has_ended] : spans) {
+      if (call != calls.end() && (*call)->start <= began) (*call++)->is_complete = has_ended;
+    }
+  }
 
   Thread& ThreadOf(uint32_t track) {
     return threads_[{trace_.tracks()[track].process, trace_.tracks()[track].tid}];
@@ -105,7 +143,7 @@ class CollectiveTracker {
     const bool is_numbered = absl::SimpleAtoi(std::string(FindArg(args, "Seq")), &sequence);
     ThreadOf(track).calls.push_back({event.start, event.end,
                                      is_numbered ? std::optional(sequence) : std::nullopt,
-                                     std::string(group)});
+                                     std::string(group), is_numbered && FindArg(args, "Backend") == "\"gloo\""});
   }
 
   const Trace& trace_;

@@ -62,6 +62,7 @@ KindSet Grouping::kinds() const {
     case GroupBy::kOp:
       return SetOf(EventKind::kOp, EventKind::kSpan);
     case GroupBy::kKernel:
+    case GroupBy::kSample:
       return 0;
     case GroupBy::kModule:
       return SetOf(EventKind::kOp, EventKind::kModule);
@@ -75,7 +76,7 @@ Grouping::Row Grouping::RowOfMemory(uint32_t process, const EventBlock& block, c
   if (group_by_ == GroupBy::kOp || group_by_ == GroupBy::kShape) {
     return op < 0 ? 0 : RowOf(process, block.events[op], block.args[block.events[op].args]);
   }
-  if (group_by_ == GroupBy::kKernel) return 0;
+  if (kinds() == 0) return 0;
   const uint64_t forward = op < 0 ? 0 : block.events[op].link;
   return RowOfOrigin(process, {.link = forward, .stack = memory.stack, .module = memory.module},
                      {});
@@ -128,6 +129,16 @@ Grouping::Row Grouping::RowOfModule(ModuleId module, ModuleId base) {
             row);
   }
   return row;
+}
+
+Grouping::Row Grouping::RowOfFrame(FrameId id) {
+  const Frame& frame = trace_.frames()[id];
+  const std::string& function = trace_.strings()[frame.function];
+  const bool is_native = frame.line == 0;
+  Row& row = by_ids_[is_native ? std::pair(0U, frame.function) : std::pair(frame.file, frame.line)];
+  if (row != 0) return row;
+  return row = Add({is_native ? trace_.strings()[frame.file] : origins_.LineName(id), "sample",
+                    is_native ? function : "", function});
 }
 
 Grouping::Row Grouping::AddNamed(const Event& event) {

@@ -11,17 +11,17 @@
 
 namespace tracerd {
 
-enum class GroupBy { kOp, kKernel, kLine, kModule, kShape, kNode };
-inline constexpr std::array<std::string_view, 6> kGroupByNames = {"op",     "kernel", "line",
-                                                                  "module", "shape",  "node"};
+enum class GroupBy { kOp, kKernel, kLine, kModule, kShape, kNode, kSample };
+inline constexpr std::array<std::string_view, 7> kGroupByNames = {
+    "op", "kernel", "line", "module", "shape", "node", "sample"};
 
 struct RowLabel {
   std::string name;
-  // "op", "span", "kernel", "memcpy", "memset", "line", "module", "shape" or "node"
+  // "op", "span", "kernel", "memcpy", "memset", "line", "module", "shape", "node" or "sample"
   std::string kind;
   // What tells rows of one name apart: a module's model, an op's shapes or a node's stack_trace.
   std::string detail;
-  // A module's class or a node's line.
+  // A module's class, a node's line or a sampled line's function.
   std::string note;
 };
 
@@ -72,6 +72,9 @@ class Grouping {
   }
   // `op` is the row of the innermost op around the allocation in `block`, or -1.
   Row RowOfMemory(uint32_t process, const EventBlock& block, const Event& memory, int32_t op);
+
+  // The row of one frame's line, or of its function if that is native.
+  Row RowOfFrame(FrameId id);
 
   const std::vector<RowLabel>& labels() const { return labels_; }
   // The row of the module that called this row's, or 0.

@@ -21,6 +21,7 @@ struct Sort {
 constexpr std::array kSorts = {
     Sort{"time", [](const Totals& t) -> long double { return t.self + t.device; }},
     Sort{"total", [](const Totals& t) -> long double { return t.total; }},
+    Sort{"running", [](const Totals& t) -> long double { return t.running; }},
     Sort{"flops", [](const Totals& t) -> long double { return t.flops; }},
     Sort{"allocated", [](const Totals& t) -> long double { return t.memory.allocated; }},
     Sort{"peak", [](const Totals& t) -> long double { return t.memory.at_peak; }},
@@ -60,6 +61,8 @@ class Totaller {
     if (track.kind == TrackKind::kThread) collectives_.AddThreadBlock(block);
     if (track.kind == TrackKind::kThread && grouping_.kinds() != 0) {
       AddSpans(block, track.process);
+    } else if (track.kind == TrackKind::kSamples && grouping_.group_by() == GroupBy::kSample) {
+      for (const Event& run : block.events) AddSample(run);
     } else if (track.kind == TrackKind::kStream) {
       std::vector<Link> links = trace_.ReadLinks(index);
       correlator_.Complete(block, links);
@@ -157,6 +160,24 @@ class Totaller {
     }
   }
 
+  // Its own time goes to the user's innermost line or, without one, to the innermost frame.
+  void AddSample(const Event& run) {
+    const int64_t time = run.end - run.start;
+    std::vector<Grouping::Row> rows;
+    for (FrameId id = run.stack; id != 0; id = trace_.frames()[id].caller) {
+      if (trace_.frames()[id].role != FrameRole::kUser) continue;
+      const Grouping::Row row = grouping_.RowOfFrame(id);
+      if (std::ranges::find(rows, row) == rows.end()) rows.push_back(row);
+    }
+    if (rows.empty()) rows.push_back(grouping_.RowOfFrame(run.stack));
+    for (const Grouping::Row row : rows) TotalsOf(row).total += time;
+    Totals& own = TotalsOf(rows.front());
+    own.count += run.value;
+    own.self += time;
+    if (trace_.strings()[run.name] == kRunningName) own.running += time;
+    if (run.Has(Event::kHoldsGil)) own.with_gil += time;
+  }
+
   // As when it is wrapped by torch.compile, or calls itself.
   bool IsItsCaller(ModuleId id) const {
     const Module& module = trace_.modules()[id];
@@ -196,7 +217,7 @@ class Totaller {
     if (grouping_.group_by() == GroupBy::kKernel) {
       row = grouping_.RowOf(process, work, {});
       TotalsOf(row) += {.count = 1, .total = time, .self = time, .memory = {}};
-    } else if (link.Has(Link::kHasOp)) {
+    } else if (link.Has(Link::kHasOp) && grouping_.kinds() != 0) {
       const Event op{
           .link = link.forward, .name = link.op_name, .stack = link.stack, .module = link.module};
       const bool needs_args = grouping_.group_by() == GroupBy::kShape;
@@ -239,6 +260,8 @@ Totals& Totals::operator+=(const Totals& other) {
   device += other.device;
   device_total += other.device_total;
   flops += other.flops;
+  running += other.running;
+  with_gil += other.with_gil;
   memory.allocated += other.memory.allocated;
   memory.at_peak += other.memory.at_peak;
   memory.at_end += other.memory.at_end;

@@ -22,6 +22,9 @@ struct Totals {
   int64_t device = 0;    // of the work that it launched itself, not through an op inside it
   // Of a module, with its submodules. Of a user span, what it launched outside any op.
   int64_t device_total = 0;
+  // The parts of a sampled line's `self`.
+  int64_t running = 0;
+  int64_t with_gil = 0;
   double flops = 0;
   RowMemory memory;
 

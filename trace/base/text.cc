@@ -50,7 +50,7 @@ void AppendJsonString(std::string& out, std::string_view text) {
     const size_t plain = std::find_if(text.begin(), text.end(), needs_escape) - text.begin();
     out.append(text.data(), plain);
     if (plain == text.size()) break;
-    // Perfetto's JSON reader knows only the short forms.
+    // Perfetto's JSON reader shows these as they are spelled, so the short forms read better.
     const size_t known = kEscaped.find(text[plain]);
     out += known != std::string_view::npos
                ? std::string{'\\', kEscapeLetters[known]}
@@ -98,6 +98,21 @@ std::string FormatDuration(int64_t nanoseconds) {
   if (value >= 1e9) return fmt::format("{:.2f} s", value / 1e9);
   if (value >= 1e6) return fmt::format("{:.1f} ms", value / 1e6);
   return fmt::format("{:.1f} us", value / 1e3);
+}
+
+std::string FormatRanges(std::string_view noun, std::vector<int64_t> numbers) {
+  constexpr int kMostRanges = 8;
+  std::ranges::sort(numbers);
+  numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
+  std::string text = fmt::format("{}{}", noun, numbers.size() == 1 ? "" : "s");
+  size_t at = 0;
+  for (int ranges = 0; at < numbers.size() && ranges < kMostRanges; ++ranges, ++at) {
+    text += fmt::format("{} {}", ranges == 0 ? "" : ",", numbers[at]);
+    const size_t first = at;
+    while (at + 1 < numbers.size() && numbers[at + 1] - 1 == numbers[at]) ++at;
+    if (at != first) text += fmt::format("-{}", numbers[at]);
+  }
+  return at < numbers.size() ? fmt::format("{} and {} more", text, numbers.size() - at) : text;
 }
 
 std::string Plural(uint64_t count, std::string_view noun) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tracerd {
 
@@ -21,5 +22,7 @@ std::string FormatCount(uint64_t count);
 std::string FormatBytes(uint64_t bytes);
 std::string FormatDuration(int64_t nanoseconds);
 std::string Plural(uint64_t count, std::string_view noun);
+// Such as "rank 3" or "ranks 0-2, 5". Past a few ranges it says how many are left.
+std::string FormatRanges(std::string_view noun, std::vector<int64_t> numbers);
 
 }  // namespace tracerd

@@ -30,7 +30,7 @@ const std::string& ArgsWriter::Write(size_t row, const Link& link, uint64_t corr
   if (!trace_.info().imported) {
     AddRecorded(event, link);
     const int32_t outer = nesting_[row].op;
-    if (event.kind == EventKind::kOp || (event.kind == EventKind::kMemory && event.stack != 0)) {
+    if (event.kind == EventKind::kOp || (event.stack != 0 && !IsPythonCall(event.kind))) {
       AddStack(event, outer >= 0 ? &block_->events[outer] : nullptr);
     }
   }
@@ -59,6 +59,9 @@ void ArgsWriter::AddValue(const Event& event, uint64_t correlation) {
     Add("value", std::isfinite(value) ? fmt::format("{}", value) : fmt::format("\"{}\"", value));
   } else if (event.kind == EventKind::kStep) {
     Add("value", event.value);
+  } else if (event.kind == EventKind::kSample) {
+    Add("samples", event.value);
+    Add("holds GIL", event.Has(Event::kHoldsGil));
   } else if (event.kind == EventKind::kMemory) {
     Add("Addr", event.value);
     Add("Bytes", event.bytes());

@@ -23,7 +23,7 @@ constexpr Field kId = 1, kLocationLine = 4, kLineFunction = 1, kLineNumber = 2;
 constexpr Field kFunctionName = 2, kFunctionFile = 4;
 
 constexpr std::array<std::string_view, kWeightNames.size()> kUnits = {"nanoseconds", "nanoseconds",
-                                                                      "bytes", "count"};
+                                                                      "bytes", "count", "count"};
 
 class StringTable {
  public:

@@ -28,6 +28,9 @@ class Profiler final : public TimelineVisitor {
     if (event.kind == EventKind::kMemory && event.bytes() > 0) {
       const uint32_t node = outer.node != 0 ? outer.node : Child(0, "(no op)");
       profile_.nodes[node][Weight::kAllocated] += event.bytes();
+    } else if (event.kind == EventKind::kSample) {
+      const uint32_t node = AddFrames(Child(0, trace_->strings()[event.name]), 0, event.stack);
+      profile_.nodes[node][Weight::kSamples] += static_cast<int64_t>(event.value);
     } else if (IsDeviceWork(event.kind) && !slice.has_launch) {
       AddWork(Child(0, "(launch not recorded)"), event.name, event.end - event.start);
     } else if ((IsThreadSpan(event.kind) && !event.Has(Event::kAsync)) || IsCall(event.kind)) {

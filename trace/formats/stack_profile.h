@@ -15,9 +15,9 @@
 
 namespace tracerd {
 
-enum class Weight { kCpu, kGpu, kAllocated, kCalls };
-inline constexpr std::array<std::string_view, 4> kWeightNames = {"cpu", "gpu", "allocated",
-                                                                 "calls"};
+enum class Weight { kCpu, kGpu, kAllocated, kCalls, kSamples };
+inline constexpr std::array<std::string_view, 5> kWeightNames = {"cpu", "gpu", "allocated", "calls",
+                                                                 "samples"};
 
 struct StackProfile {
   struct Location {
@@ -29,7 +29,7 @@ struct StackProfile {
     uint32_t parent = 0;  // an earlier node, or 0
     uint32_t location = 0;
     std::optional<int32_t> rank;
-    // Its own, without its children's: nanoseconds, nanoseconds, bytes and a count.
+    // Its own, without its children's: nanoseconds, nanoseconds, bytes and two counts.
     std::array<int64_t, kWeightNames.size()> weights{};
 
     int64_t& operator[](Weight weight) { return weights[static_cast<size_t>(weight)]; }

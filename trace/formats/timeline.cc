@@ -31,13 +31,15 @@ constexpr uint64_t kLaunchWithoutArrow = UINT64_MAX;
 
 std::string_view CategoryOf(const Event& event, const Track& track) {
   if (track.kind == TrackKind::kOther) return track.category;
+  if (event.kind == EventKind::kSample) return "sample";
   for (const kineto::Category& category : kineto::kCategories) {
     if (category.kind == event.kind) return category.name;
   }
   return "unknown";
 }
 
-// autograd's evaluate_function names the same forward op as the node inside it, which gets the arrow.
+// autograd's evaluate_function names the same forward op as the node inside it, which gets the
+// arrow.
 bool WrapsBackwardOp(const EventBlock& block, size_t row) {
   const Event& outer = block.events[row];
   if (!outer.Has(Event::kBackward)) return false;
@@ -112,8 +114,10 @@ class Timeline {
 
   uint32_t RowOf(const Track& track, const Process& process, const Placement& placement) {
     const std::string pid = placement.PidOf(track);
-    const auto [known, is_new] = row_by_place_.try_emplace({pid, track.tid}, rows_.size());
-    if (is_new) rows_.push_back({pid, track.tid, "", "", track.pid.empty()});
+    const bool is_sampled = track.kind == TrackKind::kSamples;
+    const std::string tid = is_sampled ? "samples of " + track.tid : track.tid;
+    const auto [known, is_new] = row_by_place_.try_emplace({pid, tid}, rows_.size());
+    if (is_new) rows_.push_back({pid, tid, "", is_sampled ? tid : "", track.pid.empty()});
     TimelineRow& row = rows_[known->second];
     const std::string rank = process.rank ? fmt::format("(rank {})", *process.rank) : "";
     const auto with_rank = [&](const std::string& name) {

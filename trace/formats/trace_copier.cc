@@ -87,12 +87,13 @@ absl::Status TraceCopier::CopyThread(uint32_t track, TrackWriter& out) {
 
 absl::Status TraceCopier::CopyUnordered(uint32_t track, TrackWriter& out) {
   const Track& where = from_.tracks()[track];
-  const bool is_devices_or_calls = where.kind != TrackKind::kOther ||
-                                   where.category.starts_with("cuda") ||
-                                   where.category.starts_with("gpu");
+  const bool is_devices_or_calls =
+      where.kind == TrackKind::kCalls || where.kind == TrackKind::kStream ||
+      where.category.starts_with("cuda") || where.category.starts_with("gpu");
   if (is_devices_or_calls && (selection_.sources & kSourceGpu) == 0) return absl::OkStatus();
-  const bool needs_launches =
-      where.kind != TrackKind::kCalls && (selection_.from || selection_.to || selection_.steps);
+  const bool needs_launches = where.kind != TrackKind::kCalls &&
+                              where.kind != TrackKind::kSamples &&
+                              (selection_.from || selection_.to || selection_.steps);
   for (size_t index = 0; index < from_.blocks().size(); ++index) {
     if (from_.blocks()[index].track != track) continue;
     const EventBlock block = from_.ReadEvents(index);
@@ -122,6 +123,7 @@ bool TraceCopier::IsWanted(EventKind kind) const {
                            : kind == EventKind::kPython ? kSourcePython
                            : kind == EventKind::kModule ? kSourceModules
                            : kind == EventKind::kMemory ? kSourceMemory
+                           : kind == EventKind::kSample ? kSourceSamples
                                                         : kSourceSpans;
   return (selection_.sources & source) != 0;
 }
@@ -130,7 +132,9 @@ absl::Status TraceCopier::Copy(Event event, std::string_view args, TrackWriter& 
   if (!IsWanted(event.kind)) return absl::OkStatus();
   const SourceSet sources = selection_.sources;
   event.name = CopyString(event.name);
-  event.stack = (sources & (kSourceStacks | kSourcePython)) != 0 ? CopyStack(event.stack) : 0;
+  event.stack = (sources & (kSourceStacks | kSourcePython)) != 0 || event.kind == EventKind::kSample
+                    ? CopyStack(event.stack)
+                    : 0;
   event.module = (sources & kSourceModules) != 0 ? CopyModule(event.module) : 0;
   std::string changed;
   if (sources != kAllSources) args = changed = KeepArgs(args, sources);

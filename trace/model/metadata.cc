@@ -26,9 +26,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DebugInfo::Node, module, stack_t
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DebugInfo, handles, nodes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Process, pid, parent_pid, rank, world_size, job,
                                                 command, clock, step_rule, end, exit_code,
-                                                exit_signal, losses, notes, debug_handles, thread_names, is_gone, called_exit, samples, torn_samples, overwritten)
+                                                exit_signal, losses, notes, debug_handles,
+                                                thread_names, is_gone, called_exit, samples,
+                                                torn_samples, overwritten)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TraceInfo, id, host, sources, start, end,
-                                                end_reason, warnings, imported, imported_keys, trigger, job)
+                                                end_reason, warnings, imported, imported_keys,
+                                                trigger)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MetadataUpdate, info, processes, tracks)
 
 std::string ToJson(const MetadataUpdate& update) {

@@ -11,10 +11,10 @@ namespace tracerd {
 
 // Stored in files: only append.
 enum class TrackKind : uint8_t {
-  kThread,  // a thread's ops, spans, instants, counters and steps
-  kCalls,   // its CUDA calls, which are reported late
-  kStream,  // one stream's kernels, copies and memsets
-  kOther,   // events of one category that no analysis of ops needs
+  kThread,   // a thread's ops, spans, instants, counters and steps
+  kCalls,    // its CUDA calls, which are reported late
+  kStream,   // one stream's kernels, copies and memsets
+  kOther,    // events of one category that no analysis of ops needs
   kSamples,  // a thread's samples
 };
 
@@ -93,7 +93,6 @@ struct TraceInfo {
   std::string end_reason;
   // Why a flight recorder's snapshot was taken: "death", "hang", "slow" or "request".
   std::string trigger;
-  std::string job;  // empty unless all of a snapshot's processes have the same
   std::vector<std::string> warnings;
   // An imported trace keeps its events' arguments, and its other top-level keys as JSON.
   bool imported = false;

@@ -8,6 +8,7 @@
 #include "trace/formats/json_members.h"
 #include "trace/formats/kineto_extras.h"
 #include "trace/model/args.h"
+#include "trace/model/origin_text.h"
 #include "trace/query/collectives.h"
 #include "trace/query/row_writer.h"
 
@@ -184,8 +185,29 @@ void FillProcesses(Trace& trace, const TableTarget& target) {
   }
 }
 
-// No source records samples yet.
-void FillSamples(Trace& /*trace*/, const TableTarget& /*target*/) {}
+void FillSamples(Trace& trace, const TableTarget& target) {
+  RowWriter rows(trace, target);
+  const OriginFinder origins(trace, rows.correlator());
+  const std::vector<FrameId> lines = NearestFrames(trace.frames(), FrameRole::kUser);
+  rows.ForEachBlock({kSamples}, [&](const Track& track, const EventBlock& block, size_t) {
+    for (const Event& run : block.events) {
+      std::string stack;
+      for (FrameId id = run.stack; id != 0; id = trace.frames()[id].caller) {
+        const std::string& function = trace.strings()[trace.frames()[id].function];
+        stack += (stack.empty() ? "" : ";") + function + " (" + origins.LineName(id) + ")";
+      }
+      const std::string line = origins.LineName(lines[run.stack]);
+      rows.Begin(track.process)
+          .Add({std::string_view(track.tid)})
+          .AddTimes(run)
+          .Add({static_cast<int64_t>(run.value), rows.Name(run.name),
+                int64_t{run.Has(Event::kHoldsGil) ? 1 : 0},
+                TextOrNull(trace.strings()[trace.frames()[lines[run.stack]].function]),
+                TextOrNull(line), std::string_view(stack)})
+          .End();
+    }
+  });
+}
 
 }  // namespace
 
@@ -213,8 +235,11 @@ std::span<const TableDefinition> TableDefinitions() {
                       FillAllocations},
       TableDefinition{"steps", process + kTimeColumns + "rule TEXT", FillSteps},
       CollectivesTable(),
-      TableDefinition{"samples", process + "tid TEXT, " + kTimeColumns + "line TEXT, stack TEXT",
-                      FillSamples},
+      TableDefinition{
+          "samples",
+          process + "tid TEXT, " + kTimeColumns +
+              "count INTEGER, state TEXT, gil INTEGER, function TEXT, line TEXT, stack TEXT",
+          FillSamples},
       TableDefinition{"processes",
                       process + "host TEXT, job TEXT, command TEXT, world_size INTEGER, "
                                 "exit_code INTEGER, exit_signal INTEGER, lost INTEGER",

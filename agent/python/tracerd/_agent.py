@@ -40,9 +40,10 @@ def _bind(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Call
 
 active = _bind(_quick, "active", c_int)
 intern = _bind(_quick, "intern_n", c_uint32, c_char_p, c_size_t)
-begin = _bind(_quick, "begin_with_handle", c_uint64, c_uint32, c_int, c_int64)
+begin = _bind(_quick, "python_begin_span", c_uint64, c_uint32, c_int, c_int64)
 describe_handle = _bind(_quick, "describe_handle", None, c_int64, c_char_p, c_char_p)
 end = _bind(_quick, "end", None, c_uint64)
+end_raised = _bind(_quick, "python_end_raised_span", None, c_uint64)
 counter = _bind(_quick, "counter", None, c_uint32, c_double)
 step = _bind(_quick, "step", None)
 
@@ -63,6 +64,11 @@ add_import_root = _bind(_quick, "python_add_import_root", None, c_char_p)
 describe_code = _bind(_quick, "python_describe_code", None, py_object, py_object)
 know_modules = _bind(_quick, "python_know_modules", None, py_object, py_object, py_object)
 make_optimizer_step = _bind(_quick, "python_optimizer_step_function", py_object)
+make_collection_callback = _bind(_quick, "python_collection_callback", py_object)
+intern_frame = _bind(
+    _quick, "python_intern_frame", c_uint32, c_uint32, c_char_p, c_char_p, c_uint32
+)
+uncaught = _bind(_quick, "python_uncaught", None, c_uint32, c_uint32)
 make_op = _bind(_quick, "python_op_function", py_object, py_object)
 
 _note = _bind(_quick, "python_note", None, c_char_p, c_char_p)

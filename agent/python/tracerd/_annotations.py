@@ -80,9 +80,9 @@ class span:  # noqa: N801
                 _agent.active() and _agent.begin(_intern(self._name), _span_kind(), self._handle)
             )
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, raised: object = None, *_details: object) -> None:
         if not is_compiling() and self._open and (key := self._open.pop()):
-            _agent.end(key)
+            (_agent.end if raised is None else _agent.end_raised)(key)
 
     def __call__(self, function: Function) -> Function:
         import functools

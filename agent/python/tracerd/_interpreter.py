@@ -1,15 +1,18 @@
-"""Starts the sources that read CPython's own structures: stacks, modules and Python calls."""
+"""Starts the sources that read CPython's own structures: stacks, modules, calls and samples."""
 
 from __future__ import annotations
 
 import atexit
+import gc
 import os
 import sys
 
 from tracerd import _agent, _layout
 
-SOURCES = ("stacks", "modules", "python")
+SOURCES = ("stacks", "modules", "python", "samples")
 MINOR_VERSIONS = range(10, 15)
+_MAX_FRAMES = 256
+_MAX_MESSAGE_LENGTH = 300
 
 is_supported = False
 
@@ -31,6 +34,25 @@ def classify(directory: str, *, is_library: bool) -> None:
     _agent.classify_directory(os.fsencode(os.path.join(directory, "")), is_library)
 
 
+def _report_uncaught_exception() -> None:
+    """Not as sys.excepthook: some libraries change their ways, or warn, if that is replaced."""
+    error = getattr(sys, "last_value", None)
+    if error is None or hasattr(sys, "ps1") or not _agent.active():
+        return
+    import traceback
+
+    stack = 0
+    for frame, line in list(traceback.walk_tb(getattr(sys, "last_traceback", None)))[-_MAX_FRAMES:]:
+        file, function = map(_agent.encode, (frame.f_code.co_filename, frame.f_code.co_name))
+        stack = _agent.intern_frame(stack, file, function, line or 0)
+    try:
+        message = str(error).partition("\n")[0][:_MAX_MESSAGE_LENGTH]
+    except Exception:  # noqa: BLE001
+        message = ""
+    name = type(error).__name__
+    _agent.uncaught(_agent.intern_text(f"{name}: {message}" if message else name), stack)
+
+
 def start() -> None:
     global is_supported
     trouble = why_unsupported()
@@ -42,6 +64,8 @@ def start() -> None:
         return
     is_supported = True
     atexit.register(_agent.stop_python)
+    atexit.register(_report_uncaught_exception)
+    gc.callbacks.append(_agent.make_collection_callback())
 
     import site
 

@@ -1,6 +1,10 @@
-"""A backend that enqueues its collectives as NCCL does, on the CUDA stand-in in the given folder."""
+"""A backend that enqueues its collectives as NCCL does, on the CUDA stand-in in the given folder.
+
+With `hang` after that, it is one of two ranks. Rank 1 makes only the first two collectives.
+"""
 
 import ctypes
+import os
 import sys
 
 driver = ctypes.CDLL(f"{sys.argv[1]}/libcuda.so.1")
@@ -12,8 +16,11 @@ import torch  # noqa: E402
 import torch.distributed as dist  # noqa: E402
 from torch.testing._internal.distributed.fake_pg import FakeStore  # noqa: E402
 
-dist.init_process_group("fake", rank=1, world_size=4, store=FakeStore())
-durations = [5000, 7000, 3_600_000_000_000]  # The last waits for a rank that never comes.
+hangs = sys.argv[2:] == ["hang"]
+rank = int(os.environ.get("RANK", "1"))
+dist.init_process_group("fake", rank=rank, world_size=2, store=FakeStore())
+FOR_EVER = 3_600_000_000_000  # It waits for a rank that never comes.
+durations = [5000, 7000, FOR_EVER, FOR_EVER]
 
 
 def enqueue(tensors, *_):
@@ -24,6 +31,13 @@ def enqueue(tensors, *_):
 library = torch.library.Library("c10d", "IMPL")
 library.impl("allreduce_", enqueue, "CPU")
 
+if hangs:
+    import tracerd
 
-for _ in range(3):
+    input("ready\n")
+for _ in range((4, 2)[rank] if hangs else 3):
     dist.all_reduce(torch.ones(6))
+    if hangs:
+        tracerd.step()
+if hangs:
+    input("enqueued\n")  # elsewhere

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace tracerd::agent {
+namespace tracerd {
 
 // One character's bytes.
 class Utf8 {
@@ -23,4 +23,4 @@ class Utf8 {
   std::array<char, 4> bytes_{};
 };
 
-}  // namespace tracerd::agent
+}  // namespace tracerd

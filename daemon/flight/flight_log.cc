@@ -1,0 +1,103 @@
+#include "daemon/flight/flight_log.h"
+
+#include "proto/clock.h"
+
+namespace tracerd {
+namespace {
+
+constexpr int64_t kSecond = 1'000'000'000;
+constexpr uint32_t kSampleRateHz = 10;
+// Before its last progress, so that a long hang does not erase what led to it.
+constexpr int64_t kLongestHistory = 600 * kSecond;
+// A detailed step may turn out to hold an evaluation. It is given up after this many usual ones.
+constexpr int64_t kDetailPatience = 5;
+
+}  // namespace
+
+FlightLog::FlightLog(TracedProcess& process, const FlightSettings& settings, const HostClock& clock,
+                     int64_t epoch_offset)
+    : settings_(settings),
+      epoch_offset_(epoch_offset),
+      identity_(process.identity()),
+      exit_watch_(process.exit_watch()),
+      history_(settings.is_on ? settings.memory_bytes : 0),
+      vitals_(settings, process.untrusted_hello().pid,
+              abi::ReadClockNs(CLOCK_MONOTONIC) + epoch_offset),
+      pacer_(settings.overhead) {
+  recording_.emplace(process, FlightWindow(settings), trace_, clock, epoch_offset, kSampleRateHz);
+  recording_->MakeFlightRecording([this](const Sampling& sampling) {
+    history_.AddSampling(sampling);
+    vitals_.AddSampling(sampling, epoch_offset_);
+  });
+}
+
+void FlightLog::Advance(int64_t now) {
+  if (!recording_) return;
+  if (now - advanced_ >= kSecond) {
+    advanced_ = now;
+    CatchUp(now);
+    PaceDetail(now);
+  } else if (trace_.HasBlocks()) {
+    TakeBlocks(now);
+  }
+}
+
+void FlightLog::CatchUp(int64_t now) {
+  if (!recording_) return;
+  recording_->Flush();
+  TakeBlocks(now);
+}
+
+void FlightLog::TakeBlocks(int64_t now) {
+  Batch batch = trace_.TakeBatch();
+  history_.AddDefinitions(batch);
+  for (const EventBlock& block : batch.blocks)
+    vitals_.AddBlock(block, history_, process().step_rule);
+  history_.AddBlocks(batch);
+  const int64_t present = vitals_.ShouldBeMoving() ? vitals_.last_progress() : now;
+  history_.Trim(present - kLongestHistory - epoch_offset_, epoch_offset_);
+}
+
+void FlightLog::PaceDetail(int64_t now) {
+  const int64_t usual = vitals_.UsualStep();
+  if (!recording_ || !settings_.is_on || (settings_.sources & kSourceOps) != 0 || usual == 0)
+    return;
+  if (has_detail_request_) {
+    const auto [opened, closed] = recording_->DetailTimes();
+    const abi::Window& detail = recording_->detail();
+    if (detail.capture != 0) {
+      const int64_t patience =
+          std::max(kSecond, kDetailPatience * usual * static_cast<int64_t>(detail.steps));
+      if (now - opened < patience) return;
+      recording_->WithdrawDetail();
+    } else if (!is_following_up_) {
+      pacer_.Learn(vitals_.TakeOpCount(), closed - opened, usual);
+    }
+  }
+  vitals_.TakeOpCount();
+  is_following_up_ = false;
+  has_detail_request_ = settings_.overhead > 0;
+  if (has_detail_request_) recording_->RequestDetail(pacer_.StepsToSkip(usual), 1);
+}
+
+void FlightLog::RecordNextSteps(uint64_t steps) {
+  if (!recording_ || !vitals_.has_stepped() || (settings_.sources & kSourceOps) != 0) return;
+  recording_->RequestDetail(0, steps);
+  has_detail_request_ = is_following_up_ = true;
+}
+
+void FlightLog::Detach(int64_t now) {
+  if (!recording_) return;
+  recording_->Finish();
+  recording_->process().DescribeExit(trace_.EditProcess(0));
+  recording_.reset();
+  is_following_up_ = false;
+  TakeBlocks(now);
+}
+
+void FlightLog::SetExit(const v1::ProcessExit& exit) {
+  tracerd::SetExit(exit, trace_.EditProcess(0));
+  is_exit_known_ = true;
+}
+
+}  // namespace tracerd

@@ -1,0 +1,66 @@
+// One process in the flight recorder, from when it attaches until some time after it has gone.
+#pragma once
+
+#include "daemon/flight/detail_pacer.h"
+#include "daemon/flight/vitals.h"
+#include "daemon/recording.h"
+
+namespace tracerd {
+
+class FlightLog {
+ public:
+  // `settings` must outlive it.
+  FlightLog(TracedProcess& process, const FlightSettings& settings, const HostClock& clock,
+            int64_t epoch_offset);
+  FlightLog(const FlightLog&) = delete;
+  FlightLog& operator=(const FlightLog&) = delete;
+
+  // Null once it has gone.
+  const TracedProcess* live() const { return recording_ ? &recording_->process() : nullptr; }
+  const ProcessIdentity& identity() const { return identity_; }
+  const Process& process() const { return trace_.processes().front(); }
+  const FlightHistory& history() const { return history_; }
+  Vitals& vitals() { return vitals_; }
+  const Vitals& vitals() const { return vitals_; }
+
+  // Call after each drain. It brings the history and the vitals up to date once a second.
+  void Advance(int64_t now);
+  void CatchUp(int64_t now);
+  void RecordNextSteps(uint64_t steps);
+  bool IsRecordingNextSteps() const { return is_following_up_; }
+
+  // Call after its last drain.
+  void Detach(int64_t now);
+  // Whether all is known of how it ended.
+  bool PollExit() {
+    return is_exit_known_ = is_exit_known_ || exit_watch_->Poll(trace_.EditProcess(0));
+  }
+  void SetExit(const v1::ProcessExit& exit);
+
+ private:
+  void TakeBlocks(int64_t now);
+  void PaceDetail(int64_t now);
+
+  const FlightSettings& settings_;
+  int64_t epoch_offset_;
+  ProcessIdentity identity_;
+  std::shared_ptr<ExitWatch> exit_watch_;
+  bool is_exit_known_ = false;
+  FlightHistory history_;
+  Vitals vitals_;
+  TraceBuilder trace_;
+  std::optional<Recording> recording_;
+  int64_t advanced_ = 0;
+
+  DetailPacer pacer_;
+  bool has_detail_request_ = false;
+  bool is_following_up_ = false;
+};
+
+// What the flight recorder keeps on in every process.
+inline abi::Window FlightWindow(const FlightSettings& settings) {
+  return {.capture = abi::kFlightWindow,
+          .sources = settings.is_on ? settings.sources : kSourceSpans | kSourceSamples};
+}
+
+}  // namespace tracerd

@@ -1,0 +1,186 @@
+#include "daemon/flight/flight_recorder.h"
+
+#include <spdlog/spdlog.h>
+
+#include "daemon/nvml_sampler.h"
+#include "daemon/selector.h"
+#include "proto/clock.h"
+#include "trace/base/host_name.h"
+#include "trace/model/source_names.h"
+
+namespace tracerd {
+namespace {
+
+constexpr int64_t kSecond = 1'000'000'000;
+// An ended job can still be saved for this long, and a job that restarts at once is the same one.
+constexpr int64_t kAfterlife = 60 * kSecond;
+constexpr size_t kMaxDeadProcesses = 32;  // of a job
+constexpr size_t kMaxDeadJobs = 32;
+// Over all jobs: a burst of so many triggered snapshots, and then one in each period.
+constexpr int64_t kSnapshotBurst = 20;
+constexpr int64_t kSnapshotPeriod = 120 * kSecond;
+
+}  // namespace
+
+int64_t FlightRecorder::Now() const {
+  return abi::ReadClockNs(CLOCK_MONOTONIC) + epoch_offset_.value_or(0);
+}
+
+// A process goes with the one that started it, and ranks without a job with their siblings.
+std::string FlightRecorder::KeyOf(const ProcessIdentity& process) const {
+  if (settings_.is_private) return "";
+  const Process& who = process.description;
+  if (!who.job.empty()) return "job " + who.job;
+  for (const auto& [key, job] : jobs_) {
+    for (const FlightLog& log : job.logs) {
+      if (log.live() != nullptr && process.DescendsFrom(log.process().pid)) return key;
+    }
+  }
+  return "under " + std::to_string(who.rank ? who.parent_pid : who.pid);
+}
+
+FlightLog& FlightRecorder::Follow(TracedProcess& process) {
+  FlightLog*& log = live_[&process];
+  if (log != nullptr) return *log;
+  // It stays the same, so that all logs are on one time line.
+  if (jobs_.empty()) epoch_offset_ = clock_.epoch_offset();
+  Job& job = jobs_.try_emplace(KeyOf(process.identity()), settings_.flight, settings_.is_private)
+                 .first->second;
+  return *(
+      log = &job.logs.emplace_back(process, settings_.flight, clock_, epoch_offset_.value_or(0)));
+}
+
+void FlightRecorder::OnAttached(TracedProcess& process) {
+  if (settings_.flight.is_on) Follow(process);
+}
+
+void FlightRecorder::OnGone(const TracedProcess& process) {
+  if (const auto entry = live_.extract(&process)) entry.mapped()->Detach(Now());
+}
+
+// A rank stays while its job does: the others may hang for want of it.
+void FlightRecorder::ForgetTheDead(Job& job, int64_t now) {
+  const auto is_dead = [](const FlightLog& log) { return log.live() == nullptr; };
+  size_t dead = std::ranges::count_if(job.logs, is_dead);
+  if (dead != job.logs.size()) job.last_seen = now;
+  if (job.triggers.is_waiting() && dead < 2 * kMaxDeadProcesses) return;
+  for (const bool spares_ranks : {true, false}) {
+    job.logs.remove_if([&](const FlightLog& log) {
+      if (!is_dead(log) || (settings_.flight.is_on && !job.triggers.HasJudged(log))) return false;
+      const bool is_spared = spares_ranks && log.vitals().has_stepped();
+      const bool is_old =
+          spares_ranks && now - log.process().end > kAfterlife && !settings_.is_private;
+      if (is_spared || (!is_old && dead <= kMaxDeadProcesses)) return false;
+      job.triggers.Forget(log);
+      --dead;
+      return true;
+    });
+  }
+}
+
+std::vector<Snapshot> FlightRecorder::Advance() {
+  const int64_t now = Now();
+  if (!settings_.flight.is_on && now > watched_until_ && !jobs_.empty()) {
+    jobs_.clear();
+    live_.clear();
+  }
+  std::vector<Snapshot> snapshots;
+  size_t dead_jobs = 0;
+  for (auto& [key, job] : jobs_) {
+    for (FlightLog& log : job.logs) log.Advance(now);
+    if (settings_.flight.is_on) SaveIfAllowed(job, job.triggers.Check(job.logs, now), snapshots);
+    ForgetTheDead(job, now);
+    if (job.last_seen != now) ++dead_jobs;
+  }
+  const int64_t afterlife = dead_jobs > kMaxDeadJobs ? 0 : kAfterlife;
+  std::erase_if(jobs_, [&](const auto& entry) {
+    const Job& job = entry.second;
+    const auto is_settled = [&](const FlightLog& log) { return job.triggers.HasJudged(log); };
+    return !settings_.is_private && now - job.last_seen > afterlife && !job.triggers.is_waiting() &&
+           std::ranges::all_of(job.logs, is_settled);
+  });
+  return snapshots;
+}
+
+std::vector<Snapshot> FlightRecorder::Conclude() {
+  std::vector<Snapshot> snapshots;
+  if (!settings_.flight.is_on) return snapshots;
+  for (auto& [key, job] : jobs_)
+    SaveIfAllowed(job, job.triggers.Conclude(job.logs, Now()), snapshots);
+  return snapshots;
+}
+
+void FlightRecorder::SaveIfAllowed(Job& job, const std::optional<Incident>& incident,
+                                   std::vector<Snapshot>& snapshots) {
+  if (!incident) return;
+  const int64_t now = Now();
+  // Slow steps may use only half, and so cannot crowd a death out.
+  const int64_t burst = incident->trigger == "slow" ? kSnapshotBurst / 2 : kSnapshotBurst;
+  if (snapshots_paid_until_ - now >= burst * kSnapshotPeriod) {
+    return spdlog::warn("too many snapshots lately, so none is saved of this: {}",
+                        incident->reason);
+  }
+  snapshots_paid_until_ = std::max(snapshots_paid_until_, now) + kSnapshotPeriod;
+  std::vector<FlightLog*> logs;
+  for (FlightLog& log : job.logs) logs.push_back(&log);
+  snapshots.push_back(Freeze(logs, *incident));
+}
+
+Snapshot FlightRecorder::Freeze(std::span<FlightLog* const> logs, const Incident& incident) {
+  Snapshot snapshot;
+  snapshot.info.host = HostName();
+  snapshot.info.sources = SourceNames(settings_.flight.sources);
+  snapshot.info.start = snapshot.info.end = Now();
+  snapshot.info.trigger = incident.trigger;
+  snapshot.info.end_reason = incident.reason;
+  snapshot.epoch_offset = epoch_offset_.value_or(0);
+  for (FlightLog* log : logs) {
+    log->CatchUp(snapshot.info.end);
+    snapshot.processes.push_back(log->process());
+    snapshot.histories.push_back(log->history());
+  }
+  return snapshot;
+}
+
+absl::StatusOr<Snapshot> FlightRecorder::TakeSnapshot(const v1::TakeSnapshotRequest& request) {
+  if (!settings_.flight.is_on) {
+    return absl::FailedPreconditionError(
+        "the flight recorder is off. Start the daemon with --flight-recorder, or the job with "
+        "`tracectl run --flight-recorder`.");
+  }
+  Incident incident{"request",
+                    request.exits().empty() ? "a snapshot was asked for" : "its command exited"};
+  std::vector<FlightLog*> logs;
+  for (auto& [key, job] : jobs_) {
+    const size_t before = logs.size();
+    for (FlightLog& log : job.logs) {
+      if (!Matches(request.selector(), 0, log.identity())) continue;
+      logs.push_back(&log);
+      if (log.live() == nullptr) log.PollExit();
+    }
+    if (request.exits().empty() || logs.size() == before) continue;
+    for (const v1::ProcessExit& exit : request.exits()) {
+      // After an exec there are several with that pid, and the last one exited.
+      const auto last = std::find_if(logs.rbegin(), logs.rend(), [&](const FlightLog* log) {
+        return log->process().pid == exit.pid();
+      });
+      if (last != logs.rend() && (*last)->live() == nullptr) (*last)->SetExit(exit);
+    }
+    incident = job.triggers.Conclude(job.logs, Now()).value_or(incident);
+  }
+  if (logs.empty() && request.exits().empty())
+    return ExplainNoMatch(request.selector(), !live_.empty());
+  return Freeze(logs, incident);
+}
+
+void FlightRecorder::Describe(TracedProcess& process, int64_t watch_for, v1::ProcessActivity& out) {
+  FlightLog& log = Follow(process);
+  const int64_t now = Now();
+  watched_until_ = std::max(watched_until_, now + watch_for);
+  log.CatchUp(now);
+  log.vitals().Describe(now, out);
+  if (const std::optional<double> busy = nvml::UtilizationFor(process.description().pid))
+    out.set_gpu_percent(*busy);
+}
+
+}  // namespace tracerd

@@ -1,0 +1,59 @@
+// Keeps a log of every attached process, grouped by job, and makes snapshots of them.
+//
+// While it is off, `tracectl top` can still have it follow the processes, without keeping anything.
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "daemon/flight/snapshot.h"
+#include "daemon/flight/triggers.h"
+
+namespace tracerd {
+
+class FlightRecorder {
+ public:
+  // `settings` must outlive it.
+  FlightRecorder(const Settings& settings, HostClock& clock) : settings_(settings), clock_(clock) {}
+
+  bool IsActive() const { return settings_.flight.is_on || !jobs_.empty(); }
+
+  void OnAttached(TracedProcess& process);
+  // Call after its last drain.
+  void OnGone(const TracedProcess& process);
+  // Call after each drain. Returns what the triggers want saved.
+  std::vector<Snapshot> Advance();
+  // What they are still waiting to save.
+  std::vector<Snapshot> Conclude();
+
+  absl::StatusOr<Snapshot> TakeSnapshot(const v1::TakeSnapshotRequest& request);
+  // Follows the process for a while, if it does not already.
+  void Describe(TracedProcess& process, int64_t watch_for, v1::ProcessActivity& out);
+
+ private:
+  struct Job {
+    Job(const FlightSettings& settings, bool has_supervisor) : triggers(settings, has_supervisor) {}
+
+    JobTriggers::Logs logs;
+    JobTriggers triggers;
+    int64_t last_seen = 0;
+  };
+
+  int64_t Now() const;
+  std::string KeyOf(const ProcessIdentity& process) const;
+  FlightLog& Follow(TracedProcess& process);
+  void ForgetTheDead(Job& job, int64_t now);
+  Snapshot Freeze(std::span<FlightLog* const> logs, const Incident& incident);
+  void SaveIfAllowed(Job& job, const std::optional<Incident>& incident,
+                     std::vector<Snapshot>& snapshots);
+
+  const Settings& settings_;
+  HostClock& clock_;
+  std::optional<int64_t> epoch_offset_;
+  std::map<std::string, Job> jobs_;
+  std::map<const TracedProcess*, FlightLog*> live_;
+  int64_t watched_until_ = 0;
+  int64_t snapshots_paid_until_ = 0;
+};
+
+}  // namespace tracerd

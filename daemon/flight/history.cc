@@ -1,0 +1,126 @@
+#include "daemon/flight/history.h"
+
+#include <algorithm>
+
+#include "daemon/sampler/sample_writer.h"
+
+namespace tracerd {
+namespace {
+
+// The samples get this part of the memory, so that neither kind can push the other out.
+constexpr uint64_t kSampleShare = 4;
+// With its track, which may be its alone.
+constexpr uint64_t kBlockOverhead = 400;
+
+// As if it had its stack to itself.
+uint64_t BytesOf(const SampleRun& run) {
+  return sizeof(run) + run.stack->size() * sizeof(SampledFrame);
+}
+
+}  // namespace
+
+void FlightHistory::AddDefinitions(Batch& batch) {
+  std::ranges::move(batch.strings, std::back_inserter(strings_));
+  frames_.insert(frames_.end(), batch.frames.begin(), batch.frames.end());
+  modules_.insert(modules_.end(), batch.modules.begin(), batch.modules.end());
+  for (Track& track : batch.metadata.tracks)
+    tracks_[track_count_++] = std::make_shared<Track>(std::move(track));
+}
+
+void FlightHistory::AddBlocks(const Batch& batch) {
+  static thread_local trd::ColumnEncoder encoder;
+  for (const EventBlock& events : batch.blocks) {
+    const SharedBlock& block = blocks_.emplace_back(std::make_shared<Block>(
+        Block{Describe(events), tracks_.at(events.track), std::string(encoder.Encode(events)), batches_}));
+    block_bytes_ += kBlockOverhead + block->columns.size();
+    still_open_.erase(events.track);
+    if (block->info.continuing != 0) still_open_[events.track] = block;
+  }
+  ++batches_;
+  for (const uint32_t track : batch.ended_tracks) tracks_.erase(track);
+}
+
+void FlightHistory::AddSampling(const Sampling& sampling) {
+  open_runs_.Add(sampling,
+                 [&](const SampleRun& run) { run_bytes_ += BytesOf(runs_.emplace_back(run)); });
+}
+
+void FlightHistory::DropOldestBatch() {
+  // The newest may be too big by itself.
+  const bool is_newest = blocks_.front()->batch == blocks_.back()->batch;
+  const uint64_t batch = blocks_.front()->batch;
+  do {
+    block_bytes_ -= kBlockOverhead + blocks_.front()->columns.size();
+    overwritten_ += blocks_.front()->info.events;
+    blocks_.pop_front();
+  } while (!is_newest && blocks_.front()->batch == batch);
+}
+
+void FlightHistory::Trim(int64_t horizon, int64_t epoch_offset) {
+  const uint64_t for_runs = max_bytes_ / kSampleShare;
+  while (!blocks_.empty() && (block_bytes_ > max_bytes_ - for_runs ||
+                              blocks_.front()->info.to < horizon + epoch_offset)) {
+    DropOldestBatch();
+  }
+  for (; !runs_.empty() && (run_bytes_ > for_runs || runs_.front().end < horizon);
+       runs_.pop_front()) {
+    run_bytes_ -= BytesOf(runs_.front());
+    ++overwritten_;
+  }
+}
+
+absl::StatusOr<int64_t> FlightHistory::WriteTo(Process process, int64_t epoch_offset,
+                                               TraceBuilder& trace, TraceWriter& writer) const {
+  std::vector<const Block*> blocks;
+  process.overwritten = overwritten_;
+  for (const auto& [track, block] : still_open_) {
+    if (std::ranges::find(blocks_, block) != blocks_.end()) continue;
+    blocks.push_back(block.get());
+    process.overwritten -= block->info.events;
+  }
+  for (const SharedBlock& block : blocks_) blocks.push_back(block.get());
+  const uint32_t index = trace.AddProcess(std::move(process));
+
+  std::vector<StringId> strings;
+  strings.reserve(strings_.size());
+  for (const std::string& text : strings_) strings.push_back(trace.Intern(text));
+  std::vector<FrameId> frames = {0};
+  for (const Frame& f : std::span(frames_).subspan(1)) {
+    frames.push_back(trace.Intern(
+        Frame{frames[f.caller], strings[f.file], strings[f.function], f.line, f.role}));
+  }
+  std::vector<ModuleId> modules = {0};
+  for (const Module& m : std::span(modules_).subspan(1)) {
+    modules.push_back(trace.Intern(Module{modules[m.caller], strings[m.model], strings[m.path],
+                                          strings[m.type], strings[m.scope]}));
+  }
+
+  std::map<uint32_t, uint32_t> tracks;
+  for (const Block* block : blocks) {
+    if (tracks.contains(block->info.track)) continue;
+    Track track = *block->track;
+    track.process = index;
+    tracks[block->info.track] = trace.AddTrack(std::move(track));
+  }
+  SampleWriter samples(trace, index, epoch_offset);
+  for (const SampleRun& run : runs_) samples.AddRun(run);
+  for (const auto& [tid, run] : open_runs_.open()) samples.AddRun(run);
+  samples.Flush();
+  RETURN_IF_ERROR(writer.Write(trace.TakeBatch()));
+
+  int64_t earliest = runs_.empty() ? kMaxTime : runs_.front().start + epoch_offset;
+  for (const Block* block : blocks) {
+    EventBlock events = trd::DecodeEvents(block->info, block->columns).value_or(EventBlock{});
+    events.track = tracks[block->info.track];
+    for (Event& event : events.events) {
+      event.name = strings[event.name];
+      event.stack = frames[event.stack];
+      event.module = modules[event.module];
+    }
+    RETURN_IF_ERROR(writer.WriteEvents(events));
+    earliest = std::min(earliest, events.from);
+  }
+  return earliest;
+}
+
+}  // namespace tracerd

@@ -1,0 +1,64 @@
+// One process's recent past, in bounded memory. Whole blocks are overwritten, oldest first. Names
+// never are, and neither is the last block of a thread that still has spans open.
+//
+// A copy shares the blocks and the stacks, which never change, and so can go to another thread.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "daemon/sampler/sample_runs.h"
+#include "trace/store/trace_writer.h"
+
+namespace tracerd {
+
+class FlightHistory {
+ public:
+  explicit FlightHistory(uint64_t max_bytes) : max_bytes_(max_bytes) {}
+
+  // First the definitions of a batch, and then its blocks.
+  void AddDefinitions(Batch& batch);
+  void AddBlocks(const Batch& batch);
+  void AddSampling(const Sampling& sampling);
+  // Also forgets what ended before `horizon`, a CLOCK_MONOTONIC time.
+  void Trim(int64_t horizon, int64_t epoch_offset);
+
+  const std::string& text(StringId id) const { return strings_[id]; }
+  const Track& track(uint32_t id) const { return *tracks_.at(id); }
+
+  // Adds it to another trace, as one more process. Returns the earliest time in it.
+  absl::StatusOr<int64_t> WriteTo(Process process, int64_t epoch_offset, TraceBuilder& trace,
+                                  TraceWriter& writer) const;
+
+ private:
+  struct Block {
+    BlockInfo info;
+    std::shared_ptr<const Track> track;
+    std::string columns;
+    uint64_t batch;
+  };
+  using SharedBlock = std::shared_ptr<const Block>;
+
+  // All threads' at once, so that what is left begins at one time.
+  void DropOldestBatch();
+
+  uint64_t max_bytes_;
+  std::vector<std::string> strings_ = {""};
+  std::vector<Frame> frames_ = {Frame{}};
+  std::vector<Module> modules_ = {Module{}};
+  uint32_t track_count_ = 0;
+  std::map<uint32_t, std::shared_ptr<const Track>> tracks_;  // that may get more blocks
+
+  std::deque<SharedBlock> blocks_;
+  uint64_t batches_ = 0;
+  uint64_t block_bytes_ = 0;
+  std::map<uint32_t, SharedBlock> still_open_;  // by track, and perhaps no longer in blocks_
+  uint64_t overwritten_ = 0;
+
+  SampleRuns open_runs_;
+  std::deque<SampleRun> runs_;
+  uint64_t run_bytes_ = 0;
+};
+
+}  // namespace tracerd

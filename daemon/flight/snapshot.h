@@ -1,0 +1,26 @@
+// What the flight recorder held at one moment, and its way into a file.
+#pragma once
+
+#include <future>
+#include <vector>
+
+#include "daemon/capture_store.h"
+#include "daemon/flight/history.h"
+
+namespace tracerd {
+
+struct Snapshot {
+  TraceInfo info;
+  int64_t epoch_offset = 0;
+  std::vector<Process> processes;
+  std::vector<FlightHistory> histories;  // one for each
+};
+
+// Writes it on a thread of its own, and then copies it into `copy_dir` unless that is empty.
+std::future<v1::Capture> SaveSnapshot(Snapshot snapshot, CaptureStore::NewFile file,
+                                      const std::string& copy_dir);
+
+// So that a bad directory is found at the start, and not after the crash.
+absl::Status PrepareSnapshotDir(const std::string& dir);
+
+}  // namespace tracerd

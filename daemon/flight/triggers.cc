@@ -1,0 +1,131 @@
+#include "daemon/flight/triggers.h"
+
+#include <fmt/format.h>
+
+#include "trace/analysis/death.h"
+#include "trace/base/text.h"
+
+namespace tracerd {
+namespace {
+
+constexpr int64_t kSecond = 1'000'000'000;
+// For a parent to reap the dead, and for the peers to follow.
+constexpr int64_t kExitPatience = kSecond;
+constexpr int64_t kAftermath = 2 * kSecond;
+constexpr int64_t kPauseAfterDeath = 60 * kSecond;
+constexpr uint64_t kFollowUpSteps = 3;
+constexpr int64_t kFirstOutlierPause = 600 * kSecond;
+constexpr int64_t kLongestOutlierPause = 86400 * kSecond;
+// Times --hang-after, for a compilation, an evaluation or a checkpoint.
+constexpr int64_t kSideWorkPatience = 10;
+
+bool IsHelper(const FlightLog& log, const JobTriggers::Logs& logs) {
+  return !log.vitals().has_stepped() && std::ranges::any_of(logs, [&](const FlightLog& other) {
+    // A launcher's ranks are no helpers of its.
+    return log.identity().DescendsFrom(other.process().pid) &&
+           log.process().rank == other.process().rank;
+  });
+}
+
+bool IsLauncher(const FlightLog& log, const JobTriggers::Logs& logs) {
+  return !log.vitals().has_stepped() && !log.vitals().IsInCollective() &&
+         std::ranges::any_of(logs, [&](const FlightLog& other) {
+           return other.identity().DescendsFrom(log.process().pid) &&
+                  (other.vitals().has_stepped() || other.process().rank != log.process().rank);
+         });
+}
+
+}  // namespace
+
+void JobTriggers::CheckDeaths(Logs& logs, int64_t now, bool is_last_chance) {
+  for (FlightLog& log : logs) {
+    if (log.live() != nullptr) continue;
+    const bool is_known = log.PollExit();
+    if (HasJudged(log) || (!is_known && !is_last_chance && now - log.process().end < kExitPatience))
+      continue;
+    judged_.insert(&log);
+    const Vitals& vitals = log.vitals();
+    const LastState state{vitals.has_stepped(), vitals.WasInSpan(), vitals.has_exception(),
+                          IsHelper(log, logs)};
+    if (now < deaths_ignored_until_ || !DiedAbnormally(log.process(), state)) continue;
+    deaths_ignored_until_ = now + kPauseAfterDeath;
+    pending_ = {"death",
+                fmt::format("{} ended {}", WhoItIs(log.process()), HowItEnded(log.process())),
+                now + kAftermath};
+  }
+}
+
+void JobTriggers::CheckOutliers(Logs& logs, int64_t now) {
+  for (FlightLog& log : logs) {
+    const std::optional<Outlier> outlier = log.vitals().TakeOutlier();
+    if (!outlier || (pending_ && pending_->trigger != "slow")) continue;
+    const int64_t duration = outlier->end - outlier->start;
+    // While one rank saves a checkpoint, the others wait for it.
+    const auto has_excuse = [&](const FlightLog& other) {
+      return other.vitals().has_stepped() &&
+             2 * other.vitals().ExcusedTime(outlier->start, outlier->end) >= duration;
+    };
+    const bool was_hang = reported_stall_ >= outlier->start && reported_stall_ <= outlier->end;
+    // What comes round again and again is part of the job.
+    const bool is_old_news = now < outliers_ignored_until_ && duration < 2 * worst_outlier_;
+    if (was_hang || is_old_news || std::ranges::any_of(logs, has_excuse)) continue;
+    worst_outlier_ = duration;
+    outlier_pause_ = std::clamp(2 * outlier_pause_, kFirstOutlierPause, kLongestOutlierPause);
+    outliers_ignored_until_ = now + outlier_pause_;
+    pending_ = {"slow",
+                fmt::format("{} of {} took {}, against {} usually",
+                            ToValidUtf8(outlier->name.substr(0, 200)), WhoItIs(log.process()),
+                            FormatDuration(duration), FormatDuration(outlier->usual)),
+                now + 2 * kAftermath + 2 * (int64_t{kFollowUpSteps} + 1) * outlier->usual};
+    for (FlightLog& each : logs) each.RecordNextSteps(kFollowUpSteps);
+  }
+}
+
+void JobTriggers::CheckHang(const Logs& logs, int64_t now) {
+  int64_t last_progress = 0;
+  int64_t usual_step = 0;
+  bool should_move = false;
+  bool is_at_side_work = false;
+  for (const FlightLog& log : logs) {
+    if (log.live() == nullptr || IsLauncher(log, logs)) continue;
+    last_progress = std::max(last_progress, log.vitals().last_progress());
+    if (now - last_progress < settings_.hang_after) break;
+    usual_step = std::max(usual_step, log.vitals().UsualStep());
+    should_move |= log.vitals().ShouldBeMoving();
+    is_at_side_work |= log.vitals().IsAtSideWork();
+  }
+  if (reported_stall_ != 0 && last_progress > reported_stall_ && hang_patience_ == 0) {
+    hang_patience_ = 2 * (last_progress - reported_stall_);  // it was only a pause
+  }
+  const int64_t stall = now - last_progress;
+  const int64_t patience = std::max({settings_.hang_after, hang_patience_, 2 * usual_step});
+  if (!should_move || last_progress == reported_stall_ ||
+      stall / (is_at_side_work ? kSideWorkPatience : 1) < patience)
+    return;
+  reported_stall_ = last_progress;
+  hang_patience_ = 0;
+  pending_ = {"hang", "the job made no progress for " + FormatDuration(stall), now};
+}
+
+bool JobTriggers::IsReady(const Logs& logs, int64_t now) const {
+  if (!pending_ || now >= pending_->due) return pending_.has_value();
+  if (pending_->trigger == "slow")
+    return std::ranges::none_of(logs, &FlightLog::IsRecordingNextSteps);
+  return !has_supervisor_ &&
+         std::ranges::all_of(logs, [&](const FlightLog& log) { return HasJudged(log); });
+}
+
+std::optional<Incident> JobTriggers::Check(Logs& logs, int64_t now) {
+  CheckDeaths(logs, now, false);
+  CheckOutliers(logs, now);
+  if (settings_.hang_after != 0 && (!pending_ || pending_->trigger == "slow")) CheckHang(logs, now);
+  return IsReady(logs, now) ? std::exchange(pending_, std::nullopt) : std::nullopt;
+}
+
+std::optional<Incident> JobTriggers::Conclude(Logs& logs, int64_t now) {
+  CheckDeaths(logs, now, true);
+  CheckOutliers(logs, now);
+  return std::exchange(pending_, std::nullopt);
+}
+
+}  // namespace tracerd

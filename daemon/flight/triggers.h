@@ -1,0 +1,58 @@
+// Decides when one job's past is worth saving.
+#pragma once
+
+#include <list>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "daemon/flight/flight_log.h"
+
+namespace tracerd {
+
+struct Incident {
+  std::string trigger;  // see TraceInfo
+  std::string reason;
+  int64_t due = 0;  // it is saved by then at the latest
+};
+
+class JobTriggers {
+ public:
+  using Logs = std::list<FlightLog>;
+
+  JobTriggers(const FlightSettings& settings, bool has_supervisor)
+      : settings_(settings), has_supervisor_(has_supervisor) {}
+
+  // Call after the logs have advanced. Returns an incident once it is ready to be saved.
+  std::optional<Incident> Check(Logs& logs, int64_t now);
+  // The same without waiting, for when the job is over.
+  std::optional<Incident> Conclude(Logs& logs, int64_t now);
+
+  // Whether its end has been judged.
+  bool HasJudged(const FlightLog& log) const { return judged_.contains(&log); }
+  void Forget(const FlightLog& log) { judged_.erase(&log); }
+  bool is_waiting() const { return pending_.has_value(); }
+
+ private:
+  void CheckDeaths(Logs& logs, int64_t now, bool is_last_chance);
+  void CheckOutliers(Logs& logs, int64_t now);
+  void CheckHang(const Logs& logs, int64_t now);
+  bool IsReady(const Logs& logs, int64_t now) const;
+
+  const FlightSettings& settings_;
+  bool has_supervisor_;  // `tracectl run`, which asks for the last snapshot itself
+  std::optional<Incident> pending_;
+
+  std::set<const FlightLog*> judged_;
+  int64_t deaths_ignored_until_ = 0;
+
+  int64_t worst_outlier_ = 0;
+  int64_t outliers_ignored_until_ = 0;
+  int64_t outlier_pause_ = 0;
+
+  int64_t reported_stall_ = 0;  // when it began
+  int64_t hang_patience_ = 0;
+};
+
+}  // namespace tracerd

@@ -1,0 +1,246 @@
+#include "daemon/flight/vitals.h"
+
+#include <fmt/format.h>
+
+#include "trace/base/text.h"
+
+namespace tracerd {
+namespace {
+
+constexpr int64_t kSecond = 1'000'000'000;
+constexpr size_t kRememberedSteps = 128;
+constexpr size_t kStepsBeforeJudging = 10;
+constexpr size_t kMaxRequestNames = 64;
+constexpr size_t kMaxExcusedStretches = 1024;
+constexpr size_t kMaxOpenSpans = 32;
+// A loop that polls or spins visits no more places than this. It may be caught at another now and
+// then, so it takes two new ones close together to show progress.
+constexpr size_t kPlacesOfAWait = 4;
+constexpr int64_t kCloseTogether = 2 * kSecond;
+constexpr uint64_t kBytesOfProgress = uint64_t{1} << 20;
+constexpr int64_t kRateWindow = 5 * kSecond;
+
+bool IsCollective(const std::string& span) {
+  return span.starts_with("collective: ") || span.starts_with("gloo:");
+}
+
+}  // namespace
+
+void RecentDurations::Add(int64_t duration) {
+  if (durations_.size() == kRememberedSteps) durations_.pop_front();
+  durations_.push_back(duration);
+}
+
+int64_t RecentDurations::Median(size_t enough) const {
+  if (durations_.size() < enough) return 0;
+  std::vector<int64_t> sorted(durations_.begin(), durations_.end());
+  const auto middle = sorted.begin() + std::ssize(sorted) / 2;
+  std::ranges::nth_element(sorted, middle);
+  return *middle;
+}
+
+void Vitals::AddBlock(const EventBlock& block, const FlightHistory& names,
+                      const std::string& rule) {
+  const Track& track = names.track(block.track);
+  if (track.kind != TrackKind::kThread) return;
+  std::vector<std::string> open;
+  int64_t latest = 0;
+  int64_t inside_until = 0;
+  for (const Event& event : block.events) {
+    const std::string& name = names.text(event.name);
+    if (event.kind == EventKind::kCounter) continue;
+    latest = std::max(latest, event.Has(Event::kContinues) ? event.start : event.end);
+    if (event.kind == EventKind::kOp && !event.Has(Event::kContinues)) ++ops_;
+    if (event.kind == EventKind::kStep && name == rule) AddStep(event, rule, track.tid);
+    has_exception_ |=
+        event.kind == EventKind::kInstant && event.stack != 0 && name.starts_with(kExceptionPrefix);
+    if (event.kind != EventKind::kSpan) continue;
+    const bool is_outermost = event.start >= inside_until;
+    if (!event.Has(Event::kAsync)) inside_until = std::max(inside_until, event.end);
+    if (!event.Has(Event::kContinues)) {
+      AddSpan(event, name, is_outermost);
+    } else if (open.size() < kMaxOpenSpans) {
+      open.push_back(name);
+    }
+  }
+  // Another thread of a training job may go on logging while that hangs.
+  if (!is_training_ || track.tid == lead_tid_) last_progress_ = std::max(last_progress_, latest);
+  open_spans_.erase(track.tid);
+  if (!open.empty()) open_spans_[track.tid] = std::move(open);
+}
+
+void Vitals::AddStep(const Event& step, const std::string& rule, const std::string& tid) {
+  lead_tid_ = tid;
+  has_just_raised_ = false;
+  if (rule != rule_) {
+    rule_ = rule;
+    is_training_ = rule != kStepRuleNames[static_cast<size_t>(StepRule::kModule)];
+    step_durations_ = {};
+    last_step_ = 0;
+  }
+  if (last_step_ != 0 && step.start > last_step_) {
+    // A server's requests say more than the gaps between them.
+    if (is_training_ || requests_.empty()) {
+      Judge(step_durations_, step, last_step_, "");
+    } else {
+      step_durations_.Add(step.start - last_step_);
+    }
+    if (steps_.size() == kRememberedSteps) steps_.pop_front();
+    steps_.push_back({last_step_, step.start, data_wait_});
+  }
+  data_wait_ = 0;
+  last_step_ = std::max(last_step_, step.start);
+}
+
+void Vitals::AddSpan(const Event& span, const std::string& name, bool is_outermost) {
+  if (is_outermost) has_just_raised_ = span.Has(Event::kRaised);
+  if (name.starts_with("enumerate(DataLoader)")) {
+    data_wait_ += span.end - span.start;
+    return;
+  }
+  const bool is_long = span.end - span.start >= settings_.slow_min / 2;
+  if (is_long && NamesSideWork(name)) Excuse({span.start, span.end});
+  if (is_training_ || !is_outermost || span.Has(Event::kCut) || IsCollective(name)) return;
+  std::string family = name;
+  std::erase_if(family, absl::ascii_isdigit);
+  if (requests_.size() < kMaxRequestNames || requests_.contains(family))
+    Judge(requests_[family], span, span.start, name);
+}
+
+// `name` is empty for a step.
+void Vitals::Judge(RecentDurations& usual, const Event& event, int64_t start,
+                   const std::string& name) {
+  const int64_t duration = event.end - start;
+  const bool is_candidate = settings_.slow_factor != 0 && duration >= settings_.slow_min &&
+                            (!outlier_ || duration > outlier_->end - outlier_->start);
+  const int64_t median = is_candidate ? usual.Median(kStepsBeforeJudging) : 0;
+  if (median != 0 && duration / settings_.slow_factor >= median &&
+      2 * ExcusedTime(start, event.end) < duration) {
+    outlier_ = {name.empty() ? fmt::format("step {}", event.value) : name, start, event.end,
+                median};
+  }
+  usual.Add(duration);
+}
+
+void Vitals::AddSampling(const Sampling& sampling, int64_t epoch_offset) {
+  const Stretch stretch{sampling.since + epoch_offset, sampling.time + epoch_offset};
+  const uint32_t lead_tid = std::strtoul(LeadTid().c_str(), nullptr, 10);
+  for (const uint32_t tid : {lead_tid, main_tid_}) {
+    const auto lead = std::ranges::find(sampling.threads, tid, &ThreadSample::tid);
+    if (lead != sampling.threads.end()) FollowLeadThread(*lead, stretch);
+    if (lead != sampling.threads.end() || std::ranges::count(sampling.torn, tid) != 0) break;
+  }
+  if (!sampling.usage) return;
+  const auto moved = [](const Usage& usage) {
+    return usage.read_bytes.value_or(0) + usage.written_bytes.value_or(0);
+  };
+  if (usage_time_ != 0) {
+    // The bytes may have moved at the very start of that time.
+    if (moved(*sampling.usage) - moved(usage_) >= kBytesOfProgress)
+      last_progress_ = std::max(last_progress_, usage_time_);
+    cpu_percent_ = 100.0 * static_cast<double>(sampling.usage->cpu_ns - usage_.cpu_ns) /
+                   static_cast<double>(stretch.to - usage_time_);
+  }
+  usage_ = *sampling.usage;
+  usage_time_ = stretch.to;
+}
+
+void Vitals::FollowLeadThread(const ThreadSample& lead, Stretch stretch) {
+  if (!lead_ || !AreEqual(lead_->stack, lead.stack)) {
+    const bool was_in_model = phase_.is_in_model;
+    phase_ = PhaseOf(*lead.stack);
+    const auto is_here = [&](const SampledStack& place) { return AreEqual(place, lead.stack); };
+    const bool is_new = std::erase_if(recent_places_, is_here) == 0;
+    recent_places_.push_back(lead.stack);
+    if (recent_places_.size() > kPlacesOfAWait) recent_places_.pop_front();
+    if (is_new || phase_.is_in_model || was_in_model) {
+      if (stretch.to - std::exchange(last_new_place_, stretch.to) < kCloseTogether) {
+        last_progress_ = std::max(last_progress_, stretch.to);
+      }
+    }
+  }
+  lead_ = lead;
+  if (phase_.is_side_work || IsIdle()) Excuse(stretch);
+}
+
+void Vitals::Excuse(Stretch stretch) {
+  // Spans are heard of later than samples, so it may not be the newest.
+  std::erase_if(excused_, [&](const Stretch& other) {
+    const bool touches = other.from <= stretch.to && stretch.from <= other.to;
+    if (touches) stretch = {std::min(stretch.from, other.from), std::max(stretch.to, other.to)};
+    return touches;
+  });
+  if (excused_.size() == kMaxExcusedStretches) excused_.pop_front();
+  excused_.push_back(stretch);
+}
+
+int64_t Vitals::ExcusedTime(int64_t from, int64_t to) const {
+  int64_t total = 0;
+  for (const Stretch& stretch : excused_)
+    total += std::max<int64_t>(0, std::min(to, stretch.to) - std::max(from, stretch.from));
+  return total;
+}
+
+bool Vitals::IsIdle() const {
+  if (!lead_ || lead_->is_running) return false;
+  // Without steps of its own loop, any wait outside torch and outside a span may be for a request.
+  return phase_.waits_for_requests || (!is_training_ && !phase_.is_in_torch && open_spans_.empty());
+}
+
+bool Vitals::IsInCollective() const {
+  return phase_.is_in_collective || std::ranges::any_of(open_spans_, [](const auto& thread) {
+           return std::ranges::any_of(thread.second, IsCollective);
+         });
+}
+
+bool Vitals::IsAtSideWork() const {
+  const auto spans = open_spans_.find(LeadTid());
+  return phase_.is_side_work ||
+         (spans != open_spans_.end() && std::ranges::any_of(spans->second, NamesSideWork));
+}
+
+bool Vitals::ShouldBeMoving() const {
+  if (IsInCollective()) return true;
+  const bool is_busy_elsewhere =
+      !is_training_ && open_spans_.size() > open_spans_.count(std::to_string(main_tid_));
+  return is_busy_elsewhere ||
+         (!IsIdle() && (is_training_ || phase_.is_in_model || !open_spans_.empty()));
+}
+
+void Vitals::Describe(int64_t now, v1::ProcessActivity& out) const {
+  if (!steps_.empty()) {
+    const int64_t usual = UsualStep();
+    int64_t count = 0;
+    int64_t waited = 0;
+    int64_t since = last_step_;
+    for (auto step = steps_.rbegin(); step != steps_.rend() && last_step_ - since < kRateWindow;
+         ++step) {
+      ++count;
+      waited += step->data_wait;
+      since = step->start;
+    }
+    const auto length = static_cast<double>(last_step_ - since);
+    const bool has_stopped = now - last_step_ > std::max(kRateWindow, 2 * usual);
+    out.set_steps_per_second(has_stopped ? 0 : static_cast<double>(count) * 1e9 / length);
+    out.set_step_us(static_cast<double>(usual) / 1000);
+    out.set_data_wait_share(std::min(static_cast<double>(waited) / length, 1.0));
+  }
+  if (cpu_percent_) out.set_cpu_percent(*cpu_percent_);
+  out.set_resident_bytes(usage_.resident_bytes);
+  out.set_stalled_us(std::max<int64_t>(now - last_progress_, 0) / 1000);
+  if (const auto spans = open_spans_.find(LeadTid()); spans != open_spans_.end()) {
+    for (const std::string& name : spans->second)
+      out.add_open_spans(ToValidUtf8(name.substr(0, 256)));
+  }
+  if (!lead_) return;
+  const std::vector<SampledFrame>& stack = *lead_->stack;
+  const auto own = std::find_if(stack.rbegin(), stack.rend(), [](const SampledFrame& frame) {
+    return !frame.function->is_library;
+  });
+  const SampledFrame& frame = own != stack.rend() ? *own : stack.back();
+  out.mutable_frame()->set_function(frame.function->name);
+  out.mutable_frame()->set_file(frame.function->file);
+  out.mutable_frame()->set_line(frame.line);
+}
+
+}  // namespace tracerd

@@ -1,0 +1,111 @@
+// How one process is getting on, kept up from its events and samples. Times are the trace's.
+//
+// Its lead thread is the one that takes the steps, or else the main one. It makes progress when
+// that thread records an event or is seen at new places, or when it reads or writes a lot.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/flight/history.h"
+#include "daemon/flight/phases.h"
+#include "daemon/settings.h"
+#include "proto/tracerd.pb.h"
+
+namespace tracerd {
+
+// A step or a request that took far longer than usual.
+struct Outlier {
+  std::string name;
+  int64_t start = 0;
+  int64_t end = 0;
+  int64_t usual = 0;
+};
+
+class RecentDurations {
+ public:
+  void Add(int64_t duration);
+  // 0 before there are enough to tell.
+  int64_t Median(size_t enough = 1) const;
+
+ private:
+  std::deque<int64_t> durations_;
+};
+
+class Vitals {
+ public:
+  Vitals(const FlightSettings& settings, uint32_t main_tid, int64_t now)
+      : settings_(settings), main_tid_(main_tid), last_progress_(now) {}
+
+  // `rule` is the name of the step rule that counts.
+  void AddBlock(const EventBlock& block, const FlightHistory& names, const std::string& rule);
+  void AddSampling(const Sampling& sampling, int64_t epoch_offset);
+
+  int64_t last_progress() const { return last_progress_; }
+  bool has_stepped() const { return last_step_ != 0; }
+  bool has_exception() const { return has_exception_; }
+  bool WasInSpan() const { return !open_spans_.empty() || has_just_raised_; }
+  bool IsInCollective() const;
+  bool IsAtSideWork() const;
+  // If not, standing still is no fault: it may be a server with no requests.
+  bool ShouldBeMoving() const;
+  // How much of that time went to side work or to waiting for requests.
+  int64_t ExcusedTime(int64_t from, int64_t to) const;
+  int64_t UsualStep() const { return step_durations_.Median(); }
+
+  std::optional<Outlier> TakeOutlier() { return std::exchange(outlier_, std::nullopt); }
+  uint64_t TakeOpCount() { return std::exchange(ops_, 0); }
+  void Describe(int64_t now, v1::ProcessActivity& out) const;
+
+ private:
+  struct Step {
+    int64_t start;
+    int64_t end;
+    int64_t data_wait;
+  };
+  struct Stretch {
+    int64_t from;
+    int64_t to;
+  };
+
+  void AddStep(const Event& step, const std::string& rule, const std::string& tid);
+  void AddSpan(const Event& span, const std::string& name, bool is_outermost);
+  void Judge(RecentDurations& usual, const Event& event, int64_t start, const std::string& name);
+  void FollowLeadThread(const ThreadSample& lead, Stretch stretch);
+  void Excuse(Stretch stretch);
+  std::string LeadTid() const { return lead_tid_.empty() ? std::to_string(main_tid_) : lead_tid_; }
+  bool IsIdle() const;
+
+  const FlightSettings& settings_;
+  uint32_t main_tid_;
+  std::string lead_tid_;
+  int64_t last_progress_;
+
+  std::string rule_;
+  bool is_training_ = false;  // its steps come from its own loop, not from requests
+  int64_t last_step_ = 0;
+  int64_t data_wait_ = 0;  // since then
+  std::deque<Step> steps_;
+  RecentDurations step_durations_;
+  std::map<std::string, RecentDurations> requests_;  // by name, without digits
+  std::optional<Outlier> outlier_;
+  uint64_t ops_ = 0;
+
+  std::map<std::string, std::vector<std::string>> open_spans_;  // by tid
+  bool has_exception_ = false;
+  bool has_just_raised_ = false;
+
+  std::optional<ThreadSample> lead_;
+  Phase phase_;
+  std::deque<SampledStack> recent_places_;
+  int64_t last_new_place_ = 0;
+  std::deque<Stretch> excused_;
+  Usage usage_;
+  int64_t usage_time_ = 0;
+  std::optional<double> cpu_percent_;
+};
+
+}  // namespace tracerd

@@ -1,0 +1,65 @@
+// What one look at a process finds.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/base/file.h"
+
+namespace tracerd {
+
+struct SampledFunction {
+  std::string file;  // for native code, its library
+  std::string name;
+  bool is_library = false;
+};
+
+struct SampledFrame {
+  std::shared_ptr<const SampledFunction> function;
+  uint32_t line = 0;  // 0 for native code
+
+  bool operator==(const SampledFrame&) const = default;
+};
+
+// Outermost first, and never null. Equal stacks are usually one object.
+using SampledStack = std::shared_ptr<const std::vector<SampledFrame>>;
+
+inline bool AreEqual(const SampledStack& a, const SampledStack& b) { return a == b || *a == *b; }
+
+struct ThreadSample {
+  uint32_t tid = 0;  // as the process sees it
+  std::string name;
+  SampledStack stack;
+  bool is_running = false;
+  bool holds_gil = false;
+};
+
+struct Usage {
+  int64_t cpu_ns = 0;
+  uint64_t resident_bytes = 0;
+  // Only the process's own user may read these.
+  std::optional<uint64_t> read_bytes;
+  std::optional<uint64_t> written_bytes;
+};
+
+struct Sampling {
+  // It stands for this stretch of CLOCK_MONOTONIC, at whose end it was taken.
+  int64_t since = 0;
+  int64_t time = 0;
+  std::vector<ThreadSample> threads;
+  std::vector<uint32_t> torn;  // the tids whose stacks changed too fast to be read
+  std::optional<Usage> usage;
+};
+
+// The address and the version are the process's word, and untrusted.
+struct SampleTarget {
+  int32_t pid = 0;
+  std::shared_ptr<const UniqueFd> memory;  // its /proc/PID/mem
+  uint64_t python_runtime = 0;             // the address of _PyRuntime; 0 without Python
+  uint32_t python_minor = 0;
+};
+
+}  // namespace tracerd

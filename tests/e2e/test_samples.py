@@ -1,0 +1,302 @@
+"""The daemon's sampler, and `tracectl stacks`."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import (
+    BUILD,
+    PYTHON,
+    attached_pids,
+    events,
+    info,
+    job,
+    line_of,
+    report,
+    rows,
+    run,
+    start,
+    stop,
+    tracectl,
+    wait_until,
+)
+
+pytestmark = pytest.mark.matrix
+
+NOBODY = 65534
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it takes root to be two users")
+
+SPLIT = """
+    import json, time
+    spent = dict.fromkeys(("most", "some", "little"), 0.0)
+    def spin(seconds):
+        end = time.perf_counter() + seconds
+        while time.perf_counter() < end:
+            pass
+    def most(): spin(0.07)  # most
+    def some(): spin(0.02)  # some
+    def little(): spin(0.01)  # little
+    for _ in range(40):
+        for part in (most, some, little):
+            began = time.perf_counter()
+            part()
+            spent[part.__name__] += time.perf_counter() - began
+    json.dump(spent, open("spent.json", "w"))
+"""
+
+DEADLOCK = """
+    import ctypes, sys, threading
+    lock, started = threading.Lock(), threading.Semaphore(0)
+    def größe_測定():
+        yield from wait()  # generator
+    def wait():
+        started.release()
+        yield lock.acquire(  # waits
+            True,
+        )
+    lock.acquire()
+    for _ in range(3):
+        threading.Thread(target=lambda: list(größe_測定()), daemon=True).start()
+        started.acquire()
+    print("ready", flush=True)
+    sys.stdin.readline()
+    ctypes.PyDLL(None).pause()  # keeps the GIL
+"""
+
+
+def place(frame):
+    return f"{frame['file']}:{frame['line']}"
+
+
+def stack_at(line, *flags, **options):
+    """The group of threads whose innermost Python frame is there, once there is one."""
+
+    def find():
+        found = json.loads(tracectl("stacks", *flags, "--json", **options).stdout)["stacks"]
+        return [s for s in found if [place(f) for f in s["frames"] if f["line"]][:1] == [line]]
+
+    return wait_until(find)[0]
+
+
+def deadlock(spawn, **env):
+    command = job(DEADLOCK, "")
+    process = spawn(*command, env=env)
+    assert process.read() == "ready"
+    return process, command[1]
+
+
+def test_samples_give_each_functions_share_of_the_time():
+    command = job(SPLIT, "")
+    trace = run(*command, flags=["--record", "samples", "--sample-rate", "500"])
+    spent = json.loads(Path("spent.json").read_text())
+    found = {name: rows(trace, "sample")[line_of(command[1], name)] for name in spent}
+    sampled = sum(row["total_us"] for row in found.values())
+
+    for name, row in found.items():
+        assert row["function"] == name
+        share = spent[name] / sum(spent.values())
+        assert row["total_us"] / sampled == pytest.approx(share, abs=0.03)
+    (process,) = info(trace)["processes"]
+    assert process["samples"] >= 50 * process["torn_samples"]
+    assert process["samples"] > 200
+
+
+def test_a_stack_that_changes_all_the_time_is_right_or_is_dropped():
+    command = job(
+        """
+        import time
+        def leaf(): return 1
+        def branch(depth): return leaf() + (branch(depth - 1) if depth else 0)
+        def other(): return sum(leaf() for _ in range(3))
+        end = time.monotonic() + 2
+        while time.monotonic() < end:
+            branch(5), other()
+        """,
+        "",
+    )
+    trace = run(*command, flags=["--record", "samples", "--sample-rate", "1000"])
+    sql = "SELECT stack, sum(count) AS n FROM samples WHERE stack LIKE '%leaf%' GROUP BY stack"
+    found = report("query", trace, "--sql", sql)["rows"]
+    (process,) = info(trace)["processes"]
+
+    assert found
+    assert {row["stack"].split(";")[-1].split(" ")[0] for row in found} == {"<module>"}
+    assert process["samples"] >= 50 * process["torn_samples"]
+
+
+def test_a_deadlocked_job_is_sampled_and_the_gils_holder_is_marked(daemon, spawn):
+    process, path = deadlock(spawn, TRACERD="1", PYTHONPATH=str(BUILD / "lib/tracerd/python"))
+    wait_until(lambda: process.pid in attached_pids())
+    stack_at(line_of(path, "waits"), "--pid", process.pid)
+    print(file=process.stdin, flush=True)
+    holder = stack_at(line_of(path, "keeps the GIL"), "--pid", process.pid)
+    capture = start("--record", "samples")
+    wait_until(lambda: report("status")["running"][0]["events"] > 8)
+    sql = "SELECT line, state, gil, count(DISTINCT tid) AS n FROM samples GROUP BY line, state, gil"
+    found = report("query", trace := stop(capture), "--sql", sql)["rows"]
+
+    assert [(t["tid"], t["gil"]) for t in holder["threads"]] == [(process.pid, True)]
+    assert (line_of(path, "keeps the GIL"), "blocked", 1, 1) in [tuple(r.values()) for r in found]
+    assert not [row for row in found if row["gil"] and row["line"] == line_of(path, "waits")]
+    tracectl("export", trace, "-o", "t.folded", "--weight", "samples")
+    assert f"blocked;<module> ({line_of(path, 'keeps the GIL')}) " in Path("t.folded").read_text()
+    assert any("größe_測定" in each["args"]["Call stack"] for each in events(trace, "sample"))
+
+
+def test_stacks_reads_a_process_without_an_agent_or_a_daemon(spawn):
+    process, path = deadlock(spawn)
+    waiting = line_of(path, "waits")
+    wait_until(lambda: len(stack_at(waiting, "--pid", process.pid)["threads"]) == 3)
+    frames = stack_at(waiting, "--pid", process.pid)["frames"]
+
+    assert [frame["function"] for frame in frames[:3]] == ["wait", "größe_測定", "<lambda>"]
+    assert place(frames[1]) == line_of(path, "generator")
+    assert f"pid {process.pid}, 3 threads:" in tracectl("stacks", "--pid", process.pid).stdout
+
+
+def test_stacks_groups_the_ranks_of_a_job_and_sees_a_forked_child(daemon, spawn):
+    command = job(
+        """
+        import os, sys, tracerd
+        if os.environ["RANK"] == "3" and os.fork() == 0:
+            sys.stdin.read()  # child
+            os._exit(0)
+        print(flush=True)
+        if os.environ["RANK"] == "2":
+            sys.stdin.read()  # apart
+        sys.stdin.read()  # together
+        """,
+        "",
+    )
+    for rank in range(4):
+        spawn(*command, env={"RANK": str(rank), "TRACERD_JOB": "j"}).read()
+
+    def ranks(marker):
+        group = stack_at(line_of(command[1], marker), "--job", "j")
+        return [thread["rank"] for thread in group["threads"]]
+
+    wait_until(lambda: ranks("together") == [0, 1, 3])
+    assert (ranks("apart"), ranks("child")) == ([2], [3])
+    assert "ranks 0-1, 3 (pids" in tracectl("stacks", "--job", "j").stdout
+
+
+def test_native_stacks_of_running_and_blocked_threads_and_no_call_is_interrupted():
+    command = job(
+        """
+        import ctypes, select, threading, time, zlib
+        libc, poller, results = ctypes.CDLL(None), select.epoll(), []
+        def wait():
+            results.append(libc.epoll_wait(poller.fileno(), ctypes.create_string_buffer(16), 1, 3000))
+        (waiter := threading.Thread(target=wait)).start()
+        data = bytes(range(256)) * 4096
+        while waiter.is_alive():
+            zlib.compress(data)  # compresses
+        assert results == [0], "the call was interrupted"
+        """,
+        "",
+    )
+    trace = run(*command, flags=["--record", "native"])
+    if "may not look" in (note := info(trace)["processes"][0]["notes"].get("native", "")):
+        pytest.skip(note)
+    found = report("query", trace, "--sql", "SELECT state, function, stack FROM samples")["rows"]
+
+    def functions(state, caller):
+        stacks = [r["stack"] for r in found if (r["state"], r["function"]) == (state, caller)]
+        return {frame.split(" (")[0] for stack in stacks for frame in stack.split(";")}
+
+    assert "deflate" in functions("running", "<module>")
+    assert {"epoll_wait", "ffi_call"} <= functions("blocked", "wait")
+    assert line_of(command[1], "compresses") in rows(trace, "sample")
+
+
+def test_cpu_memory_and_io_become_counters():
+    command = job(
+        """
+        import time
+        kept = b"x" * (200 << 20)
+        end = time.monotonic() + 1.5
+        with open("/dev/null", "wb", buffering=0) as sink:
+            while time.monotonic() < end:
+                sink.write(kept[:4096])
+        """,
+        "",
+    )
+    sql = "SELECT name, max(value) AS most FROM events WHERE kind = 'counter' GROUP BY name"
+    trace = run(*command, flags=["--record", "samples"])
+    most = {row["name"]: row["most"] for row in report("query", trace, "--sql", sql)["rows"]}
+
+    assert 200 << 20 < most["RSS (bytes)"] < 300 << 20
+    assert 0 < most["CPU (%)"] < 150
+    assert most["written (bytes/s)"] > 1 << 20
+
+
+def test_a_collection_is_recorded_with_its_line_and_generation():
+    command = job("import gc\nheap = [[] for _ in range(1_000_000)]\ngc.collect()  # collects", "")
+    last = events(run(*command), "gc")
+    file, line = line_of(command[1], "collects").rsplit(":", 1)
+
+    assert any(
+        each["args"]["generation"] == 2
+        and each["args"].get("Call stack", "").startswith(f"{file}({line})")
+        for each in last
+    )
+
+
+@needs_root
+def test_an_unprivileged_daemon_samples_another_users_job_and_explains_what_it_cannot(spawn):
+    # An agent trusts a daemon under /tmp only if it is its own user's, or root's.
+    directory = tempfile.mkdtemp(dir="/dev/shm", prefix="tracerd-test-")
+    try:
+        os.chown(directory, NOBODY, NOBODY)
+        os.environ["TRACERD_RUNTIME_DIR"] = directory
+        as_nobody = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "cwd": "/"}
+        programs = shutil.copytree(BUILD / "bin", Path(directory, "prefix/bin"))
+        daemon = spawn(programs / "tracerd", "--private", "--state-dir", directory, **as_nobody)
+        daemon.stdout.readline()
+        process, path = deadlock(spawn, TRACERD="1", PYTHONPATH=str(BUILD / "lib/tracerd/python"))
+        wait_until(lambda: process.pid in attached_pids())
+
+        def stacks(*flags):
+            command = [programs / "tracectl", "stacks", *map(str, flags)]
+            return subprocess.run(command, capture_output=True, text=True, check=False, **as_nobody)
+
+        stack_at(line_of(path, "waits"), "--pid", process.pid)
+        assert line_of(path, "waits") in stacks().stdout
+        capture = start("--record", "native")
+        wait_until(lambda: "native" in report("status")["running"][0]["notes"])
+        assert line_of(path, "waits") in rows(stop(capture), "sample")
+        partly = stacks("--native")
+        assert (partly.returncode, "it belongs to uid 0" in partly.stderr) == (3, True)
+        refused = stacks("--pid", os.getpid())
+        assert (refused.returncode, "CAP_SYS_PTRACE" in refused.stderr) == (1, True)
+        daemon.finish()
+    finally:
+        shutil.rmtree(directory)
+
+
+def test_a_job_in_its_own_pid_namespace_is_sampled(daemon, spawn):
+    unshare = ("unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child")
+    if subprocess.run([*unshare, "true"], capture_output=True, check=False).returncode != 0:
+        pytest.skip("this machine allows no pid namespace")
+    command = job("import sys, tracerd\nprint(flush=True)\nsys.stdin.read()  # reads", "")
+    spawn(*unshare, *command).read()
+    (thread,) = stack_at(line_of(command[1], "reads"))["threads"]
+
+    assert (thread["tid"], thread["name"][:6]) == (1, Path(PYTHON).name[:6])
+    assert thread["pid"] != 1
+
+
+def test_stacks_says_why_it_has_none(spawn):
+    cat = spawn("cat")
+    assert cat.ask("hello") == "hello"
+    assert "--native shows" in tracectl("stacks", "--pid", cat.pid, status=1).stderr
+    assert "read [libc" in tracectl("stacks", "--pid", cat.pid, "--native").stdout
+    cat.finish()
+    assert "may have exited" in tracectl("stacks", "--pid", cat.pid, status=1).stderr
+    assert "no daemon" in tracectl("stacks", "--job", "j", status=1).stderr
+    assert "needs `samples`" in tracectl("start", "--sample-rate", "5", status=2).stderr

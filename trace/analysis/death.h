@@ -1,0 +1,53 @@
+// Decides whether a process's end is worth a report. The daemon and `explain` must agree on it.
+#pragma once
+
+#include <csignal>
+#include <cstring>
+#include <string>
+
+#include "trace/model/metadata.h"
+
+namespace tracerd {
+
+struct LastState {
+  bool has_stepped = false;
+  bool was_in_span = false;  // one was open, or an exception had just ended it
+  bool has_exception = false;
+  // A traced process's child that takes no steps, such as a DataLoader worker.
+  bool is_helper = false;
+};
+
+inline bool DiedAbnormally(const Process& process, const LastState& state) {
+  if (!process.is_gone) return false;
+  if (const std::optional<int32_t> signal = process.exit_signal) {
+    // That is how helpers are told to go.
+    return !state.is_helper || (*signal != SIGTERM && *signal != SIGINT && *signal != SIGPIPE);
+  }
+  // Any script can fail, and forked workers always end with _exit.
+  const bool was_at_work = state.has_stepped || state.was_in_span;
+  if (process.exit_code.value_or(0) != 0) return was_at_work || state.has_exception;
+  if (process.called_exit || state.is_helper) return false;
+  return process.exit_code ? state.was_in_span : was_at_work;
+}
+
+inline std::string SignalName(int signal) {
+  const char* name = sigabbrev_np(signal);
+  return name != nullptr ? std::string("SIG") + name : "signal " + std::to_string(signal);
+}
+
+// Such as "by SIGKILL".
+inline std::string HowItEnded(const Process& process) {
+  if (process.exit_signal) return "by " + SignalName(*process.exit_signal);
+  if (!process.exit_code) return "with no clean exit";
+  return (process.called_exit ? "with exit code " : "by _exit, with code ") +
+         std::to_string(*process.exit_code);
+}
+
+// Such as "rank 2 (pid 4121)".
+inline std::string WhoItIs(const Process& process) {
+  const std::string pid = std::to_string(process.pid);
+  return process.rank ? "rank " + std::to_string(*process.rank) + " (pid " + pid + ")"
+                      : "process " + pid;
+}
+
+}  // namespace tracerd
