@@ -10,6 +10,7 @@ add_library(tracerd_client STATIC
   tracectl/explain_json.cc
   tracectl/explain_text.cc
   tracectl/json_output.cc
+  tracectl/live_commands.cc
   tracectl/options.cc
   tracectl/private_daemon.cc
   tracectl/query_output.cc
