@@ -7,6 +7,7 @@ import re
 import runpy
 from pathlib import Path
 
+import explaining
 import flight
 import memory
 import native
@@ -14,7 +15,7 @@ import reading
 import rig
 
 PARTS = ("tiny_ops", "gpt_train", "decode", "stop", "memory", "span", "daemon", "device")
-PARTS += reading.PARTS + flight.PARTS
+PARTS += reading.PARTS + flight.PARTS + explaining.PARTS
 
 
 def parse_arguments():
@@ -62,6 +63,7 @@ def main():
         native.measure_device_records(scale)
     if "memory" in arguments.only:
         memory.measure(arguments.workloads, scale)
+    explaining.measure(arguments.only, arguments.workloads, scale)
     flight.measure(arguments.only, arguments.workloads, scale)
     reading.measure(arguments.only, arguments.workloads, scale)
     if set(arguments.only) & set(PARTS[:4]):

@@ -10,6 +10,16 @@ namespace {
 
 constexpr std::string_view kFetchFile = "utils/data/_utils/fetch.py";
 
+// A call's path begins at an import root, so the standard library is known only by its names.
+bool IsStandard(std::string_view path) {
+  constexpr std::string_view kModules =
+      " asyncio collections concurrent contextlib copy functools gzip http importlib inspect json "
+      "logging multiprocessing os pathlib pickle queue random re selectors shutil socket "
+      "socketserver ssl subprocess tarfile threading tracerd typing urllib zipfile ";
+  const std::string first(path.substr(0, path.find_first_of("/.")));
+  return kModules.find(' ' + first + ' ') != std::string_view::npos;
+}
+
 // "path(line): function", if that is the user's.
 std::optional<Place> PlaceOfCall(std::string_view call) {
   const size_t close = call.rfind("): ");
@@ -17,7 +27,7 @@ std::optional<Place> PlaceOfCall(std::string_view call) {
   uint32_t line = 0;
   if (close == std::string_view::npos || open == std::string_view::npos ||
       !absl::SimpleAtoi(std::string(call.substr(open + 1, close - open - 1)), &line) ||
-      LooksLikeLibrary(call.substr(0, open))) {
+      LooksLikeLibrary(call.substr(0, open)) || IsStandard(call.substr(0, open))) {
     return std::nullopt;
   }
   return Place{std::string(call.substr(0, open)), std::string(call.substr(close + 3)), line};
@@ -72,8 +82,14 @@ class LineCounter {
   LineTime* LineOfName(StringId name) {
     const auto [known, is_new] = by_name_.try_emplace(name);
     if (!is_new) return known->second;
-    const std::optional<Place> place = PlaceOfCall(reader_.trace().strings()[name]);
-    return known->second = place ? LineAt(*place) : nullptr;
+    std::optional<Place> place = PlaceOfCall(reader_.trace().strings()[name]);
+    if (!place) return nullptr;
+    // A call's name has its file's path from an import root, and a stack has all of it.
+    const std::string ending = '/' + place->file;
+    for (const std::string& text : reader_.trace().strings()) {
+      if (text.starts_with('/') && text.ends_with(ending)) place->file = text;
+    }
+    return known->second = LineAt(*place);
   }
 
   // Whether a line of the user's runs inside a fetch.
@@ -102,6 +118,7 @@ class LineCounter {
       int64_t end;
       LineTime* line;
       bool counts;
+      bool is_users = false;
     };
     std::vector<Open> open = {{INT64_MAX, nullptr, !query_.only_fetching}};
     for (const Event& call : block.events) {
@@ -109,12 +126,14 @@ class LineCounter {
       while (open.back().end <= call.start) open.pop_back();
       const Open outer = open.back();
       Open inner{std::min(call.end, outer.end), outer.line, outer.counts};
-      if (outer.counts) {
-        LineTime* own = LineOfName(call.name);
-        if (own == nullptr) own = LineOfFrame(call.stack);
-        if (own != nullptr) inner.line = own;
-      } else {
+      const uint32_t calling_line = reader_.trace().frames()[call.stack].line;
+      if (!outer.counts) {
         inner.counts = reader_.trace().strings()[call.name].find(kFetchFile) != std::string::npos;
+      } else if (LineTime* own = LineOfName(call.name)) {
+        inner.line = own;
+        inner.is_users = true;
+      } else if (outer.is_users && calling_line != 0) {
+        inner.line = LineAt({outer.line->place.file, outer.line->place.function, calling_line});
       }
       open.push_back(inner);
       if (inner.line == outer.line) continue;

@@ -233,7 +233,7 @@ def recompilation(choose, place, is_planted, record):
 
 
 def record_kinds():
-    model, trainer = nn.Sequential(nn.Embedding(100, 256), nn.Linear(256, 4096)), Trainer()
+    model = nn.Sequential(nn.Embedding(100, 256), nn.Linear(256, 4096))
 
     def generate(tokens):
         return model(torch.zeros(1, tokens, dtype=torch.int64))
@@ -247,6 +247,7 @@ def record_kinds():
                 model(torch.zeros(1, 1, dtype=torch.int64))
             else:
                 model(torch.zeros(1, 2048, dtype=torch.int64))  # prefill
+    trainer = Trainer()
     with tracerd.capture("evaluation.trd"):
         for step in range(41):
             if step % 10 == 9:

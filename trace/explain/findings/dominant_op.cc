@@ -5,6 +5,22 @@
 #include "trace/explain/wording.h"
 
 namespace tracerd {
+namespace {
+
+// Rewriting the line also removes its other ops in that phase, and the time between them.
+int64_t TimeOfLine(const Runner& runner, const Account& op) {
+  if (op.place.empty()) return op.time;
+  const CauseSet causes = runner.gpu ? AnyOf(op.cause) : AnyOf(op.cause, Cause::kPython);
+  int64_t time = 0;
+  for (const Account& other : runner.accounts) {
+    const bool is_beside =
+        other.place == op.place && other.phase == op.phase && other.kind == op.kind;
+    if (is_beside && IsIn(other.cause, causes) && !other.is_arithmetic) time += other.time;
+  }
+  return time;
+}
+
+}  // namespace
 
 void FindDominantOp(const Runner& runner, Findings& findings) {
   constexpr int64_t kLeastPerStep = 1'000'000;
@@ -22,7 +38,7 @@ void FindDominantOp(const Runner& runner, Findings& findings) {
     is_done[op.kind] = true;
     Finding& finding = findings.emplace_back(runner.About(AnyOf(cause)));
     // Arithmetic is the work itself, so nothing is promised.
-    finding.cost = op.is_arithmetic ? 0 : op.time;
+    finding.cost = op.is_arithmetic ? 0 : TimeOfLine(runner, op);
     finding.count = kind.steps;
     finding.each = op.time / steps;
     finding.place = op.place;
