@@ -125,7 +125,7 @@ def test_a_straggler_is_named_and_the_ranks_that_wait_are_not(seed):
     def explain(twin):
         Path("store").unlink(missing_ok=True)
         command = PYTHON, JOBS / "straggler.py", seed, twin
-        flags = ["--record", "ops,stacks," + ["samples", "python"][seed % 2]]
+        flags = ["--skip-steps", 1, "--record", "ops,stacks," + ["samples", "python"][seed % 2]]
         return report("explain", run(*command, flags=flags, env={"GLOO_SOCKET_IFNAME": "lo"}))
 
     explanation = explain("planted")
@@ -135,7 +135,7 @@ def test_a_straggler_is_named_and_the_ranks_that_wait_are_not(seed):
     assert (first["kind"], first["rank"], place_of(first)) == ("straggler", facts["rank"], place)
     assert first["text"].startswith(f"rank {facts['rank']} reaches all_reduce")
     assert first["each_us"] == near(statistics.median(facts["times"]))
-    assert first["cost_us"] == near(sum(facts["times"][1:]))
+    assert first["cost_us"] == near(sum(facts["times"][2 - seed % 2 :]))
     assert explanation["verdict"]["bound"] == "host"
     assert explanation["critical_path"]["rank"] == facts["rank"]
     for finding in explain("healthy")["findings"]:

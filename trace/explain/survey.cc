@@ -339,18 +339,24 @@ class Survey {
   double last_mhz_ = 0;
 };
 
-// A DataLoader's worker, or a launcher, has no steps and no GPU while a relative of it works.
+// Such as a DataLoader's worker, whose spans are no requests, or a launcher.
 void DropHelpers(std::vector<Runner>& runners, const Trace& trace) {
   const auto leads = [](const Runner& runner) {
-    return runner.has_steps || runner.gpu || !runner.requests.empty() ||
-           !runner.collectives.empty();
+    return runner.has_steps || runner.gpu || !runner.collectives.empty();
   };
-  const bool has_leader = std::any_of(runners.begin(), runners.end(), leads);
   std::set<int64_t> pids;
-  for (const Runner& runner : runners) pids.insert(runner.pid);
+  std::set<int64_t> stepping;
+  bool has_leader = false;
+  for (const Runner& runner : runners) {
+    pids.insert(runner.pid);
+    if (runner.has_steps) stepping.insert(runner.pid);
+    has_leader |= leads(runner) || !runner.requests.empty();
+  }
   std::erase_if(runners, [&](const Runner& runner) {
     const int64_t parent = trace.processes()[runner.process].parent_pid;
-    return !leads(runner) && (has_leader || (parent != 0 && pids.contains(parent)));
+    if (leads(runner)) return false;
+    if (!runner.requests.empty()) return stepping.contains(parent);
+    return has_leader || (parent != 0 && pids.contains(parent));
   });
 }
 
