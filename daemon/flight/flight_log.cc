@@ -18,11 +18,11 @@ FlightLog::FlightLog(TracedProcess& process, const FlightSettings& settings, con
                      int64_t epoch_offset)
     : settings_(settings),
       epoch_offset_(epoch_offset),
+      attached_(abi::ReadClockNs(CLOCK_MONOTONIC) + epoch_offset),
       identity_(process.identity()),
       exit_watch_(process.exit_watch()),
       history_(settings.is_on ? settings.memory_bytes : 0),
-      vitals_(settings, process.untrusted_hello().pid,
-              abi::ReadClockNs(CLOCK_MONOTONIC) + epoch_offset),
+      vitals_(settings, process.untrusted_hello().pid, attached_),
       pacer_(settings.overhead) {
   recording_.emplace(process, FlightWindow(settings), trace_, clock, epoch_offset, kSampleRateHz);
   recording_->MakeFlightRecording([this](const Sampling& sampling) {

@@ -17,6 +17,7 @@ class FlightLog {
 
   // Null once it has gone.
   const TracedProcess* live() const { return recording_ ? &recording_->process() : nullptr; }
+  int64_t attached() const { return attached_; }
   const ProcessIdentity& identity() const { return identity_; }
   const Process& process() const { return trace_.processes().front(); }
   const FlightHistory& history() const { return history_; }
@@ -43,6 +44,7 @@ class FlightLog {
 
   const FlightSettings& settings_;
   int64_t epoch_offset_;
+  int64_t attached_;
   ProcessIdentity identity_;
   std::shared_ptr<ExitWatch> exit_watch_;
   bool is_exit_known_ = false;

@@ -20,6 +20,13 @@ constexpr size_t kMaxDeadJobs = 32;
 constexpr int64_t kSnapshotBurst = 20;
 constexpr int64_t kSnapshotPeriod = 120 * kSecond;
 
+bool IsReplaced(const FlightLog& dead, const JobTriggers::Logs& logs) {
+  return std::ranges::any_of(logs, [&](const FlightLog& log) {
+    return log.attached() > dead.process().end && log.process().rank == dead.process().rank &&
+           !IsHelper(log, logs);
+  });
+}
+
 }  // namespace
 
 int64_t FlightRecorder::Now() const {
@@ -58,7 +65,7 @@ void FlightRecorder::OnGone(const TracedProcess& process) {
   if (const auto entry = live_.extract(&process)) entry.mapped()->Detach(Now());
 }
 
-// A rank stays while its job does: the others may hang for want of it.
+// A rank stays until its job ends or restarts it: the others may hang for want of it.
 void FlightRecorder::ForgetTheDead(Job& job, int64_t now) {
   const auto is_dead = [](const FlightLog& log) { return log.live() == nullptr; };
   size_t dead = std::ranges::count_if(job.logs, is_dead);
@@ -70,7 +77,8 @@ void FlightRecorder::ForgetTheDead(Job& job, int64_t now) {
       const bool is_spared = spares_ranks && log.vitals().has_stepped();
       const bool is_old =
           spares_ranks && now - log.process().end > kAfterlife && !settings_.is_private;
-      if (is_spared || (!is_old && dead <= kMaxDeadProcesses)) return false;
+      if (!IsReplaced(log, job.logs) && (is_spared || (!is_old && dead <= kMaxDeadProcesses)))
+        return false;
       job.triggers.Forget(log);
       --dead;
       return true;

@@ -19,14 +19,6 @@ constexpr int64_t kLongestOutlierPause = 86400 * kSecond;
 // Times --hang-after, for a compilation, an evaluation or a checkpoint.
 constexpr int64_t kSideWorkPatience = 10;
 
-bool IsHelper(const FlightLog& log, const JobTriggers::Logs& logs) {
-  return !log.vitals().has_stepped() && std::ranges::any_of(logs, [&](const FlightLog& other) {
-    // A launcher's ranks are no helpers of its.
-    return log.identity().DescendsFrom(other.process().pid) &&
-           log.process().rank == other.process().rank;
-  });
-}
-
 bool IsLauncher(const FlightLog& log, const JobTriggers::Logs& logs) {
   return !log.vitals().has_stepped() && !log.vitals().IsInCollective() &&
          std::ranges::any_of(logs, [&](const FlightLog& other) {
@@ -36,6 +28,14 @@ bool IsLauncher(const FlightLog& log, const JobTriggers::Logs& logs) {
 }
 
 }  // namespace
+
+bool IsHelper(const FlightLog& log, const JobTriggers::Logs& logs) {
+  return !log.vitals().has_stepped() && std::ranges::any_of(logs, [&](const FlightLog& other) {
+    // A launcher's ranks are no helpers of its.
+    return log.identity().DescendsFrom(other.process().pid) &&
+           log.process().rank == other.process().rank;
+  });
+}
 
 void JobTriggers::CheckDeaths(Logs& logs, int64_t now, bool is_last_chance) {
   for (FlightLog& log : logs) {
@@ -62,8 +62,7 @@ void JobTriggers::CheckOutliers(Logs& logs, int64_t now) {
     const int64_t duration = outlier->end - outlier->start;
     // While one rank saves a checkpoint, the others wait for it.
     const auto has_excuse = [&](const FlightLog& other) {
-      return other.vitals().has_stepped() &&
-             2 * other.vitals().ExcusedTime(outlier->start, outlier->end) >= duration;
+      return other.vitals().has_stepped() && other.vitals().Excuses(*outlier);
     };
     const bool was_hang = reported_stall_ >= outlier->start && reported_stall_ <= outlier->end;
     // What comes round again and again is part of the job.

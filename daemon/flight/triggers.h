@@ -55,4 +55,7 @@ class JobTriggers {
   int64_t hang_patience_ = 0;
 };
 
+// See LastState.
+bool IsHelper(const FlightLog& log, const JobTriggers::Logs& logs);
+
 }  // namespace tracerd

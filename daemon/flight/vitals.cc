@@ -11,7 +11,7 @@ constexpr int64_t kSecond = 1'000'000'000;
 constexpr size_t kRememberedSteps = 128;
 constexpr size_t kStepsBeforeJudging = 10;
 constexpr size_t kMaxRequestNames = 64;
-constexpr size_t kMaxExcusedStretches = 1024;
+constexpr size_t kMaxStretches = 256;
 constexpr size_t kMaxOpenSpans = 32;
 // A loop that polls or spins visits no more places than this. It may be caught at another now and
 // then, so it takes two new ones close together to show progress.
@@ -37,6 +37,24 @@ int64_t RecentDurations::Median(size_t enough) const {
   const auto middle = sorted.begin() + std::ssize(sorted) / 2;
   std::ranges::nth_element(sorted, middle);
   return *middle;
+}
+
+void RecentStretches::Add(Stretch stretch) {
+  // Spans are heard of later than samples, so it may not be the newest.
+  std::erase_if(stretches_, [&](const Stretch& other) {
+    const bool touches = other.from <= stretch.to && stretch.from <= other.to;
+    if (touches) stretch = {std::min(stretch.from, other.from), std::max(stretch.to, other.to)};
+    return touches;
+  });
+  if (stretches_.size() == kMaxStretches) stretches_.pop_front();
+  stretches_.push_back(stretch);
+}
+
+int64_t RecentStretches::TimeIn(Stretch whole) const {
+  int64_t total = 0;
+  for (const auto& [from, to] : stretches_)
+    total += std::max<int64_t>(0, std::min(to, whole.to) - std::max(from, whole.from));
+  return total;
 }
 
 void Vitals::AddBlock(const EventBlock& block, const FlightHistory& names,
@@ -76,6 +94,7 @@ void Vitals::AddStep(const Event& step, const std::string& rule, const std::stri
     rule_ = rule;
     is_training_ = rule != kStepRuleNames[static_cast<size_t>(StepRule::kModule)];
     step_durations_ = {};
+    if (is_training_) idle_ = {};  // it was no server after all
     last_step_ = 0;
   }
   if (last_step_ != 0 && step.start > last_step_) {
@@ -99,7 +118,7 @@ void Vitals::AddSpan(const Event& span, const std::string& name, bool is_outermo
     return;
   }
   const bool is_long = span.end - span.start >= settings_.slow_min / 2;
-  if (is_long && NamesSideWork(name)) Excuse({span.start, span.end});
+  if (is_long && NamesSideWork(name)) side_work_.Add({span.start, span.end});
   if (is_training_ || !is_outermost || span.Has(Event::kCut) || IsCollective(name)) return;
   std::string family = name;
   std::erase_if(family, absl::ascii_isdigit);
@@ -114,10 +133,10 @@ void Vitals::Judge(RecentDurations& usual, const Event& event, int64_t start,
   const bool is_candidate = settings_.slow_factor != 0 && duration >= settings_.slow_min &&
                             (!outlier_ || duration > outlier_->end - outlier_->start);
   const int64_t median = is_candidate ? usual.Median(kStepsBeforeJudging) : 0;
-  if (median != 0 && duration / settings_.slow_factor >= median &&
-      2 * ExcusedTime(start, event.end) < duration) {
-    outlier_ = {name.empty() ? fmt::format("step {}", event.value) : name, start, event.end,
-                median};
+  if (median != 0 && duration / settings_.slow_factor >= median) {
+    Outlier outlier{name.empty() ? fmt::format("step {}", event.value) : name, start, event.end,
+                    median, !name.empty()};
+    if (!Excuses(outlier)) outlier_ = std::move(outlier);
   }
   usual.Add(duration);
 }
@@ -135,9 +154,8 @@ void Vitals::AddSampling(const Sampling& sampling, int64_t epoch_offset) {
     return usage.read_bytes.value_or(0) + usage.written_bytes.value_or(0);
   };
   if (usage_time_ != 0) {
-    // The bytes may have moved at the very start of that time.
     if (moved(*sampling.usage) - moved(usage_) >= kBytesOfProgress)
-      last_progress_ = std::max(last_progress_, usage_time_);
+      last_progress_ = std::max(last_progress_, stretch.to);
     cpu_percent_ = 100.0 * static_cast<double>(sampling.usage->cpu_ns - usage_.cpu_ns) /
                    static_cast<double>(stretch.to - usage_time_);
   }
@@ -160,25 +178,15 @@ void Vitals::FollowLeadThread(const ThreadSample& lead, Stretch stretch) {
     }
   }
   lead_ = lead;
-  if (phase_.is_side_work || IsIdle()) Excuse(stretch);
+  if (phase_.is_side_work) side_work_.Add(stretch);
+  if (IsIdle()) idle_.Add(stretch);
 }
 
-void Vitals::Excuse(Stretch stretch) {
-  // Spans are heard of later than samples, so it may not be the newest.
-  std::erase_if(excused_, [&](const Stretch& other) {
-    const bool touches = other.from <= stretch.to && stretch.from <= other.to;
-    if (touches) stretch = {std::min(stretch.from, other.from), std::max(stretch.to, other.to)};
-    return touches;
-  });
-  if (excused_.size() == kMaxExcusedStretches) excused_.pop_front();
-  excused_.push_back(stretch);
-}
-
-int64_t Vitals::ExcusedTime(int64_t from, int64_t to) const {
-  int64_t total = 0;
-  for (const Stretch& stretch : excused_)
-    total += std::max<int64_t>(0, std::min(to, stretch.to) - std::max(from, stretch.from));
-  return total;
+bool Vitals::Excuses(const Outlier& outlier) const {
+  const Stretch whole{outlier.start, outlier.end};
+  // One thread goes on waiting for requests while another serves a slow one.
+  return 2 * (side_work_.TimeIn(whole) + (outlier.is_request ? 0 : idle_.TimeIn(whole))) >=
+         outlier.end - outlier.start;
 }
 
 bool Vitals::IsIdle() const {

@@ -23,6 +23,7 @@ struct Outlier {
   int64_t start = 0;
   int64_t end = 0;
   int64_t usual = 0;
+  bool is_request = false;
 };
 
 class RecentDurations {
@@ -33,6 +34,20 @@ class RecentDurations {
 
  private:
   std::deque<int64_t> durations_;
+};
+
+struct Stretch {
+  int64_t from;
+  int64_t to;
+};
+
+class RecentStretches {
+ public:
+  void Add(Stretch stretch);
+  int64_t TimeIn(Stretch whole) const;
+
+ private:
+  std::deque<Stretch> stretches_;
 };
 
 class Vitals {
@@ -52,8 +67,8 @@ class Vitals {
   bool IsAtSideWork() const;
   // If not, standing still is no fault: it may be a server with no requests.
   bool ShouldBeMoving() const;
-  // How much of that time went to side work or to waiting for requests.
-  int64_t ExcusedTime(int64_t from, int64_t to) const;
+  // Whether half of that time went to side work or to waiting for requests.
+  bool Excuses(const Outlier& outlier) const;
   int64_t UsualStep() const { return step_durations_.Median(); }
 
   std::optional<Outlier> TakeOutlier() { return std::exchange(outlier_, std::nullopt); }
@@ -66,16 +81,11 @@ class Vitals {
     int64_t end;
     int64_t data_wait;
   };
-  struct Stretch {
-    int64_t from;
-    int64_t to;
-  };
 
   void AddStep(const Event& step, const std::string& rule, const std::string& tid);
   void AddSpan(const Event& span, const std::string& name, bool is_outermost);
   void Judge(RecentDurations& usual, const Event& event, int64_t start, const std::string& name);
   void FollowLeadThread(const ThreadSample& lead, Stretch stretch);
-  void Excuse(Stretch stretch);
   std::string LeadTid() const { return lead_tid_.empty() ? std::to_string(main_tid_) : lead_tid_; }
   bool IsIdle() const;
 
@@ -102,7 +112,8 @@ class Vitals {
   Phase phase_;
   std::deque<SampledStack> recent_places_;
   int64_t last_new_place_ = 0;
-  std::deque<Stretch> excused_;
+  RecentStretches side_work_;
+  RecentStretches idle_;
   Usage usage_;
   int64_t usage_time_ = 0;
   std::optional<double> cpu_percent_;

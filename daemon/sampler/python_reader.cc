@@ -13,6 +13,7 @@ constexpr size_t kMaxTextLength = 4096;
 constexpr size_t kMaxLineTableBytes = 1U << 20;
 constexpr size_t kMaxCodeBytes = 4U << 20;
 constexpr int kTries = 4;
+constexpr int kSightingsOfNewRoot = 8;
 
 // Where glibc keeps the tid in what a pthread_t points to.
 #ifdef __aarch64__
@@ -60,18 +61,34 @@ std::vector<PythonThread> PythonReader::ReadThreads() {
   for (size_t count = 0; state != 0 && count < kMaxThreads; ++count) {
     memory_.Refresh();
     const uint64_t next = memory_.Read(state + abi::kThreadNext);
-    PythonThread thread{TidOf(state), HoldsGil(state), true, {}};
-    for (int tries = 0; tries < kTries && thread.is_torn && thread.tid != 0; ++tries) {
-      if (tries != 0) memory_.Refresh();
-      if (!ReadFrames(state, thread.frames)) continue;
-      const bool has_root = !thread.frames.empty() && thread.frames.size() < kMaxFrames;
-      const SampledFunction* root = has_root ? thread.frames.front().function.get() : nullptr;
-      thread.is_torn = std::exchange(roots_[thread.tid], root) != root;
+    PythonThread thread{TidOf(state), HoldsGil(state), false, {}};
+    if (thread.tid != 0) {
+      thread.is_torn = !ReadWholeStack(state, thread);
+      threads.push_back(std::move(thread));
     }
-    if (thread.tid != 0) threads.push_back(std::move(thread));
     state = next;
   }
   return threads;
+}
+
+bool PythonReader::ReadWholeStack(uint64_t state, PythonThread& thread) {
+  const SampledFunction*& known_root = roots_[thread.tid];
+  const SampledFunction* new_root = nullptr;
+  int sightings = 0;
+  for (int failures = 0; failures < kTries; memory_.Refresh()) {
+    if (!ReadFrames(state, thread.frames)) {
+      ++failures;
+      continue;
+    }
+    const bool has_root = !thread.frames.empty() && thread.frames.size() < kMaxFrames;
+    if (!has_root) return true;
+    const SampledFunction* root = thread.frames.front().function.get();
+    if (std::exchange(new_root, root) != root && std::exchange(sightings, 0) != 0) ++failures;
+    if (root != known_root && ++sightings < kSightingsOfNewRoot) continue;
+    known_root = root;
+    return true;
+  }
+  return false;
 }
 
 bool PythonReader::ReadFrames(uint64_t state, std::vector<SampledFrame>& frames) {

@@ -1,7 +1,8 @@
 // Reads the Python stacks of another process, without stopping it.
 //
 // A thread can return from a frame while it is read. So every frame must point into a real code
-// object, and a stack with a new root must be seen twice. One that keeps failing is torn.
+// object. A frame that has returned or yielded has no caller, so a new root must be seen several
+// times running. A stack that keeps failing is torn.
 #pragma once
 
 #include <absl/container/node_hash_map.h>
@@ -42,6 +43,7 @@ class PythonReader {
   uint64_t FirstThreadState();
   uint32_t TidOf(uint64_t state);
   bool HoldsGil(uint64_t state);
+  bool ReadWholeStack(uint64_t state, PythonThread& thread);
   bool ReadFrames(uint64_t state, std::vector<SampledFrame>& frames);
   const Code* ReadCode(uint64_t address);
   std::optional<std::string> ReadText(uint64_t address);

@@ -58,14 +58,18 @@ def test_a_step_made_a_tenth_slower_by_one_module_fails_the_gate_and_names_it(sa
 def test_a_new_copy_is_named_though_the_lines_moved_and_the_run_is_longer(same, tmp_path):
     choose = random.Random(SEED)
     copies, edited = choose.choice([2, 3]), tmp_path / "blocks.py"
-    copy = "hidden = hidden" + ".t().contiguous().t().contiguous()" * copies + ".detach() * 0 + hidden"
+    copy = (
+        "hidden = hidden" + ".t().contiguous().t().contiguous()" * copies + ".detach() * 0 + hidden"
+    )
     anchor = choose.choice(["hidden = self.up(x)\n", "hidden = torch.relu(hidden)\n"])
     source = BLOCKS.read_text().replace(anchor, f"{anchor}        {copy}  # copy\n")
     edited.write_text("\n" * choose.randrange(1, 9) + source)
     (kind,) = report("diff", same[0], record(tmp_path / "b.trd", 300, script=edited))["kinds"]
     place = line_of(edited, "copy")
 
-    assert f"is aten::copy_, {8 * copies} new calls per step, from {Path(place).name}" in kind["text"]
+    assert (
+        f"is aten::copy_, {8 * copies} new calls per step, from {Path(place).name}" in kind["text"]
+    )
     lines = [row for row in kind["rows"] if row["by"] == "line"]
     assert f"{lines[0]['file']}:{lines[0]['line']}" == place
     assert lines[0]["change_us"] == pytest.approx(kind["change_us"], rel=0.2)

@@ -45,7 +45,9 @@ def overlaps_by_stream(events):
     for event in sorted((e for e in events if e.get("cat") in WORK), key=lambda e: e["ts"]):
         streams[str(event["tid"])].append(event)
     return {
-        stream: float(sum(max(a["ts"] + a["dur"] - b["ts"], 0) for a, b in itertools.pairwise(work)))
+        stream: float(
+            sum(max(a["ts"] + a["dur"] - b["ts"], 0) for a, b in itertools.pairwise(work))
+        )
         for stream, work in streams.items()
     }
 
@@ -87,7 +89,9 @@ def test_dlrm_on_eight_ranks_is_host_bound_and_no_rank_is_convicted():
     assert collectives["total_us"] == pytest.approx(48_500, abs=50)
     assert collectives["wait_us"] / collectives["total_us"] == pytest.approx(0.96, abs=0.005)
     assert collectives["first_wait_us"] > collectives["wait_us"] / 2
-    assert "7.6 ms apart, and their recordings begin 7.5 ms" in explanation["verdict"]["details"][-1]
+    assert (
+        "7.6 ms apart, and their recordings begin 7.5 ms" in explanation["verdict"]["details"][-1]
+    )
 
 
 def test_eager_vllm_on_a_b200_is_launch_bound_and_cuptis_buffer_is_no_finding():
@@ -118,7 +122,9 @@ def test_a_busy_gpu_gives_no_finding_and_its_critical_path_is_its_kernels():
 
     assert tracectl("explain", trace).stdout.startswith("GPU-bound; found nothing to fix\n")
     # HTA's path for this step has 93,597 us of kernels, with each rounded down by about 1 us.
-    assert path["causes_us"]["kernel"] + path["causes_us"]["copy"] == pytest.approx(93_597, rel=0.02)
+    assert path["causes_us"]["kernel"] + path["causes_us"]["copy"] == pytest.approx(
+        93_597, rel=0.02
+    )
     assert sum(row["time_us"] for row in path["rows"]) == pytest.approx(path["length_us"])
 
 
@@ -136,8 +142,12 @@ class Simulation:
     def launch(self, op, line, kernel, length, stream=7, after=0, host=10, tid=1):
         correlation, start = next(self.ids), max(self.now + 5, self.free_at[stream], after)
         self.events += [
-            span("cudaLaunchKernel", self.now + 1, 2, "cuda_runtime", 1, tid, correlation=correlation),
-            span(kernel, start, length, "kernel", 0, stream, stream=stream, correlation=correlation),
+            span(
+                "cudaLaunchKernel", self.now + 1, 2, "cuda_runtime", 1, tid, correlation=correlation
+            ),
+            span(
+                kernel, start, length, "kernel", 0, stream, stream=stream, correlation=correlation
+            ),
         ]
         self.free_at[stream] = start + length
         self.op(op, line, host, tid)
@@ -152,7 +162,9 @@ class Simulation:
         for step in range(count):
             start = self.now
             body(self)
-            self.events.append(span(f"ProfilerStep#{step}", start, self.now - start, "user_annotation"))
+            self.events.append(
+                span(f"ProfilerStep#{step}", start, self.now - start, "user_annotation")
+            )
         return self
 
     def explain(self, *flags):
@@ -195,7 +207,9 @@ def test_a_pageable_copy_is_a_sync_and_a_pinned_one_is_not():
 
 def test_waiting_for_data_costs_only_what_the_gpu_does_not_hide():
     def step(job):
-        job.events.append(span("enumerate(DataLoader)#_Iter.__next__", job.now, 8000, "user_annotation"))
+        job.events.append(
+            span("enumerate(DataLoader)#_Iter.__next__", job.now, 8000, "user_annotation")
+        )
         job.now += 8000
         job.launch("aten::mm", 30, "gemm", 5000)
 
@@ -219,7 +233,10 @@ def test_cudnns_layout_kernels_are_added_up():
 def test_throttling_costs_the_share_of_the_clock_that_it_takes():
     def step(job):
         is_hot = len(job.events) > 35
-        for name, value in [("SM clock (MHz)", 1400 - 700 * is_hot), ("throttle reasons (bits)", 0x40 * is_hot)]:
+        for name, value in [
+            ("SM clock (MHz)", 1400 - 700 * is_hot),
+            ("throttle reasons (bits)", 0x40 * is_hot),
+        ]:
             counter = span(f"GPU 0 {name}", job.now, 0, "counter", 1, "GPU 0", value=value)
             del counter["dur"]
             job.events.append({**counter, "ph": "C"})
@@ -269,7 +286,9 @@ def test_waiting_for_a_slow_gpu_is_told_from_transfer_whatever_the_clocks_say():
 def test_the_critical_path_crosses_threads_streams_and_waits(has_wait_records):
     def step(job):
         job.op("aten::before", 70, 100)
-        produced = job.launch("autograd::engine::evaluate_function: A", 71, "a", 1000, host=50, tid=2)
+        produced = job.launch(
+            "autograd::engine::evaluate_function: A", 71, "a", 1000, host=50, tid=2
+        )
         job.launch("aten::beside", 72, "hidden", 900, stream=9)
         if has_wait_records:
             waits = {"stream": 8, "wait_on_stream": 7}

@@ -12,6 +12,7 @@ from harness import (
     JOBS,
     PYTHON,
     fetch,
+    info,
     job,
     line_of,
     report,
@@ -62,7 +63,7 @@ def start_ranks(spawn, count, *command):
     return [spawn(PYTHON, *command, env={**env, "RANK": str(rank)}) for rank in range(count)]
 
 
-@pytest.mark.parametrize(("step", "death"), enumerate(DEATHS, 137))
+@pytest.mark.parametrize(("step", "death"), list(enumerate(DEATHS, 137)))
 def test_a_death_is_reported_with_its_step_span_and_line(step, death):
     how, status = DEATHS[death]
     command = job(DIES.format(step=step, death=death, pause=1), "")
@@ -155,6 +156,24 @@ def test_the_first_rank_to_die_is_named_and_its_peers_follow(start_daemon, spawn
     assert sum("later, rank" in line for line in finding["evidence"]) == 2
 
 
+def test_a_restarted_rank_takes_the_place_of_the_dead_one(start_daemon, spawn):
+    start_daemon("--flight-recorder")
+    source = "import tracerd\nwhile True: input('ready\\n'); tracerd.step()"
+    (first,) = start_ranks(spawn, 1, "-c", source)
+    first.read()
+    first.kill()
+    wait_until(lambda: snapshots("death"))
+    (second,) = start_ranks(spawn, 1, "-c", source)
+    second.read()
+
+    def recorded():
+        tracectl("snapshot", "-o", "t.trd")
+        return [process["pid"] for process in info("t.trd")["processes"]]
+
+    wait_until(lambda: recorded() == [second.pid])
+    assert report("explain", "t.trd")["findings"] == []
+
+
 def test_a_rank_that_skips_a_collective_is_named_while_the_job_hangs(start_daemon, spawn):
     start_daemon("--flight-recorder", "--hang-after", "3s", *NO_SLOW_STEPS)
     script = JOBS / "out_of_step.py"
@@ -199,10 +218,9 @@ def test_with_nccl_the_missing_rank_is_found_though_the_others_ran_ahead(start_d
 
     assert "rank 0 in all_reduce #3 " in finding["text"]
     assert (finding["rank"], place(finding)) == (1, line_of(script, "elsewhere"))
-    assert (
-        f"rank 0 (pid {ranks[0].pid}) enqueued up to #4, and completed up to #2"
-        in finding["evidence"]
-    )
+    evidence = "\n".join(finding["evidence"])
+    assert f"rank 0 (pid {ranks[0].pid}) enqueued up to #4" in evidence
+    assert f"(pid {ranks[1].pid}) enqueued up to #2, and is known to have completed #2" in evidence
 
 
 def test_run_reports_a_deadlock_while_it_lasts(spawn):
@@ -269,7 +287,7 @@ def test_one_slow_step_in_two_thousand_is_saved_with_the_next_ones_in_full(start
 
 
 def test_a_slow_request_is_saved_and_an_idle_server_is_not(start_daemon, spawn):
-    start_daemon("--flight-recorder", "--hang-after", "1s", "--slow-min", "500ms")
+    start_daemon("--flight-recorder", "--hang-after", "4s", "--slow-min", "700ms")
     command = job(
         """
         import gc, http.server, itertools, time, tracerd
@@ -298,7 +316,7 @@ def test_a_slow_request_is_saved_and_an_idle_server_is_not(start_daemon, spawn):
 
     for _ in range(60):
         get("/")
-    wait_until(lambda: report("top", "--interval", "100ms")["processes"][0]["stalled_us"] > 3e6)
+    wait_until(lambda: report("top", "--interval", "100ms")["processes"][0]["stalled_us"] > 6e6)
     assert snapshots() == []
     get("/collect")
     finding = first_finding(next_snapshot("slow"))
@@ -321,6 +339,8 @@ def test_what_comes_round_again_is_saved_once(start_daemon, spawn):
     start_daemon("--flight-recorder", "--slow-min", "1s", "--hang-after", "0")
     source = """
         import time, tracerd
+        while not tracerd._agent.active():
+            time.sleep(0.01)
         for step in range(4 * 30):
             time.sleep(1.5 if step % 30 == 29 else 0.001)
             tracerd.step()

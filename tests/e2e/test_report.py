@@ -69,7 +69,15 @@ def test_a_live_cpu_trace_can_be_explored_by_keyboard(show):
     page = show(run(*command, flags=["--record", "ops,stacks,modules,memory"]))
 
     assert page.text_content("h1") == "host-bound"
-    assert sections(page) == ["Findings", "Breakdown", "Steps", "Timeline", "Flame graph", "Memory", "Tables"]
+    assert sections(page) == [
+        "Findings",
+        "Breakdown",
+        "Steps",
+        "Timeline",
+        "Flame graph",
+        "Memory",
+        "Tables",
+    ]
     assert press(page, "steps", *["ArrowRight"] * 6).startswith("step 5: ")
     assert "iB at " in press(page, "memory", "ArrowRight", "ArrowRight")
     whole = page.locator("#flames canvas").screenshot()
@@ -99,7 +107,9 @@ def test_eight_gpu_ranks_have_a_heat_map_and_links_from_ops_to_kernels(show):
     page = show(trace)
     findings = report("explain", trace)["findings"]
 
-    for heading, finding in zip(page.locator(".finding h3").all_text_contents(), findings, strict=True):
+    for heading, finding in zip(
+        page.locator(".finding h3").all_text_contents(), findings, strict=True
+    ):
         assert heading.endswith(finding["text"])
     page.get_by_role("button", name="Step time").click()
     assert press(page, "ranks", "ArrowDown", "ArrowDown") == "rank 1, step 10: step time 19.9 ms"

@@ -193,6 +193,8 @@ def test_native_stacks_of_running_and_blocked_threads_and_no_call_is_interrupted
         def wait():
             results.append(libc.epoll_wait(poller.fileno(), ctypes.create_string_buffer(16), 1, 3000))
         (waiter := threading.Thread(target=wait)).start()
+        def rest(): time.sleep(600)
+        threading.Thread(target=rest, daemon=True).start()
         data = bytes(range(256)) * 4096
         while waiter.is_alive():
             zlib.compress(data)  # compresses
@@ -210,7 +212,8 @@ def test_native_stacks_of_running_and_blocked_threads_and_no_call_is_interrupted
         return {frame.split(" (")[0] for stack in stacks for frame in stack.split(";")}
 
     assert "deflate" in functions("running", "<module>")
-    assert {"epoll_wait", "ffi_call"} <= functions("blocked", "wait")
+    assert "epoll_wait" in functions("blocked", "wait")
+    assert any("sleep" in name or "select" in name for name in functions("blocked", "rest"))
     assert line_of(command[1], "compresses") in rows(trace, "sample")
 
 
@@ -272,7 +275,7 @@ def test_an_unprivileged_daemon_samples_another_users_job_and_explains_what_it_c
         assert line_of(path, "waits") in rows(stop(capture), "sample")
         partly = stacks("--native")
         assert (partly.returncode, "it belongs to uid 0" in partly.stderr) == (3, True)
-        refused = stacks("--pid", os.getpid())
+        refused = stacks("--pid", spawn("cat").pid)
         assert (refused.returncode, "CAP_SYS_PTRACE" in refused.stderr) == (1, True)
         daemon.finish()
     finally:

@@ -1,12 +1,15 @@
 add_library(tracerd_explain STATIC
   close_look.cc
   collective_matching.cc
+  collective_progress.cc
   critical_path.cc
   explain.cc
   findings/communication.cc
+  findings/death.cc
   findings/dominant_op.cc
   findings/gc.cc
   findings/gpu_idle.cc
+  findings/hang.cc
   findings/input.cc
   findings/launch_bound.cc
   findings/layout.cc
@@ -18,6 +21,7 @@ add_library(tracerd_explain STATIC
   findings/sync.cc
   findings/throttling.cc
   job.cc
+  last_moments.cc
   ledger.cc
   outliers.cc
   pieces.cc

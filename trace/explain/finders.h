@@ -9,6 +9,8 @@
 namespace tracerd {
 
 // Each appends what it finds, and sees what those before it in the table found.
+void FindDeath(const Job& job, Findings& findings);
+void FindHang(const Job& job, Findings& findings);
 void FindMemoryGrowth(const Runner& runner, Findings& findings);
 void FindStraggler(const Job& job, Findings& findings);
 void FindSlowRequests(const Job& job, Findings& findings);
@@ -35,6 +37,8 @@ struct Finder {
 };
 
 inline constexpr std::array kFinders = {
+    Finder{"death", FindDeath},
+    Finder{"hang", FindHang},
     Finder{"memory_growth", InEachRunner<FindMemoryGrowth>},
     Finder{"straggler", FindStraggler},
     Finder{"slow_request", FindSlowRequests},

@@ -60,7 +60,11 @@ def stalling_input(choose, place, is_planted, record):
     period, worker = choose.choice([10, 16, 20]), choose.randrange(2)
     seconds = choose.uniform(0.25, 0.4) * is_planted
     shards = Shards(period, worker, seconds, [read_shard, decode_image][place])
-    batches, trainer, waits = iter(DataLoader(shards, num_workers=2, prefetch_factor=1)), Trainer(), []
+    batches, trainer, waits = (
+        iter(DataLoader(shards, num_workers=2, prefetch_factor=1)),
+        Trainer(),
+        [],
+    )
     with record("ops,stacks," + ["samples", "python"][place]):
         for _ in range(len(shards)):
             start = now()

@@ -29,7 +29,9 @@ def tokenize(seconds):
 def train(rank, seed, is_planted):
     choose = random.Random(seed)
     slow_rank, seconds, period = choose.randrange(RANKS), choose.uniform(0.08, 0.12), 1 + seed % 2
-    dist.init_process_group("gloo", f"file://{Path('store').resolve()}", rank=rank, world_size=RANKS)
+    dist.init_process_group(
+        "gloo", f"file://{Path('store').resolve()}", rank=rank, world_size=RANKS
+    )
     model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 1)))
     optimizer, times = torch.optim.SGD(model.parameters(), lr=0.001), []
     for step in range(24):

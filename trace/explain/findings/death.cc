@@ -1,0 +1,84 @@
+// A process that ended abnormally. The first to do so is the cause, and the rest followed from it.
+#include <algorithm>
+#include <span>
+
+#include "trace/explain/finders.h"
+#include "trace/explain/last_moments.h"
+#include "trace/explain/wording.h"
+#include "trace/store/trace.h"
+
+namespace tracerd {
+namespace {
+
+constexpr size_t kMostFollowers = 8;
+
+// An exception comes well before the end, as the interpreter still has to shut down.
+int64_t TimeOfDeath(const LastMoments& last) {
+  int64_t time = last.exception ? last.exception->start : last.end;
+  if (last.threads.empty()) return time;
+  for (const Event& span : last.threads.front().spans) time = std::min(time, span.end);
+  return time;
+}
+
+std::string How(const LastMoments& last) {
+  if (!last.exception || last.process().exit_signal.value_or(SIGINT) != SIGINT)
+    return HowItEnded(last.process());
+  return fmt::format("by an {} (exit {})", last.trace->strings()[last.exception->name],
+                     last.process().exit_signal
+                         ? "by SIGINT"
+                         : fmt::format("code {}", last.process().exit_code.value_or(1)));
+}
+
+const char* AdviceFor(const LastMoments& last) {
+  switch (last.process().exit_signal.value_or(0)) {
+    case SIGKILL:
+      return "look for the out-of-memory killer in `dmesg`, and for a limit or preemption in the "
+             "scheduler's log";
+    case SIGSEGV:
+    case SIGBUS:
+    case SIGILL:
+    case SIGFPE:
+    case SIGABRT:
+      return "native code failed; read the job's stderr, and run it with `python -X faulthandler` "
+             "or a core dump";
+    case 0:
+      return last.process().exit_code
+                 ? "read the job's stderr"
+                 : "it was killed, crashed or called _exit; its parent's log says which";
+    default:
+      return "something outside the job ended it, such as a user or a scheduler's time limit";
+  }
+}
+
+}  // namespace
+
+void FindDeath(const Job& job, Findings& findings) {
+  std::vector<LastMoments> dead = FindLastMoments(job);
+  std::erase_if(dead, [](const LastMoments& last) { return !last.HasDied(); });
+  if (dead.empty()) return;
+  std::ranges::stable_sort(dead, {}, TimeOfDeath);
+  const LastMoments& first = dead.front();
+  Finding& finding = findings.emplace_back();
+  finding.urgency = Urgency::kDeath;
+  finding.rank = first.process().rank;
+  finding.pid = first.process().pid;
+  finding.place = first.place();
+  finding.text = fmt::format("{} died{} {}", WhoItIs(first.process()),
+                             dead.size() > 1 ? " first," : "", How(first));
+  if (first.step) finding.text += fmt::format(", in step {}", *first.step);
+  if (!first.threads.empty() && !first.threads.front().spans.empty())
+    finding.text += "; open spans: " + first.DescribeSpans(first.threads.front());
+  finding.text += Clause(first.exception ? "raised at" : "last seen at", finding.place);
+  first.AddEvidence(finding.evidence);
+  for (const LastMoments& later :
+       std::span(dead).subspan(1, std::min(dead.size() - 1, kMostFollowers))) {
+    finding.evidence.push_back(fmt::format("{} later, {} ended {}",
+                                           FormatDuration(TimeOfDeath(later) - TimeOfDeath(first)),
+                                           WhoItIs(later.process()), How(later)));
+  }
+  if (dead.size() > kMostFollowers + 1)
+    finding.evidence.push_back(fmt::format("and so did {} more", dead.size() - kMostFollowers - 1));
+  finding.advice = AdviceFor(first);
+}
+
+}  // namespace tracerd

@@ -1,0 +1,167 @@
+// A job that stood still when the trace ended, and ranks whose collectives fell out of step.
+#include <algorithm>
+
+#include "trace/explain/collective_progress.h"
+#include "trace/explain/finders.h"
+#include "trace/explain/wording.h"
+#include "trace/store/trace.h"
+
+namespace tracerd {
+namespace {
+
+// For traces that no hang trigger vouches for.
+constexpr int64_t kShortestHang = 5'000'000'000;
+constexpr int64_t kStepsOfAHang = 10;
+constexpr size_t kMostProcessesShown = 4;
+
+int64_t TimeStill(const LastMoments& last) {
+  if (last.threads.empty()) return 0;
+  const LastThread& lead = last.threads.front();
+  const bool is_in_span = !lead.spans.empty() && lead.spans.back().Has(Event::kUnfinished) &&
+                          lead.seen <= lead.spans.back().start;
+  return is_in_span ? last.end - lead.spans.back().start : lead.sampled_there_for;
+}
+
+bool IsTraining(const LastMoments& last) {
+  return last.step &&
+         last.process().step_rule != kStepRuleNames[static_cast<size_t>(StepRule::kModule)];
+}
+
+bool LooksHung(const std::vector<LastMoments>& all) {
+  const auto is_still = [](const LastMoments& last) {
+    return TimeStill(last) >= std::max(kShortestHang, kStepsOfAHang * last.step_before);
+  };
+  const auto is_moving = [&](const LastMoments& last) {
+    return IsTraining(last) && !last.process().is_gone && !is_still(last);
+  };
+  return std::ranges::any_of(all,
+                             [&](const LastMoments& last) {
+                               return IsTraining(last) && !last.process().called_exit &&
+                                      is_still(last);
+                             }) &&
+         std::ranges::none_of(all, is_moving);
+}
+
+std::string Name(const std::vector<const LastMoments*>& processes) {
+  const bool by_rank = std::ranges::all_of(
+      processes, [](const LastMoments* last) { return last->process().rank.has_value(); });
+  std::vector<int64_t> numbers;
+  numbers.reserve(processes.size());
+  for (const LastMoments* last : processes)
+    numbers.push_back(by_rank ? last->process().rank.value_or(0) : last->process().pid);
+  return FormatRanges(by_rank ? "rank" : "pid", numbers);
+}
+
+std::string Whereabouts(const LastMoments& last) {
+  if (last.process().is_gone) return ", having ended " + HowItEnded(last.process());
+  const bool is_running = !last.threads.empty() && last.threads.front().was_running;
+  return Clause(is_running ? "running at" : "waiting at", last.place());
+}
+
+void Blame(const LastMoments& last, Finding& finding) {
+  finding.rank = last.process().rank;
+  finding.pid = last.process().pid;
+  finding.place = last.place();
+}
+
+void DescribeStuck(const StuckCollective& stuck, Finding& finding) {
+  const CollectiveCall& call = *std::ranges::max_element(stuck.entered, {}, &CollectiveCall::start);
+  std::vector<const LastMoments*> entered;
+  entered.reserve(stuck.entered.size());
+  for (const CollectiveCall& each : stuck.entered) entered.push_back(each.caller);
+  finding.each = call.caller->end - call.start;
+  finding.text = fmt::format("hang: {} in {}{} for {}", Name(entered), call.Name(),
+                             call.stack != 0 ? " (" + ShortPlace(call.place()) + ")" : "",
+                             FormatDuration(finding.each));
+  finding.place = call.place();
+  if (!stuck.missing.empty()) {
+    finding.text += fmt::format("; {} never entered it{}", Name(stuck.missing),
+                                Whereabouts(*stuck.missing.front()));
+    Blame(*stuck.missing.front(), finding);
+    finding.advice =
+        "every rank must make the same collectives in the same order; look for a branch, an early "
+        "exit or uneven data";
+  } else if (stuck.unseen_ranks > 0) {
+    finding.text +=
+        fmt::format("; {} of the group not in this trace", Plural(stuck.unseen_ranks, "rank"));
+    finding.advice = "pass the other hosts' snapshots to the same command";
+  } else {
+    finding.text += "; every rank entered it, and it completed on none";
+    finding.doubt =
+        "on a GPU it may be a later one, as CUPTI holds back the kernels just before one that "
+        "hangs";
+    finding.advice = "check that the ranks pass the same sizes, and then the network and the GPUs";
+  }
+  if (call.step)
+    finding.evidence.push_back(
+        fmt::format("{} called it in step {}", Name({call.caller}), *call.step));
+  for (const LastMoments* last :
+       std::span(stuck.missing).first(std::min(stuck.missing.size(), kMostProcessesShown)))
+    last->AddEvidence(finding.evidence);
+  entered.front()->AddEvidence(finding.evidence);
+  std::copy_n(stuck.progress.begin(), std::min(stuck.progress.size(), 2 * kMostProcessesShown),
+              std::back_inserter(finding.evidence));
+}
+
+void DescribeStandstill(const std::vector<LastMoments>& all, Finding& finding) {
+  std::vector<const LastMoments*> suspects;
+  for (const LastMoments& last : all) {
+    if (!last.threads.empty() && !last.process().called_exit) suspects.push_back(&last);
+  }
+  if (suspects.empty()) {
+    finding.text = "hang: the job made no progress, and has no span or stack to say where";
+    return;
+  }
+  std::ranges::stable_sort(suspects, {}, [](const LastMoments* last) {
+    return std::tuple(!last->step, last->threads.front().spans.empty(), last->step_began);
+  });
+  const LastMoments& last = *suspects.front();
+  Blame(last, finding);
+  finding.each = IsTraining(last) ? last.end - last.step_began : TimeStill(last);
+  finding.text = fmt::format("hang: {} made no progress for {}", WhoItIs(last.process()),
+                             FormatDuration(finding.each));
+  if (last.step) finding.text += fmt::format(" in step {}", *last.step);
+  finding.text += Whereabouts(last);
+  if (!last.threads.front().spans.empty())
+    finding.text += "; open spans: " + last.DescribeSpans(last.threads.front());
+  for (const LastMoments* each :
+       std::span(suspects).first(std::min(suspects.size(), kMostProcessesShown)))
+    each->AddEvidence(finding.evidence);
+  finding.advice =
+      "while it still hangs, `tracectl stacks --native` shows what each thread waits for";
+}
+
+// gloo pairs calls up by number, so after a skip it adds up tensors of different steps.
+std::string DescribeSkip(const SkippedCollective& skipped) {
+  return fmt::format(
+      "{} skipped a collective {} step {}: it called {} in step {}, and {} in step {}{}",
+      Name({skipped.late.caller}), skipped.may_be_earlier ? "by" : "in",
+      skipped.usual.step.value_or(0), skipped.late.Name(), skipped.late.step.value_or(0),
+      Name({skipped.usual.caller}), skipped.usual.step.value_or(0),
+      Clause("at", skipped.usual.place()));
+}
+
+}  // namespace
+
+void FindHang(const Job& job, Findings& findings) {
+  const std::vector<LastMoments> all = FindLastMoments(job);
+  const bool is_hung = job.trigger == "hang" || LooksHung(all);
+  if (!is_hung && std::ranges::none_of(all, &LastMoments::HasDied)) return;
+  const CollectiveProgress progress = CompareCollectives(all);
+  Finding finding;
+  finding.urgency = Urgency::kHang;
+  if (is_hung)
+    progress.stuck ? DescribeStuck(*progress.stuck, finding) : DescribeStandstill(all, finding);
+  if (progress.skipped) {
+    if (is_hung) finding.evidence.insert(finding.evidence.begin(), finding.text);
+    if (!is_hung) finding.kind = "skipped_collective";
+    finding.text = (is_hung ? "hang: " : "") + DescribeSkip(*progress.skipped);
+    Blame(*progress.skipped->late.caller, finding);
+    finding.place = progress.skipped->usual.place();
+    finding.advice =
+        "results from that step on mix different steps; make every rank call it on every step";
+  }
+  if (!finding.text.empty()) findings.push_back(std::move(finding));
+}
+
+}  // namespace tracerd
