@@ -126,9 +126,12 @@ void PrintPath(FILE* out, const Explanation& explanation, size_t rows) {
                   path.runner->gpu ? fmt::format(", {} on the GPU", Percent(on_gpu, length)) : ""));
   Table table({">TIME", ">SHARE", "CAUSE", "LINE", "OP"});
   for (const Account& row : std::span(path.accounts).first(std::min(rows, path.accounts.size()))) {
+    const bool is_gap = row.cause == Cause::kPython && !row.place.empty();
+    const std::string unnamed =
+        fmt::format("({}{})", tracerd::NameOf(row.cause).text, is_gap ? ", before that line" : "");
     table.AddRow({FormatDuration(row.time), Percent(row.time, length),
                   std::string(tracerd::NameOf(row.cause).key), ShortPlace(row.place),
-                  !row.name.empty() ? row.name.substr(0, kLongestName) : fmt::format("({})", tracerd::NameOf(row.cause).text)});
+                  row.name.empty() ? unnamed : row.name.substr(0, kLongestName)});
   }
   table.Print(out);
 }

@@ -136,6 +136,7 @@ def test_a_straggler_is_named_and_the_ranks_that_wait_are_not(seed):
     assert first["text"].startswith(f"rank {facts['rank']} reaches all_reduce")
     assert first["each_us"] == near(statistics.median(facts["times"]))
     assert first["cost_us"] == near(sum(facts["times"][2 - seed % 2 :]))
+    assert first["evidence"][0].endswith(Path(line_of(JOBS / "straggler.py", "backward")).name)
     assert explanation["verdict"]["bound"] == "host"
     assert explanation["critical_path"]["rank"] == facts["rank"]
     for finding in explain("healthy")["findings"]:

@@ -13,10 +13,6 @@ namespace {
 using Key = std::tuple<uint32_t, int64_t, std::string_view, uint32_t>;
 using Parts = std::vector<Collective*>;
 
-bool IsBetweenTwo(std::string_view name) {
-  return name.ends_with("send") || name.ends_with("recv") || name.ends_with("recvAnySource");
-}
-
 void AddParts(Runner& runner, std::map<Key, Parts>& by_key) {
   std::map<Key, Parts> unnumbered;
   for (Collective& part : runner.collectives) {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "trace/analysis/step_ranges.h"
+#include "trace/explain/collective_matching.h"
 #include "trace/explain/request_tally.h"
 #include "trace/explain/step_kinds.h"
 #include "trace/model/args.h"
@@ -238,6 +239,7 @@ class Survey {
     call.end = event.end;
     call.group = HashOf(FindArg(args, "Process Group Name"));
     call.line = reader_.LineOf(event.stack);
+    call.is_kernel = FindArg(args, "Backend") != "\"gloo\"";
     if (!absl::SimpleAtoi(std::string(FindArg(args, "Seq")), &call.sequence)) call.sequence = -1;
   }
 
@@ -287,6 +289,28 @@ class Survey {
     }
   }
 
+  // gloo's spans begin on its workers' threads, which take the calls in order.
+  void DescribeGlooSpans() {
+    std::erase_if(calls_,
+                  [](const Collective& call) { return call.is_kernel || call.sequence < 0; });
+    auto call = calls_.begin();
+    Interval last{-kMaxTime, -kMaxTime};
+    for (Collective& span : runner_.collectives) {
+      if (span.is_kernel || IsBetweenTwo(trace_.strings()[span.name])) continue;
+      // A call that the workers passed over, and then were idle, has lost its span.
+      while (calls_.end() - call > 1 && call->start < last.start && call[1].start > last.end &&
+             call[1].start <= span.start) {
+        ++call;
+      }
+      last = {span.start, std::max(last.end, span.end)};
+      if (call == calls_.end() || call->start > span.start) continue;
+      span.start = span.called = call->start;
+      span.group = call->group;
+      span.sequence = call->sequence;
+      span.line = (call++)->line;
+    }
+  }
+
   void Cover(const Event& event) {
     work_ = {std::min(work_.start, event.start), std::max(work_.end, event.end)};
   }
@@ -301,7 +325,11 @@ class Survey {
       most = {thread.steps, thread.spans};
       runner_.tid = trace_.tracks()[track].tid;
     }
-    for (Collective& collective : runner_.collectives) Describe(collective);
+    for (Collective& collective : runner_.collectives) {
+      if (collective.is_kernel) Describe(collective);
+    }
+    std::sort(runner_.collectives.begin(), runner_.collectives.end(), ByStart);
+    DescribeGlooSpans();
     std::sort(runner_.collectives.begin(), runner_.collectives.end(), ByStart);
     constexpr uint64_t kFewestTrivialOps = 20;
     if (trivial_.seen() >= kFewestTrivialOps) runner_.trivial_op = Median(trivial_.items());

@@ -40,7 +40,7 @@ def train(rank, seed, is_planted):
             [augment, tokenize][seed % 2](seconds)
             times.append(time.perf_counter() - start)
         time.sleep(0.01)
-        model(torch.ones(4, 32)).sum().backward()
+        model(torch.ones(4, 32)).sum().backward()  # backward
         optimizer.step()
     if rank == slow_rank:
         Path("facts.json").write_text(json.dumps({"rank": rank, "times": times}))

@@ -8,12 +8,16 @@
 namespace tracerd {
 
 void FindExposedCommunication(const Job& job, Findings& findings) {
+  constexpr int64_t kGlooLatency = 5'000'000;
   const bool is_waiting_explained = std::any_of(
       findings.begin(), findings.end(), [](const Finding& f) { return f.kind == "straggler"; });
   for (const Runner& runner : job.runners) {
     Finding finding = runner.About(AnyOf(Cause::kTransfer) |
                                    (is_waiting_explained ? 0 : AnyOf(Cause::kPeerWait)));
-    if (!runner.Matters(finding.cost, kLargeShare)) continue;
+    // gloo runs on the cores that compute, so little of it can be hidden.
+    const bool is_usual =
+        !runner.gpu && (!runner.Matters(finding.cost, 0.5) || finding.each < kGlooLatency);
+    if (is_usual || !runner.Matters(finding.cost, kLargeShare)) continue;
     const int64_t transfer = runner.causes[Cause::kTransfer];
     const int64_t wait = finding.cost - transfer;
     const std::vector<Account> accounts = runner.AccountsOf(finding.causes);

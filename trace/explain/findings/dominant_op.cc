@@ -44,7 +44,7 @@ void FindDominantOp(const Runner& runner, Findings& findings) {
     finding.place = op.place;
     const uint64_t calls = std::max<uint64_t>((op.calls + kind.steps / 2) / kind.steps, 1);
     const std::string whole = !runner.has_steps         ? "time"
-                              : runner.kinds.size() > 1 ? kind.name + " step"
+                              : runner.kinds.size() > 1 ? fmt::format("step ({})", kind.name)
                                                         : "step";
     finding.text = fmt::format(
         "{} is {} of the {}: {}, {}{}{}",
