@@ -15,6 +15,8 @@ from functools import cache
 from pathlib import Path
 
 ROOT = Path.cwd()
+# Older ones also go through the system's headers, and take three times as long.
+TOOL = "clang-tidy-22"
 
 
 def _without_root(text: bytes) -> bytes:
@@ -42,7 +44,7 @@ def _key(source: Path, entry: dict[str, str], tool_version: bytes) -> str:
 def main(build_dir: Path, cache_dir: Path, files: list[Path]) -> int:
     database = json.loads((build_dir / "compile_commands.json").read_text())
     entries = {Path(entry["file"]): entry for entry in database}
-    tool_version = subprocess.check_output(["clang-tidy", "--version"])
+    tool_version = subprocess.check_output([TOOL, "--version"])
     cache_dir.mkdir(parents=True, exist_ok=True)
 
     def passes(source: Path) -> bool:
@@ -52,7 +54,7 @@ def main(build_dir: Path, cache_dir: Path, files: list[Path]) -> int:
         passed_before = cache_dir / _key(source, entries[source], tool_version)
         if passed_before.exists():
             return True
-        command = ["clang-tidy", "--quiet", "-p", str(build_dir), str(source)]
+        command = [TOOL, "--quiet", "-p", str(build_dir), str(source)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == 0:
             passed_before.touch()
