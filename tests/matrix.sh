@@ -23,6 +23,6 @@ for pair in $pairs; do
     touch "$venv/ready"
   fi
   printf 'import sys; sys.path.append("%s")\n' "$agent" >"$venv/lib/python$python/site-packages/tracerd.pth"
-  PATH=$venv/bin:$PATH python -m pytest "${files[@]}" "$@" || failed+=("$pair")
+  PATH=$venv/bin:$PATH python -m pytest -m matrix "${files[@]}" "$@" || failed+=("$pair")
 done
 ((${#failed[@]} == 0)) || { echo "failed (torch/Python): ${failed[*]}" >&2; exit 1; }

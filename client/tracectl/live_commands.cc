@@ -130,7 +130,8 @@ std::string Doing(const v1::ProcessActivity& activity) {
 
 void PrintActivity(const v1::Activity& activity, size_t max_rows) {
   if (activity.processes().empty())
-    return PrintLine(stdout, "No job is attached. Start one with TRACERD=1 in its environment.");
+    return PrintLine(
+        stdout, "No attached process matches. A job attaches with TRACERD=1 in its environment.");
   const auto percent = [](bool is_known, double value) {
     return is_known ? fmt::format("{:.0f}%", value) : "-";
   };

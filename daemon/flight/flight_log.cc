@@ -24,6 +24,7 @@ FlightLog::FlightLog(TracedProcess& process, const FlightSettings& settings, con
       history_(settings.is_on ? settings.memory_bytes : 0),
       vitals_(settings, process.untrusted_hello().pid, attached_),
       pacer_(settings.overhead) {
+  vitals_.AssumeSteps(process.step_rule());
   recording_.emplace(process, FlightWindow(settings), trace_, clock, epoch_offset, kSampleRateHz);
   recording_->MakeFlightRecording([this](const Sampling& sampling) {
     history_.AddSampling(sampling);

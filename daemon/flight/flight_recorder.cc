@@ -23,7 +23,7 @@ constexpr int64_t kSnapshotPeriod = 120 * kSecond;
 bool IsReplaced(const FlightLog& dead, const JobTriggers::Logs& logs) {
   return std::ranges::any_of(logs, [&](const FlightLog& log) {
     return log.attached() > dead.process().end && log.process().rank == dead.process().rank &&
-           !IsHelper(log, logs);
+           !LastStateOf(log, logs).is_child;
   });
 }
 

@@ -28,7 +28,7 @@ inline bool NamesSideWork(const std::string& name) {
   };
   return std::ranges::any_of(std::array{"eval", "valid", "checkpoint", "ckpt", "save", "compile"},
                              has_word) &&
-         !HasAnyOf(lower, {"compiled"});
+         !lower.starts_with("train") && !HasAnyOf(lower, {"compiled", "train_and", "and_train"});
 }
 
 struct Phase {
@@ -41,6 +41,7 @@ struct Phase {
 
 inline Phase PhaseOf(const std::vector<SampledFrame>& stack) {
   Phase phase;
+  bool waits_for_child = false;
   for (const SampledFrame& frame : stack) {
     const auto& [file, name, is_library] = *frame.function;
     if (frame.line == 0) continue;
@@ -55,12 +56,13 @@ inline Phase PhaseOf(const std::vector<SampledFrame>& stack) {
                                             "_inductor/async_compile.py", "_inductor/codecache.py",
                                             "torch/serialization.py", "distributed/checkpoint/"});
     } else {
+      waits_for_child |= HasAnyOf(file, {"/multiprocessing/connection.py", "/subprocess.py"});
       phase.waits_for_requests |=
           file.ends_with("/selectors.py") || (file.ends_with("/socket.py") && name == "accept");
     }
   }
-  // A DataLoader waits in the same way.
-  phase.waits_for_requests &= !phase.is_in_torch;
+  // Those wait in the same way.
+  phase.waits_for_requests &= !phase.is_in_torch && !waits_for_child;
   return phase;
 }
 

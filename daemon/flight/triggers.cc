@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "trace/analysis/death.h"
 #include "trace/base/text.h"
 
 namespace tracerd {
@@ -29,12 +28,14 @@ bool IsLauncher(const FlightLog& log, const JobTriggers::Logs& logs) {
 
 }  // namespace
 
-bool IsHelper(const FlightLog& log, const JobTriggers::Logs& logs) {
-  return !log.vitals().has_stepped() && std::ranges::any_of(logs, [&](const FlightLog& other) {
-    // A launcher's ranks are no helpers of its.
+LastState LastStateOf(const FlightLog& log, const JobTriggers::Logs& logs) {
+  const auto is_parent = [&](const FlightLog& other) {
     return log.identity().DescendsFrom(other.process().pid) &&
            log.process().rank == other.process().rank;
-  });
+  };
+  const Vitals& vitals = log.vitals();
+  return {vitals.has_stepped(), vitals.WasInSpan(), vitals.has_exception(),
+          std::ranges::any_of(logs, is_parent)};
 }
 
 void JobTriggers::CheckDeaths(Logs& logs, int64_t now, bool is_last_chance) {
@@ -44,11 +45,12 @@ void JobTriggers::CheckDeaths(Logs& logs, int64_t now, bool is_last_chance) {
     if (HasJudged(log) || (!is_known && !is_last_chance && now - log.process().end < kExitPatience))
       continue;
     judged_.insert(&log);
-    const Vitals& vitals = log.vitals();
-    const LastState state{vitals.has_stepped(), vitals.WasInSpan(), vitals.has_exception(),
-                          IsHelper(log, logs)};
-    if (now < deaths_ignored_until_ || !DiedAbnormally(log.process(), state)) continue;
-    deaths_ignored_until_ = now + kPauseAfterDeath;
+    const LastState state = LastStateOf(log, logs);
+    int64_t& ignored_until = state.IsHelper() ? helpers_ignored_until_ : deaths_ignored_until_;
+    if (now < std::max(ignored_until, deaths_ignored_until_) ||
+        !DiedAbnormally(log.process(), state))
+      continue;
+    ignored_until = now + kPauseAfterDeath;
     pending_ = {"death",
                 fmt::format("{} ended {}", WhoItIs(log.process()), HowItEnded(log.process())),
                 now + kAftermath};
@@ -80,30 +82,42 @@ void JobTriggers::CheckOutliers(Logs& logs, int64_t now) {
   }
 }
 
-void JobTriggers::CheckHang(const Logs& logs, int64_t now) {
+std::optional<int64_t> JobTriggers::FindStall(const Logs& logs, int64_t now) {
   int64_t last_progress = 0;
   int64_t usual_step = 0;
   bool should_move = false;
   bool is_at_side_work = false;
   for (const FlightLog& log : logs) {
     if (log.live() == nullptr || IsLauncher(log, logs)) continue;
-    last_progress = std::max(last_progress, log.vitals().last_progress());
-    if (now - last_progress < settings_.hang_after) break;
+    const int64_t progress = log.vitals().last_progress();
+    // It was only a pause, if the same process went on. One that was restarted proves nothing.
+    if (reported_stall_ != 0 && progress > reported_stall_ && log.attached() < reported_stall_ &&
+        hang_patience_ == 0) {
+      hang_patience_ = 2 * (progress - reported_stall_);
+    }
+    if (now - progress < settings_.hang_after) return std::nullopt;
+    last_progress = std::max(last_progress, progress);
     usual_step = std::max(usual_step, log.vitals().UsualStep());
     should_move |= log.vitals().ShouldBeMoving();
     is_at_side_work |= log.vitals().IsAtSideWork();
   }
-  if (reported_stall_ != 0 && last_progress > reported_stall_ && hang_patience_ == 0) {
-    hang_patience_ = 2 * (last_progress - reported_stall_);  // it was only a pause
-  }
-  const int64_t stall = now - last_progress;
   const int64_t patience = std::max({settings_.hang_after, hang_patience_, 2 * usual_step});
-  if (!should_move || last_progress == reported_stall_ ||
-      stall / (is_at_side_work ? kSideWorkPatience : 1) < patience)
-    return;
-  reported_stall_ = last_progress;
+  const bool is_overdue =
+      (now - last_progress) / (is_at_side_work ? kSideWorkPatience : 1) >= patience;
+  // When one of its processes exits, the rest seem to have stalled earlier.
+  return should_move && is_overdue && last_progress > reported_stall_ ? std::optional(last_progress)
+                                                                      : std::nullopt;
+}
+
+void JobTriggers::CheckHang(Logs& logs, int64_t now) {
+  if (!FindStall(logs, now)) return;
+  // Samples are up to date, but events may be a second behind.
+  for (FlightLog& log : logs) log.CatchUp(now);
+  const std::optional<int64_t> began = FindStall(logs, now);
+  if (!began) return;
+  reported_stall_ = *began;
   hang_patience_ = 0;
-  pending_ = {"hang", "the job made no progress for " + FormatDuration(stall), now};
+  pending_ = {"hang", "the job made no progress for " + FormatDuration(now - *began), now};
 }
 
 bool JobTriggers::IsReady(const Logs& logs, int64_t now) const {

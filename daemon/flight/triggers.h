@@ -8,6 +8,7 @@
 #include <string>
 
 #include "daemon/flight/flight_log.h"
+#include "trace/analysis/death.h"
 
 namespace tracerd {
 
@@ -37,7 +38,9 @@ class JobTriggers {
  private:
   void CheckDeaths(Logs& logs, int64_t now, bool is_last_chance);
   void CheckOutliers(Logs& logs, int64_t now);
-  void CheckHang(const Logs& logs, int64_t now);
+  void CheckHang(Logs& logs, int64_t now);
+  // When it began, if it is long enough to report.
+  std::optional<int64_t> FindStall(const Logs& logs, int64_t now);
   bool IsReady(const Logs& logs, int64_t now) const;
 
   const FlightSettings& settings_;
@@ -46,6 +49,7 @@ class JobTriggers {
 
   std::set<const FlightLog*> judged_;
   int64_t deaths_ignored_until_ = 0;
+  int64_t helpers_ignored_until_ = 0;
 
   int64_t worst_outlier_ = 0;
   int64_t outliers_ignored_until_ = 0;
@@ -55,7 +59,6 @@ class JobTriggers {
   int64_t hang_patience_ = 0;
 };
 
-// See LastState.
-bool IsHelper(const FlightLog& log, const JobTriggers::Logs& logs);
+LastState LastStateOf(const FlightLog& log, const JobTriggers::Logs& logs);
 
 }  // namespace tracerd

@@ -82,13 +82,14 @@ void Vitals::AddBlock(const EventBlock& block, const FlightHistory& names,
     }
   }
   // Another thread of a training job may go on logging while that hangs.
-  if (!is_training_ || track.tid == lead_tid_) last_progress_ = std::max(last_progress_, latest);
+  if (!is_training_ || track.tid == LeadTid()) last_progress_ = std::max(last_progress_, latest);
   open_spans_.erase(track.tid);
   if (!open.empty()) open_spans_[track.tid] = std::move(open);
 }
 
 void Vitals::AddStep(const Event& step, const std::string& rule, const std::string& tid) {
   lead_tid_ = tid;
+  has_stepped_ = true;
   has_just_raised_ = false;
   if (rule != rule_) {
     rule_ = rule;

@@ -55,12 +55,17 @@ class Vitals {
   Vitals(const FlightSettings& settings, uint32_t main_tid, int64_t now)
       : settings_(settings), main_tid_(main_tid), last_progress_(now) {}
 
+  // For a process that was taking steps before we came.
+  void AssumeSteps(StepRule rule) {
+    has_stepped_ = rule != StepRule::kNone;
+    is_training_ = rule > StepRule::kModule;
+  }
   // `rule` is the name of the step rule that counts.
   void AddBlock(const EventBlock& block, const FlightHistory& names, const std::string& rule);
   void AddSampling(const Sampling& sampling, int64_t epoch_offset);
 
   int64_t last_progress() const { return last_progress_; }
-  bool has_stepped() const { return last_step_ != 0; }
+  bool has_stepped() const { return has_stepped_; }
   bool has_exception() const { return has_exception_; }
   bool WasInSpan() const { return !open_spans_.empty() || has_just_raised_; }
   bool IsInCollective() const;
@@ -95,6 +100,7 @@ class Vitals {
   int64_t last_progress_;
 
   std::string rule_;
+  bool has_stepped_ = false;
   bool is_training_ = false;  // its steps come from its own loop, not from requests
   int64_t last_step_ = 0;
   int64_t data_wait_ = 0;  // since then

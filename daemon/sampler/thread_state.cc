@@ -53,6 +53,10 @@ absl::StatusOr<ThreadState> StopAndCopy(const SampleTarget& target, uint32_t tid
 }  // namespace
 
 absl::Status ExplainDenial(int32_t pid) {
+  // One that is exiting is refused in the same way. It has no memory by then.
+  const std::string status = proc::ReadFile(pid, "status");
+  if (status.find("\nVmSize:") == std::string::npos)
+    return absl::AbortedError(fmt::format("process {} has exited.", pid));
   struct stat owner {};
   const bool is_theirs =
       stat(fmt::format("/proc/{}", pid).c_str(), &owner) == 0 && owner.st_uid != geteuid();
@@ -61,7 +65,7 @@ absl::Status ExplainDenial(int32_t pid) {
   std::string cause = "it is not dumpable, or this container lacks CAP_SYS_PTRACE";
   if (!scope.empty() && scope != "0") cause = "kernel.yama.ptrace_scope is " + scope;
   if (is_theirs) cause = fmt::format("it belongs to uid {}", owner.st_uid);
-  if (proc::ReadFile(pid, "status").find("\nTracerPid:\t0\n") == std::string::npos) {
+  if (status.find("\nTracerPid:\t0\n") == std::string::npos) {
     cause = "a debugger is attached to it";
   }
   return absl::PermissionDeniedError(fmt::format(

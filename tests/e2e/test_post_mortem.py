@@ -128,6 +128,8 @@ def test_ordinary_ends_save_nothing(start_daemon, spawn):
     start_daemon("--flight-recorder", *NO_SLOW_STEPS)
     ends = (
         "sys.exit(3)",
+        "tracerd.step(); os.system(sys.executable + ' -c \"import tracerd, time; time.sleep(0.1); 1/0\"')",
+        "p = multiprocessing.Process(target=time.sleep, args=[60]); p.start(); time.sleep(0.3); p.kill()",
         "tracerd.step(); os.execlp('true', 'true')",
         "tracerd.step(); p = multiprocessing.Process(target=print); p.start(); p.join()",
         "tracerd.step(); p = multiprocessing.Process(target=time.sleep, args=[60], daemon=True); p.start()",
@@ -200,8 +202,11 @@ def test_a_rank_that_skips_and_goes_on_is_named_with_the_step(start_daemon, spaw
     start_ranks(spawn, 2, JOBS / "out_of_step.py", "skip-and-go-on", 1, 50)
     finding = first_finding(next_snapshot("hang"))
 
-    assert finding["text"].startswith("hang: rank 1 skipped a collective in step 50: ")
-    assert place(finding) == line_of(JOBS / "out_of_step.py", "reduces")
+    assert (
+        "rank 1 skipped a collective in step 50: it called all_reduce #51 in step 51"
+        in finding["text"]
+    )
+    assert (finding["kind"], finding["rank"]) == ("hang", 1)
 
 
 def test_with_nccl_the_missing_rank_is_found_though_the_others_ran_ahead(start_daemon, spawn):
@@ -348,3 +353,69 @@ def test_what_comes_round_again_is_saved_once(start_daemon, spawn):
     spawn(*job(source, "")).wait()
 
     assert [each["end_reason"].split(" of ")[0] for each in wait_until(snapshots)] == ["step 29"]
+
+
+def test_a_ctrl_c_still_ends_the_job_by_its_signal():
+    command = job("import signal\nsignal.raise_signal(signal.SIGINT)", "")
+    assert "KeyboardInterrupt" in first_finding(run(*command, status=-signal.SIGINT))["text"]
+
+
+def test_a_span_whose_exception_was_caught_is_not_open():
+    source = """
+        import contextlib, os, tracerd
+        with contextlib.suppress(KeyError), tracerd.span("caught"):
+            raise KeyError
+        os.kill(os.getpid(), 9)
+        """
+    assert "caught" not in first_finding(run(*job(source, ""), status=-signal.SIGKILL))["text"]
+
+
+WAITS_FOR_A_PIPE = """
+    import multiprocessing, tracerd
+    def train_and_evaluate():
+        for _ in range(3):
+            tracerd.step()
+        ends = multiprocessing.Pipe()
+        print(flush=True)
+        ends[0].poll(None)  # waits
+    train_and_evaluate()
+"""
+
+
+def test_a_job_that_hung_before_the_daemon_came_is_reported_and_so_is_its_restart(
+    start_daemon, spawn
+):
+    command = job(WAITS_FOR_A_PIPE, "")
+    first = spawn(*command, env={"TRACERD_JOB": "j"})
+    first.read()
+    start_daemon("--flight-recorder", "--hang-after", "1s")
+    assert place(first_finding(next_snapshot("hang"))) == line_of(command[1], "waits")
+    first.kill()
+    wait_until(lambda: snapshots("death"))
+    spawn(*command, env={"TRACERD_JOB": "j"})
+
+    wait_until(lambda: len(snapshots("hang")) == 2)
+    assert float(snapshots("hang")[0]["end_reason"].split()[-2]) < 1 + 2
+
+
+def test_a_hang_in_a_dataloaders_worker_is_followed_into_it(start_daemon, spawn):
+    start_daemon("--flight-recorder", "--hang-after", "3s", *NO_SLOW_STEPS)
+    command = job(
+        """
+        import time, tracerd
+        def load(batch):
+            if batch == [21]:
+                time.sleep(3600)  # stuck
+            return batch
+        for _ in torch.utils.data.DataLoader(range(30), num_workers=2, collate_fn=load):
+            tracerd.step()
+        """
+    )
+    process = spawn(*command, start_new_session=True)
+    try:
+        finding = first_finding(next_snapshot("hang"))
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+
+    assert "in step 21" in finding["text"]
+    assert place(finding) == line_of(command[1], "stuck")

@@ -13,21 +13,28 @@ struct LastState {
   bool has_stepped = false;
   bool was_in_span = false;  // one was open, or an exception had just ended it
   bool has_exception = false;
-  // A traced process's child that takes no steps, such as a DataLoader worker.
-  bool is_helper = false;
+  // Of a traced process of the same rank, so not a launcher's.
+  bool is_child = false;
+
+  // Such as a DataLoader worker.
+  bool IsHelper() const { return is_child && !has_stepped; }
 };
 
 inline bool DiedAbnormally(const Process& process, const LastState& state) {
   if (!process.is_gone) return false;
   if (const std::optional<int32_t> signal = process.exit_signal) {
-    // That is how helpers are told to go.
-    return !state.is_helper || (*signal != SIGTERM && *signal != SIGINT && *signal != SIGPIPE);
+    // That is how children are told to go. If a helper is missed, its parent dies or hangs.
+    const bool is_dismissal = *signal == SIGTERM || *signal == SIGINT || *signal == SIGPIPE ||
+                              (*signal == SIGKILL && !state.has_stepped);
+    return !state.is_child || !is_dismissal;
   }
   // Any script can fail, and forked workers always end with _exit.
+  const bool has_failed = process.exit_code.value_or(0) != 0;
+  if (state.IsHelper()) return has_failed && state.was_in_span;
   const bool was_at_work = state.has_stepped || state.was_in_span;
-  if (process.exit_code.value_or(0) != 0) return was_at_work || state.has_exception;
-  if (process.called_exit || state.is_helper) return false;
-  return process.exit_code ? state.was_in_span : was_at_work;
+  if (has_failed) return was_at_work || state.has_exception;
+  if (process.called_exit) return false;
+  return process.exit_code || state.is_child ? state.was_in_span : was_at_work;
 }
 
 inline std::string SignalName(int signal) {

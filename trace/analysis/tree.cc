@@ -177,8 +177,10 @@ bool WalkTree(Trace& trace, const TreeFilter& filter, TreeVisitor& visitor) {
     ProcessWalker walker(trace, index, filter, correlator, origins, visitor);
     for (uint32_t id = 0; id < trace.tracks().size(); ++id) {
       const Track& track = trace.tracks()[id];
+      // The daemon's own counters are on tracks that are no threads.
+      const bool is_made_up = !trace.info().imported && track.tid == track.name;
       const bool is_wanted = track.process == index && track.kind == TrackKind::kThread &&
-                             (filter.tid.empty() || filter.tid == track.tid);
+                             (filter.tid.empty() ? !is_made_up : filter.tid == track.tid);
       if (is_wanted && !walker.WalkThread(id)) return false;
     }
   }

@@ -123,7 +123,7 @@ std::optional<StuckCollective> FindStuck(const Group& group,
       return member.first->process().rank == last.process().rank;
     };
     const bool is_of_group =
-        last.process().world_size == group.size && last.process().rank && !last.is_helper;
+        last.process().world_size == group.size && last.process().rank && !last.is_child;
     if (is_of_group && std::ranges::none_of(group.members, has_its_rank))
       stuck.missing.push_back(&last);
   }

@@ -51,9 +51,11 @@ class LastMomentsReader {
     const std::string lead = !raising_tid_.empty()    ? raising_tid_
                              : !stepping_tid_.empty() ? stepping_tid_
                                                       : std::to_string(last_.process().pid);
+    const Process& process = last_.process();
+    const bool could_have_raised = last_.exception || process.exit_code.value_or(0) != 0;
     for (auto& [tid, thread] : threads_) {
       std::erase_if(thread.spans, [&](const Event& span) {
-        return span.Has(Event::kRaised) && span.end < thread.went_on;
+        return span.Has(Event::kRaised) && (span.end < thread.went_on || !could_have_raised);
       });
       std::ranges::sort(thread.spans, {}, &Event::start);
       if (thread.sample.end > thread.seen) {
@@ -137,7 +139,14 @@ bool LastMoments::HasDied() const {
   const bool was_in_span =
       std::ranges::any_of(threads, [](const LastThread& thread) { return !thread.spans.empty(); });
   return DiedAbnormally(process(),
-                        {step.has_value(), was_in_span, exception.has_value(), is_helper});
+                        {step.has_value(), was_in_span, exception.has_value(), is_child});
+}
+
+std::string LastMoments::Who() const {
+  if (!IsHelper()) return WhoItIs(process());
+  const std::optional<int32_t> rank = process().rank;
+  return fmt::format("worker {} of {} {}", process().pid, rank ? "rank" : "process",
+                     rank ? *rank : process().parent_pid);
 }
 
 Place LastMoments::PlaceOf(FrameId stack) const {
@@ -162,7 +171,7 @@ std::string LastMoments::DescribeSpans(const LastThread& thread) const {
 void LastMoments::AddEvidence(std::vector<std::string>& lines) const {
   for (const LastThread& thread :
        std::span(threads).first(std::min(threads.size(), kMostThreadsShown))) {
-    std::string line = fmt::format("{}, thread {}", WhoItIs(process()), thread.tid);
+    std::string line = fmt::format("{}, thread {}", Who(), thread.tid);
     if (!thread.spans.empty()) line += ", in " + DescribeSpans(thread);
     if (exception && &thread == &threads.front()) {
       line += ", raised at:";
@@ -199,11 +208,9 @@ std::vector<LastMoments> FindLastMoments(const Job& job) {
       readers[trace->tracks()[trace->blocks()[block].track].process].AddBlock(block);
     for (LastMomentsReader& reader : readers) {
       LastMoments& last = all.emplace_back(reader.Finish());
-      // A launcher's ranks are no helpers of its.
-      last.is_helper =
-          !last.step && std::ranges::any_of(trace->processes(), [&](const Process& other) {
-            return other.pid == last.process().parent_pid && other.rank == last.process().rank;
-          });
+      last.is_child = std::ranges::any_of(trace->processes(), [&](const Process& other) {
+        return other.pid == last.process().parent_pid && other.rank == last.process().rank;
+      });
     }
   }
   return all;

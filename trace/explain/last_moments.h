@@ -32,12 +32,14 @@ struct LastMoments {
   int64_t step_began = 0;
   int64_t step_before = 0;  // how long it took, if known
   std::optional<Event> exception;
-  bool is_helper = false;
+  bool is_child = false;  // as in LastState
   // The one that raised, or that took the steps, or the main one, comes first.
   std::vector<LastThread> threads;
 
   const Process& process() const;
+  bool IsHelper() const { return is_child && !step; }
   bool HasDied() const;
+  std::string Who() const;
   // Of the first thread: the user's innermost line.
   Place place() const;
   Place PlaceOf(FrameId stack) const;

@@ -39,10 +39,13 @@ def _report_uncaught_exception() -> None:
     error = getattr(sys, "last_value", None)
     if error is None or hasattr(sys, "ps1") or not _agent.active():
         return
-    import traceback
-
+    # No import here: running a module's code makes CPython forget to die of a Ctrl-C.
+    entries, entry = [], getattr(sys, "last_traceback", None)
+    while entry is not None:
+        entries.append((entry.tb_frame, entry.tb_lineno))
+        entry = entry.tb_next
     stack = 0
-    for frame, line in list(traceback.walk_tb(getattr(sys, "last_traceback", None)))[-_MAX_FRAMES:]:
+    for frame, line in entries[-_MAX_FRAMES:]:
         file, function = map(_agent.encode, (frame.f_code.co_filename, frame.f_code.co_name))
         stack = _agent.intern_frame(stack, file, function, line or 0)
     try:

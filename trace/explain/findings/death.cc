@@ -11,6 +11,7 @@ namespace tracerd {
 namespace {
 
 constexpr size_t kMostFollowers = 8;
+constexpr int64_t kSoon = 6'000'000'000;  // a DataLoader looks at its workers every 5 s
 
 // An exception comes well before the end, as the interpreter still has to shut down.
 int64_t TimeOfDeath(const LastMoments& last) {
@@ -54,17 +55,32 @@ const char* AdviceFor(const LastMoments& last) {
 
 void FindDeath(const Job& job, Findings& findings) {
   std::vector<LastMoments> dead = FindLastMoments(job);
-  std::erase_if(dead, [](const LastMoments& last) { return !last.HasDied(); });
+  std::vector<int64_t> main_deaths;
+  for (const LastMoments& last : dead) {
+    if (last.HasDied() && !last.IsHelper()) main_deaths.push_back(TimeOfDeath(last));
+  }
+  // A helper's end is the cause only if another follows soon. Then so is one that was killed.
+  const auto has_consequence = [&](const LastMoments& last) {
+    return std::ranges::any_of(
+        main_deaths, [&](int64_t time) { return time >= last.end && time - last.end < kSoon; });
+  };
+  std::erase_if(dead, [&](const LastMoments& last) {
+    const bool was_killed =
+        last.process().exit_signal == SIGKILL && (has_consequence(last) || job.trigger == "hang");
+    return !last.HasDied() && !(last.IsHelper() && was_killed);
+  });
   if (dead.empty()) return;
-  std::ranges::stable_sort(dead, {}, TimeOfDeath);
+  std::ranges::stable_sort(dead, {}, [&](const LastMoments& last) {
+    return std::pair(last.IsHelper() && !has_consequence(last), TimeOfDeath(last));
+  });
   const LastMoments& first = dead.front();
   Finding& finding = findings.emplace_back();
   finding.urgency = Urgency::kDeath;
   finding.rank = first.process().rank;
   finding.pid = first.process().pid;
   finding.place = first.place();
-  finding.text = fmt::format("{} died{} {}", WhoItIs(first.process()),
-                             dead.size() > 1 ? " first," : "", How(first));
+  finding.text =
+      fmt::format("{} died{} {}", first.Who(), dead.size() > 1 ? " first," : "", How(first));
   if (first.step) finding.text += fmt::format(", in step {}", *first.step);
   if (!first.threads.empty() && !first.threads.front().spans.empty())
     finding.text += "; open spans: " + first.DescribeSpans(first.threads.front());
@@ -72,9 +88,10 @@ void FindDeath(const Job& job, Findings& findings) {
   first.AddEvidence(finding.evidence);
   for (const LastMoments& later :
        std::span(dead).subspan(1, std::min(dead.size() - 1, kMostFollowers))) {
-    finding.evidence.push_back(fmt::format("{} later, {} ended {}",
-                                           FormatDuration(TimeOfDeath(later) - TimeOfDeath(first)),
-                                           WhoItIs(later.process()), How(later)));
+    const int64_t delay = TimeOfDeath(later) - TimeOfDeath(first);
+    finding.evidence.push_back(fmt::format("{} {}, {} ended {}", FormatDuration(std::abs(delay)),
+                                           delay < 0 ? "earlier" : "later", later.Who(),
+                                           How(later)));
   }
   if (dead.size() > kMostFollowers + 1)
     finding.evidence.push_back(fmt::format("and so did {} more", dead.size() - kMostFollowers - 1));

@@ -64,6 +64,37 @@ void Blame(const LastMoments& last, Finding& finding) {
   finding.place = last.place();
 }
 
+// If it waits for its DataLoader, the answer is in the workers.
+void FollowIntoWorkers(const std::vector<LastMoments>& all, Finding& finding) {
+  const auto blamed = std::ranges::find_if(all, [&](const LastMoments& last) {
+    return last.process().pid == finding.pid && last.process().rank == finding.rank;
+  });
+  if (blamed == all.end() || blamed->threads.empty()) return;
+  const auto is_loading = [&](const Event& span) {
+    return blamed->trace->strings()[span.name].starts_with("enumerate(DataLoader)");
+  };
+  if (std::ranges::none_of(blamed->threads.front().spans, is_loading)) return;
+  std::vector<const LastMoments*> workers;
+  for (const LastMoments& last : all) {
+    if (last.trace == blamed->trace && last.process().parent_pid == finding.pid &&
+        !last.process().is_gone)
+      workers.push_back(&last);
+  }
+  // A forked worker that is idle has only its parent's line.
+  std::ranges::stable_sort(workers, {}, [&](const LastMoments* worker) {
+    return worker->place().empty() || worker->place() == blamed->place();
+  });
+  finding.advice = "it waits for its DataLoader; look at what the dataset's code waits for";
+  if (workers.empty()) return;
+  if (const Place place = workers.front()->place(); !place.empty() && place != blamed->place()) {
+    finding.text += fmt::format("; its DataLoader's worker is at {}", ShortPlace(place));
+    finding.place = place;
+  }
+  for (const LastMoments* worker :
+       std::span(workers).first(std::min(workers.size(), kMostProcessesShown)))
+    worker->AddEvidence(finding.evidence);
+}
+
 void DescribeStuck(const StuckCollective& stuck, Finding& finding) {
   const CollectiveCall& call = *std::ranges::max_element(stuck.entered, {}, &CollectiveCall::start);
   std::vector<const LastMoments*> entered;
@@ -152,14 +183,18 @@ void FindHang(const Job& job, Findings& findings) {
   finding.urgency = Urgency::kHang;
   if (is_hung)
     progress.stuck ? DescribeStuck(*progress.stuck, finding) : DescribeStandstill(all, finding);
+  if (is_hung) FollowIntoWorkers(all, finding);
   if (progress.skipped) {
-    if (is_hung) finding.evidence.insert(finding.evidence.begin(), finding.text);
-    if (!is_hung) finding.kind = "skipped_collective";
-    finding.text = (is_hung ? "hang: " : "") + DescribeSkip(*progress.skipped);
-    Blame(*progress.skipped->late.caller, finding);
-    finding.place = progress.skipped->usual.place();
+    finding.text += (is_hung ? "; before that, " : "") + DescribeSkip(*progress.skipped);
+    finding.doubt =
+        "the numbers would be the same if the other rank had left out a step, and no collective";
     finding.advice =
-        "results from that step on mix different steps; make every rank call it on every step";
+        "make every rank call it on every step; results from then on may mix different steps";
+    if (!is_hung) finding.kind = "skipped_collective";
+    if (!finding.pid) {
+      Blame(*progress.skipped->late.caller, finding);
+      finding.place = progress.skipped->usual.place();
+    }
   }
   if (!finding.text.empty()) findings.push_back(std::move(finding));
 }
