@@ -65,6 +65,7 @@ void AgentServer::WatchListener() {
 void AgentServer::CatchUp() {
   Accept();
   std::vector<int> fds;
+  fds.reserve(connections_.size());
   for (const auto& [fd, connection] : connections_) fds.push_back(fd);
   for (const int fd : fds) Receive(fd);
 }

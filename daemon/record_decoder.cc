@@ -51,7 +51,6 @@ bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
 
 bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
   const abi::Word head = record[0];
-  const bool wants_gpu = context_.Wants(kSourceGpu);
   const RecordType type = abi::TypeOf(head);
   switch (type) {
     case RecordType::kPadding:
@@ -87,6 +86,27 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
       if (abi::FlagsOf(head) >= kStepRuleNames.size()) return false;
       Step(owner, record);
       return true;
+    case RecordType::kRunning:
+      if (record.size() < 3) return false;
+      Running(owner, record);
+      return true;
+    case RecordType::kMemory: {
+      const auto memory = trd::FromBytes<abi::MemoryRecord>(AsBytes(record.subspan(1)));
+      if (memory) Memory(owner, *memory);
+      return memory.has_value();
+    }
+    case RecordType::kValues:
+      if (context_.Wants(kSourceGraph)) Values(owner, record);
+      return true;
+    default:
+      return DecodeDevice(owner, record);
+  }
+}
+
+bool RecordDecoder::DecodeDevice(const RingOwner& owner, Record record) {
+  const abi::Word head = record[0];
+  const bool wants_gpu = context_.Wants(kSourceGpu);
+  switch (abi::TypeOf(head)) {
     case RecordType::kCall:
     case RecordType::kOverhead: {
       const auto call = trd::FromBytes<abi::CallRecord>(AsBytes(record.subspan(1)));
@@ -107,18 +127,6 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
       if (record.size() < 4) return false;
       if (wants_gpu) device_.AddGraphNode(owner.tid, record[1], record[2], record[3]);
       return true;
-    case RecordType::kRunning:
-      if (record.size() < 3) return false;
-      Running(owner, record);
-      return true;
-    case RecordType::kMemory: {
-      const auto memory = trd::FromBytes<abi::MemoryRecord>(AsBytes(record.subspan(1)));
-      if (memory) Memory(owner, *memory);
-      return memory.has_value();
-    }
-    case RecordType::kValues:
-      if (context_.Wants(kSourceGraph)) Values(owner, record);
-      return true;
     default:
       return false;
   }
@@ -127,6 +135,29 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
 bool RecordDecoder::Wants(abi::Word head) const {
   const bool is_op = (abi::FlagsOf(head) & abi::kBeginOp) != 0;
   return (!is_op || context_.Wants(kSourceOps)) && !context_.Wants(SkipScope(abi::ScopeOf(head)));
+}
+
+inline void RecordDecoder::SetOrigin(ThreadDecoder& thread, Event& event, uint64_t stack_id) {
+  if (stack_id != 0 && event.kind == EventKind::kOp && context_.Wants(kSourceStacks)) {
+    const StackFacts stack = context_.ids.Stack(stack_id);
+    event.stack = stack.frame;
+    if (stack.modules != 0) event.module = context_.ids.ModuleOf(stack, thread.called_module());
+    if (!context_.Wants(kSkipInnerOps) && thread.EnterNode(event, stack, last_id_ + 1)) ++last_id_;
+    return;
+  }
+  if (stack_id != 0 && event.kind == EventKind::kSpan &&
+      context_.Wants(kSourceStacks | kSourceSamples)) {
+    event.stack = context_.ids.Stack(stack_id).frame;
+  }
+  thread.LeaveNode();
+}
+
+void RecordDecoder::MarkBackward(ThreadDecoder& thread, Event& node, uint32_t name) {
+  node.flags |= Event::kBackward;
+  // The engine's evaluate_function span wraps each node, and also reduces its gradients.
+  const Event* outer = thread.InnermostOpen();
+  if (outer != nullptr && outer->name == EngineSpanName(name))
+    thread.MarkInnermostAsBackward(node.value);
 }
 
 bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
@@ -148,29 +179,12 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
     event.flags |= has(abi::kBeginHasSequence) ? Event::kHasSequence : Event::kHasHandle;
     event.value = record[3];
   }
-  if (has(abi::kBeginBackward) && has(abi::kBeginHasSequence)) {
-    event.flags |= Event::kBackward;
-    // The engine's evaluate_function span wraps each node, and also reduces its gradients.
-    const Event* outer = thread.InnermostOpen();
-    if (outer != nullptr && outer->name == EngineSpanName(abi::NameOf(record[0]))) {
-      thread.MarkInnermostAsBackward(event.value);
-    }
-  }
-  const bool outermost_only = context_.Wants(kSkipInnerOps);
-  if (outermost_only && has(abi::kBeginOp) && !has(abi::kBeginAsync) && thread.IsInsideOp())
+  if (has(abi::kBeginBackward) && has(abi::kBeginHasSequence))
+    MarkBackward(thread, event, abi::NameOf(record[0]));
+  if (context_.Wants(kSkipInnerOps) && has(abi::kBeginOp) && !has(abi::kBeginAsync) &&
+      thread.IsInsideOp())
     return true;
-  if (has(abi::kBeginHasStack) && !has(abi::kBeginOp)) {
-    if (context_.Wants(kSourceStacks | kSourceSamples))
-      event.stack = context_.ids.Stack(record[stack_at]).frame;
-    thread.LeaveNode();
-  } else if (has(abi::kBeginHasStack) && context_.Wants(kSourceStacks)) {
-    const StackFacts stack = context_.ids.Stack(record[stack_at]);
-    event.stack = stack.frame;
-    if (stack.modules != 0) event.module = context_.ids.ModuleOf(stack, thread.called_module());
-    if (!outermost_only && thread.EnterNode(event, stack, last_id_ + 1)) ++last_id_;
-  } else {
-    thread.LeaveNode();
-  }
+  SetOrigin(thread, event, has(abi::kBeginHasStack) ? record[stack_at] : 0);
   event.id = ++last_id_;
   if (event.Has(Event::kHasHandle) &&
       context_.undescribed_handles.size() < kMaxUndescribedHandles) {

@@ -47,6 +47,10 @@ class RecordDecoder {
   }
   ThreadDecoder& AddThread(const RingOwner& owner);
   bool DecodeRare(const RingOwner& owner, std::span<const abi::Word> record);
+  bool DecodeDevice(const RingOwner& owner, std::span<const abi::Word> record);
+  [[gnu::always_inline]] inline void SetOrigin(ThreadDecoder& thread, Event& event,
+                                               uint64_t stack_id);
+  void MarkBackward(ThreadDecoder& thread, Event& node, uint32_t name);
   bool Begin(const RingOwner& owner, std::span<const abi::Word> record);
   void End(const RingOwner& owner, std::span<const abi::Word> record);
   bool Call(const RingOwner& owner, std::span<const abi::Word> record);

@@ -47,35 +47,38 @@ class Service final : public v1::Tracer::Service, public RpcServer {
 
   grpc::Status ListProcesses(ServerContext* context, const v1::ListProcessesRequest* /*request*/,
                              v1::ListProcessesResponse* response) override {
-    return OnLoop(*context, *response, [this](auto reply) { reply(daemon_.ListProcesses()); });
+    return OnLoop(*context, *response,
+                  [this](const auto& reply) { reply(daemon_.ListProcesses()); });
   }
 
   grpc::Status StartCapture(ServerContext* context, const v1::StartCaptureRequest* request,
                             v1::Capture* response) override {
-    return OnLoop(*context, *response,
-                  [this, copy = *request](auto reply) { daemon_.StartCapture(copy, reply); });
+    return OnLoop(*context, *response, [this, copy = *request](const auto& reply) {
+      daemon_.StartCapture(copy, reply);
+    });
   }
 
   grpc::Status StopCapture(ServerContext* context, const v1::StopCaptureRequest* request,
                            v1::StopCaptureResponse* response) override {
     return OnLoop(*context, *response,
-                  [this, copy = *request](auto reply) { daemon_.StopCapture(copy, reply); });
+                  [this, copy = *request](const auto& reply) { daemon_.StopCapture(copy, reply); });
   }
 
   grpc::Status GetStatus(ServerContext* context, const v1::GetStatusRequest* /*request*/,
                          v1::GetStatusResponse* response) override {
-    return OnLoop(*context, *response, [this](auto reply) { reply(daemon_.GetStatus()); });
+    return OnLoop(*context, *response, [this](const auto& reply) { reply(daemon_.GetStatus()); });
   }
 
   grpc::Status ListCaptures(ServerContext* context, const v1::ListCapturesRequest* request,
                             v1::ListCapturesResponse* response) override {
-    return OnLoop(*context, *response,
-                  [this, copy = *request](auto reply) { reply(daemon_.ListCaptures(copy)); });
+    return OnLoop(*context, *response, [this, copy = *request](const auto& reply) {
+      reply(daemon_.ListCaptures(copy));
+    });
   }
 
   grpc::Status DeleteCapture(ServerContext* context, const v1::DeleteCaptureRequest* request,
                              v1::DeleteCaptureResponse* response) override {
-    return OnLoop(*context, *response, [this, id = request->id()](auto reply) {
+    return OnLoop(*context, *response, [this, id = request->id()](const auto& reply) {
       const absl::Status status = daemon_.DeleteCapture(id);
       status.ok() ? reply(v1::DeleteCaptureResponse()) : reply(status);
     });
@@ -84,8 +87,9 @@ class Service final : public v1::Tracer::Service, public RpcServer {
   grpc::Status DownloadTrace(ServerContext* context, const v1::DownloadTraceRequest* request,
                              grpc::ServerWriter<v1::TracePiece>* stream) override {
     UniqueFd file;
-    grpc::Status status = OnLoop(
-        *context, file, [this, id = request->id()](auto reply) { reply(daemon_.OpenTrace(id)); });
+    grpc::Status status = OnLoop(*context, file, [this, id = request->id()](const auto& reply) {
+      reply(daemon_.OpenTrace(id));
+    });
     if (!status.ok()) return status;
     v1::TracePiece piece;
     piece.set_total_bytes(FileSize(file.get()));
@@ -101,15 +105,16 @@ class Service final : public v1::Tracer::Service, public RpcServer {
 
   grpc::Status TakeSnapshot(ServerContext* context, const v1::TakeSnapshotRequest* request,
                             v1::Capture* response) override {
-    return OnLoop(*context, *response,
-                  [this, copy = *request](auto reply) { daemon_.TakeSnapshot(copy, reply); });
+    return OnLoop(*context, *response, [this, copy = *request](const auto& reply) {
+      daemon_.TakeSnapshot(copy, reply);
+    });
   }
 
   grpc::Status GetStacks(ServerContext* context, const v1::GetStacksRequest* request,
                          grpc::ServerWriter<v1::ProcessStacks>* stream) override {
     Daemon::StackTargets targets;
     grpc::Status status =
-        OnLoop(*context, targets, [this, selector = request->selector()](auto reply) {
+        OnLoop(*context, targets, [this, selector = request->selector()](const auto& reply) {
           reply(daemon_.FindStackTargets(selector));
         });
     for (const auto& [process, target] : targets) {
@@ -129,7 +134,7 @@ class Service final : public v1::Tracer::Service, public RpcServer {
     // The first look only begins the watch.
     for (bool is_first = true;; is_first = false) {
       v1::Activity activity;
-      grpc::Status status = OnLoop(*context, activity, [this, copy = *request](auto reply) {
+      grpc::Status status = OnLoop(*context, activity, [this, copy = *request](const auto& reply) {
         reply(daemon_.GetActivity(copy));
       });
       if (!status.ok()) return status;

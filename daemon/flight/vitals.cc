@@ -165,6 +165,7 @@ void Vitals::AddSampling(const Sampling& sampling, int64_t epoch_offset) {
 }
 
 void Vitals::FollowLeadThread(const ThreadSample& lead, Stretch stretch) {
+  const bool was_excused = phase_.is_side_work || IsIdle();
   if (!lead_ || !AreEqual(lead_->stack, lead.stack)) {
     const bool was_in_model = phase_.is_in_model;
     phase_ = PhaseOf(*lead.stack);
@@ -181,6 +182,9 @@ void Vitals::FollowLeadThread(const ThreadSample& lead, Stretch stretch) {
   lead_ = lead;
   if (phase_.is_side_work) side_work_.Add(stretch);
   if (IsIdle()) idle_.Add(stretch);
+  // Or all the time that was excused would count from this moment on.
+  if (was_excused && !phase_.is_side_work && !IsIdle())
+    last_progress_ = std::max(last_progress_, stretch.to);
 }
 
 bool Vitals::Excuses(const Outlier& outlier) const {

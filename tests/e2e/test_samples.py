@@ -203,8 +203,10 @@ def test_native_stacks_of_running_and_blocked_threads_and_no_call_is_interrupted
         "",
     )
     trace = run(*command, flags=["--record", "native"])
-    if "may not look" in (note := info(trace)["processes"][0]["notes"].get("native", "")):
+    note = info(trace)["processes"][0]["notes"].get("native", "")
+    if "ptrace_scope" in note or "container" in note:
         pytest.skip(note)
+    assert not note
     found = report("query", trace, "--sql", "SELECT state, function, stack FROM samples")["rows"]
 
     def functions(state, caller):

@@ -113,6 +113,27 @@ std::string DeviceOfMemory(std::string_view args) {
                      FindArg(args, "Device Id"));
 }
 
+// Queues the changes of the thread's next block.
+static void ReadNextBlock(Trace& trace, uint32_t process, Grouping& grouping,
+                          std::map<std::string, Ledger>& ledgers, Thread& thread) {
+  const EventBlock block = trace.ReadEvents(thread.blocks.front());
+  thread.blocks.pop_front();
+  const std::vector<Nesting> nesting = MeasureNesting(block, SetOf(EventKind::kOp));
+  std::vector<Ledger*> by_args(block.args.size());
+  for (size_t i = 0; i < nesting.size(); ++i) {
+    const Event& event = block.events[i];
+    if (event.kind != EventKind::kMemory) continue;
+    Ledger*& ledger = by_args[event.args];
+    if (ledger == nullptr) {
+      const std::string device = DeviceOfMemory(block.args[event.args]);
+      ledger = &ledgers.try_emplace(device, trace.info().start, trace.info().end).first->second;
+    }
+    const int64_t bytes = std::min(event.bytes(), kMaxBytes);
+    const auto row = bytes > 0 ? grouping.RowOfMemory(process, block, event, nesting[i].op) : 0;
+    thread.changes.push_back({event.start, event.value, bytes, row, ledger});
+  }
+}
+
 void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blocks,
                   Grouping& grouping, std::vector<MemoryUse>& uses, std::vector<RowMemory>& rows,
                   MemoryCensus* census) {
@@ -122,24 +143,6 @@ void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blo
     for (; census != nullptr && counted < census->times.size() && census->times[counted] < time;
          ++counted) {
       for (const auto& [device, ledger] : ledgers) ledger.Count(device, counted, *census);
-    }
-  };
-  const auto read = [&](Thread& thread) {
-    const EventBlock block = trace.ReadEvents(thread.blocks.front());
-    thread.blocks.pop_front();
-    const std::vector<Nesting> nesting = MeasureNesting(block, SetOf(EventKind::kOp));
-    std::vector<Ledger*> by_args(block.args.size());
-    for (size_t i = 0; i < nesting.size(); ++i) {
-      const Event& event = block.events[i];
-      if (event.kind != EventKind::kMemory) continue;
-      Ledger*& ledger = by_args[event.args];
-      if (ledger == nullptr) {
-        const std::string device = DeviceOfMemory(block.args[event.args]);
-        ledger = &ledgers.try_emplace(device, trace.info().start, trace.info().end).first->second;
-      }
-      const int64_t bytes = std::min(event.bytes(), kMaxBytes);
-      const auto row = bytes > 0 ? grouping.RowOfMemory(process, block, event, nesting[i].op) : 0;
-      thread.changes.push_back({event.start, event.value, bytes, row, ledger});
     }
   };
 
@@ -158,7 +161,7 @@ void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blo
     turns.pop();
     Thread& thread = threads[track];
     if (thread.changes.empty()) {
-      read(thread);
+      ReadNextBlock(trace, process, grouping, ledgers, thread);
     } else {
       const Change& change = thread.changes.front();
       count_before(change.time);

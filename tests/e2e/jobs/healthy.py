@@ -1,5 +1,6 @@
 """Trains, with phases of evaluation and checkpoints. usage: healthy.py SECONDS SECONDS_A_PHASE"""
 
+import io
 import sys
 import time
 
@@ -32,12 +33,17 @@ def upload():
 
 
 def save_checkpoint():
-    torch.save(model.state_dict(), "model.pt")
+    torch.save(model.state_dict(), io.BytesIO())
     time.sleep(phase)
 
 
+def keep_and_rest():
+    save_checkpoint()
+    time.sleep(0.5)  # No event shows that the wait is over.
+
+
 for _ in repeat(total):
-    for side_work in (score, upload, save_checkpoint):
+    for side_work in (score, upload, keep_and_rest):
         for _ in repeat(phase / 3):
             optimizer.zero_grad()
             model(torch.randn(32, 64)).square().mean().backward()
