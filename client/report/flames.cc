@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "client/report/views.h"
+#include "trace/explain/request_tally.h"
 #include "trace/explain/statistics.h"
 #include "trace/explain/wording.h"
 #include "trace/model/origin_text.h"
@@ -16,11 +17,33 @@ struct Flame {
   int64_t gpu = 0;
 };
 
-std::vector<Flame> Merge(const StackProfile& profile) {
+// Spans such as "request 17" would each be a flame of their own.
+std::vector<std::string> NameLocations(const StackProfile& profile) {
+  constexpr size_t kFewestNumbered = 8;
+  absl::flat_hash_map<std::string, size_t> counts;
+  std::vector<std::string> names;
+  names.reserve(profile.locations.size());
+  for (const StackProfile::Location& at : profile.locations) {
+    const bool is_code = !at.file.empty() || at.name.find_first_of(":(<") != std::string::npos;
+    ++counts[names.emplace_back(is_code ? at.name : WithoutDigits(at.name))];
+  }
+  for (size_t i = 0; i < names.size(); ++i) {
+    const bool is_numbered = names[i] == "ProfilerStep#N" || counts[names[i]] >= kFewestNumbered;
+    if (!is_numbered) names[i] = profile.locations[i].name;
+  }
+  return names;
+}
+
+std::vector<Flame> Merge(const StackProfile& profile, const std::vector<std::string>& names) {
   std::vector<bool> is_library;
   is_library.reserve(profile.locations.size());
-  for (const StackProfile::Location& location : profile.locations) {
-    is_library.push_back(LooksLikeLibrary(location.file.empty() ? location.name : location.file));
+  std::vector<uint32_t> first_alike;
+  first_alike.reserve(names.size());
+  absl::flat_hash_map<std::tuple<std::string_view, std::string_view, uint32_t>, uint32_t> seen;
+  for (const StackProfile::Location& at : profile.locations) {
+    const size_t index = first_alike.size();
+    is_library.push_back(LooksLikeLibrary(at.file.empty() ? at.name : at.file));
+    first_alike.push_back(seen.try_emplace({names[index], at.file, at.line}, index).first->second);
   }
   std::vector<Flame> flames(1);
   std::vector<uint32_t> flame_of(profile.nodes.size());
@@ -29,8 +52,9 @@ std::vector<Flame> Merge(const StackProfile& profile) {
     const StackProfile::Node& node = profile.nodes[i];
     uint32_t& index = flame_of[i] = flame_of[node.parent];
     if (!is_library[node.location]) {
-      const auto [child, is_new] = children.try_emplace({index, node.location}, flames.size());
-      if (is_new) flames.push_back({index, node.location});
+      const uint32_t location = first_alike[node.location];
+      const auto [child, is_new] = children.try_emplace({index, location}, flames.size());
+      if (is_new) flames.push_back({index, location});
       index = child->second;
     }
     flames[index].host += node.weights[static_cast<size_t>(Weight::kCpu)];
@@ -47,7 +71,8 @@ std::vector<Flame> Merge(const StackProfile& profile) {
 
 // [parent, name, place, host, gpu] each, parents first. The first is the root.
 void AddFlames(JsonWriter& json, const StackProfile& profile, size_t limit) {
-  const std::vector<Flame> flames = Merge(profile);
+  const std::vector<std::string> names = NameLocations(profile);
+  const std::vector<Flame> flames = Merge(profile, names);
   std::vector<double> shares;
   shares.reserve(flames.size());
   for (const Flame& flame : flames) {
@@ -66,7 +91,9 @@ void AddFlames(JsonWriter& json, const StackProfile& profile, size_t limit) {
       const StackProfile::Location at =
           i != 0 ? profile.locations[flame.location] : StackProfile::Location{"all", "", 0};
       json.Array([&] {
-        json.Add(kept_as[flame.parent]).Add(at.name).Add(ShortPlace({at.file, "", at.line}));
+        json.Add(kept_as[flame.parent])
+            .Add(i != 0 ? names[flame.location] : at.name)
+            .Add(ShortPlace({at.file, "", at.line}));
         json.Time(flame.host).Time(flame.gpu);
       });
       kept_as[i] = kept++;

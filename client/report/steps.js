@@ -29,7 +29,7 @@ function showSteps() {
       chosen = index < 0 ? null : index;
     },
     paint(context, width) {
-      columnWidth = Math.min((width - LEFT) / columnCount, 90);
+      columnWidth = Math.min((width - LEFT) / columnCount, 160);
       const top = 1.05 * largest(steps.filter((step) => !step.isWarmUp).map((step) => step.length)) || 1;
       const yOf = (time) => 180 - 172 * Math.min(time / top, 1);
       const fills = PHASES.map(colour);

@@ -135,6 +135,7 @@ def test_names_that_are_markup_stay_text_in_light_and_dark(show):
     assert MARKUP[0] in page.text_content(".finding h3")
     assert set(MARKUP) < set(page.locator("#tables td.name").all_text_contents())
     assert press(page, "timeline", "ArrowDown", "ArrowDown").endswith(MARKUP[0])
+    assert press(page, "flames", "ArrowDown", "ArrowDown").endswith("100%: ProfilerStep#N")
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
 
     def background():

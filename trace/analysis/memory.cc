@@ -91,6 +91,15 @@ class Ledger {
   MemoryUse use_;
 };
 
+// Takes each count that is due before that time. `counted` is how many have been taken.
+void CountBefore(int64_t time, const std::map<std::string, Ledger>& ledgers, MemoryCensus* census,
+                 size_t& counted) {
+  if (census == nullptr) return;
+  for (; counted < census->times.size() && census->times[counted] < time; ++counted) {
+    for (const auto& [device, ledger] : ledgers) ledger.Count(device, counted, *census);
+  }
+}
+
 struct Change {
   int64_t time;
   uint64_t address;
@@ -118,12 +127,6 @@ void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blo
                   MemoryCensus* census) {
   std::map<std::string, Ledger> ledgers;
   size_t counted = 0;
-  const auto count_before = [&](int64_t time) {
-    for (; census != nullptr && counted < census->times.size() && census->times[counted] < time;
-         ++counted) {
-      for (const auto& [device, ledger] : ledgers) ledger.Count(device, counted, *census);
-    }
-  };
   const auto read = [&](Thread& thread) {
     const EventBlock block = trace.ReadEvents(thread.blocks.front());
     thread.blocks.pop_front();
@@ -161,7 +164,7 @@ void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blo
       read(thread);
     } else {
       const Change& change = thread.changes.front();
-      count_before(change.time);
+      CountBefore(change.time, ledgers, census, counted);
       change.bytes > 0
           ? change.ledger->Allocate(change.time, change.address, change.bytes, change.row)
           : change.ledger->Free(change.time, change.address);
@@ -170,7 +173,7 @@ void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blo
     queue(track, thread);
   }
 
-  count_before(INT64_MAX);
+  CountBefore(INT64_MAX, ledgers, census, counted);
   rows.resize(grouping.labels().size());
   for (auto& [device, ledger] : ledgers) {
     MemoryUse& use = uses.emplace_back(ledger.Finish(rows));

@@ -58,7 +58,7 @@ std::string NameKind(const Runner& runner, const std::vector<Signature>& kinds, 
   uint64_t own_spans = kinds.size() > 1 ? kind.spans : 0;
   for (const Signature& other : kinds) own_spans &= &other != &kind ? ~other.spans : UINT64_MAX;
   // The last to be seen is the innermost.
-  const std::string span = own_spans != 0 ? span_names[std::bit_width(own_spans) - 1] : "";
+  std::string span = own_spans != 0 ? span_names[std::bit_width(own_spans) - 1] : "";
   if (kind.evaluates) return "training with evaluation";
   if (kind.trains) return index == 0 || span.empty() ? "training" : "training with " + span;
   if (!span.empty()) return span;
@@ -78,8 +78,7 @@ void AssignKinds(Runner& runner, const std::vector<Signature>& signatures,
   std::vector<Signature> kinds;
   bool has_rest = false;
   for (const auto& entry : ranked) {
-    const auto like = std::find_if(kinds.begin(), kinds.end(),
-                                   [&](const Signature& kind) {
+    const auto like = std::find_if(kinds.begin(), kinds.end(), [&](const Signature& kind) {
       // Odd spans in a step or two of training do not make a kind.
       Signature signature = entry.first;
       if (signature.trains && entry.second < 3) signature.spans = kind.spans;
