@@ -6,7 +6,7 @@ const columnCount = 1 + largest(stepsByProcess.flat().map((step) => step.column)
 
 function labelColumns(context, steps, columnWidth, y) {
   const every = Math.ceil(48 / columnWidth);
-  for (const step of steps.filter((each) => each.column % every === 0)) {
+  for (const step of steps.filter(({ column }) => column % every === 0 && column + every / 3 <= columnCount)) {
     write(context, step.number, LEFT + (step.column + 0.5) * columnWidth, y, "center");
   }
 }

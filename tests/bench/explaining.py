@@ -66,11 +66,13 @@ def measure_diff(directory, scale):
         rig.at_most(alarms, 0),
         detail,
     )
-    found = []
-    for block in range(4):
-        wider = record(f"wider-{block}.trd", block, WIDTH * 11 // 10)
-        found += [f"{diff(each, wider)['module']}.".startswith(f"blocks.{block}.") for each in same]
-    rig.show("a block made 10% wider is named", f"{sum(found)} of {len(found)}")
+        for label, width in [("the step", 576), ("one block", 352)]:
+        found = []
+        for block in (1, 2):
+            wider = record("wider.trd", block, width)
+            modules = (f"{diff(each, wider)['module']}." for each in same)
+            found += [module.startswith(f"blocks.{block}.") for module in modules]
+        rig.show(f"the block is named, with {label} 10% larger", f"{sum(found)} of {len(found)}")
 
 
 def measure(parts, workloads, scale):

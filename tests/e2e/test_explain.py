@@ -38,7 +38,7 @@ def first_finding(recorded, fault, seed, kind, marker):
     for finding in report("explain", recorded / f"{fault}-{seed}-healthy.trd")["findings"]:
         assert place_of(finding) != place, finding
         # A busy machine makes slow steps, requests and workers of its own.
-        assert finding["kind"] != kind or finding["cost_us"] < first["cost_us"] / 2, finding
+        assert finding["kind"] != kind or finding["each_us"] < first["each_us"] / 2, finding
     return first, json.loads((recorded / f"{fault}-{seed}.json").read_text())
 
 

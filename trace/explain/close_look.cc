@@ -126,6 +126,7 @@ class LoaderWatcher {
 
   void AddWait(Interval wait) {
     const std::vector<uint32_t> workers = WorkersOf(runner_, wait.start);
+    waited_ += wait.length();
     if (work_.workers == 0) work_.workers = workers.size();
     int64_t seen = workers.empty() ? AddLines(runner_.process, wait) : 0;
     for (size_t i = 0; i < workers.size(); ++i) {
@@ -143,7 +144,8 @@ class LoaderWatcher {
   LoaderWork Finish() {
     for (const auto& [key, line] : lines_) {
       work_.time_seen += line.time;
-      if (line.time <= work_.time_there) continue;
+      // A stray sample or two is not why the loop waited.
+      if (line.time <= work_.time_there || line.time < waited_ / 5) continue;
       work_.time_there = line.time;
       work_.place = line.place;
     }
@@ -182,6 +184,7 @@ class LoaderWatcher {
   std::map<std::pair<std::string, uint32_t>, LineTime> lines_;
   std::map<size_t, Worker> blame_;
   int64_t all_blame_ = 0;
+  int64_t waited_ = 0;
 };
 
 LoaderWork WatchLoader(const Runner& runner, std::vector<Interval> waits) {

@@ -51,7 +51,7 @@ class Shards:
         return 5 * self.period
 
     def __getitem__(self, index):
-        if index >= self.period and index % self.period == self.offset:
+        if self.seconds and index >= self.period and index % self.period == self.offset:
             self.slow(self.seconds)
         return torch.zeros(8)
 
