@@ -6,7 +6,7 @@ const columnCount = 1 + largest(stepsByProcess.flat().map((step) => step.column)
 
 function labelColumns(context, steps, columnWidth, y) {
   const every = Math.ceil(48 / columnWidth);
-  for (const step of steps.filter((each) => each.column % every === 0)) {
+  for (const step of steps.filter(({ column }) => column % every === 0 && column + every / 3 <= columnCount)) {
     write(context, step.number, LEFT + (step.column + 0.5) * columnWidth, y, "center");
   }
 }
@@ -29,7 +29,7 @@ function showSteps() {
       chosen = index < 0 ? null : index;
     },
     paint(context, width) {
-      columnWidth = Math.min((width - LEFT) / columnCount, 90);
+      columnWidth = Math.min((width - LEFT) / columnCount, 160);
       const top = 1.05 * largest(steps.filter((step) => !step.isWarmUp).map((step) => step.length)) || 1;
       const yOf = (time) => 180 - 172 * Math.min(time / top, 1);
       const fills = PHASES.map(colour);
