@@ -66,7 +66,7 @@ def measure_diff(directory, scale):
         rig.at_most(alarms, 0),
         detail,
     )
-        for label, width in [("the step", 576), ("one block", 352)]:
+    for label, width in [("the step", 576), ("one block", 352)]:
         found = []
         for block in (1, 2):
             wider = record("wider.trd", block, width)

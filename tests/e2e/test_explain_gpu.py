@@ -185,7 +185,7 @@ def test_a_sync_costs_the_idle_time_after_it_and_not_the_wait():
     explanation = Simulation().steps(step).explain()
 
     # After the last step there is no work for the GPU to have started sooner.
-    assert ("sync", 11, 9 * 3000) == summary_of(explanation["findings"][0])
+    assert summary_of(explanation["findings"][0]) == ("sync", 11, 9 * 3000)
     assert "aten::item" in explanation["findings"][0]["text"]
     assert explanation["verdict"]["bound"] == "gpu"
 
@@ -201,7 +201,7 @@ def test_a_pageable_copy_is_a_sync_and_a_pinned_one_is_not():
 
         return Simulation().steps(step).explain()["findings"]
 
-    assert ("sync", 20, 10 * 2000) == summary_of(findings("Pageable")[0])
+    assert summary_of(findings("Pageable")[0]) == ("sync", 20, 10 * 2000)
     assert "pin_memory" in findings("Pageable")[0]["advice"]
     assert findings("Pinned") == []
 
@@ -216,7 +216,7 @@ def test_waiting_for_data_costs_only_what_the_gpu_does_not_hide():
 
     (first,) = Simulation().steps(step).explain()["findings"]
 
-    assert ("input", None, 8000 + 9 * 3000) == summary_of(first)
+    assert summary_of(first) == ("input", None, 8000 + 9 * 3000)
 
 
 def test_cudnns_layout_kernels_are_added_up():
@@ -227,7 +227,7 @@ def test_cudnns_layout_kernels_are_added_up():
 
     first = Simulation().steps(step).explain()["findings"][0]
 
-    assert ("layout", 40, 10 * 1000) == summary_of(first)
+    assert summary_of(first) == ("layout", 40, 10 * 1000)
     assert "channels_last" in first["advice"]
 
 
@@ -247,7 +247,7 @@ def test_throttling_costs_the_share_of_the_clock_that_it_takes():
     first = Simulation().steps(step).explain()["findings"][0]
 
     assert first["text"] == "GPU 0 is throttled by heat 50% of the time, to 700 MHz"
-    assert ("throttling", None, 40_000 / 4) == summary_of(first)
+    assert summary_of(first) == ("throttling", None, 40_000 / 4)
 
 
 def ranks(delay, transfer):
@@ -273,13 +273,13 @@ def test_waiting_for_a_slow_gpu_is_told_from_transfer_whatever_the_clocks_say():
     explanation = ranks(delay=4000, transfer=100)
     (first,) = explanation["findings"]
 
-    assert ("straggler", 61, 9 * 4000) == summary_of(first)
+    assert summary_of(first) == ("straggler", 61, 9 * 4000)
     assert (first["rank"], explanation["verdict"]["bound"]) == (1, "gpu")
 
     explanation = ranks(delay=0, transfer=4000)
     (first,) = explanation["findings"]
 
-    assert ("communication", 62, 10 * 4000) == summary_of(first)
+    assert summary_of(first) == ("communication", 62, 10 * 4000)
     assert (first["rank"], explanation["verdict"]["bound"]) == (None, "communication")
 
 
