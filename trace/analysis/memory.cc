@@ -91,15 +91,6 @@ class Ledger {
   MemoryUse use_;
 };
 
-// Takes each count that is due before that time. `counted` is how many have been taken.
-void CountBefore(int64_t time, const std::map<std::string, Ledger>& ledgers, MemoryCensus* census,
-                 size_t& counted) {
-  if (census == nullptr) return;
-  for (; counted < census->times.size() && census->times[counted] < time; ++counted) {
-    for (const auto& [device, ledger] : ledgers) ledger.Count(device, counted, *census);
-  }
-}
-
 struct Change {
   int64_t time;
   uint64_t address;
@@ -122,27 +113,36 @@ std::string DeviceOfMemory(std::string_view args) {
                      FindArg(args, "Device Id"));
 }
 
+// Queues the changes of the thread's next block.
+static void ReadNextBlock(Trace& trace, uint32_t process, Grouping& grouping,
+                          std::map<std::string, Ledger>& ledgers, Thread& thread) {
+  const EventBlock block = trace.ReadEvents(thread.blocks.front());
+  thread.blocks.pop_front();
+  const std::vector<Nesting> nesting = MeasureNesting(block, SetOf(EventKind::kOp));
+  std::vector<Ledger*> by_args(block.args.size());
+  for (size_t i = 0; i < nesting.size(); ++i) {
+    const Event& event = block.events[i];
+    if (event.kind != EventKind::kMemory) continue;
+    Ledger*& ledger = by_args[event.args];
+    if (ledger == nullptr) {
+      const std::string device = DeviceOfMemory(block.args[event.args]);
+      ledger = &ledgers.try_emplace(device, trace.info().start, trace.info().end).first->second;
+    }
+    const int64_t bytes = std::min(event.bytes(), kMaxBytes);
+    const auto row = bytes > 0 ? grouping.RowOfMemory(process, block, event, nesting[i].op) : 0;
+    thread.changes.push_back({event.start, event.value, bytes, row, ledger});
+  }
+}
+
 void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blocks,
                   Grouping& grouping, std::vector<MemoryUse>& uses, std::vector<RowMemory>& rows,
                   MemoryCensus* census) {
   std::map<std::string, Ledger> ledgers;
   size_t counted = 0;
-  const auto read = [&](Thread& thread) {
-    const EventBlock block = trace.ReadEvents(thread.blocks.front());
-    thread.blocks.pop_front();
-    const std::vector<Nesting> nesting = MeasureNesting(block, SetOf(EventKind::kOp));
-    std::vector<Ledger*> by_args(block.args.size());
-    for (size_t i = 0; i < nesting.size(); ++i) {
-      const Event& event = block.events[i];
-      if (event.kind != EventKind::kMemory) continue;
-      Ledger*& ledger = by_args[event.args];
-      if (ledger == nullptr) {
-        const std::string device = DeviceOfMemory(block.args[event.args]);
-        ledger = &ledgers.try_emplace(device, trace.info().start, trace.info().end).first->second;
-      }
-      const int64_t bytes = std::min(event.bytes(), kMaxBytes);
-      const auto row = bytes > 0 ? grouping.RowOfMemory(process, block, event, nesting[i].op) : 0;
-      thread.changes.push_back({event.start, event.value, bytes, row, ledger});
+  const auto count_before = [&](int64_t time) {
+    for (; census != nullptr && counted < census->times.size() && census->times[counted] < time;
+         ++counted) {
+      for (const auto& [device, ledger] : ledgers) ledger.Count(device, counted, *census);
     }
   };
 
@@ -161,10 +161,10 @@ void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blo
     turns.pop();
     Thread& thread = threads[track];
     if (thread.changes.empty()) {
-      read(thread);
+      ReadNextBlock(trace, process, grouping, ledgers, thread);
     } else {
       const Change& change = thread.changes.front();
-      CountBefore(change.time, ledgers, census, counted);
+      count_before(change.time);
       change.bytes > 0
           ? change.ledger->Allocate(change.time, change.address, change.bytes, change.row)
           : change.ledger->Free(change.time, change.address);
@@ -173,7 +173,7 @@ void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blo
     queue(track, thread);
   }
 
-  CountBefore(INT64_MAX, ledgers, census, counted);
+  count_before(INT64_MAX);
   rows.resize(grouping.labels().size());
   for (auto& [device, ledger] : ledgers) {
     MemoryUse& use = uses.emplace_back(ledger.Finish(rows));
