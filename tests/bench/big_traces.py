@@ -70,7 +70,8 @@ def _device_events(count, jitter):
         args = (
             f'{op_id}, "queued": 0, "device": 0, "context": 1, "stream": 7, '
             f'"correlation": {correlation}, "registers per thread": 18, "shared memory": 0, '
-            f'"blocks per SM": 4.740741, "warps per SM": 18.962963, "grid": [{len(op) * 128}, 1, 1], '
+            f'"blocks per SM": 4.740741, "warps per SM": 18.962963, '
+            f'"grid": [{len(op) * 128}, 1, 1], '
             '"block": [128, 1, 1], "est. achieved occupancy %": 30'
         )
         yield _interval(

@@ -60,7 +60,7 @@ def measure_daemon(scale):
 
 
 def measure_device_records(scale):
-    """Offers more and more, as graph replays, until some are lost or the job cannot keep the pace."""
+    """Offers more and more, as graph replays, until some are lost or the job falls behind."""
     seconds = scale(3)
     script = [
         "T",

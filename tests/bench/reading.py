@@ -146,7 +146,8 @@ def show_growth(label, small, big, rounds):
         many, long, big_mib = summarize(big)
         ratios.append(long / short * 10 * few / many)
     ratio, error = rig.median_with_error(ratios)
-    detail = f"{many / 1e6:.1f} M in {long:.1f} s, {big_mib:.0f} MiB; {few / 1e6:.1f} M in {short:.2f} s, {small_mib:.0f} MiB"
+    detail = f"{many / 1e6:.1f} M in {long:.1f} s, {big_mib:.0f} MiB; "
+    detail += f"{few / 1e6:.1f} M in {short:.2f} s, {small_mib:.0f} MiB"
     rig.show(label, f"{ratio:.1f}x ±{error:.1f}", rig.at_most(ratio, 11, "x"), detail)
     return many, big_mib
 

@@ -58,7 +58,16 @@ def write(path, events, **keys):
 
 
 def span(name, ts, dur, cat="cpu_op", pid=1, tid=1, **args):
-    return dict(ph="X", cat=cat, name=name, pid=pid, tid=tid, ts=ts, dur=dur, args=args)
+    return {
+        "ph": "X",
+        "cat": cat,
+        "name": name,
+        "pid": pid,
+        "tid": tid,
+        "ts": ts,
+        "dur": dur,
+        "args": args,
+    }
 
 
 def launch(name, ts, correlation, delay=5, dur=10, **args):

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from harness import (
-    ROOT,
     BUILD,
     C_JOB,
+    ROOT,
     attached_pids,
     counts,
     events,

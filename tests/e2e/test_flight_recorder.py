@@ -111,7 +111,11 @@ def test_some_steps_are_recorded_in_full_and_the_rest_in_outline(start_daemon, s
     ]
 
 
-SETTINGS = 'flight-recorder = true\nhang_after = "90s"\nflight-record = ["spans", "gpu"]\nflight-overhead = 0.5\n'
+SETTINGS = """flight-recorder = true
+hang_after = "90s"
+flight-record = ["spans", "gpu"]
+flight-overhead = 0.5
+"""
 
 
 @pytest.mark.native

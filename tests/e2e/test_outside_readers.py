@@ -113,7 +113,8 @@ def test_perfetto_follows_a_live_capture_from_forward_to_backward_and_draws_its_
 
 def test_perfetto_gets_odd_names_and_their_arrows():
     sql = """SELECT op.name AS op, extract_arg(op.arg_set_id, '{}.note') AS note, work.name AS work
-             FROM flow JOIN slice call ON call.id = slice_out JOIN slice op ON op.id = call.parent_id
+             FROM flow JOIN slice call ON call.id = slice_out
+             JOIN slice op ON op.id = call.parent_id
              JOIN slice work ON work.id = slice_in ORDER BY op.ts"""
     for export, prefix in (("t.json", "args"), ("t.pftrace", "debug")):
         tracectl("export", odd_trace(), "-o", export)

@@ -128,14 +128,15 @@ def test_ordinary_ends_save_nothing(start_daemon, spawn):
     start_daemon("--flight-recorder", *NO_SLOW_STEPS)
     ends = (
         "sys.exit(3)",
-        "tracerd.step(); os.system(sys.executable + ' -c \"import tracerd, time; time.sleep(0.1); 1/0\"')",
-        "p = multiprocessing.Process(target=time.sleep, args=[60]); p.start(); time.sleep(0.3); p.kill()",
-        "tracerd.step(); os.execlp('true', 'true')",
-        "tracerd.step(); p = multiprocessing.Process(target=print); p.start(); p.join()",
-        "tracerd.step(); p = multiprocessing.Process(target=time.sleep, args=[60], daemon=True); p.start()",
+        "step(); os.system(sys.executable + ' -c \"import tracerd, time; time.sleep(0.1); 1/0\"')",
+        "p = Process(target=time.sleep, args=[60]); p.start(); time.sleep(0.3); p.kill()",
+        "step(); os.execlp('true', 'true')",
+        "step(); p = Process(target=print); p.start(); p.join()",
+        "step(); p = Process(target=time.sleep, args=[60], daemon=True); p.start()",
     )
+    imports = "import os, sys, time; from multiprocessing import Process; from tracerd import step"
     for end in ends:
-        spawn(PYTHON, "-c", f"import multiprocessing, os, sys, time, tracerd; {end}").wait()
+        spawn(PYTHON, "-c", f"{imports}; {end}").wait()
     # Deaths are judged in order, so by this one's snapshot the others have been.
     last = spawn(PYTHON, "-c", "import os, time, tracerd; time.sleep(1.5); os.kill(os.getpid(), 9)")
     last.wait()

@@ -31,7 +31,8 @@ def test_a_kernel_joins_its_launch_and_its_op():
 
 
 def test_times_are_exact_and_arguments_are_json():
-    sql = "SELECT start_ns, start_us, args ->> '$.\"External id\"' FROM events WHERE name = 'aten::view'"
+    sql = """SELECT start_ns, start_us, args ->> '$."External id"'
+             FROM events WHERE name = 'aten::view'"""
     assert ask(SAMPLE, sql) == [(1735632360001040125, 40.125, 10)]
 
 
@@ -40,7 +41,8 @@ def test_the_tables_of_a_recording_give_its_reference_values(trace, expected):
     assert ask(
         trace,
         """SELECT count(op), count(delay_us), total(iif(kind = 'kernel', dur_us, 0)),
-           (SELECT count(*) FROM kernels JOIN launches USING (process, correlation)) FROM kernels""",
+           (SELECT count(*) FROM kernels JOIN launches USING (process, correlation))
+           FROM kernels""",
     ) == [
         (
             expected["device_events_with_op"],
@@ -70,7 +72,8 @@ def test_the_self_time_of_a_span_is_whole_across_blocks():
 
 def test_collectives_have_their_sizes_on_the_host_and_on_the_device():
     trace = recording("a100-resnet-ddp-nccl.json.gz")
-    sql = "SELECT count(*), sum(bytes), max(group_size) FROM collectives WHERE side = '{}' GROUP BY collective"
+    sql = """SELECT count(*), sum(bytes), max(group_size) FROM collectives
+             WHERE side = '{}' GROUP BY collective"""
 
     host = ask(trace, sql.format("host"))
     assert host == ask(trace, sql.format("device"))

@@ -191,7 +191,7 @@ def test_native_stacks_of_running_and_blocked_threads_and_no_call_is_interrupted
         import ctypes, select, threading, time, zlib
         libc, poller, results = ctypes.CDLL(None), select.epoll(), []
         def wait():
-            results.append(libc.epoll_wait(poller.fileno(), ctypes.create_string_buffer(16), 1, 3000))
+            results.append(libc.epoll_wait(poller.fileno(), ctypes.c_buffer(16), 1, 3000))
         (waiter := threading.Thread(target=wait)).start()
         def rest(): time.sleep(600)
         threading.Thread(target=rest, daemon=True).start()

@@ -1,4 +1,4 @@
-"""Checks tracerd on this machine's GPU, with this Python's torch. Run it from the unpacked bundle."""
+"""Checks tracerd on this machine's GPU, with this Python's torch, from the unpacked bundle."""
 
 import argparse
 import os
@@ -46,9 +46,8 @@ def run_all(device, report):
         is_late = start - began > LAST_START_S
         result, detail = ("FAIL", "there was no time left") if is_late else run_one(check, device)
         failures += result == "FAIL"
-        report(
-            f"{result}  {time.monotonic() - start:4.0f} s  {check.__name__.replace('_', ' '):<54}{detail}"
-        )
+        name = check.__name__.replace("_", " ")
+        report(f"{result}  {time.monotonic() - start:4.0f} s  {name:<54}{detail}")
     report(f"{failures} failed, in {time.monotonic() - began:.0f} s")
     return failures
 
@@ -67,8 +66,9 @@ def main():
         sys.exit(f"gpu-check: {sys.executable} has no torch. Run this with a Python that has.")
     if machine.returncode != 0 and not arguments.without_gpu:
         sys.exit(
-            "gpu-check: torch finds no GPU here, so nothing was checked. Run this on a machine with "
-            f"one, or with --without-gpu for the checks that need none.\n{machine.stderr[-500:]}".rstrip()
+            "gpu-check: torch finds no GPU here, so nothing was checked. Run this on a machine "
+            "with one, or with --without-gpu for the checks that need none."
+            + f"\n{machine.stderr[-500:]}".rstrip()
         )
 
     out = Path(arguments.out).resolve()

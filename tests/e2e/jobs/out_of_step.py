@@ -1,4 +1,4 @@
-"""gloo ranks with one all_reduce a step. usage: out_of_step.py skip|skip-and-go-on|kill RANK STEP"""
+"""One gloo all_reduce a step. usage: out_of_step.py skip|skip-and-go-on|kill RANK STEP"""
 
 import datetime
 import os
