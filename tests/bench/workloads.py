@@ -95,7 +95,9 @@ def gpt_train(workers=0):
     optimizer = torch.optim.AdamW(network.parameters(), lr=0.0003)
     corpus = TensorDataset(torch.randint(VOCABULARY, (256, POSITIONS + 1)))
     endless = (index % len(corpus) for index in range(1 << 40))
-    batches = iter(DataLoader(corpus, batch_size=4, sampler=endless, num_workers=workers))
+    # From Python 3.14 the default is forkserver, which adds processes of its own.
+    forked = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
+    batches = iter(DataLoader(corpus, batch_size=4, sampler=endless, **forked))
 
     def step():
         (text,) = next(batches)

@@ -175,6 +175,7 @@ def test_without_an_adapter_the_rest_works_and_doctor_builds_one(monkeypatch, tm
 def test_modules_that_a_dataset_calls_are_no_steps(workers):
     command = job(f"""
         from torch import nn
+        torch.multiprocessing.set_start_method("fork")
         transform = nn.Sequential(nn.Tanh()) if {workers} else nn.Tanh()
         collate = lambda items: torch.stack([transform(item) for item in items])
         items = [torch.ones(2)] * 40
