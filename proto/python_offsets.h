@@ -55,6 +55,8 @@ inline constexpr int kTypeVectorcallOffset = 56;  // tp_vectorcall_offset
 inline constexpr int kBuiltinDefinition = 16;     // m_ml
 inline constexpr int kBuiltinSelf = 24;           // m_self
 inline constexpr int kDescriptorDefinition = 40;  // d_method
+inline constexpr int kMethodFunction = 16;        // im_func
+inline constexpr int kMethodSelf = 24;            // im_self
 inline constexpr int kCellContent = 16;           // ob_ref
 
 inline constexpr uint32_t kThreadIsActive = 0x10;  // in _status

@@ -166,6 +166,12 @@ bool TracesOnlyModules() {
   return (ActiveSources() & (kSourceModules | kSourcePython)) == kSourceModules;
 }
 
+// pybind11's methods are built-ins inside bound methods, which 3.12 reports as they are.
+void* Unwrapped(void* callable) {
+  return TypeOf(callable) == api.method_type ? Field<void*>(callable, abi::kMethodFunction)
+                                             : callable;
+}
+
 const MethodDefinition* DefinitionOf(void* callable) {
   void* type = TypeOf(callable);
   if (type == api.builtin_type || type == api.builtin_method_type) {
@@ -210,6 +216,8 @@ void OnFunctionLeave() {
 }
 
 void OnCallEnter(void* callable, void* first) {
+  if (TypeOf(callable) == api.method_type) first = Field<void*>(callable, abi::kMethodSelf);
+  callable = Unwrapped(callable);
   const MethodDefinition* definition = DefinitionOf(callable);
   if (definition == nullptr || !TracesFunctions()) return;
   void* frame = InnermostFrame();
@@ -225,7 +233,7 @@ void OnCallEnter(void* callable, void* first) {
 }
 
 void OnCallLeave(void* callable) {
-  const MethodDefinition* definition = DefinitionOf(callable);
+  const MethodDefinition* definition = DefinitionOf(Unwrapped(callable));
   if (definition == nullptr || !TracesFunctions()) return;
   if (!IsInSync()) [[unlikely]] {
     Resync(InnermostFrame(), true);

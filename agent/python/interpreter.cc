@@ -56,6 +56,7 @@ bool FindInterpreter(int python_minor) {
   find("PyCell_Type", api.cell_type);
   find("PyCode_Type", api.code_type);
   find("PyMethodDescr_Type", api.descriptor_type);
+  find("PyMethod_Type", api.method_type);
   find("PyModule_Type", api.module_type);
   find("PyUnicode_Type", api.text_type);
   return has_all;

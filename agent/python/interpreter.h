@@ -75,6 +75,7 @@ struct Api {
   void* cell_type;
   void* code_type;
   void* descriptor_type;
+  void* method_type;
   void* module_type;  // of what `import` gives
   void* text_type;
 };

@@ -149,6 +149,8 @@ void Vitals::AddSampling(const Sampling& sampling, int64_t epoch_offset) {
     const auto lead = std::ranges::find(sampling.threads, tid, &ThreadSample::tid);
     if (lead != sampling.threads.end()) FollowLeadThread(*lead, stretch);
     if (lead != sampling.threads.end() || std::ranges::count(sampling.torn, tid) != 0) break;
+    // The interpreter is shutting down, which can take long and shows no stack.
+    if (lead_ && tid == main_tid_) phase_ = {.is_side_work = true};
   }
   if (!sampling.usage) return;
   const auto moved = [](const Usage& usage) {

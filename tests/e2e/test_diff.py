@@ -12,6 +12,8 @@ import json_traces
 from harness import BUILD, JOBS, PATIENCE_S, PYTHON, line_of, report, tracectl
 from json_traces import launch, span
 
+pytestmark = pytest.mark.timed
+
 BLOCKS = JOBS / "blocks.py"
 SEED = int(os.environ.get("TRACERD_SEED", "0"))
 

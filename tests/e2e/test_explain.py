@@ -9,6 +9,8 @@ import pytest
 
 from harness import JOBS, PYTHON, job, line_of, report, run, run_once, tracectl
 
+pytestmark = pytest.mark.timed
+
 # Two in a row plant each fault on both of its lines.
 SEEDS = [int(os.environ.get("TRACERD_SEED", "0")) + offset for offset in range(2)]
 FAULTS = JOBS / "faults.py"

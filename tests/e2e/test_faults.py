@@ -134,7 +134,7 @@ def test_a_program_that_closes_every_descriptor_keeps_its_files_and_is_found_aga
 
 
 def test_a_capture_is_refused_below_the_floor_of_free_disk(start_daemon, serve):
-    start_daemon("--min-free", "1000TB")
+    start_daemon("--min-free", "900TB")
     serve()
     assert "is free in" in tracectl("start", status=1).stderr
 

@@ -39,40 +39,45 @@ std::optional<int64_t> NumberArg(std::string_view args, std::string_view key) {
                                                                     : std::nullopt;
 }
 
+void AddCall(const LastMoments& last, const std::vector<StepRange>& steps, const Event& span,
+             std::string_view args, Groups& groups) {
+  const std::string_view quoted = FindArg(args, "Process Group Name");
+  Group& group =
+      groups[std::string(quoted.size() >= 2 ? quoted.substr(1, quoted.size() - 2) : quoted)];
+  group.size = NumberArg(args, "Group size").value_or(0);
+  const std::string& name = last.trace->strings()[span.name];
+  const bool is_between_two = name.ends_with("send") || name.find("recv") != std::string::npos;
+  if (is_between_two && FindArg(args, "Backend") == "\"gloo\"") group.is_comparable = false;
+
+  const bool has_first_step = !steps.empty() && steps.front().number == 0;
+  const bool has_every_call =
+      has_first_step && last.process().overwritten + last.process().LostEvents() == 0;
+  std::optional<int64_t> sequence = NumberArg(args, "Seq");
+  if (!sequence && !is_between_two && has_every_call) sequence = ++group.members[&last].counted;
+  if (!sequence) return;
+
+  std::optional<int64_t> step =
+      span.start >= last.step_began ? last.step : StepAt(steps, span.start);
+  // The first step that a flight recorder still has may seem to begin too early.
+  if (!steps.empty() && !has_first_step && span.start < steps.front().end) step.reset();
+  std::deque<CollectiveCall>& calls = group.members[&last].calls;
+  calls.insert(std::ranges::upper_bound(calls, *sequence, {}, &CollectiveCall::sequence),
+               {&last, *sequence, step, span.start, span.name, span.stack});
+  if (calls.size() > kMostCalls) calls.pop_front();
+}
+
 void AddCalls(const LastMoments& last, Groups& groups) {
   Trace& trace = *last.trace;
   const std::vector<StepRange> steps = FindStepRanges(trace, last.index);
-  const bool has_every_call = last.process().overwritten + last.process().LostEvents() == 0 &&
-                              !steps.empty() && steps.front().number == 0;
   for (size_t index = 0; index < trace.blocks().size(); ++index) {
     const Track& track = trace.tracks()[trace.blocks()[index].track];
     if (track.process != last.index || track.kind != TrackKind::kThread) continue;
     const EventBlock block = trace.ReadEvents(index);
     for (const Event& event : block.events) {
-      if (event.args == 0 || event.Has(Event::kContinues) ||
-          !trace.strings()[event.name].starts_with("collective: "))
-        continue;
-      const std::string& args = block.args[event.args];
-      const std::string_view quoted = FindArg(args, "Process Group Name");
-      Group& group =
-          groups[std::string(quoted.size() >= 2 ? quoted.substr(1, quoted.size() - 2) : quoted)];
-      group.size = NumberArg(args, "Group size").value_or(0);
-      std::optional<int64_t> sequence = NumberArg(args, "Seq");
-      const std::string& name = trace.strings()[event.name];
-      const bool is_between_two = name.ends_with("send") || name.find("recv") != std::string::npos;
-      if (is_between_two && FindArg(args, "Backend") == "\"gloo\"") group.is_comparable = false;
-      if (!sequence && !is_between_two && has_every_call) sequence = ++group.members[&last].counted;
-      if (!sequence) continue;
-      // The first step that a flight recorder still has may seem to begin too early.
-      const std::optional<int64_t> step =
-          event.start >= last.step_began ? last.step : StepAt(steps, event.start);
-      const bool is_sure =
-          steps.empty() || steps.front().number == 0 || event.start >= steps.front().end;
-      std::deque<CollectiveCall>& calls = group.members[&last].calls;
-      calls.insert(
-          std::ranges::upper_bound(calls, *sequence, {}, &CollectiveCall::sequence),
-          {&last, *sequence, is_sure ? step : std::nullopt, event.start, event.name, event.stack});
-      if (calls.size() > kMostCalls) calls.pop_front();
+      if (event.args != 0 && !event.Has(Event::kContinues) &&
+          trace.strings()[event.name].starts_with("collective: ")) {
+        AddCall(last, steps, event, block.args[event.args], groups);
+      }
     }
   }
 }

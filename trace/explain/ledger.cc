@@ -95,6 +95,7 @@ double WeightOfDetail(const Runner& runner, uint32_t kind) {
 
 void AddUp(Runner& runner) {
   std::vector<double> weights;
+  weights.reserve(runner.kinds.size());
   for (uint32_t kind = 0; kind < runner.kinds.size(); ++kind) {
     weights.push_back(WeightOfDetail(runner, kind));
   }
