@@ -12,7 +12,7 @@ namespace tracerd::agent::cupti {
 class BufferPool {
  public:
   static constexpr size_t kBufferBytes = size_t{256} * 1024;
-  static constexpr size_t kMaxBuffers = 32;
+  static constexpr size_t kMaxBuffers = 64;
 
   struct Filled {
     uint8_t* data;

@@ -257,7 +257,7 @@ void OnTracingStarted() {
   tracing_started = Stamp();
   // With no collection, no Python code runs, and so no thread moves or ends meanwhile.
   const bool was_collecting = api.stop_collecting() != 0;
-  for (void* thread = api.first_thread(api.main_interpreter()); thread != nullptr;
+  for (void* thread = FirstThread(api.main_interpreter()); thread != nullptr;
        thread = api.next_thread(thread)) {
     void* frame = InnermostFrame(thread);
     const uint32_t tid = frame != nullptr ? NativeIdOf(thread) : 0;

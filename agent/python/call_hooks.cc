@@ -95,7 +95,7 @@ int OnEvent(void* object, void* frame, int what, void* argument);
 // Returns whether every thread has one of the two.
 bool Replace(Hook from, Hook to) {
   bool is_everywhere = true;
-  for (void* thread = api.first_thread(api.main_interpreter()); thread != nullptr;
+  for (void* thread = FirstThread(api.main_interpreter()); thread != nullptr;
        thread = api.next_thread(thread)) {
     if (HookOf(thread) != from) {
       is_everywhere &= HookOf(thread) == to;
@@ -134,7 +134,7 @@ const char* Install() {
 }
 
 bool HasHookWherePythonRuns() {
-  for (void* thread = api.first_thread(api.main_interpreter()); thread != nullptr;
+  for (void* thread = FirstThread(api.main_interpreter()); thread != nullptr;
        thread = api.next_thread(thread)) {
     const bool is_main = api.next_thread(thread) == nullptr;
     if (HookOf(thread) != OnEvent && (is_main || InnermostFrame(thread) != nullptr)) return false;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
+#include <thread>
 
 #include "agent/python/interpreter.h"
 
@@ -30,6 +32,16 @@ inline void* InnermostFrame(void* thread = api.this_thread_state()) {
     frame = Field<void*>(frame, offsets.cframe_frame);
   }
   return SkipShims(frame);
+}
+
+// Needs the GIL. A thread can add its state without it, and 3.11 lists one before filling it in.
+inline void* FirstThread(void* interpreter) {
+  void* thread = api.first_thread(interpreter);
+  while (offsets.minor == 11 && thread != nullptr &&
+         std::atomic_ref(Field<void*>(thread, offsets.thread_frame)).load() == nullptr) {
+    std::this_thread::yield();
+  }
+  return thread;
 }
 
 inline void* CallerOf(void* frame) { return SkipShims(Field<void*>(frame, offsets.frame_caller)); }

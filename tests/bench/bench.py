@@ -49,6 +49,7 @@ def measure_in_this_process(arguments, scale):
 def main():
     arguments = parse_arguments()
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
 
     def scale(rounds):
         return max(2, round(rounds * arguments.scale))

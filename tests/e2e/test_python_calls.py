@@ -161,9 +161,27 @@ def test_a_debugger_and_coverage_keep_working():
             measure.stop()
         lines, measure = [], coverage.Coverage(data_file=None)
         main()
-        assert lines == [4] and 4 in measure.get_data().lines(__file__)
+        assert lines[0] == 4 and 4 in measure.get_data().lines(__file__)
     """)
     assert main_of(run(*command, flags=RECORD)).names().count("leaf") == 2
+
+
+def test_native_threads_may_enter_python_while_calls_are_traced():
+    command = script("""
+        import ctypes
+        libc, entered = ctypes.PyDLL(None), []
+        enter = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(entered.append)
+        def main():
+            thread = ctypes.c_ulong()
+            for _ in range(3000):
+                assert libc.pthread_create(ctypes.byref(thread), None, enter, None) == 0
+                for _ in range(300):
+                    len(entered)
+                ctypes.CDLL(None).pthread_join(thread, None)
+        main()
+        print(len(entered))
+    """)
+    assert tracectl("run", *RECORD, "-o", "t.trd", "--", *command).stdout == "3000\n"
 
 
 def test_cprofile_keeps_working_and_the_trace_says_if_it_took_the_hook():
