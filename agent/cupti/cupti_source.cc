@@ -7,8 +7,8 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
-#include <utility>
 #include <optional>
+#include <utility>
 
 #include "agent/core/agent.h"
 #include "agent/core/gate.h"

@@ -30,8 +30,9 @@ void FlightHistory::AddDefinitions(Batch& batch) {
 void FlightHistory::AddBlocks(const Batch& batch) {
   static thread_local trd::ColumnEncoder encoder;
   for (const EventBlock& events : batch.blocks) {
-    const SharedBlock& block = blocks_.emplace_back(std::make_shared<Block>(
-        Block{Describe(events), tracks_.at(events.track), std::string(encoder.Encode(events)), batches_}));
+    const SharedBlock& block = blocks_.emplace_back(
+        std::make_shared<Block>(Block{Describe(events), tracks_.at(events.track),
+                                      std::string(encoder.Encode(events)), batches_}));
     block_bytes_ += kBlockOverhead + block->columns.size();
     still_open_.erase(events.track);
     if (block->info.continuing != 0) still_open_[events.track] = block;

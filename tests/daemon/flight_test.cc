@@ -13,7 +13,8 @@ TEST(DetailPacerTest, DetailStaysWithinTheBudgetWhateverItCosts) {
     DetailPacer pacer(0.01);
     const int64_t usual = 100 * kMillisecond;
     for (int i = 0; i < 5; ++i) pacer.Learn(100, usual + cost, usual);
-    const double share = static_cast<double>(cost) / static_cast<double>(pacer.StepsToSkip(usual) * usual);
+    const double share =
+        static_cast<double>(cost) / static_cast<double>(pacer.StepsToSkip(usual) * usual);
     EXPECT_LE(share, 0.005);
     EXPECT_GT(share, 0.0025);
   }
@@ -28,7 +29,8 @@ TEST(DetailPacerTest, OneSlowStepDoesNotEndTheDetail) {
 }
 
 TEST(PhasesTest, SideWorkIsToldByTheStartOfAWord) {
-  for (const char* name : {"evaluate", "run_validation", "saveModel", "doEval", "write checkpoint"}) {
+  for (const char* name :
+       {"evaluate", "run_validation", "saveModel", "doEval", "write checkpoint"}) {
     EXPECT_TRUE(NamesSideWork(name)) << name;
   }
   for (const char* name : {"retrieval_step", "invalidate", "compiled_train_step", "train"}) {

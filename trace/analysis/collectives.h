@@ -1,8 +1,8 @@
 // Tells the collectives that were only enqueued from those that completed.
 //
 // On a GPU one has completed once a kernel that it launched is reported. With gloo it has once its
-// asynchronous span has ended. That begins inside the call or, in newer versions of torch, on a worker
-// thread, and those take the calls in order.
+// asynchronous span has ended. That begins inside the call or, in newer versions of torch, on a
+// worker thread, and those take the calls in order.
 #pragma once
 
 #include <absl/strings/ascii.h>
@@ -141,9 +141,9 @@ class CollectiveTracker {
     if (group.size() >= 2 && group.starts_with('"')) group = group.substr(1, group.size() - 2);
     int64_t sequence = -1;
     const bool is_numbered = absl::SimpleAtoi(std::string(FindArg(args, "Seq")), &sequence);
-    ThreadOf(track).calls.push_back({event.start, event.end,
-                                     is_numbered ? std::optional(sequence) : std::nullopt,
-                                     std::string(group), is_numbered && FindArg(args, "Backend") == "\"gloo\""});
+    ThreadOf(track).calls.push_back(
+        {event.start, event.end, is_numbered ? std::optional(sequence) : std::nullopt,
+         std::string(group), is_numbered && FindArg(args, "Backend") == "\"gloo\""});
   }
 
   const Trace& trace_;

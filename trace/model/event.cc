@@ -5,7 +5,7 @@ namespace tracerd {
 std::string_view KindName(EventKind kind) {
   static constexpr std::array<std::string_view, kEventKinds> kNames = {
       "op",     "span",   "instant", "counter", "step",   "gap",    "runtime", "driver",
-      "kernel", "memcpy", "memset",  "other",   "python", "module", "memory", "sample"};
+      "kernel", "memcpy", "memset",  "other",   "python", "module", "memory",  "sample"};
   const auto index = static_cast<size_t>(kind);
   return index < kNames.size() ? kNames[index] : "other";
 }

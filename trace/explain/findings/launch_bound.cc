@@ -13,8 +13,8 @@ void FindLaunchBound(const Runner& runner, Findings& findings) {
   finding.text = fmt::format(
       "{} the GPU spends {} waiting for launches; it runs {} of median {}, {} CUDA graphs",
       runner.Matters(finding.cost, 1.0 / 3) ? "launch-bound:" : "in launch-bound stretches",
-      PerStep(runner, finding.cost), Plural(gpu.kernels, "kernel"), FormatDuration(gpu.median_kernel),
-      gpu.uses_graphs ? "some in" : "with no");
+      PerStep(runner, finding.cost), Plural(gpu.kernels, "kernel"),
+      FormatDuration(gpu.median_kernel), gpu.uses_graphs ? "some in" : "with no");
   finding.evidence = ListAccounts(runner, accounts);
   finding.evidence.insert(finding.evidence.begin(),
                           "in those gaps, each under 1 ms, the host spent:");
