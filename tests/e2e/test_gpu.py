@@ -123,7 +123,7 @@ def test_a_kernel_that_outlasts_the_stop_is_counted_as_lost():
 
 @native
 def test_when_buffers_run_out_every_record_is_stored_or_counted():
-    launches = 60_000
+    launches = 120_000
     trace = run(*script("T", *[kernel("slow", 700_000)] * launches, LAUNCH))
 
     summary = report("summary", trace)

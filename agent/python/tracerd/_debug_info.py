@@ -21,7 +21,7 @@ def _read_handles(source: HandleSource) -> dict[int, dict[str, str]]:
     if isinstance(source, bytes | str) or hasattr(source, "__fspath__"):
         from tracerd import _lite_model
 
-        return _lite_model.read_handles(source)  # type: ignore[arg-type]
+        return _lite_model.read_handles(source)
     if not isinstance(source, Mapping):
         raise TypeError(
             f"{type(source).__name__} has no debug information. Pass a dict of handles, a "

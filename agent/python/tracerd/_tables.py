@@ -165,7 +165,7 @@ def load(
         flags.append("--redact")
     with tempfile.TemporaryDirectory(prefix="tracerd-") as directory:
         scratch = os.path.join(directory, "tables.sqlite")
-        _tracectl.run("export", "-o", scratch, *flags, "--", *map(os.fspath, paths))
+        _tracectl.run("export", "-o", scratch, *flags, "--", *(os.fspath(each) for each in paths))
         # It outlives its name, so even a killed interpreter leaves nothing behind.
         database = sqlite3.connect(scratch, isolation_level=None, check_same_thread=False)
         database.execute("PRAGMA journal_mode = OFF")
