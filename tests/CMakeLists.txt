@@ -30,6 +30,9 @@ target_link_libraries(spans PRIVATE tracerd_abi tracerd_agent)
 if(TARGET tracerd_torch AND NOT TRACERD_SANITIZE)
   add_library(empty_callback MODULE bench/empty_callback.cc)
   target_link_libraries(empty_callback PRIVATE tracerd_torch)
+  # A test compiles this for its own torch. It is listed so that clang-tidy knows its flags.
+  add_library(torch_probe OBJECT EXCLUDE_FROM_ALL e2e/jobs/torch_probe.cc)
+  target_link_libraries(torch_probe PRIVATE tracerd_torch)
 endif()
 
 if(TRACERD_CUDA_INCLUDE_DIRS)
