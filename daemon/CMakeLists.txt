@@ -41,7 +41,8 @@ add_library(tracerd_daemon STATIC
   wait_matcher.cc)
 target_link_libraries(tracerd_daemon
   PUBLIC tracerd_rpc tracerd_trace spdlog::spdlog
-  PRIVATE Boost::headers PkgConfig::dw PkgConfig::toml ${CMAKE_DL_LIBS})
+  PRIVATE Boost::headers PkgConfig::dw PkgConfig::prometheus PkgConfig::systemd PkgConfig::toml
+          ${CMAKE_DL_LIBS} ${GRPC_REFLECTION_LIBRARY})
 
 add_executable(tracerd main.cc)
 target_link_libraries(tracerd PRIVATE tracerd_daemon CLI11::CLI11)
