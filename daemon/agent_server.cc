@@ -2,9 +2,10 @@
 
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <cstring>
+
+#include "daemon/caller.h"
 
 namespace tracerd {
 namespace {
@@ -12,7 +13,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kHelloDeadline = 10s;
-constexpr auto kComplaintPeriod = 10s;
 
 // The first two that came with the message. Any others are closed.
 std::array<UniqueFd, 2> TakeDescriptors(msghdr& message) {
@@ -31,60 +31,42 @@ std::array<UniqueFd, 2> TakeDescriptors(msghdr& message) {
   return taken;
 }
 
-int32_t PeerPid(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
-}
-
 }  // namespace
 
-absl::StatusOr<UniqueFd> AgentServer::Listen(const std::string& path) {
-  sockaddr_un address{};
-  address.sun_family = AF_UNIX;
-  path.copy(address.sun_path, sizeof(address.sun_path) - 1);
-  unlink(path.c_str());
-  UniqueFd listener(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0 ||
-      listen(listener.get(), SOMAXCONN) != 0) {
-    const int error = errno;
-    return SystemError(error, "cannot listen on " + path, "Choose another --runtime-dir.");
-  }
-  return listener;
-}
-
-AgentServer::AgentServer(EventLoop& loop, UniqueFd listener, Callbacks callbacks)
-    : loop_(loop), listener_(std::move(listener)), callbacks_(std::move(callbacks)) {
-  WatchListener();
-}
-
-void AgentServer::WatchListener() {
-  listener_watch_ = loop_.WhenReadable(listener_.get(), [this] { Accept(); });
+AgentServer::AgentServer(EventLoop& loop, UniqueFd listener, const Limits& limits,
+                         Callbacks callbacks)
+    : loop_(loop),
+      limits_(limits),
+      callbacks_(std::move(callbacks)),
+      acceptor_(loop, std::move(listener), [this](UniqueFd socket) { Accept(std::move(socket)); }) {
 }
 
 void AgentServer::CatchUp() {
-  Accept();
+  acceptor_.AcceptNow();
   std::vector<int> fds;
   fds.reserve(connections_.size());
   for (const auto& [fd, connection] : connections_) fds.push_back(fd);
   for (const int fd : fds) Receive(fd);
 }
 
-void AgentServer::Accept() {
-  for (;;) {
-    const int fd = accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (fd < 0) break;
-    Connection& connection = connections_[fd];
-    connection.socket = UniqueFd(fd);
-    connection.readable = loop_.WhenReadable(fd, [this, fd] { Receive(fd); });
-    connection.hello_deadline =
-        loop_.After(kHelloDeadline, [this, fd] { Refuse(fd, "it sent no hello"); });
-    Receive(fd);
+void AgentServer::Accept(UniqueFd socket) {
+  const int fd = socket.get();
+  Connection& connection = connections_[fd];
+  connection.socket = std::move(socket);
+  socklen_t size = sizeof(connection.peer);
+  if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &connection.peer, &size) != 0)
+    return Refuse(fd, "its user is unknown");
+  const uid_t uid = connection.peer.uid;
+  const auto is_theirs = [&](const auto& other) { return other.second.peer.uid == uid; };
+  if (OwnerOfProcessesOf(uid) && limits_.user_processes != 0 &&
+      std::cmp_greater(std::ranges::count_if(connections_, is_theirs), limits_.user_processes)) {
+    return Refuse(fd, fmt::format("uid {} has reached user-processes, which is {}", uid,
+                                  limits_.user_processes));
   }
-  if (errno != EMFILE && errno != ENFILE) return;
-  // The listener stays readable, so watching it would spin.
-  listener_watch_ = loop_.After(1s, [this] { WatchListener(); });
-  spdlog::warn("out of file descriptors; new processes wait until some are free");
+  connection.readable = loop_.WhenReadable(fd, [this, fd] { Receive(fd); });
+  connection.hello_deadline =
+      loop_.After(kHelloDeadline, [this, fd] { Refuse(fd, "it sent no hello"); });
+  Receive(fd);
 }
 
 void AgentServer::Receive(int fd) {
@@ -131,20 +113,16 @@ absl::Status AgentServer::ReceiveHello(Connection& connection) {
     return absl::InvalidArgumentError("its hello is malformed");
   }
   ASSIGN_OR_RETURN(MappedRegion region, MapUntrustedRegion(memfd.get()));
-  const int32_t pid = PeerPid(fd);  // 0 if it is outside our pid namespace
-  connection.process =
-      std::make_unique<TracedProcess>(std::move(connection.socket), pid != 0 ? pid : hello.pid,
-                                      hello, std::move(region), std::move(memory));
+  connection.process = std::make_unique<TracedProcess>(
+      std::move(connection.socket), connection.peer, hello, std::move(region), std::move(memory));
   return absl::OkStatus();
 }
 
 void AgentServer::Refuse(int fd, const std::string& reason) {
   // A refused agent tries again every second.
-  const auto now = std::chrono::steady_clock::now();
-  if (last_complaint_.time_since_epoch().count() == 0 || now - last_complaint_ > kComplaintPeriod) {
-    last_complaint_ = now;
-    spdlog::warn("refused process {}: {}", PeerPid(fd), reason);
-  }
+  if (complaints_.Allows())
+    spdlog::warn("refused process {}: {}", connections_.at(fd).peer.pid, reason);
+  ++refusals_;
   connections_.erase(fd);
 }
 

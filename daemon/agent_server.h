@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "daemon/event_loop.h"
+#include "daemon/listeners.h"
+#include "daemon/log.h"
 #include "daemon/traced_process.h"
 
 namespace tracerd {
@@ -21,9 +22,10 @@ class AgentServer {
     std::function<void(TracedProcess&)> on_gone;
   };
 
-  static absl::StatusOr<UniqueFd> Listen(const std::string& path);
+  // `limits` must outlive it.
+  AgentServer(EventLoop& loop, UniqueFd listener, const Limits& limits, Callbacks callbacks);
 
-  AgentServer(EventLoop& loop, UniqueFd listener, Callbacks callbacks);
+  uint64_t refusals() const { return refusals_; }
 
   const std::vector<TracedProcess*>& processes() const { return processes_; }
 
@@ -32,26 +34,27 @@ class AgentServer {
 
  private:
   struct Connection {
+    ucred peer{};     // its pid is 0 if it is outside our pid namespace
     UniqueFd socket;  // until the process takes it
     std::unique_ptr<TracedProcess> process;
     EventLoop::Watch readable;
     EventLoop::Watch hello_deadline;
   };
 
-  void WatchListener();
-  void Accept();
+  void Accept(UniqueFd socket);
   void Receive(int fd);
   // Unavailable if it has not come yet.
   absl::Status ReceiveHello(Connection& connection);
   void Refuse(int fd, const std::string& reason);
 
   EventLoop& loop_;
-  UniqueFd listener_;
+  const Limits& limits_;
   Callbacks callbacks_;
-  EventLoop::Watch listener_watch_;
   std::map<int, Connection> connections_;
   std::vector<TracedProcess*> processes_;
-  std::chrono::steady_clock::time_point last_complaint_;
+  uint64_t refusals_ = 0;
+  LogLimiter complaints_;
+  Acceptor acceptor_;
 };
 
 }  // namespace tracerd

@@ -28,18 +28,21 @@ constexpr size_t kMaxQueuedBlocks = 64;
 }  // namespace
 
 Capture::Capture(v1::StartCaptureRequest request, SourceSet sources, CaptureStore::NewFile file,
-                 DiskLimits limits, HostClock& clock)
+                 DiskLimits disk, const Limits& limits, HostClock& clock)
     : request_(std::move(request)),
-      window_{.capture = file.token,
+      origin_(std::move(file)),
+      limits_(limits),
+      window_{.capture = origin_.token,
               .sources = sources,
               .skip_steps = request_.skip_steps(),
-              .steps = request_.steps()},
+              .steps = request_.steps(),
+              .first_step = request_.first_step()},
       clock_(clock),
       epoch_offset_(clock.epoch_offset()),
-      writer_(std::move(file.file), std::move(limits)) {
+      writer_(std::move(origin_.file), std::move(disk)) {
   abi::SetText(window_.step_on, request_.step_on());
   TraceInfo& info = trace_.EditInfo();
-  info.id = file.id;
+  info.id = origin_.id;
   info.host = HostName();
   info.sources = SourceNames(sources);
   info.start = info.end = TraceTimeNow();
@@ -57,6 +60,8 @@ v1::Capture Capture::Describe() const {
   const CaptureWriter::State written = writer_.state();
   v1::Capture capture;
   capture.set_id(info.id);
+  origin_.Label(capture);
+  capture.set_clock_step_ns(clock_.epoch_offset() - epoch_offset_);
   if (phase_ == Phase::kDone) {
     capture.set_state(written.is_complete ? v1::Capture::STATE_FINISHED
                                           : v1::Capture::STATE_INCOMPLETE);
@@ -70,7 +75,8 @@ v1::Capture Capture::Describe() const {
   capture.set_duration_us(((phase_ > Phase::kRunning ? info.end : TraceTimeNow()) - info.start) /
                           1000);
   capture.set_processes(trace_.processes().size());
-  capture.set_job(CommonJob(trace_.processes()));
+  const std::string& wanted_job = request_.selector().job();
+  capture.set_job(wanted_job.empty() ? CommonJob(trace_.processes()) : wanted_job);
   capture.set_events(written.events);
   capture.set_lost(written.lost);
   capture.set_bytes(written.bytes);
@@ -109,6 +115,11 @@ void Capture::Offer(TracedProcess& process) {
   const uint32_t rate =
       request_.sample_rate_hz() != 0 ? request_.sample_rate_hz() : kDefaultSampleRateHz;
   recordings_.emplace_back(process, window_, trace_, clock_, epoch_offset_, rate);
+  if (window_.first_step != 0 && process.steps() >= window_.first_step) {
+    trace_.EditInfo().warnings.push_back(fmt::format(
+        "process {} was in step {} already, so it records from its next one and not from step {}",
+        process.description().pid, process.steps(), window_.first_step));
+  }
 }
 
 void Capture::OnProcessGone(TracedProcess& process) {
@@ -167,11 +178,27 @@ void Capture::AdvanceRunning(Clock::time_point now) {
 
   if (const std::string reason = writer_.state().stop_reason; !reason.empty()) Stop(reason);
   if (CountsSteps()) FollowSteps();
-  if (request_.duration_us() != 0 && first_opened_ &&
-      now - *first_opened_ >= microseconds(request_.duration_us())) {
+  StopIfDue(now);
+  if (recordings_.empty() && !request_.selector().pids().empty() &&
+      (!request_.wait_for_processes() || !trace_.processes().empty()))
+    Stop("its processes exited");
+}
+
+void Capture::StopIfDue(Clock::time_point now) {
+  const auto has_passed = [&](uint64_t limit, Clock::time_point since) {
+    return limit != 0 && now - since >= microseconds(limit);
+  };
+  const auto reached = [](const char* setting, uint64_t limit) {
+    return fmt::format("it reached the daemon's {} of {}", setting,
+                       FormatDuration(static_cast<int64_t>(limit) * 1000));
+  };
+  if (!first_opened_) {
+    if (has_passed(limits_.max_wait, phase_began_)) Stop(reached("max-wait", limits_.max_wait));
+  } else if (has_passed(request_.duration_us(), *first_opened_)) {
     Stop("its duration was over");
+  } else if (has_passed(limits_.max_duration, *first_opened_)) {
+    Stop(reached("max-duration", limits_.max_duration));
   }
-  if (recordings_.empty() && !request_.selector().pids().empty()) Stop("its processes exited");
 }
 
 // A DataLoader worker or the like: it takes no steps, and its parent's are the ones that count.
@@ -256,7 +283,11 @@ std::string Capture::StepAdvice() const {
 std::string Capture::StepWarning() const {
   if ((!CountsSteps() && request_.step_on().empty()) || trace_.processes().empty()) return {};
   if (!has_seen_step_) return "no step arrived. To count steps, " + StepAdvice();
-  return first_opened_ ? "" : "nothing was recorded, as fewer steps arrived than --skip-steps";
+  if (first_opened_) return {};
+  return window_.first_step != 0
+             ? fmt::format("nothing was recorded, as the job did not reach step {}",
+                           window_.first_step)
+             : "nothing was recorded, as fewer steps arrived than --skip-steps";
 }
 
 void Capture::Flush() {

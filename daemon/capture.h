@@ -14,6 +14,7 @@
 #include "daemon/capture_store.h"
 #include "daemon/capture_writer.h"
 #include "daemon/recording.h"
+#include "daemon/settings.h"
 #include "proto/tracerd.pb.h"
 
 namespace tracerd {
@@ -23,11 +24,14 @@ class Capture {
   using Clock = std::chrono::steady_clock;
   enum class Phase { kDelayed, kRunning, kClosing, kWriting, kDone };
 
+  // `limits` must outlive it.
   Capture(v1::StartCaptureRequest request, SourceSet sources, CaptureStore::NewFile file,
-          DiskLimits limits, HostClock& clock);
+          DiskLimits disk, const Limits& limits, HostClock& clock);
 
   const std::string& id() const { return trace_.info().id; }
   const v1::StartCaptureRequest& request() const { return request_; }
+  const Owner& owner() const { return origin_.owner; }
+  uint64_t bytes() const { return writer_.state().bytes; }
   uint64_t token() const { return window_.capture; }
   Phase phase() const { return phase_; }
   v1::Capture Describe() const;
@@ -56,7 +60,10 @@ class Capture {
     Clock::time_point since;
   };
 
-  bool CountsSteps() const { return window_.steps != 0 || window_.skip_steps != 0; }
+  bool CountsSteps() const {
+    return (window_.steps | window_.skip_steps | window_.first_step) != 0;
+  }
+  void StopIfDue(Clock::time_point now);
   void AdvanceRunning(Clock::time_point now);
   void AdvanceClosing(Clock::time_point now);
   void FollowSteps();
@@ -71,6 +78,8 @@ class Capture {
   int64_t TraceTimeNow() const;
 
   v1::StartCaptureRequest request_;
+  CaptureStore::NewFile origin_;  // the writer has its descriptor
+  const Limits& limits_;
   abi::Window window_;
   HostClock& clock_;
   int64_t epoch_offset_;

@@ -1,11 +1,13 @@
 #include "daemon/capture_store.h"
 
+#include <absl/strings/numbers.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
 
 #include <random>
 
+#include "trace/base/host_name.h"
 #include "trace/base/output_file.h"
 #include "trace/store/trace.h"
 
@@ -66,44 +68,85 @@ absl::StatusOr<CaptureStore> CaptureStore::Open(const fs::path& directory) {
   if (error) {
     return SystemError(error.value(), "cannot keep traces in " + directory.string(), kAdvice);
   }
-  for (const fs::directory_entry& entry : fs::directory_iterator(directory, error)) {
-    const std::string id = entry.path().stem();
-    if (entry.path().extension() == ".trd" && IsId(id)) store.Load(id);
+  store.LoadAllOf(std::nullopt);
+  for (const fs::path& dir : fs::directory_iterator(store.directory_ / "users", error)) {
+    if (uint32_t uid = 0; absl::SimpleAtoi(dir.filename().string(), &uid)) store.LoadAllOf(uid);
   }
   return store;
 }
 
-void CaptureStore::Load(const std::string& id) {
-  const UniqueFd info(open(PathOf(id, ".info").c_str(), O_RDONLY | O_CLOEXEC));
-  if (v1::Capture capture;
-      info.valid() && capture.ParseFromFileDescriptor(info.get()) && capture.id() == id) {
+void CaptureStore::NewFile::Label(v1::Capture& capture) const {
+  if (owner) capture.set_owner_uid(*owner);
+  capture.set_key(key);
+  capture.set_host(HostName());
+}
+
+void CaptureStore::LoadAllOf(const Owner& owner) {
+  std::error_code error;
+  for (const fs::path& path : fs::directory_iterator(DirectoryOf(owner), error)) {
+    if (path.extension() == ".trd" && IsId(path.stem())) Load(owner, path.stem());
+  }
+}
+
+void CaptureStore::Load(const Owner& owner, const std::string& id) {
+  const UniqueFd info(open(PathOf(owner, id, ".info").c_str(), O_RDONLY | O_CLOEXEC));
+  v1::Capture capture;
+  const bool has_info = info.valid() && capture.ParseFromFileDescriptor(info.get()) &&
+                        capture.id() == id && OwnerOf(capture) == owner;
+  if (has_info && capture.state() != v1::Capture::STATE_UNSPECIFIED) {
     captures_[id] = capture;
     return;
   }
-  UniqueFd file(open(PathOf(id, ".trd").c_str(), O_RDONLY | O_CLOEXEC));
+  UniqueFd file(open(PathOf(owner, id, ".trd").c_str(), O_RDONLY | O_CLOEXEC));
   // Locked means that another daemon, which shares the directory, is still writing it.
-  if (file.valid() && flock(file.get(), LOCK_SH | LOCK_NB) == 0)
-    Add(DescribeFile(id, std::move(file)));
+  if (!file.valid() || flock(file.get(), LOCK_SH | LOCK_NB) != 0) return;
+  const NewFile origin{id, 0, {}, owner, has_info ? capture.key() : ""};
+  capture = DescribeFile(id, std::move(file));
+  origin.Label(capture);
+  Add(capture);
 }
 
-fs::path CaptureStore::PathOf(const std::string& id, const char* ending) const {
-  return directory_ / (id + ending);
+fs::path CaptureStore::DirectoryOf(const Owner& owner) const {
+  return owner ? directory_ / "users" / std::to_string(*owner) : directory_;
 }
 
-absl::StatusOr<CaptureStore::NewFile> CaptureStore::CreateFile() const {
+fs::path CaptureStore::PathOf(const Owner& owner, const std::string& id, const char* ending) const {
+  return DirectoryOf(owner) / (id + ending);
+}
+
+uint64_t CaptureStore::BytesOf(const Owner& owner) const {
+  uint64_t bytes = 0;
+  for (const auto& [id, capture] : captures_)
+    bytes += OwnerOf(capture) == owner ? capture.bytes() : 0;
+  return bytes;
+}
+
+absl::StatusOr<CaptureStore::NewFile> CaptureStore::CreateFile(const Owner& owner,
+                                                               const std::string& key) const {
+  std::error_code ignored;
+  if (owner) fs::create_directories(DirectoryOf(owner), ignored);
   std::random_device random;
   for (;;) {
     const uint32_t token = random() | 1U;  // never 0
     const std::string id = fmt::format("{:0{}x}", token, kIdDigits);
-    const int fd = open(PathOf(id, ".trd").c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (captures_.contains(id)) continue;
+    const int fd =
+        open(PathOf(owner, id, ".trd").c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     const int error = errno;
-    if (fd >= 0) {
-      flock(fd, LOCK_EX | LOCK_NB);
-      return NewFile{id, token, UniqueFd(fd)};
-    }
-    if (error != EEXIST) {
+    if (fd < 0 && error == EEXIST) continue;
+    if (fd < 0)
       return SystemError(error, "cannot create a trace in " + directory_.string(), kAdvice);
-    }
+    flock(fd, LOCK_EX | LOCK_NB);
+    NewFile file{id, token, UniqueFd(fd), owner, key};
+    if (key.empty()) return file;
+    // So that the key still finds it after a crash. Not synced, as the start would wait for that.
+    v1::Capture unfinished;
+    unfinished.set_id(id);
+    file.Label(unfinished);
+    const UniqueFd info(
+        open(PathOf(owner, id, ".info").c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+    WriteAll(info.get(), unfinished.SerializeAsString());
+    return file;
   }
 }
 
@@ -111,34 +154,28 @@ void CaptureStore::Add(const v1::Capture& capture) {
   captures_[capture.id()] = capture;
   // On a full disk this fails, and the next daemon rebuilds it. Committing also makes the trace's
   // own directory entry durable on the usual file systems.
-  absl::StatusOr<OutputFile> info = OutputFile::Create(PathOf(capture.id(), ".info"));
+  absl::StatusOr<OutputFile> info =
+      OutputFile::Create(PathOf(OwnerOf(capture), capture.id(), ".info"));
   if (info.ok() && info->Write(capture.SerializeAsString()).ok()) info->Commit().IgnoreError();
 }
 
-absl::StatusOr<v1::Capture> CaptureStore::Find(const std::string& id) const {
-  const auto found = captures_.find(id);
-  if (found != captures_.end()) return found->second;
-  return absl::NotFoundError(
-      fmt::format("there is no capture \"{}\". `tracectl list` shows the ids.", id.substr(0, 64)));
-}
-
-absl::StatusOr<UniqueFd> CaptureStore::OpenFile(const std::string& id) const {
-  RETURN_IF_ERROR(Find(id).status());
-  const int fd = open(PathOf(id, ".trd").c_str(), O_RDONLY | O_CLOEXEC);
+absl::StatusOr<UniqueFd> CaptureStore::OpenFile(const v1::Capture& capture) const {
+  const int fd = open(PathOf(OwnerOf(capture), capture.id(), ".trd").c_str(), O_RDONLY | O_CLOEXEC);
   if (fd >= 0) return UniqueFd(fd);
   const int error = errno;
-  return SystemError(error, "cannot open the file of capture " + id,
+  return SystemError(error, "cannot open the file of capture " + capture.id(),
                      "If it was deleted, `tracectl rm` forgets it.");
 }
 
-absl::Status CaptureStore::Delete(const std::string& id) {
-  RETURN_IF_ERROR(Find(id).status());
+absl::Status CaptureStore::Delete(const v1::Capture& capture) {
   for (const char* ending : {".trd", ".info"}) {
-    if (unlink(PathOf(id, ending).c_str()) == 0 || errno == ENOENT) continue;
+    if (unlink(PathOf(OwnerOf(capture), capture.id(), ending).c_str()) == 0 || errno == ENOENT)
+      continue;
     const int error = errno;
-    return SystemError(error, "cannot delete capture " + id, "Check the daemon's state directory.");
+    return SystemError(error, "cannot delete capture " + capture.id(),
+                       "Check the daemon's state directory.");
   }
-  captures_.erase(id);
+  captures_.erase(captures_.find(capture.id()));
   return absl::OkStatus();
 }
 

@@ -1,12 +1,13 @@
 // The finished captures in the state directory: ID.trd, and ID.info with what `list` shows, which
-// is rebuilt from the trace if it is missing. No client ever chooses a path here.
+// is rebuilt from the trace if it is missing. A user's are in users/UID, so that they stay theirs
+// after a crash. No client ever chooses a path here.
 #pragma once
 
 #include <filesystem>
 #include <map>
 #include <string>
 
-#include "proto/tracerd.pb.h"
+#include "daemon/caller.h"
 #include "trace/base/file.h"
 #include "trace/model/metadata.h"
 
@@ -24,6 +25,11 @@ class CaptureStore {
     std::string id;
     uint64_t token;  // the id as the agents know it
     UniqueFd file;
+    Owner owner;
+    std::string key;
+
+    // Adds what its trace does not hold.
+    void Label(v1::Capture& capture) const;
   };
 
   static absl::StatusOr<CaptureStore> Open(const std::filesystem::path& directory);
@@ -31,16 +37,20 @@ class CaptureStore {
   const std::filesystem::path& directory() const { return directory_; }
   const std::map<std::string, v1::Capture>& captures() const { return captures_; }
 
-  absl::StatusOr<NewFile> CreateFile() const;
+  uint64_t BytesOf(const Owner& owner) const;
+
+  absl::StatusOr<NewFile> CreateFile(const Owner& owner, const std::string& key) const;
   void Add(const v1::Capture& capture);
-  absl::StatusOr<v1::Capture> Find(const std::string& id) const;
-  absl::StatusOr<UniqueFd> OpenFile(const std::string& id) const;
-  absl::Status Delete(const std::string& id);
+  // These take one of captures().
+  absl::StatusOr<UniqueFd> OpenFile(const v1::Capture& capture) const;
+  absl::Status Delete(const v1::Capture& capture);
 
  private:
   explicit CaptureStore(std::filesystem::path directory) : directory_(std::move(directory)) {}
-  void Load(const std::string& id);
-  std::filesystem::path PathOf(const std::string& id, const char* ending) const;
+  void LoadAllOf(const Owner& owner);
+  void Load(const Owner& owner, const std::string& id);
+  std::filesystem::path DirectoryOf(const Owner& owner) const;
+  std::filesystem::path PathOf(const Owner& owner, const std::string& id, const char* ending) const;
 
   std::filesystem::path directory_;
   std::map<std::string, v1::Capture> captures_;

@@ -1,5 +1,7 @@
-// Owns the processes and the captures, and answers the calls of proto/tracerd.proto. It lives on
-// the event loop's thread.
+// Owns the processes and the captures. It lives on the event loop's thread.
+//
+// daemon.cc keeps them going; daemon_captures.cc and daemon_processes.cc answer the calls of
+// proto/tracerd.proto about each.
 #pragma once
 
 #include <functional>
@@ -13,6 +15,7 @@
 #include "daemon/capture_store.h"
 #include "daemon/event_loop.h"
 #include "daemon/flight/flight_recorder.h"
+#include "daemon/readings.h"
 
 namespace tracerd {
 
@@ -23,19 +26,30 @@ class Daemon {
 
   Daemon(EventLoop& loop, UniqueFd agent_listener, CaptureStore store, Settings settings);
 
-  v1::ListProcessesResponse ListProcesses();
-  v1::GetStatusResponse GetStatus();
-  v1::ListCapturesResponse ListCaptures(const v1::ListCapturesRequest& request) const;
-  void StartCapture(const v1::StartCaptureRequest& request, const Reply<v1::Capture>& reply);
-  void StopCapture(const v1::StopCaptureRequest& request,
-                   const Reply<v1::StopCaptureResponse>& reply);
-  absl::StatusOr<UniqueFd> OpenTrace(const std::string& id);
-  absl::Status DeleteCapture(const std::string& id);
+  const Settings& settings() const { return settings_; }
+  void Reconfigure(Settings settings);
 
-  void TakeSnapshot(const v1::TakeSnapshotRequest& request, const Reply<v1::Capture>& reply);
+  // Each selector has been narrowed to what its caller may see.
+  v1::ListProcessesResponse ListProcesses(const v1::Selector& selector);
+  v1::GetStatusResponse GetStatus(const Caller& caller);
+  v1::ListCapturesResponse ListCaptures(const Caller& caller,
+                                        const v1::ListCapturesRequest& request) const;
+  void StartCapture(const Caller& caller, const v1::StartCaptureRequest& request,
+                    const Reply<v1::Capture>& reply);
+  void StopCapture(const Caller& caller, const v1::StopCaptureRequest& request,
+                   const Reply<v1::StopCaptureResponse>& reply);
+  absl::StatusOr<UniqueFd> OpenTrace(const Caller& caller, const std::string& id);
+  absl::Status DeleteCapture(const Caller& caller, const std::string& id);
+
+  void TakeSnapshot(const Caller& caller, const v1::TakeSnapshotRequest& request,
+                    const Reply<v1::Capture>& reply);
   absl::StatusOr<v1::Activity> GetActivity(const v1::WatchActivityRequest& request);
   using StackTargets = std::vector<std::pair<v1::Process, SampleTarget>>;
   absl::StatusOr<StackTargets> FindStackTargets(const v1::Selector& selector);
+
+  Readings TakeReadings();
+  // Saves the flight recorder of the jobs that still run.
+  void SaveTheLiving(const std::string& reason);
 
   // Finishes every capture, and then calls `done`.
   void Shutdown(std::function<void()> done);
@@ -43,25 +57,36 @@ class Daemon {
  private:
   struct Active {
     std::unique_ptr<Capture> capture;
-    Reply<v1::Capture> start_reply;
+    std::vector<Reply<v1::Capture>> on_started;
     std::vector<std::function<void(const v1::Capture&)>> on_finished;
+    uint64_t stored_bytes = 0;  // of its owner, as of the last Tidy
   };
 
   struct SavingSnapshot {
     std::future<v1::Capture> saved;
-    Reply<v1::Capture> reply;  // empty for a trigger's
+    Owner owner;
+    std::string key;
+    std::vector<Reply<v1::Capture>> replies;  // none for a trigger's
   };
 
   void Save(Snapshot snapshot, const Reply<v1::Capture>& reply);
   // Whether it is saved.
   bool Advance(SavingSnapshot& snapshot);
-  absl::Status CheckDiskSpace() const;
-  absl::StatusOr<std::unique_ptr<Capture>> CreateCapture(const v1::StartCaptureRequest& request);
-  absl::Status CheckRoomFor(const v1::StartCaptureRequest& request) const;
-  absl::StatusOr<std::string> IdToStop() const;
-  std::vector<v1::Capture> AllCaptures() const;
+  absl::StatusOr<std::unique_ptr<Capture>> CreateCapture(v1::StartCaptureRequest request);
+  absl::Status CheckProcessesFor(const v1::StartCaptureRequest& request) const;
+  absl::StatusOr<uint64_t> CheckRoomFor(const Owner& owner) const;
+  uint64_t RunningBytesOf(const Owner& owner) const;
+  void Store(const v1::Capture& capture);
+  void Tidy();
+
+  // The caller's, running and stored, newest first.
+  std::vector<v1::Capture> CapturesOf(const Caller& caller) const;
+  // `name` is an id or a key.
+  absl::StatusOr<v1::Capture> Find(const Caller& caller, const std::string& name) const;
+  absl::StatusOr<v1::Capture> FindFinished(const Caller& caller, const std::string& name);
+  std::optional<v1::Capture> FindByKey(const Owner& owner, const std::string& key) const;
+  absl::StatusOr<v1::Capture> FindToStop(const Caller& caller, const std::string& job) const;
   Active* FindActive(const std::string& id);
-  absl::Status CheckNotRunning(const std::string& id);
 
   void OnAttached(TracedProcess& process);
   void OnGone(TracedProcess& process);
@@ -81,7 +106,9 @@ class Daemon {
   FlightRecorder flight_;
   std::list<SavingSnapshot> saving_;
   std::set<std::string> never_stopped_;
+  DaemonTotals totals_;
   EventLoop::Watch next_tick_;
+  EventLoop::Watch tidying_;
   bool is_shutting_down_ = false;
   std::function<void()> on_shut_down_;
 };

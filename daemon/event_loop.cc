@@ -43,6 +43,23 @@ auto WhileAlive(const std::shared_ptr<Source>& source, std::function<void()> cal
   };
 }
 
+void Repeat(const std::shared_ptr<asio::steady_timer>& timer, std::chrono::nanoseconds period,
+            const std::function<void()>& callback) {
+  timer->expires_after(period);
+  timer->async_wait(WhileAlive(timer, [weak = std::weak_ptr(timer), period, callback] {
+    Repeat(weak.lock(), period, callback);
+    callback();
+  }));
+}
+
+void WaitForSignals(const std::shared_ptr<asio::signal_set>& set,
+                    const std::function<void()>& callback) {
+  set->async_wait(WhileAlive(set, [weak = std::weak_ptr(set), callback] {
+    WaitForSignals(weak.lock(), callback);
+    callback();
+  }));
+}
+
 }  // namespace
 
 struct EventLoop::Context {
@@ -74,11 +91,18 @@ EventLoop::Watch EventLoop::After(std::chrono::nanoseconds delay, std::function<
   return timer;
 }
 
+EventLoop::Watch EventLoop::Every(std::chrono::nanoseconds period,
+                                  const std::function<void()>& callback) {
+  auto timer = std::make_shared<asio::steady_timer>(context_->io);
+  Repeat(timer, period, callback);
+  return timer;
+}
+
 EventLoop::Watch EventLoop::OnSignal(const std::vector<int>& signals,
-                                     std::function<void()> callback) {
+                                     const std::function<void()>& callback) {
   auto set = std::make_shared<asio::signal_set>(context_->io);
   for (const int signal : signals) set->add(signal);
-  set->async_wait(WhileAlive(set, std::move(callback)));
+  WaitForSignals(set, callback);
   return set;
 }
 

@@ -25,7 +25,8 @@ class EventLoop {
   // Calls back for as long as `fd` is readable. Destroy the watch before closing `fd`.
   Watch WhenReadable(int fd, std::function<void()> callback);
   Watch After(std::chrono::nanoseconds delay, std::function<void()> callback);
-  Watch OnSignal(const std::vector<int>& signals, std::function<void()> callback);
+  Watch Every(std::chrono::nanoseconds period, const std::function<void()>& callback);
+  Watch OnSignal(const std::vector<int>& signals, const std::function<void()>& callback);
 
  private:
   struct Context;

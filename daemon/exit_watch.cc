@@ -13,7 +13,8 @@
 namespace tracerd {
 namespace {
 
-// Debian 12's headers predate these.
+// The wheel's kernel headers predate this, and Debian 12's the rest.
+constexpr int kPidfdOpen = 434;
 constexpr int kSocketPeerPidfd = 77;
 struct PidfdInfo {
   uint64_t mask;
@@ -35,7 +36,7 @@ ExitWatch::ExitWatch(int socket, int32_t pid) : pid_(pid) {
   int fd = -1;
   socklen_t size = sizeof(fd);
   if (getsockopt(socket, SOL_SOCKET, kSocketPeerPidfd, &fd, &size) != 0) {
-    fd = static_cast<int>(syscall(SYS_pidfd_open, pid, 0));
+    fd = static_cast<int>(syscall(kPidfdOpen, pid, 0));
   }
   pidfd_ = UniqueFd(fd);
 }

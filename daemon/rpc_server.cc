@@ -1,187 +1,194 @@
 #include "daemon/rpc_server.h"
 
+#include <absl/strings/numbers.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <grpcpp/server_context.h>
+#include <grpcpp/server_posix.h>
+#include <spdlog/spdlog.h>
+#include <sys/stat.h>
 
-#include <chrono>
-#include <future>
-#include <thread>
-
+#include "daemon/access.h"
 #include "daemon/daemon.h"
-#include "daemon/sampler/stack_dump.h"
-#include "proto/tracerd.grpc.pb.h"
+#include "daemon/rpc_service.h"
 
 namespace tracerd {
 namespace {
 
 using namespace std::chrono_literals;
-using grpc::ServerContext;
 
-constexpr size_t kPieceBytes = size_t{1} << 20;
+constexpr ptrdiff_t kMostConnectionsOfUser = 256;
 
-constexpr auto kWatchSlice = 100ms;
-
-// Abseil's codes are gRPC's.
-grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()), MessageOf(status)};
-}
-
-class Service final : public v1::Tracer::Service, public RpcServer {
+// A server, and the service that it must not outlive.
+class Endpoint {
  public:
-  Service(EventLoop& loop, Daemon& daemon) : loop_(loop), daemon_(daemon) {}
-  Service(const Service&) = delete;
-  Service& operator=(const Service&) = delete;
-  ~Service() override {
-    if (server_) server_->Shutdown(std::chrono::system_clock::now() + 1s);
+  Endpoint(std::unique_ptr<grpc::Service> service, grpc::ServerBuilder& builder)
+      : service_(std::move(service)) {
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 128);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 300'000);
+    // Both ends ping, to learn that the other's host has died in the middle of a call.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 300'000);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 500);
+    builder.SetMaxReceiveMessageSize(1 << 20);
+    server_ = builder.RegisterService(service_.get()).BuildAndStart();
+    if (server_) server_->GetHealthCheckService()->SetServingStatus("tracerd.v1.Tracer", true);
   }
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+  ~Endpoint() { Close(1s); }
 
-  bool Listen(const std::string& runtime_dir) {
-    server_ =
-        grpc::ServerBuilder()
-            .AddListeningPort(abi::ControlAddress(runtime_dir), grpc::InsecureServerCredentials())
-            .RegisterService(this)
-            .BuildAndStart();
-    return server_ != nullptr;
-  }
-
-  grpc::Status ListProcesses(ServerContext* context, const v1::ListProcessesRequest* /*request*/,
-                             v1::ListProcessesResponse* response) override {
-    return OnLoop(*context, *response,
-                  [this](const auto& reply) { reply(daemon_.ListProcesses()); });
-  }
-
-  grpc::Status StartCapture(ServerContext* context, const v1::StartCaptureRequest* request,
-                            v1::Capture* response) override {
-    return OnLoop(*context, *response, [this, copy = *request](const auto& reply) {
-      daemon_.StartCapture(copy, reply);
-    });
-  }
-
-  grpc::Status StopCapture(ServerContext* context, const v1::StopCaptureRequest* request,
-                           v1::StopCaptureResponse* response) override {
-    return OnLoop(*context, *response,
-                  [this, copy = *request](const auto& reply) { daemon_.StopCapture(copy, reply); });
-  }
-
-  grpc::Status GetStatus(ServerContext* context, const v1::GetStatusRequest* /*request*/,
-                         v1::GetStatusResponse* response) override {
-    return OnLoop(*context, *response, [this](const auto& reply) { reply(daemon_.GetStatus()); });
-  }
-
-  grpc::Status ListCaptures(ServerContext* context, const v1::ListCapturesRequest* request,
-                            v1::ListCapturesResponse* response) override {
-    return OnLoop(*context, *response, [this, copy = *request](const auto& reply) {
-      reply(daemon_.ListCaptures(copy));
-    });
-  }
-
-  grpc::Status DeleteCapture(ServerContext* context, const v1::DeleteCaptureRequest* request,
-                             v1::DeleteCaptureResponse* response) override {
-    return OnLoop(*context, *response, [this, id = request->id()](const auto& reply) {
-      const absl::Status status = daemon_.DeleteCapture(id);
-      status.ok() ? reply(v1::DeleteCaptureResponse()) : reply(status);
-    });
-  }
-
-  grpc::Status DownloadTrace(ServerContext* context, const v1::DownloadTraceRequest* request,
-                             grpc::ServerWriter<v1::TracePiece>* stream) override {
-    UniqueFd file;
-    grpc::Status status = OnLoop(*context, file, [this, id = request->id()](const auto& reply) {
-      reply(daemon_.OpenTrace(id));
-    });
-    if (!status.ok()) return status;
-    v1::TracePiece piece;
-    piece.set_total_bytes(FileSize(file.get()));
-    for (uint64_t offset = 0; offset < piece.total_bytes(); offset += piece.data().size()) {
-      piece.set_data(ReadAt(file.get(), offset, kPieceBytes));
-      if (piece.data().empty()) {
-        return {grpc::DATA_LOSS, "the daemon cannot read the trace. Check its disk."};
-      }
-      if (!stream->Write(piece)) return grpc::Status::CANCELLED;
-    }
-    return grpc::Status::OK;
-  }
-
-  grpc::Status TakeSnapshot(ServerContext* context, const v1::TakeSnapshotRequest* request,
-                            v1::Capture* response) override {
-    return OnLoop(*context, *response, [this, copy = *request](const auto& reply) {
-      daemon_.TakeSnapshot(copy, reply);
-    });
-  }
-
-  grpc::Status GetStacks(ServerContext* context, const v1::GetStacksRequest* request,
-                         grpc::ServerWriter<v1::ProcessStacks>* stream) override {
-    Daemon::StackTargets targets;
-    grpc::Status status =
-        OnLoop(*context, targets, [this, selector = request->selector()](const auto& reply) {
-          reply(daemon_.FindStackTargets(selector));
-        });
-    for (const auto& [process, target] : targets) {
-      v1::ProcessStacks stacks;
-      *stacks.mutable_process() = process;
-      DumpStacks(target, request->native(), stacks);
-      if (!stream->Write(stacks)) return grpc::Status::CANCELLED;
-    }
-    return status;
-  }
-
-  grpc::Status WatchActivity(ServerContext* context, const v1::WatchActivityRequest* request,
-                             grpc::ServerWriter<v1::Activity>* stream) override {
-    const auto period = request->period_us() == 0 ? 1s
-                                                  : std::max<std::chrono::microseconds>(
-                                                        request->period_us() * 1us, kWatchSlice);
-    // The first look only begins the watch.
-    for (bool is_first = true;; is_first = false) {
-      v1::Activity activity;
-      grpc::Status status = OnLoop(*context, activity, [this, copy = *request](const auto& reply) {
-        reply(daemon_.GetActivity(copy));
-      });
-      if (!status.ok()) return status;
-      if (!is_first && !stream->Write(activity)) return grpc::Status::CANCELLED;
-      const auto next = std::chrono::steady_clock::now() +
-                        (is_first ? std::min<std::chrono::microseconds>(period, 1s) : period);
-      while (std::chrono::steady_clock::now() < next) {
-        if (context->IsCancelled()) return grpc::Status::CANCELLED;
-        std::this_thread::sleep_until(
-            std::min(next, std::chrono::steady_clock::now() + kWatchSlice));
-      }
-    }
+  // Null if it did not start.
+  grpc::Server* server() const { return server_.get(); }
+  void Close(std::chrono::seconds patience) {
+    if (server_)
+      std::exchange(server_, nullptr)->Shutdown(std::chrono::system_clock::now() + patience);
   }
 
  private:
-  // `task` owns all that it uses, because a cancelled call does not wait for it.
-  template <typename Response, typename Task>
-  grpc::Status OnLoop(ServerContext& context, Response& response, Task task) {
-    const auto promise = std::make_shared<std::promise<absl::StatusOr<Response>>>();
-    auto future = promise->get_future();
-    loop_.Post([promise, task = std::move(task)] {
-      task([promise](absl::StatusOr<Response> result) { promise->set_value(std::move(result)); });
-    });
-    while (future.wait_for(100ms) != std::future_status::ready) {
-      if (context.IsCancelled()) return grpc::Status::CANCELLED;
+  std::unique_ptr<grpc::Service> service_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+ino_t InodeOf(int fd) {
+  struct stat status {};
+  return fstat(fd, &status) == 0 ? status.st_ino : 0;
+}
+
+class Servers final : public RpcServer {
+ public:
+  Servers(UniqueFd control_listener, EventLoop& loop, Daemon& daemon)
+      : loop_(loop),
+        daemon_(daemon),
+        acceptor_(loop, std::move(control_listener),
+                  [this](UniqueFd socket) { Adopt(std::move(socket)); }),
+        stall_check_(loop.Every(1s, [this] {
+          const uint64_t limit = daemon_.settings().limits.stall_limit;
+          if (limit != 0) calls_.CancelStalled(std::chrono::microseconds(limit));
+        })) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    local_.emplace(
+        MakeRpcService(loop, daemon, calls_, std::bind_front(&Servers::LocalCaller, this)),
+        builder);
+  }
+
+  bool is_serving() const { return local_->server() != nullptr; }
+
+  absl::Status Reconfigure(const Settings& settings) override {
+    if (settings.listen != address_ || settings.tls != tls_) {
+      if (const absl::Status status = Listen(settings.listen, settings.tls); !status.ok()) {
+        Listen(address_, tls_).IgnoreError();
+        return status;
+      }
+      address_ = settings.listen;
+      tls_ = settings.tls;
     }
-    absl::StatusOr<Response> result = future.get();
-    if (!result.ok()) return ToGrpc(result.status());
-    response = *std::move(result);
-    return grpc::Status::OK;
+    const std::lock_guard held(access_lock_);
+    access_ = std::make_shared<AccessSettings>(settings.access);
+    return absl::OkStatus();
+  }
+
+ private:
+  struct Connection {
+    ino_t inode;
+    Owner user;
+  };
+
+  std::shared_ptr<const AccessSettings> access() {
+    const std::lock_guard held(access_lock_);
+    return access_;
+  }
+
+  // gRPC tells a handler nothing of a Unix peer, so we accept, and give it the descriptor.
+  void Adopt(UniqueFd socket) {
+    const absl::StatusOr<Caller> caller = CallerAtSocket(socket.get(), *access());
+    if (!caller.ok()) return;
+    // Nor does it say when it has closed one.
+    std::erase_if(connections_,
+                  [](const auto& known) { return InodeOf(known.first) != known.second.inode; });
+    const auto is_theirs = [&](const auto& known) { return known.second.user == caller->user; };
+    if (!caller->is_operator() &&
+        std::ranges::count_if(connections_, is_theirs) >= kMostConnectionsOfUser) {
+      if (complaints_.Allows()) spdlog::warn("refused {}: too many connections", caller->name);
+      return;
+    }
+    connections_[socket.get()] = {InodeOf(socket.get()), caller->user};
+    grpc::AddInsecureChannelFromFd(local_->server(), socket.Release());
+  }
+
+  // The peer is "fd:N". N stays open while the call runs, but later connections reuse it, so
+  // nothing may be remembered by it.
+  absl::StatusOr<Caller> LocalCaller(const grpc::ServerContext& context) {
+    const std::string peer = context.peer();
+    int socket = -1;
+    if (peer.starts_with("fd:")) std::ignore = absl::SimpleAtoi(peer.substr(3), &socket);
+    return CallerAtSocket(socket, *access());
+  }
+
+  absl::StatusOr<Caller> RemoteCaller(const grpc::ServerContext& context) {
+    const std::shared_ptr<const grpc::AuthContext> peer = context.auth_context();
+    if (!peer || peer->FindPropertyValues("x509_pem_cert").empty())
+      return absl::UnauthenticatedError("the call came with no certificate.");
+    const std::vector<grpc::string_ref> names = peer->FindPropertyValues("x509_common_name");
+    if (names.size() != 1)
+      return absl::PermissionDeniedError(
+          "the certificate needs one common name, to say whose it is.");
+    return CallerWithCertificate({names[0].data(), names[0].size()}, context.peer(), *access());
+  }
+
+  absl::Status Listen(const std::string& address, const TlsFiles& tls) {
+    // Its calls wait for this thread, so they cannot be left to finish.
+    if (remote_) remote_->Close(0s);
+    remote_.reset();
+    if (address.empty()) return absl::OkStatus();
+    grpc::SslServerCredentialsOptions options(
+        GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+    options.pem_root_certs = tls.authority;
+    options.pem_key_cert_pairs.push_back({tls.key, tls.certificate});
+    grpc::ServerBuilder builder;
+    int port = 0;
+    builder.AddListeningPort(address, grpc::SslServerCredentials(options), &port);
+    remote_.emplace(
+        MakeRpcService(loop_, daemon_, calls_, std::bind_front(&Servers::RemoteCaller, this)),
+        builder);
+    if (remote_->server() == nullptr) {
+      return absl::UnavailableError("cannot serve gRPC on " + address +
+                                    ". Check that the address is this host's, that the port is "
+                                    "free, and that tls.key is tls.crt's.");
+    }
+    spdlog::info("serving gRPC on {}:{}", address.substr(0, address.rfind(':')), port);
+    return absl::OkStatus();
   }
 
   EventLoop& loop_;
   Daemon& daemon_;
-  std::unique_ptr<grpc::Server> server_;
+  CallRegistry calls_;
+  std::mutex access_lock_;
+  std::shared_ptr<const AccessSettings> access_ = std::make_shared<AccessSettings>();
+  std::map<int, Connection> connections_;
+  LogLimiter complaints_;
+  std::string address_;
+  TlsFiles tls_;
+  std::optional<Endpoint> local_;
+  std::optional<Endpoint> remote_;
+  Acceptor acceptor_;
+  EventLoop::Watch stall_check_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& runtime_dir,
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(UniqueFd control_listener,
                                                             EventLoop& loop, Daemon& daemon) {
-  auto service = std::make_unique<Service>(loop, daemon);
-  if (!service->Listen(runtime_dir)) {
-    return absl::UnavailableError("cannot serve gRPC in " + runtime_dir +
-                                  ". Choose another --runtime-dir.");
-  }
-  return service;
+  auto servers = std::make_unique<Servers>(std::move(control_listener), loop, daemon);
+  if (!servers->is_serving())
+    return absl::InternalError("cannot start gRPC; its message is above.");
+  RETURN_IF_ERROR(servers->Reconfigure(daemon.settings()));
+  return servers;
 }
 
 }  // namespace tracerd

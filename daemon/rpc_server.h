@@ -1,10 +1,11 @@
-// Serves proto/tracerd.proto. gRPC's threads pass each call to the event loop and wait for it.
+// Serves gRPC on the control socket and, if it is configured, on TCP. It lives on the event loop's
+// thread.
 #pragma once
 
 #include <memory>
-#include <string>
 
-#include "trace/base/status.h"
+#include "daemon/settings.h"
+#include "trace/base/file.h"
 
 namespace tracerd {
 
@@ -13,11 +14,14 @@ class EventLoop;
 
 class RpcServer {
  public:
-  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const std::string& runtime_dir,
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(UniqueFd control_listener,
                                                           EventLoop& loop, Daemon& daemon);
 
   // Gives running calls a moment, and then cancels them.
   virtual ~RpcServer() = default;
+
+  // A new address or certificate ends the calls on TCP. After an error all is as it was.
+  virtual absl::Status Reconfigure(const Settings& settings) = 0;
 };
 
 }  // namespace tracerd

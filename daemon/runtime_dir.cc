@@ -32,13 +32,16 @@ fs::path DefaultStateDir() {
   return (base.empty() ? FromEnvironment("HOME") / ".local/state" : base) / "tracerd";
 }
 
-absl::StatusOr<UniqueFd> ClaimRuntimeDir(const fs::path& dir) {
+absl::StatusOr<UniqueFd> ClaimRuntimeDir(const fs::path& dir, bool is_shared) {
   const std::string name = "the runtime directory " + dir.string();
   if ((dir.string() + abi::kControlSocket).size() >= sizeof(sockaddr_un::sun_path)) {
     return absl::InvalidArgumentError(name + " is too long a path for a socket. " + kAdvice);
   }
   std::error_code error;
+  // Others may pass through it but not open it, or they could take the lock.
+  const mode_t usual = umask(is_shared ? 0066 : 0077);
   fs::create_directories(dir, error);
+  umask(usual);
   UniqueFd claim(error ? -1 : open(dir.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!claim.valid())
     return SystemError(error ? error.value() : errno, "cannot use " + name, kAdvice);

@@ -2,16 +2,21 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "daemon/traced_process.h"
 #include "proto/tracerd.pb.h"
 
 namespace tracerd {
 
-// `capture` is the token that a `run` selector looks for.
+// `capture` is the token that a `run` selector looks for. The selector has been narrowed.
 bool Matches(const v1::Selector& selector, uint64_t capture, const ProcessIdentity& process);
 
+// For the log.
+std::string DescribeSelector(const v1::Selector& selector);
+
 // For a selector that matches nothing: why, and what to do.
-absl::Status ExplainNoMatch(const v1::Selector& selector, bool has_processes);
+absl::Status ExplainNoMatch(const v1::Selector& selector,
+                            std::span<const TracedProcess* const> attached);
 
 }  // namespace tracerd

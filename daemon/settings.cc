@@ -1,5 +1,6 @@
 #include "daemon/settings.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
@@ -9,6 +10,7 @@
 #include <algorithm>
 #include <array>
 
+#include "daemon/caller.h"
 #include "daemon/runtime_dir.h"
 #include "trace/base/amounts.h"
 #include "trace/base/text.h"
@@ -43,22 +45,129 @@ absl::Status StoreSwitch(Text name, Text text, bool& field) {
 
 absl::Status StorePath(Text text, std::string& field) {
   std::error_code ignored;
-  field = std::filesystem::absolute(text, ignored);
+  field = text.empty() ? "" : std::filesystem::absolute(text, ignored).string();
   return absl::OkStatus();
 }
 
-absl::Status StoreSources(Text name, Text text, SourceSet& field) {
-  const absl::StatusOr<SourceSet> sources =
-      ParseSources(absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty()));
-  if (!sources.ok()) return absl::InvalidArgumentError(name + ": " + MessageOf(sources.status()));
-  return Store(sources, field);
+template <typename Value>
+absl::StatusOr<Value> Named(Text name, absl::StatusOr<Value> value) {
+  if (value.ok()) return value;
+  return absl::InvalidArgumentError(name + ": " + MessageOf(value.status()));
 }
+
+absl::Status StoreSources(Text name, Text text, SourceSet& field) {
+  return Store(
+      Named(name, ParseSources(absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty()))),
+      field);
+}
+
+absl::Status StoreAddress(Text name, Text text, std::string& field) {
+  field = text;
+  const size_t colon = text.rfind(':');
+  uint32_t port = 0;
+  if (text.empty() ||
+      (colon != 0 && colon != std::string::npos && text.find('/') == std::string::npos &&
+       absl::SimpleAtoi(text.substr(colon + 1), &port) && port <= UINT16_MAX))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(fmt::format(
+      "{} cannot be \"{}\". Write it like 127.0.0.1:7461, or [::]:7461 for every address.", name,
+      text));
+}
+
+// Names in certificates may hold spaces.
+std::vector<std::string> SplitNames(Text text) {
+  std::vector<std::string> names = absl::StrSplit(text, ',', absl::SkipWhitespace());
+  for (std::string& name : names) absl::StripAsciiWhitespace(&name);
+  return names;
+}
+
+absl::Status StoreTlsUsers(Text name, Text text, Settings& settings) {
+  AccessSettings& access = settings.access;
+  access.tls_users.clear();
+  access.tls_names_are_users = false;
+  for (const std::string& entry : SplitNames(text)) {
+    access.tls_names_are_users |= entry == "*";
+    if (entry == "*") continue;
+    const size_t equals = entry.rfind('=');
+    ASSIGN_OR_RETURN(const uint32_t uid, Named(name, FindUser(entry.substr(equals + 1))));
+    if (uid == 0)
+      return absl::InvalidArgumentError(name + " cannot name root. Use tls-operators for that.");
+    access.tls_users[entry.substr(0, equals)] = uid;
+  }
+  return absl::OkStatus();
+}
+
+template <uint64_t Limits::*kField>
+absl::Status StoreTimeLimit(Text name, Text text, Settings& settings) {
+  return Store(ParseMicroseconds(name, text, 0), settings.limits.*kField);
+}
+
+template <uint64_t Limits::*kField>
+absl::Status StoreSizeLimit(Text name, Text text, Settings& settings) {
+  return Store(ParseBytes(name, text, 0), settings.limits.*kField);
+}
+
+template <uint64_t Limits::*kField>
+absl::Status StoreCountLimit(Text name, Text text, Settings& settings) {
+  return Store(ParseCount(name, text, 0), settings.limits.*kField);
+}
+
+constexpr bool kNeedsRestart = true;
 
 constexpr std::array kSettings = {
     SettingInfo{"runtime-dir", "DIR", "", "Where the sockets go",
-                [](Text, Text text, Settings& s) { return StorePath(text, s.runtime_dir); }},
+                [](Text, Text text, Settings& s) { return StorePath(text, s.runtime_dir); },
+                kNeedsRestart},
+    SettingInfo{
+        "agent-dir", "DIR", "", "Put the agents' socket here instead, to mount it into containers",
+        [](Text, Text text, Settings& s) { return StorePath(text, s.agent_dir); }, kNeedsRestart},
     SettingInfo{"state-dir", "DIR", "", "Where traces are kept",
-                [](Text, Text text, Settings& s) { return StorePath(text, s.state_dir); }},
+                [](Text, Text text, Settings& s) { return StorePath(text, s.state_dir); },
+                kNeedsRestart},
+    SettingInfo{
+        "shared", nullptr, "", "Serve every user, each only their own work (default for root)",
+        [](Text name, Text text, Settings& s) { return StoreSwitch(name, text, s.is_shared); },
+        kNeedsRestart},
+    SettingInfo{"operator-group", "GROUP", "", "Its members see everyone's work, as root does",
+                [](Text name, Text text, Settings& s) {
+                  return Store(Named(name, FindGroup(text)), s.access.operator_group);
+                }},
+    SettingInfo{
+        "listen", "HOST:PORT", "", "Also serve gRPC on TCP, with mutual TLS",
+        [](Text name, Text text, Settings& s) { return StoreAddress(name, text, s.listen); }},
+    SettingInfo{"tls-dir", "DIR", "", "Holds ca.crt, tls.crt and tls.key",
+                [](Text name, Text text, Settings& s) -> absl::Status {
+                  ASSIGN_OR_RETURN(s.tls, Named(name, ReadTlsFiles(text)));
+                  return absl::OkStatus();
+                }},
+    SettingInfo{"tls-operators", "LIST", "", "The common names of certificates that see everything",
+                [](Text, Text text, Settings& s) {
+                  const std::vector<std::string> names = SplitNames(text);
+                  s.access.tls_operators = {names.begin(), names.end()};
+                  return absl::OkStatus();
+                }},
+    SettingInfo{"tls-users", "LIST", "",
+                "Those that stand for users: USER, NAME=USER, or * for all", StoreTlsUsers},
+    SettingInfo{
+        "metrics", "HOST:PORT", "", "Serve Prometheus metrics at /metrics, to anyone",
+        [](Text name, Text text, Settings& s) { return StoreAddress(name, text, s.metrics); },
+        kNeedsRestart},
+    SettingInfo{"max-duration", "TIME", "1h", "End a capture that has recorded for this long",
+                StoreTimeLimit<&Limits::max_duration>},
+    SettingInfo{"max-wait", "TIME", "1d", "End one that has waited this long to begin",
+                StoreTimeLimit<&Limits::max_wait>},
+    SettingInfo{"stall-limit", "TIME", "1m", "Drop a client that reads nothing for this long",
+                StoreTimeLimit<&Limits::stall_limit>},
+    SettingInfo{"keep-for", "TIME", "", "Delete traces that are older",
+                StoreTimeLimit<&Limits::keep_for>},
+    SettingInfo{"keep-size", "SIZE", "", "Delete old traces while all together are larger",
+                StoreSizeLimit<&Limits::keep_bytes>},
+    SettingInfo{"user-processes", "N", "512", "How many processes of one user may attach",
+                StoreCountLimit<&Limits::user_processes>},
+    SettingInfo{"user-captures", "N", "8", "How many captures one user may run",
+                StoreCountLimit<&Limits::user_captures>},
+    SettingInfo{"user-disk", "SIZE", "", "How much one user may store",
+                StoreSizeLimit<&Limits::user_bytes>},
     SettingInfo{"min-free", "SIZE", "256MiB", "End captures when less disk than this is free",
                 [](Text name, Text text, Settings& s) {
                   return Store(ParseBytes(name, text, 0), s.min_free_bytes);
@@ -71,15 +180,18 @@ constexpr std::array kSettings = {
     SettingInfo{
         "flight-recorder", nullptr, "false",
         "Keep each process's recent past, and save it when something goes wrong",
-        [](Text name, Text text, Settings& s) { return StoreSwitch(name, text, s.flight.is_on); }},
+        [](Text name, Text text, Settings& s) { return StoreSwitch(name, text, s.flight.is_on); },
+        kNeedsRestart},
     SettingInfo{"flight-record", "LIST", "samples", "What it records all the time, as in --record",
                 [](Text name, Text text, Settings& s) {
                   return StoreSources(name, text, s.flight.sources);
-                }},
+                },
+                kNeedsRestart},
     SettingInfo{"flight-memory", "SIZE", "8MiB", "How much it keeps of each process",
                 [](Text name, Text text, Settings& s) {
                   return Store(ParseBytes(name, text, 65536), s.flight.memory_bytes);
-                }},
+                },
+                kNeedsRestart},
     SettingInfo{"flight-overhead", "SHARE", "1%", "What it may cost a job; 0 for no detailed steps",
                 [](Text name, Text text, Settings& s) {
                   return Store(ParsePercent(name, text), s.flight.overhead);
@@ -117,7 +229,13 @@ std::string TextOf(const toml::node& value) {
   return fmt::to_string(fmt::join(items, ","));
 }
 
-absl::Status ApplyKey(const std::string& key, const toml::node& value, Settings& settings) {
+absl::Status Set(const SettingInfo& setting, Text spelling, Text text, Settings& settings) {
+  settings.texts[setting.name] = text;
+  return setting.parse(spelling, text, settings);
+}
+
+absl::Status ApplyKey(const std::string& key, const toml::node& value, const std::string& place,
+                      Settings& settings) {
   const std::string name = absl::StrReplaceAll(key, {{"_", "-"}});
   const auto* setting = std::ranges::find(kSettings, name, &SettingInfo::name);
   if (setting == kSettings.end()) {
@@ -126,23 +244,26 @@ absl::Status ApplyKey(const std::string& key, const toml::node& value, Settings&
         key));
   }
   const std::string text = TextOf(value);
-  if (text.empty())
+  if (text.empty() && !value.is_array())
     return absl::InvalidArgumentError(key + " needs a value. Give one, or remove the line.");
-  return setting->parse(key, text, settings);
+  settings.places[name] = place;
+  return text.empty() ? absl::OkStatus() : Set(*setting, key, text, settings);
 }
 
-}  // namespace
-
-std::span<const SettingInfo> AllSettings() { return kSettings; }
-
-Settings DefaultSettings() {
+Settings DefaultSettings(bool is_private) {
+  std::map<std::string, std::string> ours = {
+      {"runtime-dir", DefaultRuntimeDir()},
+      {"state-dir", DefaultStateDir()},
+      {"shared", geteuid() == 0 && !is_private ? "true" : "false"}};
+  // It ends with its job, and so do its captures.
+  if (is_private) ours["max-duration"] = ours["max-wait"] = ours["stall-limit"] = "0";
   Settings settings;
+  settings.is_private = is_private;
   for (const SettingInfo& setting : kSettings) {
-    if (*setting.default_text != '\0')
-      setting.parse(setting.name, setting.default_text, settings).IgnoreError();
+    const std::string text = ours.try_emplace(setting.name, setting.default_text).first->second;
+    settings.texts[setting.name] = text;
+    if (!text.empty()) setting.parse(setting.name, text, settings).IgnoreError();
   }
-  StorePath(DefaultRuntimeDir(), settings.runtime_dir).IgnoreError();
-  StorePath(DefaultStateDir(), settings.state_dir).IgnoreError();
   return settings;
 }
 
@@ -156,14 +277,17 @@ absl::Status ReadSettingsFile(const std::string& path, Settings& settings) {
     return absl::InvalidArgumentError(
         path + " is not a file of at most 1 MiB. Check the path after --config.");
   }
-  const auto at = [&](const toml::source_region& place, std::string_view message) {
-    return absl::InvalidArgumentError(
-        ForTerminal(fmt::format("{}:{}: {}", path, place.begin.line, message)));
+  const auto place_of = [&](const toml::source_region& region) {
+    return fmt::format("{}:{}: ", path, region.begin.line);
+  };
+  const auto at = [&](const toml::source_region& region, const std::string& message) {
+    return absl::InvalidArgumentError(ForTerminal(place_of(region) + message));
   };
   try {
     const toml::table table = toml::parse(ReadAt(file.get(), 0, kMaxFileBytes));
     for (const auto& [key, value] : table) {
-      const absl::Status status = ApplyKey(std::string(key.str()), value, settings);
+      const absl::Status status =
+          ApplyKey(std::string(key.str()), value, place_of(key.source()), settings);
       if (!status.ok()) return at(key.source(), MessageOf(status));
     }
   } catch (const toml::parse_error& malformed) {
@@ -172,6 +296,46 @@ absl::Status ReadSettingsFile(const std::string& path, Settings& settings) {
                           malformed.description()));
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckTogether(Settings& settings) {
+  if (settings.listen.empty()) return absl::OkStatus();
+  const std::string& place = settings.places["listen"];
+  if (settings.tls.key.empty()) {
+    return absl::InvalidArgumentError(
+        place +
+        "listen needs tls-dir, as TCP is only served with mutual TLS. tracerd-test-ca "
+        "makes certificates for a trial.");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::span<const SettingInfo> AllSettings() { return kSettings; }
+
+absl::StatusOr<Settings> ReadSettings(const SettingSources& sources) {
+  Settings settings = DefaultSettings(sources.is_private);
+  if (!sources.file.empty()) RETURN_IF_ERROR(ReadSettingsFile(sources.file, settings));
+  for (const SettingInfo& setting : kSettings) {
+    const auto flag = sources.flags.find(setting.name);
+    if (flag == sources.flags.end() || flag->second.empty()) continue;
+    RETURN_IF_ERROR(Set(setting, "--" + flag->first, flag->second, settings));
+    settings.places.erase(setting.name);
+  }
+  RETURN_IF_ERROR(CheckTogether(settings));
+  return settings;
+}
+
+std::vector<std::string> KeepFixedSettings(const Settings& running, Settings& fresh) {
+  std::vector<std::string> kept;
+  for (const SettingInfo& setting : kSettings) {
+    const std::string& text = running.texts.at(setting.name);
+    if (!setting.needs_restart || text == fresh.texts.at(setting.name)) continue;
+    Set(setting, setting.name, text, fresh).IgnoreError();
+    kept.emplace_back(setting.name);
+  }
+  return kept;
 }
 
 }  // namespace tracerd

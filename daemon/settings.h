@@ -2,11 +2,15 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
 
 #include "proto/sources.h"
 #include "trace/base/status.h"
+#include "trace/base/tls_files.h"
 
 namespace tracerd {
 
@@ -22,14 +26,45 @@ struct FlightSettings {
   std::string snapshot_dir;
 };
 
+struct AccessSettings {
+  std::optional<uint32_t> operator_group;
+  // By the common name of a certificate.
+  std::set<std::string> tls_operators;
+  std::map<std::string, uint32_t> tls_users;
+  bool tls_names_are_users = false;
+};
+
+// 0 is no limit. Times are microseconds.
+struct Limits {
+  uint64_t max_duration = 0;
+  uint64_t max_wait = 0;
+  uint64_t stall_limit = 0;
+  uint64_t keep_for = 0;
+  uint64_t keep_bytes = 0;
+  uint64_t user_processes = 0;
+  uint64_t user_captures = 0;
+  uint64_t user_bytes = 0;
+};
+
 struct Settings {
   std::string runtime_dir;
+  std::string agent_dir;  // empty: the runtime directory
   std::string state_dir;
   uint64_t min_free_bytes = 0;
   std::string log_level;
+  bool is_shared = false;
+  std::string listen;
+  std::string metrics;
+  TlsFiles tls;
+  AccessSettings access;
+  Limits limits;
   FlightSettings flight;
   // It serves one `tracectl run`, so all that attaches is one job.
   bool is_private = false;
+
+  // By setting: its text, and where that was given, such as "a.toml:3: ".
+  std::map<std::string, std::string> texts;
+  std::map<std::string, std::string> places;
 };
 
 struct SettingInfo {
@@ -39,12 +74,21 @@ struct SettingInfo {
   const char* help;
   // `name` is for the message.
   absl::Status (*parse)(const std::string& name, const std::string& text, Settings& settings);
+  bool needs_restart = false;
 };
 
 std::span<const SettingInfo> AllSettings();
-Settings DefaultSettings();
+
+struct SettingSources {
+  std::string file;                          // may be empty
+  std::map<std::string, std::string> flags;  // these override it; empty ones are not given
+  bool is_private = false;
+};
 
 // An error names the line and the key.
-absl::Status ReadSettingsFile(const std::string& path, Settings& settings);
+absl::StatusOr<Settings> ReadSettings(const SettingSources& sources);
+
+// Puts back in `fresh` what cannot change while the daemon runs, and returns the names of those.
+std::vector<std::string> KeepFixedSettings(const Settings& running, Settings& fresh);
 
 }  // namespace tracerd

@@ -1,7 +1,9 @@
 #include "daemon/traced_process.h"
 
+#include <absl/strings/str_split.h>
 #include <linux/magic.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
 
 #include <algorithm>
@@ -17,6 +19,18 @@ namespace {
 // 0 if the process is gone.
 int64_t ParentOf(int64_t pid) { return proc::Stat(proc::ReadFile(pid, "stat")).field(4); }
 
+// Lines are "hierarchy:controllers:path", and the unified hierarchy's is the last.
+std::vector<std::string> CgroupsOf(int32_t pid) {
+  std::vector<std::string> paths;
+  const std::string text = proc::ReadFile(pid, "cgroup");
+  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+    const size_t path = line.find(":/");
+    if (path != absl::string_view::npos)
+      paths.insert(paths.begin(), ToValidUtf8(std::string(line.substr(path + 1))));
+  }
+  return paths;
+}
+
 // A read of any other file could block, or never end.
 bool IsInProc(int fd) {
   struct statfs system {};
@@ -25,25 +39,31 @@ bool IsInProc(int fd) {
 
 }  // namespace
 
-TracedProcess::TracedProcess(UniqueFd socket, int32_t pid, const abi::Hello& hello,
+TracedProcess::TracedProcess(UniqueFd socket, const ucred& peer, const abi::Hello& hello,
                              MappedRegion region, UniqueFd memory)
     : socket_(std::move(socket)),
-      exit_watch_(std::make_shared<ExitWatch>(socket_.get(), pid)),
+      visible_pid_(peer.pid),
+      exit_watch_(std::make_shared<ExitWatch>(socket_.get(), peer.pid)),
       hello_(hello),
       region_(std::move(region)),
       clock_(abi::kHasTsc && region_->header.clock == abi::ClockKind::kTsc
                  ? abi::ClockKind::kTsc
                  : abi::ClockKind::kMonotonic) {
   if (IsInProc(memory.get())) memory_ = std::make_shared<UniqueFd>(std::move(memory));
-  auto& [description, ancestors, run] = identity_;
+  auto& [description, ancestors, run, uid, cgroups] = identity_;
   run = hello.run;
-  description.pid = pid;
-  description.parent_pid = ParentOf(pid);
-  if (description.parent_pid == 0 && hello.pid == pid) description.parent_pid = hello.parent_pid;
-  for (int64_t ancestor = description.parent_pid; ancestor > 0 && ancestors.size() < 64;
+  uid = peer.uid;
+  cgroups = CgroupsOf(peer.pid);
+  // Its own word is only a label, and never looked up in /proc.
+  description.pid = peer.pid != 0 ? peer.pid : hello.pid;
+  for (int64_t ancestor = ParentOf(peer.pid); ancestor > 0 && ancestors.size() < 64;
        ancestor = ParentOf(ancestor)) {
     ancestors.push_back(ancestor);
   }
+  if (ancestors.empty() && hello.pid == description.pid && hello.parent_pid > 0)
+    ancestors.push_back(hello.parent_pid);
+  description.parent_pid = ancestors.empty() ? 0 : ancestors.front();
+  description.pod = ToValidUtf8(abi::TextOf(hello.pod));
   if (hello.rank >= 0) description.rank = hello.rank;
   if (hello.world_size >= 0) description.world_size = hello.world_size;
   description.job = ToValidUtf8(abi::TextOf(hello.job));
@@ -64,9 +84,12 @@ void TracedProcess::DescribeExit(Process& process) const {
 }
 
 SampleTarget TracedProcess::sample_target() const {
+  // The socket can outlive its process, and the pid then be another user's.
+  struct stat owner {};
+  const bool is_theirs = stat(("/proc/" + std::to_string(visible_pid_)).c_str(), &owner) == 0 &&
+                         (owner.st_uid == identity_.uid || identity_.uid == 0);
   const uint64_t runtime = region_->header.python_runtime.load();
-  return {static_cast<int32_t>(description().pid), memory_, runtime,
-          region_->header.python_minor.load()};
+  return {is_theirs ? visible_pid_ : 0, memory_, runtime, region_->header.python_minor.load()};
 }
 
 void TracedProcess::PassOnSamples() {
@@ -76,8 +99,8 @@ void TracedProcess::PassOnSamples() {
     }
     native_trouble_ = sampler_->NativeTrouble();
   }
-  const SampleTarget target = sample_target();
-  SamplerSettings wanted{0, false, target.python_runtime, target.python_minor};
+  const uint64_t runtime = region_->header.python_runtime.load();
+  SamplerSettings wanted{0, false, runtime, region_->header.python_minor.load()};
   for (const Recording* recording : recordings_) {
     wanted.rate_hz = std::max(wanted.rate_hz, recording->SampleRate());
     wanted.with_native |=
@@ -93,7 +116,7 @@ void TracedProcess::PassOnSamples() {
   if (wanted.rate_hz == 0) {
     sampler_ = nullptr;
   } else if (!sampler_ || sampler_->settings() != wanted) {
-    sampler_ = std::make_unique<Sampler>(target.pid, memory_, wanted);
+    sampler_ = std::make_unique<Sampler>(sample_target().pid, memory_, wanted);
   }
 }
 

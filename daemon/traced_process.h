@@ -13,6 +13,7 @@
 #include "daemon/mapped_region.h"
 #include "daemon/ring_reader.h"
 #include "daemon/sampler/sampler.h"
+#include "daemon/step_meter.h"
 #include "proto/handshake.h"
 #include "trace/base/file.h"
 #include "trace/model/metadata.h"
@@ -26,6 +27,8 @@ struct ProcessIdentity {
   Process description;
   std::vector<int64_t> ancestors;  // the parent first
   uint64_t run = 0;                // the capture that it says it was started for
+  uint32_t uid = 0;
+  std::vector<std::string> cgroups;  // the unified hierarchy's first
 
   bool DescendsFrom(int64_t pid) const {
     return std::ranges::find(ancestors, pid) != ancestors.end();
@@ -34,8 +37,8 @@ struct ProcessIdentity {
 
 class TracedProcess {
  public:
-  // `pid` is in the daemon's namespace. `memory` is its /proc/self/mem, if it sent that.
-  TracedProcess(UniqueFd socket, int32_t pid, const abi::Hello& hello, MappedRegion region,
+  // `peer` is what the kernel says of it. `memory` is its /proc/self/mem, if it sent that.
+  TracedProcess(UniqueFd socket, const ucred& peer, const abi::Hello& hello, MappedRegion region,
                 UniqueFd memory);
 
   int socket() const { return socket_.get(); }
@@ -47,6 +50,8 @@ class TracedProcess {
   const DictionaryCopy& dictionary() const { return dictionary_; }
   uint64_t steps() const { return region_->header.steps.load(std::memory_order_relaxed); }
   StepRule step_rule() const;
+  StepMeter& step_meter() { return step_meter_; }
+  const StepMeter& step_meter() const { return step_meter_; }
   const std::shared_ptr<ExitWatch>& exit_watch() const { return exit_watch_; }
   bool DescendsFrom(int64_t pid) const { return identity_.DescendsFrom(pid); }
   // Once it has gone: adds what it said of its own exit.
@@ -72,6 +77,7 @@ class TracedProcess {
   void PassOnSamples();
 
   UniqueFd socket_;
+  int32_t visible_pid_;  // 0 if it is outside our pid namespace
   std::shared_ptr<ExitWatch> exit_watch_;
   abi::Hello hello_;
   MappedRegion region_;
@@ -80,6 +86,7 @@ class TracedProcess {
   std::shared_ptr<const UniqueFd> memory_;
   std::unique_ptr<Sampler> sampler_;
   std::string native_trouble_;
+  StepMeter step_meter_;
   DictionaryCopy dictionary_;
   std::vector<RingReader> rings_;
   std::array<uint64_t, static_cast<size_t>(abi::Loss::kCount)> losses_seen_{};

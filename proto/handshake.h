@@ -26,6 +26,7 @@ inline constexpr const char* kRuntimeDirVariable = "TRACERD_RUNTIME_DIR";
 // Set by `tracectl run`, so that a process records from its first instruction: see FormatRun.
 inline constexpr const char* kRunVariable = "TRACERD_RUN";
 inline constexpr const char* kSystemRuntimeDir = "/run/tracerd";
+inline constexpr int kDefaultPort = 7461;
 inline constexpr const char* kAgentSocket = "/agent.sock";
 inline constexpr const char* kControlSocket = "/control.sock";
 
@@ -82,6 +83,7 @@ struct Hello {
   int64_t epoch_offset_ns = 0;  // differs from the daemon's inside a time namespace
   std::array<char, 128> job{};
   std::array<char, 1024> command{};
+  std::array<char, 128> pod{};
 };
 
 // One capture's wish. The agent opens and closes it at step boundaries by itself.
@@ -92,6 +94,7 @@ struct Window {
   uint64_t skip_steps = 0;
   uint64_t steps = 0;  // 0: no limit
   std::array<char, 256> step_on{};
+  uint64_t first_step = 0;  // unless 0, it opens when the job has taken so many steps in all
 };
 
 // Captures have odd numbers. The flight recorder's windows have this one and the even ones after
@@ -135,6 +138,6 @@ inline Window ParseRun(const char* text) {
   return window;
 }
 
-static_assert(sizeof(Hello) == 1192 && sizeof(Window) == 288);
+static_assert(sizeof(Hello) == 1320 && sizeof(Window) == 296);
 
 }  // namespace tracerd::abi

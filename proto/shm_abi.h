@@ -37,7 +37,7 @@
 namespace tracerd::abi {
 
 inline constexpr uint32_t kMagic = 0x44524354;  // "TCRD"
-inline constexpr uint32_t kAbiVersion = 2;
+inline constexpr uint32_t kAbiVersion = 3;
 
 using Word = uint64_t;
 

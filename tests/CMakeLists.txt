@@ -19,8 +19,9 @@ tracerd_add_test(explain_test LIBRARIES tracerd_explain SOURCES trace/explain_te
 tracerd_add_test(daemon_test LIBRARIES tracerd_daemon tracerd_agent_objects
   SOURCES daemon/capture_writer_test.cc daemon/flight_test.cc
           daemon/host_clock_test.cc daemon/record_decoder_test.cc
-          daemon/ring_test.cc)
-tracerd_add_test(client_test LIBRARIES tracerd_client SOURCES client/options_test.cc)
+          daemon/ring_test.cc daemon/step_meter_test.cc)
+tracerd_add_test(client_test LIBRARIES tracerd_client 
+  SOURCES client/hosts_test.cc client/options_test.cc)
 
 add_executable(c_api_job e2e/c_api_job.c)
 target_link_libraries(c_api_job PRIVATE tracerd_agent Threads::Threads)

@@ -12,6 +12,7 @@ add_library(tracerd_trace STATIC
   base/file.cc
   base/output_file.cc
   base/text.cc
+  base/tls_files.cc
   correlate/correlator.cc
   correlate/indexed_block.cc
   correlate/resolve.cc

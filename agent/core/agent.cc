@@ -81,7 +81,9 @@ void PutScheduleInForce() {
 }
 
 void SetWindows(std::span<const abi::Window> windows) {
-  inherited->schedule.Update(windows, process->steps.highest, Stamp());
+  const StepCounts& steps = process->steps;
+  inherited->schedule.Update(windows, steps.highest, Stamp(),
+                             steps.by_rule[static_cast<size_t>(steps.highest)]);
   PutScheduleInForce();
 }
 

@@ -38,13 +38,15 @@ abi::Hello DescribeProcess() {
       NumberOrMinusOne(FirstVariable({"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS"}));
   hello.run = abi::ParseRun(std::getenv(abi::kRunVariable)).capture;
 
-  std::string_view job =
-      FirstVariable({"TRACERD_JOB", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE"});
-  // In a pod the host name is the pod's name.
-  if (job.empty() && !FirstVariable({"KUBERNETES_SERVICE_HOST"}).empty()) {
-    job = FirstVariable({"HOSTNAME"});
+  // In a pod the host name is the pod's name, unless it uses the host's network.
+  std::string_view pod = FirstVariable({"TRACERD_POD"});
+  if (pod.empty() && !FirstVariable({"KUBERNETES_SERVICE_HOST"}).empty()) {
+    pod = FirstVariable({"HOSTNAME"});
   }
-  abi::SetText(hello.job, job);
+  abi::SetText(hello.pod, pod);
+  const std::string_view job =
+      FirstVariable({"TRACERD_JOB", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE"});
+  abi::SetText(hello.job, job.empty() ? pod : job);
 
   std::string command = ReadFileStart("/proc/self/cmdline");
   command.erase(command.find_last_not_of('\0') + 1);

@@ -19,7 +19,8 @@ Schedule::Slot* Schedule::Find(uint64_t capture) {
   return nullptr;
 }
 
-void Schedule::Update(std::span<const abi::Window> wanted, StepRule highest_rule, uint64_t now) {
+void Schedule::Update(std::span<const abi::Window> wanted, StepRule highest_rule, uint64_t now,
+                      uint64_t steps_taken) {
   is_empty_ = wanted.empty();
   for (Slot& slot : slots_) {
     const auto same = [&](const abi::Window& w) { return w.capture == slot.window.capture; };
@@ -35,6 +36,12 @@ void Schedule::Update(std::span<const abi::Window> wanted, StepRule highest_rule
       const bool mid_step =
           highest_rule != StepRule::kNone && (window.steps != 0 || window.skip_steps != 0);
       *slot = {.window = window, .lead = window.skip_steps + (mid_step ? 1 : 0)};
+      if (window.first_step != 0) {
+        *slot = {.window = window,
+                 .lead = std::max(window.first_step, steps_taken + 1),
+                 .seen = steps_taken,
+                 .rule = highest_rule};
+      }
     }
     if (slot->opened == 0 && (slot->lead == 0 || window.open_now != 0)) slot->opened = now;
   }
@@ -64,7 +71,8 @@ void Schedule::RestartInChild(uint64_t now) {
     } else if (slot.opened != 0) {
       slot = {.window = slot.window, .opened = now};
     } else {
-      slot = {.window = slot.window, .lead = std::max<uint64_t>(slot.window.skip_steps, 1)};
+      slot = {.window = slot.window,
+              .lead = std::max({slot.window.skip_steps, slot.window.first_step, uint64_t{1}})};
     }
   }
 }

@@ -13,8 +13,9 @@ namespace tracerd::agent {
 class Schedule {
  public:
   // Windows not in `wanted` are forgotten; new ones are armed. `highest_rule` is the best rule
-  // that has fired in this process.
-  void Update(std::span<const abi::Window> wanted, StepRule highest_rule, uint64_t now);
+  // that has fired in this process, and it has fired `steps_taken` times.
+  void Update(std::span<const abi::Window> wanted, StepRule highest_rule, uint64_t now,
+              uint64_t steps_taken = 0);
 
   // Returns whether a window opened or closed, or is one step from opening.
   bool OnStep(StepRule rule, StepRule highest_rule, uint64_t now);

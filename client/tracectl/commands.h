@@ -14,19 +14,18 @@ absl::Status ServeBlock(const Options& options);
 
 // The result is the exit code.
 absl::StatusOr<int> ShowDiff(const Options& options);
-
-absl::Status Ps(const Options& options);
-absl::Status Start(const Options& options);
-absl::Status Stop(const Options& options);
-absl::Status ShowStatus(const Options& options);
-absl::Status List(const Options& options);
-absl::Status Get(const Options& options);
-absl::Status Remove(const Options& options);
-absl::Status Doctor(const Options& options);
-absl::Status TakeSnapshot(const Options& options);
+absl::StatusOr<int> Ps(const Options& options);
+absl::StatusOr<int> Start(const Options& options);
+absl::StatusOr<int> Stop(const Options& options);
+absl::StatusOr<int> ShowStatus(const Options& options);
+absl::StatusOr<int> List(const Options& options);
+absl::StatusOr<int> Get(const Options& options);
+absl::StatusOr<int> Remove(const Options& options);
+absl::StatusOr<int> TakeSnapshot(const Options& options);
 absl::StatusOr<int> Stacks(const Options& options);
-absl::Status Top(const Options& options);
+absl::StatusOr<int> Top(const Options& options);
 
+absl::Status Doctor(const Options& options);
 absl::Status Info(const Options& options);
 absl::Status ShowSummary(const Options& options);
 absl::Status ShowExplanation(const Options& options);

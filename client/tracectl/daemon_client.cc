@@ -1,11 +1,12 @@
 #include "client/tracectl/daemon_client.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <sys/un.h>
 
-#include <chrono>
+#include <thread>
 
 #include "client/tracectl/options.h"
 #include "client/tracectl/private_daemon.h"
@@ -20,7 +21,8 @@ namespace {
 using namespace std::chrono_literals;
 using Stub = v1::Tracer::Stub;
 
-constexpr auto kDeadline = 15s;
+// A start waits this long for a job that is stopped.
+constexpr auto kAgentPatience = 3s;
 // Stopping waits for the disk.
 constexpr auto kStopDeadline = 10min;
 // Native stacks need the symbols of every process.
@@ -48,37 +50,73 @@ absl::Status Probe(const std::string& runtime_dir) {
       " belongs to another user. Start your own with `tracerd &`, or use `tracectl run`.");
 }
 
-absl::Status FromGrpc(const grpc::Status& status) {
-  switch (status.error_code()) {
-    case grpc::INVALID_ARGUMENT:
-      return UsageError(status.error_message());
-    case grpc::DEADLINE_EXCEEDED:
-      return absl::DeadlineExceededError(
-          "the daemon did not answer in time. Check that it is not stopped, and its log.");
-    case grpc::UNAVAILABLE:
-      return absl::UnavailableError("the daemon went away (" + status.error_message() +
-                                    "). Once it is back, `tracectl list` shows what it saved.");
-    default:
-      return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+// gRPC's messages name its own internals.
+std::string WhyUnreachable(const std::string& message) {
+  const std::string lower = absl::AsciiStrToLower(message);
+  const auto says = [&](const char* words) {
+    return lower.find(absl::AsciiStrToLower(words)) != std::string::npos;
+  };
+  if (says("DNS resolution") || says("errors resolving"))
+    return "its name is unknown. Check the spelling.";
+  if (says("Connection refused"))
+    return "nothing listens on its port. Check that its daemon runs, with `listen` set.";
+  if (says("No route") || says("unreachable"))
+    return "the network does not reach it. Check that it is up.";
+  if (says("keepalive") || says("ping timeout"))
+    return "it stopped answering. Check that it is up.";
+  if (says("handshake") || says("is not in peer certificate") || says("SSL") ||
+      says("Socket closed")) {
+    return "the TLS connection failed or was closed. Check that its daemon runs, that both "
+           "certificates are current and of one "
+           "authority, and that its own is for that name (" +
+           message + ").";
   }
+  return "it cannot be reached (" + message + ").";
 }
 
-template <typename Request, typename Response>
-absl::StatusOr<Response> Call(Stub& stub,
-                              grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                           Response*),
-                              const Request& request, std::chrono::seconds deadline = kDeadline) {
-  grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + deadline);
-  Response response;
-  RETURN_IF_ERROR(FromGrpc((stub.*method)(&context, request, &response)));
-  return response;
+grpc::ChannelArguments ChannelArguments() {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 200);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  return arguments;
 }
 
 }  // namespace
 
 struct DaemonClient::Channel {
   std::unique_ptr<Stub> stub;
+  bool is_remote = false;
+
+  absl::Status Explain(const grpc::Status& status) const {
+    switch (status.error_code()) {
+      case grpc::INVALID_ARGUMENT:
+        return UsageError(status.error_message());
+      case grpc::DEADLINE_EXCEEDED:
+        return absl::DeadlineExceededError(
+            is_remote
+                ? "it did not answer in time. Check that it is up, or raise --timeout."
+                : "the daemon did not answer in time. Check that it is not stopped, and its log.");
+      case grpc::UNAVAILABLE:
+        return absl::UnavailableError(
+            is_remote ? WhyUnreachable(status.error_message())
+                      : "the daemon went away (" + status.error_message() +
+                            "). Once it is back, `tracectl list` shows what it saved.");
+      default:
+        return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+    }
+  }
+
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                             Response*),
+                                const Request& request, Timeout timeout) const {
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + timeout);
+    Response response;
+    RETURN_IF_ERROR(Explain((*stub.*method)(&context, request, &response)));
+    return response;
+  }
 };
 
 absl::StatusOr<DaemonClient> DaemonClient::Find() {
@@ -109,33 +147,60 @@ absl::StatusOr<DaemonClient> DaemonClient::Connect(const std::string& runtime_di
   DaemonClient client;
   client.runtime_dir_ = std::filesystem::absolute(runtime_dir);
   client.channel_ = std::make_shared<Channel>();
-  client.channel_->stub = v1::Tracer::NewStub(grpc::CreateChannel(
-      abi::ControlAddress(client.runtime_dir_), grpc::InsecureChannelCredentials()));
+  client.channel_->stub = v1::Tracer::NewStub(
+      grpc::CreateCustomChannel(abi::ControlAddress(client.runtime_dir_),
+                                grpc::InsecureChannelCredentials(), ChannelArguments()));
   return client;
 }
 
-absl::StatusOr<v1::ListProcessesResponse> DaemonClient::ListProcesses() const {
-  return Call(*channel_->stub, &Stub::ListProcesses, v1::ListProcessesRequest());
+DaemonClient DaemonClient::Remote(const std::string& address, const std::string& name,
+                                  const TlsFiles& tls, Timeout timeout) {
+  grpc::ChannelArguments arguments = ChannelArguments();
+  // Pings find a host that dies in the middle of a long call.
+  const int half = static_cast<int>(std::clamp<int64_t>(timeout / 2ms, 1000, INT32_MAX));
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, half);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, half);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  if (!address.starts_with(name + ':')) arguments.SetSslTargetNameOverride(name);
+  DaemonClient client;
+  client.timeout_ = timeout;
+  client.channel_ = std::make_shared<Channel>();
+  client.channel_->is_remote = true;
+  client.channel_->stub = v1::Tracer::NewStub(grpc::CreateCustomChannel(
+      "dns:///" + address, grpc::SslCredentials({tls.authority, tls.key, tls.certificate}),
+      arguments));
+  return client;
+}
+
+absl::StatusOr<v1::ListProcessesResponse> DaemonClient::ListProcesses(
+    const v1::Selector& selector) const {
+  v1::ListProcessesRequest request;
+  *request.mutable_selector() = selector;
+  return channel_->Call(&Stub::ListProcesses, request, timeout_);
 }
 
 absl::StatusOr<v1::Capture> DaemonClient::Start(const v1::StartCaptureRequest& request) const {
-  return Call(*channel_->stub, &Stub::StartCapture, request);
+  return channel_->Call(&Stub::StartCapture, request, timeout_ + kAgentPatience);
 }
 
 absl::StatusOr<v1::StopCaptureResponse> DaemonClient::Stop(
     const v1::StopCaptureRequest& request) const {
-  return Call(*channel_->stub, &Stub::StopCapture, request, kStopDeadline);
+  return channel_->Call(&Stub::StopCapture, request, kStopDeadline);
 }
 
 absl::StatusOr<v1::GetStatusResponse> DaemonClient::GetStatus() const {
-  return Call(*channel_->stub, &Stub::GetStatus, v1::GetStatusRequest());
+  return channel_->Call(&Stub::GetStatus, v1::GetStatusRequest(), timeout_);
+}
+
+absl::StatusOr<v1::GetClockResponse> DaemonClient::GetClock() const {
+  return channel_->Call(&Stub::GetClock, v1::GetClockRequest(), timeout_);
 }
 
 absl::StatusOr<std::vector<v1::Capture>> DaemonClient::ListCaptures() const {
   std::vector<v1::Capture> captures;
   v1::ListCapturesRequest request;
   do {
-    ASSIGN_OR_RETURN(const auto page, Call(*channel_->stub, &Stub::ListCaptures, request));
+    ASSIGN_OR_RETURN(const auto page, channel_->Call(&Stub::ListCaptures, request, timeout_));
     captures.insert(captures.end(), page.captures().begin(), page.captures().end());
     request.set_page_token(page.next_page_token());
   } while (!request.page_token().empty());
@@ -145,26 +210,36 @@ absl::StatusOr<std::vector<v1::Capture>> DaemonClient::ListCaptures() const {
 absl::Status DaemonClient::Download(
     const std::string& id,
     const std::function<absl::Status(const v1::TracePiece&)>& on_piece) const {
-  grpc::ClientContext context;
   v1::DownloadTraceRequest request;
   request.set_id(ToValidUtf8(id));
-  const auto stream = channel_->stub->DownloadTrace(&context, request);
-  absl::Status status;
-  for (v1::TracePiece piece; status.ok() && stream->Read(&piece);) status = on_piece(piece);
-  if (!status.ok()) context.TryCancel();
-  status.Update(FromGrpc(stream->Finish()));
-  return status;
+  for (auto last_piece = std::chrono::steady_clock::now();; std::this_thread::sleep_for(200ms)) {
+    grpc::ClientContext context;
+    const auto stream = channel_->stub->DownloadTrace(&context, request);
+    absl::Status written;
+    for (v1::TracePiece piece; written.ok() && stream->Read(&piece);) {
+      written = on_piece(piece);
+      request.set_offset(request.offset() + piece.data().size());
+      last_piece = std::chrono::steady_clock::now();
+    }
+    if (!written.ok()) context.TryCancel();
+    const grpc::Status status = stream->Finish();
+    RETURN_IF_ERROR(written);
+    const bool has_broken =
+        status.error_code() == grpc::UNAVAILABLE || status.error_code() == grpc::CANCELLED;
+    if (!has_broken || std::chrono::steady_clock::now() - last_piece > timeout_)
+      return channel_->Explain(status);
+  }
 }
 
 absl::Status DaemonClient::Delete(const std::string& id) const {
   v1::DeleteCaptureRequest request;
   request.set_id(ToValidUtf8(id));
-  return Call(*channel_->stub, &Stub::DeleteCapture, request).status();
+  return channel_->Call(&Stub::DeleteCapture, request, timeout_).status();
 }
 
 absl::StatusOr<v1::Capture> DaemonClient::TakeSnapshot(
     const v1::TakeSnapshotRequest& request) const {
-  return Call(*channel_->stub, &Stub::TakeSnapshot, request, kStopDeadline);
+  return channel_->Call(&Stub::TakeSnapshot, request, kStopDeadline);
 }
 
 absl::StatusOr<std::vector<v1::ProcessStacks>> DaemonClient::GetStacks(
@@ -174,21 +249,34 @@ absl::StatusOr<std::vector<v1::ProcessStacks>> DaemonClient::GetStacks(
   const auto stream = channel_->stub->GetStacks(&context, request);
   std::vector<v1::ProcessStacks> all;
   for (v1::ProcessStacks stacks; stream->Read(&stacks);) all.push_back(stacks);
-  RETURN_IF_ERROR(FromGrpc(stream->Finish()));
+  RETURN_IF_ERROR(channel_->Explain(stream->Finish()));
   return all;
 }
 
-absl::Status DaemonClient::WatchActivity(
-    const v1::WatchActivityRequest& request,
-    const std::function<bool(const v1::Activity&)>& on_activity) const {
-  grpc::ClientContext context;
-  const auto stream = channel_->stub->WatchActivity(&context, request);
-  bool wants_more = true;
-  for (v1::Activity activity; wants_more && stream->Read(&activity);)
-    wants_more = on_activity(activity);
-  if (!wants_more) context.TryCancel();
-  const grpc::Status status = stream->Finish();
-  return wants_more ? FromGrpc(status) : absl::OkStatus();
+DaemonClient::ActivityFeed DaemonClient::WatchActivity(
+    const v1::WatchActivityRequest& request) const {
+  struct Watch {
+    grpc::ClientContext context;
+    std::unique_ptr<grpc::ClientReader<v1::Activity>> stream;
+  };
+  return [request, channel = channel_,
+          watch = std::make_shared<Watch>()]() -> absl::StatusOr<v1::Activity> {
+    if (!watch->stream) watch->stream = channel->stub->WatchActivity(&watch->context, request);
+    if (v1::Activity activity; watch->stream->Read(&activity)) return activity;
+    RETURN_IF_ERROR(channel->Explain(watch->stream->Finish()));
+    return absl::UnavailableError("the daemon ended the watch. Run the command again.");
+  };
+}
+
+absl::StatusOr<std::vector<v1::Capture>> CapturesOfJob(const DaemonClient& daemon,
+                                                       const std::string& job) {
+  ASSIGN_OR_RETURN(std::vector<v1::Capture> captures, daemon.ListCaptures());
+  std::erase_if(captures,
+                [&](const v1::Capture& capture) { return !job.empty() && capture.job() != job; });
+  std::ranges::stable_sort(captures, std::greater(), [](const v1::Capture& capture) {
+    return capture.start_us() + (capture.trigger().empty() ? 0 : capture.duration_us());
+  });
+  return captures;
 }
 
 }  // namespace tracerd

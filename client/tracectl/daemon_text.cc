@@ -1,4 +1,7 @@
 #include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
 
 #include "client/tracectl/terminal.h"
 #include "client/tracectl/text_output.h"
@@ -40,40 +43,54 @@ void ReportTrouble(const v1::Capture& capture, const std::set<std::string>& alre
   }
 }
 
-void PrintProcesses(const v1::ListProcessesResponse& response) {
+void PrintProcesses(const v1::ListProcessesResponse& response, bool with_hosts) {
   if (response.processes().empty()) {
     return Inform("no job is attached. Start one with TRACERD=1 in its environment.");
   }
-  Table table({">PID", ">PARENT", ">RANK", "JOB", ">STEPS", "CAPTURES", "COMMAND"});
+  Table table(
+      {"HOST", "POD", ">UID", ">PID", ">PARENT", ">RANK", "JOB", ">STEPS", "CAPTURES", "COMMAND"});
   for (const v1::Process& process : response.processes()) {
-    table.AddRow({std::to_string(process.pid()), std::to_string(process.parent_pid()),
+    table.AddRow({process.host(), OrDash(process.pod()), std::to_string(process.uid()),
+                  std::to_string(process.pid()), std::to_string(process.parent_pid()),
                   process.has_rank() ? std::to_string(process.rank()) : "-", OrDash(process.job()),
                   FormatCount(process.steps()),
                   OrDash(fmt::format("{}", fmt::join(process.capture_ids(), ","))),
                   process.command()});
   }
+  const auto& all = response.processes();
+  if (std::ranges::all_of(all, [](const v1::Process& each) { return each.uid() == geteuid(); }))
+    table.DropColumn(2);
+  if (std::ranges::all_of(all, [](const v1::Process& each) { return each.pod().empty(); }))
+    table.DropColumn(1);
+  if (!with_hosts) table.DropColumn(0);
   table.Print(stdout);
 }
 
-void PrintCaptures(const std::vector<v1::Capture>& captures) {
+void PrintCaptures(const std::vector<v1::Capture>& captures, bool with_hosts) {
   if (captures.empty()) return Inform("there are no captures. `tracectl start` begins one.");
-  Table table({"ID", "JOB", "STATE", "STARTED", ">LENGTH", ">PROCESSES", ">EVENTS", ">LOST",
-               ">SIZE", "ENDED BECAUSE"});
+  Table table({"HOST", "ID", "KEY", "JOB", "STATE", "STARTED", ">LENGTH", ">PROCESSES", ">EVENTS",
+               ">LOST", ">SIZE", "ENDED BECAUSE"});
   for (const v1::Capture& capture : captures) {
-    table.AddRow({capture.id(), OrDash(capture.job()), StateName(capture),
-                  FormatInstant(capture.start_us()), FormatDuration(capture.duration_us() * 1000),
-                  FormatCount(capture.processes()), FormatCount(capture.events()),
-                  FormatCount(capture.lost()), FormatBytes(capture.bytes()),
-                  OrDash(capture.end_reason())});
+    table.AddRow({capture.host(), capture.id(), OrDash(capture.key()), OrDash(capture.job()),
+                  StateName(capture), FormatInstant(capture.start_us()),
+                  FormatDuration(capture.duration_us() * 1000), FormatCount(capture.processes()),
+                  FormatCount(capture.events()), FormatCount(capture.lost()),
+                  FormatBytes(capture.bytes()), OrDash(capture.end_reason())});
   }
+  if (std::ranges::all_of(captures, [](const v1::Capture& each) { return each.key().empty(); }))
+    table.DropColumn(2);
+  if (!with_hosts) table.DropColumn(0);
   table.Print(stdout);
 }
 
 void PrintStatus(const v1::GetStatusResponse& status, const std::string& runtime_dir) {
   Table facts({"", ""});
   facts.AddRow(
-      {"daemon", fmt::format("tracerd {}, pid {}, up {}, in {}", status.version(), status.pid(),
-                             FormatDuration(status.uptime_us() * 1000), runtime_dir)});
+      {"daemon", fmt::format("tracerd {}, pid {}, up {}, {}", status.version(), status.pid(),
+                             FormatDuration(status.uptime_us() * 1000),
+                             runtime_dir.empty() ? "on " + status.host() : "in " + runtime_dir)});
+  facts.AddRow({"you", status.caller() +
+                           (status.is_operator() ? ", an operator" : ", who sees only their own")});
   facts.AddRow({"attached", Plural(status.processes(), "process")});
   facts.AddRow(
       {"stored", fmt::format("{}, {}, in {} ({} free)", Plural(status.stored_captures(), "capture"),
@@ -84,7 +101,7 @@ void PrintStatus(const v1::GetStatusResponse& status, const std::string& runtime
   facts.Print(stdout);
   if (status.running().empty()) return;
   PrintLine(stdout, "");
-  PrintCaptures({status.running().begin(), status.running().end()});
+  PrintCaptures({status.running().begin(), status.running().end()}, false);
   for (const v1::Capture& capture : status.running()) ReportTrouble(capture);
 }
 

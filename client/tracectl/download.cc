@@ -2,15 +2,56 @@
 
 #include <fmt/format.h>
 
+#include "client/tracectl/clock_offsets.h"
 #include "client/tracectl/terminal.h"
+#include "proto/clock.h"
 #include "trace/base/host_name.h"
 #include "trace/base/scratch_file.h"
 #include "trace/correlate/resolve.h"
+#include "trace/explain/clock_alignment.h"
 #include "trace/formats/export.h"
+#include "trace/formats/selection.h"
 
 namespace tracerd {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+absl::StatusOr<Trace> DownloadToScratch(const DaemonClient& daemon, const std::string& id,
+                                        const Progress& progress) {
+  ASSIGN_OR_RETURN(UniqueFd scratch, CreateScratchFile());
+  uint64_t done = 0;
+  RETURN_IF_ERROR(daemon.Download(id, [&](const v1::TracePiece& piece) {
+    if (progress) progress(done += piece.data().size(), piece.total_bytes());
+    return AppendToScratch(scratch.get(), piece.data());
+  }));
+  return Trace::Open(std::move(scratch), "capture " + id);
+}
+
+absl::Status ExportOne(Trace trace, OutputFile& output) {
+  const std::string format = ExportFormatOf(output.path());
+  Resolve(trace, {});
+  ProgressLine line("exporting");
+  return ExportTraces({&trace, 1}, format.empty() ? "trd" : format, output, {{}, line.callback()});
+}
+
+// By what was measured, and then by the collectives, which may know better.
+void Align(std::span<Trace> traces, std::span<const ClockOffset> offsets,
+           std::span<const std::string> names) {
+  const int64_t now = abi::ReadClockNs(CLOCK_REALTIME);
+  int64_t age = 0;
+  for (size_t i = 0; i < traces.size(); ++i)
+    age = std::max(age, now + offsets[i].ahead - traces[i].info().start);
+  const std::vector<ClockFit> fits = FitToMedianClock(offsets, age);
+  for (size_t i = 0; i < traces.size(); ++i) traces[i].MoveInTime(fits[i]);
+  if (const std::string warning = AlignByCollectives(traces, names); !warning.empty()) {
+    Warn(warning);
+    traces.front().AddWarning(warning);
+  }
+}
+
+}  // namespace
 
 absl::StatusOr<OutputFile> CreateOutput(const std::string& path) {
   std::error_code error;
@@ -21,27 +62,54 @@ absl::StatusOr<OutputFile> CreateOutput(const std::string& path) {
 }
 
 absl::Status Download(const DaemonClient& daemon, const std::string& id, OutputFile& output) {
-  const auto download = [&](const ByteSink& sink) {
-    ProgressLine line("downloading");
-    const Progress progress = line.callback();
-    uint64_t done = 0;
-    return daemon.Download(id, [&](const v1::TracePiece& piece) {
-      if (progress) progress(done += piece.data().size(), piece.total_bytes());
-      return sink(piece.data());
-    });
-  };
-  const std::string format = ExportFormatOf(output.path());
-  if (format.empty() || output.path().extension() == ".trd") {
-    RETURN_IF_ERROR(download([&](std::string_view bytes) { return output.Write(bytes); }));
-    return output.Commit();
+  if (!ExportFormatOf(output.path()).empty() && output.path().extension() != ".trd") {
+    ASSIGN_OR_RETURN(Trace trace,
+                     DownloadToScratch(daemon, id, ProgressLine("downloading").callback()));
+    return ExportOne(std::move(trace), output);
   }
-  ASSIGN_OR_RETURN(UniqueFd scratch, CreateScratchFile());
-  RETURN_IF_ERROR(
-      download([&](std::string_view bytes) { return AppendToScratch(scratch.get(), bytes); }));
-  ASSIGN_OR_RETURN(Trace trace, Trace::Open(std::move(scratch), "capture " + id));
-  Resolve(trace, {});
-  ProgressLine line("exporting");
-  return ExportTraces({&trace, 1}, format, output, {{}, line.callback()});
+  ProgressLine line("downloading");
+  const Progress progress = line.callback();
+  uint64_t done = 0;
+  RETURN_IF_ERROR(daemon.Download(id, [&](const v1::TracePiece& piece) {
+    if (progress) progress(done += piece.data().size(), piece.total_bytes());
+    return output.Write(piece.data());
+  }));
+  return output.Commit();
+}
+
+absl::Status DownloadAll(Fleet& fleet, std::span<const Answer<v1::Capture>> parts, bool aligns,
+                         OutputFile& output) {
+  if (fleet.is_local())
+    return Download(parts.front().host->daemon, parts.front().value.id(), output);
+  std::vector<const v1::Capture*> captures(fleet.hosts().size());
+  for (const auto& [host, capture] : parts) captures[fleet.IndexOf(*host)] = &capture;
+  // Before the downloads fill the network.
+  std::vector<ClockOffset> offset_of_host(fleet.hosts().size());
+  ASSIGN_OR_RETURN(const auto measured,
+                   fleet.AskAll([](const Host& host) { return MeasureClock(host.daemon); }));
+  for (const auto& [host, offset] : measured) {
+    const size_t index = fleet.IndexOf(*host);
+    offset_of_host[index] = {offset.ahead - captures[index]->clock_step_ns(), offset.error};
+  }
+  ASSIGN_OR_RETURN(auto downloaded, fleet.AskAll([&](const Host& host) {
+    return DownloadToScratch(host.daemon, captures[fleet.IndexOf(host)]->id(), {});
+  }));
+
+  std::vector<Trace> traces;
+  std::vector<ClockOffset> offsets;
+  std::vector<std::string> names;
+  for (auto& [host, trace] : downloaded) {
+    traces.push_back(std::move(trace));
+    offsets.push_back(offset_of_host[fleet.IndexOf(*host)]);
+    names.push_back(host->name);
+  }
+  if (aligns && traces.size() > 1) Align(traces, offsets, names);
+  for (const MissingHost& host : fleet.missing())
+    traces.front().AddWarning(
+        fmt::format("{}{}: {}", kMissingHostPrefix, host.name, ToValidUtf8(host.error)));
+  ASSIGN_OR_RETURN(Trace merged, Merge(traces, {}, ProgressLine("merging").callback()));
+  traces.clear();
+  return ExportOne(std::move(merged), output);
 }
 
 }  // namespace tracerd

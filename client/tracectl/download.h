@@ -1,8 +1,9 @@
 #pragma once
 
+#include <span>
 #include <string>
 
-#include "client/tracectl/daemon_client.h"
+#include "client/tracectl/fleet.h"
 #include "trace/base/output_file.h"
 
 namespace tracerd {
@@ -12,5 +13,9 @@ absl::StatusOr<OutputFile> CreateOutput(const std::string& path);
 
 // Writes a stored capture in the format that the file's ending names, or else as `.trd`.
 absl::Status Download(const DaemonClient& daemon, const std::string& id, OutputFile& output);
+
+// The same for the parts of one capture on many hosts, which become one trace on one clock.
+absl::Status DownloadAll(Fleet& fleet, std::span<const Answer<v1::Capture>> parts, bool aligns,
+                         OutputFile& output);
 
 }  // namespace tracerd

@@ -31,6 +31,13 @@ Json ArrayOf(const Strings& strings) {
   return std::vector<std::string>(strings.begin(), strings.end());
 }
 
+void PrintFromHosts(Json json, const MissingHosts& missing, int indent = 2) {
+  json["missing_hosts"] = ArrayOf(missing, [](const MissingHost& host) {
+    return Json{{"host", host.name}, {"error", host.error}};
+  });
+  Print(json, indent);
+}
+
 Json CaptureJson(const v1::Capture& capture) {
   return {{"id", capture.id()},
           {"state", StateName(capture)},
@@ -43,6 +50,9 @@ Json CaptureJson(const v1::Capture& capture) {
           {"bytes", capture.bytes()},
           {"end_reason", capture.end_reason()},
           {"job", capture.job()},
+          {"key", capture.key()},
+          {"host", capture.host()},
+          {"owner_uid", capture.has_owner_uid() ? Json(capture.owner_uid()) : Json()},
           {"trigger", capture.trigger()},
           {"copy_path", capture.copy_path()},
           {"warnings", ArrayOf(capture.warnings())},
@@ -50,7 +60,26 @@ Json CaptureJson(const v1::Capture& capture) {
                                                        capture.source_notes().end())}};
 }
 
+Json StatusJson(const DaemonStatus& daemon) {
+  const v1::GetStatusResponse& status = daemon.status;
+  return {{"version", status.version()},
+          {"host", status.host()},
+          {"pid", status.pid()},
+          {"uptime_us", status.uptime_us()},
+          {"runtime_dir", daemon.runtime_dir},
+          {"state_dir", status.state_dir()},
+          {"caller", status.caller()},
+          {"operator", status.is_operator()},
+          {"flight_recorder", status.has_flight_recorder()},
+          {"processes", status.processes()},
+          {"stored_captures", status.stored_captures()},
+          {"stored_bytes", status.stored_bytes()},
+          {"free_bytes", status.free_bytes()},
+          {"running", ArrayOf(status.running(), CaptureJson)}};
+}
+
 Json ProcessJson(const Process& process) {
+  const ClockFit& fit = process.clock_fit;
   const auto loss_json = [](const Loss& loss) {
     return Json{{"cause", loss.cause}, {"tid", loss.tid}, {"events", loss.events}};
   };
@@ -61,7 +90,12 @@ Json ProcessJson(const Process& process) {
           {"world_size", OrNull(process.world_size)},
           {"job", process.job},
           {"command", process.command},
+          {"host", process.host},
+          {"pod", process.pod},
           {"clock", process.clock},
+          {"clock_aligned_by", fit.method},
+          {"clock_shift_us", Microseconds(fit.shift)},
+          {"clock_error_us", fit.error ? Json(Microseconds(*fit.error)) : Json()},
           {"step_rule", process.step_rule},
           {"samples", process.samples},
           {"torn_samples", process.torn_samples},
@@ -117,6 +151,10 @@ Json AttachedJson(const v1::Process& process) {
           {"world_size", process.has_world_size() ? Json(process.world_size()) : Json()},
           {"job", process.job()},
           {"command", process.command()},
+          {"host", process.host()},
+          {"uid", process.uid()},
+          {"pod", process.pod()},
+          {"cgroup", process.cgroup()},
           {"steps", process.steps()},
           {"step_rule", process.step_rule()},
           {"captures", ArrayOf(process.capture_ids())}};
@@ -146,23 +184,24 @@ Json ActivityJson(const v1::ProcessActivity& activity) {
 
 }  // namespace
 
-void PrintJson(const v1::ListProcessesResponse& response) {
-  Print({{"processes", ArrayOf(response.processes(), AttachedJson)}});
+void PrintJson(const v1::ListProcessesResponse& response, const MissingHosts& missing) {
+  PrintFromHosts({{"processes", ArrayOf(response.processes(), AttachedJson)}}, missing);
 }
 
-void PrintJson(const v1::Activity& activity) {
-  Print({{"processes", ArrayOf(activity.processes(), ActivityJson)}}, -1);
+void PrintJson(const v1::Activity& activity, const MissingHosts& missing) {
+  PrintFromHosts({{"processes", ArrayOf(activity.processes(), ActivityJson)}}, missing, -1);
 }
 
 void PrintJson(const std::vector<v1::ProcessStacks>& processes,
-               const std::vector<StackGroup>& groups) {
+               const std::vector<StackGroup>& groups, const MissingHosts& missing) {
   const auto process_json = [](const v1::ProcessStacks& stacks) {
     Json json = AttachedJson(stacks.process());
     json["trouble"] = stacks.trouble();
     return json;
   };
   const auto thread_json = [](const ThreadOfProcess& each) {
-    return Json{{"pid", each.process->pid()},
+    return Json{{"host", each.process->host()},
+                {"pid", each.process->pid()},
                 {"rank", each.process->has_rank() ? Json(each.process->rank()) : Json()},
                 {"tid", each.thread->tid()},
                 {"name", each.thread->name()},
@@ -173,27 +212,23 @@ void PrintJson(const std::vector<v1::ProcessStacks>& processes,
     return Json{{"threads", ArrayOf(group, thread_json)},
                 {"frames", ArrayOf(group.front().thread->frames(), FrameJson)}};
   };
-  Print({{"processes", ArrayOf(processes, process_json)}, {"stacks", ArrayOf(groups, group_json)}});
+  PrintFromHosts(
+      {{"processes", ArrayOf(processes, process_json)}, {"stacks", ArrayOf(groups, group_json)}},
+      missing);
 }
 
-void PrintJson(const v1::Capture& capture) { Print(CaptureJson(capture)); }
-
-void PrintJson(const std::vector<v1::Capture>& captures) {
-  Print({{"captures", ArrayOf(captures, CaptureJson)}});
+void PrintJson(const v1::Capture& capture, const MissingHosts& missing) {
+  PrintFromHosts(CaptureJson(capture), missing);
 }
 
-void PrintJson(const v1::GetStatusResponse& status, const std::string& runtime_dir) {
-  Print({{"version", status.version()},
-         {"pid", status.pid()},
-         {"uptime_us", status.uptime_us()},
-         {"runtime_dir", runtime_dir},
-         {"state_dir", status.state_dir()},
-         {"flight_recorder", status.has_flight_recorder()},
-         {"processes", status.processes()},
-         {"stored_captures", status.stored_captures()},
-         {"stored_bytes", status.stored_bytes()},
-         {"free_bytes", status.free_bytes()},
-         {"running", ArrayOf(status.running(), CaptureJson)}});
+void PrintJson(const std::vector<v1::Capture>& captures, const MissingHosts& missing) {
+  PrintFromHosts({{"captures", ArrayOf(captures, CaptureJson)}}, missing);
+}
+
+void PrintJson(const std::vector<DaemonStatus>& daemons, const MissingHosts& missing) {
+  Json json = StatusJson(daemons.front());
+  json["hosts"] = ArrayOf(daemons, StatusJson);
+  PrintFromHosts(json, missing);
 }
 
 void PrintJson(const std::vector<Trace>& traces) {

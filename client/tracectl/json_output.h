@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "client/tracectl/missing_host.h"
 #include "proto/tracerd.pb.h"
 #include "trace/analysis/summary.h"
 
@@ -23,14 +24,20 @@ struct ThreadOfProcess {
 // Threads with the same stack.
 using StackGroup = std::vector<ThreadOfProcess>;
 
+struct DaemonStatus {
+  v1::GetStatusResponse status;
+  std::string runtime_dir;
+};
+
 void PrintJson(const std::vector<v1::ProcessStacks>& processes,
-               const std::vector<StackGroup>& groups);
+               const std::vector<StackGroup>& groups, const MissingHosts& missing);
 // On one line, since more may follow.
-void PrintJson(const v1::Activity& activity);
-void PrintJson(const v1::ListProcessesResponse& response);
-void PrintJson(const v1::Capture& capture);
-void PrintJson(const std::vector<v1::Capture>& captures);
-void PrintJson(const v1::GetStatusResponse& status, const std::string& runtime_dir);
+void PrintJson(const v1::Activity& activity, const MissingHosts& missing);
+void PrintJson(const v1::ListProcessesResponse& response, const MissingHosts& missing);
+void PrintJson(const v1::Capture& capture, const MissingHosts& missing);
+void PrintJson(const std::vector<v1::Capture>& captures, const MissingHosts& missing);
+// The first one's keys, and all of them under "hosts".
+void PrintJson(const std::vector<DaemonStatus>& daemons, const MissingHosts& missing);
 void PrintJson(const std::vector<Trace>& traces);
 void PrintJson(const Summary& summary);
 void PrintJson(const std::vector<Check>& checks);

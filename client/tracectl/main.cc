@@ -96,6 +96,41 @@ class CommandLine {
 
   void AddTraces(CLI::App& command) {
     command.add_option("TRACE", options_.traces, "Files or directories")->type_name("")->required();
+    AddNoAlign(command);
+  }
+
+  void AddNoAlign(CLI::App& command) {
+    command.add_flag("--no-align", options_.no_align, "Leave each host's times on its own clock");
+  }
+
+  void AddHosts(CLI::App& command) {
+    HostFlags& flags = options_.hosts;
+    for (CLI::Option* option : {
+             command
+                 .add_option("--host", flags.lists,
+                             "Such as gpu[01-04], gpu7:7461 or local; repeatable")
+                 ->type_name("LIST")
+                 ->allow_extra_args(false),
+             AddText(command, "--service", "NAME", flags.service,
+                     "Every address of this DNS name, such as a headless service")
+                 ->excludes("--host"),
+             AddText(command, "--tls-dir", "DIR", flags.tls_dir,
+                     "Your certificate (default: ~/.config/tracerd/tls)"),
+             AddText(command, "--timeout", "TIME", flags.timeout,
+                     "Give up on a host that is silent for this long (default: 15s)"),
+         }) {
+      option->group("Other hosts");
+    }
+  }
+
+  void AddJob(CLI::App& command, const char* help) {
+    AddText(command, "--job", "ID", options_.capture.job, help);
+    AddHosts(command);
+  }
+
+  void AddKey(CLI::App& command) {
+    AddText(command, "--key", "TEXT", options_.capture.key,
+            "Another name for it; repeating the command then makes no second one");
   }
 
   void AddDebugInfo(CLI::App& command) {
@@ -259,9 +294,12 @@ class CommandLine {
     command
         .add_option("--pid", options_.capture.pids, "This process and its descendants; repeatable")
         ->type_name("PID");
-    AddText(command, "--job", "ID", options_.capture.job,
-            "The processes of this job, as `ps` shows it");
+    AddJob(command, "The processes of this job, as `ps` shows it; on Slurm, on all its nodes");
     AddRanks(command);
+    AddText(command, "--user", "USER", options_.capture.user,
+            "For an operator: this user's, who then owns the trace");
+    AddText(command, "--cgroup", "PATH", options_.capture.cgroup,
+            "Those in this cgroup or below it");
   }
 
   void AddFlightFlags(CLI::App& run) {
@@ -284,9 +322,11 @@ class CommandLine {
   }
 
   void AddLiveCommands() {
-    CLI::App& snapshot = Add(kWhileRunning, "snapshot", "Save the flight recorder",
-                             Plain(TakeSnapshot), "  tracectl snapshot --job 8812 -o t.trd");
+    CLI::App& snapshot = Add(kWhileRunning, "snapshot", "Save the flight recorder", TakeSnapshot,
+                             "  tracectl snapshot --job 8812 -o t.trd");
     AddSelector(snapshot);
+    AddKey(snapshot);
+    AddNoAlign(snapshot);
     AddOutput(snapshot, "Also save it, in a format of `export`");
     AddJson(snapshot);
 
@@ -298,7 +338,7 @@ class CommandLine {
     AddJson(stacks);
 
     CLI::App& top =
-        Add(kWhileRunning, "top", "Show how each process is getting on", Plain(Top),
+        Add(kWhileRunning, "top", "Show how each process is getting on", Top,
             "  tracectl top\n  tracectl top --json --count 0 --interval 10s >> log.jsonl");
     AddSelector(top);
     AddText(top, "--interval", "TIME", options_.live.interval, "Between updates (default: 1s)");
@@ -321,18 +361,26 @@ class CommandLine {
     run.add_option("COMMAND", options_.command, "The job")->type_name("")->required();
     run.positionals_at_end();
 
-    CLI::App& start = Add(
-        kWhileRunning, "start", "Start a capture of running jobs, and print its id", Plain(Start),
-        "  tracectl start --pid 4121 --steps 5\n"
-        "  id=$(tracectl start --job 8812); sleep 10; tracectl stop $id -o t.trd");
+    CLI::App& start =
+        Add(kWhileRunning, "start", "Start a capture of running jobs, and print its id", Start,
+            "  tracectl start --pid 4121 --steps 5\n"
+            "  id=$(tracectl start --job 8812); sleep 10; tracectl stop $id -o t.trd");
     AddCaptureFlags(start);
+    CaptureFlags& flags = options_.capture;
+    AddText(start, "--at", "TIME", flags.at, "Begin then, such as 2030-01-31T18:00:00")
+        ->excludes("--delay");
+    AddText(start, "--first-step", "N", flags.first_step, "Begin with the step of this number")
+        ->excludes("--skip-steps", "--step-on");
+    start.add_flag("--wait", flags.wait, "Start even if no process matches yet");
+    AddKey(start);
     AddSelector(start);
     AddJson(start);
 
-    CLI::App& stop =
-        Add(kWhileRunning, "stop", "End a capture", Plain(Stop), "  tracectl stop -o t.trd");
+    CLI::App& stop = Add(kWhileRunning, "stop", "End a capture", Stop, "  tracectl stop -o t.trd");
     AddText(stop, "ID", "", options_.id, "Default: the only running capture, or else the newest");
     AddOutput(stop, "Also save it, in a format of `export`");
+    AddJob(stop, "Choose among this job's captures");
+    AddNoAlign(stop);
     AddJson(stop);
 
     CLI::App& block = Add("", "serve-block", "", Plain(ServeBlock), "");
@@ -345,24 +393,30 @@ class CommandLine {
   }
 
   void AddDaemonCommands() {
-    AddJson(Add(kWhileRunning, "ps", "List the attached processes", Plain(Ps), "  tracectl ps"));
-    AddJson(Add(kWhileRunning, "status", "Show the daemon and its running captures",
-                Plain(ShowStatus), "  tracectl status --json"));
-    CLI::App& list = Add(kWhileRunning, "list", "List the captures and snapshots", Plain(List),
+    CLI::App& ps = Add(kWhileRunning, "ps", "List the attached processes", Ps,
+                       "  tracectl ps\n  tracectl ps --host gpu[01-04]");
+    AddSelector(ps);
+    AddJson(ps);
+    CLI::App& status = Add(kWhileRunning, "status", "Show the daemon and its running captures",
+                           ShowStatus, "  tracectl status --json");
+    AddHosts(status);
+    AddJson(status);
+    CLI::App& list = Add(kWhileRunning, "list", "List the captures and snapshots", List,
                          "  tracectl list --job 8812");
-    AddText(list, "--job", "ID", options_.capture.job, "Only this job's");
+    AddJob(list, "Only this job's");
     AddJson(list);
 
-    CLI::App& get = Add(kWhileRunning, "get", "Download a capture", Plain(Get),
+    CLI::App& get = Add(kWhileRunning, "get", "Download a capture", Get,
                         "  tracectl get 3f9a01c7 -o t.trd\n  tracectl get --job 8812");
     AddText(get, "ID", "", options_.id, "From `tracectl list`");
-    AddText(get, "--job", "ID", options_.capture.job, "The newest of this job's");
+    AddJob(get, "The newest of this job's");
+    AddNoAlign(get);
     AddOutput(get, "A file, in a format of `export` (default: trace.trd)");
 
-    Add(kWhileRunning, "rm", "Delete captures", Plain(Remove), "  tracectl rm 3f9a01c7")
-        .add_option("ID", options_.ids, "From `tracectl list`")
-        ->type_name("")
-        ->required();
+    CLI::App& remove =
+        Add(kWhileRunning, "rm", "Delete captures", Remove, "  tracectl rm 3f9a01c7");
+    remove.add_option("ID", options_.ids, "From `tracectl list`")->type_name("")->required();
+    AddHosts(remove);
 
     CLI::App& doctor = Add(kWhileRunning, "doctor", "Check that jobs can be traced", Plain(Doctor),
                            "  tracectl doctor --fix --python .venv/bin/python");

@@ -4,6 +4,7 @@
 #include <absl/strings/cord.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
+#include <absl/time/time.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -79,6 +80,21 @@ absl::StatusOr<std::optional<int64_t>> ParseOffset(const char* flag, const std::
   return static_cast<int64_t>(microseconds) * 1000;
 }
 
+// In microseconds since the epoch; 0 if the flag was not given.
+absl::StatusOr<int64_t> ParseInstant(const char* flag, const std::string& text) {
+  if (text.empty()) return 0;
+  for (const char* format : {"%Y-%m-%d%ET%H:%M:%E*S%Ez", "%Y-%m-%d%ET%H:%M:%E*S",
+                             "%Y-%m-%d %H:%M:%E*S", "%Y-%m-%d%ET%H:%M", "%Y-%m-%d %H:%M", "@%s"}) {
+    absl::Time time;
+    if (absl::ParseTime(format, text, absl::LocalTimeZone(), &time, nullptr) &&
+        time > absl::UnixEpoch() && time < absl::FromUnixSeconds(int64_t{1} << 33))
+      return absl::ToUnixMicros(time);
+  }
+  return UsageError(fmt::format(
+      "{} cannot be \"{}\". Write it like 2030-01-31T18:00:00, or @ and the seconds since 1970.",
+      flag, text));
+}
+
 }  // namespace
 
 absl::Status UsageError(const std::string& message) {
@@ -147,6 +163,10 @@ absl::StatusOr<v1::Selector> ToSelector(const CaptureFlags& flags) {
   v1::Selector selector;
   selector.mutable_pids()->Add(flags.pids.begin(), flags.pids.end());
   selector.set_job(ToValidUtf8(flags.job));
+  selector.set_user(ToValidUtf8(flags.user));
+  if (!flags.cgroup.empty() && !flags.cgroup.starts_with('/'))
+    return UsageError("--cgroup needs a path that begins with /, as in /proc/PID/cgroup.");
+  selector.set_cgroup(ToValidUtf8(flags.cgroup));
   RETURN_IF_ERROR(ParseRanks(flags.ranks, selector));
   return selector;
 }
@@ -181,6 +201,13 @@ absl::StatusOr<v1::StartCaptureRequest> ToRequest(const CaptureFlags& flags) {
   }
   request.set_sample_rate_hz(std::min<uint64_t>(rate, UINT32_MAX));
   request.set_step_on(ToValidUtf8(flags.step_on));
+  ASSIGN_OR_RETURN(const uint64_t first_step,
+                   AsUsage(ParseCount("--first-step", flags.first_step, 0)));
+  request.set_first_step(first_step);
+  ASSIGN_OR_RETURN(const int64_t start_at, ParseInstant("--at", flags.at));
+  request.set_start_at_us(start_at);
+  request.set_key(ToValidUtf8(flags.key));
+  request.set_wait_for_processes(flags.wait);
 
   ASSIGN_OR_RETURN(*request.mutable_selector(), ToSelector(flags));
   return request;

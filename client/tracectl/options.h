@@ -27,6 +27,19 @@ struct CaptureFlags {
   bool outermost = false;
   std::vector<int32_t> pids;
   std::string job;
+  std::string user;
+  std::string cgroup;
+  std::string at;
+  std::string first_step;
+  std::string key;
+  bool wait = false;
+};
+
+struct HostFlags {
+  std::vector<std::string> lists;
+  std::string service;
+  std::string tls_dir;
+  std::string timeout;
 };
 
 struct FlightFlags {
@@ -70,6 +83,7 @@ struct ViewerFlags {
 
 struct Options {
   CaptureFlags capture;
+  HostFlags hosts;
   FlightFlags flight;
   LiveFlags live;
   TreeFlags tree;
@@ -91,6 +105,7 @@ struct Options {
   std::string group_by = "op";
   size_t top = 20;
   bool json = false;
+  bool no_align = false;
   bool fix = false;
   std::string python;
   std::string attached_to;

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "client/tracectl/subprocess.h"
+#include "trace/formats/open_trace.h"
 
 namespace tracerd {
 namespace {
@@ -45,7 +46,7 @@ absl::StatusOr<std::unique_ptr<PrivateDaemon>> PrivateDaemon::Start(
   }
   ASSIGN_OR_RETURN(
       daemon->state_dir_,
-      MakeDirectory((is_device ? TemporaryDir() : output.parent_path()) / "tracerd-partial-"));
+      MakeDirectory((is_device ? TemporaryDir() : output.parent_path()) / kPartialDirPrefix));
   ASSIGN_OR_RETURN(Pipe lifeline, MakePipe());
   ASSIGN_OR_RETURN(Pipe ready, MakePipe());
   std::vector<std::string> command = {InstallPrefix() / "bin/tracerd",

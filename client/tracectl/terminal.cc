@@ -81,6 +81,12 @@ Table::Table(std::vector<std::string> titles) {
   if (has_header_) rows_.push_back(std::move(titles));
 }
 
+void Table::DropColumn(size_t column) {
+  is_numeric_.erase(is_numeric_.begin() + static_cast<ptrdiff_t>(column));
+  for (std::vector<std::string>& row : rows_)
+    row.erase(row.begin() + static_cast<ptrdiff_t>(column));
+}
+
 void Table::AddRow(std::vector<std::string> cells) {
   for (std::string& cell : cells) cell = ForTerminal(cell);
   rows_.push_back(std::move(cells));

@@ -31,6 +31,8 @@ class Table {
   explicit Table(std::vector<std::string> titles);
 
   void AddRow(std::vector<std::string> cells);
+  // Call after the last row.
+  void DropColumn(size_t column);
   void Print(FILE* out) const;
 
  private:

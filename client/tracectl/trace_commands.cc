@@ -11,12 +11,24 @@
 #include "trace/base/scratch_file.h"
 #include "trace/base/text.h"
 #include "trace/correlate/resolve.h"
+#include "trace/explain/clock_alignment.h"
 #include "trace/formats/export.h"
 #include "trace/formats/open_trace.h"
 #include "trace/formats/perfetto_export.h"
 
 namespace tracerd {
 namespace {
+
+// Only traces that each say on which one host they were recorded.
+void AlignHosts(std::span<Trace> traces) {
+  std::vector<std::string> hosts;
+  for (const Trace& trace : traces) {
+    if (trace.info().imported || trace.info().host.empty()) return;
+    hosts.push_back(trace.info().host);
+  }
+  if (const std::string warning = AlignByCollectives(traces, hosts); !warning.empty())
+    Warn(warning);
+}
 
 absl::StatusOr<std::vector<Trace>> OpenAndWarn(const Options& options) {
   DebugInfo debug_info;
@@ -25,6 +37,7 @@ absl::StatusOr<std::vector<Trace>> OpenAndWarn(const Options& options) {
   }
   ASSIGN_OR_RETURN(std::vector<Trace> traces,
                    OpenTraces(options.traces, ProgressLine("reading").callback()));
+  if (!options.no_align) AlignHosts(traces);
   for (Trace& trace : traces) {
     Resolve(trace, debug_info);
     for (const std::string& warning : trace.info().warnings) Warn(trace.name() + ": " + warning);

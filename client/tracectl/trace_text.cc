@@ -11,14 +11,26 @@
 namespace tracerd {
 namespace {
 
+std::string DescribeHosts(const Trace& trace) {
+  std::set<std::string> hosts;
+  for (const Process& process : trace.processes()) hosts.insert(trace.HostOf(process));
+  return hosts.size() > 1 ? Plural(hosts.size(), "host") : trace.info().host;
+}
+
+std::string DescribeFit(const ClockFit& fit) {
+  if (fit.method.empty()) return "-";
+  return fmt::format("{}{}{} ({})", fit.shift < 0 ? "-" : "+", FormatDuration(std::abs(fit.shift)),
+                     fit.error ? " ±" + FormatDuration(*fit.error) : "", fit.method);
+}
+
 void PrintOneInfo(const Trace& trace) {
   const TraceInfo& info = trace.info();
   PrintLine(stdout, trace.name(), Style::kBold);
   Table facts({"", ""});
-  facts.AddRow(
-      {"recorded", fmt::format("{} for {}, {}", FormatInstant(info.start / 1000),
-                               FormatDuration(info.end - info.start),
-                               info.id.empty() ? "by torch.profiler" : "on " + info.host)});
+  facts.AddRow({"recorded",
+                fmt::format("{} for {}, {}", FormatInstant(info.start / 1000),
+                            FormatDuration(info.end - info.start),
+                            info.id.empty() ? "by torch.profiler" : "on " + DescribeHosts(trace))});
   if (!info.sources.empty())
     facts.AddRow({"sources", fmt::format("{}", fmt::join(info.sources, ", "))});
   if (!info.end_reason.empty()) facts.AddRow({"ended because", info.end_reason});
@@ -28,13 +40,16 @@ void PrintOneInfo(const Trace& trace) {
   if (trace.processes().empty()) return;
 
   PrintLine(stdout, "");
-  Table processes({">PID", ">RANK", "STEP RULE", ">LOST", "EXIT", "COMMAND"});
+  Table processes({"HOST", "CLOCK", ">PID", ">RANK", "STEP RULE", ">LOST", "EXIT", "COMMAND"});
   for (const Process& process : trace.processes()) {
-    processes.AddRow({std::to_string(process.pid),
+    processes.AddRow({trace.HostOf(process), DescribeFit(process.clock_fit),
+                      std::to_string(process.pid),
                       process.rank ? std::to_string(*process.rank) : "-",
                       process.step_rule.empty() ? "-" : process.step_rule,
                       FormatCount(process.LostEvents()), DescribeExit(process), process.command});
   }
+  if (trace.processes().front().clock_fit.method.empty()) processes.DropColumn(1);
+  if (!info.host.empty() || trace.processes().front().host.empty()) processes.DropColumn(0);
   processes.Print(stdout);
   for (const Process& process : trace.processes()) {
     for (const Loss& loss : process.losses) {

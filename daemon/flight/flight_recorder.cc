@@ -6,6 +6,7 @@
 #include "daemon/selector.h"
 #include "proto/clock.h"
 #include "trace/base/host_name.h"
+#include "trace/base/text.h"
 #include "trace/model/source_names.h"
 
 namespace tracerd {
@@ -16,7 +17,7 @@ constexpr int64_t kSecond = 1'000'000'000;
 constexpr int64_t kAfterlife = 60 * kSecond;
 constexpr size_t kMaxDeadProcesses = 32;  // of a job
 constexpr size_t kMaxDeadJobs = 32;
-// Over all jobs: a burst of so many triggered snapshots, and then one in each period.
+// Over all of a user's jobs: a burst of so many triggered snapshots, and then one in each period.
 constexpr int64_t kSnapshotBurst = 20;
 constexpr int64_t kSnapshotPeriod = 120 * kSecond;
 
@@ -37,13 +38,17 @@ int64_t FlightRecorder::Now() const {
 std::string FlightRecorder::KeyOf(const ProcessIdentity& process) const {
   if (settings_.is_private) return "";
   const Process& who = process.description;
-  if (!who.job.empty()) return "job " + who.job;
+  // Anyone can give their process another user's job id.
+  const std::string user = std::to_string(process.uid);
+  if (!who.job.empty()) return user + " job " + who.job;
   for (const auto& [key, job] : jobs_) {
     for (const FlightLog& log : job.logs) {
-      if (log.live() != nullptr && process.DescendsFrom(log.process().pid)) return key;
+      if (log.live() != nullptr && log.identity().uid == process.uid &&
+          process.DescendsFrom(log.process().pid))
+        return key;
     }
   }
-  return "under " + std::to_string(who.rank ? who.parent_pid : who.pid);
+  return user + " under " + std::to_string(who.rank ? who.parent_pid : who.pid);
 }
 
 FlightLog& FlightRecorder::Follow(TracedProcess& process) {
@@ -118,20 +123,32 @@ std::vector<Snapshot> FlightRecorder::Conclude() {
   return snapshots;
 }
 
+std::vector<Snapshot> FlightRecorder::SaveTheLiving(const Incident& incident) {
+  std::vector<Snapshot> snapshots;
+  for (auto& [key, job] : jobs_) {
+    if (settings_.flight.is_on && std::ranges::any_of(job.logs, &FlightLog::live))
+      SaveIfAllowed(job, incident, snapshots);
+  }
+  return snapshots;
+}
+
 void FlightRecorder::SaveIfAllowed(Job& job, const std::optional<Incident>& incident,
                                    std::vector<Snapshot>& snapshots) {
   if (!incident) return;
   const int64_t now = Now();
   // Slow steps may use only half, and so cannot crowd a death out.
   const int64_t burst = incident->trigger == "slow" ? kSnapshotBurst / 2 : kSnapshotBurst;
-  if (snapshots_paid_until_ - now >= burst * kSnapshotPeriod) {
+  const uint32_t uid = job.logs.empty() ? geteuid() : job.logs.front().identity().uid;
+  int64_t& paid_until = snapshots_paid_until_[uid];
+  if (paid_until - now >= burst * kSnapshotPeriod) {
     return spdlog::warn("too many snapshots lately, so none is saved of this: {}",
-                        incident->reason);
+                        ForTerminal(incident->reason));
   }
-  snapshots_paid_until_ = std::max(snapshots_paid_until_, now) + kSnapshotPeriod;
+  paid_until = std::max(paid_until, now) + kSnapshotPeriod;
   std::vector<FlightLog*> logs;
   for (FlightLog& log : job.logs) logs.push_back(&log);
   snapshots.push_back(Freeze(logs, *incident));
+  snapshots.back().owner = OwnerOfProcessesOf(uid);
 }
 
 Snapshot FlightRecorder::Freeze(std::span<FlightLog* const> logs, const Incident& incident) {
@@ -142,6 +159,7 @@ Snapshot FlightRecorder::Freeze(std::span<FlightLog* const> logs, const Incident
   snapshot.info.trigger = incident.trigger;
   snapshot.info.end_reason = incident.reason;
   snapshot.epoch_offset = epoch_offset_.value_or(0);
+  snapshot.clock_step = clock_.epoch_offset() - epoch_offset_.value_or(clock_.epoch_offset());
   for (FlightLog* log : logs) {
     log->CatchUp(snapshot.info.end);
     snapshot.processes.push_back(log->process());
@@ -176,9 +194,16 @@ absl::StatusOr<Snapshot> FlightRecorder::TakeSnapshot(const v1::TakeSnapshotRequ
     }
     incident = job.triggers.Conclude(job.logs, Now()).value_or(incident);
   }
-  if (logs.empty() && request.exits().empty())
-    return ExplainNoMatch(request.selector(), !live_.empty());
-  return Freeze(logs, incident);
+  if (logs.empty() && request.exits().empty()) {
+    std::vector<const TracedProcess*> attached;
+    attached.reserve(live_.size());
+    for (const auto& [process, log] : live_) attached.push_back(process);
+    return ExplainNoMatch(request.selector(), attached);
+  }
+  Snapshot snapshot = Freeze(logs, incident);
+  snapshot.owner = OwnerOf(request.selector());
+  snapshot.key = request.key();
+  return snapshot;
 }
 
 void FlightRecorder::Describe(TracedProcess& process, int64_t watch_for, v1::ProcessActivity& out) {
@@ -187,7 +212,7 @@ void FlightRecorder::Describe(TracedProcess& process, int64_t watch_for, v1::Pro
   watched_until_ = std::max(watched_until_, now + watch_for);
   log.CatchUp(now);
   log.vitals().Describe(now, out);
-  if (const std::optional<double> busy = nvml::UtilizationFor(process.description().pid))
+  if (const std::optional<double> busy = nvml::UtilizationFor(process.sample_target().pid))
     out.set_gpu_percent(*busy);
 }
 

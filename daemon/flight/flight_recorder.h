@@ -25,6 +25,8 @@ class FlightRecorder {
   std::vector<Snapshot> Advance();
   // What they are still waiting to save.
   std::vector<Snapshot> Conclude();
+  // One of each job that still has a live process.
+  std::vector<Snapshot> SaveTheLiving(const Incident& incident);
 
   absl::StatusOr<Snapshot> TakeSnapshot(const v1::TakeSnapshotRequest& request);
   // Follows the process for a while, if it does not already.
@@ -53,7 +55,7 @@ class FlightRecorder {
   std::map<std::string, Job> jobs_;
   std::map<const TracedProcess*, FlightLog*> live_;
   int64_t watched_until_ = 0;
-  int64_t snapshots_paid_until_ = 0;
+  std::map<uint32_t, int64_t> snapshots_paid_until_;  // by uid
 };
 
 }  // namespace tracerd

@@ -50,6 +50,8 @@ v1::Capture Save(Snapshot snapshot, const CaptureStore::NewFile& file,
   snapshot.info.id = file.id;
   absl::Status status = Write(snapshot, file.file.get());
   v1::Capture capture = DescribeFile(file.id, UniqueFd(fcntl(file.file.get(), F_DUPFD_CLOEXEC, 0)));
+  file.Label(capture);
+  capture.set_clock_step_ns(snapshot.clock_step);
   capture.set_end_reason(snapshot.info.end_reason);
   for (const Process& process : snapshot.processes)
     capture.mutable_source_notes()->insert(process.notes.begin(), process.notes.end());

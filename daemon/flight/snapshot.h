@@ -11,7 +11,10 @@ namespace tracerd {
 
 struct Snapshot {
   TraceInfo info;
+  Owner owner;
+  std::string key;
   int64_t epoch_offset = 0;
+  int64_t clock_step = 0;  // as in v1::Capture
   std::vector<Process> processes;
   std::vector<FlightHistory> histories;  // one for each
 };

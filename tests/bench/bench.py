@@ -8,6 +8,7 @@ import runpy
 from pathlib import Path
 
 import explaining
+import fleet
 import flight
 import memory
 import native
@@ -15,7 +16,7 @@ import reading
 import rig
 
 PARTS = ("tiny_ops", "gpt_train", "decode", "stop", "memory", "span", "daemon", "device")
-PARTS += reading.PARTS + flight.PARTS + explaining.PARTS
+PARTS += reading.PARTS + flight.PARTS + explaining.PARTS + fleet.PARTS
 
 
 def parse_arguments():
@@ -64,6 +65,7 @@ def main():
         native.measure_device_records(scale)
     if "memory" in arguments.only:
         memory.measure(arguments.workloads, scale)
+    fleet.measure(arguments.only, scale)
     explaining.measure(arguments.only, arguments.workloads, scale)
     flight.measure(arguments.only, arguments.workloads, scale)
     reading.measure(arguments.only, arguments.workloads, scale)

@@ -2,10 +2,12 @@ import os
 import shutil
 import signal
 import tempfile
+from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # our children only exec
+pytest.register_assert_rewrite("cluster", "harness")
 from harness import BUILD, C_JOB, PATIENCE_S, Job, attached_pids, wait_until  # noqa: E402
 
 
@@ -16,6 +18,9 @@ def _isolated(tmp_path, monkeypatch):
     for name in ("TRACERD", "TRACERD_RUN", "TRACERD_JOB", "RANK", "SLURM_PROCID", "PYTHONPATH"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TRACERD_RUNTIME_DIR", runtime_dir)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
+    monkeypatch.setenv("TRACERD_TLS_DIR", str(tmp_path / "no-certificates"))
+    monkeypatch.setenv("SLURM_CONF", os.devnull)  # or --job would ask this machine's Slurm
     monkeypatch.chdir(tmp_path)
     yield
     shutil.rmtree(runtime_dir, ignore_errors=True)
@@ -49,9 +54,9 @@ def spawn():
 def start_daemon(spawn, tmp_path):
     daemons = []
 
-    def start(*flags, **options):
+    def start(*flags, via=(), prefix=BUILD, state=tmp_path / "state", **options):
         with open(log := tmp_path / f"daemon-{len(daemons)}.log", "w") as stderr:
-            command = (BUILD / "bin/tracerd", "--state-dir", tmp_path / "state", *flags)
+            command = (*via, prefix / "bin/tracerd", "--state-dir", state, *flags)
             daemons.append(daemon := spawn(*command, stderr=stderr, **options))
         wait_until(lambda: "listening" in log.read_text() or daemon.poll() is not None)
         assert daemon.poll() is None, log.read_text()
@@ -82,3 +87,28 @@ def serve(spawn):
         return job
 
     return start
+
+
+@pytest.fixture(scope="session")
+def public_prefix():
+    """A copy of the build that every user can run."""
+    with tempfile.TemporaryDirectory(prefix="tracerd-public-") as name:
+        prefix = Path(name)
+        for part in ("bin", "lib"):
+            shutil.copytree(BUILD / part, prefix / part, symlinks=True)
+        shutil.copy(C_JOB, prefix / "bin")
+        for path in (prefix, *prefix.rglob("*")):
+            path.chmod(0o755)
+        yield prefix
+
+
+@pytest.fixture
+def public(public_prefix, monkeypatch):
+    """That copy, with the sockets' directory open to all, and a working directory that is."""
+    runtime_dir = Path(os.environ["TRACERD_RUNTIME_DIR"])
+    runtime_dir.chmod(0o755)
+    (work := runtime_dir / "work").mkdir()
+    work.chmod(0o777)
+    monkeypatch.chdir(work)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(public_prefix / "lib"))
+    return public_prefix

@@ -22,9 +22,9 @@ PYTHON = sys.executable
 PATIENCE_S = 180
 
 
-def tracectl(*arguments, status=0, env=None, **options):
+def tracectl(*arguments, status=0, env=None, via=(), prefix=BUILD, **options):
     result = subprocess.run(
-        [BUILD / "bin/tracectl", *map(str, arguments)],
+        [*via, prefix / "bin/tracectl", *map(str, arguments)],
         capture_output=True,
         text=True,
         timeout=PATIENCE_S,
@@ -36,8 +36,8 @@ def tracectl(*arguments, status=0, env=None, **options):
     return result
 
 
-def report(*arguments):
-    return json.loads(tracectl(*arguments, "--json").stdout)
+def report(*arguments, **options):
+    return json.loads(tracectl(*arguments, "--json", **options).stdout)
 
 
 def run(*command, flags=(), **options):
@@ -102,8 +102,8 @@ def attached_pids():
     return {process["pid"] for process in report("ps")["processes"]}
 
 
-def start(*flags):
-    return tracectl("start", *flags).stdout.strip()
+def start(*flags, **options):
+    return tracectl("start", *flags, **options).stdout.strip()
 
 
 def stop(capture, path="t.trd"):

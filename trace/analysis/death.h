@@ -1,8 +1,8 @@
 // Decides whether a process's end is worth a report. The daemon and `explain` must agree on it.
 #pragma once
 
+#include <array>
 #include <csignal>
-#include <cstring>
 #include <string>
 
 #include "trace/model/metadata.h"
@@ -38,8 +38,13 @@ inline bool DiedAbnormally(const Process& process, const LastState& state) {
 }
 
 inline std::string SignalName(int signal) {
-  const char* name = sigabbrev_np(signal);
-  return name != nullptr ? std::string("SIG") + name : "signal " + std::to_string(signal);
+  // From 1, as x86-64 and aarch64 number them. sigabbrev_np would need glibc 2.32.
+  static constexpr std::array kNames = {
+      "HUP",  "INT",  "QUIT", "ILL",    "TRAP",   "ABRT",  "BUS",  "FPE",  "KILL", "USR1", "SEGV",
+      "USR2", "PIPE", "ALRM", "TERM",   "STKFLT", "CHLD",  "CONT", "STOP", "TSTP", "TTIN", "TTOU",
+      "URG",  "XCPU", "XFSZ", "VTALRM", "PROF",   "WINCH", "POLL", "PWR",  "SYS"};
+  if (signal < 1 || signal > std::ssize(kNames)) return "signal " + std::to_string(signal);
+  return std::string("SIG") + kNames[signal - 1];
 }
 
 // Such as "by SIGKILL".

@@ -1,4 +1,5 @@
 add_library(tracerd_explain STATIC
+  clock_alignment.cc
   close_look.cc
   collective_matching.cc
   collective_progress.cc

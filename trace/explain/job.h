@@ -73,6 +73,7 @@ struct RequestKind {
 // One rank's part in a collective: a kernel, or gloo's span.
 struct Collective : Interval {
   int64_t called = 0;
+  int64_t began = 0;  // its own start; with gloo, `start` is its call's
   int64_t sequence = -1;
   uint32_t group = 0;  // a hash of its name
   uint32_t name = 0;   // a StringId

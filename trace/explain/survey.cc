@@ -247,7 +247,7 @@ class Survey {
     runner_.has_more_collectives |= runner_.collectives.size() == kMaxCollectives;
     if (runner_.has_more_collectives) return;
     Collective& collective = runner_.collectives.emplace_back();
-    collective.start = event.start;
+    collective.start = collective.began = event.start;
     collective.end = event.end;
     collective.called = called;
     collective.is_kernel = event.kind == EventKind::kKernel;

@@ -71,14 +71,6 @@ absl::StatusOr<Trace> Open(const fs::path& path, bool is_among_others, const Pro
   return Trace::Open(std::move(scratch), path.string());
 }
 
-// Each trace holds a descriptor, and a job can have thousands of ranks.
-void AllowManyFiles() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 // Shorter names first, so that rank-2 comes before rank-10.
 bool InRankOrder(const fs::path& a, const fs::path& b) {
   return std::pair(a.native().size(), a) < std::pair(b.native().size(), b);
@@ -89,7 +81,13 @@ absl::Status OpenDirectory(const fs::path& dir, const Progress& progress,
   std::error_code error;
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(dir, error)) {
-    if (!entry.is_directory(error) && IsNamedLikeTrace(entry.path())) files.push_back(entry.path());
+    if (!entry.is_directory(error)) {
+      if (IsNamedLikeTrace(entry.path())) files.push_back(entry.path());
+    } else if (entry.path().filename().native().starts_with(kPartialDirPrefix)) {
+      for (const fs::path& file : fs::directory_iterator(entry.path(), error)) {
+        if (IsNamedLikeTrace(file)) files.push_back(file);
+      }
+    }
   }
   if (error && files.empty()) {
     return SystemError(error.value(), "cannot list " + dir.string(), "Check its permissions.");
@@ -109,6 +107,13 @@ absl::Status OpenDirectory(const fs::path& dir, const Progress& progress,
 }
 
 }  // namespace
+
+void AllowManyFiles() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 absl::StatusOr<Trace> OpenTrace(const fs::path& path, const Progress& progress) {
   return Open(path, false, progress);

@@ -10,14 +10,21 @@
 
 namespace tracerd {
 
+// Begins the name of the directory in which `tracectl run` records. It stays if that is killed.
+inline constexpr const char* kPartialDirPrefix = "tracerd-partial-";
+
 // A `.trd` file or trace JSON, compressed or not, told apart by content. All but a plain `.trd`
 // file are converted to a scratch one first.
 absl::StatusOr<Trace> OpenTrace(const std::filesystem::path& path, const Progress& progress = {});
 
-// The same for each path. A directory stands for the traces directly inside it. Among several
-// files, one that states no rank has that of its name, such as rank-3.json.
+// The same for each path. A directory stands for the traces directly inside it, or in such a
+// partial directory. Among several files, one that states no rank has that of its name, such as
+// rank-3.json.
 absl::StatusOr<std::vector<Trace>> OpenTraces(const std::vector<std::string>& paths,
                                               const Progress& progress = {});
+
+// Raises the limit on descriptors: each trace holds one, and a job can have thousands of ranks.
+void AllowManyFiles();
 
 // A file that tracerd.save_debug_info() wrote, or one like it.
 absl::StatusOr<DebugInfo> ReadDebugInfo(const std::filesystem::path& path);

@@ -99,7 +99,10 @@ void Redactor::Study(const Trace& trace) {
     if (IsAmong(absl::AsciiStrToLower(key), kHostKeys)) add_host(TextOfJson(json));
     FindUsers(json);
   }
-  for (const Process& process : trace.processes()) FindUsers(process.command);
+  for (const Process& process : trace.processes()) {
+    add_host(process.host);
+    FindUsers(process.command);
+  }
   for (const std::string& text : trace.strings()) FindUsers(text);
   // Traces do not record their user, but are most often redacted by that user.
   const char* own = std::getenv("USER");
@@ -142,7 +145,10 @@ std::string Redactor::Members(std::string_view members) const {
 void Redactor::Redact(TraceInfo& info) const {
   info.host.clear();
   info.end_reason = Text(info.end_reason);
-  for (std::string& warning : info.warnings) warning = Text(warning);
+  for (std::string& warning : info.warnings) {
+    // A host that is missing has no process to learn its name from.
+    warning = warning.starts_with(kMissingHostPrefix) ? "a host is missing" : Text(warning);
+  }
   std::erase_if(info.imported_keys,
                 [](const auto& member) { return !IsAmong(member.first, kHarmlessKeys); });
   for (auto& [key, json] : info.imported_keys) json = Json(json);
@@ -151,6 +157,8 @@ void Redactor::Redact(TraceInfo& info) const {
 void Redactor::Redact(Process& process) const {
   process.command.clear();
   process.job.clear();
+  process.host.clear();
+  process.pod.clear();
   for (auto& [source, note] : process.notes) note = Text(note);
   for (auto& [handle, origin] : process.debug_handles) {
     origin = {Text(origin.module), Text(origin.stack_trace)};

@@ -55,6 +55,7 @@ TraceCopier::TraceCopier(Trace& from, const Selection& selection, const Redactor
 absl::Status TraceCopier::CopyProcess(uint32_t process, TimeWindow window) {
   window_ = window;
   Process description = from_.processes()[process];
+  description.host = from_.HostOf(description);
   if (redactor_ != nullptr) redactor_->Redact(description);
   description.end = std::min(description.end, window.to);
   // Their stacks and modules are in the events by now, and would bring back what is left out.

@@ -24,11 +24,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Loss, cause, tid, events)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OriginText, module, stack_trace)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DebugInfo::Node, module, stack_trace, name)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DebugInfo, handles, nodes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ClockFit, method, shift, error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Process, pid, parent_pid, rank, world_size, job,
                                                 command, clock, step_rule, end, exit_code,
                                                 exit_signal, losses, notes, debug_handles,
                                                 thread_names, is_gone, called_exit, samples,
-                                                torn_samples, overwritten)
+                                                torn_samples, overwritten, host, pod, clock_fit)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TraceInfo, id, host, sources, start, end,
                                                 end_reason, warnings, imported, imported_keys,
                                                 trigger)
@@ -65,6 +66,7 @@ bool Apply(MetadataUpdate update, Metadata& metadata) {
   }
   for (auto& [index, process] : update.processes) {
     if (index > metadata.processes.size() || !is_time(process.end)) return false;
+    if (!is_time(process.clock_fit.shift)) return false;
     if (index == metadata.processes.size()) metadata.processes.emplace_back();
     metadata.processes[index] = std::move(process);
   }

@@ -52,6 +52,13 @@ struct DebugInfo {
   std::map<std::string, Node> nodes;          // by name, or by "generated file:index"
 };
 
+// How a host's times were brought onto the clock of a trace of many hosts. Nanoseconds.
+struct ClockFit {
+  std::string method;            // "measured" or "collectives"; empty if they are as recorded
+  int64_t shift = 0;             // added to each time
+  std::optional<int64_t> error;  // what may be left, either way
+};
+
 struct Process {
   int64_t pid = 0;
   int64_t parent_pid = 0;
@@ -59,7 +66,10 @@ struct Process {
   std::optional<int32_t> world_size;
   std::string job;
   std::string command;
+  std::string host;  // in a trace of many hosts
+  std::string pod;
   std::string clock;
+  ClockFit clock_fit;
   std::string step_rule;  // empty without steps
   int64_t end = 0;        // when it exited or its window closed; 0 if it outlasted the trace
   std::optional<int32_t> exit_code;
@@ -83,6 +93,9 @@ struct Process {
     return total;
   }
 };
+
+// Begins the warning that names a host which a trace of many hosts lacks.
+inline constexpr const char* kMissingHostPrefix = "missing host ";
 
 struct TraceInfo {
   std::string id;

@@ -178,9 +178,10 @@ void FillProcesses(Trace& trace, const TableTarget& target) {
   for (uint32_t index = 0; index < trace.processes().size(); ++index) {
     const Process& process = trace.processes()[index];
     rows.Begin(index)
-        .Add({TextOrNull(trace.info().host), TextOrNull(process.job), TextOrNull(process.command),
-              NumberOrNull(process.world_size), NumberOrNull(process.exit_code),
-              NumberOrNull(process.exit_signal), static_cast<int64_t>(process.LostEvents())})
+        .Add({TextOrNull(trace.HostOf(process)), TextOrNull(process.job),
+              TextOrNull(process.command), NumberOrNull(process.world_size),
+              NumberOrNull(process.exit_code), NumberOrNull(process.exit_signal),
+              static_cast<int64_t>(process.LostEvents())})
         .End();
   }
 }

@@ -27,7 +27,7 @@ namespace tracerd::trd {
 
 inline constexpr std::string_view kMagic = "\x89TRD\r\n\x1a\n";
 inline constexpr uint16_t kMajorVersion = 1;
-inline constexpr uint16_t kMinorVersion = 2;
+inline constexpr uint16_t kMinorVersion = 3;
 
 inline constexpr uint32_t kMaxHeadBytes = 4096;
 inline constexpr uint32_t kMaxPayloadBytes = 256U << 20;

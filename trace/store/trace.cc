@@ -16,6 +16,21 @@ bool IsInterval(int64_t start, int64_t end) {
   return -kMaxTime < start && start <= end && end < kMaxTime;
 }
 
+BlockInfo Moved(BlockInfo block, int64_t by) {
+  block.from += by;
+  block.to += by;
+  return block;
+}
+
+void Move(EventBlock& block, int64_t by) {
+  block.from += by;
+  block.to += by;
+  for (Event& event : block.events) {
+    event.start += by;
+    event.end += by;
+  }
+}
+
 void NameThreads(Metadata& metadata) {
   for (Track& track : metadata.tracks) {
     const auto& names = metadata.processes[track.process].thread_names;
@@ -159,6 +174,20 @@ Trace::Shift Trace::Extend(const Batch& batch) {
   return shift;
 }
 
+void Trace::MoveInTime(const ClockFit& fit) {
+  TraceInfo& info = metadata_.info;
+  if (std::abs(fit.shift) >= kMaxTime || !IsInterval(info.start + fit.shift, info.end + fit.shift))
+    return;
+  time_shift_ += fit.shift;
+  info.start += fit.shift;
+  info.end += fit.shift;
+  for (BlockInfo& block : blocks_) block = Moved(block, fit.shift);
+  for (Process& process : metadata_.processes) {
+    if (process.end != 0) process.end += fit.shift;
+    process.clock_fit = {fit.method, process.clock_fit.shift + fit.shift, fit.error};
+  }
+}
+
 // What is open in a thread's last block never ended, so that block lasts as long as its process.
 void Trace::ExtendOpenSpans() {
   TraceInfo& info = metadata_.info;
@@ -200,12 +229,14 @@ std::optional<std::string> Trace::ReadPayload(uint64_t offset) {
 EventBlock Trace::ReadEvents(size_t block) {
   const BlockInfo& info = blocks_[block];
   const std::optional<std::string> payload = ReadPayload(places_[block].events);
-  std::optional<EventBlock> read = payload ? trd::DecodeEvents(info, *payload) : std::nullopt;
+  std::optional<EventBlock> read =
+      payload ? trd::DecodeEvents(Moved(info, -time_shift_), *payload) : std::nullopt;
   if (!read || !std::all_of(read->events.begin(), read->events.end(),
                             [&](const Event& event) { return IsValid(event, *read); })) {
     ReportUnreadable(places_[block].events);
     return {info.track, info.from, info.to, {}};
   }
+  if (time_shift_ != 0) Move(*read, time_shift_);
   if (places_[block].is_last) {
     for (Event& event : read->events) {
       if (!event.Has(Event::kContinues)) continue;
@@ -224,6 +255,7 @@ std::vector<Link> Trace::ReadLinks(size_t block) {
     auto links = payload ? trd::DecodeLinks(rows, *payload) : std::nullopt;
     if (links && std::all_of(links->begin(), links->end(),
                              [&](const Link& link) { return IsValid(link); })) {
+      for (Link& link : *links) link.launch_start += link.Has(Link::kHasLaunch) ? time_shift_ : 0;
       return std::move(*links);
     }
     ReportUnreadable(offset);

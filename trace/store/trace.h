@@ -25,6 +25,9 @@ class Trace {
   const TraceInfo& info() const { return metadata_.info; }
   const std::vector<Process>& processes() const { return metadata_.processes; }
   const std::vector<Track>& tracks() const { return metadata_.tracks; }
+  const std::string& HostOf(const Process& process) const {
+    return process.host.empty() ? info().host : process.host;
+  }
   const std::vector<std::string>& strings() const { return strings_; }
   // A frame's caller has a lower id.
   const std::vector<Frame>& frames() const { return frames_; }
@@ -49,6 +52,9 @@ class Trace {
   Shift Extend(const Batch& batch);
   // Passes each block that is read from now on through `amend`. Stored links are then ignored.
   void Amend(std::function<void(EventBlock&)> amend) { amend_ = std::move(amend); }
+  // Moves every time by `fit.shift`, in memory only, unless that would leave the range of times.
+  void MoveInTime(const ClockFit& fit);
+  void AddWarning(std::string warning) { metadata_.info.warnings.push_back(std::move(warning)); }
 
  private:
   struct Place {
@@ -80,6 +86,7 @@ class Trace {
   std::function<void(EventBlock&)> amend_;
   std::vector<BlockInfo> blocks_;
   std::vector<Place> places_;
+  int64_t time_shift_ = 0;  // `blocks_` has it, and the file does not
   absl::Status status_;
 };
 

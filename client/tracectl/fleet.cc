@@ -1,0 +1,184 @@
+#include "client/tracectl/fleet.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <set>
+#include <thread>
+
+#include "client/tracectl/host_list.h"
+#include "client/tracectl/host_memo.h"
+#include "client/tracectl/slurm.h"
+#include "client/tracectl/terminal.h"
+#include "trace/base/host_name.h"
+#include "trace/base/text.h"
+#include "trace/formats/open_trace.h"
+
+namespace tracerd {
+namespace {
+
+// Agents look for a new daemon at least once a second.
+constexpr int64_t kAttachTimeUs = 1'200'000;
+constexpr size_t kMostThreads = 1024;
+constexpr size_t kMostNamed = 20;
+
+bool IsThisHost(const std::string& name) {
+  const std::string own = HostName();
+  return name == kLocalHost || name == own || name == own.substr(0, own.find('.'));
+}
+
+std::filesystem::path TlsDir(const HostFlags& flags) {
+  if (!flags.tls_dir.empty()) return flags.tls_dir;
+  const char* chosen = std::getenv("TRACERD_TLS_DIR");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  return UserDirectory("XDG_CONFIG_HOME", ".config") / "tls";
+}
+
+}  // namespace
+
+absl::StatusOr<Fleet> Fleet::Reach(const Options& options, const std::string& id, Private allowed) {
+  Fleet fleet;
+  fleet.job_ = ToValidUtf8(options.capture.job);
+  ASSIGN_OR_RETURN(const uint64_t timeout, ParseTime("--timeout", options.hosts.timeout, 1000));
+  if (timeout != 0) fleet.timeout_ = DaemonClient::Timeout(timeout);
+  RETURN_IF_ERROR(fleet.FindHosts(options, id, allowed));
+  fleet.is_left_behind_.resize(fleet.hosts_.size());
+  RETURN_IF_ERROR(fleet.ForEachHost([&](size_t index) -> absl::Status {
+    Host& host = fleet.hosts_[index];
+    host.daemon.set_timeout(fleet.timeout_);
+    ASSIGN_OR_RETURN(host.status, host.daemon.GetStatus());
+    return absl::OkStatus();
+  }));
+  return fleet;
+}
+
+absl::Status Fleet::FindHosts(const Options& options, const std::string& id, Private allowed) {
+  const HostFlags& flags = options.hosts;
+  if (!flags.service.empty()) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> addresses, ResolveService(flags.service));
+    return AddHosts(addresses, WithoutPort(flags.service), flags);
+  }
+  std::string list = fmt::to_string(fmt::join(flags.lists, ","));
+  if (flags.lists.empty()) {
+    if (const std::optional<HostMemo> memo = RecallHosts(id)) {
+      needs_every_host_ = true;
+      return AddHosts(memo->hosts, memo->service, flags);
+    }
+    ASSIGN_OR_RETURN(const std::optional<SlurmJob> job, FindSlurmJob(job_, timeout_));
+    const CaptureFlags& selector = options.capture;
+    needs_every_host_ =
+        job && selector.ranks.empty() && selector.pids.empty() && selector.cgroup.empty();
+    if (job) job_ = job->id;
+    list = job ? job->nodes : kLocalHost;
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ExpandHostList(list));
+  if (names.size() > 1 || !IsThisHost(names.front())) return AddHosts(names, "", flags);
+  absl::StatusOr<DaemonClient> own =
+      allowed == Private::kYes ? DaemonClient::FindToLookAt() : DaemonClient::Find();
+  if (!own.ok()) return names.front() == kLocalHost ? own.status() : AddHosts(names, "", flags);
+  hosts_.push_back({"", *std::move(own), {}});
+  return absl::OkStatus();
+}
+
+absl::Status Fleet::AddHosts(const std::vector<std::string>& names, const std::string& service,
+                             const HostFlags& flags) {
+  AllowManyFiles();
+  // gRPC would log, for each host, what its calls report anyway.
+  setenv("GRPC_VERBOSITY", "NONE", 0);
+  service_ = service;
+  const absl::StatusOr<TlsFiles> tls = ReadTlsFiles(TlsDir(flags));
+  std::set<std::string> seen;
+  for (const std::string& name : names) {
+    const absl::StatusOr<DaemonClient> own =
+        IsThisHost(name) ? DaemonClient::Find() : absl::NotFoundError("");
+    if (!seen.insert(own.ok() ? kLocalHost : WithPort(name)).second) continue;
+    if (own.ok()) {
+      hosts_.push_back({name, *own, {}});
+    } else if (name == kLocalHost) {
+      missing_.push_back({name, MessageOf(own.status())});
+    } else if (tls.ok()) {
+      hosts_.push_back(
+          {name,
+           DaemonClient::Remote(WithPort(name), service.empty() ? WithoutPort(name) : service, *tls,
+                                timeout_),
+           {}});
+    } else {
+      return absl::FailedPreconditionError(
+          fmt::format("to reach {} you need a certificate: {}", name, MessageOf(tls.status())));
+    }
+  }
+  return hosts_.empty() ? DaemonClient::Find().status() : absl::OkStatus();
+}
+
+void Fleet::WaitForAgents() const {
+  int64_t uptime = kAttachTimeUs;
+  for (size_t index = 0; index < hosts_.size(); ++index) {
+    if (!is_left_behind_[index]) uptime = std::min(uptime, hosts_[index].status.uptime_us());
+  }
+  std::this_thread::sleep_for(
+      std::chrono::microseconds(kAttachTimeUs - std::max<int64_t>(uptime, 0)));
+}
+
+absl::Status Fleet::ForEachHost(const std::function<absl::Status(size_t)>& task) {
+  std::vector<size_t> asked;
+  for (size_t index = 0; index < hosts_.size(); ++index) {
+    if (!is_left_behind_[index]) asked.push_back(index);
+  }
+  std::vector<absl::Status> results(hosts_.size());
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t at = next++; at < asked.size(); at = next++) results[asked[at]] = task(asked[at]);
+  };
+  std::vector<std::jthread> threads;
+  try {
+    while (threads.size() + 1 < std::min(asked.size(), kMostThreads)) threads.emplace_back(work);
+  } catch (const std::system_error&) {
+    // Under a low `ulimit -u`, the threads that there are do it all.
+  }
+  work();
+  threads.clear();
+  if (is_local()) return results.front();
+
+  absl::Status first_failure;
+  bool has_answer = false;
+  for (const size_t index : asked) {
+    const absl::Status& result = results[index];
+    has_answer |= result.ok();
+    if (result.ok()) continue;
+    is_left_behind_[index] = true;
+    first_failure.Update(result);
+    if (needs_every_host_ || !absl::IsNotFound(result))
+      missing_.push_back({hosts_[index].name, MessageOf(result)});
+  }
+  if (has_answer) return absl::OkStatus();
+  if (IsUsageError(first_failure) || missing_.empty()) return first_failure;
+  if (missing_.size() == 1 && hosts_.size() == 1)
+    return absl::UnavailableError(missing_.front().name + ": " + missing_.front().error);
+  Conclude();
+  return absl::UnavailableError("no host could do it.");
+}
+
+void Fleet::Remember(const std::string& id) const {
+  if (is_local()) return;
+  HostMemo memo{service_, {}};
+  for (size_t index = 0; index < hosts_.size(); ++index) {
+    if (!is_left_behind_[index]) memo.hosts.push_back(hosts_[index].name);
+  }
+  for (const MissingHost& host : missing_) memo.hosts.push_back(host.name);
+  RememberHosts(id, memo);
+}
+
+int Fleet::Conclude() const {
+  for (const MissingHost& host : std::span(missing_).first(std::min(missing_.size(), kMostNamed)))
+    Warn(fmt::format("{}{}: {}", kMissingHostPrefix, host.name, host.error));
+  if (missing_.size() > kMostNamed) {
+    std::vector<std::string> rest;
+    for (const MissingHost& host : std::span(missing_).subspan(kMostNamed))
+      rest.push_back(host.name);
+    Warn(fmt::format("also missing: {}", fmt::join(rest, ",")));
+  }
+  return missing_.empty() ? 0 : kDoneInPart;
+}
+
+}  // namespace tracerd

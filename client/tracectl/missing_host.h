@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tracerd {
+
+struct MissingHost {
+  std::string name;
+  std::string error;
+};
+using MissingHosts = std::vector<MissingHost>;
+
+}  // namespace tracerd

@@ -1,0 +1,78 @@
+#include "client/tracectl/slurm.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+#include <poll.h>
+
+#include <csignal>
+
+#include "client/tracectl/subprocess.h"
+
+namespace tracerd {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::microseconds;
+
+// Empty if it fails, as it does for a job that it does not know.
+absl::StatusOr<std::string> OutputOf(std::vector<std::string> command, microseconds timeout) {
+  const std::string program = command.front();
+  if (!FindProgram(program)) return "";
+  ASSIGN_OR_RETURN(Pipe pipe, MakePipe());
+  command.insert(command.begin(), {"/bin/sh", "-c", R"(exec "$@" 2>/dev/null)", "sh"});
+  ASSIGN_OR_RETURN(const pid_t child,
+                   Spawn({.command = command, .environment = {}, .output = pipe.write.get()}));
+  pipe.write = UniqueFd();
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  std::string output;
+  for (std::array<char, 4096> piece{};;) {
+    pollfd watched{pipe.read.get(), POLLIN, 0};
+    const int64_t left = (deadline - std::chrono::steady_clock::now()) / 1ms;
+    if (left <= 0 || poll(&watched, 1, static_cast<int>(std::min<int64_t>(left, INT32_MAX))) == 0)
+      break;
+    const ssize_t got = read(watched.fd, piece.data(), piece.size());
+    if (got <= 0) return WaitFor(child) == 0 ? output : "";
+    output.append(piece.data(), got);
+  }
+  kill(child, SIGKILL);
+  WaitFor(child);
+  return absl::DeadlineExceededError(
+      program +
+      " did not say in time where the job runs. Name its nodes with --host, or give --host local.");
+}
+
+// Lines are "ID|NODES". An array has one for each task.
+std::optional<SlurmJob> Choose(const std::string& lines, const std::string& id) {
+  for (const absl::string_view line : absl::StrSplit(lines, '\n', absl::SkipWhitespace())) {
+    const std::pair<std::string, std::string> fields = absl::StrSplit(line, '|');
+    if (fields.first == id || id.find_first_of("_+") != std::string::npos)
+      return SlurmJob{fields.first, fields.second};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<SlurmJob>> FindSlurmJob(const std::string& id, microseconds timeout) {
+  if (id.empty() || !absl::ascii_isdigit(id.front()) ||
+      id.find_first_not_of("0123456789_+") != std::string::npos)
+    return std::nullopt;
+  ASSIGN_OR_RETURN(
+      const std::string queued,
+      OutputOf({"squeue", "--noheader", "--states=all", "--format=%A|%N", "--jobs", id}, timeout));
+  std::optional<SlurmJob> job = Choose(queued, id);
+  if (!job) {
+    ASSIGN_OR_RETURN(const std::string past,
+                     OutputOf({"sacct", "--noheader", "--allocations", "--parsable2",
+                               "--format=JobIDRaw,NodeList", "--jobs", id},
+                              timeout));
+    job = Choose(past, id);
+  }
+  if (job && (job->nodes.empty() || job->nodes.starts_with("None "))) {
+    return absl::FailedPreconditionError("Slurm has not given job " + id +
+                                         " any nodes. Try again once it runs.");
+  }
+  return job;
+}
+
+}  // namespace tracerd

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "trace/base/status.h"
+
+namespace tracerd {
+
+struct SlurmJob {
+  std::string id;  // as SLURM_JOB_ID has it, which for an array's task is not what users type
+  std::string nodes;
+};
+
+// Asks squeue, and then sacct. Nothing if there is no Slurm here, or it does not know the job.
+absl::StatusOr<std::optional<SlurmJob>> FindSlurmJob(const std::string& id,
+                                                     std::chrono::microseconds timeout);
+
+}  // namespace tracerd

@@ -1,0 +1,22 @@
+// Whether a capture may start: its request, the daemon's limits and its owner's quotas.
+#pragma once
+
+#include <span>
+
+#include "daemon/caller.h"
+#include "daemon/settings.h"
+
+namespace tracerd {
+
+// Also turns `start_at_us` into a delay.
+absl::Status CheckRequest(v1::StartCaptureRequest& request, const Limits& limits);
+absl::Status CheckKey(const std::string& key);
+
+// `running` has the owner of each running capture.
+absl::Status CheckCaptureCount(const Owner& owner, std::span<const Owner> running,
+                               const Settings& settings);
+
+// How many more bytes the owner may store, who has `used` already. Never a useless few.
+absl::StatusOr<uint64_t> RoomOnDisk(const Owner& owner, uint64_t used, const Settings& settings);
+
+}  // namespace tracerd

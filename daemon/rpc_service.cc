@@ -1,0 +1,235 @@
+#include "daemon/rpc_service.h"
+
+#include <spdlog/spdlog.h>
+
+#include <chrono>
+#include <future>
+#include <thread>
+
+#include "daemon/daemon.h"
+#include "daemon/sampler/stack_dump.h"
+#include "daemon/selector.h"
+#include "proto/clock.h"
+#include "proto/tracerd.grpc.pb.h"
+#include "trace/base/text.h"
+
+namespace tracerd {
+namespace {
+
+using namespace std::chrono_literals;
+using grpc::ServerContext;
+using Call = CallRegistry::Call;
+
+constexpr size_t kPieceBytes = size_t{1} << 20;
+constexpr auto kWatchSlice = 100ms;
+
+class Service final : public v1::Tracer::Service {
+ public:
+  Service(EventLoop& loop, Daemon& daemon, CallRegistry& calls, Doorkeeper doorkeeper)
+      : loop_(loop), daemon_(daemon), calls_(calls), doorkeeper_(std::move(doorkeeper)) {}
+
+  grpc::Status ListProcesses(ServerContext* context, const v1::ListProcessesRequest* request,
+                             v1::ListProcessesResponse* response) override {
+    return Answer(*context, *request, *response,
+                  [this](const Caller&, const auto& own, const auto& reply) {
+                    reply(daemon_.ListProcesses(own.selector()));
+                  });
+  }
+
+  grpc::Status StartCapture(ServerContext* context, const v1::StartCaptureRequest* request,
+                            v1::Capture* response) override {
+    return Answer(*context, *request, *response, std::bind_front(&Daemon::StartCapture, &daemon_));
+  }
+
+  grpc::Status StopCapture(ServerContext* context, const v1::StopCaptureRequest* request,
+                           v1::StopCaptureResponse* response) override {
+    return Answer(*context, *request, *response, std::bind_front(&Daemon::StopCapture, &daemon_));
+  }
+
+  grpc::Status TakeSnapshot(ServerContext* context, const v1::TakeSnapshotRequest* request,
+                            v1::Capture* response) override {
+    return Answer(*context, *request, *response, std::bind_front(&Daemon::TakeSnapshot, &daemon_));
+  }
+
+  grpc::Status GetStatus(ServerContext* context, const v1::GetStatusRequest* request,
+                         v1::GetStatusResponse* response) override {
+    return Answer(*context, *request, *response,
+                  [this](const Caller& caller, const auto&, const auto& reply) {
+                    reply(daemon_.GetStatus(caller));
+                  });
+  }
+
+  grpc::Status ListCaptures(ServerContext* context, const v1::ListCapturesRequest* request,
+                            v1::ListCapturesResponse* response) override {
+    return Answer(*context, *request, *response,
+                  [this](const Caller& caller, const auto& own, const auto& reply) {
+                    reply(daemon_.ListCaptures(caller, own));
+                  });
+  }
+
+  grpc::Status DeleteCapture(ServerContext* context, const v1::DeleteCaptureRequest* request,
+                             v1::DeleteCaptureResponse* response) override {
+    return Answer(*context, *request, *response,
+                  [this](const Caller& caller, const auto& own, const auto& reply) {
+                    const absl::Status status = daemon_.DeleteCapture(caller, own.id());
+                    status.ok() ? reply(v1::DeleteCaptureResponse()) : reply(status);
+                  });
+  }
+
+  grpc::Status GetClock(ServerContext* context, const v1::GetClockRequest* request,
+                        v1::GetClockResponse* response) override {
+    return Admit(*context, *request, [&](Call&, const auto&) {
+      response->set_time_ns(abi::ReadClockNs(CLOCK_REALTIME));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status DownloadTrace(ServerContext* context, const v1::DownloadTraceRequest* request,
+                             grpc::ServerWriter<v1::TracePiece>* stream) override {
+    return Admit(*context, *request, [&](Call& call, const auto& own) -> absl::Status {
+      ASSIGN_OR_RETURN(const UniqueFd file, OnLoop<UniqueFd>(*context, [this, caller = call.caller,
+                                                                        own](const auto& reply) {
+                         reply(daemon_.OpenTrace(caller, own.id()));
+                       }));
+      return SendFile(call, file.get(), own.offset(), *stream);
+    });
+  }
+
+  grpc::Status GetStacks(ServerContext* context, const v1::GetStacksRequest* request,
+                         grpc::ServerWriter<v1::ProcessStacks>* stream) override {
+    return Admit(*context, *request, [&](Call& call, const auto& own) -> absl::Status {
+      ASSIGN_OR_RETURN(const Daemon::StackTargets targets,
+                       OnLoop<Daemon::StackTargets>(*context, [this, own](const auto& reply) {
+                         reply(daemon_.FindStackTargets(own.selector()));
+                       }));
+      spdlog::info("stacks of {} asked for by {}", DescribeSelector(own.selector()),
+                   call.caller.name);
+      for (const auto& [process, target] : targets) {
+        v1::ProcessStacks stacks;
+        *stacks.mutable_process() = process;
+        DumpStacks(target, own.native(), stacks);
+        RETURN_IF_ERROR(Send(call, stacks, *stream));
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status WatchActivity(ServerContext* context, const v1::WatchActivityRequest* request,
+                             grpc::ServerWriter<v1::Activity>* stream) override {
+    return Admit(*context, *request, [&](Call& call, const auto& own) {
+      spdlog::info("activity of {} asked for by {}", DescribeSelector(own.selector()),
+                   call.caller.name);
+      return Watch(*context, call, own, *stream);
+    });
+  }
+
+ private:
+  // Every call comes through here. `handle` gets a request that can only match the caller's own.
+  template <typename Request, typename Handle>
+  grpc::Status Admit(ServerContext& context, Request request, Handle handle) {
+    const absl::Status status = [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(const Caller caller, doorkeeper_(context));
+      ASSIGN_OR_RETURN(const CallRegistry::Ticket call,
+                       calls_.Enter(caller, [&] { context.TryCancel(); }));
+      if constexpr (requires { request.selector(); })
+        RETURN_IF_ERROR(caller.Narrow(*request.mutable_selector()));
+      return handle(*call, request);
+    }();
+    if (absl::IsPermissionDenied(status) && denials_.Allows())
+      spdlog::warn("refused a call from {}: {}", context.peer(), ForTerminal(MessageOf(status)));
+    // Abseil's codes are gRPC's.
+    return {static_cast<grpc::StatusCode>(status.code()), MessageOf(status)};
+  }
+
+  template <typename Request, typename Response, typename Task>
+  grpc::Status Answer(ServerContext& context, const Request& request, Response& response,
+                      Task task) {
+    return Admit(context, request, [&](Call& call, const Request& own) -> absl::Status {
+      ASSIGN_OR_RETURN(response,
+                       OnLoop<Response>(context, std::bind_front(task, call.caller, own)));
+      return absl::OkStatus();
+    });
+  }
+
+  // `task` owns all that it uses, because a cancelled call does not wait for it.
+  template <typename Response>
+  absl::StatusOr<Response> OnLoop(ServerContext& context,
+                                  std::function<void(const Daemon::Reply<Response>&)> task) {
+    const auto promise = std::make_shared<std::promise<absl::StatusOr<Response>>>();
+    auto future = promise->get_future();
+    loop_.Post([promise, task = std::move(task)] {
+      task([promise](absl::StatusOr<Response> result) { promise->set_value(std::move(result)); });
+    });
+    while (future.wait_for(100ms) != std::future_status::ready) {
+      if (context.IsCancelled()) return absl::CancelledError();
+    }
+    return future.get();
+  }
+
+  template <typename Message>
+  absl::Status Send(Call& call, const Message& message, grpc::ServerWriter<Message>& stream) {
+    return calls_.WhileWriting(call, [&] { return stream.Write(message); })
+               ? absl::OkStatus()
+               : absl::CancelledError();
+  }
+
+  absl::Status SendFile(Call& call, int fd, uint64_t offset,
+                        grpc::ServerWriter<v1::TracePiece>& stream) {
+    v1::TracePiece piece;
+    piece.set_total_bytes(FileSize(fd));
+    if (offset > piece.total_bytes()) {
+      return absl::OutOfRangeError(
+          fmt::format("the trace has only {} bytes.", piece.total_bytes()));
+    }
+    for (; offset < piece.total_bytes(); offset += piece.data().size()) {
+      piece.set_data(ReadAt(fd, offset, kPieceBytes));
+      if (piece.data().empty())
+        return absl::DataLossError("the daemon cannot read the trace. Check its disk.");
+      RETURN_IF_ERROR(Send(call, piece, stream));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Watch(ServerContext& context, Call& call, const v1::WatchActivityRequest& request,
+                     grpc::ServerWriter<v1::Activity>& stream) {
+    using std::chrono::microseconds;
+    using std::chrono::steady_clock;
+    const microseconds period =
+        request.period_us() == 0
+            ? 1s
+            : std::max<microseconds>(microseconds(request.period_us()), kWatchSlice);
+    // The first look only begins the watch.
+    for (bool is_first = true;; is_first = false) {
+      ASSIGN_OR_RETURN(const v1::Activity activity,
+                       OnLoop<v1::Activity>(context, [this, request](const auto& reply) {
+                         reply(daemon_.GetActivity(request));
+                       }));
+      if (!is_first) RETURN_IF_ERROR(Send(call, activity, stream));
+      const auto next =
+          steady_clock::now() + (is_first ? std::min<microseconds>(period, 1s) : period);
+      while (steady_clock::now() < next) {
+        if (context.IsCancelled()) return absl::CancelledError();
+        std::this_thread::sleep_until(std::min(next, steady_clock::now() + kWatchSlice));
+      }
+      // A reload may have taken the caller's rights away.
+      ASSIGN_OR_RETURN(const Caller now, doorkeeper_(context));
+      if (now.user != call.caller.user)
+        return absl::PermissionDeniedError("your rights have changed. Call again.");
+    }
+  }
+
+  EventLoop& loop_;
+  Daemon& daemon_;
+  CallRegistry& calls_;
+  Doorkeeper doorkeeper_;
+  LogLimiter denials_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeRpcService(EventLoop& loop, Daemon& daemon, CallRegistry& calls,
+                                              Doorkeeper doorkeeper) {
+  return std::make_unique<Service>(loop, daemon, calls, std::move(doorkeeper));
+}
+
+}  // namespace tracerd

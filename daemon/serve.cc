@@ -1,0 +1,134 @@
+#include "daemon/serve.h"
+
+#include <malloc.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <systemd/sd-daemon.h>
+
+#include <csignal>
+
+#include "daemon/daemon.h"
+#include "daemon/metrics_server.h"
+#include "daemon/rpc_server.h"
+
+namespace tracerd {
+namespace {
+
+using namespace std::chrono_literals;
+using Watches = std::vector<EventLoop::Watch>;
+
+// Between a scheduler's SIGTERM and its SIGKILL, which comes for us too, there are usually 30 s.
+constexpr auto kTimeToExit = 5s;
+
+// Each attached process takes three descriptors.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Blocks of events come and go by the hundred each second. Left to itself, malloc returns each to
+// the kernel and faults it in again.
+void KeepFreedBlocks() {
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
+}
+
+absl::Status Reload(const SettingSources& sources, Daemon& daemon, RpcServer& server) {
+  ASSIGN_OR_RETURN(Settings fresh, ReadSettings(sources));
+  const std::vector<std::string> kept = KeepFixedSettings(daemon.settings(), fresh);
+  RETURN_IF_ERROR(PrepareSnapshotDir(fresh.flight.snapshot_dir));
+  RETURN_IF_ERROR(server.Reconfigure(fresh));
+  SetLogLevel(fresh.log_level);
+  daemon.Reconfigure(std::move(fresh));
+  if (!kept.empty()) spdlog::warn("changing {} needs a restart", fmt::join(kept, " or "));
+  spdlog::info("reloaded the settings");
+  return absl::OkStatus();
+}
+
+// It ends when its tracectl does. A scheduler signals every process of a job, and the trace must
+// still be saved afterwards.
+Watches FollowTracectl(EventLoop& loop, Daemon& daemon) {
+  for (const int signal : {SIGINT, SIGHUP, SIGUSR1, SIGUSR2}) std::signal(signal, SIG_IGN);
+  const auto lifeline = std::make_shared<EventLoop::Watch>();
+  *lifeline = loop.WhenReadable(STDIN_FILENO, [&, watch = lifeline.get()] {
+    *watch = nullptr;
+    daemon.Shutdown([&] { loop.Stop(); });
+  });
+  return {lifeline, loop.OnSignal({SIGTERM}, [&, timer = std::make_shared<EventLoop::Watch>()] {
+            if (*timer) return;
+            *timer = loop.After(
+                kTimeToExit, [&] { daemon.SaveTheLiving("the job was told to end, and went on"); });
+          })};
+}
+
+Watches FollowServiceManager(const SettingSources& sources, EventLoop& loop, Daemon& daemon,
+                             RpcServer& server) {
+  Watches watches = {loop.OnSignal({SIGINT, SIGTERM},
+                                   [&] {
+                                     sd_notify(0, "STOPPING=1");
+                                     daemon.Shutdown([&] { loop.Stop(); });
+                                   }),
+                     loop.OnSignal({SIGHUP}, [&] {
+                       sd_notify(0, "RELOADING=1");
+                       const absl::Status status = Reload(sources, daemon, server);
+                       if (!status.ok())
+                         spdlog::error("kept the old settings: {}", MessageOf(status));
+                       sd_notify(0, "READY=1");
+                     })};
+  // From the thread that drains, so that the pings stop if that hangs.
+  if (uint64_t limit = 0; sd_watchdog_enabled(0, &limit) > 0)
+    watches.push_back(
+        loop.Every(std::chrono::microseconds(limit / 3), [] { sd_notify(0, "WATCHDOG=1"); }));
+  return watches;
+}
+
+absl::StatusOr<std::unique_ptr<MetricsServer>> StartMetrics(EventLoop& loop, Daemon& daemon) {
+  if (daemon.settings().metrics.empty()) return nullptr;
+  return MetricsServer::Start(daemon.settings().metrics, [&]() -> std::optional<Readings> {
+    const auto promise = std::make_shared<std::promise<Readings>>();
+    std::future<Readings> future = promise->get_future();
+    loop.Post([promise, &daemon] { promise->set_value(daemon.TakeReadings()); });
+    if (future.wait_for(5s) != std::future_status::ready) return std::nullopt;
+    return future.get();
+  });
+}
+
+absl::Status ServeOn(Listeners& listeners, const SettingSources& sources,
+                     const Settings& settings) {
+  ASSIGN_OR_RETURN(CaptureStore store, CaptureStore::Open(settings.state_dir));
+  RETURN_IF_ERROR(PrepareSnapshotDir(settings.flight.snapshot_dir));
+  EventLoop loop;
+  Daemon daemon(loop, std::move(listeners.agents), std::move(store), settings);
+  ASSIGN_OR_RETURN(const auto server, RpcServer::Start(std::move(listeners.control), loop, daemon));
+  ASSIGN_OR_RETURN(const auto metrics, StartMetrics(loop, daemon));
+  const Watches watches = settings.is_private
+                              ? FollowTracectl(loop, daemon)
+                              : FollowServiceManager(sources, loop, daemon, *server);
+  spdlog::info("tracerd {} is listening {} and keeps traces in {}", TRACERD_VERSION,
+               listeners.paths.empty() ? "on systemd's sockets" : "in " + settings.runtime_dir,
+               settings.state_dir);
+  settings.is_private ? WriteAll(STDOUT_FILENO, "\n") : sd_notify(0, "READY=1");
+  loop.Run();
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Serve(const SettingSources& sources, const Settings& settings) {
+  umask(0077);  // the traces are this user's alone
+  RaiseDescriptorLimit();
+  KeepFreedBlocks();
+  for (const int signal : {SIGPIPE, SIGXFSZ, SIGHUP}) std::signal(signal, SIG_IGN);
+  StartLogging();
+  SetLogLevel(settings.log_level);
+  ASSIGN_OR_RETURN(Listeners listeners, OpenListeners(settings));
+  absl::Status status = ServeOn(listeners, sources, settings);
+  for (const std::string& path : listeners.paths) unlink(path.c_str());
+  if (settings.is_private) rmdir(settings.runtime_dir.c_str());
+  return status;
+}
+
+}  // namespace tracerd

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "daemon/settings.h"
+
+namespace tracerd {
+
+// Runs the daemon until it is told to end. SIGHUP reads `sources` again.
+absl::Status Serve(const SettingSources& sources, const Settings& settings);
+
+}  // namespace tracerd

@@ -1,0 +1,19 @@
+"""Trains a tiny model with gloo, and says when it has begun."""
+
+import itertools
+import time
+
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+model = torch.nn.Linear(8, 8)
+optimizer = torch.optim.SGD(model.parameters(), lr=0)
+for step in itertools.count():
+    optimizer.zero_grad()
+    model(torch.ones(8)).sum().backward()
+    dist.all_reduce(model.weight.grad)
+    optimizer.step()
+    if step == 3:
+        print("training", flush=True)
+    time.sleep(0.03)

@@ -1,0 +1,209 @@
+"""One command, many daemons."""
+
+import os
+import signal
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from cluster import Host, make_certificates, needs_root, port_of
+from harness import C_JOB, JOBS, PYTHON, counts, info, report, start, tracectl, wait_until
+
+SKEWS_S = (0.9, 0, 2, 1.4)
+
+
+def runtime_dir(number):
+    return {"TRACERD_RUNTIME_DIR": f"{os.environ['TRACERD_RUNTIME_DIR']}/{number}"}
+
+
+@pytest.fixture
+def three(start_daemon, spawn, monkeypatch):
+    """Three daemons on loopback, of which the first two have a rank of the job "j"."""
+    ca = make_certificates("--host", "127.0.0.1,localhost", "--client", "boss")
+    monkeypatch.setenv("TRACERD_TLS_DIR", str(ca / "boss"))
+    flags = (
+        "--listen=127.0.0.1:0",
+        "--tls-dir",
+        ca / "127.0.0.1",
+        "--tls-operators=boss",
+        "--flight-recorder",
+    )
+    daemons = [start_daemon(*flags, state=f"state-{n}", env=runtime_dir(n)) for n in range(3)]
+    jobs = [
+        spawn(C_JOB, "serve", env={**runtime_dir(n), "RANK": str(n), "TRACERD_JOB": "j"})
+        for n in range(2)
+    ]
+    for job in jobs:
+        job.read()
+    return daemons, jobs, [f"127.0.0.1:{port_of(daemon)}" for daemon in daemons]
+
+
+def test_a_capture_of_several_hosts_has_one_id_and_becomes_one_trace(three):
+    _, jobs, names = three
+    hosts = ("--host", ",".join(names[:2]), "--host", names[2], "--host", names[0])
+    assert [(p["host"], p["rank"]) for p in report("ps", *hosts)["processes"]] == [
+        (names[0], 0),
+        (names[1], 1),
+    ]
+    assert names[1] in tracectl("ps", *hosts).stdout
+    assert len(report("status", *hosts)["hosts"]) == 3
+    capture = start(*hosts, "--job", "j")
+    for rank, job in enumerate(jobs):
+        job.ask(f"spans of-{rank} 2")
+    assert report("stop", capture, "-o", "t.trd")["processes"] == 2
+    assert counts("t.trd") == {"of-0": 2, "of-1": 2}
+    for process in info("t.trd")["processes"]:
+        # They share a clock, and measuring must not add noise to that.
+        assert (process["clock_aligned_by"], process["clock_shift_us"]) == ("measured", 0)
+        assert process["clock_error_us"] is not None
+
+    tracectl("get", capture, *hosts, "-o", "t.json", env={"XDG_STATE_HOME": "elsewhere"})
+    assert counts("t.json") == counts("t.trd")
+    tracectl("export", "t.trd", "--redact", "-o", "r.trd")
+    assert {process["host"] for process in info("r.trd")["processes"]} == {""}
+    assert [c["key"] for c in report("list", *hosts)["captures"]] == [capture] * 2
+    tracectl("rm", capture)
+    assert report("list", *hosts)["captures"] == []
+    assert "no attached process" in tracectl("start", *hosts, "--job", "other", status=1).stderr
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_every_command_names_a_dead_host_and_keeps_the_rest(three, fate):
+    daemons, jobs, names = three
+    hosts = ("--host", ",".join(names[:2]), "--timeout", "3s" if fate == signal.SIGSTOP else "1m")
+    capture = start(*hosts)
+    jobs[0].ask("spans kept 2")
+    daemons[1].send_signal(fate)
+    if fate == signal.SIGKILL:
+        daemons[1].wait()
+    commands = [("stop", capture, "-o", "t.trd"), ("ps",), ("top",), ("snapshot",), ("start",)]
+    for command in commands if fate == signal.SIGKILL else commands[:1]:
+        result = tracectl(*command, *hosts, "--json", status=3)
+        assert f"missing host {names[1]}: " in result.stderr
+        assert names[1] in result.stdout
+    assert counts("t.trd") == {"kept": 2}
+    assert [w.split(": ")[0] for w in info("t.trd")["warnings"]] == [f"missing host {names[1]}"]
+    assert names[1] in tracectl("ps", "--host", names[1], *hosts[2:], status=1).stderr
+
+
+def test_top_goes_on_when_a_host_falls_silent(three, spawn):
+    daemons, _, names = three
+    top = spawn(
+        C_JOB.parents[1] / "bin/tracectl",
+        "top",
+        "--json",
+        "--count=0",
+        "--interval=100ms",
+        "--timeout=4s",
+        "--host",
+        ",".join(names),
+    )
+    assert top.read().count('"rank"') == 2
+    daemons[1].send_signal(signal.SIGSTOP)
+    assert names[1] in wait_until(lambda: (line := top.read()).count('"rank"') == 1 and line)
+
+
+def test_a_service_is_every_address_of_its_name(three):
+    service = three[2][0].replace("127.0.0.1", "localhost")
+    assert [p["host"] for p in report("ps", "--service", service)["processes"]] == three[2][:1]
+
+
+def early_ends(*traces):
+    """How many all-reduces end on one rank before they begin on another, and how many were seen."""
+    sql = """SELECT s.step, e.rank, e.start_us, e.start_us + e.dur_us AS end_us FROM events e
+             JOIN steps s ON s.rank = e.rank
+               AND e.start_us BETWEEN s.start_us AND s.start_us + s.dur_us
+             WHERE e.name = 'gloo:all_reduce'"""
+    by_step = defaultdict(list)
+    for row in report("query", *traces, "--sql", sql)["rows"]:
+        by_step[row["step"]].append(row)
+    whole = [parts for parts in by_step.values() if len(parts) == 4]
+    return sum(
+        min(p["end_us"] for p in parts) < max(p["start_us"] for p in parts) for parts in whole
+    ), len(whole)
+
+
+@needs_root
+def test_four_hosts_with_wrong_clocks_give_one_true_trace(spawn, start_daemon, monkeypatch):
+    login = Host(spawn, "login")
+    login.ip("link add hub type bridge", "address add 192.0.2.100/24 dev hub", "link set hub up")
+    monkeypatch.setenv("TRACERD_TLS_DIR", str(make_certificates("--client", "boss") / "boss"))
+    (faketime,) = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
+    jobs = []
+    for rank, skew in enumerate(SKEWS_S):
+        host, address = Host(spawn, f"node{rank}"), f"192.0.2.{rank + 1}"
+        login.ip(
+            f"link add v{rank} type veth peer name eth0 netns {host.holder.pid}",
+            f"link set v{rank} master hub up",
+        )
+        host.ip(f"address add {address}/24 dev eth0", "link set eth0 up")
+        env = {
+            **runtime_dir(rank),
+            "LD_PRELOAD": str(faketime),
+            "FAKETIME": f"+{skew}",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            "FAKETIME_DISABLE_SHM": "1",
+        }
+        tls = ("--tls-dir", make_certificates("--host", address) / address, "--tls-operators=boss")
+        start_daemon(
+            f"--listen={address}:7461", *tls, via=host.enter, state=f"state-{rank}", env=env
+        )
+        env |= {
+            "TRACERD": "1",
+            "TRACERD_JOB": "j",
+            "RANK": str(rank),
+            "WORLD_SIZE": "4",
+            "MASTER_ADDR": "192.0.2.1",
+            "MASTER_PORT": "29500",
+            "GLOO_SOCKET_IFNAME": "eth0",
+        }
+        jobs.append(spawn(*host.enter, PYTHON, JOBS / "reduce_for_ever.py", env=env))
+    assert [job.read() for job in jobs] == ["training"] * 4
+
+    there, hosts = {"via": login.enter}, ("--host", "192.0.2.[1-4]")
+    capture = start(*hosts, "--job", "j", "--steps", 20, **there)
+    wait_until(
+        lambda: {c["state"] for c in report("list", *hosts, **there)["captures"]} == {"finished"}
+    )
+    tracectl("stop", capture, "-o", "t.trd", **there)
+    assert early_ends("t.trd") == (0, 20)
+    processes = info("t.trd")["processes"]
+    assert [p["host"] for p in processes] == [f"node{rank}" for rank in range(4)]
+    assert_aligned_within_their_bounds(processes)
+    tracectl("get", capture, "--no-align", "-o", "raw.trd", **there)
+    assert early_ends("raw.trd") == (20, 20)
+
+    # As `tracectl run -o DIR/` leaves them: nothing is measured, so only the collectives tell.
+    for rank in range(4):
+        tracectl("get", capture, "--host", f"192.0.2.{rank + 1}", "-o", "apart/", **there)
+    assert early_ends("apart/") == (0, 20)
+    assert early_ends("apart/", "--no-align") == (20, 20)
+    apart = [trace["processes"][0] for trace in report("info", "apart/")["traces"]]
+    assert {p["clock_aligned_by"] for p in apart} == {"collectives"}
+    assert_aligned_within_their_bounds(apart)
+
+    assert {
+        t["host"] for s in report("stacks", *hosts, **there)["stacks"] for t in s["threads"]
+    } == {f"192.0.2.{n}" for n in (1, 2, 3, 4)}
+    capture = start(*hosts, **there)
+    wait_until(
+        lambda: all(h["running"][0]["events"] for h in report("status", *hosts, **there)["hosts"])
+    )
+    login.ip("link set v2 nomaster")
+    cut = tracectl("stop", capture, "-o", "cut.trd", "--timeout", "5s", status=3, **there)
+    assert "missing host 192.0.2.3" in cut.stderr
+    assert [(p["rank"], p["events"] > 0) for p in report("summary", "cut.trd")["processes"]] == [
+        (0, True),
+        (1, True),
+        (3, True),
+    ]
+
+
+def assert_aligned_within_their_bounds(processes):
+    def left_over(process):
+        return process["clock_shift_us"] + SKEWS_S[process["rank"]] * 1e6
+
+    reference = min(processes, key=lambda p: p["clock_error_us"])
+    for process in processes:
+        assert abs(left_over(process) - left_over(reference)) <= process["clock_error_us"] + 50
