@@ -47,9 +47,11 @@ target_link_libraries(tracerd_agent_objects PUBLIC tracerd_abi Threads::Threads 
 
 add_library(tracerd_agent SHARED)
 target_link_libraries(tracerd_agent PRIVATE tracerd_agent_objects)
-target_include_directories(tracerd_agent INTERFACE include)
+target_include_directories(tracerd_agent INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 set_target_properties(tracerd_agent PROPERTIES
-  OUTPUT_NAME tracerd SOVERSION 1 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  OUTPUT_NAME tracerd EXPORT_NAME tracerd SOVERSION 1
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # nodelete: our threads and handlers outlive any dlclose.
 target_link_options(tracerd_agent PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
@@ -93,7 +95,3 @@ foreach(file tracerd.h tracerd.hpp)
   stage(${CMAKE_CURRENT_SOURCE_DIR}/include/${file} ${PROJECT_BINARY_DIR}/include/${file})
 endforeach()
 add_custom_target(tracerd_staged_files ALL DEPENDS ${staged})
-
-install(TARGETS tracerd_agent DESTINATION lib)
-install(DIRECTORY include/ DESTINATION include)
-install(DIRECTORY ${private_dir} DESTINATION lib PATTERN __pycache__ EXCLUDE)

@@ -1,9 +1,9 @@
-"""Builds the torch adapter for this Python's torch into a per-user cache.
+"""Finds the torch adapter for this Python's torch, or builds it into a per-user cache.
 
-``python -m tracerd._adapter [--check]`` prints the adapter's path. Its exit code is 0 if the
-adapter is there, 1 if it is missing or the build failed, NO_TORCH if there is no torch,
-and UNSUPPORTED, with the reason on stdout, if this torch is too old or some sources cannot work in
-this Python.
+``python -m tracerd._adapter [--check] [--ignore-prebuilt]`` prints the adapter's path. Its exit
+code is 0 if the adapter is there, 1 if it is missing or the build failed, NO_TORCH if there is no
+torch, and UNSUPPORTED, with the reason on stdout, if this torch is too old or some sources cannot
+work in this Python.
 """
 
 from __future__ import annotations
@@ -23,6 +23,13 @@ from tracerd import _interpreter, _layout
 NO_TORCH = 3
 UNSUPPORTED = 5
 OLDEST_TORCH = (2, 4)
+
+SOURCE = os.path.join(_layout.ADAPTER_SOURCE_DIR, "agent/torch/adapter.cc")
+COMPILE_OPTIONS = (
+    *("-O2", "-fPIC", "-fvisibility=hidden", "-fno-plt"),
+    f"-I{_layout.ADAPTER_SOURCE_DIR}",
+)
+LINK_OPTIONS = ("-shared", "-Wl,-z,nodelete")
 
 
 class BuildError(Exception):
@@ -55,6 +62,25 @@ def cached_path(torch_dir: str) -> Path:
     for source in sorted(Path(_layout.ADAPTER_SOURCE_DIR).glob("**/*.*")):
         digest.update(source.read_bytes())
     return _cache_dir() / "adapters" / f"torch-{digest.hexdigest()[:16]}.so"
+
+
+def prebuilt_name(torch_dir: str, with_cuda: bool | None = None) -> str:
+    """Named after torch's commit, so that it serves a release's builds for each CUDA version."""
+    text = Path(torch_dir, "version.py").read_text()
+    release = _installed_version(torch_dir).partition("+")[0]
+    commit = re.search(r"^git_version = .(\w{12})", text, re.MULTILINE)
+    if with_cuda is None:
+        with_cuda = bool(re.search(r"^cuda\b.* = .\d", text, re.MULTILINE))
+    debug = "-debug" if re.search(r"^debug = True", text, re.MULTILINE) else ""
+    device = "cuda" if with_cuda else "cpu"
+    return f"torch-{release}-{commit[1] if commit else 'unknown'}{debug}-{device}.so"
+
+
+def find(torch_dir: str) -> Path:
+    """The user's own adapter, else the package's, else where to build one."""
+    cached = cached_path(torch_dir)
+    prebuilt = Path(_layout.PREBUILT_ADAPTER_DIR, prebuilt_name(torch_dir))
+    return prebuilt if os.path.exists(prebuilt) and not os.path.exists(cached) else cached
 
 
 def compiler_flags() -> tuple[list[str], list[str]]:
@@ -103,9 +129,9 @@ def _compile(output: Path, extra_flags: list[str]) -> None:
     command = [
         *compiler,
         *compile_flags,
-        *("-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-fno-plt", "-Wl,-z,nodelete"),
-        f"-I{_layout.ADAPTER_SOURCE_DIR}",
-        os.path.join(_layout.ADAPTER_SOURCE_DIR, "agent/torch/adapter.cc"),
+        *COMPILE_OPTIONS,
+        *LINK_OPTIONS,
+        SOURCE,
         *("-o", str(output)),
         *link_flags,
         *extra_flags,
@@ -146,7 +172,7 @@ def main(arguments: list[str]) -> int:
         if trouble := why_unsupported(_installed_version(torch_dir)):
             print(f"{trouble}. Operators are not recorded.")
             return UNSUPPORTED
-        path = cached_path(torch_dir)
+        path = cached_path(torch_dir) if "--ignore-prebuilt" in arguments else find(torch_dir)
         if not path.exists() and "--check" not in arguments:
             _build(path)
     except (BuildError, ImportError, OSError) as error:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tracerd import _adapter, _agent, _annotations, _generated, _interpreter, _steps
+from tracerd import _adapter, _agent, _annotations, _generated, _interpreter, _layout, _steps
 
 adapter_loaded = False
 # Kept alive for as long as the agent may point into it.
@@ -26,7 +26,7 @@ def load_adapter() -> None:
     global adapter_loaded
     if adapter_loaded:
         return
-    path = _adapter.cached_path(os.path.dirname(torch.__file__))
+    path = _adapter.find(os.path.dirname(torch.__file__))
     remedy = f"run `tracectl doctor --fix --python {sys.executable}`, then restart the job"
     if not os.path.exists(path):
         _agent.note("ops", f"no adapter is built for torch {torch.__version__}; {remedy}")
@@ -42,6 +42,9 @@ def load_adapter() -> None:
         failure = str(error)
     if adapter_loaded:
         _when_cuda_is_ready(adapter.tracerd_torch_cuda_is_ready)
+    elif path.is_relative_to(_layout.PREBUILT_ADAPTER_DIR):
+        build = f"run `{sys.executable} -m tracerd._adapter --ignore-prebuilt`"
+        _agent.note("ops", f"the adapter {path} did not load ({failure}); {build}, then restart")
     else:
         _agent.note("ops", f"the adapter {path} did not load ({failure}); delete it, {remedy}")
 
