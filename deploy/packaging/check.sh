@@ -1,0 +1,41 @@
+# shellcheck shell=bash
+# `./dev package --check`: fetches what tests/packages needs, and runs it.
+# deploy/package.sh sources this file.
+
+# Bare Debian with Python, kept as an archive so that each check starts from a clean copy.
+make_debian_archive() {
+  local suite scratch
+  suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
+  debian_archive=$cache/package/$suite.tar
+  [[ -e $debian_archive ]] && return
+  install_debian_packages debootstrap
+  say "making $debian_archive"
+  scratch=$(mktemp -d)
+  unshare --mount debootstrap --variant=minbase --include=python3-venv "$suite" "$scratch" >/dev/null ||
+    die "debootstrap failed. See $scratch/debootstrap/debootstrap.log."
+  tar -cf "$debian_archive.new" -C "$scratch" --exclude='*.deb' .
+  mv "$debian_archive.new" "$debian_archive"
+  rm -rf --one-file-system "$scratch"
+}
+
+make_old_system_parts() {
+  local minor
+  install_toolchain
+  oldest_torch=$(python_with_torch "$(tested_torches | head -n 1)")
+  minor=$("$oldest_torch" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+  conda_environment "$cache/package/old-python" "python=$minor" pip
+}
+
+build release --target products >&2
+install_debian_packages git
+debian_archive='' oldest_torch=''
+if [[ $kinds == *deb* || $kinds == *wheel* ]]; then
+  ((EUID == 0)) || die "installing into a clean root needs root. Use sudo, or check only pip."
+  make_debian_archive
+fi
+if [[ $kinds == *wheel* ]]; then make_old_system_parts; fi
+
+files=()
+for kind in $kinds; do files+=("tests/packages/test_$kind.py"); done
+TRACERD_CHECK_CACHE=$cache TRACERD_CHECK_DEBIAN=$debian_archive \
+  TRACERD_CHECK_OLDEST_TORCH=$oldest_torch pytest -vv "${files[@]}"
