@@ -39,6 +39,7 @@ write_control_files() {
   touch "$work/deb/debian/control"
   libraries=$(cd "$work/deb" && dpkg-shlibdeps -O --warnings=0 "$stage"/usr/{bin/trace{rd,ctl},lib/libtracerd.so.1})
   sed -e "s/@VERSION@/$version/; s/@ARCHITECTURE@/$architecture/; s/@SIZE@/$size/" \
+    -e "s/@MAINTAINER@/${DEBFULLNAME:-The tracerd authors} <${DEBEMAIL:-unset@tracerd.invalid}>/" \
     -e "s/@LIBRARIES@/${libraries#*=}/" "$packaging/debian/control.in" >"$stage/DEBIAN/control"
 }
 

@@ -34,7 +34,7 @@ def root(scratch: Path) -> Root:
         shutil.copy(f"/{file}", scratch / file)
     shutil.copy(built("*.deb"), scratch / "tmp/tracerd.deb")
     apt(root, "update")
-    apt(root, "install", "/tmp/tracerd.deb")
+    apt(root, "install", "systemd", "/tmp/tracerd.deb")
     site = root.make_venv("python3", "--without-pip")
     root.run("ln", "-s", "/usr/share/tracerd/tracerd.pth", site)
     return root
