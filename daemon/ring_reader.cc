@@ -13,10 +13,10 @@ RingReader::RingReader(abi::Region& region, uint32_t index)
   owner_.ring = index;
 }
 
-void RingReader::LoadHead() {
-  if (is_corrupt_) return;
+uint64_t RingReader::LoadHead(uint64_t room) {
+  if (is_corrupt_) return 0;
   const abi::RingState state = shared_.state.load(std::memory_order_acquire);
-  if (state != abi::RingState::kLive && state != abi::RingState::kRetired) return;
+  if (state != abi::RingState::kLive && state != abi::RingState::kRetired) return 0;
   if (!is_claimed_) {
     is_claimed_ = true;
     owner_.tid = shared_.tid;
@@ -28,7 +28,8 @@ void RingReader::LoadHead() {
   }
   is_retired_ = state == abi::RingState::kRetired;
   head_ = shared_.head.load(std::memory_order_acquire);
-  is_corrupt_ = head_ - tail_ > abi::kMaxRingWords || chunk_ >= abi::kChunkCount;
+  is_corrupt_ = head_ - tail_ > std::min(room, abi::kMaxRingWords) || chunk_ >= abi::kChunkCount;
+  return is_corrupt_ ? 0 : head_ - tail_;
 }
 
 std::span<const abi::Word> RingReader::CopyNext(abi::Chunk& buffer) {
@@ -50,6 +51,7 @@ std::span<const abi::Word> RingReader::CopyNext(abi::Chunk& buffer) {
 }
 
 uint64_t RingReader::TakeDropped() {
+  if (!is_claimed_) return 0;  // they are a new thread's, whose name we have yet to read
   const uint64_t total = shared_.dropped.load(std::memory_order_relaxed);
   return total - std::min(total, std::exchange(dropped_seen_, total));
 }

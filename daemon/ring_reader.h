@@ -23,8 +23,9 @@ class RingReader {
  public:
   RingReader(abi::Region& region, uint32_t index);
 
-  // Fixes how far this pass will read.
-  void LoadHead();
+  // Fixes how far this pass will read, and returns how many words that is. `room` is what the pool
+  // can hold besides the rings before this one; a ring that claims more runs in a circle.
+  uint64_t LoadHead(uint64_t room = abi::kMaxRingWords);
   // The next whole records, copied to `buffer`; empty once the head is reached.
   std::span<const abi::Word> CopyNext(abi::Chunk& buffer);
   // Events that the agent dropped since the last call.

@@ -18,7 +18,7 @@
 //   kFree --agent--> kClaiming --agent--> kLive --agent, at thread exit--> kRetired
 //   kRetired --daemon, once drained--> kFree
 //
-// A full ring drops the newest record. The next record that fits is preceded by a kGap.
+// A full ring drops the newest record. A kGap with stamp 0 begins the drops, and another ends them.
 //
 // Dictionary. Names and stack frames are appended once and never overwritten. An entry's id is its
 // offset in words; 0 means none. An entry is published before any record that uses it, and a

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
 #include <optional>
 
@@ -14,8 +15,8 @@ namespace tracerd::agent {
 namespace {
 
 constexpr uint32_t kGapWords = 2;
-// Every chunk keeps room for a padding record and the index of the next chunk.
-constexpr uint32_t kChunkTrailerWords = 2;
+// Every chunk keeps room for a gap, a padding record and the index of the next chunk.
+constexpr uint32_t kChunkTrailerWords = kGapWords + 2;
 
 std::optional<pthread_key_t> exit_key;
 
@@ -60,11 +61,23 @@ void RetireRingsAtThreadExit() {
 bool RingWriter::MakeRoom(uint32_t words, IfDropped dropped) {
   abi::Region* region = gate.region.load(std::memory_order_acquire);
   if (region == nullptr) return false;
-  if (region != region_ && !ClaimRing(region)) {
-    if (dropped == IfDropped::kCounted) CountLoss(abi::Loss::kNoRing);
-    return false;
+  const auto write_gap = [this](uint64_t stamp) {
+    cursor_[0] = abi::PackHead(abi::RecordType::kGap, kGapWords);
+    cursor_[1] = stamp;
+    Advance(kGapWords);
+  };
+  if (region != region_) {
+    const bool has_dropped = owes_gap_;
+    const bool has_ring = ClaimRing(region);
+    owes_gap_ = has_dropped || !has_ring;
+    if (!has_ring) {
+      if (dropped == IfDropped::kCounted) CountLoss(abi::Loss::kNoRing);
+      return false;
+    }
   }
   if (RoomInChunk() < words + (owes_gap_ ? kGapWords : 0) && !MoveToNewChunk()) {
+    // Said at once, as the thread may never write again: the ends of its open spans may be lost.
+    if (!owes_gap_) write_gap(0);
     owes_gap_ = true;
     room_ = 0;
     if (dropped == IfDropped::kCounted) {
@@ -77,9 +90,7 @@ bool RingWriter::MakeRoom(uint32_t words, IfDropped dropped) {
   if (owes_gap_) {
     owes_gap_ = false;
     ++gaps_;
-    cursor_[0] = abi::PackHead(abi::RecordType::kGap, kGapWords);
-    cursor_[1] = Stamp();
-    Advance(kGapWords);
+    write_gap(Stamp());
   }
   return true;
 }
@@ -107,7 +118,7 @@ bool RingWriter::ClaimRing(abi::Region* region) {
 }
 
 bool RingWriter::MoveToNewChunk() {
-  const uint32_t rest = RoomInChunk() + kChunkTrailerWords;
+  const uint32_t rest = abi::kChunkWords - head_ % abi::kChunkWords;
   const uint64_t tail = abi::TailPosition(ring_->tail.load(std::memory_order_relaxed));
   if (head_ + rest + abi::kChunkWords - tail > abi::kMaxRingWords) return false;
   const std::optional<uint32_t> chunk = TakeChunk(region_->header);
@@ -120,7 +131,8 @@ bool RingWriter::MoveToNewChunk() {
 }
 
 uint32_t RingWriter::RoomInChunk() const {
-  return abi::kChunkWords - kChunkTrailerWords - head_ % abi::kChunkWords;
+  constexpr uint64_t kUsable = abi::kChunkWords - kChunkTrailerWords;
+  return kUsable - std::min(kUsable, head_ % abi::kChunkWords);
 }
 
 bool RingWriter::IsNearlyFull() const {

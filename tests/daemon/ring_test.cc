@@ -1,6 +1,7 @@
 // The agent's writer against the daemon's reader, in one address space so that TSan sees both.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <bit>
 #include <random>
 #include <thread>
@@ -27,6 +28,7 @@ class RingTest : public testing::Test {
 
   void Drain(RingReader& reader) {
     reader.LoadHead();
+    dropped_ += reader.TakeDropped();
     abi::Chunk buffer;
     for (auto words = reader.CopyNext(buffer); !words.empty(); words = reader.CopyNext(buffer)) {
       for (; !words.empty(); words = words.subspan(abi::WordsOf(words[0]))) {
@@ -49,6 +51,7 @@ class RingTest : public testing::Test {
   RingReader reader_{*region_, 0};
   std::vector<uint64_t> numbers_;
   std::vector<size_t> gaps_;
+  uint64_t dropped_ = 0;
 };
 
 TEST_F(RingTest, RecordsOfAnySizeArriveWholeAndInOrderWhileBeingWritten) {
@@ -65,7 +68,7 @@ TEST_F(RingTest, RecordsOfAnySizeArriveWholeAndInOrderWhileBeingWritten) {
   } while (!reader_.ReleaseIfRetired());
   producer.join();
 
-  EXPECT_EQ(numbers_.size() + reader_.TakeDropped(), kRecords);
+  EXPECT_EQ(numbers_.size() + dropped_, kRecords);
   EXPECT_EQ(std::adjacent_find(numbers_.begin(), numbers_.end(), std::greater_equal()),
             numbers_.end());
   EXPECT_EQ(FreeChunks(), abi::kChunkCount);
@@ -81,8 +84,8 @@ TEST_F(RingTest, FullRingDropsTheNewestCountsThemAndMarksTheGap) {
   Drain(reader_);
   EXPECT_TRUE(WriteNumber(writer_, 7));
   Drain(reader_);
-  EXPECT_EQ(reader_.TakeDropped(), 2U);
-  EXPECT_EQ(gaps_, std::vector<size_t>{written});
+  EXPECT_EQ(dropped_, 2U);
+  EXPECT_EQ(gaps_, (std::vector<size_t>{written, written}));
   EXPECT_EQ(numbers_.back(), 7U);
 }
 
@@ -107,6 +110,59 @@ TEST_F(RingTest, ThreadWithoutARingIsCountedUntilOneIsFreed) {
   EXPECT_TRUE(WriteNumber(writer_, 3));
   Drain(reader_);
   EXPECT_EQ(numbers_, (std::vector<uint64_t>{1, 3}));
+  EXPECT_EQ(gaps_, std::vector<size_t>{1});
+}
+
+// Chunks and rings pass from thread to thread only through the reader, so TSan checks that too.
+TEST_F(RingTest, ThreadsThatComeAndGoShareAFewChunksAndEachRecordIsReadOrCounted) {
+  constexpr uint64_t kLanes = 3, kThreadsInLane = 20, kRecords = 300;
+  for (auto& bits : region_->header.free_chunks) bits = 0;
+  region_->header.free_chunks[0] = 0xff;
+  std::atomic<uint64_t> lanes_done = 0;
+  std::array<std::jthread, kLanes> lanes;
+  for (uint64_t lane = 0; lane < kLanes; ++lane) {
+    lanes[lane] = std::jthread([&, lane] {
+      std::mt19937 random(lane);
+      for (uint64_t thread = 0; thread < kThreadsInLane; ++thread) {
+        RingWriter writer;
+        const uint64_t first = (lane * kThreadsInLane + thread) * kRecords;
+        for (uint64_t n = 0; n < kRecords; ++n) {
+          if (!WriteNumber(writer, first + n, 2 + random() % 60)) std::this_thread::yield();
+        }
+        writer.Retire();
+      }
+      ++lanes_done;
+    });
+  }
+  std::vector<RingReader> readers;
+  for (bool is_last_pass = false; !is_last_pass;) {
+    is_last_pass = lanes_done == kLanes;
+    while (readers.size() < region_->header.rings_used)
+      readers.emplace_back(*region_, readers.size());
+    for (RingReader& reader : readers) {
+      Drain(reader);
+      reader.ReleaseIfRetired();
+    }
+  }
+
+  const uint64_t without_ring = region_->header.lost[static_cast<size_t>(abi::Loss::kNoRing)];
+  EXPECT_EQ(numbers_.size() + dropped_ + without_ring, kLanes * kThreadsInLane * kRecords);
+  std::ranges::sort(numbers_);
+  EXPECT_EQ(std::ranges::adjacent_find(numbers_), numbers_.end());
+  EXPECT_EQ(FreeChunks(), 8U);
+}
+
+TEST_F(RingTest, DropsAreNotChargedToTheRingsLastThread) {
+  WriteNumber(writer_, 1);
+  writer_.Retire();
+  Drain(reader_);
+  ASSERT_TRUE(reader_.ReleaseIfRetired());
+  reader_.LoadHead();
+  while (WriteNumber(writer_, 2, abi::kMaxRecordWords)) {
+  }
+  EXPECT_EQ(reader_.TakeDropped(), 0U);
+  reader_.LoadHead();
+  EXPECT_EQ(reader_.TakeDropped(), 1U);
 }
 
 TEST_F(RingTest, ImpossibleHeadClosesTheRing) {
