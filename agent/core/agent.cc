@@ -8,6 +8,7 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "agent/core/daemon_socket.h"
@@ -117,11 +118,14 @@ bool Connect() {
 bool ServeDaemon(std::unique_lock<std::mutex>& held) {
   const GuestFd socket = process->socket;
   bool was_served = false;
+  bool was_idle = false;
   abi::Schedule message;
   held.unlock();
   while (ReceiveSchedule(socket, message)) {
     was_served = true;
     held.lock();
+    // The note below is for the captures that were running at the time.
+    if (std::exchange(was_idle, message.count == 0)) Note(kSourceSpans, nullptr);
     SetWindows({message.windows.data(), message.count});
     const std::vector<Source*> sources = inherited->sources;
     held.unlock();
@@ -129,6 +133,11 @@ bool ServeDaemon(std::unique_lock<std::mutex>& held) {
     SendApplied(socket, message.serial);
   }
   held.lock();
+  if (socket.Get() < 0) {
+    Note(kSourceSpans,
+         "the program closed tracerd's socket, so it recorded nothing until it had attached "
+         "again; leave descriptors that are close-on-exec open");
+  }
   process->socket.Close();
   process->connected_dir.clear();
   process->connection_changed.notify_all();
