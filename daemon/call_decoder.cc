@@ -9,6 +9,7 @@ using abi::CallKind;
 
 constexpr size_t kMaxWaitingThreads = 4096;
 constexpr size_t kMaxInstances = 1U << 20;
+constexpr size_t kMaxTypeBytes = 256;  // each instance's label repeats it
 constexpr size_t kRunningHeadWords = 3;
 constexpr size_t kFrameWords = 3;
 
@@ -38,11 +39,14 @@ void CallDecoder::Enter(ThreadDecoder& thread, abi::Word head, uint64_t stamp, a
     event.kind = EventKind::kPython;
     event.name = context_.ids.Name(abi::NameOf(head));
   }
-  if (!thread.Enter(event, KeyOf(head, call >> 32))) thread.CountTooDeep();
+  if (thread.refused_calls == 0 && thread.Enter(event, KeyOf(head, call >> 32))) return;
+  thread.CountTooDeep();
+  ++thread.refused_calls;
 }
 
 void CallDecoder::Leave(ThreadDecoder& thread, Record record) const {
   thread.LeaveNode();
+  if (thread.refused_calls != 0) return void(--thread.refused_calls);
   thread.Leave(KeyOf(record[0], abi::NameOf(record[0])), context_.clock.ToTime(record[1]));
 }
 
@@ -54,6 +58,7 @@ void CallDecoder::SetRunning(ThreadDecoder& thread, Record record) {
     frames.push_back(record.subspan(at, kFrameWords));
     keys.push_back(KeyOf(record[at], record[at + 1] >> 32));
   }
+  thread.refused_calls = 0;
   for (const Record frame : std::span(frames).subspan(thread.KeepCalls(keys, IsFrame))) {
     Enter(thread, frame[0], record[1], frame[1], frame[2]);
   }
@@ -76,7 +81,7 @@ void CallDecoder::AddThreadsThatNeverMoved() {
 
 CallDecoder::Instance CallDecoder::InstanceOf(uint32_t serial, uint32_t type) {
   if (const auto known = instances_.find(serial); known != instances_.end()) return known->second;
-  const std::string_view name = context_.ids.dictionary().Name(type);
+  const std::string_view name = context_.ids.dictionary().Name(type).substr(0, kMaxTypeBytes);
   const uint64_t number = instances_by_type_[context_.ids.Name(type)]++;
   // A job that makes modules as it goes would grow the table without end.
   const bool has_room = instances_.size() < kMaxInstances;

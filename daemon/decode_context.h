@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include <algorithm>
 #include <cstdint>
 
 #include "daemon/dictionary_copy.h"
@@ -25,6 +26,8 @@ struct DecodeContext {
   uint64_t ops_from = 0;
   uint64_t ops_to = UINT64_MAX;
   absl::flat_hash_set<int64_t> undescribed_handles{};
+  bool has_cut_open_spans = false;  // as there were too many to keep track of
+  bool has_left_out_args = false;
 
   bool Wants(SourceSet source) const { return (sources & source) != 0; }
   bool InWindow(uint64_t stamp) const { return opened <= stamp && stamp <= closed; }
@@ -34,13 +37,20 @@ struct DecodeContext {
 
   void AddLoss(const char* cause, const std::string& tid, uint64_t events) const {
     if (events == 0) return;
+    // The list is stored whole at each change, so later threads share one entry for each cause.
+    constexpr size_t kMaxLosses = 2048;
+    // Only a garbled counter is larger, and it must not wrap the trace's total.
+    constexpr uint64_t kMaxEvents = uint64_t{1} << 44;
     std::vector<Loss>& losses = trace.EditProcess(process).losses;
-    for (Loss& loss : losses) {
-      if (loss.cause != cause || loss.tid != tid) continue;
-      loss.events += events;
-      return;
-    }
-    losses.push_back({cause, tid, events});
+    const auto find = [&](std::string_view thread) {
+      return std::ranges::find_if(
+          losses, [&](const Loss& loss) { return loss.tid == thread && loss.cause == cause; });
+    };
+    const bool is_full = losses.size() >= kMaxLosses;
+    auto loss = find(tid);
+    if (loss == losses.end() && is_full) loss = find("");
+    if (loss == losses.end()) loss = losses.insert(loss, {cause, is_full ? "" : tid, 0});
+    loss->events += std::min(events, kMaxEvents - loss->events);
   }
 };
 

@@ -1,12 +1,9 @@
 #include "daemon/device_decoder.h"
 
-#include <cxxabi.h>
 #include <fmt/format.h>
 
-#include <cstdlib>
-#include <memory>
-
 #include "daemon/occupancy.h"
+#include "trace/base/demangle.h"
 #include "trace/store/block_io.h"
 
 namespace tracerd {
@@ -18,14 +15,6 @@ constexpr size_t kMaxGraphNodes = 1U << 22;
 
 constexpr const char* kUntimed = "CUPTI gave no usable times";
 constexpr const char* kTooMany = "the process has more than 4,096 streams or launching threads";
-
-std::string Demangle(std::string_view name) {
-  std::string mangled(name);
-  if (!name.starts_with("_Z")) return mangled;
-  const std::unique_ptr<char, void (*)(void*)> plain(
-      __cxxabiv1::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr), std::free);
-  return plain ? plain.get() : mangled;
-}
 
 // Above every correlation id.
 uint64_t KeyOfNode(uint64_t node) { return node | uint64_t{1} << 62; }

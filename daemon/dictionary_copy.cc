@@ -12,8 +12,10 @@ void DictionaryCopy::CatchUp(const abi::Region& region) {
   if (published <= words_.size()) return;
   words_.insert(words_.end(), region.dictionary.begin() + words_.size(),
                 region.dictionary.begin() + published);
+  starts_entry_.resize(words_.size());
   for (; next_entry_ < words_.size();
        next_entry_ += 1 + abi::WordsFor(size_t{abi::BytesOfEntry(words_[next_entry_])} + 1)) {
+    starts_entry_[next_entry_] = true;
     if (const auto entry = FindAs<abi::HandleEntry>(next_entry_, abi::EntryKind::kHandle)) {
       handles_[entry->handle] = *entry;
     } else if (const auto device = FindAs<abi::DeviceEntry>(next_entry_, abi::EntryKind::kDevice)) {
@@ -36,7 +38,8 @@ const abi::HandleEntry* DictionaryCopy::FindHandle(int64_t handle) const {
 }
 
 std::optional<std::string_view> DictionaryCopy::Find(uint32_t id, abi::EntryKind kind) const {
-  if (id == 0 || id >= words_.size() || abi::KindOfEntry(words_[id]) != kind) return std::nullopt;
+  if (id >= words_.size() || !starts_entry_[id] || abi::KindOfEntry(words_[id]) != kind)
+    return std::nullopt;
   const size_t bytes = abi::BytesOfEntry(words_[id]);
   if (bytes > abi::kMaxNameBytes || abi::WordsFor(bytes) >= words_.size() - id) return std::nullopt;
   return std::string_view(reinterpret_cast<const char*>(words_.data() + id + 1), bytes);

@@ -30,6 +30,8 @@ class DictionaryCopy {
 
  private:
   std::vector<abi::Word> words_;
+  // An id that points into an entry names nothing, or 8 MiB could hold 16 GiB of names.
+  std::vector<bool> starts_entry_;
   size_t next_entry_ = 1;
   std::map<uint32_t, abi::DeviceEntry> devices_;
   std::map<uint32_t, uint32_t> thread_names_;

@@ -14,6 +14,8 @@ using Words = GraphFormatter::Words;
 
 constexpr size_t kMaxAddresses = 1U << 22;
 constexpr size_t kMaxTypeBytes = 128;
+// The agent's largest list of values comes to far less. A word can also name a long type.
+constexpr size_t kMaxTextBytes = size_t{4} << 20;
 
 // Fewer if the words run out.
 Words Take(Words& words, size_t count) {
@@ -67,7 +69,8 @@ void GraphFormatter::AddOutputs(Words words, std::string& args) {
 void GraphFormatter::AddValues(Words words, std::string& args) {
   Lists lists;
   std::string types;
-  for (const char* separator = ""; !words.empty(); separator = ", ") {
+  for (const char* separator = ""; !words.empty() && types.size() < kMaxTextBytes;
+       separator = ", ") {
     for (std::string* list : {&lists.values, &lists.shapes, &lists.strides, &types})
       *list += separator;
     lists.type.clear();
@@ -85,6 +88,7 @@ void GraphFormatter::AddValues(Words words, std::string& args) {
 // NOLINTNEXTLINE(misc-no-recursion): kMaxValueDepth bounds it
 void GraphFormatter::AddValue(Words& words, int depth, Lists& out) {
   const auto head = TakeAs<abi::Word>(words);
+  if (out.values.size() + out.type.size() > kMaxTextBytes) words = {};
   const abi::ValueKind kind = abi::KindOfValue(head);
   const size_t count = abi::CountOfInput(head);
   const std::string_view type = Name(abi::TypeOfInput(head)).substr(0, kMaxTypeBytes);

@@ -16,7 +16,9 @@ using Record = std::span<const abi::Word>;
 
 constexpr size_t kMaxUndescribedHandles = 1U << 18;
 constexpr size_t kMaxEndedThreads = 256;
-constexpr size_t kMaxUnmatchedEnds = 1U << 20;
+constexpr size_t kMaxSpansHeld = 1U << 18;  // by all of a process's threads
+// Arguments are stored as text, and a word can name a long type. Honest ones take less than this.
+constexpr int64_t kArgsBytesPerWord = 48;
 
 std::string_view AsBytes(Record words) {
   return {reinterpret_cast<const char*>(words.data()), words.size_bytes()};
@@ -24,7 +26,19 @@ std::string_view AsBytes(Record words) {
 
 }  // namespace
 
+template <typename Format>
+uint32_t RecordDecoder::InternArgs(ThreadDecoder& thread, std::string_view key, Format format) {
+  return thread.block().InternArgs(key, [&] {
+    context_.has_left_out_args |= args_bytes_left_ <= 0;
+    std::string text = args_bytes_left_ > 0 ? format() : std::string();
+    args_bytes_left_ -= std::ssize(text);
+    return text;
+  });
+}
+
 bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
+  args_bytes_left_ =
+      std::min(kMostArgsBytes, args_bytes_left_ + std::ssize(words) * kArgsBytesPerWord);
   while (!words.empty()) {
     const uint32_t size = abi::WordsOf(words[0]);
     bool is_valid = size >= 2 && size <= words.size();
@@ -181,9 +195,10 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
   }
   if (has(abi::kBeginBackward) && has(abi::kBeginHasSequence))
     MarkBackward(thread, event, abi::NameOf(record[0]));
-  if (context_.Wants(kSkipInnerOps) && has(abi::kBeginOp) && !has(abi::kBeginAsync) &&
-      thread.IsInsideOp())
-    return true;
+  if (context_.Wants(kSkipInnerOps) && has(abi::kBeginOp) && !has(abi::kBeginAsync)) {
+    ChargeSearch(thread.open_host_spans());
+    if (thread.IsInsideOp()) return true;
+  }
   SetOrigin(thread, event, has(abi::kBeginHasStack) ? record[stack_at] : 0);
   event.id = ++last_id_;
   if (event.Has(Event::kHasHandle) &&
@@ -192,18 +207,19 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
   }
   if (has(abi::kBeginHasInputs) && context_.Wants(kSourceShapes)) {
     const Record inputs = record.subspan(inputs_at);
-    event.args = thread.block().InternArgs(
-        AsBytes(inputs), [&] { return FormatInputs(inputs, context_.ids.dictionary()); });
+    event.args = InternArgs(thread, AsBytes(inputs),
+                            [&] { return FormatInputs(inputs, context_.ids.dictionary()); });
   }
   if (has(abi::kBeginCollective)) {
     const auto collective = trd::FromBytes<abi::Collective>(AsBytes(record.subspan(inputs_at)));
     if (!collective) return false;
-    event.args =
-        thread.block().InternArgs(FormatCollective(*collective, context_.ids.dictionary()));
+    event.args = InternArgs(thread, args_key_.assign("c").append(trd::BytesOf(*collective)), [&] {
+      return FormatCollective(*collective, context_.ids.dictionary());
+    });
   }
   if (thread.values_key == record[2] && record[2] != 0)
     event.args = GraphArgs(thread, event.args, false);
-  if (!thread.Begin(event, record[2])) thread.CountTooDeep();
+  if (!thread.Begin(event, record[2])) thread.RefuseSpan(event, record[2]);
   return true;
 }
 
@@ -212,7 +228,7 @@ uint32_t RecordDecoder::GraphArgs(ThreadDecoder& thread, uint32_t args, bool are
   thread.values_key = 0;
   // Nine bytes first, so that it is no key of shapes, which are whole words.
   args_key_.assign(1, are_outputs ? 'o' : 'i').append(trd::BytesOf(uint64_t{args}));
-  return thread.block().InternArgs(args_key_.append(AsBytes(thread.values)), [&] {
+  return InternArgs(thread, args_key_.append(AsBytes(thread.values)), [&] {
     std::string text = thread.block().args(args);
     are_outputs ? graph_.AddOutputs(thread.values, text) : graph_.AddInputs(thread.values, text);
     return text;
@@ -234,9 +250,15 @@ bool RecordDecoder::Call(const RingOwner& owner, Record record) {
   if (is_enter && record.size() < 3) return false;
   if (!context_.InWindow(record[1]) || !calls_.Wants(record[0])) return true;
   if (is_enter) {
-    calls_.Enter(ThreadFor(owner), record[0], record[1], record[2], record.back());
+    ThreadDecoder& thread = ThreadFor(owner);
+    if (abi::FlagsOf(record[0]) == static_cast<uint8_t>(abi::CallKind::kModule))
+      ChargeSearch(thread.open_host_spans());
+    calls_.Enter(thread, record[0], record[1], record[2], record.back());
   } else if (ThreadDecoder* thread = FindThread(owner.ring)) {
+    const size_t open = thread->open_spans();
+    const bool was_refused = thread->refused_calls != 0;
     calls_.Leave(*thread, record);
+    if (thread->open_spans() == open && !was_refused) ChargeSearch(open);
   }
   return true;
 }
@@ -245,6 +267,7 @@ void RecordDecoder::Running(const RingOwner& owner, Record record) {
   if (!context_.InWindow(record[1]) || !context_.Wants(kSourceModules)) return;
   if (record[2] == 0) {
     calls_.NoteOwnRunning(owner.tid);
+    ChargeSearch(ThreadFor(owner).open_spans());
     calls_.SetRunning(ThreadFor(owner), record);
   } else if (context_.Wants(kSourcePython)) {
     calls_.NoteRunning(record[2], record);
@@ -288,18 +311,21 @@ void RecordDecoder::End(const RingOwner& owner, Record record) {
   const int64_t time = context_.clock.ToTime(record[1]);
   ThreadDecoder* thread = FindThread(owner.ring);
   if ((flags & abi::kBeginAsync) == 0 && thread != nullptr) {
+    if (thread->EndRefusedSpan(record[2])) return;
     thread->LeaveNode();
-    if (thread->values_key == record[2] && thread->IsInnermost(record[2])) [[unlikely]] {
-      Event& op = *thread->InnermostOpen();
-      op.args = GraphArgs(*thread, op.args, true);
+    if (!thread->IsInnermost(record[2])) [[unlikely]] {
+      ChargeSearch(thread->open_host_spans());
+    } else if (thread->values_key == record[2]) [[unlikely]] {
+      if (thread->block().IsFull()) thread->Flush();
+      if (Event* op = thread->InnermostOpen()) op->args = GraphArgs(*thread, op->args, true);
     }
     if (thread->End(record[2], time, flags == abi::kEndRaised ? Event::kRaised : 0)) return;
     if (flags == abi::kBeginOp && context_.Wants(kSkipInnerOps)) return;
   }
   if (flags == abi::kBeginOp && !context_.KeepsOpsAt(record[1])) return;
-  // Otherwise it began on another thread, or before the window, or was dropped.
-  if (unmatched_ends_.size() < kMaxUnmatchedEnds)
-    unmatched_ends_.push_back({record[2], time, false});
+  // Otherwise it began on another thread, or before the window, or was dropped. It is kept for two
+  // passes, and a pass reads no more than the rings hold.
+  unmatched_ends_.push_back({record[2], time, false});
 }
 
 void RecordDecoder::Step(const RingOwner& owner, Record record) {
@@ -338,17 +364,30 @@ ThreadDecoder& RecordDecoder::AddThread(const RingOwner& owner) {
   return *threads_[owner.ring];
 }
 
-bool RecordDecoder::MatchOnAnyThread(const UnmatchedEnd& end) {
-  ThreadDecoder* newest = nullptr;
-  int64_t newest_start = -kMaxTime;
+std::vector<ThreadDecoder*> RecordDecoder::ThreadsWithOpenSpans() const {
+  std::vector<ThreadDecoder*> found;
   for (const auto* group : {&threads_, &ended_threads_}) {
     for (const std::unique_ptr<ThreadDecoder>& thread : *group) {
-      const int64_t start =
-          thread ? thread->FindOpen(end.key, end.time).value_or(-kMaxTime) : -kMaxTime;
-      if (start <= newest_start) continue;
-      newest = thread.get();
-      newest_start = start;
+      if (thread && thread->spans_held() != 0) found.push_back(thread.get());
     }
+  }
+  return found;
+}
+
+void RecordDecoder::CutAllOpenSpans() {
+  for (ThreadDecoder* thread : ThreadsWithOpenSpans()) thread->CutAll();
+  context_.has_cut_open_spans = true;
+}
+
+bool RecordDecoder::MatchOnAnyThread(const UnmatchedEnd& end,
+                                     std::span<ThreadDecoder* const> threads) {
+  ThreadDecoder* newest = nullptr;
+  int64_t newest_start = -kMaxTime;
+  for (ThreadDecoder* thread : threads) {
+    const int64_t start = thread->FindOpen(end.key, end.time).value_or(-kMaxTime);
+    if (start <= newest_start) continue;
+    newest = thread;
+    newest_start = start;
   }
   if (newest != nullptr) newest->EndFromOtherThread(end.key, end.time);
   return newest != nullptr;
@@ -356,13 +395,29 @@ bool RecordDecoder::MatchOnAnyThread(const UnmatchedEnd& end) {
 
 // A begin precedes its end, but its ring's head may have been loaded first. One more pass finds it.
 void RecordDecoder::MatchEndsAcrossThreads() {
+  std::vector<ThreadDecoder*> threads = ThreadsWithOpenSpans();
+  size_t open = 0;
+  size_t held = 0;
+  for (const ThreadDecoder* thread : threads) {
+    open += thread->open_host_spans();
+    held += thread->spans_held();
+  }
   size_t kept = 0;
   for (const UnmatchedEnd& end : unmatched_ends_) {
-    if (!MatchOnAnyThread(end) && !end.is_second_try) {
+    if (!threads.empty() && !budget_.Spend(open + threads.size())) {
+      CutAllOpenSpans();
+      threads.clear();
+    }
+    if (MatchOnAnyThread(end, threads)) {
+      --open;
+      --held;
+    } else if (!end.is_second_try) {
       unmatched_ends_[kept++] = {end.key, end.time, true};
     }
   }
   unmatched_ends_.resize(kept);
+  if (held > kMaxSpansHeld) CutAllOpenSpans();
+  budget_.Refill();
 }
 
 void RecordDecoder::OnThreadExit(uint32_t ring) {

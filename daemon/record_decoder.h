@@ -10,6 +10,7 @@
 #include "daemon/device_decoder.h"
 #include "daemon/graph_values.h"
 #include "daemon/ring_reader.h"
+#include "daemon/search_budget.h"
 #include "daemon/thread_decoder.h"
 
 namespace tracerd {
@@ -32,6 +33,8 @@ class RecordDecoder {
   void Finish();
 
  private:
+  static constexpr int64_t kMostArgsBytes = 16 << 20;
+
   struct UnmatchedEnd {
     uint64_t key;
     int64_t time;
@@ -57,18 +60,28 @@ class RecordDecoder {
   void Running(const RingOwner& owner, std::span<const abi::Word> record);
   void Memory(const RingOwner& owner, const abi::MemoryRecord& memory);
   void Values(const RingOwner& owner, std::span<const abi::Word> record);
+  template <typename Format>
+  uint32_t InternArgs(ThreadDecoder& thread, std::string_view key, Format format);
   uint32_t GraphArgs(ThreadDecoder& thread, uint32_t args, bool are_outputs);
   void Step(const RingOwner& owner, std::span<const abi::Word> record);
   void Gap(const RingOwner& owner, uint64_t stamp);
   void AddInstant(const RingOwner& owner, uint64_t stamp, Event event);
   StringId EngineSpanName(uint32_t node_name);
   bool Wants(abi::Word head) const;
-  bool MatchOnAnyThread(const UnmatchedEnd& end);
+  bool MatchOnAnyThread(const UnmatchedEnd& end, std::span<ThreadDecoder* const> threads);
+  std::vector<ThreadDecoder*> ThreadsWithOpenSpans() const;
+  // Past the budget, no span stays open.
+  void ChargeSearch(size_t spans) {
+    if (!budget_.Spend(spans)) CutAllOpenSpans();
+  }
+  void CutAllOpenSpans();
 
   DecodeContext& context_;
   DeviceDecoder device_;
   CallDecoder calls_;
   GraphFormatter graph_;
+  SearchBudget budget_;
+  int64_t args_bytes_left_ = kMostArgsBytes;
   std::string args_key_;
   std::vector<std::unique_ptr<ThreadDecoder>> threads_;  // by ring
   // Ended, but with open spans that another thread may yet end.

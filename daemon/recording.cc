@@ -8,6 +8,8 @@ namespace tracerd {
 namespace {
 
 constexpr SourceSet kDetailSources = kSourceSpans | kSourceOps | kSourceStacks;
+// Many handles can share one long text in the dictionary, and each gets a copy.
+constexpr size_t kMaxHandleBytes = size_t{16} << 20;
 
 constexpr std::array<const char*, static_cast<size_t>(abi::Loss::kCount)> kLossCauses = {
     "no ring was free for the thread",
@@ -167,11 +169,13 @@ void Recording::CopyDebugHandles() {
   absl::erase_if(context_.undescribed_handles, [&](int64_t handle) {
     const abi::HandleEntry* entry = dictionary.FindHandle(handle);
     if (entry == nullptr) return false;
+    if (handle_bytes_ > kMaxHandleBytes) return true;
     const OriginText origin{ToValidUtf8(dictionary.Name(entry->modules)),
                             ToValidUtf8(dictionary.Name(entry->stack))};
     const std::string key = std::to_string(handle);
     if (!context_.trace.processes()[context_.process].debug_handles.contains(key)) {
       context_.trace.EditProcess(context_.process).debug_handles[key] = origin;
+      handle_bytes_ += origin.module.size() + origin.stack_trace.size();
     }
     return true;
   });
@@ -201,6 +205,21 @@ void Recording::CopyNotes() {
     notes["names"] =
         "the process has used up its 8 MiB for names and stacks, so new ones are \"(unnamed)\"; "
         "keep ids and counts out of span names";
+  }
+  if (context_.has_cut_open_spans) {
+    notes["open spans"] =
+        "too many were open to match their ends, so they are marked as cut; end each span that "
+        "is begun";
+  }
+  if (context_.has_left_out_args) {
+    notes["arguments"] =
+        "they came to more text than any op's should, so some are left out; record without shapes "
+        "and graph";
+  }
+  if (handle_bytes_ > kMaxHandleBytes) {
+    notes["debug handles"] =
+        "their descriptions take more than 16 MiB, so some are left out; pass them with "
+        "--debug-info";
   }
   if (is_corrupt_) notes["events"] = "the process overwrote its shared memory, so some are missing";
   if (std::string trouble = decoder_.device().CounterTrouble(); !trouble.empty())

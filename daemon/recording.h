@@ -79,6 +79,7 @@ class Recording {
   // Drops after the window has closed are other captures' events.
   bool counts_drops_ = true;
   bool is_corrupt_ = false;
+  size_t handle_bytes_ = 0;
 };
 
 }  // namespace tracerd

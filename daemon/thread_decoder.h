@@ -35,6 +35,12 @@ class ThreadDecoder : public ThreadTimeline {
 
   void Flush() {
     if (HasNews()) context_.trace.AddBlock(Seal());
+    // Every block repeats the open spans, and must stay small enough to be read.
+    if (OpenArgsBytes() > kMaxOpenArgsBytes) {
+      CutAll();
+      context_.has_cut_open_spans = true;
+      context_.trace.AddBlock(Seal());
+    }
     if (collections_ && !collections_->events().empty())
       context_.trace.AddBlock(collections_->Seal());
   }
@@ -60,6 +66,22 @@ class ThreadDecoder : public ThreadTimeline {
   void CountTooDeep() const {
     context_.AddLoss("too many spans were open at once", std::to_string(tid_), 1);
   }
+
+  // The ends of what was too deep to keep must not be taken for those of what was kept.
+  void RefuseSpan(const Event& span, uint64_t key) {
+    CountTooDeep();
+    if (!span.Has(Event::kAsync)) refused_spans_.push_back(key);
+  }
+  bool EndRefusedSpan(uint64_t key) {
+    if (refused_spans_.empty()) [[likely]] {
+      return false;
+    }
+    if (refused_spans_.back() != key) return false;
+    refused_spans_.pop_back();
+    return true;
+  }
+  size_t spans_held() const { return open_spans() + refused_spans_.size(); }
+  uint64_t refused_calls = 0;
 
   // torch marks an FX node's run only for its own profiler, so a `## node ##` op is made around
   // each run of ops that one node issues. It ends at whatever else comes next.
@@ -99,6 +121,8 @@ class ThreadDecoder : public ThreadTimeline {
     CutOpenSpans(now());
     nodes_.clear();
     values_key = 0;
+    refused_spans_ = {};
+    refused_calls = 0;
   }
 
   // The execution graph's values for the begin or end that comes next.
@@ -107,15 +131,27 @@ class ThreadDecoder : public ThreadTimeline {
 
  private:
   static constexpr uint64_t kNodeKey = UINT64_MAX;
+  static constexpr size_t kMaxOpenArgsBytes = size_t{8} << 20;
 
   struct OpenNode {
     FrameId node;
     std::pair<StringId, FrameId> first_op;
   };
 
+  // Right after Seal, when the block holds nothing else.
+  size_t OpenArgsBytes() {
+    uint32_t last = 0;
+    size_t bytes = 0;
+    for (const Event& event : block().events()) {
+      if (event.args > last) bytes += block().args(last = event.args).size();
+    }
+    return bytes;
+  }
+
   DecodeContext& context_;
   uint32_t tid_;
   std::vector<OpenNode> nodes_;
+  std::vector<uint64_t> refused_spans_;
   std::optional<BlockBuilder> collections_;
 };
 

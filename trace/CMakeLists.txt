@@ -9,6 +9,7 @@ add_library(tracerd_trace STATIC
   base/amounts.cc
   base/compressor.cc
   base/decompressor.cc
+  base/demangle.cc
   base/file.cc
   base/output_file.cc
   base/text.cc
@@ -59,6 +60,14 @@ target_link_libraries(tracerd_trace
   PUBLIC tracerd_abi absl::flat_hash_map absl::statusor absl::strings fmt::fmt
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::isal PkgConfig::lz4 PkgConfig::xxhash
           PkgConfig::zstd SQLite::SQLite3)
+
+# base/demangle.cc needs a function that only the static C++ runtime has. Linking all of that would
+# give the programs a second copy of exception handling, so this takes the one object.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libsupc++.a
+                OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+execute_process(COMMAND ${CMAKE_AR} xo ${runtime} cp-demangle.o
+                WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} COMMAND_ERROR_IS_FATAL ANY)
+target_sources(tracerd_trace PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/cp-demangle.o)
 
 add_subdirectory(explain)
 add_subdirectory(diff)

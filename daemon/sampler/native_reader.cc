@@ -1,6 +1,5 @@
 #include "daemon/sampler/native_reader.h"
 
-#include <cxxabi.h>
 #include <elfutils/libdwfl.h>
 #include <fcntl.h>
 
@@ -9,6 +8,7 @@
 #include <map>
 
 #include "daemon/sampler/thread_state.h"
+#include "trace/base/demangle.h"
 #include "trace/base/text.h"
 
 namespace tracerd {
@@ -22,11 +22,8 @@ constexpr size_t kMaxNameBytes = 512;
 constexpr std::chrono::seconds kRescanPeriod(1);
 
 // Without the parameters, which are most of its length.
-std::string Demangle(const char* symbol) {
-  int status = 0;
-  const std::unique_ptr<char, void (*)(void*)> plain(
-      abi::__cxa_demangle(symbol, nullptr, nullptr, &status), std::free);
-  std::string name = plain && symbol[0] == '_' ? plain.get() : symbol;
+std::string FunctionName(const char* symbol) {
+  std::string name = Demangle(symbol);
   int depth = 0;
   for (size_t at = name.rfind(')') + 1; at-- > 0;) {
     depth += name[at] == ')' ? 1 : name[at] == '(' ? -1 : 0;
@@ -74,7 +71,7 @@ class SymbolIndex {
     Function& function = functions_[name];
     if (!function) {
       function = std::make_shared<SampledFunction>(
-          SampledFunction{file_, is_inside ? Demangle(name) : "(no symbol)", true});
+          SampledFunction{file_, is_inside ? FunctionName(name) : "(no symbol)", true});
     }
     return function;
   }

@@ -1,5 +1,7 @@
 #include "daemon/sampler/python_reader.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include "proto/utf8.h"
 #include "trace/base/text.h"
 #include "trace/model/origin_text.h"
@@ -58,7 +60,9 @@ std::vector<PythonThread> PythonReader::ReadThreads() {
   std::vector<PythonThread> threads;
   memory_.Refresh();
   uint64_t state = FirstThreadState();
-  for (size_t count = 0; state != 0 && count < kMaxThreads; ++count) {
+  // The list changes as it is read, and can seem to run in a circle.
+  absl::flat_hash_set<uint64_t> seen;
+  while (state != 0 && seen.size() < kMaxThreads && seen.insert(state).second) {
     memory_.Refresh();
     const uint64_t next = memory_.Read(state + abi::kThreadNext);
     PythonThread thread{TidOf(state), HoldsGil(state), false, {}};

@@ -72,6 +72,35 @@ TEST_F(RecordDecoderTest, EndAfterAGapNeverClosesASpanFromBeforeIt) {
   EXPECT_EQ(events[1].kind, EventKind::kGap);
 }
 
+TEST_F(RecordDecoderTest, RecursionPastTheLimitDoesNotShortenTheCallsThatAreKept) {
+  constexpr uint64_t kDepth = ThreadTimeline::kMaxOpenSpans + 5;
+  for (uint64_t n = 1; n <= kDepth; ++n) {
+    Decode(0, {PackHead(RecordType::kEnter, 3), 10 * n, abi::PackCall(7, 0)});
+  }
+  for (uint64_t n = kDepth; n >= 1; --n) {
+    Decode(0, {PackHead(RecordType::kLeave, 2, 0, 7), 1'000'000 - 10 * n});
+  }
+  EXPECT_EQ(trace_.processes()[0].LostEvents(), 5U);
+  for (const Event& call : Events()) {
+    ASSERT_TRUE(call.Has(Event::kContinues) || call.end == 1'000'000 - call.start) << call.start;
+  }
+}
+
+TEST_F(RecordDecoderTest, SpansThatManyThreadsLeaveOpenAreCutAtTheProcesssLimit) {
+  for (uint32_t thread = 0; thread <= 64; ++thread) {
+    EXPECT_FALSE(context_.has_cut_open_spans);
+    for (uint64_t key = 1; key <= 4096; ++key) Decode(thread, {kBegin, key, key});
+    decoder_.MatchEndsAcrossThreads();
+  }
+  EXPECT_TRUE(context_.has_cut_open_spans);
+}
+
+TEST_F(RecordDecoderTest, LossesOfThousandsOfThreadsShareAnEntryAndKeepTheirTotal) {
+  for (int tid = 0; tid < 3000; ++tid) context_.AddLoss("full", std::to_string(tid), 2);
+  EXPECT_EQ(trace_.processes()[0].losses.size(), 2049U);
+  EXPECT_EQ(trace_.processes()[0].LostEvents(), 6000U);
+}
+
 TEST_F(RecordDecoderTest, GarbageStillGivesATraceThatOpens) {
   std::mt19937_64 random(1);
   decoder_.UpdateWindow();

@@ -72,6 +72,7 @@ class ThreadTimeline {
   void MarkInnermostAsBackward(uint64_t sequence);
 
   size_t open_spans() const { return open_.size() + calls_.size(); }
+  size_t open_host_spans() const { return open_.size(); }
   int64_t now() const { return now_; }
 
   bool HasNews() const { return has_news_; }
