@@ -41,6 +41,12 @@ CaptureWriter::~CaptureWriter() {
 void CaptureWriter::Submit(Batch batch) {
   {
     const std::lock_guard held(lock_);
+    // The first makes the file a trace that opens, which it must be before anyone learns its id.
+    if (!std::exchange(has_first_, true)) {
+      Write(batch, false);
+      published_ = written_;
+      return;
+    }
     queued_blocks_ += batch.blocks.size();
     queue_.push_back(std::move(batch));
   }

@@ -80,6 +80,7 @@ class CaptureWriter {
   std::condition_variable submitted_;
   std::deque<Batch> queue_;
   size_t queued_blocks_ = 0;
+  bool has_first_ = false;
   bool has_last_ = false;
   State published_;
 

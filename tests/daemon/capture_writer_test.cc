@@ -31,5 +31,12 @@ TEST(CaptureWriterTest, BelowTheFloorOfFreeDiskItTakesNoEventsAndSaysSo) {
   EXPECT_NE(trace.info().end_reason.find("of disk is free"), std::string::npos);
 }
 
+TEST(CaptureWriterTest, FileOpensAsSoonAsTheFirstBatchIsSubmitted) {
+  UniqueFd file = CreateScratchFile().value();
+  CaptureWriter writer(UniqueFd(dup(file.get())), {UINT64_MAX, 0, "."});
+  writer.Submit(TestTrace().TakeBatch());
+  EXPECT_TRUE(Trace::Open(std::move(file), "test").ok());
+}
+
 }  // namespace
 }  // namespace tracerd

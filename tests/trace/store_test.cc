@@ -1,4 +1,5 @@
 #include <random>
+#include <set>
 
 #include "tests/trace/test_trace.h"
 
@@ -51,28 +52,90 @@ TEST_F(StoreTest, AnyValuesComeBackExactly) {
   EXPECT_TRUE(trace.is_complete() && trace.info().warnings.empty());
 }
 
-TEST_F(StoreTest, FileCutAtAnyByteGivesItsWholeBlocksAndAWarning) {
-  const std::string bytes = WriteBlocks(3, 4);
-  size_t most = 0;
-  for (size_t size = 0; size < bytes.size(); ++size) {
-    absl::StatusOr<Trace> trace = TestTrace::Open(bytes.substr(0, size));
-    const size_t blocks = trace.ok() ? IntactBlocks(*trace) : 0;
-    EXPECT_GE(blocks, std::exchange(most, blocks)) << size;
-    EXPECT_TRUE(!trace.ok() || trace->info().warnings.size() == 1) << size;
+// Each thing that a reader can learn from the file, as a line.
+std::set<std::string> FactsOf(Trace& trace) {
+  std::set<std::string> facts;
+  const auto add = [&](const char* table, size_t index, std::string_view value) {
+    facts.insert(table + std::to_string(index) + ':' + std::string(value));
+  };
+  for (size_t i = 0; i < trace.strings().size(); ++i) add("string", i, trace.strings()[i]);
+  for (size_t i = 0; i < trace.frames().size(); ++i)
+    add("frame", i, trd::BytesOf(trace.frames()[i]));
+  for (size_t i = 0; i < trace.modules().size(); ++i)
+    add("module", i, trd::BytesOf(trace.modules()[i]));
+  for (size_t i = 0; i < trace.tracks().size(); ++i) add("track", i, trace.tracks()[i].tid);
+  trd::ColumnEncoder columns;
+  for (size_t i = 0; i < trace.blocks().size(); ++i) {
+    add("events", i, columns.Encode(trace.ReadEvents(i)));
+    if (const std::string_view links = columns.Encode(trace.ReadLinks(i)); !links.empty())
+      add("links", i, links);
   }
-  EXPECT_EQ(most, 3U);
+  EXPECT_TRUE(trace.status().ok());
+  return facts;
 }
 
-TEST_F(StoreTest, FlippedBitInAnyBlockIsNoticedAndGivesNoWrongValue) {
-  const std::string bytes = WriteBlocks(3, 4);
-  for (size_t at = sizeof(trd::FileHeader); at < bytes.size(); ++at) {
-    std::string damaged = bytes;
-    damaged[at] = static_cast<char>(damaged[at] ^ 1 << at % 8);
-    absl::StatusOr<Trace> trace = TestTrace::Open(damaged);
-    if (!trace.ok()) continue;
-    IntactBlocks(*trace);
-    EXPECT_FALSE(trace->is_complete()) << at;
+// A file with every kind of block, to be damaged.
+class DamageTest : public testing::Test {
+ protected:
+  DamageTest() {
+    const UniqueFd file = CreateScratchFile().value();
+    TraceWriter writer(file.get());
+    TestTrace trace;
+    std::mt19937_64 random(1);
+    const StringId name = trace.Intern("name");
+    trace.Intern(Frame{0, name, name, 7});
+    trace.Intern(Module{0, name, name, name});
+    for (int tid = 0; tid < 2; ++tid) {
+      trace.AddBlock(RandomBlock(trace.NewTrack(TrackKind::kStream, tid), 2, random));
+      EXPECT_TRUE(writer.Write(trace.TakeBatch()).ok());
+      block_ends_.push_back(writer.bytes());
+    }
+    const std::array<Link, 2> links = {Link{.op_id = 5, .op_name = name}};
+    EXPECT_TRUE(writer.WriteLinks(0, links).ok() && writer.Finish().ok());
+    bytes_ = ReadAt(file.get(), 0, writer.bytes());
+    Trace whole = TestTrace::Open(bytes_).value();
+    facts_ = FactsOf(whole);
   }
+
+  void Check(const std::string& damaged, size_t at) {
+    absl::StatusOr<Trace> trace = TestTrace::Open(damaged);
+    const bool is_in_header = at < sizeof(trd::FileHeader) && damaged.size() == bytes_.size();
+    const size_t intact =
+        is_in_header ? block_ends_.size()
+                     : std::ranges::count_if(block_ends_, [&](size_t end) { return end <= at; });
+    if (!trace.ok()) {
+      EXPECT_TRUE(is_in_header || intact == 0) << at;
+      EXPECT_TRUE(MessageOf(trace.status()).starts_with("test ")) << at;
+      return;
+    }
+    EXPECT_EQ(trace->blocks().size(), intact) << at;
+    EXPECT_EQ(trace->info().warnings.size(), 1U) << at;
+    EXPECT_TRUE(std::ranges::includes(facts_, FactsOf(*trace))) << at;
+  }
+
+  std::string bytes_;
+  std::vector<size_t> block_ends_;
+  std::set<std::string> facts_;
+};
+
+TEST_F(DamageTest, FileCutAtAnyByteGivesItsWholeBlocksAndAWarningOrIsRefused) {
+  for (size_t size = 0; size < bytes_.size(); ++size) Check(bytes_.substr(0, size), size);
+}
+
+TEST_F(DamageTest, AnyFlippedBitGivesTheBlocksBeforeItAndAWarningOrIsRefused) {
+  for (size_t bit = 0; bit < bytes_.size() * 8; ++bit) {
+    std::string damaged = bytes_;
+    damaged[bit / 8] = static_cast<char>(damaged[bit / 8] ^ 1 << bit % 8);
+    Check(damaged, bit / 8);
+  }
+}
+
+TEST_F(StoreTest, SmallFileThatUnpacksToMillionsOfNamesIsRefused) {
+  std::string bytes = WriteBlocks(1, 4);
+  const std::string empty_names(size_t{5} << 20, '\0');
+  bytes.insert(sizeof(trd::FileHeader),
+               trd::BlockEncoder().Encode(trd::BlockKind::kStrings, {}, empty_names));
+  EXPECT_TRUE(absl::IsResourceExhausted(TestTrace::Open(bytes).status()));
 }
 
 TEST_F(StoreTest, UnknownKindOfBlockIsSkipped) {

@@ -12,7 +12,7 @@
 //   kMetadata  -              MetadataUpdate as JSON
 //   kEvents    BlockInfo      columns (store/columns.h)
 //   kLinks     LinksHead      columns, one row for each event of the block that it names
-//   kEnd       -              nothing; without it the writer did not finish
+//   kEnd       [FileHeader]   nothing; without it the writer did not finish
 //
 // A reader skips kinds of block, columns, JSON keys and trailing bytes of a head that it does not
 // know. Adding those raises the minor version; any other change raises the major one.

@@ -12,6 +12,24 @@ namespace {
 
 using trd::BlockKind;
 
+// The tables stay in memory, and zstd can shrink a repetitive one 30,000 times.
+constexpr uint64_t kTableBytesOfAnyFile = uint64_t{256} << 20;
+constexpr uint64_t kTableBytesPerFileByte = 2000;
+
+// Roughly the memory that indexing the block takes.
+uint64_t TableBytes(const trd::StoredBlock& block, trd::BlockDecoder& decoder) {
+  constexpr uint64_t kBytesPerItem = 64;
+  const auto [checksum, kind, head_bytes, stored_bytes, bytes] = block.header;
+  if (kind == BlockKind::kFrames || kind == BlockKind::kModules) return bytes;
+  if (kind != BlockKind::kStrings && kind != BlockKind::kMetadata) return 0;
+  // Each byte could be an item. Only a block that shrank much needs a closer look.
+  if (bytes < stored_bytes * kTableBytesPerFileByte / kBytesPerItem) return bytes * kBytesPerItem;
+  const std::string payload = decoder.Payload(block).value_or("");
+  // A short string has a low byte for its length; an item of JSON has a comma or a bracket.
+  const auto starts_item = [](unsigned char c) { return c < ' ' || c == ',' || c == '{'; };
+  return bytes + std::ranges::count_if(payload, starts_item) * kBytesPerItem;
+}
+
 bool IsInterval(int64_t start, int64_t end) {
   return -kMaxTime < start && start <= end && end < kMaxTime;
 }
@@ -33,6 +51,7 @@ absl::StatusOr<Trace> Trace::Open(UniqueFd file, std::string name) {
   Trace trace(std::move(file), std::move(name));
   RETURN_IF_ERROR(trace.CheckHeader());
   trace.Scan();
+  RETURN_IF_ERROR(trace.status_);
   if (!trace.is_complete_ && trace.info().start == 0 && trace.processes().empty()) {
     return absl::DataLossError(fmt::format(
         "{} is damaged or cut short before its first events. Copy it again, in binary mode, or "
@@ -61,9 +80,21 @@ absl::Status Trace::CheckHeader() const {
 void Trace::Scan() {
   const uint64_t size = FileSize(fd());
   uint64_t offset = sizeof(trd::FileHeader);
+  uint64_t allowance = kTableBytesOfAnyFile;
   while (!is_complete_ && offset < size) {
     const std::optional<trd::StoredBlock> block = decoder_.Read(offset);
-    if (!block || !Index(*block, offset)) break;
+    if (!block) break;
+    allowance += block->bytes.size() * kTableBytesPerFileByte;
+    const uint64_t cost = TableBytes(*block, decoder_);
+    if (cost > allowance) {
+      status_ = absl::ResourceExhaustedError(
+          fmt::format("{} has names or metadata that unpack to more than {} times its size, like a "
+                      "decompression bomb. Record a new trace.",
+                      name_, FormatCount(kTableBytesPerFileByte)));
+      return;
+    }
+    allowance -= cost;
+    if (!Index(*block, offset)) break;
     offset += block->bytes.size();
   }
   if (is_complete_) return;
@@ -112,6 +143,12 @@ bool Trace::Index(const trd::StoredBlock& block, uint64_t offset) {
     }
     case BlockKind::kEnd:
       is_complete_ = true;
+      if (const std::string_view copy = block.head().substr(0, sizeof(trd::FileHeader));
+          ReadAt(fd(), 0, copy.size()) != copy) {
+        metadata_.info.warnings.emplace_back(
+            "the file's header is damaged, though its blocks are whole. If it is a copy, copy it "
+            "again");
+      }
       return true;
   }
   return true;

@@ -6,10 +6,14 @@ namespace tracerd {
 
 using trd::BlockKind;
 
-TraceWriter::TraceWriter(int fd) : fd_(fd), decoder_(fd) {
+static trd::FileHeader OurHeader() {
   trd::FileHeader header{{}, trd::kMajorVersion, trd::kMinorVersion, 0};
   trd::kMagic.copy(header.magic.data(), header.magic.size());
-  Append(trd::BytesOf(header)).IgnoreError();  // the next write reports it
+  return header;
+}
+
+TraceWriter::TraceWriter(int fd) : fd_(fd), decoder_(fd) {
+  Append(trd::BytesOf(OurHeader())).IgnoreError();  // the next write reports it
 }
 
 absl::Status TraceWriter::Append(std::string_view bytes, uint64_t max_bytes) {
@@ -64,7 +68,10 @@ absl::Status TraceWriter::Write(const Batch& batch) {
   return absl::OkStatus();
 }
 
-absl::Status TraceWriter::Finish() { return Append(encoder_.Encode(BlockKind::kEnd, {}, {})); }
+// The header has no checksum of its own, so the last block repeats it.
+absl::Status TraceWriter::Finish() {
+  return Append(encoder_.Encode(BlockKind::kEnd, trd::BytesOf(OurHeader()), {}));
+}
 
 EventBlock TraceWriter::ReadBack(size_t event_block) {
   const std::optional<trd::StoredBlock> stored = decoder_.Read(offsets_[event_block]);
