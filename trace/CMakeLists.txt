@@ -61,6 +61,10 @@ target_link_libraries(tracerd_trace
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::isal PkgConfig::lz4 PkgConfig::xxhash
           PkgConfig::zstd SQLite::SQLite3)
 
+# A file can claim any times and sizes. Totals past 292 years or 8 EiB wrap, rather than be undefined.
+set_source_files_properties(analysis/memory.cc analysis/summary.cc
+  PROPERTIES COMPILE_OPTIONS -fwrapv SKIP_PRECOMPILE_HEADERS ON)
+
 # base/demangle.cc needs a function that only the static C++ runtime has. Linking all of that would
 # give the programs a second copy of exception handling, so this takes the one object.
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libsupc++.a

@@ -1,0 +1,47 @@
+// The daemon's real way in, from the agent socket to a trace, without gRPC or a running loop.
+#pragma once
+
+#include <list>
+
+#include "daemon/agent_server.h"
+#include "daemon/mapped_region.h"
+#include "daemon/recording.h"
+
+namespace tracerd::fuzz {
+
+// The agent's own region, but one that is given back. Its window is open.
+struct TestRegion {
+  TestRegion();
+
+  UniqueFd memfd;
+  MappedRegion memory{nullptr, nullptr};
+};
+
+// An honest hello, to be spoiled.
+abi::Hello PlainHello();
+
+void SendWithDescriptors(int socket, std::string_view message, const std::vector<int>& descriptors);
+
+// Records every process that attaches.
+class DaemonRig {
+ public:
+  explicit DaemonRig(SourceSet sources);
+
+  static UniqueFd Connect();
+  // Reads the sockets, and then the rings.
+  void Tick();
+  void Flush();
+  size_t attached() const { return server_.processes().size(); }
+  // Requires a sound trace.
+  void Finish();
+
+ private:
+  SourceSet sources_;
+  HostClock clock_;
+  TraceBuilder trace_;
+  EventLoop loop_;
+  AgentServer server_;
+  std::list<Recording> recordings_;
+};
+
+}  // namespace tracerd::fuzz

@@ -1,0 +1,40 @@
+#include "tests/fuzz/trace_checks.h"
+
+#include <nlohmann/json.hpp>
+
+#include "tests/fuzz/fuzz_target.h"
+#include "trace/analysis/summary.h"
+#include "trace/base/text.h"
+
+namespace tracerd::fuzz {
+namespace {
+
+// JSON allows numbers that no double holds, though nlohmann calls them errors.
+struct Validator : nlohmann::detail::json_sax_acceptor<nlohmann::json> {
+  // NOLINTNEXTLINE(readability-identifier-naming): nlohmann's name
+  static bool parse_error(size_t /*offset*/, const std::string& /*token*/,
+                          const nlohmann::json::exception& error) {
+    constexpr int kNumberOverflow = 406;
+    return error.id == kNumberOverflow;
+  }
+};
+
+bool IsJsonObject(const std::string& members) {
+  Validator validator;
+  return members.empty() || nlohmann::json::sax_parse('{' + members + '}', &validator);
+}
+
+}  // namespace
+
+void RequireSound(Trace& trace) {
+  REQUIRE(trace.is_complete());
+  for (const std::string& text : trace.strings()) REQUIRE(text == ToValidUtf8(text));
+  for (size_t i = 0; i < trace.blocks().size(); ++i) {
+    for (const std::string& args : trace.ReadEvents(i).args) REQUIRE(IsJsonObject(args));
+  }
+  REQUIRE(trace.status().ok());
+  const absl::StatusOr<Summary> summary = Summarize({&trace, 1}, GroupBy::kOp);
+  REQUIRE(summary.ok() && summary->events == trace.CountEvents());
+}
+
+}  // namespace tracerd::fuzz
