@@ -4,26 +4,54 @@ include(GoogleTest)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
+include(precompile.cmake)
+
+add_custom_target(unit_tests)
 function(tracerd_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "LIBRARIES;SOURCES")
   add_executable(${name} ${test_SOURCES})
   target_link_libraries(${name} PRIVATE ${test_LIBRARIES} GTest::gmock GTest::gtest_main)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+  add_dependencies(unit_tests ${name})
 endfunction()
 
 tracerd_add_test(agent_test LIBRARIES tracerd_agent_objects
-  SOURCES agent/dictionary_test.cc agent/schedule_test.cc)
+  SOURCES agent/dictionary_test.cc agent/live_blocks_test.cc agent/schedule_test.cc)
 tracerd_add_test(trace_test LIBRARIES tracerd_trace
   SOURCES trace/correlator_test.cc trace/store_test.cc trace/summary_test.cc trace/text_test.cc)
 tracerd_add_test(explain_test LIBRARIES tracerd_explain SOURCES trace/explain_test.cc)
 tracerd_add_test(daemon_test LIBRARIES tracerd_daemon tracerd_agent_objects
-  SOURCES daemon/capture_writer_test.cc daemon/flight_test.cc
+  SOURCES daemon/capture_writer_test.cc daemon/flight_test.cc daemon/gap_test.cc
           daemon/host_clock_test.cc daemon/record_decoder_test.cc
           daemon/ring_test.cc)
 tracerd_add_test(client_test LIBRARIES tracerd_client SOURCES client/options_test.cc)
 
+# The tests that have threads, with only the code that they run, as TSan needs a build of its own.
+if(TRACERD_SANITIZE STREQUAL thread)
+  set(tested
+    agent/core/dictionary.cc agent/core/guest.cc agent/core/region.cc agent/core/ring_writer.cc
+    daemon/capture_writer.cc daemon/ring_reader.cc
+    trace/base/file.cc trace/base/text.cc trace/correlate/correlator.cc
+    trace/correlate/indexed_block.cc trace/model/event.cc trace/model/metadata.cc
+    trace/model/trace_builder.cc trace/store/block_io.cc trace/store/columns.cc trace/store/trace.cc
+    trace/store/trace_writer.cc)
+  list(TRANSFORM tested PREPEND ${PROJECT_SOURCE_DIR}/)
+  add_executable(threads_test EXCLUDE_FROM_ALL
+    agent/dictionary_test.cc daemon/capture_writer_test.cc daemon/ring_test.cc ${tested})
+  target_link_libraries(threads_test PRIVATE
+    $<TARGET_PROPERTY:tracerd_trace,LINK_LIBRARIES> GTest::gtest_main)
+  tracerd_precompile(threads_test ${trace_headers})
+endif()
+
+add_subdirectory(fuzz)
+
 add_executable(c_api_job e2e/c_api_job.c)
 target_link_libraries(c_api_job PRIVATE tracerd_agent Threads::Threads)
+
+add_executable(stress_job stress/stress_job.cc)
+target_link_libraries(stress_job PRIVATE tracerd_agent Threads::Threads)
+add_executable(bad_agent stress/bad_agent.cc)
+target_link_libraries(bad_agent PRIVATE tracerd_agent_objects)
 
 add_executable(spans bench/spans.cc)
 target_link_libraries(spans PRIVATE tracerd_abi tracerd_agent)

@@ -29,5 +29,16 @@ TEST(StampConverterTest, UndoesATimeNamespacesShift) {
   EXPECT_EQ(converter.ToTime(now + kShift), now + 7);
 }
 
+TEST(StampConverterTest, NoClaimedShiftPutsAStampBeyondTheTimesThatAFileCanHold) {
+  HostClock clock;
+  clock.Update();
+  for (const int64_t claimed : {INT64_MIN, INT64_MAX}) {
+    StampConverter converter(clock, abi::ClockKind::kMonotonic, claimed, clock.epoch_offset());
+    for (const uint64_t stamp : {uint64_t{1}, uint64_t{1} << 62, uint64_t{1} << 63, UINT64_MAX}) {
+      EXPECT_LT(std::abs(converter.ToTime(stamp)), int64_t{1} << 62) << claimed << " " << stamp;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tracerd

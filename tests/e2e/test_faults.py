@@ -1,12 +1,8 @@
 """The job, the daemon or the disk fails."""
 
-import fcntl
 import os
-import re
 import resource
 import signal
-import socket
-import struct
 from pathlib import Path
 
 import pytest
@@ -14,7 +10,6 @@ import pytest
 from harness import (
     BUILD,
     C_JOB,
-    ROOT,
     attached_pids,
     counts,
     events,
@@ -26,13 +21,9 @@ from harness import (
     tracectl,
     wait_until,
 )
+from stress_harness import BAD_AGENT, IS_LONG, freeze, open_files
 
 pytestmark = pytest.mark.native
-
-
-def freeze(process):
-    os.kill(process.pid, signal.SIGSTOP)
-    os.waitpid(process.pid, os.WUNTRACED)
 
 
 def test_a_job_attaches_when_a_daemon_appears(spawn, start_daemon):
@@ -150,32 +141,22 @@ def test_a_failing_disk_ends_the_capture_with_the_cause(start_daemon, serve):
     assert counts(stop(capture))["work"] > 0
 
 
-ABI_VERSION = int(re.search(r"kAbiVersion = (\d+)", (ROOT / "proto/shm_abi.h").read_text())[1])
+BAD_HELLOS = {
+    "short": "malformed",
+    "long": "malformed",
+    "version": "speaks version",
+    "unsealed": "not a sealed memfd",
+    "size": "wrong size",
+    "header": "wrong header",
+    **({"silent": "no hello"} if IS_LONG else {}),  # It is given ten seconds.
+}
 
 
-def hello(version=ABI_VERSION):
-    return struct.pack("<II", 0x44524354, version).ljust(1192, b"\0")
+@pytest.mark.parametrize("fault", BAD_HELLOS)
+def test_a_bad_agent_is_turned_away_with_a_reason_and_leaves_no_descriptor(daemon, spawn, fault):
+    files = len(open_files(daemon))
+    assert spawn(BAD_AGENT, "hello", fault).read() == "refused"
 
-
-@pytest.mark.parametrize(
-    ("message", "seals", "complaint"),
-    [
-        (b"hi", 0, "malformed"),
-        (hello() + b"more", 0, "malformed"),
-        (hello(version=99), 0, "version 99"),
-        (hello(), 0, "not a sealed memfd"),
-        (hello(), fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL, "wrong size"),
-    ],
-    ids=["short", "long", "version", "unsealed", "size"],
-)
-def test_a_bad_agent_is_turned_away_with_a_reason(daemon, message, seals, complaint):
-    memfd = os.memfd_create("not-a-region", os.MFD_ALLOW_SEALING)
-    fcntl.fcntl(memfd, fcntl.F_ADD_SEALS, seals)
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as agent:
-        agent.connect(os.environ["TRACERD_RUNTIME_DIR"] + "/agent.sock")
-        socket.send_fds(agent, [message], [memfd])
-        assert agent.recv(1) == b""
-    os.close(memfd)
-
-    assert complaint in daemon.log.read_text()
+    assert BAD_HELLOS[fault] in daemon.log.read_text()
+    wait_until(lambda: len(open_files(daemon)) <= files)
     assert report("status")["processes"] == 0

@@ -138,6 +138,13 @@ TEST_F(StoreTest, SmallFileThatUnpacksToMillionsOfNamesIsRefused) {
   EXPECT_TRUE(absl::IsResourceExhausted(TestTrace::Open(bytes).status()));
 }
 
+TEST(MetadataTest, NumberThatNoIntegerHoldsIsRefusedAsATime) {
+  Metadata metadata;
+  EXPECT_TRUE(Apply(MetadataUpdateFromJson(R"({"info": {"start": 1e3}})").value(), metadata));
+  EXPECT_EQ(metadata.info.start, 1000);
+  EXPECT_FALSE(Apply(MetadataUpdateFromJson(R"({"info": {"start": 1e28}})").value(), metadata));
+}
+
 TEST_F(StoreTest, UnknownKindOfBlockIsSkipped) {
   std::string bytes = WriteBlocks(2, 4);
   bytes.insert(sizeof(trd::FileHeader),

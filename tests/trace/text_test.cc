@@ -4,6 +4,8 @@
 
 #include "trace/formats/kineto_event.h"
 
+#include "trace/base/demangle.h"
+
 namespace tracerd {
 namespace {
 
@@ -27,6 +29,15 @@ TEST(TextTest, MicrosecondsAreReadToTheNanosecond) {
   for (const char* bad : {"", "1.2.3", "1e99", "99999999999999999999", "nan"}) {
     EXPECT_EQ(ParseMicroseconds(bad), std::nullopt) << bad;
   }
+}
+
+TEST(DemangleTest, SymbolThatStandsForGigabytesStaysAsItIs) {
+  std::string symbol = "_Z1f1A1BIS_S_E";
+  EXPECT_EQ(Demangle(symbol), "f(A, B<A, A>)");
+  for (const char last : std::string_view("123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ")) {
+    symbol.append("S0_IS").append(1, last).append("_S").append(1, last).append("_E");
+  }
+  EXPECT_EQ(Demangle(symbol), symbol);
 }
 
 }  // namespace

@@ -1,0 +1,83 @@
+# The long tests. `./dev test --stress [ARGS]` sources this, after the release build.
+#
+#   --quick      the C++ tests under ASan/UBSan and TSan, and a short seeded run of each fuzzer
+#   PART...      any of sanitize, faults, limits, random, fuzz and soak; without one, all of them
+#
+# docs/reliability.md describes them, and the variables that set their seed and length.
+
+fuzzers=(handshake import ring sampler store)
+export TRACERD_SEED=${TRACERD_SEED:-1}
+
+build_with_clang() {
+  install_debian_packages clang-22 libclang-rt-22-dev llvm-22
+  build "$1" >&2
+}
+
+# fuzz PRESET CORPUS FLAG...
+fuzz() {
+  local name corpus log scratch
+  for name in "${fuzzers[@]}"; do
+    corpus=$2/$name log=build/$1/$name.log
+    mkdir -p "$corpus"
+    scratch=$(mktemp -d)
+    TMPDIR=$scratch TRACERD_SEED_INTO=$corpus "build/$1/tests/${name}_fuzzer" "$corpus" \
+      -seed="$TRACERD_SEED" -max_len=8192 -timeout=60 -rss_limit_mb=2048 \
+      -artifact_prefix="build/$1/$name-" "${@:3}" >"$log" 2>&1 || {
+      tail -n 80 "$log" >&2
+      die "the $name fuzzer has a finding. To repeat it, pass the file named above to build/$1/tests/${name}_fuzzer."
+    }
+    rm -rf "$scratch"
+    say "$name fuzzer: $(tail -n 1 "$log")"
+  done
+}
+
+stress_sanitize() {
+  build_with_clang quick-asan
+  ctest --preset quick-asan --parallel "$(nproc)"
+  rm -rf build/quick-asan/corpus
+  fuzz quick-asan build/quick-asan/corpus -runs=500
+  build_with_clang quick-tsan
+  TSAN_OPTIONS=halt_on_error=1 build/quick-tsan/tests/threads_test --gtest_brief
+}
+
+stress_faults() {
+  pytest tests/e2e/test_{faults,job_stress,daemon_stress,compatibility}.py
+}
+
+# test_limits.py sets its own caps. The other limits have their tests beside their features.
+stress_limits() {
+  pytest tests/e2e/test_limits.py
+  local capped=(prlimit --data=$((2 << 30)) --cpu=120)
+  "${capped[@]}" "$release/tests/agent_test" --gtest_brief --gtest_filter='LiveBlocks*'
+  "${capped[@]}" "$release/tests/daemon_test" --gtest_brief --gtest_filter='RecordDecoder*'
+  "${capped[@]}" "$release/tests/trace_test" --gtest_brief --gtest_filter='StoreTest*:Demangle*'
+  "${capped[@]}" pytest \
+    tests/e2e/test_c_api.py::test_names_past_the_limit_become_a_placeholder_and_are_reported \
+    tests/e2e/test_captures.py::test_the_size_limit_ends_the_capture_and_the_job_goes_on \
+    tests/e2e/test_faults.py::test_a_capture_is_refused_below_the_floor_of_free_disk \
+    tests/e2e/test_flight_recorder.py::test_old_events_are_overwritten_and_counted_but_names_and_open_spans_stay \
+    tests/e2e/test_gpu.py::test_when_buffers_run_out_every_record_is_stored_or_counted \
+    tests/e2e/test_import.py::test_a_bomb_is_refused_in_little_memory \
+    tests/e2e/test_import.py::test_half_a_surrogate_pair_and_a_very_long_name_are_mended \
+    tests/e2e/test_import.py::test_what_cannot_be_read_is_refused_with_the_place_or_the_cause
+}
+
+stress_random() { pytest --capture=no tests/e2e/test_random_faults.py; }
+
+stress_fuzz() {
+  build_with_clang fuzz
+  fuzz fuzz build/fuzz/corpus -max_total_time="${TRACERD_FUZZ_S:-600}"
+}
+
+stress_soak() { pytest --capture=no tests/e2e/test_soak.py; }
+
+parts=("$@")
+[[ ${1:-} != --quick ]] || parts=(sanitize)
+(($#)) || parts=(sanitize faults limits random fuzz soak)
+for part in "${parts[@]}"; do
+  declare -F "stress_$part" >/dev/null || die "there is no part \"$part\". Choose from --quick, sanitize, faults, limits, random, fuzz and soak."
+done
+for part in "${parts[@]}"; do
+  say "stress: $part"
+  TRACERD_STRESS=1 "stress_$part"
+done
