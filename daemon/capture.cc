@@ -179,7 +179,10 @@ void Capture::AdvanceRunning(Clock::time_point now) {
   if (const std::string reason = writer_.state().stop_reason; !reason.empty()) Stop(reason);
   if (CountsSteps()) FollowSteps();
   StopIfDue(now);
+  // One that called exec, or closed its socket, still lives and is about to attach again.
+  const auto is_gone = [&](const PendingExit& e) { return trace_.processes()[e.process].is_gone; };
   if (recordings_.empty() && !request_.selector().pids().empty() &&
+      std::ranges::all_of(pending_exits_, is_gone) &&
       (!request_.wait_for_processes() || !trace_.processes().empty()))
     Stop("its processes exited");
 }

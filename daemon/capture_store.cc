@@ -100,6 +100,8 @@ void CaptureStore::Load(const Owner& owner, const std::string& id) {
   UniqueFd file(open(PathOf(owner, id, ".trd").c_str(), O_RDONLY | O_CLOEXEC));
   // Locked means that another daemon, which shares the directory, is still writing it.
   if (!file.valid() || flock(file.get(), LOCK_SH | LOCK_NB) != 0) return;
+  // Its daemon died while making it, before any client was told of it.
+  if (FileSize(file.get()) <= sizeof(trd::FileHeader)) return;
   const NewFile origin{id, 0, {}, owner, has_info ? capture.key() : ""};
   capture = DescribeFile(id, std::move(file));
   origin.Label(capture);

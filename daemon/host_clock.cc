@@ -77,7 +77,9 @@ StampConverter::StampConverter(const HostClock& host, abi::ClockKind kind,
   const int64_t shift =
       host.epoch_offset() - std::clamp(agent_epoch_offset, host.epoch_offset() - kMaxNamespaceShift,
                                        host.epoch_offset() + kMaxNamespaceShift);
-  if (std::abs(shift) > kOffsetNoise) namespace_shift_ = shift;
+  // No clock reads below zero, and one that seemed to would let any stamp pass for a past one.
+  if (std::abs(shift) > kOffsetNoise)
+    namespace_shift_ = std::max(shift, -abi::ReadClockNs(CLOCK_MONOTONIC));
   Refresh();
 }
 

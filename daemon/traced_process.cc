@@ -134,7 +134,8 @@ uint64_t TracedProcess::Drain(HostClock& clock) {
   const uint32_t used = std::min(region_->header.rings_used.load(), abi::kMaxRings);
   while (rings_.size() < used) rings_.emplace_back(*region_, rings_.size());
   // Heads first: whatever their records refer to was published before them.
-  for (RingReader& ring : rings_) ring.LoadHead();
+  uint64_t room = uint64_t{abi::kChunkCount} * abi::kChunkWords;
+  for (RingReader& ring : rings_) room -= ring.LoadHead(room);
   dictionary_.CatchUp(*region_);
   clock.Update();
   for (Recording* recording : recordings_) recording->BeginPass();

@@ -18,9 +18,14 @@ constexpr uint64_t kCapture = 1;
 std::string SocketPath() { return ScratchDirectory() + abi::kAgentSocket; }
 
 AgentServer MakeServer(EventLoop& loop, AgentServer::Callbacks callbacks) {
-  static const UniqueFd listener = AgentServer::Listen(SocketPath()).value();
+  static const Listeners listeners = [] {
+    Settings settings;
+    settings.runtime_dir = ScratchDirectory();
+    return OpenListeners(settings).value();
+  }();
+  static const Limits no_limits;
   spdlog::set_level(spdlog::level::off);
-  return {loop, UniqueFd(dup(listener.get())), std::move(callbacks)};
+  return {loop, UniqueFd(dup(listeners.agents.get())), no_limits, std::move(callbacks)};
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "trace/model/metadata.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "trace/model/event.h"
@@ -41,8 +42,13 @@ std::string ToJson(const MetadataUpdate& update) {
 
 template <typename Value>
 static std::optional<Value> FromJson(const std::string& json) {
-  // nlohmann copies recursively, so deep nesting would overflow the stack.
-  const auto is_shallow = [](int depth, auto /*event*/, auto& /*value*/) { return depth < 16; };
+  // nlohmann copies recursively, so deep nesting would overflow the stack. And it casts a float to
+  // an integer whether or not it fits, which is undefined.
+  const auto is_shallow = [](int depth, auto /*event*/, nlohmann::json& value) {
+    if (value.is_number_float())
+      value = static_cast<int64_t>(std::clamp(value.get<double>(), -9e18, 9e18));
+    return depth < 16;
+  };
   try {
     return nlohmann::json::parse(json, is_shallow).template get<Value>();
   } catch (const nlohmann::json::exception&) {
