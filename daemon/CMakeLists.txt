@@ -56,5 +56,5 @@ target_link_libraries(tracerd_daemon
           PkgConfig::systemd PkgConfig::toml ${CMAKE_DL_LIBS} ${GRPC_REFLECTION_LIBRARY})
 
 add_executable(tracerd main.cc)
-target_link_libraries(tracerd PRIVATE tracerd_daemon CLI11::CLI11)
+target_link_libraries(tracerd PRIVATE tracerd_daemon tracerd_health CLI11::CLI11)
 install(TARGETS tracerd DESTINATION bin)

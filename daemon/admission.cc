@@ -96,8 +96,10 @@ absl::Status CheckCaptureCount(const Owner& owner, std::span<const Owner> runnin
       "{} captures are running, which is the limit. End one with `tracectl stop ID`.", windows));
 }
 
-absl::StatusOr<uint64_t> RoomOnDisk(const Owner& owner, uint64_t used, const Settings& settings) {
-  if (const uint64_t free = FreeBytes(settings.state_dir); free < settings.min_free_bytes) {
+absl::StatusOr<uint64_t> RoomOnDisk(const Owner& owner, uint64_t used, uint64_t promised,
+                                    const Settings& settings) {
+  const uint64_t on_disk = FreeBytes(settings.state_dir);
+  if (const uint64_t free = on_disk - std::min(on_disk, promised); free < settings.min_free_bytes) {
     return absl::ResourceExhaustedError(
         fmt::format("only {} is free in {}, and the daemon leaves {}. Free some space, for example "
                     "with `tracectl rm`.",

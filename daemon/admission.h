@@ -17,6 +17,8 @@ absl::Status CheckCaptureCount(const Owner& owner, std::span<const Owner> runnin
                                const Settings& settings);
 
 // How many more bytes the owner may store, who has `used` already. Never a useless few.
-absl::StatusOr<uint64_t> RoomOnDisk(const Owner& owner, uint64_t used, const Settings& settings);
+// `promised` is what all owners' unfinished snapshots may yet take.
+absl::StatusOr<uint64_t> RoomOnDisk(const Owner& owner, uint64_t used, uint64_t promised,
+                                    const Settings& settings);
 
 }  // namespace tracerd

@@ -60,6 +60,7 @@ void AgentServer::Accept(UniqueFd socket) {
   const auto is_theirs = [&](const auto& other) { return other.second.peer.uid == uid; };
   if (OwnerOfProcessesOf(uid) && limits_.user_processes != 0 &&
       std::cmp_greater(std::ranges::count_if(connections_, is_theirs), limits_.user_processes)) {
+    callbacks_.on_over_quota(uid);
     return Refuse(fd, fmt::format("uid {} has reached user-processes, which is {}", uid,
                                   limits_.user_processes));
   }

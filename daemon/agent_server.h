@@ -20,6 +20,7 @@ class AgentServer {
     std::function<void()> on_applied;
     // The process is destroyed afterwards.
     std::function<void(TracedProcess&)> on_gone;
+    std::function<void(uint32_t uid)> on_over_quota = [](uint32_t) {};
   };
 
   // `limits` must outlive it.

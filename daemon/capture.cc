@@ -134,6 +134,11 @@ void Capture::OnProcessGone(TracedProcess& process) {
   recordings_.erase(recording);
 }
 
+void Capture::WarnOnce(const std::string& warning) {
+  if (phase_ == Phase::kRunning && std::ranges::count(trace_.info().warnings, warning) == 0)
+    trace_.EditInfo().warnings.push_back(warning);
+}
+
 void Capture::SetExit(const v1::ProcessExit& exit) {
   if (phase_ > Phase::kClosing) return;
   // After an exec there are several with that pid, and the last one exited.

@@ -51,6 +51,7 @@ class Capture {
   // Call after each drain.
   void Advance();
   void Stop(const std::string& reason);
+  void WarnOnce(const std::string& warning);
   void SetExit(const v1::ProcessExit& exit);
 
  private:

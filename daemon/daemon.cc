@@ -34,7 +34,8 @@ Daemon::Daemon(EventLoop& loop, UniqueFd agent_listener, CaptureStore store, Set
       agents_(loop, std::move(agent_listener), settings_.limits,
               {.on_attached = [this](TracedProcess& process) { OnAttached(process); },
                .on_applied = [this] { TickSoon(); },
-               .on_gone = [this](TracedProcess& process) { OnGone(process); }}),
+               .on_gone = [this](TracedProcess& process) { OnGone(process); },
+               .on_over_quota = [this](uint32_t uid) { OnOverQuota(uid); }}),
       flight_(settings_, clock_),
       tidying_(loop.Every(kTidyPeriod, [this] { Tidy(); })) {
   Tidy();
@@ -78,6 +79,15 @@ void Daemon::OnGone(TracedProcess& process) {
   process.Drain(clock_);
   for (Active& active : active_) active.capture->OnProcessGone(process);
   flight_.OnGone(process);
+}
+
+void Daemon::OnOverQuota(uint32_t uid) {
+  for (Active& active : active_) {
+    if (active.capture->owner().value_or(uid) != uid) continue;
+    active.capture->WarnOnce(fmt::format(
+        "processes of uid {} may be missing, as it has more than the daemon's user-processes of {}",
+        uid, settings_.limits.user_processes));
+  }
 }
 
 void Daemon::TickSoon() {
@@ -182,6 +192,7 @@ void Daemon::Save(Snapshot snapshot, const Reply<v1::Capture>& reply) {
     SavingSnapshot& saving = saving_.emplace_back();
     saving.owner = snapshot.owner;
     saving.key = snapshot.key;
+    for (const FlightHistory& history : snapshot.histories) saving.most_bytes += history.bytes();
     if (reply) saving.replies.push_back(reply);
     saving.saved = SaveSnapshot(std::move(snapshot), *std::move(file),
                                 reply ? "" : settings_.flight.snapshot_dir);

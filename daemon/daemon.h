@@ -66,6 +66,7 @@ class Daemon {
     std::future<v1::Capture> saved;
     Owner owner;
     std::string key;
+    uint64_t most_bytes = 0;
     std::vector<Reply<v1::Capture>> replies;  // none for a trigger's
   };
 
@@ -90,6 +91,7 @@ class Daemon {
 
   void OnAttached(TracedProcess& process);
   void OnGone(TracedProcess& process);
+  void OnOverQuota(uint32_t uid);
   void Tick();
   void TickSoon();
   uint64_t DrainProcesses();

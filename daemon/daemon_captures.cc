@@ -28,7 +28,13 @@ bool IsRunning(const v1::Capture& capture) { return capture.state() < v1::Captur
 }  // namespace
 
 absl::StatusOr<uint64_t> Daemon::CheckRoomFor(const Owner& owner) const {
-  return RoomOnDisk(owner, store_.BytesOf(owner) + RunningBytesOf(owner), settings_);
+  uint64_t used = store_.BytesOf(owner) + RunningBytesOf(owner);
+  uint64_t promised = 0;
+  for (const SavingSnapshot& snapshot : saving_) {
+    promised += snapshot.most_bytes;
+    used += snapshot.owner == owner ? snapshot.most_bytes : 0;
+  }
+  return RoomOnDisk(owner, used, promised, settings_);
 }
 
 absl::Status Daemon::CheckProcessesFor(const v1::StartCaptureRequest& request) const {

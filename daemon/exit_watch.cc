@@ -41,6 +41,11 @@ ExitWatch::ExitWatch(int socket, int32_t pid) : pid_(pid) {
   pidfd_ = UniqueFd(fd);
 }
 
+bool ExitWatch::HasExited() const {
+  pollfd watched{pidfd_.get(), POLLIN, 0};
+  return pidfd_.valid() && poll(&watched, 1, 0) > 0;
+}
+
 bool ExitWatch::Poll(Process& process) const {
   // Read first: it is this process's only if that is still not reaped afterwards.
   const proc::Stat zombie(proc::ReadFile(pid_, "stat"));

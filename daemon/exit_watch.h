@@ -17,6 +17,8 @@ class ExitWatch {
   // status once the parent has reaped the process, from Linux 6.15. Before that only a zombie shows
   // it.
   bool Poll(Process& process) const;
+  // False also where the kernel cannot tell.
+  bool HasExited() const;
 
  private:
   int32_t pid_;

@@ -127,8 +127,10 @@ class Service final : public v1::Tracer::Service {
   // Every call comes through here. `handle` gets a request that can only match the caller's own.
   template <typename Request, typename Handle>
   grpc::Status Admit(ServerContext& context, Request request, Handle handle) {
+    std::string who = context.peer();
     const absl::Status status = [&]() -> absl::Status {
       ASSIGN_OR_RETURN(const Caller caller, doorkeeper_(context));
+      who = caller.name;
       ASSIGN_OR_RETURN(const CallRegistry::Ticket call,
                        calls_.Enter(caller, [&] { context.TryCancel(); }));
       if constexpr (requires { request.selector(); })
@@ -136,7 +138,7 @@ class Service final : public v1::Tracer::Service {
       return handle(*call, request);
     }();
     if (absl::IsPermissionDenied(status) && denials_.Allows())
-      spdlog::warn("refused a call from {}: {}", context.peer(), ForTerminal(MessageOf(status)));
+      spdlog::warn("refused a call from {}: {}", who, ForTerminal(MessageOf(status)));
     // Abseil's codes are gRPC's.
     return {static_cast<grpc::StatusCode>(status.code()), MessageOf(status)};
   }

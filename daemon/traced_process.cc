@@ -87,7 +87,8 @@ SampleTarget TracedProcess::sample_target() const {
   // The socket can outlive its process, and the pid then be another user's.
   struct stat owner {};
   const bool is_theirs = stat(("/proc/" + std::to_string(visible_pid_)).c_str(), &owner) == 0 &&
-                         (owner.st_uid == identity_.uid || identity_.uid == 0);
+                         (owner.st_uid == identity_.uid || identity_.uid == 0) &&
+                         !exit_watch_->HasExited();
   const uint64_t runtime = region_->header.python_runtime.load();
   return {is_theirs ? visible_pid_ : 0, memory_, runtime, region_->header.python_minor.load()};
 }
@@ -113,7 +114,7 @@ void TracedProcess::PassOnSamples() {
     wanted.python_minor = sampler_->settings().python_minor;
   }
   if (wanted.python_runtime == 0) wanted.python_minor = 0;
-  if (wanted.rate_hz == 0) {
+  if (wanted.rate_hz == 0 || exit_watch_->HasExited()) {
     sampler_ = nullptr;
   } else if (!sampler_ || sampler_->settings() != wanted) {
     sampler_ = std::make_unique<Sampler>(sample_target().pid, memory_, wanted);

@@ -14,3 +14,13 @@ add_library(tracerd_rpc STATIC ${stem}.pb.cc ${stem}.grpc.pb.cc)
 target_include_directories(tracerd_rpc SYSTEM PUBLIC ${generated})
 target_compile_definitions(tracerd_rpc PUBLIC TRACERD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tracerd_rpc PUBLIC tracerd_abi protobuf::libprotobuf PkgConfig::grpc)
+
+# An object, not an archive: nothing refers to it, and it registers itself.
+add_custom_command(
+  OUTPUT ${generated}/proto/health.pb.cc ${generated}/proto/health.pb.h
+  COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR} --cpp_out ${generated}
+          ${CMAKE_CURRENT_SOURCE_DIR}/health.proto
+  DEPENDS health.proto)
+add_library(tracerd_health OBJECT ${generated}/proto/health.pb.cc)
+target_include_directories(tracerd_health SYSTEM PRIVATE ${generated})
+target_link_libraries(tracerd_health PRIVATE protobuf::libprotobuf)

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <random>
+#include <set>
 
 #include "client/tracectl/clock_offsets.h"
 #include "client/tracectl/commands.h"
@@ -59,6 +60,7 @@ absl::StatusOr<std::optional<OutputFile>> CreateOutputIfWanted(const std::string
 absl::StatusOr<int> Deliver(Fleet& fleet, const Parts& parts, std::optional<OutputFile>& output,
                             const Options& options) {
   const v1::Capture capture = Combine(fleet, parts);
+  if (!capture.key().empty()) fleet.Remember(capture.key());
   ReportTrouble(capture);
   if (output) RETURN_IF_ERROR(DownloadAll(fleet, parts, !options.no_align, *output));
   if (options.json) {
@@ -103,16 +105,62 @@ absl::StatusOr<v1::Capture> StartOn(const Host& host, v1::StartCaptureRequest re
 
 absl::StatusOr<v1::Capture> FindStored(const DaemonClient& daemon, const std::string& id,
                                        const std::string& job) {
-  ASSIGN_OR_RETURN(const std::vector<v1::Capture> captures, CapturesOfJob(daemon, job));
+  ASSIGN_OR_RETURN(std::vector<v1::Capture> captures, CapturesOfJob(daemon, job));
   if (id.empty() && !captures.empty()) return captures.front();
-  for (const auto name : {&v1::Capture::id, &v1::Capture::key}) {
-    const auto found = std::ranges::find(captures, ToValidUtf8(id), name);
-    if (found != captures.end()) return *found;
+  const std::string name = ToValidUtf8(id);
+  if (const auto found = std::ranges::find(captures, name, &v1::Capture::id);
+      found != captures.end())
+    return *found;
+  // Keys are unique only for one owner, and an operator sees everyone's.
+  std::erase_if(captures, [&](const v1::Capture& each) { return each.key() != name; });
+  const auto operators = std::ranges::find(captures, false, &v1::Capture::has_owner_uid);
+  if (operators != captures.end()) return *operators;
+  if (captures.size() == 1) return captures.front();
+  if (!captures.empty()) {
+    return absl::FailedPreconditionError(fmt::format(
+        "several users have a capture with the key \"{}\". `tracectl list` shows the ids.", name));
   }
   return absl::NotFoundError(
       id.empty()
           ? fmt::format("job \"{}\" has no capture here. `tracectl list` shows the jobs.", job)
           : fmt::format("there is no capture \"{:.128}\". `tracectl list` shows the ids.", id));
+}
+
+using Stopped = std::vector<Answer<v1::StopCaptureResponse>>;
+
+// Or a script whose `start` failed would be handed an old trace. A part that its host's restart
+// ended is no old one if the other parts still ran.
+absl::StatusOr<Stopped> WithoutOldCaptures(Fleet& fleet, const Stopped& answers) {
+  std::set<std::string> running_keys;
+  for (const auto& [host, response] : answers) {
+    if (!response.is_repeat() && !response.capture().key().empty())
+      running_keys.insert(response.capture().key());
+  }
+  return fleet.AskAll([&](const Host& host) -> absl::StatusOr<v1::StopCaptureResponse> {
+    const auto& response = std::ranges::find(answers, &host, &Stopped::value_type::host)->value;
+    if (!response.is_repeat() || running_keys.contains(response.capture().key())) return response;
+    return absl::NotFoundError(fmt::format(
+        "no capture is running. The newest, {0}, had already ended; `tracectl get {0}` fetches it.",
+        response.capture().id()));
+  });
+}
+
+absl::StatusOr<int> StopAll(Fleet& fleet) {
+  ASSIGN_OR_RETURN(const auto counts, fleet.AskAll([&](const Host& host) -> absl::StatusOr<size_t> {
+    size_t count = 0;
+    for (const v1::Capture& capture : host.status.running()) {
+      if (capture.job() != fleet.job()) continue;
+      v1::StopCaptureRequest request;
+      request.set_id(capture.id());
+      RETURN_IF_ERROR(host.daemon.Stop(request).status());
+      ++count;
+    }
+    return count;
+  }));
+  size_t total = 0;
+  for (const auto& [host, count] : counts) total += count;
+  Inform("stopped " + Plural(total, "capture"));
+  return fleet.Conclude();
 }
 
 }  // namespace
@@ -142,20 +190,20 @@ absl::StatusOr<int> Start(const Options& options) {
 }
 
 absl::StatusOr<int> Stop(const Options& options) {
+  if (options.all && (options.capture.job.empty() || !options.id.empty() ||
+                      !options.output.empty() || options.json))
+    return UsageError("--all needs --job, and takes no ID, -o or --json.");
   ASSIGN_OR_RETURN(Fleet fleet, Fleet::Reach(options, options.id));
+  if (options.all) return StopAll(fleet);
   ASSIGN_OR_RETURN(std::optional<OutputFile> output, CreateOutputIfWanted(options.output));
   v1::StopCaptureRequest request;
   request.set_id(ToValidUtf8(options.id));
   request.set_job(fleet.job());
-  ASSIGN_OR_RETURN(const auto answers, fleet.AskAll([&](const Host& host)
-                                                        -> absl::StatusOr<v1::StopCaptureResponse> {
-    ASSIGN_OR_RETURN(v1::StopCaptureResponse response, host.daemon.Stop(request));
-    // Or a script whose `start` failed would be handed an old trace.
-    if (!response.is_repeat() || !options.id.empty() || !output) return response;
-    return absl::NotFoundError(fmt::format(
-        "no capture is running. The newest, {0}, had already ended; `tracectl get {0}` fetches it.",
-        response.capture().id()));
-  }));
+  ASSIGN_OR_RETURN(Stopped answers,
+                   fleet.AskAll([&](const Host& host) { return host.daemon.Stop(request); }));
+  if (options.id.empty() && output) {
+    ASSIGN_OR_RETURN(answers, WithoutOldCaptures(fleet, answers));
+  }
   Parts parts;
   for (const auto& [host, response] : answers) parts.push_back({host, response.capture()});
   if (std::ranges::all_of(answers, [](const auto& answer) { return answer.value.had_ended(); }))
@@ -173,7 +221,6 @@ absl::StatusOr<int> TakeSnapshot(const Options& options) {
   ASSIGN_OR_RETURN(const Parts parts, fleet.AskAll([&](const Host& host) {
     return host.daemon.TakeSnapshot(request);
   }));
-  fleet.Remember(request.key());
   return Deliver(fleet, parts, output, options);
 }
 
@@ -199,12 +246,11 @@ absl::StatusOr<int> Remove(const Options& options) {
   int code = 0;
   for (const std::string& id : options.ids) {
     ASSIGN_OR_RETURN(Fleet fleet, Fleet::Reach(options, id));
-    RETURN_IF_ERROR(fleet
-                        .AskAll([&](const Host& host) -> absl::StatusOr<bool> {
-                          RETURN_IF_ERROR(host.daemon.Delete(id));
-                          return true;
-                        })
-                        .status());
+    const auto remove = [&](const Host& host) -> absl::StatusOr<bool> {
+      RETURN_IF_ERROR(host.daemon.Delete(id));
+      return true;
+    };
+    RETURN_IF_ERROR(fleet.AskAll(remove).status());
     if (fleet.missing().empty()) ForgetHosts(id);
     code = std::max(code, fleet.Conclude());
   }

@@ -24,6 +24,12 @@ absl::StatusOr<CaptureSession> CaptureSession::OpenFlight(const std::vector<std:
   return CaptureSession(std::move(own), std::move(daemon), std::move(output));
 }
 
+absl::Status CaptureSession::ChangeToPrivateDaemon() {
+  ASSIGN_OR_RETURN(own_daemon_, PrivateDaemon::Start(output_.path(), ""));
+  ASSIGN_OR_RETURN(daemon_, DaemonClient::Connect(own_daemon_->runtime_dir()));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<v1::Capture> CaptureSession::SaveLastSnapshot(const v1::ProcessExit& exit) {
   v1::TakeSnapshotRequest request;
   *request.add_exits() = exit;

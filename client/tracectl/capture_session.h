@@ -24,6 +24,10 @@ class CaptureSession {
   const std::string& id() const { return id_; }
   const std::filesystem::path& output_path() const { return output_.path(); }
 
+  // Before Start, or after it failed.
+  absl::Status ChangeToPrivateDaemon();
+  bool has_private_daemon() const { return own_daemon_ != nullptr; }
+
   absl::StatusOr<v1::Capture> Start(const v1::StartCaptureRequest& request);
   // Moves the trace to the output. If that fails, the error says where the trace still is.
   absl::StatusOr<v1::Capture> StopAndSave(v1::StopCaptureRequest request);

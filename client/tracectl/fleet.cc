@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <atomic>
 #include <set>
 #include <thread>
 
 #include "client/tracectl/host_list.h"
 #include "client/tracectl/host_memo.h"
+#include "client/tracectl/parallel.h"
 #include "client/tracectl/slurm.h"
 #include "client/tracectl/terminal.h"
 #include "trace/base/host_name.h"
@@ -22,6 +22,7 @@ namespace {
 constexpr int64_t kAttachTimeUs = 1'200'000;
 constexpr size_t kMostThreads = 1024;
 constexpr size_t kMostNamed = 20;
+constexpr const char* kUnnamedNodes = "(unnamed)";
 
 bool IsThisHost(const std::string& name) {
   const std::string own = HostName();
@@ -70,6 +71,11 @@ absl::Status Fleet::FindHosts(const Options& options, const std::string& id, Pri
     needs_every_host_ =
         job && selector.ranks.empty() && selector.pids.empty() && selector.cgroup.empty();
     if (job) job_ = job->id;
+    if (job && job->may_lack_nodes) {
+      missing_.push_back({kUnnamedNodes,
+                          "Slurm names only the nodes on which the job is still completing. Try "
+                          "again once it has ended, or name them all with --host."});
+    }
     list = job ? job->nodes : kLocalHost;
   }
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ExpandHostList(list));
@@ -126,18 +132,8 @@ absl::Status Fleet::ForEachHost(const std::function<absl::Status(size_t)>& task)
     if (!is_left_behind_[index]) asked.push_back(index);
   }
   std::vector<absl::Status> results(hosts_.size());
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t at = next++; at < asked.size(); at = next++) results[asked[at]] = task(asked[at]);
-  };
-  std::vector<std::jthread> threads;
-  try {
-    while (threads.size() + 1 < std::min(asked.size(), kMostThreads)) threads.emplace_back(work);
-  } catch (const std::system_error&) {
-    // Under a low `ulimit -u`, the threads that there are do it all.
-  }
-  work();
-  threads.clear();
+  RunInParallel(asked.size(), kMostThreads,
+                [&](size_t at) { results[asked[at]] = task(asked[at]); });
   if (is_local()) return results.front();
 
   absl::Status first_failure;
@@ -161,11 +157,16 @@ absl::Status Fleet::ForEachHost(const std::function<absl::Status(size_t)>& task)
 
 void Fleet::Remember(const std::string& id) const {
   if (is_local()) return;
-  HostMemo memo{service_, {}};
+  // A start may be repeated for only the hosts that failed.
+  HostMemo memo{service_, RecallHosts(id).value_or(HostMemo{}).hosts};
+  std::set<std::string> known(memo.hosts.begin(), memo.hosts.end());
+  const auto add = [&](const std::string& name) {
+    if (name != kUnnamedNodes && known.insert(name).second) memo.hosts.push_back(name);
+  };
   for (size_t index = 0; index < hosts_.size(); ++index) {
-    if (!is_left_behind_[index]) memo.hosts.push_back(hosts_[index].name);
+    if (!is_left_behind_[index]) add(hosts_[index].name);
   }
-  for (const MissingHost& host : missing_) memo.hosts.push_back(host.name);
+  for (const MissingHost& host : missing_) add(host.name);
   RememberHosts(id, memo);
 }
 

@@ -380,6 +380,7 @@ class CommandLine {
     AddText(stop, "ID", "", options_.id, "Default: the only running capture, or else the newest");
     AddOutput(stop, "Also save it, in a format of `export`");
     AddJob(stop, "Choose among this job's captures");
+    stop.add_flag("--all", options_.all, "End every running capture of --job");
     AddNoAlign(stop);
     AddJson(stop);
 

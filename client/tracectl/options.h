@@ -106,6 +106,7 @@ struct Options {
   size_t top = 20;
   bool json = false;
   bool no_align = false;
+  bool all = false;
   bool fix = false;
   std::string python;
   std::string attached_to;

@@ -142,8 +142,15 @@ absl::StatusOr<std::string> Begin(CaptureSession& session, v1::StartCaptureReque
     return status.flight_run_variable();
   }
   request.mutable_selector()->set_run(true);
-  ASSIGN_OR_RETURN(const v1::Capture capture, session.Start(request));
-  return capture.run_variable();
+  absl::StatusOr<v1::Capture> capture = session.Start(request);
+  // A rank that never starts would hang all the others.
+  if (absl::IsResourceExhausted(capture.status()) && !session.has_private_daemon()) {
+    Warn("using a private daemon, as the host's has no room: " + MessageOf(capture.status()));
+    RETURN_IF_ERROR(session.ChangeToPrivateDaemon());
+    capture = session.Start(request);
+  }
+  RETURN_IF_ERROR(capture.status());
+  return capture->run_variable();
 }
 
 // Passes warnings on while the job runs, and saves the trace as soon as the capture or the job

@@ -41,12 +41,13 @@ absl::StatusOr<std::string> OutputOf(std::vector<std::string> command, microseco
       " did not say in time where the job runs. Name its nodes with --host, or give --host local.");
 }
 
-// Lines are "ID|NODES". An array has one for each task.
+// Lines are "ID|NODES|STATE". An array has one for each task.
 std::optional<SlurmJob> Choose(const std::string& lines, const std::string& id) {
   for (const absl::string_view line : absl::StrSplit(lines, '\n', absl::SkipWhitespace())) {
-    const std::pair<std::string, std::string> fields = absl::StrSplit(line, '|');
-    if (fields.first == id || id.find_first_of("_+") != std::string::npos)
-      return SlurmJob{fields.first, fields.second};
+    std::vector<std::string> fields = absl::StrSplit(line, '|');
+    fields.resize(3);
+    if (fields[0] == id || id.find_first_of("_+") != std::string::npos)
+      return SlurmJob{fields[0], fields[1], fields[2] == "COMPLETING"};
   }
   return std::nullopt;
 }
@@ -57,16 +58,16 @@ absl::StatusOr<std::optional<SlurmJob>> FindSlurmJob(const std::string& id, micr
   if (id.empty() || !absl::ascii_isdigit(id.front()) ||
       id.find_first_not_of("0123456789_+") != std::string::npos)
     return std::nullopt;
-  ASSIGN_OR_RETURN(
-      const std::string queued,
-      OutputOf({"squeue", "--noheader", "--states=all", "--format=%A|%N", "--jobs", id}, timeout));
+  ASSIGN_OR_RETURN(const std::string queued, OutputOf({"squeue", "--noheader", "--states=all",
+                                                       "--format=%A|%N|%T", "--jobs", id},
+                                                      timeout));
   std::optional<SlurmJob> job = Choose(queued, id);
-  if (!job) {
+  if (!job || job->may_lack_nodes) {
     ASSIGN_OR_RETURN(const std::string past,
                      OutputOf({"sacct", "--noheader", "--allocations", "--parsable2",
                                "--format=JobIDRaw,NodeList", "--jobs", id},
                               timeout));
-    job = Choose(past, id);
+    if (std::optional<SlurmJob> accounted = Choose(past, id)) job = std::move(accounted);
   }
   if (job && (job->nodes.empty() || job->nodes.starts_with("None "))) {
     return absl::FailedPreconditionError("Slurm has not given job " + id +

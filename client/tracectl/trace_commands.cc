@@ -1,8 +1,10 @@
 #include <fmt/format.h>
+#include <sched.h>
 
 #include "client/tracectl/commands.h"
 #include "client/tracectl/json_output.h"
 #include "client/tracectl/open_traces.h"
+#include "client/tracectl/parallel.h"
 #include "client/tracectl/query_output.h"
 #include "client/tracectl/terminal.h"
 #include "client/tracectl/text_output.h"
@@ -30,13 +32,20 @@ void AlignHosts(std::span<Trace> traces) {
     Warn(warning);
 }
 
+void OnEachCore(size_t count, const std::function<void(size_t)>& task) {
+  constexpr int kMostImports = 8;  // each takes over 100 MiB
+  cpu_set_t cores{};
+  const bool is_known = sched_getaffinity(0, sizeof(cores), &cores) == 0;
+  RunInParallel(count, is_known ? std::min(CPU_COUNT(&cores), kMostImports) : kMostImports, task);
+}
+
 absl::StatusOr<std::vector<Trace>> OpenAndWarn(const Options& options) {
   DebugInfo debug_info;
   if (!options.debug_info.empty()) {
     ASSIGN_OR_RETURN(debug_info, ReadDebugInfo(options.debug_info));
   }
   ASSIGN_OR_RETURN(std::vector<Trace> traces,
-                   OpenTraces(options.traces, ProgressLine("reading").callback()));
+                   OpenTraces(options.traces, ProgressLine("reading").callback(), OnEachCore));
   if (!options.no_align) AlignHosts(traces);
   for (Trace& trace : traces) {
     Resolve(trace, debug_info);

@@ -16,7 +16,7 @@ constexpr int64_t kSecond = 1'000'000'000;
 // An ended job can still be saved for this long, and a job that restarts at once is the same one.
 constexpr int64_t kAfterlife = 60 * kSecond;
 constexpr size_t kMaxDeadProcesses = 32;  // of a job
-constexpr size_t kMaxDeadJobs = 32;
+constexpr size_t kMaxDeadJobs = 32;       // of a user
 // Over all of a user's jobs: a burst of so many triggered snapshots, and then one in each period.
 constexpr int64_t kSnapshotBurst = 20;
 constexpr int64_t kSnapshotPeriod = 120 * kSecond;
@@ -58,6 +58,8 @@ FlightLog& FlightRecorder::Follow(TracedProcess& process) {
   if (jobs_.empty()) epoch_offset_ = clock_.epoch_offset();
   Job& job = jobs_.try_emplace(KeyOf(process.identity()), settings_.flight, settings_.is_private)
                  .first->second;
+  job.uid = process.identity().uid;
+  job.last_seen = Now();
   return *(
       log = &job.logs.emplace_back(process, settings_.flight, clock_, epoch_offset_.value_or(0)));
 }
@@ -98,21 +100,29 @@ std::vector<Snapshot> FlightRecorder::Advance() {
     live_.clear();
   }
   std::vector<Snapshot> snapshots;
-  size_t dead_jobs = 0;
   for (auto& [key, job] : jobs_) {
     for (FlightLog& log : job.logs) log.Advance(now);
     if (settings_.flight.is_on) SaveIfAllowed(job, job.triggers.Check(job.logs, now), snapshots);
     ForgetTheDead(job, now);
-    if (job.last_seen != now) ++dead_jobs;
   }
-  const int64_t afterlife = dead_jobs > kMaxDeadJobs ? 0 : kAfterlife;
-  std::erase_if(jobs_, [&](const auto& entry) {
-    const Job& job = entry.second;
-    const auto is_settled = [&](const FlightLog& log) { return job.triggers.HasJudged(log); };
-    return !settings_.is_private && now - job.last_seen > afterlife && !job.triggers.is_waiting() &&
-           std::ranges::all_of(job.logs, is_settled);
-  });
+  if (!settings_.is_private) ForgetEndedJobs(now);
   return snapshots;
+}
+
+void FlightRecorder::ForgetEndedJobs(int64_t now) {
+  std::vector<decltype(jobs_)::iterator> ended;
+  for (auto entry = jobs_.begin(); entry != jobs_.end(); ++entry) {
+    if (entry->second.last_seen != now) ended.push_back(entry);
+  }
+  std::ranges::sort(ended, std::greater(), [](auto entry) { return entry->second.last_seen; });
+  std::map<uint32_t, size_t> kept;  // by user
+  for (const auto entry : ended) {
+    const Job& job = entry->second;
+    const auto is_settled = [&](const FlightLog& log) { return job.triggers.HasJudged(log); };
+    const bool is_due = ++kept[job.uid] > kMaxDeadJobs || now - job.last_seen > kAfterlife;
+    if (is_due && !job.triggers.is_waiting() && std::ranges::all_of(job.logs, is_settled))
+      jobs_.erase(entry);
+  }
 }
 
 std::vector<Snapshot> FlightRecorder::Conclude() {

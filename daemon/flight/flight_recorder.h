@@ -38,12 +38,14 @@ class FlightRecorder {
 
     JobTriggers::Logs logs;
     JobTriggers triggers;
+    uint32_t uid = 0;
     int64_t last_seen = 0;
   };
 
   int64_t Now() const;
   std::string KeyOf(const ProcessIdentity& process) const;
   FlightLog& Follow(TracedProcess& process);
+  void ForgetEndedJobs(int64_t now);
   void ForgetTheDead(Job& job, int64_t now);
   Snapshot Freeze(std::span<FlightLog* const> logs, const Incident& incident);
   void SaveIfAllowed(Job& job, const std::optional<Incident>& incident,

@@ -24,6 +24,8 @@ class FlightHistory {
   // Also forgets what ended before `horizon`, a CLOCK_MONOTONIC time.
   void Trim(int64_t horizon, int64_t epoch_offset);
 
+  // Uncompressed, so more than it takes in a file.
+  uint64_t bytes() const { return block_bytes_ + run_bytes_; }
   const std::string& text(StringId id) const { return strings_[id]; }
   const Track& track(uint32_t id) const { return *tracks_.at(id); }
 

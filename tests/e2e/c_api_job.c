@@ -125,6 +125,7 @@ static int Serve(void) {
   int status = 0;
   for (puts("ready"); fflush(stdout), scanf("%15s %255s %ld", verb, name, &count) == 3;
        puts("done")) {
+    while (strcmp(verb, "await_capture") == 0 && !tracerd_active()) usleep(1000);
     if (strcmp(verb, "spans") == 0) Spans(name, count);
     if (strcmp(verb, "op") == 0) tracerd_end(tracerd_begin(tracerd_intern(name), TRACERD_OP));
     if (strcmp(verb, "open") == 0) tracerd_begin(tracerd_intern(name), TRACERD_SPAN);

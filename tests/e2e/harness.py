@@ -19,7 +19,7 @@ JOBS = ROOT / "tests/e2e/jobs"
 WORKLOADS = ROOT / "tests/bench/workloads.py"
 RECORDINGS = Path(os.environ.get("TRACERD_RECORDINGS", ROOT.parent / "shared/traces"))
 PYTHON = sys.executable
-PATIENCE_S = 180
+PATIENCE_S = int(os.environ.get("TRACERD_PATIENCE_S", "180"))
 
 
 def tracectl(*arguments, status=0, env=None, via=(), prefix=BUILD, **options):

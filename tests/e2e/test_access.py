@@ -163,6 +163,33 @@ def test_what_an_operator_records_is_the_users_only_if_it_names_them(daemon, job
     assert [c["id"] for c in report("list", **by(ALICE))["captures"]] == [hers]
 
 
+def test_a_users_key_does_not_stand_in_for_an_operators(daemon, job_of, by):
+    job = job_of(ALICE)
+    job_of(BOB)
+    for name, who in (("roots", {}), ("alices", by(ALICE)), ("bobs", by(BOB))):
+        start("--key", "nightly", **who)
+        job.ask(f"spans {name} 1")
+        tracectl("stop", "nightly", **who)
+    tracectl("get", "nightly", "-o", "t.trd")
+    assert counts("t.trd") == {"roots": 1}
+    tracectl("rm", "nightly")
+    assert "several users" in tracectl("get", "nightly", status=1).stderr
+    tracectl("start", "--user", ALICE, status=1, **by(BOB))
+    assert f"refused a call from uid {BOB} " in daemon.log.read_text()
+
+
+def test_one_users_short_jobs_leave_anothers_ended_history_alone(start_daemon, job_of):
+    start_daemon("--flight-recorder")
+    for uid, name in ((ALICE, "hers"), *((BOB, f"his-{n}") for n in range(36))):
+        job = job_of(uid, TRACERD_JOB=name)
+        job.ask("spans work 1")
+        job.finish()
+    root = Caller()
+    wait_until(lambda: root.code_of("TakeSnapshot", selector={"job": "his-0"}) == "NOT_FOUND")
+    for name in ("hers", "his-35"):
+        assert root.TakeSnapshot(selector={"job": name}).processes == 1
+
+
 def test_a_crash_snapshot_holds_one_users_job_and_is_theirs(start_daemon, job_of, by):
     start_daemon("--flight-recorder")
     alices, _ = job_of(ALICE, TRACERD_JOB="same"), job_of(BOB, TRACERD_JOB="same")
@@ -204,7 +231,7 @@ def test_a_users_own_daemon_is_closed_to_others(start_daemon, by, public, monkey
     assert "belongs to another user" in tracectl("status", status=1, **by(BOB)).stderr
 
 
-def test_quotas_stop_one_user_and_not_the_next(start_daemon, job_of, by):
+def test_quotas_stop_one_user_and_not_the_next(start_daemon, job_of, by, public):
     daemon = start_daemon("--user-processes=2", "--user-captures=2", "--user-disk=400KiB")
     busy, _ = job_of(ALICE), job_of(ALICE)
     extra = job_of(ALICE, is_expected=False)
@@ -214,6 +241,10 @@ def test_quotas_stop_one_user_and_not_the_next(start_daemon, job_of, by):
 
     start(**by(ALICE)), start(**by(ALICE))
     assert "user-captures" in tracectl("start", status=1, **by(ALICE)).stderr
+    wait_until(lambda: "user-processes" in str(report("status", **by(ALICE))["running"]))
+    ran = tracectl("run", "-o", "t.trd", "--", public / "bin/c_api_job", "basics", **by(ALICE))
+    assert "using a private daemon" in ran.stderr
+    assert counts("t.trd")
 
     def fill():
         busy.ask("spans filler 20000")
@@ -255,16 +286,21 @@ def test_one_users_calls_and_connections_are_bounded(daemon, public):
 
 
 def test_retention_by_size_takes_from_whoever_stores_most(start_daemon, job_of, by):
-    start_daemon("--keep-size=300KiB")
+    start_daemon("--keep-size=200KiB")
     jobs = {BOB: job_of(BOB), ALICE: job_of(ALICE)}
-    made = []
-    for uid, spans in ((BOB, 10), *[(ALICE, 100_000)] * 6):
-        made.append(start(**by(uid)))
+
+    def store(uid, spans):
+        capture = start(**by(uid))
         jobs[uid].ask(f"spans work {spans}")
         tracectl("stop", **by(uid))
-    kept = {c["id"] for c in report("list")["captures"]}
-    assert {made[0], made[-1]} <= kept
-    assert made[1] not in kept
+        return capture
+
+    def kept():
+        return {c["id"] for c in report("list")["captures"]}
+
+    oldest, hers = store(BOB, 10), [store(ALICE, 100_000)]
+    wait_until(lambda: hers.append(store(ALICE, 100_000)) or hers[0] not in kept())
+    assert {oldest, hers[-1]} <= kept()
 
 
 def test_tcp_refuses_all_but_a_current_certificate_of_its_authority(start_daemon, public):

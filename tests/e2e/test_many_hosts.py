@@ -87,6 +87,53 @@ def test_every_command_names_a_dead_host_and_keeps_the_rest(three, fate):
     assert names[1] in tracectl("ps", "--host", names[1], *hosts[2:], status=1).stderr
 
 
+def test_a_start_that_is_repeated_for_one_host_is_still_stopped_on_all(three):
+    _, _, names = three
+    for hosts in (names[:2], names[1:2]):
+        start("--key", "k", "--host", ",".join(hosts))
+    assert report("stop", "k")["processes"] == 2
+
+
+def test_a_part_that_a_restart_ended_is_kept_and_its_id_finds_every_host(three, start_daemon):
+    daemons, jobs, names = three
+    hosts = ("--host", ",".join(names[:2]))
+    capture = start(*hosts, env={"XDG_STATE_HOME": "elsewhere"})
+    for rank, job in enumerate(jobs):
+        job.ask(f"spans of-{rank} 1")
+    daemons[1].terminate()
+    daemons[1].wait()
+    tls = ("--tls-dir=ca/127.0.0.1", "--tls-operators=boss")
+    start_daemon("--listen", names[1], *tls, state="state-1", env=runtime_dir(1))
+    tracectl("stop", *hosts, "-o", "t.trd")
+    tracectl("get", capture, "-o", "again.trd")
+    assert counts("t.trd") == counts("again.trd") == {"of-0": 1, "of-1": 1}
+
+
+def test_a_completing_job_is_done_in_part_unless_accounting_knows_its_nodes(three, monkeypatch):
+    _, _, names = three
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+
+    def answer(program, line):
+        Path(program).write_text(f"#!/bin/sh\necho '{line}'\n")
+        Path(program).chmod(0o755)
+
+    answer("squeue", f"7|{names[0]}|COMPLETING")
+    answer("sacct", "")
+    assert "still completing" in tracectl("list", "--job", 7, status=3).stderr
+    answer("sacct", f"7|{','.join(names)}")
+    tracectl("list", "--job", 7)
+
+
+def test_every_capture_of_a_job_is_stopped_at_once(three):
+    hosts = ("--host", ",".join(three[2][:2]))
+    start(*hosts, "--job", "j"), start(*hosts, "--job", "j")
+    other = start(*hosts, "--job", "other", "--wait")
+    assert "stopped 4 captures" in tracectl("stop", *hosts, "--job", "j", "--all").stderr
+    running = [c["key"] for h in report("status", *hosts)["hosts"] for c in h["running"]]
+    assert running == [other] * 2
+    tracectl("stop", "--all", status=2)
+
+
 def test_top_goes_on_when_a_host_falls_silent(three, spawn):
     daemons, _, names = three
     top = spawn(

@@ -259,9 +259,14 @@ def test_it_works_socket_activated_with_only_what_the_unit_grants(spawn, public,
         ),
     ]
     daemon = spawn(
-        *activators, *confined, *logged, "--daemonize", public / "bin/tracerd", *settings, umask=0
+        *activators, *confined, *logged, "--daemonize", public / "bin/tracerd", *settings
     )
-    wait_until((runtime_dir / "agent.sock").exists)
+
+    def open_to_all(name):
+        wait_until((path := runtime_dir / f"{name}.sock").exists)
+        path.chmod(int(*unit(f"tracerd-{name}.socket")["SocketMode"], 8))
+
+    open_to_all("agent")
 
     source = (
         "import tracerd\ndef waiting_here(): print('ready', flush=True); input()\nwaiting_here()"
@@ -269,7 +274,7 @@ def test_it_works_socket_activated_with_only_what_the_unit_grants(spawn, public,
     env = {"PYTHONPATH": str(public / "lib/tracerd/python")}
     job = spawn("/usr/bin/python3", "-c", source, env=env, **as_user(ALICE))
     job.read()
-    wait_until((runtime_dir / "control.sock").exists)
+    open_to_all("control")
     alice = {"prefix": public, **as_user(ALICE)}
     assert [p["pid"] for p in report("ps", **alice)["processes"]] == [job.pid]
     assert notifications.recv(99) == b"READY=1"

@@ -156,7 +156,7 @@ def test_a_job_is_traced_by_its_id_and_leaves_a_snapshot_when_killed(slurm, star
 
 def test_a_job_asks_for_a_capture_and_only_failure_saves_the_recorder(slurm, start_daemon):
     start_daemon("--flight-recorder", **slurm.here)
-    work = f"echo steps work 9 | srun {C_JOB} serve"
+    work = f"echo await_capture - 0 steps work 9 | srun {C_JOB} serve"
     good = slurm.submit(work, TRACERD_CAPTURE="--skip-steps 2 --steps 3")
     endless = slurm.submit(work, TRACERD_CAPTURE="--record spans")
     wrong = slurm.submit(f"{work}; exit 1", TRACERD_CAPTURE="--record $(touch${IFS}hacked)")

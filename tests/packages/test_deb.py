@@ -19,7 +19,7 @@ from systems import (
     trace_job,
 )
 
-SOCKETS = ("tracerd-agent.socket", "tracerd-control.socket")
+UNITS = ("tracerd-agent.socket", "tracerd-control.socket", "tracerd.service")
 
 
 def apt(root: Root, *arguments: str) -> None:
@@ -60,9 +60,9 @@ def test_the_daemon_runs_as_its_user_with_its_configuration_and_serves_another(r
     assert_holds_the_job(root, "service.trd")
 
 
-def test_the_sockets_are_enabled_and_the_units_are_valid(root: Root) -> None:
-    assert root.run("systemctl", "is-enabled", *SOCKETS, user=0).split() == ["enabled"] * 2
-    root.run("systemd-analyze", "verify", "--man=no", *SOCKETS, "tracerd.service", user=0)
+def test_the_units_are_enabled_and_valid(root: Root) -> None:
+    assert root.run("systemctl", "is-enabled", *UNITS, user=0).split() == ["enabled"] * 3
+    root.run("systemd-analyze", "verify", "--man=no", *UNITS, user=0)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <mutex>
 
 #include "trace/base/scratch_file.h"
 #include "trace/base/text.h"
@@ -76,8 +77,13 @@ bool InRankOrder(const fs::path& a, const fs::path& b) {
   return std::pair(a.native().size(), a) < std::pair(b.native().size(), b);
 }
 
-absl::Status OpenDirectory(const fs::path& dir, const Progress& progress,
-                           std::vector<Trace>& traces) {
+struct Candidate {
+  fs::path file;
+  size_t argument;  // the index of the path that led to it
+  bool is_in_directory;
+};
+
+absl::Status ListDirectory(const fs::path& dir, size_t argument, std::vector<Candidate>& found) {
   std::error_code error;
   std::vector<fs::path> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(dir, error)) {
@@ -93,17 +99,42 @@ absl::Status OpenDirectory(const fs::path& dir, const Progress& progress,
     return SystemError(error.value(), "cannot list " + dir.string(), "Check its permissions.");
   }
   std::sort(files.begin(), files.end(), InRankOrder);
-  const size_t before = traces.size();
-  for (const fs::path& file : files) {
-    absl::StatusOr<Trace> trace = Open(file, true, progress);
-    // Other JSON, such as an execution trace or a model's configuration, often lies beside traces.
-    if (absl::IsUnimplemented(trace.status())) continue;
-    RETURN_IF_ERROR(trace.status());
-    traces.push_back(*std::move(trace));
-  }
-  if (traces.size() > before) return absl::OkStatus();
-  return absl::NotFoundError(
-      dir.string() + " holds no trace. Name a .trd, .json or .json.gz file, or their directory.");
+  for (fs::path& file : files) found.push_back({std::move(file), argument, true});
+  return absl::OkStatus();
+}
+
+// Other JSON, such as an execution trace or a model's configuration, often lies beside traces.
+bool IsToBeSkipped(const Candidate& candidate, const absl::Status& status) {
+  return candidate.is_in_directory && absl::IsUnimplemented(status);
+}
+
+// What comes after the first failure may be left unopened.
+std::vector<absl::StatusOr<Trace>> OpenAll(const std::vector<Candidate>& candidates,
+                                           const Progress& progress, const ForEach& for_each) {
+  constexpr uint64_t kSharesOfFile = 1000;
+  std::vector<absl::StatusOr<Trace>> opened(candidates.size());
+  std::mutex lock;
+  uint64_t shares_done = 0;
+  size_t first_failure = candidates.size();
+  for_each(candidates.size(), [&](size_t index) {
+    if (const std::lock_guard held(lock); index > first_failure) return;
+    uint64_t own_shares = 0;
+    const auto report = [&](uint64_t done, uint64_t total) {
+      if (!progress || total == 0) return;
+      const std::lock_guard held(lock);
+      const uint64_t shares = std::min(done, total) * kSharesOfFile / total;
+      shares_done += shares - std::exchange(own_shares, shares);
+      progress(shares_done, candidates.size() * kSharesOfFile);
+    };
+    const Candidate& candidate = candidates[index];
+    const bool is_among_others = candidate.is_in_directory || candidates.size() > 1;
+    opened[index] = Open(candidate.file, is_among_others, report);
+    report(1, 1);
+    if (opened[index].ok() || IsToBeSkipped(candidate, opened[index].status())) return;
+    const std::lock_guard held(lock);
+    first_failure = std::min(first_failure, index);
+  });
+  return opened;
 }
 
 }  // namespace
@@ -146,16 +177,29 @@ absl::StatusOr<DebugInfo> ReadDebugInfo(const fs::path& path) {
 }
 
 absl::StatusOr<std::vector<Trace>> OpenTraces(const std::vector<std::string>& paths,
-                                              const Progress& progress) {
+                                              const Progress& progress, const ForEach& for_each) {
   AllowManyFiles();
-  std::vector<Trace> traces;
-  for (const std::string& path : paths) {
-    if (std::error_code ignored; fs::is_directory(path, ignored)) {
-      RETURN_IF_ERROR(OpenDirectory(path, progress, traces));
+  std::vector<Candidate> candidates;
+  for (size_t i = 0; i < paths.size(); ++i) {
+    if (std::error_code ignored; fs::is_directory(paths[i], ignored)) {
+      RETURN_IF_ERROR(ListDirectory(paths[i], i, candidates));
     } else {
-      ASSIGN_OR_RETURN(Trace trace, Open(path, paths.size() > 1, progress));
-      traces.push_back(std::move(trace));
+      candidates.push_back({paths[i], i, false});
     }
+  }
+  std::vector<absl::StatusOr<Trace>> opened = OpenAll(candidates, progress, for_each);
+  std::vector<Trace> traces;
+  std::vector<bool> has_trace(paths.size());
+  for (size_t i = 0; i < opened.size(); ++i) {
+    if (IsToBeSkipped(candidates[i], opened[i].status())) continue;
+    RETURN_IF_ERROR(opened[i].status());
+    traces.push_back(*std::move(opened[i]));
+    has_trace[candidates[i].argument] = true;
+  }
+  for (size_t i = 0; i < paths.size(); ++i) {
+    if (has_trace[i]) continue;
+    return absl::NotFoundError(
+        paths[i] + " holds no trace. Name a .trd, .json or .json.gz file, or their directory.");
   }
   return traces;
 }

@@ -17,11 +17,14 @@ inline constexpr const char* kPartialDirPrefix = "tracerd-partial-";
 // file are converted to a scratch one first.
 absl::StatusOr<Trace> OpenTrace(const std::filesystem::path& path, const Progress& progress = {});
 
+// Calls `task` with each number below `count`, perhaps on several threads at once.
+using ForEach = std::function<void(size_t count, const std::function<void(size_t)>& task)>;
+
 // The same for each path. A directory stands for the traces directly inside it, or in such a
 // partial directory. Among several files, one that states no rank has that of its name, such as
 // rank-3.json.
 absl::StatusOr<std::vector<Trace>> OpenTraces(const std::vector<std::string>& paths,
-                                              const Progress& progress = {});
+                                              const Progress& progress, const ForEach& for_each);
 
 // Raises the limit on descriptors: each trace holds one, and a job can have thousands of ranks.
 void AllowManyFiles();

@@ -1,7 +1,7 @@
 """Trains a tiny model with gloo, and says when it has begun."""
 
 import itertools
-import time
+import select
 
 import torch
 import torch.distributed as dist
@@ -16,4 +16,4 @@ for step in itertools.count():
     optimizer.step()
     if step == 3:
         print("training", flush=True)
-    time.sleep(0.03)
+    select.select([], [], [], 0.03)  # time.sleep fails under libfaketime

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <functional>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+namespace tracerd {
+
+// Calls `task` with each number below `count`, on this thread and as many more as are allowed.
+inline void RunInParallel(size_t count, size_t most_threads,
+                          const std::function<void(size_t)>& task) {
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t index = next++; index < count; index = next++) task(index);
+  };
+  std::vector<std::jthread> threads;
+  try {
+    while (threads.size() + 1 < std::min(count, most_threads)) threads.emplace_back(work);
+  } catch (const std::system_error&) {
+    // Under a low `ulimit -u`, the threads that there are do it all.
+  }
+  work();
+}
+
+}  // namespace tracerd
