@@ -20,6 +20,7 @@
 #include "agent/core/schedule.h"
 #include "agent/core/step_leader.h"
 #include "agent/cupti/cupti_source.h"
+#include "agent/include/tracerd.h"
 
 namespace tracerd::agent {
 namespace {
@@ -71,13 +72,21 @@ void PublishNotes() {
   region->header.python_runtime = python_runtime.load();
 }
 
+void SetSources(SourceSet sources) {
+  const bool is_plain = gate.use_tsc && (sources & (kAttachPending | kWatchSteps)) == 0;
+  gate.plain_sources = is_plain ? sources : 0;
+  gate.sources = sources;
+  if ((sources & kWatchSteps) == 0) gate.step_key = 0;
+  std::atomic_ref(tracerd_armed).store(sources != 0 ? 1 : 0);
+}
+
 void PutScheduleInForce() {
   const Schedule& schedule = inherited->schedule;
   schedule.PublishTo(process->shared.region->header);
   const abi::Window* named = schedule.WindowWithNamedSteps();
   gate.step_name = named != nullptr ? dictionary::InternName(abi::TextOf(named->step_on)) : 0;
   schedule_stamp = Stamp();
-  gate.sources = schedule.Recording();
+  SetSources(schedule.Recording());
   for (Source* source : inherited->sources) source->Apply(schedule.Prepared());
 }
 
@@ -174,8 +183,7 @@ void AfterForkInParent() {
 // Only resets: most children exec at once. The others attach at their first event.
 void AfterForkInChild() {
   gate.region = nullptr;
-  gate.step_key = 0;
-  gate.sources = kAttachPending;
+  SetSources(kAttachPending);
   this_thread_ring.Forget();
   dictionary::UnlockInChild();
   process->socket.Close();
@@ -234,7 +242,7 @@ void WriteStep(StepRule rule, uint64_t number, uint64_t now) {
   const ErrnoSaver saver;
   madvise(&gate, sizeof(gate), MADV_WIPEONFORK);
   const char* setting = std::getenv("TRACERD");
-  if (setting == nullptr || std::string_view(setting) != "0") gate.sources = kAttachPending;
+  if (setting == nullptr || std::string_view(setting) != "0") SetSources(kAttachPending);
 }
 
 }  // namespace
@@ -247,11 +255,11 @@ void Attach(GpuSource gpu) {
     if ((gate.sources & kAttachPending) == 0) return;
     const bool is_forked_child = inherited != nullptr;
     AttachLocked(is_forked_child);
-    gate.sources &= ~kAttachPending;
+    SetSources(gate.sources & ~kAttachPending);
     held.unlock();
     if (gpu == GpuSource::kNow && !is_forked_child) AddGpuSource();
   } catch (const std::exception&) {
-    gate.sources &= ~kAttachPending;  // out of memory
+    SetSources(gate.sources & ~kAttachPending);  // out of memory
   }
 }
 

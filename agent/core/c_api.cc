@@ -4,6 +4,9 @@
 #include "agent/core/events.h"
 #include "agent/include/tracerd.h"
 
+#undef tracerd_begin
+#undef tracerd_end
+
 namespace tracerd::agent {
 namespace {
 
@@ -13,12 +16,10 @@ std::atomic<uint64_t> next_lease{uint64_t{1} << 63};
 constexpr int kOpBitInKey = 62;
 TRACERD_THREAD_LOCAL uint64_t last_key = kKeysPerLease - 1;
 
-uint64_t NewKey() {
-  if (++last_key % kKeysPerLease == 0) [[unlikely]] {
-    last_key = next_lease.fetch_add(kKeysPerLease, std::memory_order_relaxed);
-  }
-  return last_key;
-}
+// At half, so that a signal handler's spans cannot run past the lease between a check and a use.
+bool IsLeaseSpent() { return (last_key & kKeysPerLease / 2) != 0; }
+
+uint64_t NextKey(uint8_t flags) { return ++last_key | uint64_t{flags & 1U} << kOpBitInKey; }
 
 static_assert(TRACERD_OP == abi::kBeginOp && TRACERD_ASYNC == abi::kBeginAsync);
 
@@ -26,15 +27,16 @@ uint8_t ScopeOf(uint8_t flags) {
   return (flags & abi::kBeginOp) != 0 ? kFunctionScope : kUserScope;
 }
 
-[[gnu::always_inline]] inline uint64_t Begin(uint32_t name, tracerd_kind kind, int64_t handle,
-                                             uint32_t stack = 0) {
+[[gnu::noinline]] uint64_t Begin(uint32_t name, tracerd_kind kind, int64_t handle,
+                                 uint32_t stack = 0) {
   const SourceSet sources = ActiveSources();
   if (sources == 0) return 0;
   const uint8_t flags = (kind & (abi::kBeginOp | abi::kBeginAsync)) |
                         (handle != -1 ? abi::kBeginHasHandle : 0) |
                         (stack != 0 ? abi::kBeginHasStack : 0);
   const uint32_t words = (handle != -1 ? 4 : 3) + (stack != 0 ? 1 : 0);
-  const uint64_t key = NewKey() | uint64_t{flags & 1U} << kOpBitInKey;
+  if (IsLeaseSpent()) last_key = next_lease.fetch_add(kKeysPerLease, std::memory_order_relaxed);
+  const uint64_t key = NextKey(flags);
   const bool watched = WatchForStep(sources, name, key);
   const bool written =
       WantsSpan(sources, flags, ScopeOf(flags)) &&
@@ -48,11 +50,30 @@ uint8_t ScopeOf(uint8_t flags) {
   return written || watched ? key : 0;
 }
 
+// Begin's usual case.
+template <tracerd_kind kKind>
+uint64_t BeginPlain(uint32_t name) {
+  uint64_t key = 0;
+  const auto fill = [&](abi::Word* record) {
+    record[0] = abi::PackHead(abi::RecordType::kBegin, 3, kKind, name, ScopeOf(kKind));
+    record[2] = key = NextKey(kKind);
+    record[1] = abi::ReadTsc();
+  };
+  const SourceSet plain = gate.plain_sources.load(std::memory_order_relaxed);
+  if (WantsSpan(plain, kKind, ScopeOf(kKind)) && !IsLeaseSpent() &&
+      this_thread_ring.TryWrite(3, fill)) [[likely]] {
+    return key;
+  }
+  return Begin(name, kKind, -1);
+}
+
 }  // namespace
 }  // namespace tracerd::agent
 
 using namespace tracerd;         // NOLINT(google-build-using-namespace)
 using namespace tracerd::agent;  // NOLINT(google-build-using-namespace)
+
+int tracerd_armed = 0;
 
 void tracerd_init() { Attach(); }
 
@@ -66,15 +87,21 @@ tracerd_name tracerd_intern_n(const char* text, size_t length) {
   return dictionary::InternName(text != nullptr ? std::string_view(text, length) : "");
 }
 
-tracerd_span tracerd_begin(tracerd_name name, tracerd_kind kind) { return Begin(name, kind, -1); }
+tracerd_span tracerd_begin(tracerd_name name, tracerd_kind kind) {
+  if (kind == TRACERD_SPAN) return BeginPlain<TRACERD_SPAN>(name);
+  return kind == TRACERD_OP ? BeginPlain<TRACERD_OP>(name) : Begin(name, kind, -1);
+}
 
 tracerd_span tracerd_begin_with_handle(tracerd_name name, tracerd_kind kind, int64_t debug_handle) {
   return Begin(name, kind, debug_handle);
 }
 
 void tracerd_end(tracerd_span span) {
-  const uint8_t flags = span >> kOpBitInKey & abi::kBeginOp;
-  if (span != 0) WriteEnd(span, flags, ScopeOf(flags));
+  if ((span >> kOpBitInKey & 1) != 0) {
+    WriteEnd(span, abi::kBeginOp, kFunctionScope);
+  } else if (span != 0) {
+    WriteEnd(span, 0, kUserScope);
+  }
 }
 
 // tracerd.span's.

@@ -40,18 +40,30 @@ inline void EndStepIfNamed(uint64_t key) {
   }
 }
 
+inline void FillEnd(abi::Word* record, uint64_t key, uint8_t flags, uint8_t scope, uint64_t now) {
+  record[0] = abi::PackHead(abi::RecordType::kEnd, 3, flags, 0, scope);
+  record[1] = now;
+  record[2] = key;
+}
+
 // Written even after the last window has closed, so that the spans around a step boundary end.
-[[gnu::always_inline]] inline void WriteEnd(uint64_t key, uint8_t flags, uint8_t scope) {
+[[gnu::noinline]] inline void WriteAnyEnd(uint64_t key, uint8_t flags, uint8_t scope) {
   const uint64_t now = Stamp();
   const SourceSet sources = gate.sources.load(std::memory_order_relaxed);
-  if (sources != kWatchSteps && (sources & SkipScope(scope)) == 0) [[likely]] {
-    this_thread_ring.Write(3, IfDropped::kNotCounted, [&](abi::Word* record) {
-      record[0] = abi::PackHead(abi::RecordType::kEnd, 3, flags, 0, scope);
-      record[1] = now;
-      record[2] = key;
-    });
+  if (sources != kWatchSteps && (sources & SkipScope(scope)) == 0) {
+    this_thread_ring.Write(3, IfDropped::kNotCounted,
+                           [&](abi::Word* record) { FillEnd(record, key, flags, scope, now); });
   }
   EndStepIfNamed(key);
+}
+
+[[gnu::always_inline]] inline void WriteEnd(uint64_t key, uint8_t flags, uint8_t scope) {
+  const auto fill = [&](abi::Word* record) { FillEnd(record, key, flags, scope, abi::ReadTsc()); };
+  const SourceSet plain = gate.plain_sources.load(std::memory_order_relaxed);
+  if (WantsSpan(plain, 0, scope) && this_thread_ring.TryWrite(3, fill)) [[likely]] {
+    return;
+  }
+  WriteAnyEnd(key, flags, scope);
 }
 
 // PluginApi's begin and end.

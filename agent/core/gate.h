@@ -17,6 +17,8 @@ inline constexpr SourceSet kAttachPending = 1U << 31;
 // (_Fork, clone), where the region is unmapped and no fork handler ran, records nothing.
 struct alignas(4096) Gate {
   std::atomic<SourceSet> sources;
+  // The same, or 0 if an event needs more than a record with a TSC stamp.
+  std::atomic<SourceSet> plain_sources;
   std::atomic<abi::Region*> region;
   std::atomic<bool> use_tsc;
   std::atomic<uint32_t> step_name;  // what --step-on names

@@ -73,19 +73,31 @@ void WriteMemory(abi::MemoryRecord memory) {
   });
 }
 
-constexpr PluginApi kApi{
-    kPluginVersion, &gate.sources, tracerd_intern,          BeginOp,     EndOp,       AddSource,
-    Note,           StartThread,   dictionary::InternFrame, PythonStack, WriteValues, WriteMemory,
-    CountLoss};
-
-}  // namespace
-
-uint32_t PythonStack() {
-  uint64_t nowhere = 0;
-  return StackIfMoved(nowhere);
+uint32_t WordsOfBegin(const OpStart& op, uint32_t stack) {
+  const bool has_number = (op.flags & (abi::kBeginHasSequence | abi::kBeginHasHandle)) != 0;
+  return 3 + (has_number ? 1 : 0) + (stack != 0 ? 1 : 0) + op.input_words;
 }
 
-void BeginOp(const OpStart& op) {
+// All but the inputs and the stamp, which comes last so that the op is not charged for our work.
+// It may write one word too many, for which a chunk's trailer leaves room.
+void FillBegin(abi::Word* record, uint32_t words, const OpStart& op, uint32_t stack) {
+  const uint8_t flags = op.flags | (stack != 0 ? abi::kBeginHasStack : 0);
+  record[0] = abi::PackHead(abi::RecordType::kBegin, words, flags, op.name, op.scope);
+  record[2] = op.key;
+  record[3] = op.sequence;
+  if (stack != 0) record[words - op.input_words - 1] = stack;
+}
+
+[[gnu::noinline]] void WriteBegin(const OpStart& op, uint32_t stack) {
+  const uint32_t words = WordsOfBegin(op, stack);
+  this_thread_ring.Write(words, IfDropped::kCounted, [&](abi::Word* record) {
+    FillBegin(record, words, op, stack);
+    std::copy_n(op.inputs, op.input_words, record + words - op.input_words);
+    record[1] = Stamp();
+  });
+}
+
+[[gnu::noinline]] void BeginAnyOp(const OpStart& op) {
   const SourceSet sources = ActiveSources();
   if (sources == 0) return;
   WatchForStep(sources, op.name, op.key);
@@ -103,18 +115,36 @@ void BeginOp(const OpStart& op) {
     if (WantsSpanStacks(sources)) stack = PythonStack();
     spans_begun_in_handler = IsHandlingException() ? spans_begun_in_handler + 1 : 0;
   }
-  const bool has_number = (op.flags & (abi::kBeginHasSequence | abi::kBeginHasHandle)) != 0;
-  const uint8_t flags = op.flags | (stack != 0 ? abi::kBeginHasStack : 0);
-  const uint32_t words = 3 + (has_number ? 1 : 0) + (stack != 0 ? 1 : 0) + op.input_words;
-  this_thread_ring.Write(words, IfDropped::kCounted, [&](abi::Word* record) {
-    record[0] = abi::PackHead(abi::RecordType::kBegin, words, flags, op.name, op.scope);
-    record[2] = op.key;
-    abi::Word* optional = record + 3;
-    if (has_number) *optional++ = op.sequence;
-    if (stack != 0) *optional++ = stack;
-    std::copy_n(op.inputs, op.input_words, optional);
-    record[1] = Stamp();  // last, so that the op is not charged for our work
-  });
+  WriteBegin(op, stack);
+}
+
+constexpr PluginApi kApi{
+    kPluginVersion, &gate.sources, tracerd_intern,          BeginOp,     EndOp,       AddSource,
+    Note,           StartThread,   dictionary::InternFrame, PythonStack, WriteValues, WriteMemory,
+    CountLoss};
+
+}  // namespace
+
+uint32_t PythonStack() {
+  uint64_t nowhere = 0;
+  return StackIfMoved(nowhere);
+}
+
+void BeginOp(const OpStart& op) {
+  const SourceSet plain = gate.plain_sources.load(std::memory_order_relaxed);
+  if ((plain & (kSourceOps | kAllSkips)) != kSourceOps || !IsNestingOp(op.flags)) [[unlikely]] {
+    return BeginAnyOp(op);
+  }
+  ops.outermost = ops.outermost != 0 ? ops.outermost : op.key;
+  const uint32_t stack = (plain & kSourceStacks) != 0 ? StackFor(op) : 0;
+  const uint32_t words = WordsOfBegin(op, stack);
+  const auto fill = [&](abi::Word* record) {
+    FillBegin(record, words, op, stack);
+    record[1] = abi::ReadTsc();
+  };
+  if (op.input_words != 0 || !this_thread_ring.TryWrite(words, fill)) [[unlikely]] {
+    WriteBegin(op, stack);
+  }
 }
 
 void ForgetOpenOps() { ops = {}; }

@@ -22,8 +22,24 @@ class RingWriter {
       return false;
     }
     SetBusy(true);
-    const bool fits = (words <= room_ && region_ == gate.region.load(std::memory_order_relaxed)) ||
-                      MakeRoom(words, dropped);
+    const bool fits = HasRoom(words) || MakeRoom(words, dropped);
+    if (fits) [[likely]] {
+      fill(cursor_);
+      Advance(words);
+    }
+    SetBusy(false);
+    return fits;
+  }
+
+  // Write's usual case. It calls nothing, so its caller need save no registers. If it returns
+  // false, nothing has happened.
+  template <typename Fill>
+  [[gnu::always_inline]] bool TryWrite(uint32_t words, Fill fill) {
+    if (busy_.load(std::memory_order_relaxed)) [[unlikely]] {
+      return false;
+    }
+    SetBusy(true);
+    const bool fits = HasRoom(words);
     if (fits) [[likely]] {
       fill(cursor_);
       Advance(words);
@@ -51,6 +67,10 @@ class RingWriter {
     std::atomic_signal_fence(std::memory_order_seq_cst);
     busy_.store(busy, std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+
+  bool HasRoom(uint32_t words) const {
+    return words <= room_ && region_ == gate.region.load(std::memory_order_relaxed);
   }
 
   void Advance(uint32_t words) {

@@ -63,6 +63,20 @@ TRACERD_API void tracerd_counter(tracerd_name name, double value);
 /* Marks the end of one step of the job's main loop. */
 TRACERD_API void tracerd_step(void);
 
+/* While nothing is recorded, a span costs its caller one load and one branch. Only these inline
+ * forms should read the flag. `(tracerd_begin)(...)` and pointers reach the functions above. */
+TRACERD_API extern int tracerd_armed;
+#define TRACERD_IS_ARMED() __builtin_expect(__atomic_load_n(&tracerd_armed, __ATOMIC_RELAXED), 0)
+
+static __inline__ tracerd_span tracerd_inline_begin(tracerd_name name, tracerd_kind kind) {
+  return TRACERD_IS_ARMED() ? tracerd_begin(name, kind) : 0;
+}
+static __inline__ void tracerd_inline_end(tracerd_span span) {
+  if (span != 0) tracerd_end(span);
+}
+#define tracerd_begin(...) tracerd_inline_begin(__VA_ARGS__)
+#define tracerd_end(...) tracerd_inline_end(__VA_ARGS__)
+
 #ifdef __cplusplus
 }
 #endif

@@ -27,10 +27,11 @@ class Span {
   explicit Span(Name name, tracerd_kind kind = TRACERD_SPAN)
       : span_(tracerd_begin(name.id(), kind)) {}
   Span(Name name, tracerd_kind kind, int64_t debug_handle)
-      : span_(tracerd_begin_with_handle(name.id(), kind, debug_handle)) {}
-  ~Span() {
-    if (span_ != 0) tracerd_end(span_);
-  }
+      : span_(TRACERD_IS_ARMED() ? tracerd_begin_with_handle(name.id(), kind, debug_handle) : 0) {}
+  // `name_of` is called only if the span may be recorded.
+  explicit Span(Name (*name_of)())
+      : span_(TRACERD_IS_ARMED() ? (tracerd_begin)(name_of().id(), TRACERD_SPAN) : 0) {}
+  ~Span() { tracerd_end(span_); }
   Span(const Span&) = delete;
   Span& operator=(const Span&) = delete;
 
@@ -50,7 +51,9 @@ inline void Step() { tracerd_step(); }
 #define TRACERD_JOIN_EXPANDED(a, b) a##b
 #define TRACERD_JOIN(a, b) TRACERD_JOIN_EXPANDED(a, b)
 // The name is interned once, so only a string literal is accepted.
-#define TRACERD_SCOPE(literal)                                                    \
-  static const ::tracerd::Name TRACERD_JOIN(tracerd_name_, __LINE__)("" literal); \
-  const ::tracerd::Span TRACERD_JOIN(tracerd_span_, __LINE__)(TRACERD_JOIN(tracerd_name_, __LINE__))
+#define TRACERD_SCOPE(literal)                                      \
+  const ::tracerd::Span TRACERD_JOIN(tracerd_span_, __LINE__)(+[] { \
+    static const ::tracerd::Name tracerd_scope_name("" literal);    \
+    return tracerd_scope_name;                                      \
+  })
 #endif

@@ -10,13 +10,16 @@ from pathlib import Path
 import explaining
 import fleet
 import flight
+import idle
 import memory
 import native
 import reading
 import rig
 
-PARTS = ("tiny_ops", "gpt_train", "decode", "stop", "memory", "span", "daemon", "device")
-PARTS += reading.PARTS + flight.PARTS + explaining.PARTS + fleet.PARTS
+# Inference first: once an optimizer exists, module calls are no longer steps.
+WORKLOADS = ("decode", "tiny_ops", "gpt_train")
+PARTS = (*WORKLOADS, "pauses", "memory", *idle.PARTS, *native.PARTS, *reading.PARTS)
+PARTS += flight.PARTS + explaining.PARTS + fleet.PARTS
 
 
 def parse_arguments():
@@ -32,19 +35,19 @@ def parse_arguments():
 
 
 def measure_in_this_process(arguments, scale):
-    with rig.daemon():
+    with rig.daemon() as daemon:
         import torch
 
-        import torch_overhead  # Attaches the agent, so the daemon must be there first.
+        import pauses  # These two attach the agent, so the daemon must be there first.
+        import torch_overhead
 
         print(f"torch {torch.__version__}, Python {platform.python_version()}")
         workloads = runpy.run_path(arguments.workloads)["WORKLOADS"]
-        # Inference first: once an optimizer exists, module calls are no longer steps.
-        for name in ("decode", "tiny_ops", "gpt_train"):
+        for name in WORKLOADS:
             if name in arguments.only:
-                torch_overhead.measure_workload(name, workloads[name], scale)
-        if "stop" in arguments.only:
-            torch_overhead.measure_stop(workloads["tiny_ops"], scale)
+                torch_overhead.measure_workload(name, workloads[name], scale, daemon)
+            if "pauses" in arguments.only:
+                pauses.measure(name, workloads[name], scale)
 
 
 def main():
@@ -57,19 +60,15 @@ def main():
 
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{processor[1] if processor else platform.machine()}, {os.cpu_count()} cores")
-    if "span" in arguments.only:
-        native.measure_span()
-    if "daemon" in arguments.only:
-        native.measure_daemon(scale)
-    if "device" in arguments.only:
-        native.measure_device_records(scale)
+    native.measure(arguments.only, scale)
+    idle.measure(arguments.only, arguments.workloads, scale)
     if "memory" in arguments.only:
         memory.measure(arguments.workloads, scale)
     fleet.measure(arguments.only, scale)
     explaining.measure(arguments.only, arguments.workloads, scale)
     flight.measure(arguments.only, arguments.workloads, scale)
     reading.measure(arguments.only, arguments.workloads, scale)
-    if set(arguments.only) & set(PARTS[:4]):
+    if set(arguments.only) & {*WORKLOADS, "pauses"}:
         measure_in_this_process(arguments, scale)
 
 

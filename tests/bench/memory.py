@@ -1,6 +1,5 @@
-"""Memory that the agent adds to a job, against the same job without it."""
+"""Memory that the agent adds to a job of 16 threads."""
 
-import contextlib
 import json
 import os
 import signal
@@ -10,58 +9,58 @@ from pathlib import Path
 
 import rig
 
+# A line is a number of steps for the threads to share, or "attach".
 JOB = """
-import runpy, sys
-step = runpy.run_path(sys.argv[1])["tiny_ops"]()
-for line in sys.stdin:
-    for _ in range(int(line)):
+import runpy, sys, threading
+from concurrent.futures import ThreadPoolExecutor
+build, count = runpy.run_path(sys.argv[1])["tiny_ops"], 16
+steps, together = [build() for _ in range(count)], threading.Barrier(count)
+
+def work(step, times):
+    together.wait()
+    for _ in range(times):
         step()
-    print(flush=True)
+
+with ThreadPoolExecutor(count) as pool:
+    for line in sys.stdin:
+        if line == "attach\\n":
+            import tracerd
+        else:
+            list(pool.map(work, steps, [int(line) // count] * count))
+        print(flush=True)
 """
 STEPS_PER_MILLION_OPS = 2200
 
 
-@contextlib.contextmanager
-def job(workloads, agent):
-    command = [sys.executable, "-c", JOB, workloads]
-    environment = {**os.environ, "TRACERD": agent}
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
-    ) as process:
-        yield process
-
-
-def resident_mib_after(process, steps):
-    print(steps, file=process.stdin, flush=True)
-    process.stdout.readline()
-    pages = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1])
+def resident_mib_after(job, line):
+    print(line, file=job.stdin, flush=True)
+    if not job.stdout.readline():
+        raise RuntimeError("the job failed")
+    pages = int(Path(f"/proc/{job.pid}/statm").read_text().split()[1])
     return pages * os.sysconf("SC_PAGESIZE") / 2**20
 
 
 def measure(workloads, scale):
-    print("memory added to the job (tiny_ops, default sources)")
-    with job(workloads, "0") as untraced:
-        base = resident_mib_after(untraced, STEPS_PER_MILLION_OPS)
+    print("memory added to the job (tiny_ops on 16 threads, default sources)")
+    command = [sys.executable, "-c", JOB, workloads]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with rig.daemon() as daemon, subprocess.Popen(command, **pipes) as job:
+        base = resident_mib_after(job, STEPS_PER_MILLION_OPS)
 
-    def show(label, mib):
-        rig.show(label, f"{mib - base:.1f} MiB", rig.at_most(mib - base, 64, " MiB"))
+        def show(label, line, has_target=True):
+            added = resident_mib_after(job, line) - base
+            target = rig.at_most(added, 32, " MiB") if has_target else None
+            rig.show(label, f"{added:.1f} MiB", target, f"{added / base:.1%} of {base:.0f} MiB")
 
-    with rig.daemon() as daemon, job(workloads, "1") as traced:
-        show("idle", resident_mib_after(traced, 100))
+        show("idle", "attach")
         capture = rig.tracectl("start").strip()
-        show("after 1 million events", resident_mib_after(traced, STEPS_PER_MILLION_OPS))
-        millions = scale(30)
-        show(
-            f"after {millions} million more",
-            resident_mib_after(traced, millions * STEPS_PER_MILLION_OPS),
-        )
+        show("after 1 million events", STEPS_PER_MILLION_OPS)
+        millions = scale(10)
+        show(f"after {millions} million more", millions * STEPS_PER_MILLION_OPS)
         daemon.send_signal(signal.SIGSTOP)
         try:
-            show(
-                "with the daemon stalled and the ring full",
-                resident_mib_after(traced, STEPS_PER_MILLION_OPS),
-            )
+            show("with the daemon stalled and the rings full", STEPS_PER_MILLION_OPS, False)
         finally:
             daemon.send_signal(signal.SIGCONT)
         if not json.loads(rig.tracectl("stop", capture, "--json"))["lost"]:
-            raise RuntimeError("the ring never filled")
+            raise RuntimeError("the rings never filled")

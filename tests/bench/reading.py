@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -38,7 +39,7 @@ step = runpy.run_path(sys.argv[1])["tiny_ops"]()
 for _ in range(int(sys.argv[2])):
     step()
 """
-PARTS = ("hta", "key_averages", "growth")
+PARTS = ("hta", "key_averages", "summary", "ranks", "growth")
 
 
 def run_measured(*command):
@@ -70,10 +71,6 @@ def typical_summary(path, rounds=3):
     ]
 
 
-def at_least(value, limit):
-    return f"{'ok' if value >= limit else 'MISS'} >= {limit}x"
-
-
 def show_size(label, trd, gzipped):
     ours, theirs = trd.stat().st_size, gzipped.stat().st_size
     detail = f"{ours / 1e6:.1f} MB / {theirs / 1e6:.1f} MB"
@@ -99,7 +96,7 @@ def measure_against_hta(directory, scale):
     rig.show(
         "HTA's time / ours",
         f"{ratio:.1f}x",
-        at_least(ratio, 20),
+        rig.at_least(ratio, 20, "x"),
         f"{peer_seconds:.1f} s / {seconds:.2f} s",
     )
     rig.show(
@@ -131,7 +128,7 @@ def measure_against_key_averages(directory, workloads):
     rig.show(
         "key_averages()'s time / ours",
         f"{ratio:.0f}x",
-        at_least(ratio, 200),
+        rig.at_least(ratio, 200, "x"),
         f"{peer_seconds:.1f} s / {seconds:.3f} s",
     )
     subprocess.run(["gzip", theirs], check=True)
@@ -174,6 +171,37 @@ def record_spans(path, at_least_events):
         offered = int(offered * 1.1 * at_least_events / stored)
 
 
+def measure_summary(directory, workloads, scale):
+    path, steps = directory / "ops.trd", 10 * STEPS_PER_MILLION_OPS
+    with rig.daemon():
+        job = (sys.executable, "-c", TRACED, workloads, steps)
+        rig.tracectl("run", "--record", "ops", "-o", path, "--", *job)
+    info = (rig.BUILD / "bin/tracectl", "info", path)
+    rounds = [(summarize(path), run_measured(*info)[1]) for _ in range(scale(15))]
+    rate, error = rig.median_with_error([events / s / 1e6 for (events, s, _), _ in rounds])
+    floor = statistics.median(seconds for _, seconds in rounds)
+    events = rounds[0][0][0]
+    print(f"summary of a .trd with {events / 1e6:.0f} million of tiny_ops' operators")
+    detail = f"{events / rate / 1e6 / floor:.1f}x the {floor * 1e3:.0f} ms of `info`, which only checksums it"
+    rig.show("events read", f"{rate:.1f} M/s ±{error:.1f}", rig.at_least(rate, 30, " M/s"), detail)
+
+
+def measure_ranks(directory, scale, count=8):
+    first = write_json(directory / "ranks/rank-0.json.gz", 200_000)
+    for rank in range(1, count):
+        first.with_name(f"rank-{rank}.json.gz").hardlink_to(first)
+    cores = os.sched_getaffinity(0)
+    command = (rig.BUILD / "bin/tracectl", "summary", first.parent, "--json")
+    rounds = [
+        (run_measured("taskset", "-c", min(cores), *command)[1], run_measured(*command)[1])
+        for _ in range(scale(3))
+    ]
+    speedup, error = rig.median_with_error([one / all_cores for one, all_cores in rounds])
+    print(f"summary of {count} ranks' gzipped JSON")
+    detail = f"{statistics.median(seconds for _, seconds in rounds):.1f} s"
+    rig.show(f"speed on {len(cores)} cores / on one", f"{speedup:.1f}x ±{error:.1f}", None, detail)
+
+
 def measure_growth(directory, scale):
     print("summary of ten times the events")
     small, big = (write_json(directory / f"{n}.json.gz", n) for n in (200_000, 2_000_000))
@@ -193,5 +221,9 @@ def measure(parts, workloads, scale):
             measure_against_hta(Path(name), scale)
         if "key_averages" in parts:
             measure_against_key_averages(Path(name), workloads)
+        if "summary" in parts:
+            measure_summary(Path(name), workloads, scale)
+        if "ranks" in parts:
+            measure_ranks(Path(name), scale)
         if "growth" in parts:
             measure_growth(Path(name), scale)

@@ -1,12 +1,14 @@
 """A daemon for the benchmarks, and the statistics that they share."""
 
 import contextlib
+import ctypes
 import json
 import os
 import random
 import statistics
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 BUILD = Path(__file__).resolve().parents[2] / "build/release"
@@ -59,6 +61,14 @@ def stop_and_check(capture, meanwhile=None):
     return result
 
 
+def cpu_seconds(pid):
+    """Of all its threads, the ended ones too."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
+        raise ProcessLookupError(pid)
+    return time.clock_gettime(clock.value)
+
+
 def median_with_error(values):
     """The median, and half the width of its 95% bootstrap interval."""
     generator = random.Random(0)
@@ -74,3 +84,7 @@ def show(figure, value, target=None, detail=""):
 
 def at_most(value, limit, unit=""):
     return f"{'ok' if value <= limit else 'MISS'} <= {limit}{unit}"
+
+
+def at_least(value, limit, unit=""):
+    return f"{'ok' if value >= limit else 'MISS'} >= {limit}{unit}"

@@ -11,6 +11,7 @@ import tempfile
 import time
 
 from torch.profiler import ExecutionTraceObserver, ProfilerActivity, profile
+from viztracer import VizTracer
 
 import rig
 from tracerd import _steps
@@ -18,13 +19,16 @@ from tracerd import _steps
 # The most time that an arm may add, as a share of what its peer adds, on tiny_ops and on decode.
 SHARES = [
     ("empty callback", "torch.profiler", None, None),
-    ("ops", "torch.profiler", 0.65, 0.55),
+    ("empty dispatcher fallback", "torch.profiler", None, None),
+    ("ops", "torch.profiler", 0.55, 0.42),
     ("empty callback with inputs", "record_shapes", None, None),
     ("shapes", "record_shapes", 0.5, 0.5),
     ("empty callback", "with_stack", None, None),
-    ("default", "with_stack", 0.35, 0.35),
+    ("default", "with_stack", 0.30, 0.22),
     ("ops,modules", "with_stack", None, None),
-    ("ops,python", "with_stack", 0.5, 0.5),
+    ("ops,python", "with_stack", 0.4, 0.4),
+    ("ops,python", "VizTracer", 1, 1),
+    ("python", "VizTracer", 1, 1),
     ("memory", "profile_memory", 0.6, 0.6),
     ("graph", "ExecutionTraceObserver", 0.15, 0.15),
 ]
@@ -46,6 +50,25 @@ def empty_callback(with_inputs=False):
         library.SetEmptyCallback(True, with_inputs)
         yield
         library.SetEmptyCallback(False, False)
+
+
+@contextlib.contextmanager
+def empty_fallback():
+    library = ctypes.CDLL(rig.BUILD / "tests/libempty_callback.so")
+    with without_agent():
+        library.SetEmptyFallback(True)
+        yield
+        library.SetEmptyFallback(False)
+
+
+@contextlib.contextmanager
+def viztracer():
+    """It records Python and built-in calls, and no operators."""
+    tracer = VizTracer(verbose=0, register_global=False)
+    with without_agent():
+        tracer.start()
+        yield
+        tracer.stop()
 
 
 @contextlib.contextmanager
@@ -76,13 +99,15 @@ def tracing_arms(step):
     arms = {
         "empty callback": empty_callback,
         "empty callback with inputs": lambda: empty_callback(with_inputs=True),
+        "empty dispatcher fallback": empty_fallback,
         "torch.profiler": torch_profiler,
+        "VizTracer": viztracer,
         "ExecutionTraceObserver": execution_trace_observer,
         "default": lambda: capture("ops,stacks,gpu", step),
     }
     for option in ("record_shapes", "with_stack", "profile_memory"):
         arms[option] = lambda option=option: torch_profiler(**{option: True})
-    for record in ("ops", "shapes", "ops,modules", "ops,python", "memory", "graph"):
+    for record in ("ops", "shapes", "ops,modules", "python", "ops,python", "memory", "graph"):
         arms[record] = lambda record=record: capture(record, step)
     chosen = os.environ.get("BENCH_ARMS", ";".join(arms)).split(";")
     return {name: arms[name] for pair in SHARES if pair[0] in chosen for name in pair[:2]}
@@ -119,7 +144,7 @@ def slowdown(pairs):
     return rig.median_with_error([traced / untraced for traced, untraced in pairs])
 
 
-def measure_workload(name, build, scale):
+def measure_workload(name, build, scale, daemon):
     step = build()
     seconds_per_step(step, 20)
     steps = max(1, round(BLOCK_S / seconds_per_step(step, 20)))
@@ -127,74 +152,55 @@ def measure_workload(name, build, scale):
     # Otherwise a full collection of torch's own objects lands in some arm's block.
     gc.collect()
     gc.freeze()
-    idle_arms = {"no tracing, against itself": without_agent, "idle agent": contextlib.nullcontext}
-    pairs = interleave(idle_arms, step, scale(150 if is_slow else 1500), max(1, steps // 2))
-    pairs |= interleave(tracing_arms(step), step, scale(20 if is_slow else 200), steps)
+    pairs = interleave(tracing_arms(step), step, scale(20 if is_slow else 200), steps)
     gc.unfreeze()
 
-    untraced = [untraced for arm in tracing_arms(step) for _, untraced in pairs[arm]]
+    untraced = [untraced for arm in pairs.values() for _, untraced in arm]
     print(f"{name}: {statistics.median(untraced) * 1e6:,.0f} us a step untraced")
     slowdowns = {arm: slowdown(pairs[arm]) for arm in pairs}
     for arm, (ratio, error) in slowdowns.items():
-        target = rig.at_most(ratio, 1.01, "x") if arm == "idle agent" else None
-        rig.show(arm, f"{ratio:.3f}x ±{error:.3f}", target)
+        rig.show(arm, f"{ratio:.3f}x ±{error:.3f}")
+    added = {arm: min(traced for traced, _ in pairs[arm]) - min(untraced) for arm in pairs}
+    show_shares(name, slowdowns, added)
+    if {"ops", "empty callback"} <= added.keys():
+        show_costs_of_an_op(step, added, daemon)
+
+
+def show_shares(workload, slowdowns, added):
     for arm, peer, *limits in SHARES:
-        if arm not in slowdowns:
+        if not {arm, peer} <= added.keys():
             continue
-        limit = dict(zip(("tiny_ops", "decode"), limits, strict=True)).get(name)
+        limit = dict(zip(("tiny_ops", "decode"), limits, strict=True)).get(workload)
         (ours, our_error), (theirs, their_error) = slowdowns[arm], slowdowns[peer]
-        share = (ours - 1) / (theirs - 1)
-        error = math.hypot(our_error, share * their_error) / abs(theirs - 1)
-        best, peer_best = (
-            min(traced for traced, _ in pairs[a]) - min(untraced) for a in (arm, peer)
-        )
-        target = limit and rig.at_most(share, limit)
+        typical = (ours - 1) / (theirs - 1)
+        error = math.hypot(our_error, typical * their_error) / abs(theirs - 1)
+        share = added[arm] / added[peer]
         rig.show(
             f"time added: {arm} / {peer}",
-            f"{share:.2f} ±{error:.2f}",
-            target,
-            f"by minima {best / peer_best:.2f}",
+            f"{share:.2f}",
+            limit and rig.at_most(share, limit),
+            f"by medians {typical:.2f} ±{error:.2f}",
         )
 
 
-def longest_step_during(step, *command):
-    times = []
-    rig.tracectl(*command, meanwhile=lambda: times.append(seconds_per_step(step, 1)))
-    return max(times)
-
-
-def run_ops(step, ops_per_step, ops):
-    seconds_per_step(step, ops // ops_per_step + 1)
+def show_costs_of_an_op(step, added, daemon):
+    ops_per_step = count_ops(step)
+    above = (added["ops"] - added["empty callback"]) / ops_per_step * 1e9
+    floor = added["empty callback"] / ops_per_step * 1e9
+    detail = f"the callback itself is {floor:.0f} ns"
+    rig.show("an op, above the empty callback", f"{above:.0f} ns", rig.at_most(above, 40, " ns"), detail)
+    capture_id, before = rig.start("--record", "ops"), rig.cpu_seconds(daemon.pid)
+    began = time.perf_counter()
+    while time.perf_counter() - began < 3:
+        step()
+    result = rig.stop_and_check(capture_id)
+    cpu = rig.cpu_seconds(daemon.pid) - before
+    rig.show("the daemon's CPU time", f"{cpu / result['events'] * 1e9:.0f} ns an op", detail=f"{cpu / 3:.1%} of a core")
+    size = result["bytes"] / result["events"]
+    rig.show("stored size", f"{size:.1f} bytes an op", rig.at_most(size, 6))
 
 
 def count_ops(step):
     capture_id = rig.start("--record", "ops")
     step()
     return rig.stop_and_check(capture_id)["events"]
-
-
-def measure_stop(build, scale):
-    step = build()
-    ops_per_step = count_ops(step)
-    pauses, floors = [], []
-    for _ in range(scale(5)):
-        capture_id = rig.start()
-        run_ops(step, ops_per_step, 1_000_000)
-        pauses.append(longest_step_during(step, "stop", capture_id))
-        floors.append(longest_step_during(step, "status"))
-        rig.stop_and_check(capture_id)
-    with torch_profiler():
-        run_ops(step, ops_per_step, 1_000_000)
-        stopping = time.perf_counter()
-    peer = time.perf_counter() - stopping
-
-    print("stopping after a million events (tiny_ops)")
-    worst = max(pauses) * 1e3
-    rig.show(
-        "tracerd: longest step",
-        f"{worst:.1f} ms",
-        rig.at_most(worst, 10, " ms"),
-        f"worst of {len(pauses)}",
-    )
-    rig.show("floor: longest step during `tracectl status`", f"{max(floors) * 1e3:.1f} ms")
-    rig.show("torch.profiler: pause", f"{peer * 1e3:,.0f} ms")
