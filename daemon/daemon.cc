@@ -1,5 +1,6 @@
 #include "daemon/daemon.h"
 
+#include <malloc.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -37,7 +38,10 @@ Daemon::Daemon(EventLoop& loop, UniqueFd agent_listener, CaptureStore store, Set
                .on_gone = [this](TracedProcess& process) { OnGone(process); },
                .on_over_quota = [this](uint32_t uid) { OnOverQuota(uid); }}),
       flight_(settings_, clock_),
-      tidying_(loop.Every(kTidyPeriod, [this] { Tidy(); })) {
+      tidying_(loop.Every(kTidyPeriod, [this] {
+        Tidy();
+        if (active_.empty()) malloc_trim(0);  // a busy capture's blocks are kept for the next
+      })) {
   Tidy();
   Tick();
 }

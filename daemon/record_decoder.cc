@@ -39,7 +39,12 @@ uint32_t RecordDecoder::InternArgs(ThreadDecoder& thread, std::string_view key, 
 bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
   args_bytes_left_ =
       std::min(kMostArgsBytes, args_bytes_left_ + std::ssize(words) * kArgsBytesPerWord);
+  const bool wants_every_op = (context_.sources & (kSourceOps | kAllSkips)) == kSourceOps;
   while (!words.empty()) {
+    if (ThreadDecoder* known = FindThread(owner.ring); wants_every_op && known != nullptr) {
+      words = DecodePlainOps(*known, words);
+      if (words.empty()) break;
+    }
     const uint32_t size = abi::WordsOf(words[0]);
     bool is_valid = size >= 2 && size <= words.size();
     if (is_valid) [[likely]] {
@@ -61,6 +66,45 @@ bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
     words = words.subspan(size);
   }
   return true;
+}
+
+[[gnu::flatten]] Record RecordDecoder::DecodePlainOps(ThreadDecoder& thread, Record words) {
+  constexpr uint8_t kOptional = abi::kBeginHasSequence | abi::kBeginHasStack;
+  if (!thread.IsPlain()) return words;
+  const uint64_t first = std::max(context_.opened, context_.ops_from);
+  const uint64_t last = std::min(context_.closed, context_.ops_to);
+  const bool wants_stacks = context_.Wants(kSourceStacks);
+  while (words.size() >= 3 && first <= words[1] && words[1] <= last) {
+    const abi::Word head = words[0];
+    const uint8_t flags = abi::FlagsOf(head);
+    if (abi::TypeOf(head) == RecordType::kEnd) {
+      if (flags != abi::kBeginOp || abi::WordsOf(head) != 3 || !thread.IsInnermost(words[2])) break;
+      thread.End(words[2], context_.clock.ToTime(words[1]));
+      words = words.subspan(3);
+      continue;
+    }
+    const bool has_sequence = (flags & abi::kBeginHasSequence) != 0;
+    const bool has_stack = (flags & abi::kBeginHasStack) != 0;
+    const uint32_t size = 3 + (has_sequence ? 1 : 0) + (has_stack ? 1 : 0);
+    if (abi::TypeOf(head) != RecordType::kBegin || (flags & ~kOptional) != abi::kBeginOp ||
+        abi::WordsOf(head) != size || size > words.size() ||
+        thread.open_spans() >= ThreadTimeline::kMaxOpenSpans) {
+      break;
+    }
+    const StackFacts stack =
+        has_stack && wants_stacks ? context_.ids.Stack(words[size - 1]) : StackFacts{};
+    if ((stack.node | stack.modules) != 0) break;
+    const StringId name = context_.ids.Name(abi::NameOf(head));
+    Event& op = thread.BeginOp(thread.Prepare(words[1]), stack.frame, words[2]);
+    op.name = name;
+    op.id = ++last_id_;
+    if (has_sequence) {
+      op.flags |= Event::kHasSequence;
+      op.value = words[3];
+    }
+    words = words.subspan(size);
+  }
+  return words;
 }
 
 bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {

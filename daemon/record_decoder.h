@@ -49,6 +49,9 @@ class RecordDecoder {
     return known != nullptr ? *known : AddThread(owner);
   }
   ThreadDecoder& AddThread(const RingOwner& owner);
+  // Takes the ops with nothing unusual about them, which most are, and returns what follows.
+  std::span<const abi::Word> DecodePlainOps(ThreadDecoder& thread,
+                                            std::span<const abi::Word> words);
   bool DecodeRare(const RingOwner& owner, std::span<const abi::Word> record);
   bool DecodeDevice(const RingOwner& owner, std::span<const abi::Word> record);
   [[gnu::always_inline]] inline void SetOrigin(ThreadDecoder& thread, Event& event,

@@ -33,7 +33,7 @@ void RaiseDescriptorLimit() {
 // the kernel and faults it in again.
 void KeepFreedBlocks() {
   mallopt(M_MMAP_THRESHOLD, 4 << 20);
-  mallopt(M_TRIM_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
 }
 
 absl::Status Reload(const SettingSources& sources, Daemon& daemon, RpcServer& server) {

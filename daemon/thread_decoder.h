@@ -80,6 +80,8 @@ class ThreadDecoder : public ThreadTimeline {
     refused_spans_.pop_back();
     return true;
   }
+  // Nothing is pending that an op's begin or end would have to attend to.
+  bool IsPlain() const { return nodes_.empty() && refused_spans_.empty() && values_key == 0; }
   size_t spans_held() const { return open_spans() + refused_spans_.size(); }
   uint64_t refused_calls = 0;
 

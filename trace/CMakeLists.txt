@@ -3,6 +3,7 @@ add_library(tracerd_trace STATIC
   analysis/grouping.cc
   analysis/memory.cc
   analysis/step_ranges.cc
+  analysis/nesting.cc
   analysis/summary.cc
   analysis/thread_events.cc
   analysis/tree.cc

@@ -49,7 +49,7 @@ class Totaller {
         collectives_(trace),
         processes_(trace.processes().size()) {
     for (const std::string& name : trace.strings()) {
-      has_flops_.push_back(HasFlopsFormula(name));
+      has_flops_.push_back(HasFlopsFormula(name) ? 1 : 0);
       is_communication_.push_back(IsCommunicationKernel(name));
     }
   }
@@ -115,7 +115,12 @@ class Totaller {
   void CountEvents(const EventBlock& block, size_t index, uint32_t process_index) {
     PerProcess& process = processes_[process_index];
     const uint64_t memory_events = summary_.Count(EventKind::kMemory);
+    uint64_t plain_ops = 0;  // apart, as one increment in memory waits for the last
     for (const Event& event : block.events) {
+      if (event.kind == EventKind::kOp && !event.Has(Event::kContinues | Event::kUnfinished)) {
+        ++plain_ops;
+        continue;
+      }
       if (event.Has(Event::kContinues) || event.kind == EventKind::kGap) continue;
       ++process.events;
       if (IsIn(event.kind, ~KindSet{})) ++summary_.by_kind[static_cast<size_t>(event.kind)];
@@ -125,10 +130,12 @@ class Totaller {
         process.steps.push_back(event.start);
       }
     }
+    process.events += plain_ops;
+    summary_.by_kind[static_cast<size_t>(EventKind::kOp)] += plain_ops;
     if (summary_.Count(EventKind::kMemory) != memory_events) process.memory_blocks.push_back(index);
   }
 
-  void AddSpans(const EventBlock& block, uint32_t process) {
+  [[gnu::noinline]] void AddSpans(const EventBlock& block, uint32_t process) {
     const GroupBy group_by = grouping_.group_by();
     const KindSet kinds = grouping_.kinds();
     const std::vector<Nesting> nesting = MeasureNesting(block, kinds);
@@ -141,8 +148,9 @@ class Totaller {
       const Event& span = block.events[i];
       if (!IsIn(span.kind, kinds)) continue;
       const Seen outer = nesting[i].op >= 0 ? seen[nesting[i].op] : Seen{};
-      seen[i] = {grouping_.RowOf(process, span, block.args[span.args]),
-                 outer.has_flops || has_flops_[span.name]};
+      const std::string_view args = span.args != 0 ? block.args[span.args] : std::string_view();
+      seen[i] = {grouping_.RowOf(process, span, args),
+                 outer.has_flops || has_flops_[span.name] != 0};
       Totals& totals = TotalsOf(seen[i].row);
       totals.self += nesting[i].self;
       if (span.kind == EventKind::kOp && span.link != 0) totals.backward += nesting[i].self;
@@ -245,7 +253,7 @@ class Totaller {
   std::vector<PerProcess> processes_;
   std::vector<Totals> totals_;
   // By name.
-  std::vector<bool> has_flops_;
+  std::vector<uint8_t> has_flops_;
   std::vector<bool> is_communication_;
   absl::flat_hash_map<std::pair<StringId, std::string>, double> known_flops_;
 };

@@ -11,10 +11,9 @@ EventBlock BlockBuilder::Seal(int64_t from, int64_t to) {
   block_.track = sealed.track;
   block_.events.reserve(sealed.events.size() + sealed.events.size() / 16);
   args_by_key_.clear();
-  for (Event event : sealed.events) {
-    if (!event.Has(Event::kContinues)) continue;
-    event.args = InternArgs(sealed.args[event.args]);
-    block_.events.push_back(event);
+  for (const Event& event : sealed.events) {
+    if (event.Has(Event::kContinues))
+      block_.events.emplace_back(event).args = InternArgs(sealed.args[event.args]);
   }
   carried_ = block_.events.size();
   args_bytes_ = 0;

@@ -16,12 +16,24 @@ BlockInfo Describe(const EventBlock& block) {
   info.rows = block.events.size();
   info.from = block.from;
   info.to = block.to;
+  // Apart from `info`, so that they stay in registers.
+  uint32_t gaps = 0;
+  uint32_t continuing = 0;
+  KeyRange ids;
+  KeyRange keys;
   for (const Event& event : block.events) {
-    if (event.kind != EventKind::kGap)
-      ++(event.Has(Event::kContinues) ? info.continuing : info.events);
-    if (event.id != 0 && IsHostSpan(event.kind)) info.ids.Add(event.id);
-    if (uint64_t key = 0; KeyOf(event, key)) info.keys.Add(key);
+    if (event.kind == EventKind::kGap) {
+      ++gaps;
+    } else if (event.Has(Event::kContinues)) {
+      ++continuing;
+    }
+    if (event.id != 0 && IsHostSpan(event.kind)) ids.Add(event.id);
+    if (uint64_t key = 0; KeyOf(event, key)) keys.Add(key);
   }
+  info.events = info.rows - gaps - continuing;
+  info.continuing = continuing;
+  info.ids = ids;
+  info.keys = keys;
   return info;
 }
 

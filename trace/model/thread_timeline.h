@@ -34,6 +34,25 @@ class ThreadTimeline {
     return true;
   }
 
+  // Begin, for a synchronous forward op, when fewer than kMaxOpenSpans are open. It is built in
+  // place, as copying an Event that was just filled in stalls the processor.
+  [[gnu::always_inline, gnu::flatten]] Event& BeginOp(int64_t start, FrameId stack, uint64_t key) {
+    const auto row = static_cast<uint32_t>(block_.events().size());
+    const SpanContext outer = context();
+    const ModuleId called = called_module();
+    Event& op = block_.events().emplace_back();
+    OpenSpan& open = open_.emplace_back();
+    op.start = Advance(start);
+    op.flags = Event::kContinues;
+    open.key = key;
+    open.row = row;
+    open.context.forward = op.link = outer.forward;
+    open.context.stack = op.stack = stack != 0 ? stack : outer.stack;
+    open.context.module = op.module = outer.ModuleUnder(called);
+    open.context.called_module = called;
+    return op;
+  }
+
   // Ends the newest open span with that key, and cuts those left open inside it.
   bool End(uint64_t key, int64_t time, uint8_t flags = 0) {
     if (open_.empty() || open_.back().key != key) [[unlikely]] {

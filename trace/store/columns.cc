@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <tuple>
 #include <utility>
 
@@ -14,29 +15,49 @@ constexpr size_t kMaxVarintBytes = 10;
 constexpr size_t kColumnHeaderBytes = 5;
 constexpr uint8_t kArgsColumn = 255;  // not rows, but EventBlock::args from index 1, as strings
 
-// May also write to the byte after the result.
 char* PutVarint(char* out, uint64_t value) {
-  // Whether a time or a name takes one byte or two is a coin toss, so do not branch on it.
-  if (value < 0x4000) [[likely]] {
-    const uint64_t is_long = value >= 0x80 ? 1 : 0;
-    out[0] = static_cast<char>(value | is_long << 7);
-    out[1] = static_cast<char>(value >> 7);
-    return out + 1 + is_long;
-  }
   for (; value >= 0x80; value >>= 7) *out++ = static_cast<char>(value | 0x80);
   *out++ = static_cast<char>(value);
   return out;
 }
 
+// For times and names. Whether one takes a byte or two is a coin toss, so this does not branch on
+// it. May also write to the byte after the result.
+char* PutWideVarint(char* out, uint64_t value) {
+  if (value >= 0x4000) [[unlikely]] {
+    return PutVarint(out, value);
+  }
+  const uint64_t is_long = value >= 0x80 ? 1 : 0;
+  out[0] = static_cast<char>(value | is_long << 7);
+  out[1] = static_cast<char>(value >> 7);
+  return out + 1 + is_long;
+}
+
 class VarintReader {
  public:
-  explicit VarintReader(std::string_view bytes) : rest_(bytes) {}
+  VarintReader() = default;
+  explicit VarintReader(std::string_view bytes) : at_(bytes.data()), end_(at_ + bytes.size()) {}
+
+  // Like PutWideVarint.
+  uint64_t NextWide() {
+    if (end_ - at_ >= 2) [[likely]] {
+      const uint64_t low = static_cast<uint8_t>(at_[0]);
+      const uint64_t high = static_cast<uint8_t>(at_[1]);
+      if ((low & high) < 0x80) [[likely]] {
+        at_ += 1 + (low >> 7);
+        return low + ((high - 1) << 7 & -(low >> 7));
+      }
+    }
+    return Next();
+  }
 
   uint64_t Next() {
+    if (!done() && static_cast<uint8_t>(*at_) < 0x80) [[likely]] {
+      return *at_++;
+    }
     uint64_t value = 0;
-    for (int shift = 0; shift < 64 && !rest_.empty(); shift += 7) {
-      const auto byte = static_cast<uint8_t>(rest_.front());
-      rest_.remove_prefix(1);
+    for (int shift = 0; shift < 64 && !done(); shift += 7) {
+      const auto byte = static_cast<uint8_t>(*at_++);
       value |= uint64_t{byte & 0x7fU} << shift;
       if (byte < 0x80) return value;
     }
@@ -45,17 +66,18 @@ class VarintReader {
   }
 
   std::string_view Take(uint64_t size) {
-    failed_ |= size > rest_.size();
-    const std::string_view taken = rest_.substr(0, size);
-    rest_.remove_prefix(taken.size());
+    const std::string_view taken = std::string_view(at_, end_).substr(0, size);
+    failed_ |= taken.size() != size;
+    at_ += taken.size();
     return taken;
   }
 
-  bool done() const { return rest_.empty(); }
+  bool done() const { return at_ == end_; }
   bool failed() const { return failed_; }
 
  private:
-  std::string_view rest_;
+  const char* at_ = nullptr;
+  const char* end_ = nullptr;
   bool failed_ = false;
 };
 
@@ -67,14 +89,20 @@ struct Plain {
   static uint64_t Get(VarintReader& in) { return in.Next(); }
 };
 
+// The same bytes as Plain.
+struct Wide {
+  static char* Put(char* out, uint64_t value) { return PutWideVarint(out, value); }
+  static uint64_t Get(VarintReader& in) { return in.NextWide(); }
+};
+
 // The zigzagged difference from the row before.
 struct Delta {
   uint64_t last = 0;
 
   char* Put(char* out, uint64_t value) {
-    return PutVarint(out, Zigzag(value - std::exchange(last, value)));
+    return PutWideVarint(out, Zigzag(value - std::exchange(last, value)));
   }
-  uint64_t Get(VarintReader& in) { return last += Unzigzag(in.Next()); }
+  uint64_t Get(VarintReader& in) { return last += Unzigzag(in.NextWide()); }
 };
 
 // For columns that are often 0. 0 is itself; 1 says that the value follows; more is 2 plus the
@@ -106,46 +134,71 @@ struct Column {
     }
   }
 
-  template <typename Row>
-  static char* Encode(char* header, std::span<const Row> rows) {
-    const auto is_blank = [](const Row& row) {
-      return (static_cast<uint64_t>(row.*kMember) | BaseOf(row)) == 0;
-    };
-    if (std::all_of(rows.begin(), rows.end(), is_blank)) return header;
+  // Each of these works on copies of its members, which then stay in registers.
+  struct Writer {
+    char* header = nullptr;
+    char* out = nullptr;  // null as long as every row has been blank
     Coding coding;
-    char* out = header + kColumnHeaderBytes;
-    for (const Row& row : rows) {
-      out = coding.Put(out, static_cast<uint64_t>(row.*kMember) - BaseOf(row));
-    }
-    header[0] = static_cast<char>(kId);
-    BytesOf(static_cast<uint32_t>(out - header - kColumnHeaderBytes)).copy(header + 1, 4);
-    return out;
-  }
 
-  template <typename Row>
-  static bool DecodeIfMine(uint8_t id, std::string_view bytes, std::vector<Row>& rows) {
-    if (id != kId) return true;
-    Coding coding;
-    VarintReader in(bytes);
-    for (Row& row : rows) {
-      using Member = std::remove_reference_t<decltype(row.*kMember)>;
-      row.*kMember = static_cast<Member>(coding.Get(in) + BaseOf(row));
+    template <typename Row>
+    [[gnu::flatten]] void Put(std::span<const Row> tile, size_t rows_before) {
+      const auto is_blank = [](const Row& row) {
+        return (static_cast<uint64_t>(row.*kMember) | BaseOf(row)) == 0;
+      };
+      if (out == nullptr && std::all_of(tile.begin(), tile.end(), is_blank)) return;
+      char* at = out != nullptr ? out : std::fill_n(header + kColumnHeaderBytes, rows_before, 0);
+      Coding own = coding;
+      for (const Row& row : tile)
+        at = own.Put(at, static_cast<uint64_t>(row.*kMember) - BaseOf(row));
+      coding = own;
+      out = at;
     }
-    return in.done() && !in.failed();
-  }
+
+    // Returns where the next column goes.
+    char* MoveTo(char* place) const {
+      if (out == nullptr) return place;
+      header[0] = static_cast<char>(kId);
+      BytesOf(static_cast<uint32_t>(out - header - kColumnHeaderBytes)).copy(header + 1, 4);
+      std::memmove(place, header, out - header);
+      return place + (out - header);
+    }
+  };
+
+  struct Reader {
+    bool is_present = false;
+    VarintReader in;
+    Coding coding;
+
+    void TakeIfMine(uint8_t id, std::string_view bytes) {
+      if (id == kId) *this = {true, VarintReader(bytes), {}};
+    }
+
+    template <typename Row>
+    [[gnu::flatten]] void Get(std::span<Row> tile) {
+      if (!is_present) return;
+      Reader own = *this;
+      for (Row& row : tile) {
+        using Member = std::remove_reference_t<decltype(row.*kMember)>;
+        row.*kMember = static_cast<Member>(own.coding.Get(own.in) + BaseOf(row));
+      }
+      *this = own;
+    }
+
+    bool IsUsedUp() const { return in.done() && !in.failed(); }
+  };
 };
 
-using EventColumns = std::tuple<                   //
-    Column<1, &Event::start, Delta>,               //
-    Column<2, &Event::end, Plain, &Event::start>,  //
-    Column<3, &Event::id, SparseDelta>,            //
-    Column<4, &Event::value, SparseDelta>,         //
-    Column<5, &Event::link, SparseDelta>,          //
-    Column<6, &Event::name, Plain>,                //
-    Column<7, &Event::stack, Plain>,               //
-    Column<8, &Event::args, Plain>,                //
-    Column<9, &Event::kind, Plain>,                //
-    Column<10, &Event::flags, Plain>,              //
+using EventColumns = std::tuple<                  //
+    Column<1, &Event::start, Delta>,              //
+    Column<2, &Event::end, Wide, &Event::start>,  //
+    Column<3, &Event::id, SparseDelta>,           //
+    Column<4, &Event::value, SparseDelta>,        //
+    Column<5, &Event::link, SparseDelta>,         //
+    Column<6, &Event::name, Wide>,                //
+    Column<7, &Event::stack, Plain>,              //
+    Column<8, &Event::args, Plain>,               //
+    Column<9, &Event::kind, Plain>,               //
+    Column<10, &Event::flags, Plain>,             //
     Column<11, &Event::module, Plain>>;
 
 using LinkColumns = std::tuple<                   //
@@ -160,29 +213,52 @@ using LinkColumns = std::tuple<                   //
     Column<9, &Link::flags, Plain>,               //
     Column<10, &Link::module, Plain>>;
 
+// So many rows stay in the first-level cache while each column has its turn.
+constexpr size_t kTileRows = 256;
+
 // Leaves `spare` bytes of `buffer` after the result.
-template <typename Columns, typename Row>
-size_t EncodeRows(std::span<const Row> rows, size_t spare, std::string& buffer) {
-  const size_t worst =
-      std::tuple_size_v<Columns> * (kColumnHeaderBytes + rows.size() * (kMaxVarintBytes + 1));
-  if (buffer.size() < worst + spare) buffer.resize(worst + spare);
+template <typename Row, typename... Writers>
+size_t WriteColumns(std::span<const Row> rows, size_t spare, std::string& buffer,
+                    Writers... columns) {
+  const size_t worst = kColumnHeaderBytes + rows.size() * (kMaxVarintBytes + 1);
+  if (buffer.size() < sizeof...(columns) * worst + spare)
+    buffer.resize(sizeof...(columns) * worst + spare);
   char* out = buffer.data();
-  std::apply([&](auto... column) { ((out = column.Encode(out, rows)), ...); }, Columns{});
+  ((columns.header = std::exchange(out, out + worst)), ...);
+  for (size_t done = 0; done < rows.size(); done += kTileRows)
+    (columns.Put(rows.subspan(done, std::min(kTileRows, rows.size() - done)), done), ...);
+  out = buffer.data();
+  ((out = columns.MoveTo(out)), ...);
   return out - buffer.data();
 }
 
-template <typename Columns, typename Row>
-bool DecodeRows(std::string_view payload, std::vector<Row>& rows, std::vector<std::string>& args) {
-  VarintReader in(payload);
-  bool ok = true;
-  while (ok && !in.done()) {
+template <typename Row, typename... Readers>
+bool ReadColumns(std::string_view payload, size_t count, std::vector<Row>& rows,
+                 std::vector<std::string>& args, Readers... columns) {
+  for (VarintReader in(payload); !in.done();) {
     const auto id = static_cast<uint8_t>(in.Take(1).front());
     const std::string_view bytes = in.Take(FromBytes<uint32_t>(in.Take(4)).value_or(0));
-    ok = !in.failed() && (id != kArgsColumn || DecodeStrings(bytes, args));
-    std::apply([&](auto... column) { ok = (ok && ... && column.DecodeIfMine(id, bytes, rows)); },
-               Columns{});
+    if (in.failed() || (id == kArgsColumn && !DecodeStrings(bytes, args))) return false;
+    (columns.TakeIfMine(id, bytes), ...);
   }
-  return ok;
+  rows.reserve(count);
+  for (size_t done = 0; done < count; done += kTileRows) {
+    rows.resize(std::min(count, done + kTileRows));
+    (columns.Get(std::span(rows).subspan(done)), ...);
+  }
+  return (columns.IsUsedUp() && ...);
+}
+
+template <typename Row, typename... Columns>
+size_t EncodeRows(std::tuple<Columns...> /*layout*/, std::span<const Row> rows, size_t spare,
+                  std::string& buffer) {
+  return WriteColumns(rows, spare, buffer, typename Columns::Writer{}...);
+}
+
+template <typename Row, typename... Columns>
+bool DecodeRows(std::tuple<Columns...> /*layout*/, std::string_view payload, size_t count,
+                std::vector<Row>& rows, std::vector<std::string>& args) {
+  return ReadColumns(payload, count, rows, args, typename Columns::Reader{}...);
 }
 
 }  // namespace
@@ -194,13 +270,13 @@ std::string_view ColumnEncoder::Encode(const EventBlock& block) {
     args += static_cast<char>(kArgsColumn);
     args.append(BytesOf(static_cast<uint32_t>(strings.size()))).append(strings);
   }
-  const size_t size = EncodeRows<EventColumns>(std::span(block.events), args.size(), buffer_);
+  const size_t size = EncodeRows(EventColumns{}, std::span(block.events), args.size(), buffer_);
   args.copy(&buffer_[size], args.size());
   return {buffer_.data(), size + args.size()};
 }
 
 std::string_view ColumnEncoder::Encode(std::span<const Link> links) {
-  const size_t size = EncodeRows<LinkColumns>(links, 0, buffer_);
+  const size_t size = EncodeRows(LinkColumns{}, links, 0, buffer_);
   return {buffer_.data(), size};
 }
 
@@ -214,15 +290,16 @@ std::string EncodeStrings(std::span<const std::string> strings) {
 }
 
 std::optional<EventBlock> DecodeEvents(const BlockInfo& info, std::string_view payload) {
-  EventBlock block{info.track, info.from, info.to, std::vector<Event>(info.rows)};
-  if (!DecodeRows<EventColumns>(payload, block.events, block.args)) return std::nullopt;
+  EventBlock block{info.track, info.from, info.to, {}};
+  if (!DecodeRows(EventColumns{}, payload, info.rows, block.events, block.args))
+    return std::nullopt;
   return block;
 }
 
 std::optional<std::vector<Link>> DecodeLinks(size_t rows, std::string_view payload) {
-  std::vector<Link> links(rows);
+  std::vector<Link> links;
   std::vector<std::string> no_args;
-  if (!DecodeRows<LinkColumns>(payload, links, no_args)) return std::nullopt;
+  if (!DecodeRows(LinkColumns{}, payload, rows, links, no_args)) return std::nullopt;
   return links;
 }
 

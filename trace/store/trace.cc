@@ -300,7 +300,8 @@ std::vector<Link> Trace::ReadLinks(size_t block) {
   return std::vector<Link>(rows);
 }
 
-bool Trace::IsValid(const Event& event, const EventBlock& block) const {
+[[gnu::always_inline]] inline bool Trace::IsValid(const Event& event,
+                                                  const EventBlock& block) const {
   return event.name < strings_.size() && event.stack < frames_.size() &&
          event.module < modules_.size() && event.args < block.args.size() &&
          IsInterval(event.start, event.end);
