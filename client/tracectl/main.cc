@@ -133,11 +133,6 @@ class CommandLine {
             "Another name for it; repeating the command then makes no second one");
   }
 
-  void AddDebugInfo(CLI::App& command) {
-    AddText(command, "--debug-info", "FILE", options_.debug_info,
-            "Resolve debug handles and FX markers with this table");
-  }
-
   void AddFilters(CLI::App& command) {
     FilterFlags& flags = options_.filter;
     for (CLI::Option* option : {
@@ -156,7 +151,8 @@ class CommandLine {
          }) {
       option->group("Filters");
     }
-    AddDebugInfo(command);
+    AddText(command, "--debug-info", "FILE", options_.debug_info,
+            "Resolve debug handles and FX markers with this table");
   }
 
   template <typename Names>
@@ -224,6 +220,7 @@ class CommandLine {
         ->required();
     AddText(diff, "--fail-above", "N%", options_.fail_above,
             "Exit with 1 if the step is slower by more than this");
+    AddNoAlign(diff);
     AddJson(diff);
     AddFilters(diff);
 
@@ -259,14 +256,11 @@ class CommandLine {
     AddText(tree, "--match", "TEXT", flags.match, "Start at the events whose name holds this");
     AddText(tree, "--only", "LIST", flags.only, "From ops, spans, modules, python, memory and gpu");
     AddText(tree, "--min-time", "TIME", flags.min_time, "Leave out shorter events, such as 50us");
-    AddText(tree, "--step", "N", flags.step, "Only the step with this number");
-    AddText(tree, "--pid", "PID", options_.pid, "Only this process");
-    AddText(tree, "--rank", "N", flags.rank, "Only this rank");
     AddText(tree, "--tid", "TID", flags.tid, "Only this thread");
     AddText(tree, "--lines", "N", flags.lines,
             "Stop after this many events; 0 for all (default: 200 on a terminal)");
-    AddDebugInfo(tree);
     AddJson(tree);
+    AddFilters(tree);
   }
 
   void AddCaptureFlags(CLI::App& command) {
@@ -287,7 +281,8 @@ class CommandLine {
   }
 
   void AddRanks(CLI::App& command) {
-    AddText(command, "--ranks", "LIST", options_.capture.ranks, "Only these ranks, such as 0,4-7");
+    AddText(command, "--rank,--ranks", "LIST", options_.capture.ranks,
+            "Only these ranks, such as 0,4-7");
   }
 
   void AddSelector(CLI::App& command) {

@@ -141,9 +141,6 @@ absl::StatusOr<TreeFilter> ToTreeFilter(const Options& options) {
   TreeFilter filter;
   filter.tid = flags.tid;
   filter.match = flags.match;
-  ASSIGN_OR_RETURN(filter.pid, ParseNumber("--pid", options.pid));
-  ASSIGN_OR_RETURN(filter.rank, ParseNumber("--rank", flags.rank));
-  ASSIGN_OR_RETURN(filter.step, ParseNumber("--step", flags.step));
   ASSIGN_OR_RETURN(filter.kinds, ParseKinds(flags.only));
   ASSIGN_OR_RETURN(const auto depth, ParseNumber("--depth", flags.depth, 1));
   if (depth) filter.levels = *depth;

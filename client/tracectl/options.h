@@ -57,8 +57,6 @@ struct LiveFlags {
 
 struct TreeFlags {
   std::string tid;
-  std::string rank;
-  std::string step;
   std::string match;
   std::string only;
   std::string depth;

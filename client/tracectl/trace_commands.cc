@@ -102,7 +102,7 @@ absl::Status ShowSummary(const Options& options) {
                            kGroupByNames.begin());
   ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(options));
   ASSIGN_OR_RETURN(Summary summary,
-                   Summarize(traces, group_by, ProgressLine("adding up").callback()));
+                   Summarize(traces, group_by, ProgressLine("adding up").callback(), OnEachCore));
   SortRows(summary, options.sort);
   if (summary.lost != 0) {
     Warn(fmt::format("{} lost, so the totals are too low. `tracectl info` says where and why",
@@ -120,7 +120,7 @@ absl::Status ShowSummary(const Options& options) {
 absl::Status ShowTree(const Options& options) {
   ASSIGN_OR_RETURN(const TreeFilter filter, ToTreeFilter(options));
   ASSIGN_OR_RETURN(const std::optional<int64_t> lines, ParseNumber("--lines", options.tree.lines));
-  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndWarn(options));
+  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(options));
   constexpr int64_t kLinesOnTerminal = 200;
   const bool is_for_eyes = !options.json && isatty(STDOUT_FILENO) != 0;
   PrintTree(traces, filter, lines.value_or(is_for_eyes ? kLinesOnTerminal : 0), options.json);

@@ -12,7 +12,11 @@ def count(command, *flags, env=None):
     with tempfile.TemporaryDirectory() as folder:
         tool = ("valgrind", "--quiet", "--tool=callgrind", f"--callgrind-out-file={folder}/out")
         result = subprocess.run(
-            [*tool, *flags, *map(str, command)], env=env, capture_output=True, text=True, check=False
+            [*tool, *flags, *map(str, command)],
+            env=env,
+            capture_output=True,
+            text=True,
+            check=False,
         )
         if result.returncode != 0:
             raise RuntimeError(result.stderr)
@@ -24,5 +28,7 @@ def read_dump(text):
         return re.search(rf"^{name}: (.*)", text, re.MULTILINE)[1].split()
 
     asked = re.search(r"Trigger: Client Request: (.*)", text)
-    totals = zip(field("events"), map(int, field("totals")), strict=False)  # last zeros are left out
+    totals = zip(
+        field("events"), map(int, field("totals")), strict=False
+    )  # last zeros are left out
     return asked[1] if asked else "", defaultdict(int, totals)

@@ -120,7 +120,9 @@ def daemon_ns_per_event(processes, threads, events):
 def measure_scaling(scale):
     million = 1_000_000
     shapes = [(1, 1, 4), (1, 16, 4), (1, 256, 4), (16, 1, 4), (256, 1, 4), (1, 1, 40)]
-    rounds = [[daemon_ns_per_event(p, t, m * million) for p, t, m in shapes] for _ in range(scale(3))]
+    rounds = [
+        [daemon_ns_per_event(p, t, m * million) for p, t, m in shapes] for _ in range(scale(3))
+    ]
     costs = [statistics.median(column) for column in zip(*rounds, strict=True)]
     print("the daemon's CPU time for each event")
     for (processes, threads, millions), cost in zip(shapes, costs, strict=True):
@@ -152,9 +154,7 @@ def measure_device_records(scale):
                 break
             best = max(best, device["events"] / info["duration_us"])
     print("device records, from the CUPTI stand-in to the store")
-    rig.show(
-        "fastest with none lost", f"{best:.1f} M/s", rig.at_least(best, 2, " M/s")
-    )
+    rig.show("fastest with none lost", f"{best:.1f} M/s", rig.at_least(best, 2, " M/s"))
 
 
 def measure(parts, scale):

@@ -67,7 +67,9 @@ def measure(name, build, scale):
         rig.show(f"at {what}", f"{pause:.2f} ms", rig.at_most(pause, 1, " ms"), detail)
     stopping, usual = rounds[0]["stop"]
     pause = (stopping.blocked + max(stopping.cpu - usual.cpu, 0)) * 1e3
-    rig.show("at stop after a million events, once", f"{pause:.2f} ms", rig.at_most(pause, 1, " ms"))
+    rig.show(
+        "at stop after a million events, once", f"{pause:.2f} ms", rig.at_most(pause, 1, " ms")
+    )
     if name == "tiny_ops":
         with torch_profiler():
             for _ in range(steps_to_fill):

@@ -188,14 +188,20 @@ def show_costs_of_an_op(step, added, daemon):
     above = (added["ops"] - added["empty callback"]) / ops_per_step * 1e9
     floor = added["empty callback"] / ops_per_step * 1e9
     detail = f"the callback itself is {floor:.0f} ns"
-    rig.show("an op, above the empty callback", f"{above:.0f} ns", rig.at_most(above, 40, " ns"), detail)
+    rig.show(
+        "an op, above the empty callback", f"{above:.0f} ns", rig.at_most(above, 40, " ns"), detail
+    )
     capture_id, before = rig.start("--record", "ops"), rig.cpu_seconds(daemon.pid)
     began = time.perf_counter()
     while time.perf_counter() - began < 3:
         step()
     result = rig.stop_and_check(capture_id)
     cpu = rig.cpu_seconds(daemon.pid) - before
-    rig.show("the daemon's CPU time", f"{cpu / result['events'] * 1e9:.0f} ns an op", detail=f"{cpu / 3:.1%} of a core")
+    rig.show(
+        "the daemon's CPU time",
+        f"{cpu / result['events'] * 1e9:.0f} ns an op",
+        detail=f"{cpu / 3:.1%} of a core",
+    )
     size = result["bytes"] / result["events"]
     rig.show("stored size", f"{size:.1f} bytes an op", rig.at_most(size, 6))
 

@@ -49,6 +49,11 @@ def test_a_step_keeps_its_ops_and_the_kernels_that_they_launched_later():
     assert b"op1" not in Path("exported.json").read_bytes()
 
 
+def test_tree_takes_the_same_filters():
+    (thread,) = report("tree", three_steps(), "--step", "2-3", "--only", "ops,gpu")["threads"]
+    assert [event["name"] for event in thread["events"]] == ["op2", "kernel2", "op3", "kernel3"]
+
+
 def test_a_stretch_of_time_keeps_what_ran_in_it_and_what_it_launched():
     trace = cut(three_steps(), "--from", "100us", "--to", "0.12ms")
 

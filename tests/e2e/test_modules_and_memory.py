@@ -115,5 +115,6 @@ def test_tree_filters(recorded):
 
     text = tracectl("tree", trace, "--lines", "4")
     assert "nn.Module: Linear_0  blocks.0.mlp.0" in text.stdout and "--lines 0" in text.stderr
-    assert "no event matches" in tracectl("tree", trace, "--pid", "1").stderr
+    assert "no event matches" in tracectl("tree", trace, "--match", "nothing").stderr
+    assert "pid" in tracectl("tree", trace, "--pid", "1", status=1).stderr
     assert "Choose from ops" in tracectl("tree", trace, "--only", "kernels", status=2).stderr

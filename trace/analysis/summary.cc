@@ -54,8 +54,14 @@ class Totaller {
     }
   }
 
-  void AddBlock(size_t index) {
-    const EventBlock block = trace_.ReadEvents(index);
+  // Whether adding it reads no other block, so that another thread may be reading meanwhile.
+  bool IsSelfContained(const EventBlock& block) const {
+    const GroupBy by = grouping_.group_by();
+    return (by == GroupBy::kOp || by == GroupBy::kKernel) &&
+           trace_.tracks()[block.track].kind != TrackKind::kStream;
+  }
+
+  void AddBlock(size_t index, const EventBlock& block) {
     const Track& track = trace_.tracks()[block.track];
     CountEvents(block, index, track.process);
     if (track.kind == TrackKind::kThread) collectives_.AddThreadBlock(block);
@@ -135,7 +141,7 @@ class Totaller {
     if (summary_.Count(EventKind::kMemory) != memory_events) process.memory_blocks.push_back(index);
   }
 
-  [[gnu::noinline]] void AddSpans(const EventBlock& block, uint32_t process) {
+  void AddSpans(const EventBlock& block, uint32_t process) {
     const GroupBy group_by = grouping_.group_by();
     const KindSet kinds = grouping_.kinds();
     const std::vector<Nesting> nesting = MeasureNesting(block, kinds);
@@ -258,6 +264,18 @@ class Totaller {
   absl::flat_hash_map<std::pair<StringId, std::string>, double> known_flops_;
 };
 
+// As many as are worth starting a thread for.
+std::vector<EventBlock> ReadBatch(Trace& trace, size_t first) {
+  std::vector<EventBlock> batch;
+  size_t bytes = 0;
+  while (first + batch.size() < trace.blocks().size() && bytes < (size_t{4} << 20)) {
+    const EventBlock& block = batch.emplace_back(trace.ReadEvents(first + batch.size()));
+    bytes += sizeof(block) + block.events.size() * sizeof(Event);
+    for (const std::string& args : block.args) bytes += args.size();
+  }
+  return batch;
+}
+
 }  // namespace
 
 Totals& Totals::operator+=(const Totals& other) {
@@ -293,7 +311,7 @@ void SortRows(Summary& summary, std::string_view by) {
 }
 
 absl::StatusOr<Summary> Summarize(std::span<Trace> traces, GroupBy group_by,
-                                  const Progress& progress) {
+                                  const Progress& progress, const ForEach& for_each) {
   uint64_t blocks = 0;
   for (const Trace& trace : traces) blocks += trace.blocks().size();
   uint64_t done = 0;
@@ -301,9 +319,22 @@ absl::StatusOr<Summary> Summarize(std::span<Trace> traces, GroupBy group_by,
   RowsByLabel rows;
   for (Trace& trace : traces) {
     Totaller totaller(trace, group_by, summary);
-    for (size_t block = 0; block < trace.blocks().size(); ++block) {
-      totaller.AddBlock(block);
-      if (progress) progress(++done, blocks);
+    std::vector<EventBlock> batch = ReadBatch(trace, 0);
+    for (size_t first = 0; !batch.empty();) {
+      std::vector<EventBlock> next;
+      const auto add_or_read = [&](size_t task) {
+        if (task == 0) {
+          for (size_t i = 0; i < batch.size(); ++i) totaller.AddBlock(first + i, batch[i]);
+        } else {
+          next = ReadBatch(trace, first + batch.size());
+        }
+      };
+      const bool can_read_ahead = std::ranges::all_of(
+          batch, [&](const EventBlock& block) { return totaller.IsSelfContained(block); });
+      can_read_ahead ? for_each(2, add_or_read) : OneByOne(2, add_or_read);
+      first += batch.size();
+      if (progress) progress(done += batch.size(), blocks);
+      batch = std::move(next);
     }
     totaller.Finish(rows);
     RETURN_IF_ERROR(trace.status());

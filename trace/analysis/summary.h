@@ -9,6 +9,7 @@
 
 #include "trace/analysis/collectives.h"
 #include "trace/analysis/memory.h"
+#include "trace/base/for_each.h"
 #include "trace/base/progress.h"
 #include "trace/store/trace.h"
 
@@ -78,6 +79,7 @@ std::vector<std::string> SortNames();
 void SortRows(Summary& summary, std::string_view by);
 
 absl::StatusOr<Summary> Summarize(std::span<Trace> traces, GroupBy group_by,
-                                  const Progress& progress = {});
+                                  const Progress& progress = {},
+                                  const ForEach& for_each = OneByOne);
 
 }  // namespace tracerd

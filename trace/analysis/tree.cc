@@ -1,6 +1,7 @@
 #include "trace/analysis/tree.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "trace/analysis/grouping.h"
@@ -16,16 +17,13 @@ class ProcessWalker {
   ProcessWalker(Trace& trace, uint32_t process, const TreeFilter& filter, Correlator& correlator,
                 OriginFinder& origins, TreeVisitor& visitor)
       : trace_(trace), process_(process), filter_(filter), origins_(origins), visitor_(visitor) {
-    if (filter.step) FindStep(*filter.step);
     if ((filter.kinds & kDeviceWork) != 0) FindDeviceWork(correlator);
   }
 
   bool WalkThread(uint32_t track) {
     unannounced_ = &trace_.tracks()[track];
     open_ = {{.end = INT64_MAX, .is_matched = filter_.match.empty()}};
-    const auto add = [&](const Event& event, std::string_view args) {
-      return event.end <= from_ || event.start > to_ || Add(event, args);
-    };
+    const auto add = [&](const Event& event, std::string_view args) { return Add(event, args); };
     return ForEachThreadEvent(trace_, track, add) && PlaceHeldSpan();
   }
 
@@ -45,41 +43,20 @@ class ProcessWalker {
     int64_t until;
   };
 
-  template <typename Visit>
-  void ForEachBlock(TrackKind kind, Visit visit) {
-    for (size_t block = 0; block < trace_.blocks().size(); ++block) {
-      const Track& track = trace_.tracks()[trace_.blocks()[block].track];
-      if (track.process == process_ && track.kind == kind) visit(block, trace_.ReadEvents(block));
-    }
-  }
-
-  void FindStep(uint64_t number) {
-    to_ = -kMaxTime;
-    ForEachBlock(TrackKind::kThread, [&](size_t /*index*/, const EventBlock& block) {
-      for (const Event& event : block.events) {
-        if (event.kind != EventKind::kStep ||
-            trace_.strings()[event.name] != trace_.processes()[process_].step_rule) {
-          continue;
-        }
-        if (event.value + 1 == number) from_ = event.start;
-        if (event.value == number) to_ = event.start;
-      }
-    });
-  }
-
   void FindDeviceWork(Correlator& correlator) {
-    ForEachBlock(TrackKind::kStream, [&](size_t index, const EventBlock& block) {
+    for (size_t index = 0; index < trace_.blocks().size(); ++index) {
+      const Track& track = trace_.tracks()[trace_.blocks()[index].track];
+      if (track.process != process_ || track.kind != TrackKind::kStream) continue;
+      const EventBlock block = trace_.ReadEvents(index);
       std::vector<Link> links = trace_.ReadLinks(index);
       correlator.Complete(block, links);
       for (size_t i = 0; i < links.size(); ++i) {
-        const Link& link = links[i];
-        if (!link.Has(Link::kHasOp) || link.launch_start < from_ || link.launch_start > to_)
-          continue;
+        if (!links[i].Has(Link::kHasOp)) continue;
         const Event& work = block.events[i];
-        work_by_op_[link.op_id].emplace_back(work,
-                                             &*work_args_.insert(block.args[work.args]).first);
+        work_by_op_[links[i].op_id].emplace_back(work,
+                                                 &*work_args_.insert(block.args[work.args]).first);
       }
-    });
+    }
   }
 
   // A user span begins inside Python calls, such as __enter__, that end before it does. It is held
@@ -156,8 +133,6 @@ class ProcessWalker {
   const TreeFilter& filter_;
   OriginFinder& origins_;
   TreeVisitor& visitor_;
-  int64_t from_ = -kMaxTime;
-  int64_t to_ = kMaxTime;
   std::set<std::string> work_args_;
   absl::flat_hash_map<uint64_t, std::vector<std::pair<Event, const std::string*>>> work_by_op_;
   const Track* unannounced_ = nullptr;
@@ -171,9 +146,6 @@ bool WalkTree(Trace& trace, const TreeFilter& filter, TreeVisitor& visitor) {
   Correlator correlator(trace);
   OriginFinder origins(trace, correlator);
   for (uint32_t index = 0; index < trace.processes().size(); ++index) {
-    const Process& process = trace.processes()[index];
-    if (filter.pid.value_or(process.pid) != process.pid) continue;
-    if (filter.rank && filter.rank != process.rank) continue;
     ProcessWalker walker(trace, index, filter, correlator, origins, visitor);
     for (uint32_t id = 0; id < trace.tracks().size(); ++id) {
       const Track& track = trace.tracks()[id];

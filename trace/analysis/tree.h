@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,11 +11,7 @@
 namespace tracerd {
 
 struct TreeFilter {
-  std::optional<int64_t> pid;
-  std::optional<int32_t> rank;
   std::string tid;
-  // What overlaps this step.
-  std::optional<uint64_t> step;
   // Only the subtrees of events whose name holds this.
   std::string match;
   // The children of an event of another kind take its place.

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "trace/base/for_each.h"
 #include "trace/base/progress.h"
 #include "trace/store/trace.h"
 
@@ -16,9 +17,6 @@ inline constexpr const char* kPartialDirPrefix = "tracerd-partial-";
 // A `.trd` file or trace JSON, compressed or not, told apart by content. All but a plain `.trd`
 // file are converted to a scratch one first.
 absl::StatusOr<Trace> OpenTrace(const std::filesystem::path& path, const Progress& progress = {});
-
-// Calls `task` with each number below `count`, perhaps on several threads at once.
-using ForEach = std::function<void(size_t count, const std::function<void(size_t)>& task)>;
 
 // The same for each path. A directory stands for the traces directly inside it, or in such a
 // partial directory. Among several files, one that states no rank has that of its name, such as
