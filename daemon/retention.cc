@@ -25,6 +25,7 @@ size_t ApplyRetention(CaptureStore& store, const Limits& limits, int64_t now_us)
 
   size_t deleted = 0;
   const auto remove = [&](const v1::Capture& capture, const char* setting) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): Delete destroys `capture`
     const std::string id = capture.id();
     if (!store.Delete(capture).ok()) return;
     spdlog::info("capture {} deleted, because of {}", id, setting);

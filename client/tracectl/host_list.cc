@@ -61,7 +61,7 @@ bool IsAddress(const std::string& host) {
 }  // namespace
 
 absl::StatusOr<Names> ExpandHostList(const std::string& list) {
-  const absl::Status malformed = UsageError(fmt::format(
+  absl::Status malformed = UsageError(fmt::format(
       "\"{:.200}\" is no list of hosts. Write it like gpu[01-04,7],login:7461 or [::1].", list));
   Names hosts;
   Names names = {""};

@@ -47,6 +47,7 @@ void FlightLog::CatchUp(int64_t now) {
   if (!recording_) return;
   recording_->Flush();
   TakeBlocks(now);
+  vitals_.AssumeSteps(recording_->process().step_rule());
 }
 
 void FlightLog::TakeBlocks(int64_t now) {
@@ -90,6 +91,7 @@ void FlightLog::RecordNextSteps(uint64_t steps) {
 void FlightLog::Detach(int64_t now) {
   if (!recording_) return;
   recording_->Finish();
+  vitals_.AssumeSteps(recording_->process().step_rule());
   recording_->process().DescribeExit(trace_.EditProcess(0));
   recording_.reset();
   is_following_up_ = false;

@@ -55,8 +55,9 @@ class Vitals {
   Vitals(const FlightSettings& settings, uint32_t main_tid, int64_t now)
       : settings_(settings), main_tid_(main_tid), last_progress_(now) {}
 
-  // For a process that was taking steps before we came.
+  // For a process whose steps all came before it began to record.
   void AssumeSteps(StepRule rule) {
+    if (!rule_.empty()) return;
     has_stepped_ = rule != StepRule::kNone;
     is_training_ = rule > StepRule::kModule;
   }

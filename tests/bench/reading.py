@@ -182,7 +182,7 @@ def measure_summary(directory, workloads, scale):
     floor = statistics.median(seconds for _, seconds in rounds)
     events = rounds[0][0][0]
     print(f"summary of a .trd with {events / 1e6:.0f} million of tiny_ops' operators")
-    detail = f"{events / rate / 1e6 / floor:.1f}x the {floor * 1e3:.0f} ms of `info`, which only checksums it"
+    detail = f"{events / rate / 1e6 / floor:.1f}x the {floor * 1e3:.0f} ms of `info`'s checksums"
     rig.show("events read", f"{rate:.1f} M/s ±{error:.1f}", rig.at_least(rate, 30, " M/s"), detail)
 
 

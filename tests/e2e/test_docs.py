@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, C_JOB, JOBS, PATIENCE_S, PYTHON, ROOT, tracectl
+from harness import BUILD, JOBS, PATIENCE_S, PYTHON, ROOT, tracectl
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These build, install or need a cluster. The tests of packages, Slurm and gRPC have their like.
@@ -59,7 +59,7 @@ def test_the_commands_run(block, examples, spawn, monkeypatch):
     shutil.copytree(examples, ".", symlinks=True, dirs_exist_ok=True)
     monkeypatch.setenv("PATH", f"{BUILD}/bin:{Path(PYTHON).parent}:{ROOT}/deploy", prepend=":")
     monkeypatch.setenv("USER", "someone")
-    job = spawn(C_JOB, "serve", env={"TRACERD_JOB": "8812"})
+    job = spawn(PYTHON, "-c", "import tracerd; input()", env={"TRACERD_JOB": "8812"})
     script = block.replace('eval "$(./dev env)"\n', "").replace("4121", str(job.pid))
     if "8812" in script and not script.startswith("tracerd "):
         script = "tracerd &\n" + script

@@ -39,7 +39,7 @@ def test_unknown_and_ambiguous_captures(serve):
     for command in ("stop", "get", "rm"):
         assert "tracectl list" in tracectl(command, "../nothing", status=1).stderr
     ids = [tracectl("start").stdout.strip() for _ in range(2)]
-    assert ", ".join(ids) in tracectl("stop", status=1).stderr
+    assert ", ".join(reversed(ids)) in tracectl("stop", status=1).stderr  # the newest first
 
     assert "cannot write" in tracectl("stop", ids[0], "-o", "no/such/t.trd", status=1).stderr
     assert "still running" in tracectl("rm", ids[0], status=1).stderr

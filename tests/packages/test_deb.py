@@ -108,12 +108,12 @@ def test_traces_outlive_an_upgrade_and_a_purge(root: Root) -> None:
     trace.write_text("a trace")
     configuration = root.path / "etc/tracerd/tracerd.toml"
     configuration.write_text("# edited\n")
-    root.run("systemctl", "disable", SOCKETS[0], user=0)
+    root.run("systemctl", "disable", UNITS[0], user=0)
 
     root.run("dpkg", "--install", "/tmp/tracerd.deb", user=0)
     assert configuration.read_text() == "# edited\n"
     links = root.path.glob("etc/systemd/system/*.wants/tracerd*")
-    assert [link.name for link in links] == [SOCKETS[1]]
+    assert sorted(link.name for link in links) == sorted(UNITS[1:])
 
     apt(root, "purge", "tracerd")
     assert trace.read_text() == "a trace"
