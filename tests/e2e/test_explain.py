@@ -187,3 +187,56 @@ def test_run_ends_with_the_top_finding_and_says_what_would_tell_more():
     assert "for DataLoader worker 1" in first["text"]
     assert place_of(first) == line_of(command[1], "loop")
     assert "--record ops,stacks,samples" in first["advice"]
+
+
+SERVER = """
+    import http.server, threading, time, urllib.request
+    model = torch.nn.Linear(2, 2)
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            time.sleep(0.04)
+            model(torch.ones(2))
+            time.sleep(0.04)
+            self.send_response(200)
+            self.end_headers()
+    server = http.server.{}(("127.0.0.1", 0), Handler)
+    def ask():
+        for _ in range(9):
+            urllib.request.urlopen(f"http://127.0.0.1:{{server.server_port}}").close()
+            time.sleep(0.3)
+        server.shutdown()
+    threading.Thread(target=ask).start()
+    server.serve_forever()
+"""
+
+
+@pytest.mark.parametrize("server", ["HTTPServer", "ThreadingHTTPServer"])
+def test_a_servers_wait_for_requests_is_left_out_and_its_own_waits_are_not(server):
+    trace = run(*job(SERVER.format(server)), flags=["--record", "stacks,samples"])
+    explanation = report("explain", trace)
+    (kind,) = explanation["processes"][0]["kinds"]
+
+    assert 60_000 < kind["median_us"] < 200_000
+    assert any(note.startswith("left out as idle: 2.") for note in explanation["notes"])
+
+
+def test_a_line_in_an_installed_package_is_followed_to_the_users_own():
+    Path("site-packages").mkdir()
+    Path("site-packages/tokens.py").write_text("import time\ndef encode(): time.sleep(0.05)\n")
+    source = """
+        import os, sys
+        sys.path.append(os.path.abspath("site-packages"))
+        import tokens
+        def collate(batch):
+            tokens.encode()  # own
+            return torch.ones(2)
+        model = torch.nn.Linear(2, 2)
+        for batch in torch.utils.data.DataLoader(range(12), collate_fn=collate):
+            model(batch)
+    """
+    command = job(source)
+    first = report("explain", run(*command, flags=["--record", "stacks,samples"]))["findings"][0]
+
+    assert place_of(first).endswith("site-packages/tokens.py:2")
+    own = Path(line_of(command[1], "own")).name
+    assert first["evidence"][-1] == f"your code reaches that line from collate, {own}"

@@ -21,6 +21,7 @@ add_library(tracerd_explain STATIC
   findings/straggler.cc
   findings/sync.cc
   findings/throttling.cc
+  idle_time.cc
   job.cc
   last_moments.cc
   ledger.cc

@@ -1,8 +1,11 @@
 #include "trace/explain/explain.h"
 
+#include <fmt/format.h>
+
 #include "trace/explain/collective_matching.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/ledger.h"
+#include "trace/explain/reader.h"
 #include "trace/explain/survey.h"
 #include "trace/explain/verdict.h"
 #include "trace/explain/wording.h"
@@ -65,6 +68,18 @@ void MergeRanks(Findings& findings, size_t runners) {
   findings = std::move(merged);
 }
 
+// A line of transformers, say, is not one that the user can change.
+void NameOwnCallers(Finding& finding) {
+  constexpr size_t kMostCallers = 3;
+  if (finding.runner == nullptr) return;
+  std::vector<std::string> callers;
+  for (const Place& caller : finding.runner->reader->OwnCallersOf(finding.place))
+    callers.push_back(FunctionAndPlace(caller));
+  if (callers.empty() || callers.size() > kMostCallers) return;
+  finding.evidence.push_back(
+      fmt::format("your code reaches that line from {}", fmt::join(callers, " and from ")));
+}
+
 Findings FindAll(const Job& job) {
   Findings findings;
   for (const Finder& finder : kFinders) {
@@ -79,6 +94,7 @@ Findings FindAll(const Job& job) {
            std::tie(b.urgency, a.cost, a.bytes_per_step);
   });
   MergeRanks(findings, job.runners.size());
+  for (Finding& finding : findings) NameOwnCallers(finding);
   return findings;
 }
 

@@ -135,6 +135,7 @@ struct Runner {
   std::vector<Step> steps;
   std::vector<StepKind> kinds;  // the one with the most steps first
   std::vector<RequestKind> requests;
+  int64_t idle_time = 0;  // a server's, between its steps
 
   // Of the steps after warm-up.
   uint64_t judged_steps = 0;

@@ -1,6 +1,7 @@
 #include "trace/explain/reader.h"
 
 #include <algorithm>
+#include <set>
 
 #include "trace/analysis/collectives.h"
 #include "trace/analysis/step_ranges.h"
@@ -99,6 +100,27 @@ Reader::Reader(Trace& trace)
 Place Reader::PlaceOf(FrameId line) const {
   const Frame& frame = trace_.frames()[line];
   return {trace_.strings()[frame.file], trace_.strings()[frame.function], frame.line};
+}
+
+std::vector<Place> Reader::OwnCallersOf(const Place& place) const {
+  const auto is_installed = [](std::string_view file) {
+    return HasAny(file, {"/site-packages/", "/dist-packages/"});
+  };
+  if (!is_installed(place.file)) return {};
+  const std::vector<Frame>& frames = trace_.frames();
+  std::vector<FrameId> nearest(frames.size());
+  std::set<FrameId> callers;
+  for (FrameId id = 1; id < frames.size(); ++id) {
+    const std::string& file = trace_.strings()[frames[id].file];
+    const bool is_own = frames[id].role == FrameRole::kUser && !is_installed(file);
+    nearest[id] = is_own ? lines_[id] : nearest[frames[id].caller];
+    if (nearest[id] != 0 && frames[id].line == place.line && file == place.file)
+      callers.insert(nearest[id]);
+  }
+  std::vector<Place> places;
+  places.reserve(callers.size());
+  for (const FrameId caller : callers) places.push_back(PlaceOf(caller));
+  return places;
 }
 
 std::string_view Reader::NameOf(StringId name) const {

@@ -63,6 +63,8 @@ class Reader {
                                                               : origins_.Find(process, op).line];
   }
   Place PlaceOf(FrameId line) const;
+  // For a line of an installed package, the nearest lines outside all packages that led to it.
+  std::vector<Place> OwnCallersOf(const Place& place) const;
   // Without the autograd engine's prefix.
   std::string_view NameOf(StringId name) const;
 

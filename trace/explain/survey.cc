@@ -7,6 +7,7 @@
 
 #include "trace/analysis/step_ranges.h"
 #include "trace/explain/collective_matching.h"
+#include "trace/explain/idle_time.h"
 #include "trace/explain/request_tally.h"
 #include "trace/explain/step_kinds.h"
 #include "trace/model/args.h"
@@ -99,6 +100,7 @@ class Survey {
       step.start = std::max(range.start, reached);
       reached = step.end = std::max(range.end, step.start);
     }
+    LeaveOutIdleTime(runner_);
     runner_.has_steps = !runner_.steps.empty();
     if (!runner_.has_steps) {
       static_cast<Interval&>(runner_.steps.emplace_back()) = {-kMaxTime, kMaxTime};

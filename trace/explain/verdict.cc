@@ -135,7 +135,10 @@ std::vector<std::string> SuggestSources(const Job& job) {
     return !is_imported && std::find(sources.begin(), sources.end(), source) == sources.end();
   };
   if (is_mostly_python && lacks("samples") && lacks("python")) {
-    notes.emplace_back("most of the time is outside operators: --record samples would say where");
+    const bool trains = any([](const Runner& r) { return r.trains; });
+    notes.push_back(
+        fmt::format("most of the time is outside operators: --record samples would say where{}",
+                    trains ? "" : ", and leave out a server's wait for requests"));
   }
   if (!any([](const Runner& r) { return r.has_memory; })) {
     notes.push_back(fmt::format("memory growth was not checked: that needs {}",
@@ -199,9 +202,13 @@ std::vector<std::string> ListCaveats(const Job& job, Findings& findings) {
         "there are no steps, so all that was recorded is judged as one: call tracerd.step(), or "
         "use --step-on");
   } else if (const uint64_t warm_up = first.steps.size() - first.judged_steps; warm_up != 0) {
-    notes.push_back(fmt::format("left out as warm-up: the first {} ({})",
-                                warm_up == 1 ? "step" : Plural(warm_up, "step"),
-                                FormatDuration(first.steps[warm_up].start - first.steps[0].start)));
+    notes.push_back(fmt::format(
+        "left out as warm-up: the first {} ({})", warm_up == 1 ? "step" : Plural(warm_up, "step"),
+        FormatDuration(first.steps[warm_up - 1].end - first.steps[0].start)));
+  }
+  if (first.idle_time != 0) {
+    notes.push_back(fmt::format("left out as idle: {} in which the server waited for requests",
+                                FormatDuration(first.idle_time)));
   }
   const auto detailed = std::count_if(first.steps.begin(), first.steps.end(),
                                       [](const Step& step) { return step.is_detailed; });
