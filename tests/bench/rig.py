@@ -53,11 +53,15 @@ def start(*flags, meanwhile=None):
     return tracectl("start", "--pid", os.getpid(), *flags, meanwhile=meanwhile).strip()
 
 
+class UnfairCaptureError(RuntimeError):
+    pass
+
+
 def stop_and_check(capture, meanwhile=None):
     """A capture that recorded nothing, or dropped events, would look cheap."""
     result = json.loads(tracectl("stop", capture, "--json", meanwhile=meanwhile))
     if result["lost"] or not result["events"] or result["notes"].keys() - {"gpu"}:
-        raise RuntimeError(f"the capture is not a fair one: {result}")
+        raise UnfairCaptureError(f"the capture is not a fair one: {result}")
     return result
 
 

@@ -81,7 +81,8 @@ def torch_profiler(**options):
 def capture(record, step):
     capture_id = rig.start("--record", record, meanwhile=step)
     yield
-    rig.stop_and_check(capture_id, meanwhile=step)
+    # The daemon is slower at a graph than these jobs, and the rings hold only so much of one.
+    rig.stop_and_check(capture_id, meanwhile=None if record == "graph" else step)
 
 
 @contextlib.contextmanager
@@ -129,14 +130,20 @@ def interleave(arms, step, rounds, steps):
             seconds_per_step(step, max(1, steps // 3))
             return seconds_per_step(step, steps)
 
+    def pair(name, order, tries=3):
+        try:
+            return [block(arm) for arm in [arms[name], without_agent][::order]][::order]
+        except rig.UnfairCaptureError:
+            if tries == 1:
+                raise
+            print(f"  a round of {name} is repeated, as the daemon fell behind")
+            return pair(name, order, tries - 1)
+
     pairs = {name: [] for name in arms}
     generator = random.Random(0)
     for _ in range(rounds):
         for name in generator.sample(list(arms), len(arms)):
-            order = generator.choice([1, -1])
-            pairs[name].append(
-                [block(arm) for arm in [arms[name], without_agent][::order]][::order]
-            )
+            pairs[name].append(pair(name, generator.choice([1, -1])))
     return pairs
 
 
