@@ -105,8 +105,12 @@ def test_the_flight_recorder_keeps_the_last_32_ended_processes_of_a_job(start_da
     job.do("forks", 50, 1)
     wait_until(lambda: attached_pids() == {job.pid})
 
-    tracectl("snapshot", "--job", "many", "-o", "t.trd")
-    assert len(info("t.trd")["processes"]) == 1 + 32
+    def kept():
+        tracectl("snapshot", "--job", "many", "-o", "t.trd")
+        return len(info("t.trd")["processes"])
+
+    wait_until(lambda: kept() <= 1 + 32)  # Each stays until it is known how it ended.
+    assert kept() == 1 + 32
 
 
 def test_a_debug_info_file_that_is_too_large_is_refused_unread():
