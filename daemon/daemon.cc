@@ -40,7 +40,7 @@ Daemon::Daemon(EventLoop& loop, UniqueFd agent_listener, CaptureStore store, Set
       flight_(settings_, clock_),
       tidying_(loop.Every(kTidyPeriod, [this] {
         Tidy();
-        if (active_.empty()) malloc_trim(0);  // a busy capture's blocks are kept for the next
+        if (active_.empty()) malloc_trim(0);  // what snapshots and downloads left
       })) {
   Tidy();
   Tick();
@@ -101,7 +101,8 @@ void Daemon::TickSoon() {
 void Daemon::Tick() {
   clock_.Update();
   const uint64_t words = DrainProcesses();
-  active_.remove_if([this](Active& active) { return Advance(active); });
+  const size_t ended = active_.remove_if([this](Active& active) { return Advance(active); });
+  if (ended != 0 && active_.empty()) malloc_trim(0);
   for (Snapshot& snapshot : is_shutting_down_ ? flight_.Conclude() : flight_.Advance())
     Save(std::move(snapshot), nullptr);
   saving_.remove_if([this](SavingSnapshot& snapshot) { return Advance(snapshot); });

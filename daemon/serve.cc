@@ -34,6 +34,8 @@ void RaiseDescriptorLimit() {
 void KeepFreedBlocks() {
   mallopt(M_MMAP_THRESHOLD, 4 << 20);
   mallopt(M_TRIM_THRESHOLD, 128 << 20);
+  // malloc_trim spares the top of each other arena, and every capture's thread may fill another.
+  mallopt(M_ARENA_MAX, 1);
 }
 
 absl::Status Reload(const SettingSources& sources, Daemon& daemon, RpcServer& server) {

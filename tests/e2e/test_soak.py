@@ -15,7 +15,7 @@ SECONDS = int(os.environ.get("TRACERD_SOAK_S", "1800"))
 RECORDS = ["ops,stacks,gpu", "shapes,memory", "python", "graph,modules", "ops,samples"]
 # What may be gained from the second sixth of the run to the last. The first is warm-up.
 JOB_SLACK = {"private KiB": 256, "shared KiB": 1024, "descriptors": 0, "threads": 0}
-# The daemon's allocator keeps up to 16 MiB that is free, and gRPC's threads come and go.
+# The daemon's heap has holes, and gRPC's threads come and go.
 DAEMON_SLACK = {"private KiB": 4096, "shared KiB": 8 * 1024, "descriptors": 0, "threads": 1}
 
 
