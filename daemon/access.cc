@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
-#include <algorithm>
 #include <vector>
 
 #include "trace/base/text.h"
@@ -11,7 +11,6 @@
 namespace tracerd {
 namespace {
 
-// As they were when it connected.
 std::vector<gid_t> GroupsAt(int socket) {
   socklen_t size = 0;
   getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);
@@ -22,16 +21,29 @@ std::vector<gid_t> GroupsAt(int socket) {
 
 }  // namespace
 
-absl::StatusOr<Caller> CallerAtSocket(int socket, const AccessSettings& settings) {
+Credentials OwnCredentials() {
+  std::vector<gid_t> groups(static_cast<size_t>(getgroups(0, nullptr)) + 1, getegid());
+  std::ignore = getgroups(static_cast<int>(groups.size()), groups.data());
+  return {geteuid(), {groups.begin(), groups.end()}};
+}
+
+std::optional<Peer> PeerAt(int socket) {
   ucred peer{};
   socklen_t size = sizeof(peer);
   if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid == ~uid_t{})
-    return absl::UnauthenticatedError("the daemon cannot tell who is calling.");
+    return std::nullopt;
+  std::vector<gid_t> groups = GroupsAt(socket);
+  groups.push_back(peer.gid);
+  return Peer{{peer.uid, {groups.begin(), groups.end()}}, peer.pid};
+}
+
+Caller CallerOnThisHost(const Credentials& credentials, const std::set<pid_t>& pids,
+                        const AccessSettings& settings) {
   const std::optional<uint32_t>& group = settings.operator_group;
-  const bool is_in_group =
-      group && (peer.gid == *group || std::ranges::count(GroupsAt(socket), *group) != 0);
-  return Caller{is_in_group ? std::nullopt : OwnerOfProcessesOf(peer.uid),
-                fmt::format("uid {} (pid {})", peer.uid, peer.pid)};
+  const bool is_in_group = group && credentials.groups.contains(*group);
+  return {is_in_group ? std::nullopt : OwnerOfProcessesOf(credentials.uid),
+          fmt::format("uid {} (pid {})", credentials.uid,
+                      pids.empty() ? "gone" : fmt::to_string(fmt::join(pids, " or ")))};
 }
 
 absl::StatusOr<Caller> CallerWithCertificate(const std::string& name, const std::string& address,

@@ -1,6 +1,5 @@
 #include "daemon/rpc_server.h"
 
-#include <absl/strings/numbers.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
@@ -21,7 +20,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr ptrdiff_t kMostConnectionsOfUser = 256;
+constexpr size_t kMostConnectionsOfUser = 256;
+constexpr size_t kMostUsers = 256;
 
 // A server, and the service that it must not outlive.
 class Endpoint {
@@ -59,6 +59,34 @@ ino_t InodeOf(int fd) {
   return fstat(fd, &status) == 0 ? status.st_ino : 0;
 }
 
+// The open sockets that gRPC was given. It does not say when it has closed one.
+class Connections {
+ public:
+  void Add(int socket, pid_t pid) {
+    const std::lock_guard held(lock_);
+    known_[socket] = {InodeOf(socket), pid};
+  }
+
+  // One for each connection.
+  std::vector<pid_t> Pids() {
+    const std::lock_guard held(lock_);
+    std::erase_if(known_, [](const auto& one) { return InodeOf(one.first) != one.second.inode; });
+    std::vector<pid_t> pids;
+    pids.reserve(known_.size());
+    for (const auto& [socket, connection] : known_) pids.push_back(connection.pid);
+    return pids;
+  }
+
+ private:
+  struct Connection {
+    ino_t inode;
+    pid_t pid;
+  };
+
+  std::mutex lock_;
+  std::map<int, Connection> known_;
+};
+
 class Servers final : public RpcServer {
  public:
   Servers(UniqueFd control_listener, EventLoop& loop, Daemon& daemon)
@@ -72,13 +100,13 @@ class Servers final : public RpcServer {
         })) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    grpc::ServerBuilder builder;
-    local_.emplace(
-        MakeRpcService(loop, daemon, calls_, std::bind_front(&Servers::LocalCaller, this)),
-        builder);
   }
 
-  bool is_serving() const { return local_->server() != nullptr; }
+  // Starts the server of the daemon's own user, which stays, and so keeps gRPC initialised.
+  bool Start() {
+    own_ = LocalServerFor(OwnCredentials());
+    return own_ != nullptr;
+  }
 
   absl::Status Reconfigure(const Settings& settings) override {
     if (settings.listen != address_ || settings.tls != tls_) {
@@ -95,9 +123,11 @@ class Servers final : public RpcServer {
   }
 
  private:
-  struct Connection {
-    ino_t inode;
-    Owner user;
+  // gRPC cannot tell a handler which Unix connection a call came on. So we accept, and give each
+  // connection to a server that only those with the same credentials reach.
+  struct LocalServer {
+    Connections connections;
+    std::optional<Endpoint> endpoint;
   };
 
   std::shared_ptr<const AccessSettings> access() {
@@ -105,30 +135,50 @@ class Servers final : public RpcServer {
     return access_;
   }
 
-  // gRPC tells a handler nothing of a Unix peer, so we accept, and give it the descriptor.
   void Adopt(UniqueFd socket) {
-    const absl::StatusOr<Caller> caller = CallerAtSocket(socket.get(), *access());
-    if (!caller.ok()) return;
-    // Nor does it say when it has closed one.
-    std::erase_if(connections_,
-                  [](const auto& known) { return InodeOf(known.first) != known.second.inode; });
-    const auto is_theirs = [&](const auto& known) { return known.second.user == caller->user; };
-    if (!caller->is_operator() &&
-        std::ranges::count_if(connections_, is_theirs) >= kMostConnectionsOfUser) {
-      if (complaints_.Allows()) spdlog::warn("refused {}: too many connections", caller->name);
+    const std::optional<Peer> peer = PeerAt(socket.get());
+    if (!peer) return;
+    if (!local_.contains(peer->credentials)) CloseUnusedServers();
+    const Caller caller = CallerOnThisHost(peer->credentials, {peer->pid}, *access());
+    if (!caller.is_operator() && !HasRoomFor(peer->credentials)) {
+      if (complaints_.Allows()) spdlog::warn("refused {}: too many connections", caller.name);
       return;
     }
-    connections_[socket.get()] = {InodeOf(socket.get()), caller->user};
-    grpc::AddInsecureChannelFromFd(local_->server(), socket.Release());
+    LocalServer* const local = LocalServerFor(peer->credentials);
+    if (local == nullptr) return;
+    local->connections.Add(socket.get(), peer->pid);
+    grpc::AddInsecureChannelFromFd(local->endpoint->server(), socket.Release());
   }
 
-  // The peer is "fd:N". N stays open while the call runs, but later connections reuse it, so
-  // nothing may be remembered by it.
-  absl::StatusOr<Caller> LocalCaller(const grpc::ServerContext& context) {
-    const std::string peer = context.peer();
-    int socket = -1;
-    if (peer.starts_with("fd:")) std::ignore = absl::SimpleAtoi(peer.substr(3), &socket);
-    return CallerAtSocket(socket, *access());
+  void CloseUnusedServers() {
+    for (auto next = local_.begin(); next != local_.end();) {
+      LocalServer& local = next->second;
+      const bool is_unused = &local != own_ && local.connections.Pids().empty();
+      next = is_unused ? local_.erase(next) : std::next(next);
+    }
+  }
+
+  bool HasRoomFor(const Credentials& credentials) {
+    size_t open = 0;
+    for (auto& [theirs, local] : local_)
+      if (theirs.uid == credentials.uid) open += local.connections.Pids().size();
+    return open < kMostConnectionsOfUser &&
+           (local_.contains(credentials) || local_.size() <= kMostUsers);
+  }
+
+  // Null if it did not start.
+  LocalServer* LocalServerFor(const Credentials& credentials) {
+    LocalServer& local = local_[credentials];
+    if (local.endpoint) return &local;
+    const auto doorkeeper = [this, credentials, &local](const grpc::ServerContext&) {
+      const std::vector<pid_t> pids = local.connections.Pids();
+      return CallerOnThisHost(credentials, {pids.begin(), pids.end()}, *access());
+    };
+    grpc::ServerBuilder builder;
+    local.endpoint.emplace(MakeRpcService(loop_, daemon_, calls_, doorkeeper), builder);
+    if (local.endpoint->server() != nullptr) return &local;
+    local_.erase(credentials);
+    return nullptr;
   }
 
   absl::StatusOr<Caller> RemoteCaller(const grpc::ServerContext& context) {
@@ -171,11 +221,11 @@ class Servers final : public RpcServer {
   CallRegistry calls_;
   std::mutex access_lock_;
   std::shared_ptr<const AccessSettings> access_ = std::make_shared<AccessSettings>();
-  std::map<int, Connection> connections_;
   LogLimiter complaints_;
   std::string address_;
   TlsFiles tls_;
-  std::optional<Endpoint> local_;
+  std::map<Credentials, LocalServer> local_;
+  const LocalServer* own_ = nullptr;
   std::optional<Endpoint> remote_;
   Acceptor acceptor_;
   EventLoop::Watch stall_check_;
@@ -186,8 +236,7 @@ class Servers final : public RpcServer {
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(UniqueFd control_listener,
                                                             EventLoop& loop, Daemon& daemon) {
   auto servers = std::make_unique<Servers>(std::move(control_listener), loop, daemon);
-  if (!servers->is_serving())
-    return absl::InternalError("cannot start gRPC; its message is above.");
+  if (!servers->Start()) return absl::InternalError("cannot start gRPC; its message is above.");
   RETURN_IF_ERROR(servers->Reconfigure(daemon.settings()));
   return servers;
 }

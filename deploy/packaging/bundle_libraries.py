@@ -23,6 +23,9 @@ RENAMED = {
 # Compiled into the programs, so that no library leads to them.
 HEADER_ONLY = ("cli11", "cpp-httplib", "libboost-headers", "nlohmann_json", "tomlplusplus")
 PROTOZERO_LICENCE = Path("/usr/share/doc/libprotozero-dev/copyright")
+GPL_3 = Path("/usr/share/common-licenses/GPL-3")
+GCC_RUNTIME_LICENCE = "GPL-3.0-only WITH GCC-exception-3.1"
+PUBLIC_DOMAIN = "blessing"  # SQLite's
 
 
 def patchelf(*arguments: str | Path) -> list[str]:
@@ -61,14 +64,24 @@ def packages_behind(libraries: set[Path], toolchain: Path) -> list[dict[str, Any
     return [each for each in records if each["name"] in HEADER_ONLY or files & set(each["files"])]
 
 
+def copy_licence_texts(package: dict[str, Any], toolchain: Path, destination: Path) -> None:
+    texts = Path(package["extracted_package_dir"], "info/licenses")
+    if texts.is_dir():
+        shutil.copytree(texts, destination)
+    elif package["license"] == GCC_RUNTIME_LICENCE:  # These hold only the exception.
+        destination.mkdir(parents=True)
+        exceptions = [toolchain / f for f in package["files"] if f.startswith("share/licenses/")]
+        for text in (GPL_3, *exceptions):
+            shutil.copy(text, destination)
+    elif package["license"] != PUBLIC_DOMAIN:
+        sys.exit(f"there is no licence text in {texts}. Delete {toolchain}, and try again.")
+
+
 def copy_licences(packages: list[dict[str, Any]], toolchain: Path, destination: Path) -> None:
     lines = ["The programs use these builds from conda-forge, whose recipes name their source.", ""]
     for package in packages:
         name = package["name"]
-        texts = Path(package["extracted_package_dir"], "info/licenses")
-        if not texts.is_dir():
-            sys.exit(f"{name} has no licence text in {texts}. Delete {toolchain}, and try again.")
-        shutil.copytree(texts, destination / name)
+        copy_licence_texts(package, toolchain, destination / name)
         lines.append(f"{name} {package['version']} {package['build']}: {package['license']}")
     (destination / "protozero").mkdir()
     shutil.copyfile(PROTOZERO_LICENCE, destination / "protozero/copyright")

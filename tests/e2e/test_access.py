@@ -1,5 +1,6 @@
 """Users are kept apart, on the Unix socket and on TCP."""
 
+import itertools
 import os
 import shutil
 import signal
@@ -21,6 +22,7 @@ from cluster import (
     rpc_names,
 )
 from harness import counts, report, snapshots, start, tracectl, wait_until
+from stress_harness import status_of
 
 pytestmark = needs_root
 OPERATORS = 60200
@@ -218,7 +220,7 @@ def test_a_reused_descriptor_never_lends_its_last_caller(daemon, public):
     for turn in range(60):
         uid = (ALICE, BOB, 0)[turn % 3]
         caller = Caller(uid)
-        assert caller.GetStatus().caller.startswith(f"uid {uid} ")
+        assert caller.GetStatus().caller == f"uid {uid} (pid {os.getpid()})"
         if turn % 2:
             caller.WatchActivity()  # hung up on while it runs
         caller.channel.close()
@@ -283,6 +285,28 @@ def test_one_users_calls_and_connections_are_bounded(daemon, public):
     assert Caller(BOB).code_of("GetStatus") == "OK"
     for each in (*idle, alice.channel):
         each.close()
+
+
+def test_connected_users_are_bounded_and_those_who_left_cost_nothing(daemon, public):
+    def connect_as(uid):
+        connection = socket.socket(socket.AF_UNIX)
+        with effective_user(uid):
+            connection.connect(f"{os.environ['TRACERD_RUNTIME_DIR']}/control.sock")
+        return connection
+
+    idle = [connect_as(61000 + number) for number in range(257)]
+    assert [each.recv(1) != b"" for each in idle] == [True] * 256 + [False]
+    assert report("status")["operator"]
+    assert status_of(daemon)["Threads"] > 256
+    for each in idle:
+        each.close()
+
+    def is_let_in(uid):
+        with connect_as(uid) as connection:
+            return connection.recv(1) != b""
+
+    newcomers = itertools.count(62000)
+    wait_until(lambda: is_let_in(next(newcomers)) and status_of(daemon)["Threads"] < 64)
 
 
 def test_retention_by_size_takes_from_whoever_stores_most(start_daemon, job_of, by):
