@@ -34,7 +34,8 @@ add_library(tracerd_client STATIC
   tracectl/viewer_server.cc)
 target_link_libraries(tracerd_client
   PUBLIC tracerd_diff tracerd_explain tracerd_rpc tracerd_trace
-  PRIVATE absl::cord absl::time nlohmann_json::nlohmann_json PkgConfig::httplib)
+  PRIVATE absl::cord absl::time nlohmann_json::nlohmann_json PkgConfig::httplib
+          ${CMAKE_DL_LIBS})
 add_subdirectory(report)
 
 add_executable(tracectl tracectl/main.cc)
