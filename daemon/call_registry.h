@@ -41,6 +41,11 @@ class CallRegistry {
     });
   }
 
+  bool HasCallOf(const Owner& user) {
+    const std::lock_guard held(lock_);
+    return std::ranges::any_of(calls_, [&](const Call& call) { return call.caller.user == user; });
+  }
+
   // Runs `write`, which waits for the client.
   template <typename Write>
   bool WhileWriting(Call& call, Write write) {

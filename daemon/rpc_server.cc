@@ -150,10 +150,12 @@ class Servers final : public RpcServer {
     grpc::AddInsecureChannelFromFd(local->endpoint->server(), socket.Release());
   }
 
+  // A call can outlive its connection, and closing its server would hold up the loop until it ends.
   void CloseUnusedServers() {
     for (auto next = local_.begin(); next != local_.end();) {
-      LocalServer& local = next->second;
-      const bool is_unused = &local != own_ && local.connections.Pids().empty();
+      auto& [credentials, local] = *next;
+      const bool is_unused = &local != own_ && local.connections.Pids().empty() &&
+                             !calls_.HasCallOf(CallerOnThisHost(credentials, {}, *access()).user);
       next = is_unused ? local_.erase(next) : std::next(next);
     }
   }
