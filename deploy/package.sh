@@ -25,7 +25,7 @@ toolchain=$cache/package/toolchain
 old_libstdcxx=$cache/package/old-libstdcxx
 compilers=$toolchain/bin/x86_64-conda-linux-gnu
 glibc_floor=2.28
-packaging_tools=('auditwheel>=6.4,<7' 'patchelf>=0.17' 'pip>=25' 'wheel>=0.45')
+packaging_tools=('auditwheel==6.8.*' 'patchelf>=0.17' 'pip>=25' 'wheel>=0.45')
 version=$(sed -n 's/^project(tracerd VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)
 
 install_packaging_tools() {

@@ -48,13 +48,8 @@ python "$packaging/bundle_libraries.py" "$toolchain" "$unpacked/tracerd-$version
   "$unpacked/tracerd-$version.dist-info/licenses"
 "$tools/bin/wheel" pack --dest-dir "$work/wheel" "$unpacked" >/dev/null
 
-# auditwheel refuses the tag if any symbol is too new. torch's libraries are the job's own.
-"$tools/bin/auditwheel" repair --plat "manylinux_${glibc_floor/./_}_$(uname -m)" --only-plat \
-  --exclude libtorch_cpu.so --exclude 'libc10*.so' --wheel-dir "$work/wheel/audited" \
-  "$work"/wheel/*.whl
-# It would link a missing library by a path that holds only until the wheel is installed.
-if python -m zipfile --list "$work"/wheel/audited/*.whl | grep '^tracerd\.libs/.*\.so'; then
-  die "those libraries are not conda-forge's. Add them to deploy/packaging/toolchain.txt."
-fi
-mv "$work"/wheel/audited/*.whl "$dist"
+platform=manylinux_${glibc_floor/./_}_$(uname -m)
+"$tools/bin/python" "$packaging/audit_wheel.py" "$work"/wheel/*.whl "$platform"
+"$tools/bin/wheel" tags --remove --platform-tag "$platform" "$work"/wheel/*.whl >/dev/null
+mv "$work"/wheel/*.whl "$dist"
 du -h --apparent-size "$dist"/tracerd-*.whl
