@@ -42,7 +42,7 @@ def debian(scratch: Path) -> Root:
 
 
 def test_the_root_is_bare_and_the_user_is_ordinary(debian: Root) -> None:
-    names = {path.name for path in (debian.path / "usr").rglob("*")}
+    names = {path.name for path in (debian.path / "usr").rglob("*") if not path.is_dir()}
     assert "python3" in names
     assert not names & {"cc", "c++", "gcc", "g++", "clang", "cc1plus", "ld"}
     assert not [name for name in names if re.match("lib(grpc|protobuf|absl)", name)]

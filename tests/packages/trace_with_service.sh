@@ -1,12 +1,12 @@
 #!/bin/bash
 # In a root with the .deb and no running systemd: starts the daemon as its user, and has an ordinary
-# user trace a job with it into service.trd.
+# user trace a job with it into service.trd. --shared stands in for socket activation.
 set -euo pipefail
 
 as_user=(setpriv --reuid 1000 --regid 1000 --clear-groups)
 install -d -o tracerd -g tracerd /run/tracerd /var/lib/tracerd
 setpriv --reuid tracerd --regid tracerd --init-groups \
-  /usr/bin/tracerd --config /etc/tracerd/tracerd.toml \
+  /usr/bin/tracerd --shared --config /etc/tracerd/tracerd.toml \
   --runtime-dir /run/tracerd --state-dir /var/lib/tracerd &
 daemon=$!
 until "${as_user[@]}" tracectl status; do kill -0 $daemon && sleep 0.2 || exit 1; done
