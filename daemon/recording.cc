@@ -216,6 +216,7 @@ void Recording::CopyNotes() {
         "they came to more text than any op's should, so some are left out; record without shapes "
         "and graph";
   }
+  CopyDebugHandles();
   if (handle_bytes_ > kMaxHandleBytes) {
     notes["debug handles"] =
         "their descriptions take more than 16 MiB, so some are left out; pass them with "
@@ -230,7 +231,6 @@ void Recording::CopyNotes() {
   if ((window_.sources & kSourceNative) != 0 && !process_.native_trouble().empty()) {
     notes["native"] = process_.native_trouble();
   }
-  CopyDebugHandles();
   CopyThreadNames();
   if (notes != context_.trace.processes()[context_.process].notes) {
     context_.trace.EditProcess(context_.process).notes = std::move(notes);
