@@ -1,6 +1,8 @@
 """Collectives, with what they were and whether they completed."""
 
+import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +49,28 @@ def test_gloos_collectives_are_described_and_one_that_a_rank_missed_never_comple
         if g["group"] == "1"
     }
     assert progress == {True: [2, 1, 2, 1], False: [1, 1, 1, 1]}
+
+
+def test_a_worker_that_overtakes_another_groups_completes_its_own_call():
+    def span(name, tid, ts, **args):
+        place = {"pid": 1, "tid": tid, "ts": ts, "dur": 5}
+        return {"ph": "X", "cat": "user_annotation", "name": name, "args": args, **place}
+
+    def call(name, ts, group):
+        args = {"Collective name": name, "Process Group Name": group, "Backend": "gloo", "Seq": 1}
+        return span(f"collective: {name}", 1, ts, **args)
+
+    spans = [
+        call("allreduce", 0, "stuck"),
+        call("barrier", 10, "quick"),
+        call("reduce_scatter", 40, "renamed"),
+        span("gloo:barrier", 2, 20, **{"async": True}),
+        span("gloo:all_reduce", 3, 30, unfinished=True, **{"async": True}),
+        span("gloo:all_reduce", 4, 50, **{"async": True}),
+    ]
+    Path("t.json").write_text(json.dumps({"traceEvents": spans}))
+    completed = {g["group"]: g["completed"] for g in report("summary", "t.json")["collectives"]}
+    assert completed == {"stuck": 0, "quick": 1, "renamed": 1}
 
 
 def test_a_collective_on_the_gpu_completes_with_its_kernel():

@@ -2,13 +2,15 @@
 //
 // On a GPU one has completed once a kernel that it launched is reported. With gloo it has once its
 // asynchronous span has ended. That begins inside the call or, in newer versions of torch, on a
-// worker thread, and those take the calls in order.
+// worker thread. A group's workers take its calls in order, but may overtake another group's, so a
+// span goes to the oldest waiting call of its own kind if there is one.
 #pragma once
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <string>
 #include <string_view>
@@ -51,8 +53,9 @@ class CollectiveTracker {
       if (event.Has(Event::kContinues)) continue;
       if (event.Has(Event::kAsync)) {
         const bool has_ended = !event.Has(Event::kUnfinished | Event::kCut);
-        if (trace_.strings()[event.name].starts_with("gloo:")) {
-          ThreadOf(block.track).gloo_spans.emplace_back(event.start, has_ended);
+        if (const std::string_view name = trace_.strings()[event.name]; name.starts_with("gloo:")) {
+          ThreadOf(block.track)
+              .gloo_spans.push_back({event.start, has_ended, KindOf(name.substr(5))});
         }
       } else if (!names[event.args].empty() && names[event.args] != "\"wait\"") {
         Add(block.track, event, block.args[event.args]);
@@ -73,10 +76,10 @@ class CollectiveTracker {
       for (const int64_t began : thread.completions) {
         if (Call* call = thread.CallAt(began)) call->is_complete = true;
       }
-      for (const auto& [began, has_ended] : thread.gloo_spans) {
-        Call* call = thread.CallAt(began);
-        if (call == nullptr) of_workers[where.first].emplace_back(began, has_ended);
-        if (call != nullptr) call->is_complete = has_ended;
+      for (const GlooSpan& span : thread.gloo_spans) {
+        Call* call = thread.CallAt(span.began);
+        if (call == nullptr) of_workers[where.first].push_back(span);
+        if (call != nullptr) call->is_complete = span.has_ended;
         if (call != nullptr) call->is_queued = false;
       }
       for (Call& call : thread.calls) {
@@ -107,11 +110,15 @@ class CollectiveTracker {
     int64_t end;
     std::optional<int64_t> sequence;
     std::string group;
+    size_t kind;
     bool is_queued;  // for one of gloo's workers
     bool is_complete = false;
   };
-  // When it began, and whether it ended.
-  using GlooSpan = std::pair<int64_t, bool>;
+  struct GlooSpan {
+    int64_t began;
+    bool has_ended;
+    size_t kind;
+  };
   struct Thread {
     std::vector<Call> calls;
     std::vector<int64_t> completions;
@@ -125,11 +132,30 @@ class CollectiveTracker {
 
   static void MatchInOrder(std::vector<Call*>& calls, std::vector<GlooSpan>& spans) {
     std::ranges::sort(calls, {}, &Call::start);
-    std::ranges::sort(spans);
-    auto call = calls.begin();
-    for (const auto& [began, has_ended] : spans) {
-      if (call != calls.end() && (*call)->start <= began) (*call++)->is_complete = has_ended;
-    }
+    std::ranges::sort(spans, {}, &GlooSpan::began);
+    std::map<size_t, std::deque<Call*>> of_kind;
+    for (Call* call : calls) of_kind[call->kind].push_back(call);
+    std::erase_if(spans, [&](const GlooSpan& span) { return Take(of_kind[span.kind], span); });
+    // gloo runs some kinds as others.
+    std::deque<Call*> rest(calls.begin(), calls.end());
+    std::erase_if(rest, [](const Call* call) { return !call->is_queued; });
+    for (const GlooSpan& span : spans) Take(rest, span);
+  }
+
+  // Gives the span to the first of the calls, if that was made by then.
+  static bool Take(std::deque<Call*>& calls, const GlooSpan& span) {
+    if (calls.empty() || calls.front()->start > span.began) return false;
+    calls.front()->is_complete = span.has_ended;
+    calls.front()->is_queued = false;
+    calls.pop_front();
+    return true;
+  }
+
+  // The same for a call's "allreduce" and gloo's all_reduce.
+  static size_t KindOf(std::string_view name) {
+    std::string letters(name);
+    std::erase_if(letters, [](char each) { return !absl::ascii_isalpha(each); });
+    return std::hash<std::string>()(letters);
   }
 
   Thread& ThreadOf(uint32_t track) {
@@ -141,9 +167,10 @@ class CollectiveTracker {
     if (group.size() >= 2 && group.starts_with('"')) group = group.substr(1, group.size() - 2);
     int64_t sequence = -1;
     const bool is_numbered = absl::SimpleAtoi(std::string(FindArg(args, "Seq")), &sequence);
-    ThreadOf(track).calls.push_back(
-        {event.start, event.end, is_numbered ? std::optional(sequence) : std::nullopt,
-         std::string(group), is_numbered && FindArg(args, "Backend") == "\"gloo\""});
+    ThreadOf(track).calls.push_back({event.start, event.end,
+                                     is_numbered ? std::optional(sequence) : std::nullopt,
+                                     std::string(group), KindOf(FindArg(args, "Collective name")),
+                                     is_numbered && FindArg(args, "Backend") == "\"gloo\""});
   }
 
   const Trace& trace_;
