@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import grpc
@@ -71,6 +72,20 @@ def effective_user(uid):
         os.seteuid(before)
 
 
+def _connect_as(uid, channel):
+    """That user may be unable to read this checkout, so nothing here may import a module."""
+    is_ready = threading.Event()
+
+    def watch(state):
+        if state is grpc.ChannelConnectivity.READY:
+            is_ready.set()
+
+    with effective_user(uid):
+        channel.subscribe(watch, try_to_connect=True)
+        assert is_ready.wait(PATIENCE_S), "the daemon took no connection"
+    channel.unsubscribe(watch)
+
+
 class Caller:
     """`caller.StartCapture(steps=2)` makes that call, on a connection of its own."""
 
@@ -78,9 +93,8 @@ class Caller:
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0), *options]
         if port is None:
             socket = f"unix:{os.environ['TRACERD_RUNTIME_DIR']}/control.sock"
-            with effective_user(os.geteuid() if uid is None else uid):
-                self.channel = grpc.insecure_channel(socket, options)
-                grpc.channel_ready_future(self.channel).result(PATIENCE_S)
+            self.channel = grpc.insecure_channel(socket, options)
+            _connect_as(os.geteuid() if uid is None else uid, self.channel)
         elif tls is None:
             self.channel = grpc.insecure_channel(f"127.0.0.1:{port}", options)
         else:
