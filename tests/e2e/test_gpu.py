@@ -1,6 +1,5 @@
 """The CUPTI path, against the stand-in in tests/cuda_standin."""
 
-import ctypes.util
 import os
 import subprocess
 from pathlib import Path
@@ -202,9 +201,15 @@ def test_torch_profiler_gets_cupti_to_itself_and_the_next_capture_has_it_back():
     assert info("after.trd")["processes"][0]["notes"] == {}
 
 
+def has_driver():
+    """Asks the loader: ctypes.util.find_library would also find the toolkit's stub for linking."""
+    load = "import ctypes; ctypes.CDLL('libcuda.so.1')"
+    return subprocess.call([PYTHON, "-c", load], stderr=subprocess.DEVNULL) == 0
+
+
 @pytest.mark.parametrize("driver", ["absent", "stub"])
 def test_with_the_real_cupti_and_no_driver_the_job_is_unharmed_and_doctor_explains(driver):
-    if driver == "absent" and ctypes.util.find_library("cuda"):
+    if driver == "absent" and has_driver():
         pytest.skip("this machine has a driver")
     Path("lib").mkdir()
     if driver == "stub":
