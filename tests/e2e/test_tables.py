@@ -15,7 +15,7 @@ from json_traces import ODD_NAMES, SAMPLE, odd_trace
 
 def python(code):
     """In another process, since importing tracerd attaches one."""
-    command = [PYTHON, "-c", f"from tracerd._tables import load\n{code}"]
+    command = [PYTHON, "-c", f"from tracerd import load\n{code}"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     return result.stdout
@@ -34,6 +34,11 @@ def test_tables_are_typed_and_hold_what_a_query_gives():
     assert kernels == report("query", SAMPLE, "--sql", "SELECT * FROM kernels")["rows"]
     assert [types[name] for name in ("start_ns", "dur_us", "name")] == ["int64", "double", "string"]
     assert dtypes["op_id"] == "Int64"
+
+
+def test_a_filter_takes_numpys_integers():
+    tables = f"load({str(SAMPLE)!r}, ranks=numpy.int64(0))"
+    assert python(f"import numpy; print({tables}.arrow('processes').num_rows)") == "1\n"
 
 
 def test_duckdb_reads_the_parquet_of_several_jobs_by_rank():

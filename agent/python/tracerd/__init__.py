@@ -8,11 +8,13 @@ from tracerd import _startup
 from tracerd._annotations import counter, span, step
 from tracerd._capture import CaptureError, capture
 from tracerd._debug_info import register_debug_handles, save_debug_info
+from tracerd._tables import load
 
 __all__ = [
     "CaptureError",
     "capture",
     "counter",
+    "load",
     "register_debug_handles",
     "save_debug_info",
     "span",

@@ -32,7 +32,9 @@ def _require(name: str) -> ModuleType:
 
 
 def _listed(values: int | str | Iterable[int | str]) -> str:
-    return str(values) if isinstance(values, int | str) else ",".join(map(str, values))
+    if isinstance(values, str) or not hasattr(values, "__iter__"):
+        return str(values)
+    return ",".join(map(str, values))
 
 
 class Tables:
@@ -148,7 +150,8 @@ def load(
     """Open a trace, a directory of traces, or a list of either.
 
     The keywords are the filters of ``tracectl export``, such as ``steps="3-5"`` or
-    ``ranks=[0, 4]``. A bad one raises ValueError, and a file that cannot be read RuntimeError.
+    ``ranks=[0, 4]``. A malformed one raises ValueError. One that leaves nothing, or a file that
+    cannot be read, raises RuntimeError.
     """
     import sqlite3
     import tempfile
