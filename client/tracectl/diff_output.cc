@@ -48,7 +48,7 @@ void AddChange(JsonWriter& json, const Change& change) {
 }  // namespace
 
 void PrintDiff(const Diff& diff) {
-  if (diff.kinds.empty()) return PrintLine(stdout, kNothingToCompare);
+  if (diff.kinds.empty()) PrintLine(stdout, kNothingToCompare);
   for (const StepDiff& kind : diff.kinds) {
     if (&kind != &diff.kinds.front()) PrintLine(stdout, "");
     PrintLine(stdout, diff.kinds.size() > 1 ? kind.kind + ": " + kind.text : kind.text,

@@ -6,7 +6,7 @@
 namespace tracerd {
 
 inline constexpr const char* kNothingToCompare =
-    "not applicable: one of the traces has no steps, operators, spans or GPU work";
+    "not applicable: the traces have no kind of step in common, or one holds no work";
 
 void PrintDiff(const Diff& diff);
 // Scripts rely on it: keys may be added, and are never renamed.

@@ -96,6 +96,102 @@ def test_a_slower_kernel_is_found_in_imported_traces():
     assert kernels == [("gelu", 210)]
 
 
+LOADER = "enumerate(DataLoader)#_Iter.__next__"
+OPTIMIZER = "Optimizer.step#SGD.step"
+
+
+def host_run(path, parts_of, steps=40):
+    """`parts_of(step)` gives the name and length of each op or span. None stands for Python."""
+    events, time = [], 0
+    for step in range(steps):
+        start = time
+        for name, length in parts_of(step):
+            if name:
+                category = "cpu_op" if "::" in name else "user_annotation"
+                events.append(span(name, time, length, category))
+            time += length
+        events.append(span(f"ProfilerStep#{step}", start, time - start, "user_annotation"))
+    return json_traces.write(path, events)
+
+
+def main_kind(before, after):
+    return report("diff", host_run("a.json", before), host_run("b.json", after))["kinds"][0]
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("name", ["aten::sort", None])
+def test_a_stall_in_every_fifth_step_is_a_change_and_a_single_one_is_not(name):
+    def stalling(period):
+        return lambda step: [("aten::mm", 40_000), (name, 10_000 + 200_000 * (step % period == 4))]
+
+    def steady(_):
+        return [("aten::mm", 40_000), (name, 10_000)]
+
+    kind = main_kind(steady, stalling(5))
+
+    assert kind["text"].startswith("mean step 50.0 ms -> 90.0 ms (+80%); the 40.0 ms is ")
+    assert kind["text"].endswith(", in some steps")
+    tracectl("diff", "a.json", "b.json", "--fail-above", "50%", status=1)
+    assert main_kind(steady, stalling(40))["change_us"] == 0
+    assert main_kind(stalling(5), stalling(5))["change_us"] == 0
+
+
+@pytest.mark.native
+def test_a_slower_loader_is_a_change_or_at_least_a_note():
+    def loading(length):
+        return lambda _: [(LOADER, length), ("aten::mm", 50_000)]
+
+    assert main_kind(loading(50_000), loading(95_000))["change_us"] == 45_000
+    assert main_kind(loading(50_000), loading(70_000))["change_us"] == 0
+    assert "the step is 20% longer" in report("diff", "a.json", "b.json")["notes"][0]
+
+
+@pytest.mark.native
+def test_all_heavy_ops_slowing_is_a_change_and_all_ops_slowing_is_the_machine():
+    def ops(heavy, light):
+        return lambda _: [
+            *((f"aten::heavy{index}", 10_000 * heavy) for index in range(6)),
+            *((f"aten::light{index}", 500 * light) for index in range(8)),
+        ]
+
+    assert main_kind(ops(1, 1), ops(2, 1))["change_us"] == 60_000
+    machine = main_kind(ops(1, 1), ops(2, 2))
+    assert (machine["change_us"], machine["pace"]) == (0, 2)
+
+
+@pytest.mark.native
+def test_several_ranks_have_the_same_allowance_for_noise_as_one():
+    for run, python in [("a", 1000), ("b", 1300)]:
+        Path(run).mkdir()
+        for rank in range(3):
+            host_run(f"{run}/rank{rank}.json", lambda _, p=python: [("aten::mm", 4000), (None, p)])
+
+    assert not report("diff", "a/rank0.json", "b/rank0.json")["changed"]
+    assert not report("diff", "a", "b")["changed"]
+
+
+@pytest.mark.native
+def test_evaluation_is_never_compared_with_training():
+    training, evaluation = [("aten::mm", 1000), (OPTIMIZER, 100)], [("aten::mm", 9000)]
+    trains = host_run("a.json", lambda _: training)
+    both = host_run("b.json", lambda step: evaluation if step % 2 else training)
+    evaluates = host_run("c.json", lambda _: evaluation)
+
+    for pair, run in [((trains, both), "second"), ((both, trains), "first")]:
+        diff = report("diff", *pair)
+        assert [(kind["name"], kind["change_us"]) for kind in diff["kinds"]] == [("training", 0)]
+        assert diff["notes"] == [f"only the {run} run has steps of the kind evaluation"]
+    assert "no kind of step in common" in tracectl("diff", trains, evaluates).stdout
+
+
+@pytest.mark.native
+def test_runs_without_steps_are_told_to_mark_them():
+    trace = json_traces.write("t.json", [span("aten::mm", 0, 1000)])
+    (note,) = report("diff", trace, trace)["notes"]
+
+    assert "tracerd.step()" in note
+
+
 @pytest.mark.native
 def test_an_empty_trace_cannot_be_compared_and_does_not_pass_the_gate():
     traces = json_traces.write("empty.json", []), gpu_run("a.json", 0)

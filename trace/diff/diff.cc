@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "trace/diff/step_samples.h"
 #include "trace/explain/statistics.h"
@@ -21,7 +22,9 @@ constexpr double kToleranceOfLongOps = 0.10;
 constexpr double kToleranceOfShortOps = 0.50;
 constexpr double kToleranceInFewSteps = 0.20;
 constexpr double kShortOp = 25'000;
+constexpr double kLargeChangeOfPace = 1.25;
 constexpr double kLeastOfStep = 0.01;
+constexpr double kLeastOfStepIfUneven = 0.10;
 constexpr double kLeastChange = 0.015;
 
 using Series = std::vector<double>;
@@ -59,7 +62,7 @@ std::vector<Witness> FindWitnesses(const std::array<const StepSamples*, 2>& runs
   std::map<std::tuple<std::string, std::string, std::string, uint32_t>, Row> rows;
   for (size_t run = 0; run < 2; ++run) {
     for (const Cell& cell : runs[run]->cells) {
-      if ((!cell.is_op && cell.module.empty()) || !cell.kernel.empty()) continue;
+      if ((!cell.is_op && cell.module.empty()) || cell.on_gpu()) continue;
       Row& row = rows[{cell.name, cell.module, cell.place.file, cell.place.line}];
       row.change.name = cell.name;
       row.Add(cell, run, steps);
@@ -79,6 +82,10 @@ double Mean(const Series& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
+int64_t MeanLength(const StepSamples& run) {
+  return std::llround(Mean({run.lengths.begin(), run.lengths.end()}));
+}
+
 // Of pairs of a value and its weight.
 double WeightedMedian(std::vector<std::pair<double, double>> values) {
   std::sort(values.begin(), values.end());
@@ -88,6 +95,15 @@ double WeightedMedian(std::vector<std::pair<double, double>> values) {
     if ((left -= weight) <= 0) return value;
   }
   return 1;
+}
+
+// A machine that is much slower or faster leaves few ops as they were.
+bool AreMostUnchanged(const std::vector<Witness>& witnesses) {
+  const auto unchanged = static_cast<size_t>(
+      std::count_if(witnesses.begin(), witnesses.end(), [](const Witness& each) {
+        return std::abs(Median(each.row.times[1]) / each.usual - 1) <= kToleranceBesidePeers;
+      }));
+  return unchanged >= kFewestWitnesses && unchanged * 2 >= witnesses.size();
 }
 
 // How fast the machine was in each step, by most of the witnesses. A shared machine wanders by more
@@ -106,6 +122,11 @@ std::array<Series, 2> FindPaces(const std::vector<Witness>& witnesses, const Cou
       }
       paces[run][i] = WeightedMedian(std::move(ratios));
     }
+  }
+  // The few large ops have all changed, as they would with another precision or library.
+  const double pace = Median(paces[1]) / Median(paces[0]);
+  if (std::abs(std::log(pace)) > std::log(kLargeChangeOfPace) && AreMostUnchanged(witnesses)) {
+    for (double& each : paces[1]) each /= pace;
   }
   return paces;
 }
@@ -184,9 +205,16 @@ class Comparison {
     if (has_gpu || step_ == 0) step_ = diff_.before;
     for (auto& [key, row] : rows_) {
       const int64_t delta = std::abs(row.change.delta());
-      row.has_changed = delta > row.change.noise &&
-                        Ratio(delta, step_) >= (IsUneven(row) ? 10 : 1) * kLeastOfStep;
+      row.has_changed =
+          delta > row.change.noise &&
+          Ratio(delta, step_) >= (IsUneven(row) ? kLeastOfStepIfUneven : kLeastOfStep);
       if (row.has_changed) diff_.changes.push_back(row.change);
+      is_by_mean_ |= row.has_changed && IsUneven(row);
+    }
+    if (is_by_mean_) {
+      diff_.before = MeanLength(*runs_[0]);
+      diff_.after = MeanLength(*runs_[1]);
+      if (has_gpu) step_ = diff_.before;
     }
     std::stable_sort(
         diff_.changes.begin(), diff_.changes.end(),
@@ -201,15 +229,15 @@ class Comparison {
 
  private:
   double ToleranceOf(const Cell& cell, double time) const {
-    if (!cell.kernel.empty()) return kToleranceBesidePeers;
+    if (cell.on_gpu()) return kToleranceBesidePeers;
     // Waiting does not follow the machine's pace at all.
     if (!cell.is_op) return kToleranceOfShortOps + 2 * drift_;
     return (time < kShortOp * cell.calls ? kToleranceOfShortOps : kToleranceOfLongOps) + drift_;
   }
 
   void AddCell(const Cell& cell, size_t run) {
-    const bool on_gpu = !cell.kernel.empty();
-    const double time = Median(cell.times);
+    const bool on_gpu = cell.on_gpu();
+    const double time = cell.usual;
     const auto drift = on_gpu ? drifts_.end() : drifts_.find(cell.name);
     const auto add = [&](DiffBy by, const std::string& name, const Place& place) {
       Row& row = rows_[{by, on_gpu, name, place.file, place.line}];
@@ -251,7 +279,7 @@ class Comparison {
     }
     double least = row.weight > 0 ? row.tolerated / row.weight : 0;
     if (std::min(steps_[0], steps_[1]) < 3) least += kToleranceInFewSteps;
-    if (is_uneven) least += kToleranceOfShortOps;
+    if (is_uneven) least = std::max(least, kToleranceOfShortOps);
     const double noise = least * std::min(levels[0].value, levels[1].value) +
                          3 * std::hypot(levels[0].error, levels[1].error);
     row.change.before = std::llround(levels[0].value);
@@ -320,8 +348,8 @@ class Comparison {
   }
 
   void Describe() {
-    const std::string step =
-        fmt::format("step {} -> {}", FormatDuration(diff_.before), FormatDuration(diff_.after));
+    const std::string step = fmt::format("{}step {} -> {}", is_by_mean_ ? "mean " : "",
+                                         FormatDuration(diff_.before), FormatDuration(diff_.after));
     if (diff_.change == 0) {
       diff_.text = "no change beyond noise: " + step;
       return;
@@ -359,21 +387,49 @@ class Comparison {
   std::array<Series, 2> paces_;
   double drift_ = 0;  // how far an op's pace may be from the machine's, as a logarithm
   std::map<std::string, double> drifts_;
-  int64_t step_ = 0;  // the first run's, without what interrupted it
+  int64_t step_ = 0;         // the first run's, without what interrupted it
+  bool is_by_mean_ = false;  // as what changed is not in every step
   StepDiff diff_;
 };
 
 std::string WithoutLine(const std::string& kind) { return kind.substr(0, kind.rfind(':')); }
 
-void AddNotes(std::span<Trace> before, std::span<Trace> after, Diff& diff) {
+// The kind of `others` that is its like, or null.
+StepSamples* FindLike(const StepSamples& kind, std::span<StepSamples> others,
+                      const std::set<const StepSamples*>& paired) {
+  for (StepSamples& other : others) {
+    if (!paired.contains(&other) && WithoutLine(other.kind) == WithoutLine(kind.kind))
+      return &other;
+  }
+  return nullptr;
+}
+
+// An edit can rename a run's main kind, but does not turn training into something else.
+bool IsMainKindRenamed(std::span<StepSamples> first, std::span<StepSamples> second) {
+  return FindLike(first[0], second, {}) == nullptr && FindLike(second[0], first, {}) == nullptr &&
+         first[0].kind.starts_with("training") == second[0].kind.starts_with("training");
+}
+
+void AddNotes(std::span<Trace> before, std::span<Trace> after, bool has_steps, Diff& diff) {
   const StepDiff& main = diff.kinds.front();
+  const double unexplained = Ratio(main.after, main.before) / std::max(main.pace, 1.0) - 1;
+  if (main.change == 0 && unexplained >= kLeastOfStepIfUneven) {
+    diff.notes.push_back(fmt::format(
+        "the step is {:.0f}% longer than the machine's pace explains, though no row moved beyond "
+        "its noise. Record both runs again to see whether that stays",
+        100 * unexplained));
+  }
   if (std::abs(std::log(main.pace)) > 0.05) {
     diff.notes.push_back(fmt::format(
         "the ops that did not change took {:.2f} times as long in the second run. That is put down "
         "to the machine, or to a setting such as the number of threads, and is not counted",
         main.pace));
   }
-  if (std::min(main.steps_before, main.steps_after) < kBatches) {
+  if (!has_steps) {
+    diff.notes.emplace_back(
+        "a run without steps counts as one, so both must hold the same work: call tracerd.step(), "
+        "or use --step-on");
+  } else if (std::min(main.steps_before, main.steps_after) < kBatches) {
     diff.notes.emplace_back("with so few steps only large changes show; record 50 or more");
   }
   if (before.front().info().sources != after.front().info().sources) {
@@ -391,26 +447,26 @@ void AddNotes(std::span<Trace> before, std::span<Trace> after, Diff& diff) {
 
 absl::StatusOr<Diff> Compare(std::span<Trace> before, std::span<Trace> after) {
   ASSIGN_OR_RETURN(std::vector<StepSamples> first, SampleSteps(before));
-  ASSIGN_OR_RETURN(const std::vector<StepSamples> second, SampleSteps(after));
+  ASSIGN_OR_RETURN(std::vector<StepSamples> second, SampleSteps(after));
   Diff diff;
   if (first.empty() || second.empty()) return diff;
-  std::vector<bool> is_used(first.size());
+  std::set<const StepSamples*> paired;
   for (const StepSamples& kind : second) {
-    size_t same = 0;
-    while (same < first.size() &&
-           (is_used[same] || WithoutLine(first[same].kind) != WithoutLine(kind.kind))) {
-      ++same;
-    }
-    if (same == first.size() && diff.kinds.empty()) same = 0;
-    if (same == first.size()) {
+    const bool is_renamed = &kind == second.data() && IsMainKindRenamed(first, second);
+    StepSamples* like = is_renamed ? first.data() : FindLike(kind, first, paired);
+    if (like == nullptr) {
       diff.notes.push_back("only the second run has steps of the kind " + kind.kind);
       continue;
     }
-    is_used[same] = true;
-    AlignLines(first[same], kind);
-    diff.kinds.push_back(Comparison(first[same], kind).Run());
+    paired.insert(like);
+    AlignLines(*like, kind);
+    diff.kinds.push_back(Comparison(*like, kind).Run());
   }
-  AddNotes(before, after, diff);
+  for (const StepSamples& kind : first) {
+    if (paired.contains(&kind)) continue;
+    diff.notes.push_back("only the first run has steps of the kind " + kind.kind);
+  }
+  if (!diff.kinds.empty()) AddNotes(before, after, first[0].has_steps && second[0].has_steps, diff);
   return diff;
 }
 

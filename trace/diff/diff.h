@@ -40,7 +40,7 @@ struct StepDiff {
   std::string text;
   uint64_t steps_before = 0;
   uint64_t steps_after = 0;
-  // Medians, as measured.
+  // As measured: medians, or means if what changed is not in every step.
   int64_t before = 0;
   int64_t after = 0;
   // How much longer the ops that did not change took in the second run: the machine's doing.
@@ -53,7 +53,7 @@ struct StepDiff {
 };
 
 struct Diff {
-  std::vector<StepDiff> kinds;  // the one with the most time first; none if a run has no work
+  std::vector<StepDiff> kinds;  // the one with the most time first; none if the runs share none
   std::vector<std::string> notes;
 };
 

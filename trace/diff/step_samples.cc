@@ -10,6 +10,14 @@ namespace {
 
 constexpr size_t kMaxSamples = 256;
 
+// A busy machine's scheduler makes shorter delays of its own.
+constexpr float kShortestStall = 25e6;
+
+float StallIn(float time, float usual) {
+  const float excess = time - usual;
+  return usual > 0 && excess >= std::max(kShortestStall, usual / 2) ? excess : 0;
+}
+
 // Adds one runner's steps of one kind.
 class Sampler {
  public:
@@ -20,6 +28,7 @@ class Sampler {
         steps_(std::move(steps)),
         samples_(samples),
         first_(samples.lengths.size()),
+        first_cell_(samples.cells.size()),
         accounted_(steps_.size()) {}
 
   void Run() {
@@ -38,9 +47,48 @@ class Sampler {
           static_cast<float>(std::max<int64_t>(steps_[i]->length() - accounted_[i], 0)));
     }
     reader_.correlator().Forget();
+    SeparateDelays();
   }
 
  private:
+  std::span<float> OwnTimes(Cell& cell) const { return std::span(cell.times).subspan(first_); }
+
+  // A busy machine interrupts most steps somewhere, but any one op in few of them. Long stalls that
+  // keep coming in one place are the job's own, and get a cell.
+  void SeparateDelays() {
+    constexpr size_t kFewestStalls = 3;
+    const std::span<Cell> cells = std::span(samples_.cells).subspan(first_cell_);
+    std::array<double, 2> all_stalled{};  // on the host, and on the GPU
+    for (Cell& cell : cells) {
+      const std::span<float> times = OwnTimes(cell);
+      cell.usual = Median(std::vector(times.begin(), times.end()));
+      for (const float time : times)
+        all_stalled[cell.on_gpu() ? 1 : 0] += StallIn(time, cell.usual);
+    }
+    std::vector<Cell> recurring;
+    for (Cell& cell : cells) {
+      if (cell.is_loader) continue;
+      Cell stalls = cell;
+      stalls.name += ", in some steps";
+      stalls.calls = stalls.usual = 0;
+      stalls.times.resize(first_);
+      double stalled = 0;
+      size_t count = 0;
+      for (float& time : OwnTimes(cell)) {
+        const float stall = stalls.times.emplace_back(StallIn(time, cell.usual));
+        stalled += stall;
+        count += stall > 0 ? 1 : 0;
+        const bool is_interrupted = !cell.on_gpu() && cell.usual > 0 && time > 2.5F * cell.usual;
+        if (stall > 0 || is_interrupted) time = cell.usual;
+      }
+      if (count >= kFewestStalls && stalled * 3 >= all_stalled[cell.on_gpu() ? 1 : 0]) {
+        recurring.push_back(std::move(stalls));
+      }
+    }
+    for (Cell& cell : cells) cell.usual *= static_cast<float>(steps_.size());
+    std::move(recurring.begin(), recurring.end(), std::back_inserter(samples_.cells));
+  }
+
   // Of the first sampled step that ends after that time.
   size_t IndexAfter(int64_t time) const {
     return std::partition_point(steps_.begin(), steps_.end(),
@@ -129,7 +177,8 @@ class Sampler {
   OriginFinder origins_;
   std::vector<const Step*> steps_;
   StepSamples& samples_;
-  size_t first_;
+  size_t first_;  // of its steps, among all runners'
+  size_t first_cell_;
   std::vector<int64_t> accounted_;
   absl::flat_hash_map<std::array<uint32_t, 5>, size_t> cells_;
 };
@@ -151,12 +200,6 @@ std::vector<const Step*> ChooseSteps(const Runner& runner, uint32_t kind, size_t
   return chosen;
 }
 
-// A busy machine interrupts most steps somewhere, but any one op in few of them.
-void RemoveInterruptions(std::vector<float>& times) {
-  const float usual = Median(times);
-  for (float& time : times) time = usual > 0 && time > 2.5F * usual ? usual : time;
-}
-
 }  // namespace
 
 absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<Trace> traces) {
@@ -172,6 +215,7 @@ absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<Trace> traces) {
       samples.kind = runner.kinds[kind].name;
       samples.steps += runner.kinds[kind].steps;
       samples.time += runner.kinds[kind].time;
+      samples.has_steps |= runner.has_steps;
       samples.has_gpu |= runner.gpu.has_value();
       Sampler(runner, std::move(steps), samples).Run();
     }
@@ -182,7 +226,7 @@ absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<Trace> traces) {
     for (Cell& cell : samples.cells) {
       cell.times.resize(samples.lengths.size());
       cell.calls /= static_cast<double>(samples.lengths.size());
-      if (!cell.is_loader && cell.kernel.empty()) RemoveInterruptions(cell.times);
+      cell.usual /= static_cast<float>(samples.lengths.size());
     }
     if (samples.time > 0) kinds.push_back(std::move(samples));
   }

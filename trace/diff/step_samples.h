@@ -23,6 +23,9 @@ struct Cell {
   bool is_loader = false;
   std::vector<float> times;  // its own, in each sampled step
   double calls = 0;          // per step
+  float usual = 0;           // its rank's median, times that rank's share of the steps
+
+  bool on_gpu() const { return !kernel.empty(); }
 };
 
 // Of one kind of step, without warm-up. All ranks' steps are pooled.
@@ -30,6 +33,7 @@ struct StepSamples {
   std::string kind;
   uint64_t steps = 0;
   int64_t time = 0;
+  bool has_steps = false;  // or else all that was recorded counts as one
   bool has_gpu = false;
   std::vector<int64_t> lengths;  // of the sampled steps
   std::vector<Cell> cells;
