@@ -189,6 +189,21 @@ def test_run_ends_with_the_top_finding_and_says_what_would_tell_more():
     assert "--record ops,stacks,samples" in first["advice"]
 
 
+def test_python_that_takes_most_of_every_step_is_traced_to_its_line():
+    source = """
+        import time
+        model = torch.nn.Linear(2, 2)
+        for _ in range(20):
+            model(torch.ones(2))
+            time.sleep(0.05)  # slow
+    """
+    command = job(source)
+    first = report("explain", run(*command, flags=["--record", "stacks,samples"]))["findings"][0]
+
+    assert (first["kind"], place_of(first)) == ("python", line_of(command[1], "slow"))
+    assert first["each_us"] == near(0.05)
+
+
 SERVER = """
     import http.server, threading, time, urllib.request
     model = torch.nn.Linear(2, 2)

@@ -190,6 +190,71 @@ def test_a_sync_costs_the_idle_time_after_it_and_not_the_wait():
     assert explanation["verdict"]["bound"] == "gpu"
 
 
+def test_a_long_sync_at_start_up_is_not_blamed_for_later_idle_time():
+    def step(job):
+        job.op("aten::sort", 12, 5000)
+        job.launch("aten::mm", 13, "gemm", 100, host=200)
+
+    job = Simulation()
+    job.steps(lambda job: (job.launch("aten::mm", 10, "gemm", 10**6), job.synchronise(11)), 1)
+    explanation = job.steps(step, 40).explain()
+
+    assert kinds_of(explanation) == ["gpu_idle"]
+    assert explanation["verdict"]["causes_us"]["sync"] < 5200
+
+
+def test_a_stall_in_every_third_step_is_found():
+    steps = itertools.count()
+    job = Simulation().steps(
+        lambda job: (
+            job.op("aten::add", 1, 500),
+            job.op("aten::sort", 2, 1 + 10**5 * (next(steps) % 3 == 2)),
+        ),
+        30,
+    )
+    assert summary_of(job.explain()["findings"][0]) == ("slow_step", 2, 10 * 10**5)
+
+
+def test_a_job_that_is_bound_by_short_waits_for_data_has_that_finding():
+    def step(job):
+        job.events.append(
+            span("enumerate(DataLoader)#_Iter.__next__", job.now, 1500, "user_annotation")
+        )
+        job.now += 1500
+        job.op("aten::add", 1, 500)
+
+    assert summary_of(Simulation().steps(step).explain()["findings"][0]) == ("input", None, 15_000)
+
+
+def test_too_few_steps_to_look_for_a_leak_are_noted():
+    args = {"Addr": 1, "Bytes": 8, "Total Allocated": 8}
+    for steps, is_noted in [(4, True), (5, False)]:
+        job = Simulation().steps(lambda job: job.op("aten::add", 1, 10), steps)
+        job.events.append(
+            {"ph": "i", "name": "[memory]", "pid": 1, "tid": 1, "ts": 1, "args": args}
+        )
+        assert any("needs 5 steps" in note for note in job.explain()["notes"]) == is_noted
+
+
+def test_the_wait_for_a_rank_with_one_slow_step_is_counted_once():
+    for rank in range(2):
+        job, delays = Simulation(), iter([0] * 5 + [200_000] + [0] * 4)
+
+        def step(job, rank=rank, delays=delays):
+            delay = next(delays)
+            job.op("aten::sort", 1, 1 + delay * (rank == 1))
+            job.launch("aten::mm", 2, "gemm", 5000)
+            job.synchronise(3)
+            job.launch("c10d::allreduce_", 4, "ncclDevKernel_AllReduce()", 50 + delay * (rank == 0))
+            job.synchronise(5)
+
+        json_traces.write(f"rank-{rank}.json", job.steps(step).events)
+    findings = report("explain", ".")["findings"]
+
+    assert summary_of(findings[0]) == ("slow_step", 1, 200_000)
+    assert sum(finding["cost_us"] for finding in findings) < 210_000
+
+
 def test_a_pageable_copy_is_a_sync_and_a_pinned_one_is_not():
     def findings(memory):
         def step(job):

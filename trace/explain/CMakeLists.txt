@@ -16,6 +16,7 @@ add_library(tracerd_explain STATIC
   findings/layout.cc
   findings/memory_growth.cc
   findings/recompilation.cc
+  findings/slow_python.cc
   findings/slow_request.cc
   findings/slow_step.cc
   findings/straggler.cc

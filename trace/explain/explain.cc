@@ -13,6 +13,14 @@
 namespace tracerd {
 namespace {
 
+// Returns whether too little of its cost is left to report.
+bool GiveUp(Finding& finding, int64_t shared, const std::string& to_kind) {
+  finding.cost -= shared;
+  finding.evidence.push_back(
+      fmt::format("{} of it is counted under the {} finding", FormatDuration(shared), to_kind));
+  return finding.cost < shared / 4 || !finding.runner->Matters(finding.cost, kNotableShare);
+}
+
 // Time that one finding restates is taken from the findings about its cause.
 void CountNothingTwice(Findings& findings) {
   std::vector<bool> is_covered(findings.size());
@@ -27,14 +35,39 @@ void CountNothingTwice(Findings& findings) {
         continue;
       const int64_t shared = std::min(left, other.cost);
       left -= shared;
-      other.cost -= shared;
-      other.evidence.push_back(fmt::format("{} of it is counted under the {} finding",
-                                           FormatDuration(shared), restating.kind));
-      is_covered[i] = other.cost < shared / 4 || !other.runner->Matters(other.cost, kNotableShare);
+      is_covered[i] = GiveUp(other, shared, restating.kind);
     }
   }
   size_t index = 0;
   std::erase_if(findings, [&](const Finding&) { return is_covered[index++]; });
+}
+
+// What holds one rank up more than the others is also their wait for it.
+void CountNoWaitTwice(Findings& findings) {
+  struct Delay {
+    int64_t cost = 0;
+    int64_t largest = 0;
+    std::string kind;  // of the largest
+  };
+  std::map<const Runner*, Delay> delays;
+  Delay worst;
+  for (const Finding& finding : findings) {
+    if (finding.runner == nullptr || (finding.causes & kInCollectives) != 0) continue;
+    Delay& delay = delays[finding.runner];
+    delay.cost += finding.cost;
+    if (finding.cost > delay.largest) delay = {delay.cost, finding.cost, finding.kind};
+    if (delay.cost > worst.cost) worst = delay;
+  }
+  Findings kept;
+  for (Finding& finding : findings) {
+    if (finding.runner != nullptr && IsIn(Cause::kPeerWait, finding.causes)) {
+      const int64_t shared = std::min({finding.cost, finding.runner->causes[Cause::kPeerWait],
+                                       worst.cost - delays[finding.runner].cost});
+      if (shared > 0 && GiveUp(finding, shared, worst.kind)) continue;
+    }
+    kept.push_back(std::move(finding));
+  }
+  findings = std::move(kept);
 }
 
 // Ranks run side by side, so what several have in common costs the job only once.
@@ -89,6 +122,7 @@ Findings FindAll(const Job& job) {
     }
   }
   CountNothingTwice(findings);
+  CountNoWaitTwice(findings);
   std::stable_sort(findings.begin(), findings.end(), [](const Finding& a, const Finding& b) {
     return std::tie(a.urgency, b.cost, b.bytes_per_step) <
            std::tie(b.urgency, a.cost, a.bytes_per_step);

@@ -24,6 +24,7 @@ void FindLaunchBound(const Runner& runner, Findings& findings);
 void FindGpuIdle(const Runner& runner, Findings& findings);
 void FindLayoutConversions(const Runner& runner, Findings& findings);
 void FindDominantOp(const Runner& runner, Findings& findings);
+void FindSlowPython(const Runner& runner, Findings& findings);
 void FindSlowSteps(const Job& job, Findings& findings);
 
 template <void (*kFind)(const Runner&, Findings&)>
@@ -52,6 +53,7 @@ inline constexpr std::array kFinders = {
     Finder{"gpu_idle", InEachRunner<FindGpuIdle>},
     Finder{"layout", InEachRunner<FindLayoutConversions>},
     Finder{"dominant_op", InEachRunner<FindDominantOp>},
+    Finder{"python", InEachRunner<FindSlowPython>},
     Finder{"slow_step", FindSlowSteps},
 };
 
@@ -59,5 +61,7 @@ inline constexpr std::array kFinders = {
 inline constexpr double kNotableShare = 0.05;
 // The same for causes that healthy jobs have too.
 inline constexpr double kLargeShare = 0.10;
+// After warm-up.
+inline constexpr uint64_t kFewestStepsForGrowth = 5;
 
 }  // namespace tracerd

@@ -65,7 +65,7 @@ struct RequestKind {
   std::string name;
   uint64_t count = 0;
   int64_t p95 = 0;
-  int64_t spread = 0;  // between the quartiles
+  int64_t spread = 0;  // from the lower quartile to the median
   Request median;
   std::vector<Request> slowest;
 };

@@ -74,7 +74,7 @@ bool IsOutlier(int64_t length, int64_t median, int64_t spread) {
   // A busy machine's scheduler makes shorter delays of its own.
   constexpr int64_t kShortest = 25'000'000;
   const int64_t excess = length - median;
-  return excess >= std::max(median, kShortest) && excess / 6 >= spread;
+  return excess >= std::max(median, kShortest) && excess / 12 >= spread;
 }
 
 Findings ExplainOutliers(const Job& job, const Runner& runner, std::vector<Outlier> outliers,

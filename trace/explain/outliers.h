@@ -8,7 +8,7 @@
 
 namespace tracerd {
 
-// `spread` is between the quartiles.
+// `spread` is from the lower quartile to the median: frequent outliers would be the upper one.
 bool IsOutlier(int64_t length, int64_t median, int64_t spread);
 
 struct Outlier {

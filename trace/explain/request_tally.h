@@ -53,7 +53,7 @@ class RequestTally {
       kind.name = family.has_ids ? WithoutDigits(kind.median.name) : kind.median.name;
       kind.count = family.sample.seen();
       kind.p95 = Quantile(sample, 0.95).length;
-      kind.spread = Quantile(sample, 0.75).length - Quantile(sample, 0.25).length;
+      kind.spread = Median(sample).length - Quantile(sample, 0.25).length;
       KeepSlowest(family.slowest);
       for (const Seen& seen : family.slowest) {
         // Those that began before any had ended were warming up.

@@ -59,6 +59,7 @@ void Sweep::WatchDevice(Sink watcher) { device_.Watch(std::move(watcher), unseen
 
 void Sweep::Over(Interval interval, const Sink& sink) {
   idle_since_ = std::max(idle_since_, interval.start - kLaunchGap / 2);
+  ForgetLeadFromBefore(std::exchange(last_interval_start_, interval.start));
   for (now_ = interval.start; now_ < interval.end; now_ = until_) {
     until_ = interval.end;
     Piece piece = has_device_ ? WithDevice(OnHost()) : OnHost();
@@ -67,6 +68,13 @@ void Sweep::Over(Interval interval, const Sink& sink) {
     piece.end = until_;
     sink(piece);
   }
+}
+
+// One long wait, as at start-up, is not why the GPU idles many steps later.
+void Sweep::ForgetLeadFromBefore(int64_t time) {
+  if (lead_lost_in_.start >= time) return;
+  lead_ = last_sync_.start >= time ? std::min(lead_, waited_in_sync_) : 0;
+  lead_lost_in_ = last_sync_;
 }
 
 const Piece* Sweep::Current(Lane& lane) {
@@ -116,7 +124,7 @@ Piece Sweep::WithDevice(Piece host) {
   // A copy that the host waits for, as it must for a pageable one, could have run beside other
   // work.
   if (busy->cause == Cause::kCopy && busy->launch >= host.start) return host;
-  if (std::exchange(sync_start_, host.start) != host.start) waited_in_sync_ = 0;
+  if (std::exchange(last_sync_, host).start != host.start) waited_in_sync_ = 0;
   waited_in_sync_ += until_ - now_;
   if (waited_in_sync_ > lead_) {
     lead_ = waited_in_sync_;

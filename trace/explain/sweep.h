@@ -29,6 +29,7 @@ class Sweep {
  private:
   // The piece that covers `now_`, or null. `until_` is lowered to when that changes.
   const Piece* Current(Lane& lane);
+  void ForgetLeadFromBefore(int64_t time);
   Piece OnHost();
   Piece WithDevice(Piece host);
   Piece WhileIdle(Piece host, const Piece* next);
@@ -49,8 +50,9 @@ class Sweep {
   // How far the host could be ahead of the GPU had it not waited for it, and where it waited.
   int64_t lead_ = 0;
   Piece lead_lost_in_;
-  int64_t sync_start_ = -kMaxTime;
+  Piece last_sync_;
   int64_t waited_in_sync_ = 0;
+  int64_t last_interval_start_ = -kMaxTime;
 };
 
 }  // namespace tracerd

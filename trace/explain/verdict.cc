@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "trace/explain/finders.h"
 #include "trace/explain/reader.h"
 #include "trace/explain/statistics.h"
 #include "trace/explain/wording.h"
@@ -143,6 +144,9 @@ std::vector<std::string> SuggestSources(const Job& job) {
   if (!any([](const Runner& r) { return r.has_memory; })) {
     notes.push_back(fmt::format("memory growth was not checked: that needs {}",
                                 is_imported ? "profile_memory=True" : "--record memory"));
+  } else if (!any([](const Runner& r) { return r.judged_steps >= kFewestStepsForGrowth; })) {
+    notes.push_back(fmt::format("memory growth was not checked: that needs {} steps after warm-up",
+                                kFewestStepsForGrowth));
   }
   return notes;
 }

@@ -10,11 +10,14 @@ namespace {
 
 // The steps whose waits make up the cost, without the many that only pick up a ready batch.
 std::vector<const Step*> FindStalls(const Runner& runner) {
-  constexpr int64_t kShortest = 2'000'000;
+  // Picking up a batch takes time too, which only counts if the job is bound by it.
+  const int64_t input = runner.causes[Cause::kInput];
+  const bool is_bound = input > runner.causes.Sum(kHostCauses) && runner.Matters(input, 1.0 / 3);
+  const int64_t shortest = is_bound ? 1 : 2'000'000;
   std::vector<int64_t> waits;
   int64_t total = 0;
   for (const Step& step : runner.steps) {
-    const bool is_long = !step.is_warm_up && step.causes[Cause::kInput] >= kShortest;
+    const bool is_long = !step.is_warm_up && step.causes[Cause::kInput] >= shortest;
     if (is_long) total += waits.emplace_back(step.causes[Cause::kInput]);
   }
   std::sort(waits.begin(), waits.end());
@@ -22,7 +25,7 @@ std::vector<const Step*> FindStalls(const Runner& runner) {
   for (int64_t passed = 0; passed * 2 < total; waits.pop_back()) passed += typical = waits.back();
   std::vector<const Step*> stalls;
   for (const Step& step : runner.steps) {
-    const bool is_stall = step.causes[Cause::kInput] >= std::max(typical / 3, kShortest);
+    const bool is_stall = step.causes[Cause::kInput] >= std::max(typical / 3, shortest);
     if (is_stall && !step.is_warm_up && (step.is_detailed || !runner.gpu)) stalls.push_back(&step);
   }
   return stalls;

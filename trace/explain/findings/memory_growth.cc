@@ -10,10 +10,9 @@ namespace tracerd {
 
 void FindMemoryGrowth(const Runner& runner, Findings& findings) {
   constexpr size_t kParts = 8;
-  constexpr size_t kFewestSteps = 5;
   constexpr int64_t kLeastPerStep = 16 << 10;
   constexpr int64_t kLeastInAll = 64 << 20;
-  if (!runner.has_memory || runner.judged_steps < kFewestSteps) return;
+  if (!runner.has_memory || runner.judged_steps < kFewestStepsForGrowth) return;
   const size_t first = runner.steps.size() - runner.judged_steps;
   const size_t steps = runner.judged_steps - 1;
   const size_t parts = std::min(kParts, steps);

@@ -15,7 +15,7 @@ void AddOutliers(std::vector<const Step*> steps, std::vector<Outlier>& outliers)
   std::stable_sort(steps.begin(), steps.end(),
                    [](const Step* a, const Step* b) { return a->length() < b->length(); });
   const size_t middle = (steps.size() - 1) / 2;
-  const int64_t spread = steps[steps.size() * 3 / 4]->length() - steps[steps.size() / 4]->length();
+  const int64_t spread = steps[middle]->length() - steps[steps.size() / 4]->length();
   // A flight recorder's step without ops must not be compared with one that has them.
   const auto usual_like = [&](const Step* slow) {
     const auto like = std::find_if(
