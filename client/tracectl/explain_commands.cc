@@ -60,7 +60,7 @@ absl::StatusOr<int> ShowDiff(const Options& options) {
   if (diff.kinds.empty()) {
     return absl::FailedPreconditionError(
         "--fail-above has nothing to judge. Check with `tracectl info` that both jobs were "
-        "traced.");
+        "traced, and do the same.");
   }
   for (const StepDiff& kind : diff.kinds) {
     if (kind.share <= *limit) continue;
@@ -74,11 +74,7 @@ absl::StatusOr<int> ShowDiff(const Options& options) {
 absl::Status WriteReport(const Options& options) {
   ASSIGN_OR_RETURN(const auto step, ParseNumber("--path-step", options.path_step));
   const std::string path = options.output.empty() ? "report.html" : options.output;
-  for (const std::string& input : options.traces) {
-    if (std::error_code ignored; std::filesystem::equivalent(input, path, ignored)) {
-      return UsageError(path + " is also an input. Choose another name, such as report.html.");
-    }
-  }
+  RETURN_IF_ERROR(RefuseToReplaceInputs(options, {path}));
   ASSIGN_OR_RETURN(OutputFile output, OutputFile::Create(path));
   ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(options));
   ASSIGN_OR_RETURN(const std::string page,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <vector>
 
 #include "client/tracectl/options.h"
@@ -9,5 +10,9 @@ namespace tracerd {
 
 // The traces that the command line names, cut down by its filters. Their warnings go to stderr.
 absl::StatusOr<std::vector<Trace>> OpenAndSelect(const Options& options);
+
+// An error if writing one of those files would replace a trace that the command line names.
+absl::Status RefuseToReplaceInputs(const Options& options,
+                                   const std::vector<std::filesystem::path>& outputs);
 
 }  // namespace tracerd

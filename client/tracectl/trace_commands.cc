@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 #include <sched.h>
 
+#include <set>
+
 #include "client/tracectl/commands.h"
 #include "client/tracectl/json_output.h"
 #include "client/tracectl/open_traces.h"
@@ -66,17 +68,20 @@ absl::Status ExportToDirectory(const Options& options, const std::string& format
   if (error) {
     return SystemError(error.value(), "cannot make " + options.output, "Choose another directory.");
   }
+  std::vector<fs::path> earlier;
+  for (const fs::path& file : fs::directory_iterator(options.output, error)) {
+    if (IsNamedForRank(file, format)) earlier.push_back(file);
+  }
+  RETURN_IF_ERROR(RefuseToReplaceInputs(options, earlier));
   ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(options));
   ASSIGN_OR_RETURN(const auto paths,
                    ExportByRank(std::move(traces), format, options.output,
                                 {{}, ProgressLine("exporting").callback(), weight}));
   Inform(fmt::format("wrote {} in {}", Plural(paths.size(), "file"), options.output));
-  const auto is_stale = [&](const fs::directory_entry& entry) {
-    return entry.path().filename().native().starts_with("rank-") &&
-           entry.path().extension() == paths.front().extension() &&
-           std::find(paths.begin(), paths.end(), entry.path()) == paths.end();
+  const auto is_stale = [&](const fs::path& file) {
+    return std::find(paths.begin(), paths.end(), file) == paths.end();
   };
-  if (std::any_of(fs::directory_iterator(options.output, error), {}, is_stale)) {
+  if (std::any_of(earlier.begin(), earlier.end(), is_stale)) {
     Warn(options.output + " also holds ranks from before, which tools will read with these");
   }
   return absl::OkStatus();
@@ -88,6 +93,21 @@ absl::StatusOr<std::vector<Trace>> OpenAndSelect(const Options& options) {
   ASSIGN_OR_RETURN(const Selection selection, ToSelection(options));
   ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndWarn(options));
   return Select(std::move(traces), selection, ProgressLine("filtering").callback());
+}
+
+absl::Status RefuseToReplaceInputs(const Options& options,
+                                   const std::vector<std::filesystem::path>& outputs) {
+  namespace fs = std::filesystem;
+  ASSIGN_OR_RETURN(const std::vector<fs::path> files, ListTraceFiles(options.traces));
+  std::error_code ignored;
+  std::set<fs::path> inputs;
+  for (const fs::path& file : files) inputs.insert(fs::canonical(file, ignored));
+  for (const fs::path& output : outputs) {
+    if (fs::is_regular_file(output, ignored) && inputs.contains(fs::canonical(output, ignored))) {
+      return UsageError(output.string() + " is also an input. Choose another place to write to.");
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Info(const Options& options) {
@@ -163,6 +183,7 @@ absl::Status Export(const Options& options) {
         std::find(kWeightNames.begin(), kWeightNames.end(), options.weight) - kWeightNames.begin());
   }
   if (is_directory) return ExportToDirectory(options, format, weight);
+  RETURN_IF_ERROR(RefuseToReplaceInputs(options, {options.output}));
   ASSIGN_OR_RETURN(OutputFile output, OutputFile::Create(options.output));
   ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(options));
   RETURN_IF_ERROR(

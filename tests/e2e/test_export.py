@@ -74,6 +74,15 @@ def test_the_steps_of_a_capture_divide_its_ops_among_them():
         assert sum(process["steps"] for process in summary["processes"]) == 1
 
 
+@pytest.mark.parametrize("ending", [".trd", ".json"])
+def test_a_chosen_step_of_a_capture_is_as_long_as_it_was(ending):
+    sql = ["--sql", "SELECT step, dur_us FROM steps ORDER BY step"]
+    *_, last = report("query", FIXTURES / "v1.trd", *sql)["rows"]
+    tracectl("export", FIXTURES / "v1.trd", "--step", last["step"], "-o", f"t{ending}")
+
+    assert report("query", f"t{ending}", *sql)["rows"] == [last]
+
+
 def test_sources_leave_out_events_and_their_arguments():
     kept = [event for event in events(cut(three_steps(), "--sources", "ops")) if event["ph"] == "X"]
 
@@ -116,9 +125,62 @@ def test_a_filter_that_is_wrong_or_leaves_nothing_writes_no_file(flags, status, 
     assert os.listdir() == ["steps.json"]
 
 
-def test_a_directory_is_not_exported_over_itself():
-    three_steps("rank-0.json")
-    assert "also an input" in tracectl("export", ".", "-o", "./", status=2).stderr
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [
+        ("logs", "./logs/"),
+        ("logs/rank-0.json.gz", "logs/"),
+        ("logs/rank-0.json.gz", "./logs/rank-0.json.gz"),
+        ("logs", "logs/rank-0.json.gz"),
+        ("link", "logs/"),
+    ],
+)
+def test_an_export_never_replaces_its_input(source, target):
+    tracectl("export", three_steps(), "-o", "logs/")
+    os.symlink("logs/rank-0.json.gz", "link")
+
+    refusal = tracectl("export", source, "--step", 2, "-o", target, status=2).stderr
+    assert "also an input" in refusal and rows("logs") == rows("steps.json")
+
+
+def test_an_export_may_lie_beside_its_input_and_reading_both_is_warned_of():
+    tracectl("export", three_steps("rank-0.json"), "-o", "./")
+
+    assert "same recording as ./rank-0.json" in tracectl("summary", ".").stderr
+    assert tracectl("summary", "rank-0.json", three_steps(rank=1)).stderr == ""
+
+
+def test_a_merged_file_leaves_each_rank_the_kernels_whose_launches_were_not_recorded():
+    inputs = [
+        write(
+            f"{rank}.json",
+            [span("op", 10, 5), *launch("k", 11, 2), launch("early", 0, 1, dur=rank + 1)[1]],
+            distributedInfo={"rank": rank},
+        )
+        for rank in range(3)
+    ]
+    tracectl("export", *inputs, "-o", "all.json")
+
+    sql = "SELECT rank, dur_us FROM kernels WHERE name = 'early' ORDER BY rank"
+    found = report("query", "all.json", "--sql", sql)["rows"]
+    assert found == [{"rank": rank, "dur_us": rank + 1} for rank in range(3)]
+
+
+def test_ranks_whose_pids_are_the_same_word_stay_apart():
+    inputs = [write(f"rank{rank}.json", [span("a", 0, 5, "app", pid="main")]) for rank in (0, 1)]
+    tracectl("export", *inputs, "-o", "all.json")
+
+    found = report("query", "all.json", "--sql", "SELECT rank FROM events ORDER BY rank")["rows"]
+    assert found == [{"rank": 0}, {"rank": 1}]
+
+
+@pytest.mark.parametrize("ending", [".json", ".trd"])
+def test_an_export_without_a_rank_has_that_of_its_name(ending):
+    for rank in (3, 4):
+        tracectl("export", write("t.json", [span("op", 0, 1)]), "-o", f"rank{rank}{ending}")
+
+    processes = report("summary", f"rank3{ending}", f"rank4{ending}")["processes"]
+    assert [process["rank"] for process in processes] == [3, 4]
 
 
 def test_a_capture_and_imported_json_do_not_merge_into_one_trd():
@@ -181,6 +243,32 @@ def test_redaction_keeps_times_file_names_and_other_slashes():
     assert set(rows("t.json")) == {"aten::mm", "train/load on host"}
     assert rows("t.json", "line")["net.py:4"]["device_us"] == 10
     assert events("t.json", "kernel")[0]["args"]["memory bandwidth (GB/s)"] == 2
+
+
+@pytest.mark.parametrize(
+    ("private", "public"),
+    [
+        ("open('/data/Secret/a.npy')", "open('a.npy')"),
+        ("load#/data/Secret/a.npy", "load#a.npy"),
+        ("on 3f2a9c1b, 10 times", "on host, 10 times"),
+        ({"/data/Secret/a.npy": 3}, {"a.npy": 3}),
+        ({"env": {"A": '}"Secret'}, "b": "user", "CWD": [1, 2]}, {"b": "user"}),
+        ([{"user": "Secret"}, {"a": 1, "cmd": 2, "b": 3}], [{}, {"a": 1, "b": 3}]),
+    ],
+)
+def test_redaction_reaches_quoted_paths_keys_and_nested_arguments(private, public):
+    trace = write("private.json", [span("op", 0, 1, note=private)], host_name="3f2a9c1b")
+    assert events(cut(trace, "--redact"), "cpu_op")[0]["args"] == {"note": public}
+
+
+def test_a_redacted_export_has_no_user_in_the_names_that_a_job_gave_its_threads():
+    tracectl("export", private_trace(), "-o", "t.json")
+    document = read("t.json")
+    document["tracerd"]["processes"][0][1]["thread_names"] = {"1": "anabel's"}
+    write("named.json", document.pop("traceEvents"), **document)
+    tracectl("export", "named.json", "--redact", "-o", "t.json")
+
+    assert b"anabel" not in Path("t.json").read_bytes()
 
 
 def test_a_redacted_capture_has_no_host_or_command_and_the_same_ops():

@@ -142,6 +142,12 @@ def test_a_plain_chrome_trace_is_read_as_spans_with_or_without_its_bracket(endin
     }
 
 
+@pytest.mark.parametrize(("phase", "category"), [("C", "counter"), ("i", "step")])
+def test_a_counter_or_a_mark_does_not_hide_a_plain_chrome_traces_spans(phase, category):
+    mark = {"ph": phase, "cat": category, "name": "n", "pid": 5, "ts": 1, "args": {"value": 1}}
+    assert rows(write("t.json", [*CHROME, mark])) == rows(write("plain.json", CHROME))
+
+
 def test_arrows_of_other_categories_are_kept_in_any_layout():
     arrow = '{"ph": "s", "id": 1, "pid": 1, "tid": 1, "ts": 2, "cat": "%s", "name": "ac2g"}'
     Path("t.json").write_text(
@@ -176,6 +182,7 @@ def test_files_that_state_no_rank_have_that_of_their_names():
     Path("logs/job_rank10.json.zst").write_bytes(zstd(text))
     Path("logs/job_rank2.json").write_bytes(text)
     Path("logs/losses.json").write_text("[0.5, 0.25]")
+    Path("logs/log.json").write_text('{"loss": 0.5}\n{"loss": 0.25}\n')
 
     assert [process["rank"] for process in report("summary", "logs")["processes"]] == [2, 10]
 
@@ -184,6 +191,8 @@ def test_files_that_state_no_rank_have_that_of_their_names():
     ("content", "message"),
     [
         (b'[{"ph": "i", "ts": 1},\n\n{"ph": "X", "name": "a"b", "ts": 1}, "]', "on line 3"),
+        (b'[{"ph": "i", "ts": 1},\n{"ph": "i", "name": "a"b", "ts": 1}, {"ph": "i"}]', "on line 2"),
+        (b'{"traceEvents": [{"ph": "i", "ts": 1}, {"ph": "i", "ts": 2, {"ph": "i"}', "a key in"),
         (b'[{"ph": "complete", "ts": 1}]', "not one letter"),
         (b'[{"ph": "X", "name": "a"}]', 'no "ts"'),
         (b'[{"ph": "X", "ts": 1, "name": ["a"]}]', '"name" is not text'),

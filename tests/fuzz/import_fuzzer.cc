@@ -12,7 +12,7 @@ void FuzzOne(Input input) {
   Decompressor text(MemoryFile(input.TakeBytes()));
   UniqueFd file = MemoryFile("");
   TraceWriter writer(file.get());
-  if (const absl::Status status = kineto::Import(text, writer, {"fuzz", {}, {}}); !status.ok()) {
+  if (const absl::Status status = kineto::Import(text, writer, {"fuzz", {}}); !status.ok()) {
     return REQUIRE(MessageOf(status).starts_with("cannot read fuzz"));
   }
   absl::StatusOr<Trace> trace = Trace::Open(std::move(file), "fuzz");

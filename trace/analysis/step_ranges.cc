@@ -9,7 +9,7 @@ namespace tracerd {
 std::vector<StepRange> FindStepRanges(Trace& trace, uint32_t process) {
   std::vector<StepRange> ruled;
   std::vector<StepRange> profiled;
-  int64_t first = kMaxTime;
+  int64_t first = trace.processes()[process].steps_from.value_or(kMaxTime);
   for (size_t index = 0; index < trace.blocks().size(); ++index) {
     const Track& track = trace.tracks()[trace.blocks()[index].track];
     if (track.process != process || track.kind != TrackKind::kThread) continue;

@@ -20,7 +20,8 @@ struct StepRange {
 inline constexpr std::string_view kProfilerStepPrefix = "ProfilerStep#";
 
 // One process's, in order. They come from its step rule, or else from torch.profiler's
-// ProfilerStep#N spans. The first step of a rule begins with the process's first event.
+// ProfilerStep#N spans. The first step of a rule begins with the process's first event, unless a
+// filter has noted when it did.
 std::vector<StepRange> FindStepRanges(Trace& trace, uint32_t process);
 
 // The number of the step that ran at that time.

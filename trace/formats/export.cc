@@ -151,6 +151,12 @@ absl::Status ExportTraces(std::span<Trace> traces, std::string_view format, Outp
   return output.Commit();
 }
 
+bool IsNamedForRank(const fs::path& path, std::string_view format) {
+  const absl::StatusOr<const Format*> known = FindFormat(format);
+  const std::string name = path.filename();
+  return known.ok() && name.starts_with("rank-") && name.ends_with((*known)->rank_ending);
+}
+
 absl::StatusOr<std::vector<fs::path>> ExportByRank(std::vector<Trace> traces,
                                                    std::string_view format,
                                                    const fs::path& directory,

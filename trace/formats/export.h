@@ -35,6 +35,9 @@ std::string ExportFormatOf(const std::filesystem::path& path);
 absl::Status ExportTraces(std::span<Trace> traces, std::string_view format, OutputFile& output,
                           const ExportOptions& options = {});
 
+// Whether ExportByRank could write a file of that name.
+bool IsNamedForRank(const std::filesystem::path& path, std::string_view format);
+
 // Writes rank-N.json.gz, or the like, for each rank, and returns the paths. Processes without a
 // rank go with the lowest. If none has one, each trace counts as a rank.
 absl::StatusOr<std::vector<std::filesystem::path>> ExportByRank(

@@ -9,6 +9,7 @@
 #include "trace/base/text.h"
 #include "trace/formats/kineto_extras.h"
 #include "trace/formats/kineto_names.h"
+#include "trace/formats/placement.h"
 #include "trace/formats/track_writer.h"
 
 namespace tracerd::kineto {
@@ -112,7 +113,9 @@ absl::Status Assembler::Add(const RawEvent& raw, uint64_t order) {
   origins_.Describe(raw, event);
   start_ = std::min(start_, event.start);
   end_ = std::max(end_, event.end);
-  has_torch_events_ |= event.kind != EventKind::kOther && event.kind != EventKind::kInstant;
+  // Any program may have counters and marks in categories that are named like ours.
+  has_torch_events_ |=
+      event.kind == EventKind::kMemory || (raw.phase == 'X' && event.kind != EventKind::kOther);
 
   const uint32_t bucket = BucketOf(event.kind, raw);
   if (bucket >= kMaxTracks) {
@@ -146,7 +149,10 @@ Assembler::Tracks Assembler::ListTracks() const {
 
 // A process is a pid with host events. Devices, and the profiler's own rows, have pids too.
 void Assembler::AddProcesses(const Tracks& tracks) {
+  const bool has_ranks = std::any_of(facts_.processes.begin(), facts_.processes.end(),
+                                     [](const Process& each) { return each.rank.has_value(); });
   for (Process& process : facts_.processes) {
+    if (!has_ranks) process.rank = facts_.rank;
     const std::string pid = std::to_string(process.pid);
     process_by_pid_[pid] = builder_.AddProcess(std::move(process));
   }
@@ -170,12 +176,20 @@ uint32_t Assembler::ProcessOf(const TrackKey& key, const Event& event, uint32_t 
   if (process_by_pid_.size() < 2 || key.kind == TrackKind::kThread) return by_pid;
   if (key.kind == TrackKind::kCalls) {
     correlations_[by_pid].Insert(event.value);
+    if (event.value != 0) process_by_range_.try_emplace(Placement::RangeOf(event.value), by_pid);
     return by_pid;
   }
   for (const auto& [process, ids] : correlations_) {
-    if (event.value != 0 && ids.Contains(event.value)) return process;
+    if (event.value == 0 || !ids.Contains(event.value)) continue;
+    process_by_device_.try_emplace(key.pid, process);
+    return process;
   }
-  return by_pid;
+  if (key.kind != TrackKind::kStream && process_by_pid_.contains(key.pid)) return by_pid;
+  // Without its launch, it goes by how an export of many processes moves them apart.
+  const auto range = process_by_range_.find(Placement::RangeOf(event.value));
+  if (event.value != 0 && range != process_by_range_.end()) return range->second;
+  const auto device = process_by_device_.find(key.pid);
+  return device != process_by_device_.end() ? device->second : by_pid;
 }
 
 Track Assembler::Describe(const TrackKey& key, uint32_t process) {

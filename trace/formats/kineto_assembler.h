@@ -71,7 +71,9 @@ class Assembler {
 
   FileFacts facts_;
   std::map<std::string, uint32_t> process_by_pid_;
-  std::map<uint32_t, IdSet> correlations_;  // by process, if there are several
+  std::map<uint32_t, IdSet> correlations_;         // by process, if there are several
+  std::map<uint64_t, uint32_t> process_by_range_;  // of its correlation ids
+  std::map<std::string, uint32_t> process_by_device_;
   uint64_t last_id_ = 0;
   uint64_t last_call_id_ = 0;
 };

@@ -214,6 +214,13 @@ absl::StatusOr<std::string> EventParser::Normalize(std::string_view text) {
   return strict;
 }
 
+absl::Status EventParser::CheckUnfinished(std::string_view text) {
+  const absl::Status status = Normalize(text).status();
+  // A cut leaves at most a part of one number, word or escape unread.
+  const bool has_more = text.find_first_of("\"{}[],", json_.consumed()) != std::string_view::npos;
+  return has_more ? status : absl::OkStatus();
+}
+
 std::optional<int64_t> ParseWholeNumber(std::string_view json) {
   // A long double holds any 64-bit integer, also when written as 1.7e+18.
   const auto number = ToNumber<long double>(TextOfJson(json));

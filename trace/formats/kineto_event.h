@@ -61,6 +61,9 @@ class EventParser {
   // Any value, as strict JSON.
   absl::StatusOr<std::string> Normalize(std::string_view text);
 
+  // For a value whose end was not found. An error if it is damaged, and not merely cut short.
+  absl::Status CheckUnfinished(std::string_view text);
+
  private:
   template <typename Read>
   absl::StatusOr<size_t> Scan(std::string_view text, Read read);

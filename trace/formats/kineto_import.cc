@@ -126,7 +126,6 @@ class Importer {
 
   void CompleteFacts() {
     TraceInfo& info = facts_.info;
-    if (!facts_.rank) facts_.rank = options_.rank;
     info.imported_keys[kBaseTimeKey] = std::to_string(facts_.base_time);
     if (!untimed_.empty()) info.imported_keys[kEventsKey] = '[' + untimed_ + ']';
     if (pairer_.lone_ends() != 0) {
@@ -149,14 +148,17 @@ class Importer {
   absl::StatusOr<std::string_view> NextValue() {
     splitter_.Peek();
     value_offset_ = splitter_.offset();
-    return splitter_.NextValue();
+    absl::StatusOr<std::string_view> value = splitter_.NextValue();
+    // After a stray quote, the rest of the file looks like one value.
+    if (!value.ok()) RETURN_IF_ERROR(parser_.CheckUnfinished(splitter_.Buffered()));
+    return value;
   }
 
   absl::Status ReadDocument() {
     const bool is_list = splitter_.Peek() == '[';
     RETURN_IF_ERROR(is_list ? ReadEvents(true) : ReadTopLevel());
-    if (splitter_.Peek() != JsonSplitter::kEnd) return Unexpected("the end of the file");
     if (!has_events_key_) return absl::UnimplementedError("has no \"traceEvents\"");
+    if (splitter_.Peek() != JsonSplitter::kEnd) return Unexpected("the end of the file");
     return absl::OkStatus();
   }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "trace/base/decompressor.h"
@@ -10,8 +9,7 @@
 namespace tracerd::kineto {
 
 struct ImportOptions {
-  std::string name;             // for messages
-  std::optional<int32_t> rank;  // if the file states none
+  std::string name;  // for messages
   Progress progress;
 };
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 #include <mutex>
 
 #include "trace/base/scratch_file.h"
@@ -50,7 +51,9 @@ absl::Status Unpack(Decompressor& input, const fs::path& path, int scratch) {
                              ".");
 }
 
-absl::StatusOr<Trace> Open(const fs::path& path, bool is_among_others, const Progress& progress) {
+}  // namespace
+
+absl::StatusOr<Trace> OpenTrace(const fs::path& path, const Progress& progress) {
   UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file.valid()) {
     const int error = errno;
@@ -66,11 +69,12 @@ absl::StatusOr<Trace> Open(const fs::path& path, bool is_among_others, const Pro
     RETURN_IF_ERROR(Unpack(input, path, scratch.get()));
   } else {
     TraceWriter writer(scratch.get());
-    const std::optional<int32_t> rank = is_among_others ? RankInName(path) : std::nullopt;
-    RETURN_IF_ERROR(kineto::Import(input, writer, {path.string(), rank, progress}));
+    RETURN_IF_ERROR(kineto::Import(input, writer, {path.string(), progress}));
   }
   return Trace::Open(std::move(scratch), path.string());
 }
+
+namespace {
 
 // Shorter names first, so that rank-2 comes before rank-10.
 bool InRankOrder(const fs::path& a, const fs::path& b) {
@@ -103,6 +107,18 @@ absl::Status ListDirectory(const fs::path& dir, size_t argument, std::vector<Can
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<Candidate>> ListCandidates(const std::vector<std::string>& paths) {
+  std::vector<Candidate> candidates;
+  for (size_t i = 0; i < paths.size(); ++i) {
+    if (std::error_code ignored; fs::is_directory(paths[i], ignored)) {
+      RETURN_IF_ERROR(ListDirectory(paths[i], i, candidates));
+    } else {
+      candidates.push_back({paths[i], i, false});
+    }
+  }
+  return candidates;
+}
+
 // Other JSON, such as an execution trace or a model's configuration, often lies beside traces.
 bool IsToBeSkipped(const Candidate& candidate, const absl::Status& status) {
   return candidate.is_in_directory && absl::IsUnimplemented(status);
@@ -127,14 +143,34 @@ std::vector<absl::StatusOr<Trace>> OpenAll(const std::vector<Candidate>& candida
       progress(shares_done, candidates.size() * kSharesOfFile);
     };
     const Candidate& candidate = candidates[index];
+    opened[index] = OpenTrace(candidate.file, report);
     const bool is_among_others = candidate.is_in_directory || candidates.size() > 1;
-    opened[index] = Open(candidate.file, is_among_others, report);
+    const std::optional<int32_t> rank = RankInName(candidate.file);
+    if (opened[index].ok() && is_among_others && rank) opened[index]->AssumeRank(*rank);
     report(1, 1);
     if (opened[index].ok() || IsToBeSkipped(candidate, opened[index].status())) return;
     const std::lock_guard held(lock);
     first_failure = std::min(first_failure, index);
   });
   return opened;
+}
+
+// Such as a file and its conversion, in one directory.
+void WarnOfCopies(std::vector<Trace>& traces) {
+  using Members = std::vector<std::pair<int64_t, std::optional<int32_t>>>;
+  std::map<std::pair<uint64_t, Members>, const Trace*> seen;
+  for (Trace& trace : traces) {
+    Members members;
+    for (const Process& each : trace.processes()) members.emplace_back(each.pid, each.rank);
+    const auto [first, is_new] = seen.try_emplace({trace.CountEvents(), members}, &trace);
+    if (is_new || trace.blocks().empty()) continue;
+    const TraceInfo& a = first->second->info();
+    const TraceInfo& b = trace.info();
+    const bool is_one_capture = !a.id.empty() && a.id == b.id && a.start < b.end && b.start < a.end;
+    if (a.host != b.host || (!is_one_capture && (a.start != b.start || a.end != b.end))) continue;
+    trace.AddWarning("it holds the same recording as " + first->second->name() +
+                     ", so totals count that twice. Name only one of them");
+  }
 }
 
 }  // namespace
@@ -146,8 +182,12 @@ void AllowManyFiles() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-absl::StatusOr<Trace> OpenTrace(const fs::path& path, const Progress& progress) {
-  return Open(path, false, progress);
+absl::StatusOr<std::vector<fs::path>> ListTraceFiles(const std::vector<std::string>& paths) {
+  ASSIGN_OR_RETURN(std::vector<Candidate> candidates, ListCandidates(paths));
+  std::vector<fs::path> files;
+  files.reserve(candidates.size());
+  for (Candidate& candidate : candidates) files.push_back(std::move(candidate.file));
+  return files;
 }
 
 absl::StatusOr<DebugInfo> ReadDebugInfo(const fs::path& path) {
@@ -179,14 +219,7 @@ absl::StatusOr<DebugInfo> ReadDebugInfo(const fs::path& path) {
 absl::StatusOr<std::vector<Trace>> OpenTraces(const std::vector<std::string>& paths,
                                               const Progress& progress, const ForEach& for_each) {
   AllowManyFiles();
-  std::vector<Candidate> candidates;
-  for (size_t i = 0; i < paths.size(); ++i) {
-    if (std::error_code ignored; fs::is_directory(paths[i], ignored)) {
-      RETURN_IF_ERROR(ListDirectory(paths[i], i, candidates));
-    } else {
-      candidates.push_back({paths[i], i, false});
-    }
-  }
+  ASSIGN_OR_RETURN(const std::vector<Candidate> candidates, ListCandidates(paths));
   std::vector<absl::StatusOr<Trace>> opened = OpenAll(candidates, progress, for_each);
   std::vector<Trace> traces;
   std::vector<bool> has_trace(paths.size());
@@ -201,6 +234,7 @@ absl::StatusOr<std::vector<Trace>> OpenTraces(const std::vector<std::string>& pa
     return absl::NotFoundError(
         paths[i] + " holds no trace. Name a .trd, .json or .json.gz file, or their directory.");
   }
+  WarnOfCopies(traces);
   return traces;
 }
 

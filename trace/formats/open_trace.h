@@ -24,6 +24,10 @@ absl::StatusOr<Trace> OpenTrace(const std::filesystem::path& path, const Progres
 absl::StatusOr<std::vector<Trace>> OpenTraces(const std::vector<std::string>& paths,
                                               const Progress& progress, const ForEach& for_each);
 
+// The files that those paths stand for.
+absl::StatusOr<std::vector<std::filesystem::path>> ListTraceFiles(
+    const std::vector<std::string>& paths);
+
 // Raises the limit on descriptors: each trace holds one, and a job can have thousands of ranks.
 void AllowManyFiles();
 

@@ -15,7 +15,9 @@ constexpr int64_t kPidStride = 10'000'000;
 }  // namespace
 
 std::string Placement::PidOf(const Track& track) const {
-  if (track.pid.empty()) return std::to_string(pid);
+  // A pid that is a word cannot be moved, and another trace may have it too.
+  const bool is_host = track.kind == TrackKind::kThread || track.kind == TrackKind::kCalls;
+  if (track.pid.empty() || (is_host && is_among_traces)) return std::to_string(pid);
   if (track.pid == kineto::kEmptyPid) return "";
   int32_t device = 0;
   if (device_user == 0 || !absl::SimpleAtoi(track.pid, &device)) return track.pid;
@@ -42,7 +44,7 @@ std::vector<std::vector<Placement>> PlaceProcesses(std::span<const Trace> traces
       int64_t pid = process.pid;
       while (!pids.insert(pid).second) pid = (pid % kMaxTime) + kPidStride;
       const uint64_t user = uses_device.contains(placements.size()) ? device_users++ : first_user;
-      placements.push_back({pid, is_one_file ? first_user : user});
+      placements.push_back({pid, is_one_file ? first_user : user, traces.size() > 1});
     }
   }
   return all;

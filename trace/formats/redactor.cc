@@ -14,6 +14,7 @@ namespace tracerd {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
+constexpr std::string_view kSeparator = ", ";
 
 // The only top-level keys that stay: users add their own, which can hold anything.
 constexpr std::array<std::string_view, 13> kHarmlessKeys = {
@@ -32,18 +33,29 @@ bool IsAmong(std::string_view key, const std::array<std::string_view, kSize>& ke
   return std::find(keys.begin(), keys.end(), key) != keys.end();
 }
 
+bool IsPrivateKey(const std::string& key) {
+  const std::string lower = absl::AsciiStrToLower(key);
+  return IsAmong(lower, kHostKeys) || IsAmong(lower, kOtherPrivateKeys);
+}
+
 bool IsWordCharacter(char c) { return absl::ascii_isalnum(c) || static_cast<uint8_t>(c) >= 0x80; }
 
 // Where the path in `piece` starts. "train/forward" and "GB/s" are not paths, and "src/net.py" is.
 size_t StartOfPath(std::string_view piece) {
   for (size_t slash = piece.find_first_of("/\\"); slash != kNone;
        slash = piece.find_first_of("/\\", slash + 1)) {
-    const size_t start = piece.find_last_of(" \t(<[=,", slash) + 1;
-    const std::string_view head = piece.substr(start, slash - start);
-    const bool is_bare = slash + 1 == piece.size() || piece[slash + 1] == ' ';
-    const bool is_rooted = head.empty() ? piece[slash] == '/'
-                                        : head[0] == '~' || head[0] == '.' || head.ends_with(':');
-    if (!is_bare && (is_rooted || piece.find(".py", slash) != kNone)) return start;
+    if (slash + 1 == piece.size() || piece[slash + 1] == ' ') continue;
+    const auto is_rooted = [&](size_t start) {
+      const std::string_view head = piece.substr(start, slash - start);
+      return head.empty() ? piece[slash] == '/'
+                          : head[0] == '~' || head[0] == '.' || head.ends_with(':');
+    };
+    const size_t word = piece.find_last_of(" \t(<[=,", slash) + 1;
+    // These can lead to a path, but can also be in a directory's name.
+    const size_t marked = std::max(word, piece.find_last_of("'`#@|{>*+&", slash) + 1);
+    if (is_rooted(word)) return word;
+    if (is_rooted(marked)) return marked;
+    if (piece.find(".py", slash) != kNone) return word;
   }
   return kNone;
 }
@@ -65,6 +77,19 @@ void AppendWithoutDirectories(std::string_view piece, std::string& out) {
   }
   if (inside.find("/lib/python3") != kNone) out += "/lib/python3/";
   out += path.substr(path.find_last_of("/\\") + 1);
+}
+
+// Up to the comma or the bracket that ends the value in which `json` starts.
+size_t LengthOfFirstElement(std::string_view json) {
+  int depth = 0;
+  for (size_t at = 0; at < json.size(); ++at) {
+    const char c = json[at];
+    if (c == '"') at += JsonStringLength(json.substr(at)) - 1;
+    if (c == '[' || c == '{') ++depth;
+    if (c == ']' || c == '}') --depth;
+    if (depth < 0 || (c == ',' && depth == 0)) return at;
+  }
+  return json.size();
 }
 
 void ReplaceWord(std::string& text, const std::string& word, std::string_view with) {
@@ -91,7 +116,8 @@ void Redactor::FindUsers(std::string_view text) {
 void Redactor::Study(const Trace& trace) {
   const auto add_host = [&](const std::string& name) {
     for (const std::string& form : {name, name.substr(0, name.find('.'))}) {
-      if (form.size() > 1 && !absl::ascii_isdigit(form[0])) hosts_.insert(form);
+      // The first part of an address is only a number.
+      if (form.size() > 1 && form.find_first_not_of("0123456789") != kNone) hosts_.insert(form);
     }
   };
   add_host(trace.info().host);
@@ -125,21 +151,21 @@ std::string Redactor::Json(std::string_view json) const {
   std::string out;
   for (size_t quote = json.find('"'); quote != kNone; quote = json.find('"')) {
     const std::string_view string = json.substr(quote, JsonStringLength(json.substr(quote)));
+    const std::string text = TextOfJson(string);
     out += json.substr(0, quote);
-    AppendJsonString(out, Text(TextOfJson(string)));
     json.remove_prefix(quote + string.size());
+    if (!json.starts_with(':') || !IsPrivateKey(text)) {
+      AppendJsonString(out, Text(text));
+      continue;
+    }
+    json.remove_prefix(LengthOfFirstElement(json));
+    if (json.starts_with(kSeparator)) {
+      json.remove_prefix(kSeparator.size());
+    } else if (out.ends_with(kSeparator)) {
+      out.resize(out.size() - kSeparator.size());
+    }
   }
   return out.append(json);
-}
-
-std::string Redactor::Members(std::string_view members) const {
-  std::string out;
-  while (const std::optional<JsonMember> member = TakeMember(members)) {
-    const std::string key = absl::AsciiStrToLower(std::string(member->key));
-    if (IsAmong(key, kHostKeys) || IsAmong(key, kOtherPrivateKeys)) continue;
-    AppendMember(out, {member->key, Json(member->value)});
-  }
-  return out;
 }
 
 void Redactor::Redact(TraceInfo& info) const {
@@ -160,6 +186,7 @@ void Redactor::Redact(Process& process) const {
   process.host.clear();
   process.pod.clear();
   for (auto& [source, note] : process.notes) note = Text(note);
+  for (auto& [tid, name] : process.thread_names) name = Text(name);
   for (auto& [handle, origin] : process.debug_handles) {
     origin = {Text(origin.module), Text(origin.stack_trace)};
   }

@@ -16,15 +16,15 @@ class Redactor {
 
   // Paths lose their directories, and those names become "host" and "user".
   std::string Text(std::string_view text) const;
-  // The same for each string among an object's members. Those named like "hostname" are dropped.
-  std::string Members(std::string_view members) const;
+  // The same for each string and key in a value, or in an object's members. At any depth, members
+  // named like "hostname" are dropped.
+  std::string Json(std::string_view json) const;
 
   void Redact(TraceInfo& info) const;
   void Redact(Process& process) const;
 
  private:
   void FindUsers(std::string_view text);
-  std::string Json(std::string_view json) const;
 
   std::set<std::string, std::greater<>> hosts_;  // each before its prefixes
   std::set<std::string, std::greater<>> users_;

@@ -58,6 +58,9 @@ absl::Status TraceCopier::CopyProcess(uint32_t process, TimeWindow window) {
   description.host = from_.HostOf(description);
   if (redactor_ != nullptr) redactor_->Redact(description);
   description.end = std::min(description.end, window.to);
+  if (selection_.steps || description.steps_from) {
+    description.steps_from = std::max(description.steps_from.value_or(window.from), window.from);
+  }
   // Their stacks and modules are in the events by now, and would bring back what is left out.
   if (selection_.sources != kAllSources) description.debug_handles.clear();
   const uint32_t copy = builder_.AddProcess(std::move(description));
@@ -139,7 +142,7 @@ absl::Status TraceCopier::Copy(Event event, std::string_view args, TrackWriter& 
   event.module = (sources & kSourceModules) != 0 ? CopyModule(event.module) : 0;
   std::string changed;
   if (sources != kAllSources) args = changed = KeepArgs(args, sources);
-  if (redactor_ != nullptr) args = changed = redactor_->Members(args);
+  if (redactor_ != nullptr) args = changed = redactor_->Json(args);
   return out.Add(event, args);
 }
 

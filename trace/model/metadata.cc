@@ -30,7 +30,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Process, pid, parent_pid, rank, 
                                                 command, clock, step_rule, end, exit_code,
                                                 exit_signal, losses, notes, debug_handles,
                                                 thread_names, is_gone, called_exit, samples,
-                                                torn_samples, overwritten, host, pod, clock_fit)
+                                                torn_samples, overwritten, host, pod, clock_fit,
+                                                steps_from)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TraceInfo, id, host, sources, start, end,
                                                 end_reason, warnings, imported, imported_keys,
                                                 trigger)
@@ -72,7 +73,7 @@ bool Apply(MetadataUpdate update, Metadata& metadata) {
   }
   for (auto& [index, process] : update.processes) {
     if (index > metadata.processes.size() || !is_time(process.end)) return false;
-    if (!is_time(process.clock_fit.shift)) return false;
+    if (!is_time(process.clock_fit.shift) || !is_time(process.steps_from.value_or(0))) return false;
     if (index == metadata.processes.size()) metadata.processes.emplace_back();
     metadata.processes[index] = std::move(process);
   }

@@ -86,6 +86,8 @@ struct Process {
   std::map<std::string, OriginText> debug_handles;
   // By tid: names that the job gave, which replace its tracks'.
   std::map<std::string, std::string> thread_names;
+  // When its first step began, if a filter has left out the steps before it.
+  std::optional<int64_t> steps_from;
 
   uint64_t LostEvents() const {
     uint64_t total = 0;

@@ -221,8 +221,15 @@ void Trace::MoveInTime(const ClockFit& fit) {
   for (BlockInfo& block : blocks_) block = Moved(block, fit.shift);
   for (Process& process : metadata_.processes) {
     if (process.end != 0) process.end += fit.shift;
+    if (process.steps_from) *process.steps_from += fit.shift;
     process.clock_fit = {fit.method, process.clock_fit.shift + fit.shift, fit.error};
   }
+}
+
+void Trace::AssumeRank(int32_t rank) {
+  const auto has_rank = [](const Process& process) { return process.rank.has_value(); };
+  if (std::any_of(processes().begin(), processes().end(), has_rank)) return;
+  for (Process& process : metadata_.processes) process.rank = rank;
 }
 
 // What is open in a thread's last block never ended, so that block lasts as long as its process.

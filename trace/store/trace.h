@@ -54,6 +54,8 @@ class Trace {
   void Amend(std::function<void(EventBlock&)> amend) { amend_ = std::move(amend); }
   // Moves every time by `fit.shift`, in memory only, unless that would leave the range of times.
   void MoveInTime(const ClockFit& fit);
+  // Gives every process that rank, in memory only, unless one has a rank.
+  void AssumeRank(int32_t rank);
   void AddWarning(std::string warning) { metadata_.info.warnings.push_back(std::move(warning)); }
 
  private:
