@@ -72,7 +72,12 @@ def test_a_new_copy_is_named_though_the_lines_moved_and_the_run_is_longer(same, 
     )
     lines = [row for row in kind["rows"] if row["by"] == "line"]
     assert f"{lines[0]['file']}:{lines[0]['line']}" == place
-    assert lines[0]["change_us"] == pytest.approx(kind["change_us"], rel=0.2)
+    (copying,) = [
+        row for row in kind["rows"] if (row["by"], row.get("name")) == ("op", "aten::copy_")
+    ]
+    assert copying["change_us"] < lines[0]["change_us"] < 1.5 * copying["change_us"]
+    # The step's change also holds the Python between the new calls, which no line is charged.
+    assert lines[0]["change_us"] > kind["change_us"] / 2
     assert all(row["calls_before"] and row["calls_after"] for row in lines[1:]), lines
 
 
