@@ -97,7 +97,7 @@ with torch.profiler.record_function("checkpoint"):
     assert (span["name"], span["args"]["unfinished"]) == ("checkpoint", True)
 
 
-def test_other_captures_that_come_and_go_neither_drop_nor_repeat_an_op(daemon, spawn):
+def test_other_captures_that_come_and_go_neither_hide_nor_repeat_an_op(daemon, spawn):
     command = harness.job("""
         import select, sys, tracerd
         print("ready", flush=True), input()
@@ -118,7 +118,8 @@ def test_other_captures_that_come_and_go_neither_drop_nor_repeat_an_op(daemon, s
     count = int(worker.ask(""))
 
     summary = report("summary", stop(whole))
-    assert {row["name"]: row["count"] for row in summary["rows"]} == dict.fromkeys(
-        ("aten::ones", "aten::empty", "aten::fill_"), count
-    )
+    missing = {row["name"]: count - row["count"] for row in summary["rows"]}
+    assert missing.keys() == {"aten::ones", "aten::empty", "aten::fill_"}
+    # With `graph`, this loop can fill its ring. Those ops are counted as lost; no other may go.
+    assert min(missing.values()) >= 0 and sum(missing.values()) == summary["lost"]
     assert summary["unfinished"] == 0
