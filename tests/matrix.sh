@@ -6,7 +6,7 @@ set -euo pipefail
 cache=$1/matrix
 agent=$2
 shift 2
-mapfile -t files < <(grep -l mark.matrix tests/e2e/test_*.py)
+mapfile -t files < <(grep -rl --include='test_*.py' mark.matrix tests/e2e)
 
 # torch 2.15 dropped Python 3.10.
 pairs=${TRACERD_MATRIX:-2.11/3.10 2.11/3.11 2.11/3.12 2.11/3.13 2.11/3.14 2.16/3.11 2.16/3.12 2.16/3.13 2.16/3.14}

@@ -41,35 +41,35 @@ stress_sanitize() {
 }
 
 stress_faults() {
-  pytest tests/e2e/test_{faults,job_stress,daemon_stress,compatibility}.py
+  pytest tests/e2e/{daemon/test_faults,stress/test_{job,daemon}_stress,test_compatibility}.py
 }
 
 # test_limits.py sets its own caps. The other limits have their tests beside their features.
 stress_limits() {
-  pytest tests/e2e/test_limits.py
+  pytest tests/e2e/stress/test_limits.py
   local capped=(prlimit --data=$((2 << 30)) --cpu=120)
   "${capped[@]}" "$release/tests/agent_test" --gtest_brief --gtest_filter='LiveBlocks*'
   "${capped[@]}" "$release/tests/daemon_test" --gtest_brief --gtest_filter='RecordDecoder*'
   "${capped[@]}" "$release/tests/trace_test" --gtest_brief --gtest_filter='StoreTest*:Demangle*'
   "${capped[@]}" pytest \
-    tests/e2e/test_c_api.py::test_names_past_the_limit_become_a_placeholder_and_are_reported \
-    tests/e2e/test_captures.py::test_the_size_limit_ends_the_capture_and_the_job_goes_on \
-    tests/e2e/test_faults.py::test_a_capture_is_refused_below_the_floor_of_free_disk \
-    tests/e2e/test_flight_recorder.py::test_old_events_are_overwritten_and_counted_but_names_and_open_spans_stay \
-    tests/e2e/test_gpu.py::test_when_buffers_run_out_every_record_is_stored_or_counted \
-    tests/e2e/test_import.py::test_a_bomb_is_refused_in_little_memory \
-    tests/e2e/test_import.py::test_half_a_surrogate_pair_and_a_very_long_name_are_mended \
-    tests/e2e/test_import.py::test_what_cannot_be_read_is_refused_with_the_place_or_the_cause
+    tests/e2e/agent/test_c_api.py::test_names_past_the_limit_become_a_placeholder_and_are_reported \
+    tests/e2e/daemon/test_captures.py::test_the_size_limit_ends_the_capture_and_the_job_goes_on \
+    tests/e2e/daemon/test_faults.py::test_a_capture_is_refused_below_the_floor_of_free_disk \
+    tests/e2e/daemon/test_flight_recorder.py::test_old_events_are_overwritten_and_counted_but_names_and_open_spans_stay \
+    tests/e2e/agent/test_gpu.py::test_when_buffers_run_out_every_record_is_stored_or_counted \
+    tests/e2e/trace/test_import.py::test_a_bomb_is_refused_in_little_memory \
+    tests/e2e/trace/test_import.py::test_half_a_surrogate_pair_and_a_very_long_name_are_mended \
+    tests/e2e/trace/test_import.py::test_what_cannot_be_read_is_refused_with_the_place_or_the_cause
 }
 
-stress_random() { pytest --capture=no tests/e2e/test_random_faults.py; }
+stress_random() { pytest --capture=no tests/e2e/stress/test_random_faults.py; }
 
 stress_fuzz() {
   build_with_clang fuzz
   fuzz fuzz build/fuzz/corpus -max_total_time="${TRACERD_FUZZ_S:-600}"
 }
 
-stress_soak() { pytest --capture=no tests/e2e/test_soak.py; }
+stress_soak() { pytest --capture=no tests/e2e/stress/test_soak.py; }
 
 parts=("$@")
 [[ ${1:-} != --quick ]] || parts=(sanitize)
