@@ -26,12 +26,17 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(cmake/dependencies.cmake)
+include(cmake/precompile.cmake)
+include(cmake/rooms.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(agent)
+add_subdirectory(base)
 add_subdirectory(trace)
+add_subdirectory(probes)
 add_subdirectory(daemon)
 add_subdirectory(client)
+tracerd_write_rooms()
 # A bundle keeps the libraries that the programs need here. RPATH, unlike RUNPATH, also serves those.
 foreach(program tracerd tracectl)
   set_target_properties(${program} PROPERTIES BUILD_RPATH $ORIGIN/../lib/tracerd/bundled)

@@ -1,49 +1,41 @@
-add_library(tracerd_agent_objects OBJECT
-  core/agent.cc
-  core/c_api.cc
-  core/daemon_socket.cc
-  core/dictionary.cc
-  core/guest.cc
-  core/identity.cc
-  core/plugin.cc
-  core/region.cc
-  core/ring_writer.cc
-  core/schedule.cc
-  python/builtins.cc
-  python/call_events.cc
-  python/call_hooks.cc
-  python/exports.cc
-  python/interpreter.cc
-  python/known_code.cc
-  python/module_hook.cc
-  python/module_names.cc
-  python/python_source.cc
-  python/stack_walker.cc)
+tracerd_declare_room(agent/include)
+add_library(tracerd_agent_include INTERFACE)
+
+tracerd_add_room(agent/core OBJECT USES agent/include wire)
+tracerd_add_room(agent/cupti OBJECT USES agent/core)
+tracerd_add_room(agent/python OBJECT USES agent/cupti)
+tracerd_add_room(agent/nvtx OBJECT USES agent/core)
+tracerd_declare_room(agent/torch USES agent/core)
+set(rooms tracerd_agent_core tracerd_agent_python tracerd_agent_cupti)
+
+get_target_property(cupti_sources tracerd_agent_cupti SOURCES)
 if(TRACERD_CUDA_INCLUDE_DIRS)
-  target_sources(tracerd_agent_objects PRIVATE
-    cupti/buffer_pool.cc
-    cupti/collection.cc
-    cupti/cupti_source.cc
-    cupti/library.cc
-    cupti/record_forwarder.cc)
-  target_include_directories(tracerd_agent_objects SYSTEM PRIVATE ${TRACERD_CUDA_INCLUDE_DIRS})
+  list(FILTER cupti_sources EXCLUDE REGEX "/cupti_absent.cc$")
+  target_include_directories(tracerd_agent_cupti SYSTEM PRIVATE ${TRACERD_CUDA_INCLUDE_DIRS})
   find_path(TRACERD_NVTX_DIR nvtx3/nvToolsExt.h HINTS ${TRACERD_CUDA_INCLUDE_DIRS})
   if(TRACERD_NVTX_DIR)
-    target_sources(tracerd_agent_objects PRIVATE nvtx/injection.cc)
-    target_include_directories(tracerd_agent_objects SYSTEM PRIVATE ${TRACERD_NVTX_DIR})
+    list(APPEND rooms tracerd_agent_nvtx)
+    target_include_directories(tracerd_agent_nvtx SYSTEM PRIVATE ${TRACERD_NVTX_DIR})
   else()
     tracerd_left_out("NVTX ranges, which need NVTX's headers" "Set CUDA_HOME, or run ./dev build.")
   endif()
 else()
-  target_sources(tracerd_agent_objects PRIVATE cupti/cupti_absent.cc)
+  set(cupti_sources cupti/cupti_absent.cc)
 endif()
-set_target_properties(tracerd_agent_objects PROPERTIES
-  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-target_compile_options(tracerd_agent_objects PRIVATE -fno-plt -fno-semantic-interposition)
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  target_compile_options(tracerd_agent_objects PRIVATE -mprfchw)
-endif()
-target_link_libraries(tracerd_agent_objects PUBLIC tracerd_abi Threads::Threads ${CMAKE_DL_LIBS})
+set_property(TARGET tracerd_agent_cupti PROPERTY SOURCES ${cupti_sources})
+set_property(TARGET tracerd_agent_nvtx PROPERTY EXCLUDE_FROM_ALL ON)
+
+add_library(tracerd_agent_objects INTERFACE)
+target_link_libraries(tracerd_agent_objects INTERFACE tracerd_wire Threads::Threads ${CMAKE_DL_LIBS})
+foreach(room IN LISTS rooms)
+  set_target_properties(${room} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  target_compile_options(${room} PRIVATE -fno-plt -fno-semantic-interposition)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    target_compile_options(${room} PRIVATE -mprfchw)
+  endif()
+  target_sources(tracerd_agent_objects INTERFACE $<TARGET_OBJECTS:${room}>)
+endforeach()
 
 add_library(tracerd_agent SHARED)
 target_link_libraries(tracerd_agent PRIVATE tracerd_agent_objects)
@@ -63,7 +55,7 @@ endif()
 
 # Never built here, but listed so that clang-tidy and editors know their flags.
 add_library(tracerd_agent_alternatives OBJECT EXCLUDE_FROM_ALL cupti/cupti_absent.cc)
-target_link_libraries(tracerd_agent_alternatives PRIVATE tracerd_abi)
+target_link_libraries(tracerd_agent_alternatives PRIVATE tracerd_proto)
 if(TARGET tracerd_torch)
   target_sources(tracerd_agent_alternatives PRIVATE torch/adapter.cc)
   target_link_libraries(tracerd_agent_alternatives PRIVATE tracerd_torch)
@@ -88,7 +80,8 @@ foreach(file ${python_files})
   stage(${CMAKE_CURRENT_SOURCE_DIR}/${file} ${private_dir}/${file})
 endforeach()
 file(GLOB adapter_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} torch/*)
-foreach(file ${adapter_files} agent/core/plugin.h proto/shm_abi.h proto/sources.h)
+foreach(file ${adapter_files} agent/core/plugin.h proto/shm_abi.h proto/sources.h
+        proto/stored_values.h)
   stage(${PROJECT_SOURCE_DIR}/${file} ${private_dir}/adapter/${file})
 endforeach()
 foreach(file tracerd.h tracerd.hpp)

@@ -1,4 +1,4 @@
-#include "trace/base/amounts.h"
+#include "base/amounts.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "trace/base/status.h"
+#include "base/status.h"
 
 namespace tracerd {
 

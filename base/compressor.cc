@@ -1,4 +1,4 @@
-#include "trace/base/compressor.h"
+#include "base/compressor.h"
 
 #include <isa-l/igzip_lib.h>
 #include <zstd.h>

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 
 namespace tracerd {
 

@@ -1,4 +1,4 @@
-#include "trace/base/decompressor.h"
+#include "base/decompressor.h"
 
 #include <fmt/format.h>
 #include <isa-l/igzip_lib.h>

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 
 namespace tracerd {
 

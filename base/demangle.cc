@@ -1,4 +1,4 @@
-#include "trace/base/demangle.h"
+#include "base/demangle.h"
 
 #include <csetjmp>
 

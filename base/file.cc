@@ -1,11 +1,11 @@
-#include "trace/base/file.h"
+#include "base/file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
 #include <cstdlib>
 
-#include "trace/base/scratch_file.h"
+#include "base/scratch_file.h"
 
 namespace tracerd {
 

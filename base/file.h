@@ -9,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-#include "trace/base/status.h"
+#include "base/status.h"
 
 namespace tracerd {
 

@@ -6,7 +6,7 @@
 #include <climits>
 #include <string>
 
-#include "trace/base/text.h"
+#include "base/text.h"
 
 namespace tracerd {
 

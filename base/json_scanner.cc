@@ -1,4 +1,4 @@
-#include "trace/formats/json_scanner.h"
+#include "base/json_scanner.h"
 
 #include <fmt/format.h>
 
@@ -8,7 +8,7 @@
 #include <optional>
 #include <utility>
 
-#include "trace/base/text.h"
+#include "base/text.h"
 
 namespace tracerd {
 namespace {

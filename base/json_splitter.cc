@@ -1,4 +1,4 @@
-#include "trace/formats/json_splitter.h"
+#include "base/json_splitter.h"
 
 #include <fmt/format.h>
 
@@ -6,8 +6,8 @@
 #include <array>
 #include <cstring>
 
-#include "trace/base/text.h"
-#include "trace/formats/json_scanner.h"
+#include "base/json_scanner.h"
+#include "base/text.h"
 
 namespace tracerd {
 namespace {

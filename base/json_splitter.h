@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "trace/base/decompressor.h"
+#include "base/decompressor.h"
 
 namespace tracerd {
 

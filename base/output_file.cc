@@ -1,4 +1,4 @@
-#include "trace/base/output_file.h"
+#include "base/output_file.h"
 
 #include <fcntl.h>
 

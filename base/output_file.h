@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 
 namespace tracerd {
 

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "trace/base/file.h"
-#include "trace/base/progress.h"
+#include "base/file.h"
+#include "base/progress.h"
 
 namespace tracerd {
 

@@ -1,4 +1,4 @@
-#include "trace/base/text.h"
+#include "base/text.h"
 
 #include <fmt/format.h>
 

@@ -1,8 +1,8 @@
-#include "trace/base/tls_files.h"
+#include "base/tls_files.h"
 
 #include <fcntl.h>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 
 namespace tracerd {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "trace/base/status.h"
+#include "base/status.h"
 
 namespace tracerd {
 

@@ -1,45 +1,18 @@
-add_library(tracerd_client STATIC
-  tracectl/capture_commands.cc
-  tracectl/capture_session.cc
-  tracectl/clock_offsets.cc
-  tracectl/daemon_client.cc
-  tracectl/daemon_commands.cc
-  tracectl/daemon_text.cc
-  tracectl/diff_output.cc
-  tracectl/doctor.cc
-  tracectl/download.cc
-  tracectl/explain_commands.cc
-  tracectl/explain_json.cc
-  tracectl/explain_text.cc
-  tracectl/fleet.cc
-  tracectl/host_list.cc
-  tracectl/host_memo.cc
-  tracectl/json_output.cc
-  tracectl/live_commands.cc
-  tracectl/options.cc
-  tracectl/private_daemon.cc
-  tracectl/query_output.cc
-  tracectl/run.cc
-  tracectl/same_steps.cc
-  tracectl/serve_block.cc
-  tracectl/signal_relay.cc
-  tracectl/slurm.cc
-  tracectl/subprocess.cc
-  tracectl/summary_text.cc
-  tracectl/terminal.cc
-  tracectl/torch_adapter.cc
-  tracectl/trace_commands.cc
-  tracectl/trace_text.cc
-  tracectl/tree_output.cc
-  tracectl/viewer_server.cc)
-target_link_libraries(tracerd_client
-  PUBLIC tracerd_diff tracerd_explain tracerd_rpc tracerd_trace
-  PRIVATE absl::cord absl::time nlohmann_json::nlohmann_json PkgConfig::httplib
-          ${CMAKE_DL_LIBS})
-add_subdirectory(report)
+tracerd_add_precompiled(client HEADERS <proto/tracerd.pb.h> LIBRARIES tracerd_rpc)
 
-add_executable(tracectl tracectl/main.cc)
-target_link_libraries(tracectl PRIVATE tracerd_client CLI11::CLI11)
+tracerd_add_room(client/launch USES trace/import wire PRECOMPILED plain)
+tracerd_add_room(client/output USES rpc trace/diff trace/query PRECOMPILED client
+                 LIBRARIES nlohmann_json::nlohmann_json)
+add_subdirectory(report)
+tracerd_add_room(client/fleet USES client/launch client/output trace/export PRECOMPILED client)
+tracerd_add_room(client/flags USES client/fleet PRECOMPILED client LIBRARIES CLI11::CLI11)
+tracerd_add_room(client/commands USES client/flags client/report PRECOMPILED client
+                 LIBRARIES absl::time ${CMAKE_DL_LIBS})
+
+tracerd_declare_room(tracectl PATHS client/main. USES client/commands)
+add_executable(tracectl main.cc)
+target_link_libraries(tracectl PRIVATE tracerd_client_commands)
+tracerd_use_precompiled(tracectl client)
 install(TARGETS tracectl DESTINATION bin)
 
 # The Python client joins the agent's package. It makes its messages from the service's descriptor,

@@ -3,7 +3,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "daemon/sampler/stack_dump.h"
+#include "daemon/api/stack_dump.h"
 #include "daemon/serve.h"
 
 namespace tracerd {

@@ -8,9 +8,9 @@
 
 #include <csignal>
 
-#include "daemon/daemon.h"
-#include "daemon/metrics_server.h"
-#include "daemon/rpc_server.h"
+#include "daemon/api/metrics_server.h"
+#include "daemon/api/rpc_server.h"
+#include "daemon/core/daemon.h"
 
 namespace tracerd {
 namespace {
@@ -50,8 +50,8 @@ absl::Status Reload(const SettingSources& sources, Daemon& daemon, RpcServer& se
   return absl::OkStatus();
 }
 
-// It ends when its tracectl does. A scheduler signals every process of a job, and the trace must
-// still be saved afterwards.
+// A private daemon ends when its tracectl does. A scheduler signals every process of a job, and the
+// trace must still be saved afterwards.
 Watches FollowTracectl(EventLoop& loop, Daemon& daemon) {
   for (const int signal : {SIGINT, SIGHUP, SIGUSR1, SIGUSR2}) std::signal(signal, SIG_IGN);
   const auto lifeline = std::make_shared<EventLoop::Watch>();
@@ -61,8 +61,9 @@ Watches FollowTracectl(EventLoop& loop, Daemon& daemon) {
   });
   return {lifeline, loop.OnSignal({SIGTERM}, [&, timer = std::make_shared<EventLoop::Watch>()] {
             if (*timer) return;
-            *timer = loop.After(
-                kTimeToExit, [&] { daemon.SaveTheLiving("the job was told to end, and went on"); });
+            *timer = loop.After(kTimeToExit, [&] {
+              daemon.SnapshotRunningJobs("the job was told to end, and went on");
+            });
           })};
 }
 

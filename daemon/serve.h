@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/settings.h"
+#include "daemon/runtime/settings.h"
 
 namespace tracerd {
 

@@ -1,4 +1,4 @@
-#include "daemon/exit_watch.h"
+#include "probes/exit_watch.h"
 
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -8,7 +8,7 @@
 
 #include <array>
 
-#include "daemon/sampler/proc_files.h"
+#include "probes/proc_files.h"
 
 namespace tracerd {
 namespace {
@@ -67,12 +67,6 @@ bool ExitWatch::Poll(Process& process) const {
   if ((info.mask & kPidfdInfoExit) == 0) return false;
   SetStatus(info.wait_status, process);
   return true;
-}
-
-void SetExit(const v1::ProcessExit& exit, Process& process) {
-  process.is_gone = true;
-  process.exit_code = exit.has_code() ? std::optional(exit.code()) : std::nullopt;
-  process.exit_signal = exit.has_signal() ? std::optional(exit.signal()) : std::nullopt;
 }
 
 }  // namespace tracerd

@@ -3,8 +3,7 @@
 
 #include <cstdint>
 
-#include "proto/tracerd.pb.h"
-#include "trace/base/file.h"
+#include "base/file.h"
 #include "trace/model/metadata.h"
 
 namespace tracerd {
@@ -24,8 +23,5 @@ class ExitWatch {
   int32_t pid_;
   UniqueFd pidfd_;
 };
-
-// From the parent that waited for it.
-void SetExit(const v1::ProcessExit& exit, Process& process);
 
 }  // namespace tracerd

@@ -1,4 +1,4 @@
-#include "daemon/sampler/native_reader.h"
+#include "probes/native_reader.h"
 
 #include <elfutils/libdwfl.h>
 #include <fcntl.h>
@@ -7,9 +7,9 @@
 #include <chrono>
 #include <map>
 
-#include "daemon/sampler/thread_state.h"
-#include "trace/base/demangle.h"
-#include "trace/base/text.h"
+#include "base/demangle.h"
+#include "base/text.h"
+#include "probes/thread_state.h"
 
 namespace tracerd {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "daemon/sampler/sampling.h"
+#include "probes/sampling.h"
 
 namespace tracerd {
 

@@ -1,4 +1,4 @@
-#include "daemon/nvml_sampler.h"
+#include "probes/nvml_sampler.h"
 
 #include <dlfcn.h>
 #include <fmt/format.h>

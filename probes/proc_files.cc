@@ -1,4 +1,4 @@
-#include "daemon/sampler/proc_files.h"
+#include "probes/proc_files.h"
 
 #include <fcntl.h>
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "daemon/sampler/sampling.h"
+#include "probes/sampling.h"
 
 namespace tracerd::proc {
 

@@ -1,13 +1,13 @@
-#include "daemon/sampler/process_reader.h"
+#include "probes/process_reader.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
 
 #include <set>
 
-#include "daemon/sampler/proc_files.h"
-#include "daemon/sampler/thread_state.h"
-#include "trace/base/text.h"
+#include "base/text.h"
+#include "probes/proc_files.h"
+#include "probes/thread_state.h"
 
 namespace tracerd {
 namespace {

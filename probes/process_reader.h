@@ -5,8 +5,8 @@
 
 #include <map>
 
-#include "daemon/sampler/native_reader.h"
-#include "daemon/sampler/python_reader.h"
+#include "probes/native_reader.h"
+#include "probes/python_reader.h"
 
 namespace tracerd {
 

@@ -1,9 +1,9 @@
-#include "daemon/sampler/python_reader.h"
+#include "probes/python_reader.h"
 
 #include <absl/container/flat_hash_set.h>
 
+#include "base/text.h"
 #include "proto/utf8.h"
-#include "trace/base/text.h"
 #include "trace/model/origin_text.h"
 
 namespace tracerd {
@@ -123,7 +123,7 @@ bool PythonReader::ReadFrames(uint64_t state, std::vector<SampledFrame>& frames)
       if (offset < -2 || offset / 2 > memory_.Read<int64_t>(address + abi::kObjectSize))
         return false;
     }
-    // That is the interpreter's shim under a specialised constructor.
+    // The file "__init__" is the interpreter's shim under a specialised constructor.
     if (code->function->file != "__init__")
       frames.push_back({code->function, code->lines.LineAt(offset)});
   }

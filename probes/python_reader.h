@@ -9,9 +9,9 @@
 
 #include <optional>
 
-#include "daemon/sampler/line_table.h"
-#include "daemon/sampler/remote_memory.h"
-#include "daemon/sampler/sampling.h"
+#include "probes/line_table.h"
+#include "probes/remote_memory.h"
+#include "probes/sampling.h"
 #include "proto/python_offsets.h"
 
 namespace tracerd {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "daemon/sampler/sampling.h"
+#include "probes/sampling.h"
 
 namespace tracerd {
 

@@ -1,4 +1,4 @@
-#include "daemon/sampler/sample_writer.h"
+#include "probes/sample_writer.h"
 
 #include <bit>
 

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "daemon/sampler/sample_runs.h"
+#include "probes/sample_runs.h"
 #include "trace/model/thread_timeline.h"
 #include "trace/model/trace_builder.h"
 

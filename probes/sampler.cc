@@ -1,12 +1,12 @@
-#include "daemon/sampler/sampler.h"
+#include "probes/sampler.h"
 
 #include <condition_variable>
 #include <mutex>
 #include <random>
 #include <thread>
 
-#include "daemon/sampler/proc_files.h"
-#include "daemon/sampler/process_reader.h"
+#include "probes/proc_files.h"
+#include "probes/process_reader.h"
 #include "proto/clock.h"
 
 namespace tracerd {
@@ -27,7 +27,7 @@ struct Sampler::Shared {
     const int32_t pid = target.pid;
     ProcessReader reader(std::move(target));
     const int64_t period = kSecond / settings.rate_hz;
-    // Or a loop with our period would always be caught at the same place.
+    // Without jitter, a loop with our period would always be caught at the same place.
     std::minstd_rand random(pid);
     std::uniform_int_distribution<int64_t> pause(period / 2, period * 3 / 2);
     int64_t last = abi::ReadClockNs(CLOCK_MONOTONIC);

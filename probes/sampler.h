@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/sampler/sampling.h"
+#include "probes/sampling.h"
 
 namespace tracerd {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 
 namespace tracerd {
 
@@ -46,7 +46,7 @@ struct Usage {
 };
 
 struct Sampling {
-  // It stands for this stretch of CLOCK_MONOTONIC, at whose end it was taken.
+  // The sampling stands for this stretch of CLOCK_MONOTONIC, at whose end it was taken.
   int64_t since = 0;
   int64_t time = 0;
   std::vector<ThreadSample> threads;

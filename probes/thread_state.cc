@@ -1,4 +1,4 @@
-#include "daemon/sampler/thread_state.h"
+#include "probes/thread_state.h"
 
 #include <elf.h>
 #include <fcntl.h>
@@ -9,7 +9,7 @@
 #include <sys/user.h>
 #include <sys/wait.h>
 
-#include "daemon/sampler/proc_files.h"
+#include "probes/proc_files.h"
 
 namespace tracerd {
 namespace {
@@ -37,7 +37,7 @@ absl::StatusOr<ThreadState> StopAndCopy(const SampleTarget& target, uint32_t tid
   std::string stack = is_stopped ? ReadAt(target.memory->get(), r.rsp, kCopiedBytes) : "";
   // If a signal of the job's own stopped it first, that must still be delivered.
   const uintptr_t signal = WIFSTOPPED(status) && status >> 16 == 0 ? WSTOPSIG(status) : 0;
-  // That fails if it was killed meanwhile, and its parent then hears nothing until we have.
+  // Detaching fails if the thread was killed, and its parent hears nothing until we have waited.
   if (ptrace(PTRACE_DETACH, thread, nullptr, signal) != 0 && WIFSTOPPED(status))
     waitpid(thread, &status, __WALL);
   if (!is_stopped) return absl::AbortedError("");

@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "daemon/sampler/sampling.h"
+#include "probes/sampling.h"
 
 namespace tracerd {
 

@@ -1,5 +1,10 @@
-add_library(tracerd_abi INTERFACE)
-target_include_directories(tracerd_abi INTERFACE ${PROJECT_SOURCE_DIR})
+tracerd_declare_room(proto)
+add_library(tracerd_proto INTERFACE)
+target_include_directories(tracerd_proto INTERFACE ${PROJECT_SOURCE_DIR})
+
+tracerd_declare_room(wire PATHS proto/handshake.h proto/shm_abi.h USES proto)
+add_library(tracerd_wire INTERFACE)
+target_link_libraries(tracerd_wire INTERFACE tracerd_proto)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 set(stem ${generated}/proto/tracerd)
@@ -10,10 +15,11 @@ add_custom_command(
           --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${CMAKE_CURRENT_SOURCE_DIR}/tracerd.proto
   DEPENDS tracerd.proto)
 
+tracerd_declare_room(rpc PATHS proto/tracerd. proto/health. google/protobuf/ grpc USES proto)
 add_library(tracerd_rpc STATIC ${stem}.pb.cc ${stem}.grpc.pb.cc)
 target_include_directories(tracerd_rpc SYSTEM PUBLIC ${generated})
 target_compile_definitions(tracerd_rpc PUBLIC TRACERD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tracerd_rpc PUBLIC tracerd_abi protobuf::libprotobuf PkgConfig::grpc)
+target_link_libraries(tracerd_rpc PUBLIC tracerd_proto protobuf::libprotobuf PkgConfig::grpc)
 
 # An object, not an archive: nothing refers to it, and it registers itself.
 add_custom_command(

@@ -1,6 +1,6 @@
 // The shared memory between one traced process (the agent) and the daemon.
 //
-// Any change to this file raises kAbiVersion; the daemon turns other versions away.
+// Any change to these bytes raises kAbiVersion; the daemon turns other versions away.
 //
 // The agent makes one sealed memfd that holds a `Region`. Pages are touched only when used.
 //
@@ -33,6 +33,7 @@
 #include <cstdint>
 
 #include "proto/sources.h"
+#include "proto/stored_values.h"
 
 namespace tracerd::abi {
 
@@ -131,13 +132,6 @@ constexpr EntryKind KindOfEntry(Word entry) { return static_cast<EntryKind>(entr
 constexpr uint32_t BytesOfEntry(Word entry) { return static_cast<uint32_t>(entry); }
 constexpr size_t WordsFor(size_t bytes) { return (bytes + sizeof(Word) - 1) / sizeof(Word); }
 
-enum class FrameRole : uint32_t {
-  kUser,
-  kLibrary,  // torch, generated code, the standard library or tracerd
-  kNode,     // an FX node: `function` is its name, if any, and `file` the text of its stack_trace
-  kModules,  // `function` lists the modules that traced code came from, as "name(Class)." each
-};
-
 // A stack is the id of its innermost frame.
 struct FrameEntry {
   uint32_t caller;
@@ -198,8 +192,9 @@ enum class RecordType : uint8_t {
   kGraphNode,    // stamp, node, the node that it copies or 0; a CUDA graph's, made on this thread
   kWait,         // WaitRecord
   kOverhead,     // CallRecord, for time that CUPTI or the driver took
-  kCollection,   // stamp, the stamp of its end, stack; a garbage collection of generation `flags`
-  kException,    // stamp, stack; an uncaught one, which the name describes
+  kGarbageCollection,  // stamp, the stamp of its end, stack; a garbage collection of generation
+                       // `flags`
+  kException,          // stamp, stack; an uncaught one, which the name describes
 };
 
 // Flags of kBegin. kEnd repeats the first two.
@@ -229,13 +224,6 @@ constexpr uint8_t FlagsOf(Word head) { return (head >> 8) & 0xff; }
 constexpr uint32_t WordsOf(Word head) { return (head >> 16) & 0xfff; }  // the head included
 constexpr uint8_t ScopeOf(Word head) { return (head >> 28) & 0xf; }
 constexpr uint32_t NameOf(Word head) { return head >> 32; }
-
-// Autograd numbers nodes per thread. `thread` is torch's id of the thread that ran the forward op.
-constexpr Word PackSequence(uint64_t thread, uint64_t number) {
-  return thread << 40 | (number & ((Word{1} << 40) - 1));
-}
-constexpr uint32_t SequenceThread(Word sequence) { return sequence >> 40; }
-constexpr uint64_t SequenceNumber(Word sequence) { return sequence & ((Word{1} << 40) - 1); }
 
 // An op's input is one word; `count` dimensions follow a tensor, `count` tensors follow a list.
 // Where they decide the op's cost, `count` integers follow a scalar or a list of scalars; its type

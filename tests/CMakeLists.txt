@@ -4,44 +4,45 @@ include(GoogleTest)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-include(precompile.cmake)
+tracerd_add_precompiled(test HEADERS <gmock/gmock.h> LIBRARIES GTest::gmock)
 
 add_custom_target(unit_tests)
 function(tracerd_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "LIBRARIES;SOURCES")
   add_executable(${name} ${test_SOURCES})
-  target_link_libraries(${name} PRIVATE ${test_LIBRARIES} GTest::gmock GTest::gtest_main)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+  target_link_libraries(${name} PRIVATE ${test_LIBRARIES} fmt::fmt GTest::gmock GTest::gtest_main)
+  tracerd_use_precompiled(${name} test)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 PROPERTIES TIMEOUT 120)
   add_dependencies(unit_tests ${name})
 endfunction()
 
-tracerd_add_test(agent_test LIBRARIES tracerd_agent_objects
-  SOURCES agent/dictionary_test.cc agent/live_blocks_test.cc agent/schedule_test.cc)
-tracerd_add_test(trace_test LIBRARIES tracerd_trace
-  SOURCES trace/correlator_test.cc trace/store_test.cc trace/summary_test.cc trace/text_test.cc)
-tracerd_add_test(explain_test LIBRARIES tracerd_explain SOURCES trace/explain_test.cc)
-tracerd_add_test(daemon_test LIBRARIES tracerd_daemon tracerd_agent_objects
-  SOURCES daemon/capture_writer_test.cc daemon/flight_test.cc daemon/gap_test.cc
-          daemon/host_clock_test.cc daemon/record_decoder_test.cc
-          daemon/ring_test.cc daemon/step_meter_test.cc)
-tracerd_add_test(client_test LIBRARIES tracerd_client 
-  SOURCES client/hosts_test.cc client/options_test.cc)
+# One program for each part, from the folders that mirror its rooms.
+function(tracerd_add_tests_of part)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${part}/*_test.cc)
+  tracerd_add_test(${part}_test SOURCES ${sources} LIBRARIES ${ARGN})
+endfunction()
+
+tracerd_add_tests_of(agent tracerd_agent_objects)
+tracerd_add_tests_of(base tracerd_base)
+tracerd_add_tests_of(trace tracerd_trace_explain)
+tracerd_add_tests_of(daemon tracerd_daemon_flight tracerd_agent_objects)
+tracerd_add_tests_of(client tracerd_client_flags)
 
 # The tests that have threads, with only the code that they run, as TSan needs a build of its own.
 if(TRACERD_SANITIZE STREQUAL thread)
   set(tested
     agent/core/dictionary.cc agent/core/guest.cc agent/core/region.cc agent/core/ring_writer.cc
-    daemon/capture_writer.cc daemon/ring_reader.cc
-    trace/base/file.cc trace/base/text.cc trace/correlate/correlator.cc
-    trace/correlate/indexed_block.cc trace/model/event.cc trace/model/metadata.cc
-    trace/model/trace_builder.cc trace/store/block_io.cc trace/store/columns.cc trace/store/trace.cc
-    trace/store/trace_writer.cc)
+    base/file.cc base/text.cc daemon/capture/capture_writer.cc daemon/decode/ring_reader.cc
+    trace/correlate/correlator.cc trace/correlate/indexed_block.cc trace/model/event.cc
+    trace/model/metadata.cc trace/model/trace_builder.cc trace/store/block_io.cc
+    trace/store/columns.cc trace/store/trace.cc trace/store/trace_writer.cc)
   list(TRANSFORM tested PREPEND ${PROJECT_SOURCE_DIR}/)
-  add_executable(threads_test EXCLUDE_FROM_ALL
-    agent/dictionary_test.cc daemon/capture_writer_test.cc daemon/ring_test.cc ${tested})
+  add_executable(threads_test EXCLUDE_FROM_ALL agent/core/dictionary_test.cc
+    daemon/capture/capture_writer_test.cc daemon/decode/ring_test.cc ${tested})
   target_link_libraries(threads_test PRIVATE
-    $<TARGET_PROPERTY:tracerd_trace,LINK_LIBRARIES> GTest::gtest_main)
-  tracerd_precompile(threads_test ${trace_headers})
+    $<TARGET_PROPERTY:tracerd_base,LINK_LIBRARIES> nlohmann_json::nlohmann_json PkgConfig::lz4
+    PkgConfig::xxhash GTest::gmock GTest::gtest_main)
+  tracerd_use_precompiled(threads_test test)
 endif()
 
 add_subdirectory(fuzz)
@@ -55,7 +56,7 @@ add_executable(bad_agent stress/bad_agent.cc)
 target_link_libraries(bad_agent PRIVATE tracerd_agent_objects)
 
 add_executable(spans bench/spans.cc)
-target_link_libraries(spans PRIVATE tracerd_abi tracerd_agent Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(spans PRIVATE tracerd_proto tracerd_agent Threads::Threads ${CMAKE_DL_LIBS})
 # `./dev bench` and `./dev lint` install what these two need.
 find_library(TRACERD_LTTNG lttng-ust)
 if(TRACERD_LTTNG)

@@ -14,12 +14,12 @@
 #include "agent/core/daemon_socket.h"
 #include "agent/core/dictionary.h"
 #include "agent/core/gate.h"
+#include "agent/core/gpu_backend.h"
 #include "agent/core/identity.h"
 #include "agent/core/region.h"
 #include "agent/core/ring_writer.h"
 #include "agent/core/schedule.h"
 #include "agent/core/step_leader.h"
-#include "agent/cupti/cupti_source.h"
 #include "agent/include/tracerd.h"
 
 namespace tracerd::agent {
@@ -317,7 +317,7 @@ void AddSource(Source* source) {
   source->Settle();
 }
 
-void AddGpuSource() { AddSource(cupti::GetSource()); }
+void AddGpuSource() { AddSource(GetGpuSource()); }
 
 void PublishInterpreter(uint32_t minor, const void* runtime) {
   python_minor = minor;

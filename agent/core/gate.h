@@ -17,7 +17,7 @@ inline constexpr SourceSet kAttachPending = 1U << 31;
 // (_Fork, clone), where the region is unmapped and no fork handler ran, records nothing.
 struct alignas(4096) Gate {
   std::atomic<SourceSet> sources;
-  // The same, or 0 if an event needs more than a record with a TSC stamp.
+  // Equal to `sources`, or 0 if an event needs more than a record with a TSC stamp.
   std::atomic<SourceSet> plain_sources;
   std::atomic<abi::Region*> region;
   std::atomic<bool> use_tsc;

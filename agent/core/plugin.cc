@@ -34,7 +34,7 @@ bool IsHandlingException() {
   return provider != nullptr && provider();
 }
 
-// That exception is not passing through them.
+// An exception that is being handled does not pass through the spans that its handler begins.
 TRACERD_THREAD_LOCAL uint32_t spans_begun_in_handler = 0;
 
 uint32_t StackFor(const OpStart& op) {

@@ -1,5 +1,6 @@
 // Takes the place of cupti_source.cc in a build without CUDA's headers.
 #include "agent/core/agent.h"
+#include "agent/core/gpu_backend.h"
 #include "agent/cupti/cupti_source.h"
 
 namespace tracerd::agent::cupti {
@@ -18,8 +19,12 @@ AbsentSource absent;
 
 }  // namespace
 
-Source* GetSource() { return &absent; }
-
 void YieldToProfiler(bool /*is_running*/) {}
 
 }  // namespace tracerd::agent::cupti
+
+namespace tracerd::agent {
+
+Source* GetGpuSource() { return &cupti::absent; }
+
+}  // namespace tracerd::agent

@@ -12,8 +12,9 @@
 
 #include "agent/core/agent.h"
 #include "agent/core/gate.h"
+#include "agent/core/gpu_backend.h"
 #include "agent/core/guest.h"
-#include "agent/cupti/collection.h"
+#include "agent/cupti/session.h"
 #include "agent/include/tracerd.h"
 
 namespace tracerd::agent::cupti {
@@ -60,7 +61,7 @@ class Collector {
   // Starts on the caller's thread, as NVIDIA's injection samples do, so that no kernel is missed.
   void StartHere() {
     const std::lock_guard working(work_lock_);
-    if (IsWanted() && !collection_ && !profiler_runs) Report(Start());
+    if (IsWanted() && !session_ && !profiler_runs) Report(Start());
     const std::lock_guard held(lock_);
     ++requested_;
     changed_.notify_all();
@@ -109,7 +110,7 @@ class Collector {
         next_tick = Tick(wanted);
       } else {
         const std::lock_guard working(work_lock_);
-        if (collection_) collection_->ForwardFilled();
+        if (session_) session_->ForwardFilled();
       }
       held.lock();
       served_ = request;
@@ -127,21 +128,21 @@ class Collector {
     const std::lock_guard working(work_lock_);
     has_yielded_ = wanted && (has_yielded_ || profiler_runs);
     if (!wanted || has_yielded_) {
-      if (collection_) Report(collection_->Stop());
-      collection_.reset();
+      if (session_) Report(session_->Stop());
+      session_.reset();
       if (has_yielded_ && driver != DriverState::kAbsent) {
         Report(
             "torch.profiler recorded CUDA activity in this process, so tracerd stopped doing so");
       }
       return Clock::time_point::max();
     }
-    if (!collection_) {
+    if (!session_) {
       // Starting CUPTI first might initialise CUDA, fixing the visible devices and ruling out fork.
       if (driver == DriverState::kNotInitialized) return Clock::now() + kDriverPollPeriod;
       Report(driver == DriverState::kReady ? Start() : "no NVIDIA driver was found");
-      if (!collection_) return Clock::time_point::max();
+      if (!session_) return Clock::time_point::max();
     }
-    collection_->Flush();
+    session_->Flush();
     return Clock::now() + kFlushPeriod;
   }
 
@@ -155,8 +156,8 @@ class Collector {
       cupti_owner = getpid();
       std::atexit(OnExit);
     }
-    std::string failure = collection_.emplace(library_, OnFilled).Start();
-    if (!failure.empty()) collection_.reset();
+    std::string failure = session_.emplace(library_, OnFilled).Start();
+    if (!failure.empty()) session_.reset();
     return failure;
   }
 
@@ -179,7 +180,7 @@ class Collector {
   std::mutex work_lock_;
   bool has_yielded_ = false;
   Library library_;
-  std::optional<Collection> collection_;
+  std::optional<Session> session_;
 
   [[maybe_unused]] const Collector* parent_;  // abandoned at the fork, with its thread
 };
@@ -202,8 +203,6 @@ CuptiSource source;
 
 }  // namespace
 
-Source* GetSource() { return &source; }
-
 void YieldToProfiler(bool is_running) {
   profiler_runs = is_running;
   if (is_running) AddGpuSource();
@@ -221,3 +220,9 @@ extern "C" TRACERD_API int InitializeInjection() {
 }
 
 }  // namespace tracerd::agent::cupti
+
+namespace tracerd::agent {
+
+Source* GetGpuSource() { return &cupti::source; }
+
+}  // namespace tracerd::agent

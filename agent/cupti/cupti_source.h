@@ -2,11 +2,7 @@
 // forwards the records to that thread's ring.
 #pragma once
 
-#include "agent/core/plugin.h"
-
 namespace tracerd::agent::cupti {
-
-Source* GetSource();
 
 // torch.profiler may use CUPTI without claiming it. While it runs, and for the rest of any capture
 // that it has interrupted, we leave CUPTI alone. Returns once we have let go.

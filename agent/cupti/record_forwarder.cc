@@ -117,7 +117,7 @@ void ForwardOverhead(const Overhead& overhead, uint32_t version) {
                                             kOverheadDataOffset));
 }
 
-// This is not one of the job's threads, so it can give a busy daemon a moment.
+// The forwarding thread is not one of the job's, so it can give a busy daemon a moment.
 void WaitForRingRoom() {
   for (int tries = 0; tries < 50 && this_thread_ring.IsNearlyFull(); ++tries) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));

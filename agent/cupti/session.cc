@@ -1,4 +1,4 @@
-#include "agent/cupti/collection.h"
+#include "agent/cupti/session.h"
 
 #include <array>
 #include <atomic>
@@ -91,13 +91,13 @@ std::string Explain(const Library& library, CUptiResult result) {
 
 }  // namespace
 
-Collection::Collection(const Library& library, void (*on_filled)())
+Session::Session(const Library& library, void (*on_filled)())
     : library_(library), forwarder_(library) {
   may_refuse = library.version >= kFirstVersionThatTakesRefusal;
   notify_filled = on_filled;
 }
 
-std::string Collection::Start() {
+std::string Session::Start() {
   // Subscribing is how CUPTI's clients agree on an owner.
   CUptiResult result =
       library_.subscribe(&subscriber_, OnGraphNode, const_cast<Library*>(&library_));
@@ -109,7 +109,7 @@ std::string Collection::Start() {
   return Explain(library_, result);
 }
 
-CUptiResult Collection::Configure() {
+CUptiResult Session::Configure() {
   CUptiResult result = library_.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
   if (result == CUPTI_SUCCESS) result = library_.register_clock(RealTime);
   if (result == CUPTI_SUCCESS) {
@@ -128,7 +128,7 @@ CUptiResult Collection::Configure() {
   return result;
 }
 
-void Collection::EnableExtras() const {
+void Session::EnableExtras() const {
   const bool events_are_untimed = library_.enable_event_times != nullptr
                                       ? library_.enable_event_times(0) == CUPTI_SUCCESS
                                       : library_.version < kFirstVersionThatTimesEvents;
@@ -141,14 +141,14 @@ void Collection::EnableExtras() const {
   }
 }
 
-void Collection::ForwardFilled() {
+void Session::ForwardFilled() {
   for (const BufferPool::Filled& buffer : Pool().TakeFilled()) {
     forwarder_.Forward(buffer.data, buffer.bytes);
     Pool().Recycle(buffer.data);
   }
 }
 
-void Collection::Flush() {
+void Session::Flush() {
   library_.flush(0);
   ForwardFilled();
   size_t dropped = 0;
@@ -157,7 +157,7 @@ void Collection::Flush() {
   }
 }
 
-std::string Collection::Stop() {
+std::string Session::Stop() {
   DisableKinds();
   const auto deadline = std::chrono::steady_clock::now() + kStopDeadline;
   for (Flush(); Pool().CountLent() != 0 && std::chrono::steady_clock::now() < deadline; Flush()) {
@@ -169,13 +169,13 @@ std::string Collection::Stop() {
          "job probably took it over";
 }
 
-void Collection::DisableKinds() const {
+void Session::DisableKinds() const {
   for (const CUpti_ActivityKind kind : kKinds) library_.disable(kind);
   for (const CUpti_ActivityKind kind : kExtraKinds) library_.disable(kind);
 }
 
 // No cuptiFinalize: it is only safe after a device synchronisation, and has crashed with graphs.
-void Collection::LetGo() {
+void Session::LetGo() {
   library_.flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   Flush();
   library_.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT);  // torch.profiler assumes it

@@ -10,10 +10,10 @@
 
 namespace tracerd::agent::cupti {
 
-class Collection {
+class Session {
  public:
   // `on_filled` is called, on any thread, when ForwardFilled has work.
-  Collection(const Library& library, void (*on_filled)());
+  Session(const Library& library, void (*on_filled)());
 
   // Returns why it failed, or an empty string. After a failure nothing is held.
   std::string Start();

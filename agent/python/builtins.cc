@@ -29,29 +29,29 @@ void* CallAsOp(void* self, void* arguments, void* keywords) {
 }
 
 // The young generations are collected thousands of times a second, and pause nothing.
-constexpr int64_t kShortestCollectionNs = 1'000'000;
+constexpr int64_t kShortestGcNs = 1'000'000;
 
 // With the GIL. Collections never overlap.
-uint64_t collection_stamp = 0;
-int64_t collection_began = 0;
+uint64_t gc_stamp = 0;
+int64_t gc_began = 0;
 
 // The arguments are "start" or "stop", and a dict.
-void* OnCollection(void* /*self*/, void* const* arguments, ssize_t count) {
-  const int64_t began = std::exchange(collection_began, 0);
+void* OnGarbageCollection(void* /*self*/, void* const* arguments, ssize_t count) {
+  const int64_t began = std::exchange(gc_began, 0);
   if ((gate.sources.load(std::memory_order_relaxed) & kSourceSpans) == 0 || count != 2)
     return NewNone();
   const int64_t now = abi::ReadClockNs(CLOCK_MONOTONIC);
   if (api.text_length(arguments[0]) == std::ssize(std::string_view("start"))) {
-    collection_stamp = Stamp();
-    collection_began = now;
-  } else if (began != 0 && now - began >= kShortestCollectionNs) {
+    gc_stamp = Stamp();
+    gc_began = now;
+  } else if (began != 0 && now - began >= kShortestGcNs) {
     const uint64_t end = Stamp();
     const uint32_t stack = PythonStack();
     void* generation = api.dict_item(arguments[1], "generation");
     const uint8_t flags = generation != nullptr ? api.to_long(generation) : 0;
     this_thread_ring.Write(4, IfDropped::kCounted, [&](abi::Word* record) {
-      record[0] = abi::PackHead(abi::RecordType::kCollection, 4, flags);
-      record[1] = collection_stamp;
+      record[0] = abi::PackHead(abi::RecordType::kGarbageCollection, 4, flags);
+      record[1] = gc_stamp;
       record[2] = end;
       record[3] = stack;
     });
@@ -61,8 +61,8 @@ void* OnCollection(void* /*self*/, void* const* arguments, ssize_t count) {
 
 }  // namespace
 
-void* MakeCollectionCallback() {
-  static MethodDefinition definition("tracerd_gc_callback", OnCollection,
+void* MakeGcCallback() {
+  static MethodDefinition definition("tracerd_gc_callback", OnGarbageCollection,
                                      MethodDefinition::kTakesArray);
   return api.make_function(&definition, nullptr, nullptr);
 }

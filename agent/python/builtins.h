@@ -11,6 +11,6 @@ void* MakeOptimizerStepFunction();
 void* MakeOpFunction(void* callable_and_name);
 
 // For gc.callbacks.
-void* MakeCollectionCallback();
+void* MakeGcCallback();
 
 }  // namespace tracerd::agent::python

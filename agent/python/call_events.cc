@@ -48,7 +48,8 @@ uint32_t InternFunctionName(void* code) {
   return dictionary::InternName(name.append(ToUtf8(Field<void*>(code, offsets.code_name), buffer)));
 }
 
-// Its repr, with the first `self` that was seen, since one name for each would soon use them up.
+// The builtin's repr, with the first `self` that was seen: a name for each `self` would soon fill
+// the dictionary.
 uint32_t InternBuiltinName(const MethodDefinition* definition, void* self) {
   static auto& names = *new std::map<std::pair<std::string, std::string>, uint32_t>;
   const bool is_function = self == nullptr || IsA(self, api.module_type);

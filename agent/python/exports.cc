@@ -54,7 +54,7 @@ TRACERD_API void* tracerd_python_optimizer_step_function() {
   return python::MakeOptimizerStepFunction();
 }
 
-TRACERD_API void* tracerd_python_collection_callback() { return python::MakeCollectionCallback(); }
+TRACERD_API void* tracerd_python_collection_callback() { return python::MakeGcCallback(); }
 
 TRACERD_API uint32_t tracerd_python_intern_frame(uint32_t caller, const char* file,
                                                  const char* function, uint32_t line) {

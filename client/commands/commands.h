@@ -1,38 +1,33 @@
-// tracectl's commands. Results go to stdout; progress and warnings go to stderr.
+// tracectl's commands. Each has a file, with its flags and its help.
+//
+// Results go to stdout; progress and warnings go to stderr.
 #pragma once
 
-#include "client/tracectl/options.h"
+#include "client/flags/command_line.h"
 
 namespace tracerd {
 
-// The result is the exit code. If the job died of a signal, so do we.
-absl::StatusOr<int> Run(const Options& options);
-
-// For tracerd.capture(), which talks to it in lines: it prints the runtime directory, reads
-// "start", prints the capture's id, and reads "stop". It saves the trace if stdin just closes.
-absl::Status ServeBlock(const Options& options);
-
-// The result is the exit code.
-absl::StatusOr<int> ShowDiff(const Options& options);
-absl::StatusOr<int> Ps(const Options& options);
-absl::StatusOr<int> Start(const Options& options);
-absl::StatusOr<int> Stop(const Options& options);
-absl::StatusOr<int> ShowStatus(const Options& options);
-absl::StatusOr<int> List(const Options& options);
-absl::StatusOr<int> Get(const Options& options);
-absl::StatusOr<int> Remove(const Options& options);
-absl::StatusOr<int> TakeSnapshot(const Options& options);
-absl::StatusOr<int> Stacks(const Options& options);
-absl::StatusOr<int> Top(const Options& options);
-
-absl::Status Doctor(const Options& options);
-absl::Status Info(const Options& options);
-absl::Status ShowSummary(const Options& options);
-absl::Status ShowExplanation(const Options& options);
-absl::Status WriteReport(const Options& options);
-absl::Status ShowTree(const Options& options);
-absl::Status Query(const Options& options);
-absl::Status Export(const Options& options);
-absl::Status OpenInViewer(const Options& options);
+void AddRunCommand(CommandLine& line);
+void AddStartCommand(CommandLine& line);
+void AddStopCommand(CommandLine& line);
+void AddServePythonCaptureCommand(CommandLine& line);
+void AddSnapshotCommand(CommandLine& line);
+void AddStacksCommand(CommandLine& line);
+void AddTopCommand(CommandLine& line);
+void AddPsCommand(CommandLine& line);
+void AddStatusCommand(CommandLine& line);
+void AddListCommand(CommandLine& line);
+void AddGetCommand(CommandLine& line);
+void AddRmCommand(CommandLine& line);
+void AddDoctorCommand(CommandLine& line);
+void AddInfoCommand(CommandLine& line);
+void AddSummaryCommand(CommandLine& line);
+void AddExplainCommand(CommandLine& line);
+void AddDiffCommand(CommandLine& line);
+void AddReportCommand(CommandLine& line);
+void AddTreeCommand(CommandLine& line);
+void AddQueryCommand(CommandLine& line);
+void AddExportCommand(CommandLine& line);
+void AddOpenCommand(CommandLine& line);
 
 }  // namespace tracerd

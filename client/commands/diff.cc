@@ -1,16 +1,21 @@
 #include <absl/strings/numbers.h>
+#include <fmt/format.h>
 
-#include "client/report/report.h"
-#include "client/tracectl/commands.h"
-#include "client/tracectl/diff_output.h"
-#include "client/tracectl/explain_output.h"
-#include "client/tracectl/json_writer.h"
-#include "client/tracectl/open_traces.h"
-#include "client/tracectl/terminal.h"
-#include "trace/base/output_file.h"
+#include <cmath>
+
+#include "client/commands/commands.h"
+#include "client/commands/open_traces.h"
+#include "client/output/diff_output.h"
+#include "client/output/terminal.h"
 
 namespace tracerd {
 namespace {
+
+struct Flags {
+  TraceFlags traces;
+  std::string fail_above;
+  bool json = false;
+};
 
 // "5%" is 0.05. The sign is required, as 0.05 alone could mean either.
 absl::StatusOr<std::optional<double>> ParseLimit(const std::string& text) {
@@ -23,39 +28,20 @@ absl::StatusOr<std::optional<double>> ParseLimit(const std::string& text) {
   return percent / 100;
 }
 
-absl::StatusOr<std::vector<Trace>> OpenOne(Options options, size_t index) {
-  options.traces = {options.traces[index]};
-  return OpenAndSelect(options);
+absl::StatusOr<std::vector<Trace>> OpenOne(TraceFlags flags, size_t index) {
+  flags.paths = {flags.paths[index]};
+  return OpenAndSelect(flags);
 }
 
-}  // namespace
-
-absl::Status ShowExplanation(const Options& options) {
-  constexpr size_t kPathRows = 5;
-  constexpr size_t kAskedPathRows = 30;
-  ASSIGN_OR_RETURN(const auto step, ParseNumber("--path-step", options.path_step));
-  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(options));
-  ASSIGN_OR_RETURN(const Explanation explanation,
-                   Explain(traces, {step, ProgressLine("explaining").callback()}));
-  if (options.json) {
-    JsonWriter json;
-    AddExplanation(json, explanation);
-    std::puts(json.Take().c_str());
-  } else {
-    PrintExplanation(stdout, explanation, step ? kAskedPathRows : kPathRows);
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<int> ShowDiff(const Options& options) {
-  ASSIGN_OR_RETURN(const std::optional<double> limit, ParseLimit(options.fail_above));
-  if (options.traces.size() != 2) {
+absl::StatusOr<int> ShowDiff(const Flags& flags) {
+  ASSIGN_OR_RETURN(const std::optional<double> limit, ParseLimit(flags.fail_above));
+  if (flags.traces.paths.size() != 2) {
     return UsageError("diff takes two traces, BEFORE and AFTER. Put a run's files in a directory.");
   }
-  ASSIGN_OR_RETURN(std::vector<Trace> before, OpenOne(options, 0));
-  ASSIGN_OR_RETURN(std::vector<Trace> after, OpenOne(options, 1));
+  ASSIGN_OR_RETURN(std::vector<Trace> before, OpenOne(flags.traces, 0));
+  ASSIGN_OR_RETURN(std::vector<Trace> after, OpenOne(flags.traces, 1));
   ASSIGN_OR_RETURN(const Diff diff, Compare(before, after));
-  options.json ? PrintDiffAsJson(diff) : PrintDiff(diff);
+  flags.json ? PrintDiffAsJson(diff) : PrintDiff(diff);
   if (!limit) return 0;
   if (diff.kinds.empty()) {
     return absl::FailedPreconditionError(
@@ -65,24 +51,29 @@ absl::StatusOr<int> ShowDiff(const Options& options) {
   for (const StepDiff& kind : diff.kinds) {
     if (kind.share <= *limit) continue;
     Complain(fmt::format("the step is {:.1f}% slower, and --fail-above allows {}.",
-                         100 * kind.share, options.fail_above));
+                         100 * kind.share, flags.fail_above));
     return 1;
   }
   return 0;
 }
 
-absl::Status WriteReport(const Options& options) {
-  ASSIGN_OR_RETURN(const auto step, ParseNumber("--path-step", options.path_step));
-  const std::string path = options.output.empty() ? "report.html" : options.output;
-  RETURN_IF_ERROR(RefuseToReplaceInputs(options, {path}));
-  ASSIGN_OR_RETURN(OutputFile output, OutputFile::Create(path));
-  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(options));
-  ASSIGN_OR_RETURN(const std::string page,
-                   MakeReport(traces, step, ProgressLine("drawing").callback()));
-  RETURN_IF_ERROR(output.Write(page));
-  RETURN_IF_ERROR(output.Commit());
-  Inform(fmt::format("wrote {} ({})", path, FormatBytes(page.size())));
-  return absl::OkStatus();
+}  // namespace
+
+void AddDiffCommand(CommandLine& line) {
+  constexpr CommandHelp kHelp = {.group = kOnFiles,
+                                 .name = "diff",
+                                 .purpose = "Show what changed per step between two runs",
+                                 .examples =
+                                     "  tracectl diff before.trd after.trd\n"
+                                     "  tracectl diff main.trd branch.trd --fail-above 5%"};
+  auto [command, flags] = line.Add(kHelp, ShowDiff);
+  command.AddTexts("TRACES", "", flags.traces.paths, "BEFORE and AFTER, each a file or a directory")
+      .Required();
+  command.AddText("--fail-above", "N%", flags.fail_above,
+                  "Exit with 1 if the step is slower by more than this");
+  command.AddNoAlign(flags.traces.no_align);
+  command.AddJson(flags.json);
+  AddFilters(command, flags.traces);
 }
 
 }  // namespace tracerd

@@ -1,15 +1,21 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-#include "client/tracectl/commands.h"
-#include "client/tracectl/daemon_client.h"
-#include "client/tracectl/json_output.h"
-#include "client/tracectl/subprocess.h"
-#include "client/tracectl/terminal.h"
-#include "client/tracectl/torch_adapter.h"
+#include "client/commands/commands.h"
+#include "client/fleet/daemon_client.h"
+#include "client/launch/subprocess.h"
+#include "client/launch/torch_adapter.h"
+#include "client/output/daemon_json.h"
+#include "client/output/terminal.h"
 
 namespace tracerd {
 namespace {
+
+struct Flags {
+  bool fix = false;
+  std::string python;
+  bool json = false;
+};
 
 Check CheckDaemon() {
   const absl::StatusOr<DaemonClient> daemon = DaemonClient::Find();
@@ -20,14 +26,14 @@ Check CheckDaemon() {
           fmt::format("tracerd {} in {}", status->version(), daemon->runtime_dir())};
 }
 
-Check CheckTorch(const Options& options) {
+Check CheckTorch(const Flags& flags) {
   const std::string python =
-      options.python.empty() ? GuessPython({}).value_or("python") : options.python;
+      flags.python.empty() ? GuessPython({}).value_or("python") : flags.python;
   if (!FindProgram(python)) {
-    return {"torch", options.python.empty() ? "note" : "problem",
+    return {"torch", flags.python.empty() ? "note" : "problem",
             fmt::format("there is no program {}. Name the job's Python with --python.", python)};
   }
-  const AdapterCheck adapter = CheckAdapter(python, options.fix);
+  const AdapterCheck adapter = CheckAdapter(python, flags.fix);
   switch (adapter.state) {
     case AdapterState::kReady:
       return {"torch", "ok", fmt::format("the adapter for the torch of {} is built", python)};
@@ -41,12 +47,12 @@ Check CheckTorch(const Options& options) {
       break;
   }
   return {"torch", "problem",
-          fmt::format(
-              "no adapter is built for the torch of {}, so operators are not recorded. {}", python,
-              options.fix ? "The build's message is above." : "Run this again with --fix.")};
+          fmt::format("no adapter is built for the torch of {}, so operators are not recorded. {}",
+                      python,
+                      flags.fix ? "The build's message is above." : "Run this again with --fix.")};
 }
 
-// It never calls CUPTI, some versions of which crash without a driver.
+// This check never calls CUPTI, some versions of which crash without a driver.
 Check CheckGpu() {
   constexpr const char* kConsequence = "so `gpu` records nothing. The other sources work.";
   void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -75,18 +81,29 @@ Check CheckGpu() {
   return {"gpu", "ok", cuda + ", and NVML is there"};
 }
 
-}  // namespace
-
-absl::Status Doctor(const Options& options) {
-  const std::vector<Check> checks = {CheckDaemon(), CheckTorch(options), CheckGpu()};
+absl::Status Doctor(const Flags& flags) {
+  const std::vector<Check> checks = {CheckDaemon(), CheckTorch(flags), CheckGpu()};
   Table table({"", "", ""});
   absl::Status status;
   for (const Check& check : checks) {
     table.AddRow({check.name, check.result, check.text});
     if (check.result == "problem") status = absl::FailedPreconditionError("a check failed.");
   }
-  options.json ? PrintJson(checks) : table.Print(stdout);
+  flags.json ? PrintJson(checks) : table.Print(stdout);
   return status;
+}
+
+}  // namespace
+
+void AddDoctorCommand(CommandLine& line) {
+  constexpr CommandHelp kHelp = {.group = kWhileRunning,
+                                 .name = "doctor",
+                                 .purpose = "Check that jobs can be traced",
+                                 .examples = "  tracectl doctor --fix --python .venv/bin/python"};
+  auto [command, flags] = line.Add(kHelp, Doctor);
+  command.AddSwitch("--fix", flags.fix, "Build the torch adapter if it is missing");
+  command.AddText("--python", "PATH", flags.python, "The job's Python (default: the one on PATH)");
+  command.AddJson(flags.json);
 }
 
 }  // namespace tracerd

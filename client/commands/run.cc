@@ -5,22 +5,40 @@
 #include <future>
 #include <set>
 
-#include "client/tracectl/capture_session.h"
-#include "client/tracectl/commands.h"
-#include "client/tracectl/download.h"
-#include "client/tracectl/explain_output.h"
-#include "client/tracectl/signal_relay.h"
-#include "client/tracectl/subprocess.h"
-#include "client/tracectl/terminal.h"
-#include "client/tracectl/text_output.h"
-#include "client/tracectl/torch_adapter.h"
+#include "base/text.h"
+#include "client/commands/commands.h"
+#include "client/flags/capture_flags.h"
+#include "client/flags/selector_flags.h"
+#include "client/fleet/capture_session.h"
+#include "client/fleet/download.h"
+#include "client/launch/signal_relay.h"
+#include "client/launch/subprocess.h"
+#include "client/launch/torch_adapter.h"
+#include "client/output/daemon_text.h"
+#include "client/output/explain_output.h"
+#include "client/output/terminal.h"
+#include "client/output/trace_text.h"
 #include "proto/handshake.h"
-#include "trace/base/text.h"
-#include "trace/formats/export.h"
-#include "trace/formats/open_trace.h"
+#include "trace/export/export.h"
+#include "trace/import/open_trace.h"
 
 namespace tracerd {
 namespace {
+
+struct FlightFlags {
+  bool is_on = false;
+  std::string hang_after;
+  std::string slow_min;
+  std::string snapshot_dir;
+};
+
+struct Flags {
+  CaptureFlags capture;
+  SelectorFlags selector;
+  FlightFlags flight;
+  std::string output;
+  std::vector<std::string> command;
+};
 
 using namespace std::chrono_literals;
 
@@ -54,8 +72,8 @@ absl::Status CheckFileSizeLimit() {
                   FormatBytes(sizeof(abi::Region))));
 }
 
-void PrepareTorch(const Options& options) {
-  const std::optional<std::string> python = GuessPython(options.command);
+void PrepareTorch(const Flags& flags) {
+  const std::optional<std::string> python = GuessPython(flags.command);
   if (python && CheckAdapter(*python, true).state == AdapterState::kMissing) {
     Warn("going on without torch's operators");
   }
@@ -108,30 +126,30 @@ absl::Status SuperviseFlight(CaptureSession& session, std::future<v1::ProcessExi
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<std::string>> FlightDaemonFlags(const Options& options,
-                                                           const OutputFile& output) {
-  const FlightFlags& flight = options.flight;
+absl::StatusOr<std::vector<std::string>> FlightDaemonArguments(const Flags& flags,
+                                                               const OutputFile& output) {
+  const FlightFlags& flight = flags.flight;
   RETURN_IF_ERROR(ParseTime("--hang-after", flight.hang_after, 0).status());
   RETURN_IF_ERROR(ParseTime("--slow-min", flight.slow_min, 0).status());
   std::error_code ignored;
   const bool is_device = std::filesystem::is_other(output.path(), ignored);
   const std::string beside =
       is_device ? "." : std::filesystem::absolute(output.path(), ignored).parent_path();
-  std::vector<std::string> flags = {"--flight-recorder"};
+  std::vector<std::string> arguments = {"--flight-recorder"};
   const auto add = [&](const char* flag, const std::string& value) {
-    if (!value.empty()) flags.push_back(fmt::format("{}={}", flag, value));
+    if (!value.empty()) arguments.push_back(fmt::format("{}={}", flag, value));
   };
-  add("--flight-record", options.capture.record.empty() ? "" : "samples," + options.capture.record);
+  add("--flight-record", flags.capture.record.empty() ? "" : "samples," + flags.capture.record);
   add("--hang-after", flight.hang_after);
   add("--slow-min", flight.slow_min);
   add("--snapshot-dir", flight.snapshot_dir.empty() ? beside : flight.snapshot_dir);
-  return flags;
+  return arguments;
 }
 
-absl::StatusOr<CaptureSession> OpenSession(const Options& options, OutputFile output) {
-  if (!options.flight.is_on) return CaptureSession::Open(DaemonClient::Find(), std::move(output));
-  ASSIGN_OR_RETURN(const std::vector<std::string> flags, FlightDaemonFlags(options, output));
-  return CaptureSession::OpenFlight(flags, std::move(output));
+absl::StatusOr<CaptureSession> OpenSession(const Flags& flags, OutputFile output) {
+  if (!flags.flight.is_on) return CaptureSession::Open(DaemonClient::Find(), std::move(output));
+  ASSIGN_OR_RETURN(const std::vector<std::string> arguments, FlightDaemonArguments(flags, output));
+  return CaptureSession::OpenFlight(arguments, std::move(output));
 }
 
 // Returns the job's TRACERD_RUN.
@@ -196,26 +214,26 @@ std::map<std::string, std::string> JobEnvironment(const std::string& run_variabl
 }
 
 // Returns waitpid's status for the job, and how saving its trace went.
-absl::StatusOr<std::pair<int, absl::Status>> RunTraced(const Options& options,
+absl::StatusOr<std::pair<int, absl::Status>> RunTraced(const Flags& flags,
                                                        v1::StartCaptureRequest request,
                                                        OutputFile output) {
   SignalRelay relay;
-  ASSIGN_OR_RETURN(CaptureSession session, OpenSession(options, std::move(output)));
+  ASSIGN_OR_RETURN(CaptureSession session, OpenSession(flags, std::move(output)));
   ASSIGN_OR_RETURN(const std::string run_variable,
-                   Begin(session, std::move(request), options.flight.is_on));
+                   Begin(session, std::move(request), flags.flight.is_on));
   if (const int signal = SignalRelay::TakeRequestToEnd()) {
     session.Discard();
     return std::pair(W_EXITCODE(0, signal), absl::OkStatus());
   }
   const absl::StatusOr<pid_t> job =
-      Spawn({.command = options.command, .environment = JobEnvironment(run_variable, session)});
+      Spawn({.command = flags.command, .environment = JobEnvironment(run_variable, session)});
   if (!job.ok()) {
     session.Discard();
     return std::pair(W_EXITCODE(kCannotRun, 0), job.status());
   }
 
   std::promise<v1::ProcessExit> exited;
-  auto saved = std::async(std::launch::async, options.flight.is_on ? SuperviseFlight : Supervise,
+  auto saved = std::async(std::launch::async, flags.flight.is_on ? SuperviseFlight : Supervise,
                           std::ref(session), exited.get_future());
   const int status = relay.ForwardUntilExit(*job);
   v1::ProcessExit exit;
@@ -225,23 +243,23 @@ absl::StatusOr<std::pair<int, absl::Status>> RunTraced(const Options& options,
   return std::pair(status, WaitUntilSaved(std::move(saved), session));
 }
 
-}  // namespace
-
-absl::StatusOr<int> Run(const Options& options) {
-  ASSIGN_OR_RETURN(v1::StartCaptureRequest request, ToRequest(options.capture));
-  if (!FindProgram(options.command.front())) {
+// If the job died of a signal, so do we.
+absl::StatusOr<int> Run(const Flags& flags) {
+  ASSIGN_OR_RETURN(v1::StartCaptureRequest request, ToRequest(flags.capture));
+  ASSIGN_OR_RETURN(*request.mutable_selector(), ToSelector(flags.selector));
+  if (!FindProgram(flags.command.front())) {
     Complain(
         fmt::format("cannot run {}: there is no such program. Check PATH; to run a script, put "
                     "its interpreter first, as in `tracectl run -- python train.py`.",
-                    options.command.front()));
+                    flags.command.front()));
     return kNotFound;
   }
   ASSIGN_OR_RETURN(OutputFile output,
-                   CreateOutput(options.output.empty() ? "trace.trd" : options.output));
+                   CreateOutput(flags.output.empty() ? "trace.trd" : flags.output));
   RETURN_IF_ERROR(CheckFileSizeLimit());
-  PrepareTorch(options);
+  PrepareTorch(flags);
 
-  ASSIGN_OR_RETURN(const auto outcome, RunTraced(options, std::move(request), std::move(output)));
+  ASSIGN_OR_RETURN(const auto outcome, RunTraced(flags, std::move(request), std::move(output)));
   const auto& [status, saved] = outcome;
   if (!saved.ok()) Complain(MessageOf(saved));
   if (WIFSIGNALED(status)) {
@@ -249,6 +267,48 @@ absl::StatusOr<int> Run(const Options& options) {
     return 128 + WTERMSIG(status);
   }
   return WEXITSTATUS(status) == 0 && !saved.ok() ? 1 : WEXITSTATUS(status);
+}
+
+void AddFlightFlags(Command& command, FlightFlags& flags) {
+  Flag on =
+      command.AddSwitch("--flight-recorder", flags.is_on,
+                        "Keep only the recent past, and save it on a death, a hang or a slow step");
+  for (const char* other : {"--sample-rate", "--scopes", "--outermost", "--delay", "--skip-steps",
+                            "--duration", "--steps", "--step-on", "--max-size", "--ranks"}) {
+    on.Excludes(other);
+  }
+  for (Flag flag : {
+           command.AddText("--hang-after", "TIME", flags.hang_after,
+                           "Without progress for this long is a hang (default: 5m)"),
+           command.AddText("--slow-min", "TIME", flags.slow_min,
+                           "No shorter step counts as slow (default: 100ms)"),
+           command.AddText("--snapshot-dir", "DIR", flags.snapshot_dir,
+                           "For those snapshots (default: beside the output)"),
+       }) {
+    flag.Needs("--flight-recorder");
+  }
+}
+
+}  // namespace
+
+void AddRunCommand(CommandLine& line) {
+  constexpr CommandHelp kHelp = {
+      .group = kWhileRunning,
+      .name = "run",
+      .purpose = "Run a command and trace it; needs no daemon",
+      .examples =
+          "  tracectl run -- python train.py\n"
+          "  tracectl run --skip-steps 10 --steps 5 -o t.json -- python train.py\n"
+          "  tracectl run --flight-recorder --hang-after 2m -- python train.py\n"
+          "  tracectl run --record shapes -o traces/ -- torchrun --nproc-per-node 8 train.py"};
+  auto [command, flags] = line.Add(kHelp, Run);
+  AddCaptureFlags(command, flags.capture);
+  AddRanks(command, flags.selector.ranks);
+  AddFlightFlags(command, flags.flight);
+  command.AddOutput(flags.output,
+                    "A file, in a format of `export`, or a directory (default: trace.trd)");
+  command.AddTexts("COMMAND", "", flags.command, "The job").Required();
+  command.EndFlagsAtPositionals();
 }
 
 }  // namespace tracerd

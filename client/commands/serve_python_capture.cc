@@ -1,26 +1,38 @@
+// The helper process of tracerd.capture(), which talks to it in lines. The helper prints the
+// runtime directory, reads "start", prints the capture's id, and reads "stop". It saves the trace
+// if stdin just closes.
 #include <unistd.h>
 
 #include <csignal>
 #include <iostream>
 
-#include "client/tracectl/capture_session.h"
-#include "client/tracectl/commands.h"
-#include "client/tracectl/download.h"
-#include "client/tracectl/text_output.h"
+#include "client/commands/commands.h"
+#include "client/flags/capture_flags.h"
+#include "client/fleet/capture_session.h"
+#include "client/fleet/download.h"
+#include "client/output/daemon_text.h"
 
 namespace tracerd {
+namespace {
 
-absl::Status ServeBlock(const Options& options) {
+struct Flags {
+  CaptureFlags capture;
+  std::string output;
+  std::string attached_to;
+  std::string private_dir;
+};
+
+absl::Status ServePythonCapture(const Flags& flags) {
   // A scheduler signals every process of a job. We end when the job does.
   for (const int signal : {SIGPIPE, SIGTERM, SIGHUP, SIGINT}) std::signal(signal, SIG_IGN);
-  ASSIGN_OR_RETURN(v1::StartCaptureRequest request, ToRequest(options.capture));
+  ASSIGN_OR_RETURN(v1::StartCaptureRequest request, ToRequest(flags.capture));
   request.mutable_selector()->add_pids(getppid());
-  ASSIGN_OR_RETURN(OutputFile output, CreateOutput(options.output));
-  const absl::StatusOr<DaemonClient> attached = options.attached_to.empty()
+  ASSIGN_OR_RETURN(OutputFile output, CreateOutput(flags.output));
+  const absl::StatusOr<DaemonClient> attached = flags.attached_to.empty()
                                                     ? absl::UnavailableError("")
-                                                    : DaemonClient::Connect(options.attached_to);
+                                                    : DaemonClient::Connect(flags.attached_to);
   ASSIGN_OR_RETURN(CaptureSession session,
-                   CaptureSession::Open(attached, std::move(output), options.private_dir));
+                   CaptureSession::Open(attached, std::move(output), flags.private_dir));
 
   std::cout << session.daemon().runtime_dir() << std::endl;
   std::string command;
@@ -35,6 +47,20 @@ absl::Status ServeBlock(const Options& options) {
   capture.mutable_source_notes()->erase("gpu");  // would warn at every block on a CPU machine
   ReportTrouble(capture);
   return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddServePythonCaptureCommand(CommandLine& line) {
+  constexpr CommandHelp kHelp = {
+      .group = kHidden, .name = "serve-block", .purpose = "", .examples = ""};
+  auto [command, flags] = line.Add(kHelp, ServePythonCapture);
+  command.AddInternal("--record", flags.capture.record);
+  command.AddInternal("--scopes", flags.capture.scopes);
+  command.AddSwitch("--outermost", flags.capture.outermost, "");
+  command.AddInternal("--output", flags.output).Required();
+  command.AddInternal("--attached-to", flags.attached_to);
+  command.AddInternal("--private-dir", flags.private_dir);
 }
 
 }  // namespace tracerd

@@ -1,32 +1,29 @@
-// `stacks` and `top`: what jobs are doing now.
 #include <fmt/format.h>
-#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <set>
 
-#include "client/tracectl/commands.h"
-#include "client/tracectl/fleet.h"
-#include "client/tracectl/json_output.h"
-#include "client/tracectl/subprocess.h"
-#include "client/tracectl/terminal.h"
-#include "trace/base/text.h"
+#include "base/text.h"
+#include "client/commands/commands.h"
+#include "client/flags/selector_flags.h"
+#include "client/fleet/fleet.h"
+#include "client/launch/subprocess.h"
+#include "client/output/daemon_json.h"
+#include "client/output/terminal.h"
 
 namespace tracerd {
 namespace {
 
-constexpr int64_t kNotableStallUs = 5'000'000;
+struct Flags {
+  SelectorFlags selector;
+  bool native = false;
+  bool json = false;
+};
 
-std::string Place(const v1::StackFrame& frame) {
+std::string DescribeFrame(const v1::StackFrame& frame) {
   return frame.line() != 0 ? fmt::format("{} ({}:{})", frame.function(), frame.file(), frame.line())
                            : fmt::format("{} [{}]", frame.function(),
                                          frame.file().substr(frame.file().rfind('/') + 1));
-}
-
-// Ranks first, each before its workers.
-auto OrderOf(const v1::Process& process) {
-  return std::tuple(process.job(), !process.has_rank(), process.rank(), process.host(),
-                    process.pid());
 }
 
 // The daemon's program reads it, as our child and so with our permissions.
@@ -83,7 +80,7 @@ absl::StatusOr<AllStacks> CompleteOurselves(absl::StatusOr<AllStacks> answer,
         std::ranges::any_of(all, [&](const auto& stacks) { return stacks.process().pid() == pid; }))
       continue;
     ASSIGN_OR_RETURN(v1::ProcessStacks stacks, ReadStacksOurselves(pid, request.native()));
-    // It may be the shell that started them.
+    // A process without Python may be the shell that started the others.
     if (!stacks.threads().empty() || !has_descendants || selector.pids_size() > 1)
       all.push_back(std::move(stacks));
   }
@@ -138,74 +135,14 @@ std::string DescribeThreads(const StackGroup& group, bool with_hosts) {
   return text;
 }
 
-std::string Doing(const v1::ProcessActivity& activity) {
-  std::vector<std::string> parts;
-  if (activity.stalled_us() >= kNotableStallUs)
-    parts.push_back("still for " + FormatDuration(activity.stalled_us() * 1000));
-  if (!activity.open_spans().empty())
-    parts.push_back(fmt::to_string(fmt::join(activity.open_spans(), " > ")));
-  if (const v1::StackFrame& frame = activity.frame(); activity.has_frame()) {
-    parts.push_back(fmt::format("{} ({}:{})", frame.function(),
-                                frame.file().substr(frame.file().rfind('/') + 1), frame.line()));
-  }
-  return parts.empty() ? activity.process().command() : fmt::to_string(fmt::join(parts, ": "));
-}
-
-v1::Activity JoinActivity(const std::vector<Answer<v1::Activity>>& updates) {
-  v1::Activity all;
-  for (const auto& [host, activity] : updates) {
-    for (const v1::ProcessActivity& each : activity.processes())
-      NameHost(*(*all.add_processes() = each).mutable_process(), *host);
-  }
-  std::sort(
-      all.mutable_processes()->begin(), all.mutable_processes()->end(),
-      [](const auto& a, const auto& b) { return OrderOf(a.process()) < OrderOf(b.process()); });
-  return all;
-}
-
-void PrintActivity(const v1::Activity& activity, size_t max_rows, bool with_hosts) {
-  if (activity.processes().empty())
-    return PrintLine(
-        stdout, "No attached process matches. A job attaches with TRACERD=1 in its environment.");
-  const auto percent = [](bool is_known, double value) {
-    return is_known ? fmt::format("{:.0f}%", value) : "-";
-  };
-  Table table({"HOST", ">PID", ">RANK", "JOB", ">STEPS", ">STEPS/S", ">STEP", ">DATA", ">GPU",
-               ">CPU", ">RSS", "NOW"});
-  const size_t shown = std::min<size_t>(activity.processes_size(), max_rows);
-  for (size_t i = 0; i < shown; ++i) {
-    const v1::ProcessActivity& each = activity.processes(static_cast<int>(i));
-    const v1::Process& process = each.process();
-    table.AddRow(
-        {process.host(), std::to_string(process.pid()),
-         process.has_rank() ? std::to_string(process.rank()) : "-",
-         process.job().empty() ? "-" : process.job(), FormatCount(process.steps()),
-         each.has_steps_per_second()
-             ? fmt::format("{:.{}f}", each.steps_per_second(), each.steps_per_second() < 10 ? 2 : 0)
-             : "-",
-         each.has_step_us() ? FormatDuration(static_cast<int64_t>(each.step_us() * 1000)) : "-",
-         percent(each.has_data_wait_share(), 100 * each.data_wait_share()),
-         percent(each.has_gpu_percent(), each.gpu_percent()),
-         percent(each.has_cpu_percent(), each.cpu_percent()),
-         each.resident_bytes() != 0 ? FormatBytes(each.resident_bytes()) : "-", Doing(each)});
-  }
-  if (!with_hosts) table.DropColumn(0);
-  table.Print(stdout);
-  if (const size_t rest = activity.processes_size() - shown; rest != 0) {
-    PrintLine(stdout, fmt::format("and {} more; pick some with --job, --ranks or --pid", rest),
-              Style::kDim);
-  }
-}
-
-}  // namespace
-
-absl::StatusOr<int> Stacks(const Options& options) {
+absl::StatusOr<int> Stacks(const Flags& flags) {
   v1::GetStacksRequest request;
-  ASSIGN_OR_RETURN(*request.mutable_selector(), ToSelector(options.capture));
-  request.set_native(options.live.native);
-  absl::StatusOr<Fleet> fleet = Fleet::Reach(options, "", Fleet::Private::kYes);
+  ASSIGN_OR_RETURN(*request.mutable_selector(), ToSelector(flags.selector));
+  request.set_native(flags.native);
+  absl::StatusOr<Fleet> fleet = Fleet::Reach(ToTarget(flags.selector), "", Fleet::Private::kYes);
   const bool is_local =
-      fleet.ok() ? fleet->is_local() : options.hosts.lists.empty() && options.hosts.service.empty();
+      fleet.ok() ? fleet->is_local()
+                 : flags.selector.hosts.lists.empty() && flags.selector.hosts.service.empty();
   absl::StatusOr<AllStacks> answer = fleet.ok() ? AskForStacks(*fleet, request) : fleet.status();
   ASSIGN_OR_RETURN(AllStacks all,
                    is_local ? CompleteOurselves(std::move(answer), request) : std::move(answer));
@@ -214,12 +151,12 @@ absl::StatusOr<int> Stacks(const Options& options) {
   const std::vector<StackGroup> groups = GroupStacks(all);
   if (groups.empty() && all.size() == 1)
     return absl::FailedPreconditionError(all.front().trouble());
-  if (options.json) PrintJson(all, groups, fleet.ok() ? fleet->missing() : MissingHosts());
-  for (const StackGroup& group : options.json ? std::span<const StackGroup>() : groups) {
+  if (flags.json) PrintJson(all, groups, fleet.ok() ? fleet->missing() : MissingHosts());
+  for (const StackGroup& group : flags.json ? std::span<const StackGroup>() : groups) {
     if (&group != &groups.front()) PrintLine(stdout, "");
     PrintLine(stdout, DescribeThreads(group, !is_local), Style::kBold);
     for (const v1::StackFrame& frame : group.front().thread->frames())
-      PrintLine(stdout, "    " + Place(frame));
+      PrintLine(stdout, "    " + DescribeFrame(frame));
   }
   int code = fleet.ok() ? fleet->Conclude() : 0;
   if (groups.empty()) code = 1;
@@ -231,32 +168,20 @@ absl::StatusOr<int> Stacks(const Options& options) {
   return code;
 }
 
-absl::StatusOr<int> Top(const Options& options) {
-  v1::WatchActivityRequest request;
-  ASSIGN_OR_RETURN(*request.mutable_selector(), ToSelector(options.capture));
-  ASSIGN_OR_RETURN(const uint64_t period, ParseTime("--interval", options.live.interval, 100'000));
-  request.set_period_us(period);
-  const bool is_live = isatty(STDOUT_FILENO) != 0 && !options.json;
-  ASSIGN_OR_RETURN(const std::optional<int64_t> count, ParseNumber("--count", options.live.count));
-  int64_t left = count.value_or(is_live ? 0 : 1);
-  ASSIGN_OR_RETURN(Fleet fleet, Fleet::Reach(options, "", Fleet::Private::kYes));
-  request.mutable_selector()->set_job(fleet.job());
-  std::vector<DaemonClient::ActivityFeed> feeds;
-  for (const Host& host : fleet.hosts()) feeds.push_back(host.daemon.WatchActivity(request));
-  do {
-    ASSIGN_OR_RETURN(const auto updates,
-                     fleet.AskAll([&](const Host& host) { return feeds[fleet.IndexOf(host)](); }));
-    const v1::Activity activity = JoinActivity(updates);
-    winsize size{};
-    const bool has_height =
-        is_live && ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 3;
-    if (is_live) std::fputs("\x1b[H\x1b[J", stdout);
-    options.json
-        ? PrintJson(activity, fleet.missing())
-        : PrintActivity(activity, has_height ? size.ws_row - 3 : SIZE_MAX, !fleet.is_local());
-    if (is_live && left != 1) fleet.Conclude();
-  } while (std::fflush(stdout) == 0 && --left != 0);
-  return fleet.Conclude();
+}  // namespace
+
+void AddStacksCommand(CommandLine& line) {
+  constexpr CommandHelp kHelp = {
+      .group = kWhileRunning,
+      .name = "stacks",
+      .purpose = "Show where each thread is now",
+      .examples =
+          "  tracectl stacks --job 8812\n"
+          "  tracectl stacks --pid 4121 --native    # needs no agent or daemon"};
+  auto [command, flags] = line.Add(kHelp, Stacks);
+  AddSelector(command, flags.selector);
+  command.AddSwitch("--native", flags.native, "Add native frames and threads");
+  command.AddJson(flags.json);
 }
 
 }  // namespace tracerd

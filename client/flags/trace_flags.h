@@ -1,18 +1,32 @@
+// The flags that name stored traces, and cut them down.
 #pragma once
 
-#include <filesystem>
+#include <string>
 #include <vector>
 
-#include "client/tracectl/options.h"
-#include "trace/store/trace.h"
+#include "client/flags/command_line.h"
+#include "trace/edit/selection.h"
 
 namespace tracerd {
 
-// The traces that the command line names, cut down by its filters. Their warnings go to stderr.
-absl::StatusOr<std::vector<Trace>> OpenAndSelect(const Options& options);
+// As typed.
+struct TraceFlags {
+  std::vector<std::string> paths;
+  bool no_align = false;
+  std::string from;
+  std::string to;
+  std::string steps;
+  std::string ranks;
+  std::string pid;
+  std::string sources;
+  bool redact = false;
+  std::string debug_info;
+};
 
-// An error if writing one of those files would replace a trace that the command line names.
-absl::Status RefuseToReplaceInputs(const Options& options,
-                                   const std::vector<std::filesystem::path>& outputs);
+// The paths, and --no-align.
+void AddTraces(Command& command, TraceFlags& flags);
+void AddFilters(Command& command, TraceFlags& flags);
+
+absl::StatusOr<Selection> ToSelection(const TraceFlags& flags);
 
 }  // namespace tracerd

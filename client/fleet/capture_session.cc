@@ -1,8 +1,8 @@
-#include "client/tracectl/capture_session.h"
+#include "client/fleet/capture_session.h"
 
 #include <fmt/format.h>
 
-#include "client/tracectl/download.h"
+#include "client/fleet/download.h"
 
 namespace tracerd {
 

@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
-#include "client/tracectl/daemon_client.h"
-#include "client/tracectl/private_daemon.h"
-#include "trace/base/output_file.h"
+#include "base/output_file.h"
+#include "client/fleet/daemon_client.h"
+#include "client/launch/private_daemon.h"
 
 namespace tracerd {
 

@@ -1,4 +1,4 @@
-#include "client/tracectl/clock_offsets.h"
+#include "client/fleet/clock_offsets.h"
 
 #include <algorithm>
 

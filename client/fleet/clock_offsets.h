@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "client/tracectl/daemon_client.h"
+#include "client/fleet/daemon_client.h"
 #include "trace/model/metadata.h"
 
 namespace tracerd {

@@ -1,4 +1,4 @@
-#include "client/tracectl/daemon_client.h"
+#include "client/fleet/daemon_client.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
@@ -8,12 +8,12 @@
 
 #include <thread>
 
-#include "client/tracectl/options.h"
-#include "client/tracectl/private_daemon.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "base/usage.h"
+#include "client/launch/private_daemon.h"
 #include "proto/handshake.h"
 #include "proto/tracerd.grpc.pb.h"
-#include "trace/base/file.h"
-#include "trace/base/text.h"
 
 namespace tracerd {
 namespace {

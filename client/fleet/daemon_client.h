@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "base/status.h"
+#include "base/tls_files.h"
 #include "proto/tracerd.pb.h"
-#include "trace/base/status.h"
-#include "trace/base/tls_files.h"
 
 namespace tracerd {
 

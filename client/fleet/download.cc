@@ -1,16 +1,16 @@
-#include "client/tracectl/download.h"
+#include "client/fleet/download.h"
 
 #include <fmt/format.h>
 
-#include "client/tracectl/clock_offsets.h"
-#include "client/tracectl/terminal.h"
+#include "base/host_name.h"
+#include "base/scratch_file.h"
+#include "client/fleet/clock_offsets.h"
+#include "client/output/terminal.h"
 #include "proto/clock.h"
-#include "trace/base/host_name.h"
-#include "trace/base/scratch_file.h"
 #include "trace/correlate/resolve.h"
-#include "trace/explain/clock_alignment.h"
-#include "trace/formats/export.h"
-#include "trace/formats/selection.h"
+#include "trace/edit/selection.h"
+#include "trace/export/export.h"
+#include "trace/job/clock_alignment.h"
 
 namespace tracerd {
 

@@ -3,8 +3,8 @@
 #include <span>
 #include <string>
 
-#include "client/tracectl/fleet.h"
-#include "trace/base/output_file.h"
+#include "base/output_file.h"
+#include "client/fleet/fleet.h"
 
 namespace tracerd {
 

@@ -1,4 +1,4 @@
-#include "client/tracectl/fleet.h"
+#include "client/fleet/fleet.h"
 
 #include <fmt/format.h>
 
@@ -6,14 +6,15 @@
 #include <set>
 #include <thread>
 
-#include "client/tracectl/host_list.h"
-#include "client/tracectl/host_memo.h"
-#include "client/tracectl/parallel.h"
-#include "client/tracectl/slurm.h"
-#include "client/tracectl/terminal.h"
-#include "trace/base/host_name.h"
-#include "trace/base/text.h"
-#include "trace/formats/open_trace.h"
+#include "base/host_name.h"
+#include "base/parallel.h"
+#include "base/text.h"
+#include "base/usage.h"
+#include "client/fleet/host_list.h"
+#include "client/fleet/host_memo.h"
+#include "client/fleet/slurm.h"
+#include "client/output/terminal.h"
+#include "trace/import/open_trace.h"
 
 namespace tracerd {
 namespace {
@@ -38,12 +39,12 @@ std::filesystem::path TlsDir(const HostFlags& flags) {
 
 }  // namespace
 
-absl::StatusOr<Fleet> Fleet::Reach(const Options& options, const std::string& id, Private allowed) {
+absl::StatusOr<Fleet> Fleet::Reach(const Target& target, const std::string& id, Private allowed) {
   Fleet fleet;
-  fleet.job_ = ToValidUtf8(options.capture.job);
-  ASSIGN_OR_RETURN(const uint64_t timeout, ParseTime("--timeout", options.hosts.timeout, 1000));
+  fleet.job_ = ToValidUtf8(target.job);
+  ASSIGN_OR_RETURN(const uint64_t timeout, ParseTime("--timeout", target.hosts.timeout, 1000));
   if (timeout != 0) fleet.timeout_ = DaemonClient::Timeout(timeout);
-  RETURN_IF_ERROR(fleet.FindHosts(options, id, allowed));
+  RETURN_IF_ERROR(fleet.FindHosts(target, id, allowed));
   fleet.is_left_behind_.resize(fleet.hosts_.size());
   RETURN_IF_ERROR(fleet.ForEachHost([&](size_t index) -> absl::Status {
     Host& host = fleet.hosts_[index];
@@ -54,8 +55,8 @@ absl::StatusOr<Fleet> Fleet::Reach(const Options& options, const std::string& id
   return fleet;
 }
 
-absl::Status Fleet::FindHosts(const Options& options, const std::string& id, Private allowed) {
-  const HostFlags& flags = options.hosts;
+absl::Status Fleet::FindHosts(const Target& target, const std::string& id, Private allowed) {
+  const HostFlags& flags = target.hosts;
   if (!flags.service.empty()) {
     ASSIGN_OR_RETURN(const std::vector<std::string> addresses, ResolveService(flags.service));
     return AddHosts(addresses, WithoutPort(flags.service), flags);
@@ -67,9 +68,7 @@ absl::Status Fleet::FindHosts(const Options& options, const std::string& id, Pri
       return AddHosts(memo->hosts, memo->service, flags);
     }
     ASSIGN_OR_RETURN(const std::optional<SlurmJob> job, FindSlurmJob(job_, timeout_));
-    const CaptureFlags& selector = options.capture;
-    needs_every_host_ =
-        job && selector.ranks.empty() && selector.pids.empty() && selector.cgroup.empty();
+    needs_every_host_ = job && target.is_whole_job;
     if (job) job_ = job->id;
     if (job && job->may_lack_nodes) {
       missing_.push_back({kUnnamedNodes,

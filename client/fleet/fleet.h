@@ -4,11 +4,12 @@
 
 #include <functional>
 #include <optional>
+#include <tuple>
 #include <type_traits>
 
-#include "client/tracectl/daemon_client.h"
-#include "client/tracectl/missing_host.h"
-#include "client/tracectl/options.h"
+#include "client/fleet/daemon_client.h"
+#include "client/fleet/target.h"
+#include "client/output/missing_host.h"
 
 namespace tracerd {
 
@@ -33,7 +34,7 @@ class Fleet {
 
   // From --host or --service; else from where `start` made the capture `id`; else from where Slurm
   // runs --job; else this host's. Each has answered once.
-  static absl::StatusOr<Fleet> Reach(const Options& options, const std::string& id = "",
+  static absl::StatusOr<Fleet> Reach(const Target& target, const std::string& id = "",
                                      Private allowed = Private::kNo);
 
   // No host was named, so there is one, and its errors are the command's.
@@ -42,7 +43,7 @@ class Fleet {
   const MissingHosts& missing() const { return missing_; }
   // --job, as the job's processes know it.
   const std::string& job() const { return job_; }
-  // So that a command just after a daemon's start sees every job that was there before it.
+  // Waits if a daemon has only just started, so that the command sees the jobs that are older.
   void WaitForAgents() const;
 
   // Calls `ask` for all hosts at once. One that fails is asked nothing more. It is an error only if
@@ -71,7 +72,7 @@ class Fleet {
   int Conclude() const;
 
  private:
-  absl::Status FindHosts(const Options& options, const std::string& id, Private allowed);
+  absl::Status FindHosts(const Target& target, const std::string& id, Private allowed);
   absl::Status AddHosts(const std::vector<std::string>& names, const std::string& service,
                         const HostFlags& flags);
   absl::Status ForEachHost(const std::function<absl::Status(size_t)>& task);
@@ -85,6 +86,12 @@ class Fleet {
   // Each host is known to have a part, so NOT_FOUND from one is a loss.
   bool needs_every_host_ = false;
 };
+
+// Sorts a list of processes: ranks first, each before its workers.
+inline auto OrderOf(const v1::Process& process) {
+  return std::tuple(process.job(), !process.has_rank(), process.rank(), process.host(),
+                    process.pid());
+}
 
 // In a list from many hosts, each is called what the user calls it.
 template <typename Message>

@@ -1,4 +1,4 @@
-#include "client/tracectl/host_list.h"
+#include "client/fleet/host_list.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <set>
 
-#include "client/tracectl/options.h"
+#include "base/usage.h"
 #include "proto/handshake.h"
 
 namespace tracerd {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/base/status.h"
+#include "base/status.h"
 
 namespace tracerd {
 

@@ -1,11 +1,11 @@
-#include "client/tracectl/host_memo.h"
+#include "client/fleet/host_memo.h"
 
 #include <absl/strings/escaping.h>
 #include <fmt/format.h>
 
 #include <fstream>
 
-#include "trace/base/output_file.h"
+#include "base/output_file.h"
 
 namespace tracerd {
 namespace {

@@ -1,4 +1,4 @@
-#include "client/tracectl/same_steps.h"
+#include "client/fleet/same_steps.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "client/tracectl/slurm.h"
+#include "client/fleet/slurm.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-#include "client/tracectl/subprocess.h"
+#include "client/launch/subprocess.h"
 
 namespace tracerd {
 namespace {

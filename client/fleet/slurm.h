@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "trace/base/status.h"
+#include "base/status.h"
 
 namespace tracerd {
 

@@ -1,12 +1,12 @@
-#include "client/tracectl/private_daemon.h"
+#include "client/launch/private_daemon.h"
 
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <cstdlib>
 
-#include "client/tracectl/subprocess.h"
-#include "trace/formats/open_trace.h"
+#include "client/launch/subprocess.h"
+#include "trace/import/open_trace.h"
 
 namespace tracerd {
 namespace {

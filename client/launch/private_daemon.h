@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 
 namespace tracerd {
 

@@ -1,4 +1,4 @@
-#include "client/tracectl/signal_relay.h"
+#include "client/launch/signal_relay.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <thread>
 
-#include "client/tracectl/subprocess.h"
+#include "client/launch/subprocess.h"
 
 namespace tracerd {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // A scheduler signals a job's processes one by one.
-constexpr auto kWitnessPatience = 50ms;
+constexpr auto kSentinelPatience = 50ms;
 
 sigset_t SetOf(std::initializer_list<int> signals) {
   sigset_t set;
@@ -42,28 +42,28 @@ SignalRelay::SignalRelay()
   sigset_t blocked = relayed_;
   sigaddset(&blocked, SIGPIPE);  // a closed stderr must not cost the trace
   pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
-  StartWitness();
+  StartSentinel();
 }
 
-void SignalRelay::StartWitness() {
+void SignalRelay::StartSentinel() {
   absl::StatusOr<Pipe> input = MakePipe();
   if (!input.ok()) return;
-  witness_ = Spawn({.command = {"cat"},
-                    .environment = {},
-                    .input = input->read.get(),
-                    .keeps_blocked_signals = true})
-                 .value_or(0);
-  witness_input_ = std::move(input->write);
+  sentinel_ = Spawn({.command = {"cat"},
+                     .environment = {},
+                     .input = input->read.get(),
+                     .keeps_blocked_signals = true})
+                  .value_or(0);
+  sentinel_input_ = std::move(input->write);
 }
 
-void SignalRelay::EndWitness() {
-  witness_input_ = UniqueFd();
-  if (witness_ != 0) WaitFor(std::exchange(witness_, 0));
+void SignalRelay::EndSentinel() {
+  sentinel_input_ = UniqueFd();
+  if (sentinel_ != 0) WaitFor(std::exchange(sentinel_, 0));
 }
 
-bool SignalRelay::WitnessGot(int signal) const {
-  const auto deadline = std::chrono::steady_clock::now() + kWitnessPatience;
-  while (!IsPendingIn(witness_, signal)) {
+bool SignalRelay::SentinelGot(int signal) const {
+  const auto deadline = std::chrono::steady_clock::now() + kSentinelPatience;
+  while (!IsPendingIn(sentinel_, signal)) {
     if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::sleep_for(1ms);
   }
@@ -75,11 +75,11 @@ int SignalRelay::ForwardUntilExit(pid_t job) {
   while (waitpid(job, &status, WNOHANG) == 0) {
     const int signal = sigwaitinfo(&relayed_, nullptr);
     if (signal <= 0 || signal == SIGCHLD) continue;
-    const bool was_shared = WitnessGot(signal);
+    const bool was_shared = SentinelGot(signal);
     if (!was_shared || getpgid(job) != getpgrp()) kill(job, signal);
     if (!was_shared) continue;
-    EndWitness();
-    StartWitness();
+    EndSentinel();
+    StartSentinel();
   }
   return status;
 }

@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 
 namespace tracerd {
 
@@ -15,7 +15,7 @@ class SignalRelay {
   SignalRelay();
   SignalRelay(const SignalRelay&) = delete;
   SignalRelay& operator=(const SignalRelay&) = delete;
-  ~SignalRelay() { EndWitness(); }
+  ~SignalRelay() { EndSentinel(); }
 
   // Returns waitpid's status.
   int ForwardUntilExit(pid_t job);
@@ -23,16 +23,16 @@ class SignalRelay {
   static int TakeRequestToEnd();
 
  private:
-  void StartWitness();
-  void EndWitness();
-  bool WitnessGot(int signal) const;
+  void StartSentinel();
+  void EndSentinel();
+  bool SentinelGot(int signal) const;
 
   sigset_t relayed_{};
   // A terminal, `killpg` or a scheduler signals the job as well as us, and many jobs take a second
   // signal to mean "abort the checkpoint". To tell, an idle child sits in our process group with
   // the signals blocked: what is pending there was not sent to us alone.
-  pid_t witness_ = 0;
-  UniqueFd witness_input_;
+  pid_t sentinel_ = 0;
+  UniqueFd sentinel_input_;
 };
 
 // Ends this process as that signal would, without a core dump.

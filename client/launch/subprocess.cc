@@ -1,4 +1,4 @@
-#include "client/tracectl/subprocess.h"
+#include "client/launch/subprocess.h"
 
 #include <absl/strings/str_split.h>
 #include <fcntl.h>

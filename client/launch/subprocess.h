@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 
 namespace tracerd {
 

@@ -1,12 +1,12 @@
-#include "client/tracectl/torch_adapter.h"
+#include "client/launch/torch_adapter.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <sys/wait.h>
 
-#include "client/tracectl/subprocess.h"
-#include "trace/base/file.h"
+#include "base/file.h"
+#include "client/launch/subprocess.h"
 
 namespace tracerd {
 namespace {

@@ -1,12 +1,11 @@
-// What --json prints. Scripts rely on it: keys may be added, and are never renamed.
+// What daemons answer, as --json prints it.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "client/tracectl/missing_host.h"
+#include "client/output/missing_host.h"
 #include "proto/tracerd.pb.h"
-#include "trace/analysis/summary.h"
 
 namespace tracerd {
 
@@ -38,8 +37,6 @@ void PrintJson(const v1::Capture& capture, const MissingHosts& missing);
 void PrintJson(const std::vector<v1::Capture>& captures, const MissingHosts& missing);
 // The first one's keys, and all of them under "hosts".
 void PrintJson(const std::vector<DaemonStatus>& daemons, const MissingHosts& missing);
-void PrintJson(const std::vector<Trace>& traces);
-void PrintJson(const Summary& summary);
 void PrintJson(const std::vector<Check>& checks);
 
 }  // namespace tracerd

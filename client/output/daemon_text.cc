@@ -1,11 +1,12 @@
+#include "client/output/daemon_text.h"
+
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-#include "client/tracectl/terminal.h"
-#include "client/tracectl/text_output.h"
-#include "trace/base/text.h"
+#include "base/text.h"
+#include "client/output/terminal.h"
 
 namespace tracerd {
 namespace {

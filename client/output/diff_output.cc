@@ -1,9 +1,9 @@
-#include "client/tracectl/diff_output.h"
+#include "client/output/diff_output.h"
 
 #include <algorithm>
 
-#include "client/tracectl/json_writer.h"
-#include "client/tracectl/terminal.h"
+#include "base/json_writer.h"
+#include "client/output/terminal.h"
 #include "trace/explain/wording.h"
 
 namespace tracerd {

@@ -1,6 +1,6 @@
-#include "client/tracectl/explain_output.h"
-#include "client/tracectl/json_writer.h"
-#include "trace/explain/statistics.h"
+#include "base/json_writer.h"
+#include "client/output/explain_output.h"
+#include "trace/job/statistics.h"
 
 namespace tracerd {
 namespace {
@@ -23,8 +23,8 @@ void AddFinding(JsonWriter& json, const Finding& finding) {
   AddPlace(json, finding.place);
   json.Key("pid").Add(finding.pid).Key("count").Add(finding.count);
   json.Key("each_us").Time(finding.each).Key("bytes_per_step").Add(finding.bytes_per_step);
-  json.Key("share").Add(finding.runner != nullptr ? Ratio(finding.cost, finding.runner->judged_time)
-                                                  : 0);
+  json.Key("share").Add(
+      finding.profile != nullptr ? Ratio(finding.cost, finding.profile->judged_time) : 0);
   json.Key("evidence").Values(finding.evidence);
   json.Key("advice").TextOrNull(finding.advice).Key("doubt").TextOrNull(finding.doubt);
 }
@@ -43,13 +43,13 @@ void AddGpu(JsonWriter& json, const GpuUse& gpu) {
   });
 }
 
-void AddRunner(JsonWriter& json, const Runner& runner) {
-  json.Key("pid").Add(runner.pid).Key("rank").Add(runner.rank);
-  json.Key("steps").Add(runner.has_steps ? runner.steps.size() : 0);
-  json.Key("warm_up_steps").Add(runner.steps.size() - runner.judged_steps);
-  json.Key("judged_us").Time(runner.judged_time);
-  AddCauses(json, runner.causes);
-  std::vector<StepKind> kinds = runner.kinds;
+void AddRank(JsonWriter& json, const RankProfile& profile) {
+  json.Key("pid").Add(profile.pid).Key("rank").Add(profile.rank);
+  json.Key("steps").Add(profile.has_steps ? profile.steps.size() : 0);
+  json.Key("warm_up_steps").Add(profile.steps.size() - profile.judged_steps);
+  json.Key("judged_us").Time(profile.judged_time);
+  AddCauses(json, profile.causes);
+  std::vector<StepKind> kinds = profile.kinds;
   std::erase_if(kinds, [](const StepKind& kind) { return kind.steps == 0; });
   json.Key("kinds").Objects(kinds, [&](const StepKind& kind) {
     json.Key("name").Add(kind.name).Key("steps").Add(kind.steps);
@@ -61,17 +61,17 @@ void AddRunner(JsonWriter& json, const Runner& runner) {
       }
     });
   });
-  json.Key("requests").Objects(runner.requests, [&](const RequestKind& kind) {
+  json.Key("requests").Objects(profile.requests, [&](const RequestKind& kind) {
     json.Key("name").Add(kind.name).Key("count").Add(kind.count);
     json.Key("median_us").Time(kind.median.length()).Key("p95_us").Time(kind.p95);
   });
   json.Key("gpu");
-  runner.gpu ? json.Object([&] { AddGpu(json, *runner.gpu); }) : json.Null();
+  profile.gpu ? json.Object([&] { AddGpu(json, *profile.gpu); }) : json.Null();
 }
 
 void AddPath(JsonWriter& json, const CriticalPath& path) {
-  json.Key("pid").Add(path.runner->pid).Key("rank").Add(path.runner->rank);
-  json.Key("step").Add(path.runner->has_steps ? std::optional(path.step->number) : std::nullopt);
+  json.Key("pid").Add(path.profile->pid).Key("rank").Add(path.profile->rank);
+  json.Key("step").Add(path.profile->has_steps ? std::optional(path.step->number) : std::nullopt);
   json.Key("length_us").Time(path.extent.length());
   AddCauses(json, path.causes);
   json.Key("rows").Objects(path.accounts, [&](const Account& row) {
@@ -97,7 +97,9 @@ void AddExplanation(JsonWriter& json, const Explanation& explanation) {
       AddFinding(json, finding);
     });
     json.Key("notes").Values(explanation.notes);
-    json.Key("processes").Objects(job.runners, [&](const Runner& each) { AddRunner(json, each); });
+    json.Key("processes").Objects(job.profiles, [&](const RankProfile& each) {
+      AddRank(json, each);
+    });
     json.Key("collectives").Object([&] {
       json.Key("total_us").Time(job.collectives.time).Key("wait_us").Time(job.collectives.wait);
       json.Key("first_wait_us").Time(job.collectives.first_wait);

@@ -3,11 +3,10 @@
 
 #include <cstdio>
 
+#include "base/json_writer.h"
 #include "trace/explain/explain.h"
 
 namespace tracerd {
-
-class JsonWriter;
 
 // `path_rows` is how much of the critical path to show.
 void PrintExplanation(FILE* out, const Explanation& explanation, size_t path_rows);

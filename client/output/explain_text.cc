@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "client/tracectl/explain_output.h"
-#include "client/tracectl/terminal.h"
+#include "client/output/explain_output.h"
+#include "client/output/terminal.h"
 #include "trace/explain/wording.h"
 
 namespace tracerd {
@@ -11,13 +11,13 @@ namespace {
 
 constexpr const char* kNothingFound = "found nothing to fix";
 
-std::string NameOf(const Runner& runner) {
-  return runner.rank ? fmt::format("rank {}", *runner.rank) : fmt::format("pid {}", runner.pid);
+std::string NameOf(const RankProfile& profile) {
+  return profile.rank ? fmt::format("rank {}", *profile.rank) : fmt::format("pid {}", profile.pid);
 }
 
 // With the rank, unless the sentence has it or there is only one.
 std::string Sentence(const Explanation& explanation, const Finding& finding) {
-  const bool needs_rank = explanation.job->runners.size() > 1 && finding.rank &&
+  const bool needs_rank = explanation.job->profiles.size() > 1 && finding.rank &&
                           !finding.IsFatal() && !finding.text.starts_with("rank ");
   return needs_rank ? fmt::format("rank {}: {}", *finding.rank, finding.text) : finding.text;
 }
@@ -26,8 +26,8 @@ void PrintDetails(FILE* out, const Finding& finding) {
   const auto print = [&](const char* label, const std::string& text, Style style = Style::kPlain) {
     if (!text.empty()) PrintLine(out, fmt::format("   {:<8}{}", label, text), style);
   };
-  if (finding.cost > 0 && finding.runner != nullptr) {
-    const int64_t whole = finding.runner->judged_time;
+  if (finding.cost > 0 && finding.profile != nullptr) {
+    const int64_t whole = finding.profile->judged_time;
     print("cost", FormatDuration(finding.cost) +
                       (finding.cost <= whole
                            ? fmt::format(", {} of the {} judged", Percent(finding.cost, whole),
@@ -72,18 +72,18 @@ size_t PrintLead(FILE* out, const Explanation& explanation) {
 }
 
 void PrintSteps(FILE* out, const Job& job) {
-  constexpr size_t kMaxRunners = 16;
-  const bool is_many = job.runners.size() > 1;
+  constexpr size_t kMaxRanks = 16;
+  const bool is_many = job.profiles.size() > 1;
   Table table({is_many ? "PROCESS" : "", ">STEPS", ">MEDIAN", ">P95", ">MAX", ">DATA", ">FORWARD",
                ">BACKWARD", ">OPTIMIZER", ">COMM", ">OTHER", "KIND"});
   Table requests({">REQUESTS", ">MEDIAN", ">P95", ">MAX", "NAME"});
   bool has_requests = false;
-  for (const Runner& runner :
-       std::span(job.runners).first(std::min(job.runners.size(), kMaxRunners))) {
-    for (const StepKind& kind : runner.kinds) {
+  for (const RankProfile& profile :
+       std::span(job.profiles).first(std::min(job.profiles.size(), kMaxRanks))) {
+    for (const StepKind& kind : profile.kinds) {
       if (kind.steps == 0) continue;
       std::vector<std::string> cells = {
-          is_many ? NameOf(runner) : "", runner.has_steps ? FormatCount(kind.steps) : "-",
+          is_many ? NameOf(profile) : "", profile.has_steps ? FormatCount(kind.steps) : "-",
           FormatDuration(kind.median), FormatDuration(kind.p95), FormatDuration(kind.longest)};
       for (const int64_t time : kind.phases.times) {
         cells.push_back(time > 0 ? Percent(time, kind.phases.Sum()) : "-");
@@ -91,7 +91,7 @@ void PrintSteps(FILE* out, const Job& job) {
       cells.push_back(kind.name);
       table.AddRow(std::move(cells));
     }
-    for (const RequestKind& kind : runner.requests) {
+    for (const RequestKind& kind : profile.requests) {
       has_requests = true;
       const int64_t longest = kind.slowest.empty() ? kind.p95 : kind.slowest.front().length();
       requests.AddRow({FormatCount(kind.count), FormatDuration(kind.median.length()),
@@ -100,8 +100,8 @@ void PrintSteps(FILE* out, const Job& job) {
   }
   PrintLine(out, "");
   table.Print(out);
-  if (job.runners.size() > kMaxRunners) {
-    PrintLine(out, fmt::format("and {} more; --json has all", job.runners.size() - kMaxRunners),
+  if (job.profiles.size() > kMaxRanks) {
+    PrintLine(out, fmt::format("and {} more; --json has all", job.profiles.size() - kMaxRanks),
               Style::kDim);
   }
   if (!has_requests) return;
@@ -117,13 +117,13 @@ void PrintPath(FILE* out, const Explanation& explanation, size_t rows) {
   int64_t on_gpu = 0;
   for (const CriticalPath::Leg& leg : path.legs) on_gpu += leg.track ? leg.length() : 0;
   PrintLine(out, "");
-  PrintLine(
-      out,
-      fmt::format("critical path of {}{}: {}{}",
-                  path.runner->has_steps ? fmt::format("step {}", path.step->number) : "the trace",
-                  explanation.job->runners.size() > 1 ? " in " + NameOf(*path.runner) : "",
-                  FormatDuration(length),
-                  path.runner->gpu ? fmt::format(", {} on the GPU", Percent(on_gpu, length)) : ""));
+  PrintLine(out,
+            fmt::format(
+                "critical path of {}{}: {}{}",
+                path.profile->has_steps ? fmt::format("step {}", path.step->number) : "the trace",
+                explanation.job->profiles.size() > 1 ? " in " + NameOf(*path.profile) : "",
+                FormatDuration(length),
+                path.profile->gpu ? fmt::format(", {} on the GPU", Percent(on_gpu, length)) : ""));
   Table table({">TIME", ">SHARE", "CAUSE", "LINE", "OP"});
   for (const Account& row : std::span(path.accounts).first(std::min(rows, path.accounts.size()))) {
     const bool is_gap = row.cause == Cause::kPython && !row.place.empty();

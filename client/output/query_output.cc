@@ -1,12 +1,12 @@
-#include "client/tracectl/query_output.h"
+#include "client/output/query_output.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "client/tracectl/terminal.h"
-#include "trace/base/text.h"
+#include "base/text.h"
+#include "client/output/terminal.h"
 
 namespace tracerd {
 namespace {
@@ -56,7 +56,7 @@ class TablePrinter final : public QueryPrinter {
   }
 
  private:
-  // They are held, to find the columns' widths.
+  // Rows are held, to find the columns' widths.
   static constexpr uint64_t kMaxRows = 10'000;
 
   std::vector<std::string> titles_;

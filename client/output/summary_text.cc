@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <functional>
 
-#include "client/tracectl/terminal.h"
-#include "client/tracectl/text_output.h"
-#include "trace/base/text.h"
+#include "base/text.h"
+#include "client/output/terminal.h"
+#include "client/output/trace_text.h"
 
 namespace tracerd {
 namespace {

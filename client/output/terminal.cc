@@ -1,4 +1,4 @@
-#include "client/tracectl/terminal.h"
+#include "client/output/terminal.h"
 
 #include <fmt/chrono.h>
 #include <fmt/format.h>
@@ -9,7 +9,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "trace/base/text.h"
+#include "base/text.h"
 
 namespace tracerd {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/base/progress.h"
+#include "base/progress.h"
 
 namespace tracerd {
 

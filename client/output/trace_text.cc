@@ -1,12 +1,13 @@
+#include "client/output/trace_text.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>
 
-#include "client/tracectl/terminal.h"
-#include "client/tracectl/text_output.h"
+#include "base/text.h"
+#include "client/output/terminal.h"
 #include "trace/analysis/death.h"
-#include "trace/base/text.h"
 
 namespace tracerd {
 namespace {

@@ -1,12 +1,12 @@
-#include "client/tracectl/tree_output.h"
+#include "client/output/tree_output.h"
 
 #include <fmt/format.h>
 
 #include <bit>
 
-#include "client/tracectl/terminal.h"
+#include "base/text.h"
+#include "client/output/terminal.h"
 #include "trace/analysis/memory.h"
-#include "trace/base/text.h"
 #include "trace/model/args.h"
 
 namespace tracerd {

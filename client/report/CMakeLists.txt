@@ -12,6 +12,6 @@ string(CONFIGURE "${PAGE}" PAGE @ONLY)
 file(CONFIGURE OUTPUT report_page.inc CONTENT "R\"page(@PAGE@)page\"\n" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page.html page.css ${scripts})
 
-target_sources(tracerd_client PRIVATE flames.cc report.cc step_timeline.cc)
-set_source_files_properties(report.cc TARGET_DIRECTORY tracerd_client
-  PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+tracerd_add_room(client/report USES client/launch client/output trace/export PRECOMPILED client
+                 LIBRARIES PkgConfig::httplib)
+target_include_directories(tracerd_client_report PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "client/report/views.h"
-#include "trace/explain/request_tally.h"
-#include "trace/explain/statistics.h"
 #include "trace/explain/wording.h"
+#include "trace/job/request_tally.h"
+#include "trace/job/statistics.h"
 #include "trace/model/origin_text.h"
 
 namespace tracerd {

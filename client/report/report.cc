@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "client/output/explain_output.h"
 #include "client/report/views.h"
-#include "client/tracectl/explain_output.h"
 #include "trace/analysis/summary.h"
 
 namespace tracerd {
@@ -27,9 +27,9 @@ struct Sources {
 
 // A column stands for `stride` step numbers, and shows the slowest so that no outlier is lost.
 // [column, number, is warm-up, waiting for other ranks, the six phases] each.
-void AddSteps(JsonWriter& json, const Runner& runner, int64_t first, int64_t stride) {
+void AddSteps(JsonWriter& json, const RankProfile& profile, int64_t first, int64_t stride) {
   std::map<int64_t, const Step*> columns;
-  for (const Step& step : runner.steps) {
+  for (const Step& step : profile.steps) {
     const Step*& slowest = columns[(step.number - first) / stride];
     if (slowest == nullptr || std::pair(!step.is_warm_up, step.length()) >
                                   std::pair(!slowest->is_warm_up, slowest->length())) {
@@ -49,21 +49,22 @@ void AddSteps(JsonWriter& json, const Runner& runner, int64_t first, int64_t str
 }
 
 void AddAllSteps(JsonWriter& json, const Job& job, size_t limit) {
-  const auto runners = std::span(job.runners).first(std::min(job.runners.size(), json.max_items()));
+  const auto profiles =
+      std::span(job.profiles).first(std::min(job.profiles.size(), json.max_items()));
   constexpr int64_t kMaxNumber = int64_t{1} << 61;
   int64_t first = kMaxNumber;
   int64_t last = -kMaxNumber;
-  for (const Runner& runner : runners) {
-    for (const Step& step : runner.steps) {
+  for (const RankProfile& profile : profiles) {
+    for (const Step& step : profile.steps) {
       first = std::min(first, std::max(step.number, -kMaxNumber));
       last = std::max(last, std::min(step.number, kMaxNumber));
     }
   }
   const auto columns =
-      std::clamp<int64_t>(static_cast<int64_t>(limit / (runners.size() + 1)), 1, 240);
-  const int64_t stride = runners.empty() ? 1 : (last - first) / columns + 1;
+      std::clamp<int64_t>(static_cast<int64_t>(limit / (profiles.size() + 1)), 1, 240);
+  const int64_t stride = profiles.empty() ? 1 : (last - first) / columns + 1;
   json.Key("stride").Add(stride).Key("steps").Array([&] {
-    for (const Runner& runner : runners) AddSteps(json, runner, first, stride);
+    for (const RankProfile& profile : profiles) AddSteps(json, profile, first, stride);
   });
 }
 

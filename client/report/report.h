@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
-#include "trace/base/progress.h"
-#include "trace/base/status.h"
+#include "base/progress.h"
+#include "base/status.h"
 #include "trace/store/trace.h"
 
 namespace tracerd {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "client/report/views.h"
-#include "trace/explain/reader.h"
 #include "trace/explain/wording.h"
+#include "trace/job/reader.h"
 
 namespace tracerd {
 namespace {
@@ -13,19 +13,19 @@ class StepTimeline {
  public:
   StepTimeline(const CriticalPath& path, size_t limit)
       : path_(path),
-        reader_(*path.runner->reader),
+        reader_(*path.profile->reader),
         trace_(reader_.trace()),
         window_{path.step->start, std::max(path.step->end, path.extent.end)},
         limit_(limit) {}
 
   void Write(JsonWriter& json) {
-    for (const size_t block : reader_.BlocksOf(path_.runner->process)) Read(block);
+    for (const size_t block : reader_.BlocksOf(path_.profile->process)) Read(block);
     KeepLongest();
     std::sort(slices_.begin(), slices_.end(), [](const Slice& a, const Slice& b) {
       return std::tie(a.event.start, b.event.end, a.event.id) <
              std::tie(b.event.start, a.event.end, b.event.id);
     });
-    RowOf(path_.runner->tid);
+    RowOf(path_.profile->tid);
     json.Key("length").Time(window_.length()).Key("left_out").Add(seen_ - slices_.size());
     json.Key("slices").Array([&] {
       for (const Slice& slice : slices_) json.Array([&] { WriteSlice(json, slice); });
@@ -53,7 +53,7 @@ class StepTimeline {
     const BlockInfo& info = trace_.blocks()[index];
     const Track& track = reader_.TrackOf(index);
     const bool is_stream = track.kind == TrackKind::kStream;
-    const bool is_pause = track.category == kCollectionCategory;
+    const bool is_pause = track.category == kGarbageCollectionCategory;
     if (!is_stream && !is_pause && track.kind != TrackKind::kThread) return;
     if (info.to < window_.start || info.from > window_.end) return;
     const EventBlock block = trace_.ReadEvents(index);
@@ -124,7 +124,7 @@ class StepTimeline {
         .Add(reader_.MeaningOf(link.span_name).role == Role::kOptimizer ? "optimizer"
                                                                         : SortOf(sorted));
     json.Add(
-        ShortPlace(reader_.PlaceOf(has_line ? reader_.LineOf(path_.runner->process, origin) : 0)));
+        ShortPlace(reader_.PlaceOf(has_line ? reader_.LineOf(path_.profile->process, origin) : 0)));
     if (!link.Has(Link::kHasLaunch)) return;
     json.Add(RowOf(link.launch_track)).Time(link.launch_start - window_.start);
     json.Add(reader_.NameOf(link.op_name));

@@ -1,4 +1,4 @@
-#include "client/tracectl/viewer_server.h"
+#include "client/report/viewer_server.h"
 
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
@@ -9,9 +9,9 @@
 #include <random>
 #include <thread>
 
-#include "client/tracectl/subprocess.h"
-#include "client/tracectl/terminal.h"
-#include "trace/base/host_name.h"
+#include "base/host_name.h"
+#include "client/launch/subprocess.h"
+#include "client/output/terminal.h"
 
 namespace tracerd {
 namespace {

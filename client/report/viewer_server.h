@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "trace/base/status.h"
+#include "base/status.h"
 
 namespace httplib {
 class Server;

@@ -3,9 +3,9 @@
 
 #include <span>
 
-#include "client/tracectl/json_writer.h"
+#include "base/json_writer.h"
 #include "trace/explain/explain.h"
-#include "trace/formats/stack_profile.h"
+#include "trace/export/stack_profile.h"
 
 namespace tracerd {
 

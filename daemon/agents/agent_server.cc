@@ -1,11 +1,11 @@
-#include "daemon/agent_server.h"
+#include "daemon/agents/agent_server.h"
 
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
 
 #include <cstring>
 
-#include "daemon/caller.h"
+#include "daemon/runtime/caller.h"
 
 namespace tracerd {
 namespace {

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "daemon/listeners.h"
-#include "daemon/log.h"
-#include "daemon/traced_process.h"
+#include "daemon/agents/traced_process.h"
+#include "daemon/runtime/listeners.h"
+#include "daemon/runtime/log.h"
 
 namespace tracerd {
 

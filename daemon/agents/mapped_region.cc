@@ -1,12 +1,12 @@
-#include "daemon/mapped_region.h"
+#include "daemon/agents/mapped_region.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/vfs.h>
 
+#include "base/file.h"
 #include "proto/clock.h"
-#include "trace/base/file.h"
 
 namespace tracerd {
 

@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "base/status.h"
 #include "proto/shm_abi.h"
-#include "trace/base/status.h"
 
 namespace tracerd {
 

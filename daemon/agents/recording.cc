@@ -1,8 +1,8 @@
-#include "daemon/recording.h"
+#include "daemon/agents/recording.h"
 
 #include <bit>
 
-#include "trace/base/text.h"
+#include "base/text.h"
 
 namespace tracerd {
 namespace {

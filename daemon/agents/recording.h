@@ -4,9 +4,9 @@
 #include <functional>
 #include <span>
 
-#include "daemon/record_decoder.h"
-#include "daemon/sampler/sample_writer.h"
-#include "daemon/traced_process.h"
+#include "daemon/agents/traced_process.h"
+#include "daemon/decode/record_decoder.h"
+#include "probes/sample_writer.h"
 
 namespace tracerd {
 
@@ -38,7 +38,7 @@ class Recording {
   // Ops and stacks for a few steps, in place of any earlier request.
   void RequestDetail(uint64_t skip_steps, uint64_t steps);
   void WithdrawDetail();
-  // Its capture is 0 once it has closed.
+  // The window's `capture` is 0 once it has closed.
   const abi::Window& detail() const { return detail_; }
   // When the last one opened and closed, in the trace's time; kMaxTime for "not yet".
   std::pair<int64_t, int64_t> DetailTimes();

@@ -1,4 +1,4 @@
-#include "daemon/traced_process.h"
+#include "daemon/agents/traced_process.h"
 
 #include <absl/strings/str_split.h>
 #include <linux/magic.h>
@@ -8,10 +8,10 @@
 
 #include <algorithm>
 
-#include "daemon/recording.h"
-#include "daemon/sampler/proc_files.h"
+#include "base/text.h"
+#include "daemon/agents/recording.h"
+#include "probes/proc_files.h"
 #include "proto/clock.h"
-#include "trace/base/text.h"
 
 namespace tracerd {
 namespace {
@@ -54,7 +54,7 @@ TracedProcess::TracedProcess(UniqueFd socket, const ucred& peer, const abi::Hell
   run = hello.run;
   uid = peer.uid;
   cgroups = CgroupsOf(peer.pid);
-  // Its own word is only a label, and never looked up in /proc.
+  // The pid that the agent claims is only a label, and never looked up in /proc.
   description.pid = peer.pid != 0 ? peer.pid : hello.pid;
   for (int64_t ancestor = ParentOf(peer.pid); ancestor > 0 && ancestors.size() < 64;
        ancestor = ParentOf(ancestor)) {

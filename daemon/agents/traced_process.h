@@ -7,15 +7,15 @@
 #include <memory>
 #include <vector>
 
-#include "daemon/dictionary_copy.h"
-#include "daemon/exit_watch.h"
-#include "daemon/host_clock.h"
-#include "daemon/mapped_region.h"
-#include "daemon/ring_reader.h"
-#include "daemon/sampler/sampler.h"
-#include "daemon/step_meter.h"
+#include "base/file.h"
+#include "daemon/agents/mapped_region.h"
+#include "daemon/agents/step_meter.h"
+#include "daemon/decode/dictionary_copy.h"
+#include "daemon/decode/host_clock.h"
+#include "daemon/decode/ring_reader.h"
+#include "probes/exit_watch.h"
+#include "probes/sampler.h"
 #include "proto/handshake.h"
-#include "trace/base/file.h"
 #include "trace/model/metadata.h"
 
 namespace tracerd {

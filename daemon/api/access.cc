@@ -1,4 +1,4 @@
-#include "daemon/access.h"
+#include "daemon/api/access.h"
 
 #include <fmt/format.h>
 #include <sys/socket.h>
@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "trace/base/text.h"
+#include "base/text.h"
 
 namespace tracerd {
 namespace {

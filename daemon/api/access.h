@@ -7,8 +7,8 @@
 #include <set>
 #include <string>
 
-#include "daemon/caller.h"
-#include "daemon/settings.h"
+#include "daemon/runtime/caller.h"
+#include "daemon/runtime/settings.h"
 
 namespace tracerd {
 

@@ -10,7 +10,7 @@
 #include <mutex>
 #include <optional>
 
-#include "daemon/caller.h"
+#include "daemon/runtime/caller.h"
 
 namespace tracerd {
 

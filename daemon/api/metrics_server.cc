@@ -1,4 +1,4 @@
-#include "daemon/metrics_server.h"
+#include "daemon/api/metrics_server.h"
 
 #include <httplib.h>
 #include <prometheus/metric_family.h>
@@ -7,7 +7,7 @@
 
 #include <thread>
 
-#include "daemon/sampler/proc_files.h"
+#include "probes/proc_files.h"
 
 namespace tracerd {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "daemon/readings.h"
-#include "trace/base/status.h"
+#include "base/status.h"
+#include "daemon/runtime/readings.h"
 
 namespace tracerd {
 

@@ -1,4 +1,4 @@
-#include "daemon/rpc_server.h"
+#include "daemon/api/rpc_server.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
@@ -11,9 +11,9 @@
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 
-#include "daemon/access.h"
-#include "daemon/daemon.h"
-#include "daemon/rpc_service.h"
+#include "daemon/api/access.h"
+#include "daemon/api/rpc_service.h"
+#include "daemon/core/daemon.h"
 
 namespace tracerd {
 namespace {
@@ -195,7 +195,7 @@ class Servers final : public RpcServer {
   }
 
   absl::Status Listen(const std::string& address, const TlsFiles& tls) {
-    // Its calls wait for this thread, so they cannot be left to finish.
+    // The old server's calls wait for this thread, so they cannot be left to finish.
     if (remote_) remote_->Close(0s);
     remote_.reset();
     if (address.empty()) return absl::OkStatus();

@@ -4,13 +4,12 @@
 
 #include <memory>
 
-#include "daemon/settings.h"
-#include "trace/base/file.h"
+#include "base/file.h"
+#include "daemon/core/daemon.h"
+#include "daemon/runtime/event_loop.h"
+#include "daemon/runtime/settings.h"
 
 namespace tracerd {
-
-class Daemon;
-class EventLoop;
 
 class RpcServer {
  public:

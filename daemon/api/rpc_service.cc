@@ -1,4 +1,4 @@
-#include "daemon/rpc_service.h"
+#include "daemon/api/rpc_service.h"
 
 #include <spdlog/spdlog.h>
 
@@ -6,12 +6,13 @@
 #include <future>
 #include <thread>
 
-#include "daemon/daemon.h"
-#include "daemon/sampler/stack_dump.h"
-#include "daemon/selector.h"
+#include "base/text.h"
+#include "daemon/api/stack_dump.h"
+#include "daemon/capture/ownership.h"
+#include "daemon/capture/selector.h"
+#include "daemon/core/daemon.h"
 #include "proto/clock.h"
 #include "proto/tracerd.grpc.pb.h"
-#include "trace/base/text.h"
 
 namespace tracerd {
 namespace {
@@ -134,7 +135,7 @@ class Service final : public v1::Tracer::Service {
       ASSIGN_OR_RETURN(const CallRegistry::Ticket call,
                        calls_.Enter(caller, [&] { context.TryCancel(); }));
       if constexpr (requires { request.selector(); })
-        RETURN_IF_ERROR(caller.Narrow(*request.mutable_selector()));
+        RETURN_IF_ERROR(Narrow(caller, *request.mutable_selector()));
       return handle(*call, request);
     }();
     if (absl::IsPermissionDenied(status) && denials_.Allows())

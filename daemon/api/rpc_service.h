@@ -4,7 +4,9 @@
 #include <functional>
 #include <memory>
 
-#include "daemon/call_registry.h"
+#include "daemon/api/call_registry.h"
+#include "daemon/core/daemon.h"
+#include "daemon/runtime/event_loop.h"
 
 namespace grpc {
 class ServerContext;
@@ -12,9 +14,6 @@ class Service;
 }  // namespace grpc
 
 namespace tracerd {
-
-class Daemon;
-class EventLoop;
 
 // Says who is calling, or why they are refused. No handler runs without it.
 using Doorkeeper = std::function<absl::StatusOr<Caller>(const grpc::ServerContext&)>;

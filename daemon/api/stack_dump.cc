@@ -1,10 +1,10 @@
-#include "daemon/sampler/stack_dump.h"
+#include "daemon/api/stack_dump.h"
 
 #include <fmt/format.h>
 
-#include "daemon/sampler/proc_files.h"
-#include "daemon/sampler/process_reader.h"
-#include "trace/base/text.h"
+#include "base/text.h"
+#include "probes/proc_files.h"
+#include "probes/process_reader.h"
 
 namespace tracerd {
 

@@ -1,12 +1,12 @@
 // Every thread's stack at this moment, for `tracectl stacks`.
 #pragma once
 
-#include "daemon/sampler/sampling.h"
+#include "probes/sampling.h"
 #include "proto/tracerd.pb.h"
 
 namespace tracerd {
 
-// It can block, so keep it off the event loop.
+// Reading stacks can block, so keep it off the event loop.
 void DumpStacks(const SampleTarget& target, bool with_native, v1::ProcessStacks& out);
 
 // The same for a process without an agent.

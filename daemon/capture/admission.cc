@@ -1,13 +1,13 @@
-#include "daemon/admission.h"
+#include "daemon/capture/admission.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
+#include "base/file.h"
+#include "base/text.h"
 #include "proto/clock.h"
 #include "proto/handshake.h"
-#include "trace/base/file.h"
-#include "trace/base/text.h"
 
 namespace tracerd {
 namespace {

@@ -3,8 +3,9 @@
 
 #include <span>
 
-#include "daemon/caller.h"
-#include "daemon/settings.h"
+#include "daemon/runtime/caller.h"
+#include "daemon/runtime/settings.h"
+#include "proto/tracerd.pb.h"
 
 namespace tracerd {
 

@@ -1,13 +1,14 @@
-#include "daemon/capture.h"
+#include "daemon/capture/capture.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "daemon/selector.h"
+#include "base/host_name.h"
+#include "base/text.h"
+#include "daemon/capture/process_exit.h"
+#include "daemon/capture/selector.h"
 #include "proto/clock.h"
-#include "trace/base/host_name.h"
-#include "trace/base/text.h"
 #include "trace/model/source_names.h"
 
 namespace tracerd {
@@ -129,7 +130,7 @@ void Capture::OnProcessGone(TracedProcess& process) {
   Observe(*recording);
   recording->Finish();
   process.DescribeExit(trace_.EditProcess(recording->index_in_trace()));
-  // Even then: it can still crash on its way out.
+  // A process that has called exit() is watched too, as it can still crash on its way out.
   pending_exits_.push_back({recording->index_in_trace(), process.exit_watch(), Clock::now()});
   recordings_.erase(recording);
 }
@@ -144,7 +145,7 @@ void Capture::SetExit(const v1::ProcessExit& exit) {
   // After an exec there are several with that pid, and the last one exited.
   for (uint32_t index = trace_.processes().size(); index-- > 0;) {
     if (trace_.processes()[index].pid != exit.pid()) continue;
-    return tracerd::SetExit(exit, trace_.EditProcess(index));
+    return ApplyExit(exit, trace_.EditProcess(index));
   }
 }
 

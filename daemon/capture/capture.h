@@ -11,10 +11,10 @@
 #include <string>
 #include <vector>
 
-#include "daemon/capture_store.h"
-#include "daemon/capture_writer.h"
-#include "daemon/recording.h"
-#include "daemon/settings.h"
+#include "daemon/agents/recording.h"
+#include "daemon/capture/capture_store.h"
+#include "daemon/capture/capture_writer.h"
+#include "daemon/runtime/settings.h"
 #include "proto/tracerd.pb.h"
 
 namespace tracerd {

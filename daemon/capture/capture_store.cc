@@ -1,4 +1,4 @@
-#include "daemon/capture_store.h"
+#include "daemon/capture/capture_store.h"
 
 #include <absl/strings/numbers.h>
 #include <fcntl.h>
@@ -7,8 +7,9 @@
 
 #include <random>
 
-#include "trace/base/host_name.h"
-#include "trace/base/output_file.h"
+#include "base/host_name.h"
+#include "base/output_file.h"
+#include "daemon/capture/ownership.h"
 #include "trace/store/trace.h"
 
 namespace tracerd {
@@ -100,7 +101,7 @@ void CaptureStore::Load(const Owner& owner, const std::string& id) {
   UniqueFd file(open(PathOf(owner, id, ".trd").c_str(), O_RDONLY | O_CLOEXEC));
   // Locked means that another daemon, which shares the directory, is still writing it.
   if (!file.valid() || flock(file.get(), LOCK_SH | LOCK_NB) != 0) return;
-  // Its daemon died while making it, before any client was told of it.
+  // The file's daemon died while making it, before any client was told of it.
   if (FileSize(file.get()) <= sizeof(trd::FileHeader)) return;
   const NewFile origin{id, 0, {}, owner, has_info ? capture.key() : ""};
   capture = DescribeFile(id, std::move(file));
@@ -141,7 +142,8 @@ absl::StatusOr<CaptureStore::NewFile> CaptureStore::CreateFile(const Owner& owne
     flock(fd, LOCK_EX | LOCK_NB);
     NewFile file{id, token, UniqueFd(fd), owner, key};
     if (key.empty()) return file;
-    // So that the key still finds it after a crash. Not synced, as the start would wait for that.
+    // An early description lets the key find the capture after a crash. It is not synced, as the
+    // start would wait for that.
     v1::Capture unfinished;
     unfinished.set_id(id);
     file.Label(unfinished);

@@ -7,8 +7,9 @@
 #include <map>
 #include <string>
 
-#include "daemon/caller.h"
-#include "trace/base/file.h"
+#include "base/file.h"
+#include "daemon/runtime/caller.h"
+#include "proto/tracerd.pb.h"
 #include "trace/model/metadata.h"
 
 namespace tracerd {

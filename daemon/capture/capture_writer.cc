@@ -1,6 +1,6 @@
-#include "daemon/capture_writer.h"
+#include "daemon/capture/capture_writer.h"
 
-#include "trace/base/text.h"
+#include "base/text.h"
 
 namespace tracerd {
 namespace {

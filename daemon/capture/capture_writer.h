@@ -11,7 +11,7 @@
 #include <string>
 #include <thread>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 #include "trace/correlate/correlator.h"
 #include "trace/store/trace_writer.h"
 

@@ -1,9 +1,11 @@
-#include "daemon/retention.h"
+#include "daemon/capture/retention.h"
 
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <deque>
+
+#include "daemon/capture/ownership.h"
 
 namespace tracerd {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "daemon/capture_store.h"
-#include "daemon/settings.h"
+#include "daemon/capture/capture_store.h"
+#include "daemon/runtime/settings.h"
 
 namespace tracerd {
 

@@ -1,11 +1,11 @@
-#include "daemon/selector.h"
+#include "daemon/capture/selector.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <csignal>
 
-#include "daemon/caller.h"
+#include "daemon/capture/ownership.h"
 
 namespace tracerd {
 

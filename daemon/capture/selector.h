@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "daemon/traced_process.h"
+#include "daemon/agents/traced_process.h"
 #include "proto/tracerd.pb.h"
 
 namespace tracerd {

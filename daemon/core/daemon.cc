@@ -1,13 +1,13 @@
-#include "daemon/daemon.h"
+#include "daemon/core/daemon.h"
 
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 
-#include "daemon/retention.h"
+#include "base/text.h"
+#include "daemon/capture/retention.h"
 #include "proto/clock.h"
-#include "trace/base/text.h"
 
 namespace tracerd {
 namespace {
@@ -181,10 +181,10 @@ void Daemon::Shutdown(std::function<void()> done) {
   Tick();
 }
 
-void Daemon::SaveTheLiving(const std::string& reason) {
+void Daemon::SnapshotRunningJobs(const std::string& reason) {
   agents_.CatchUp();
   DrainProcesses();
-  for (Snapshot& snapshot : flight_.SaveTheLiving({"request", reason}))
+  for (Snapshot& snapshot : flight_.SnapshotRunningJobs({"request", reason}))
     Save(std::move(snapshot), nullptr);
   TickSoon();
 }

@@ -10,12 +10,13 @@
 #include <string>
 #include <vector>
 
-#include "daemon/agent_server.h"
-#include "daemon/capture.h"
-#include "daemon/capture_store.h"
-#include "daemon/event_loop.h"
+#include "daemon/agents/agent_server.h"
+#include "daemon/capture/capture.h"
+#include "daemon/capture/capture_store.h"
 #include "daemon/flight/flight_recorder.h"
-#include "daemon/readings.h"
+#include "daemon/runtime/event_loop.h"
+#include "daemon/runtime/readings.h"
+#include "proto/tracerd.pb.h"
 
 namespace tracerd {
 
@@ -49,7 +50,7 @@ class Daemon {
 
   Readings TakeReadings();
   // Saves the flight recorder of the jobs that still run.
-  void SaveTheLiving(const std::string& reason);
+  void SnapshotRunningJobs(const std::string& reason);
 
   // Finishes every capture, and then calls `done`.
   void Shutdown(std::function<void()> done);

@@ -3,10 +3,11 @@
 
 #include <algorithm>
 
-#include "daemon/admission.h"
-#include "daemon/daemon.h"
-#include "daemon/selector.h"
-#include "trace/base/text.h"
+#include "base/text.h"
+#include "daemon/capture/admission.h"
+#include "daemon/capture/ownership.h"
+#include "daemon/capture/selector.h"
+#include "daemon/core/daemon.h"
 #include "trace/model/source_names.h"
 
 namespace tracerd {

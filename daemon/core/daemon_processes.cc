@@ -1,9 +1,10 @@
 // The daemon's answers to the calls that look at processes, and at the daemon itself.
 #include <algorithm>
 
-#include "daemon/daemon.h"
-#include "daemon/selector.h"
-#include "trace/base/host_name.h"
+#include "base/host_name.h"
+#include "daemon/capture/ownership.h"
+#include "daemon/capture/selector.h"
+#include "daemon/core/daemon.h"
 #include "trace/model/source_names.h"
 
 namespace tracerd {

@@ -1,4 +1,4 @@
-#include "daemon/call_decoder.h"
+#include "daemon/decode/call_decoder.h"
 
 #include <fmt/format.h>
 

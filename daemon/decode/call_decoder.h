@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/thread_decoder.h"
+#include "daemon/decode/thread_decoder.h"
 
 namespace tracerd {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "daemon/dictionary_copy.h"
-#include "daemon/host_clock.h"
+#include "daemon/decode/dictionary_copy.h"
+#include "daemon/decode/host_clock.h"
 #include "trace/model/trace_builder.h"
 
 namespace tracerd {

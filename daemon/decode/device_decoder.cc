@@ -1,9 +1,9 @@
-#include "daemon/device_decoder.h"
+#include "daemon/decode/device_decoder.h"
 
 #include <fmt/format.h>
 
-#include "daemon/occupancy.h"
-#include "trace/base/demangle.h"
+#include "base/demangle.h"
+#include "daemon/decode/occupancy.h"
 #include "trace/store/block_io.h"
 
 namespace tracerd {

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "daemon/gpu_counters.h"
-#include "daemon/wait_matcher.h"
+#include "daemon/decode/gpu_counters.h"
+#include "daemon/decode/wait_matcher.h"
 #include "trace/model/block_builder.h"
 
 namespace tracerd {

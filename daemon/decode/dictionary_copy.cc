@@ -1,4 +1,4 @@
-#include "daemon/dictionary_copy.h"
+#include "daemon/decode/dictionary_copy.h"
 
 #include <algorithm>
 

@@ -1,10 +1,10 @@
-#include "daemon/gpu_counters.h"
+#include "daemon/decode/gpu_counters.h"
 
 #include <fmt/format.h>
 
 #include <bit>
 
-#include "daemon/nvml_sampler.h"
+#include "probes/nvml_sampler.h"
 
 namespace tracerd {
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "daemon/decode_context.h"
+#include "daemon/decode/decode_context.h"
 #include "trace/model/thread_timeline.h"
 
 namespace tracerd {

@@ -1,11 +1,11 @@
-#include "daemon/graph_values.h"
+#include "daemon/decode/graph_values.h"
 
 #include <fmt/format.h>
 
 #include <cmath>
 #include <cstring>
 
-#include "trace/base/text.h"
+#include "base/text.h"
 
 namespace tracerd {
 namespace {

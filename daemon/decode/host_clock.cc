@@ -1,4 +1,4 @@
-#include "daemon/host_clock.h"
+#include "daemon/decode/host_clock.h"
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,8 +1,8 @@
-#include "daemon/input_shapes.h"
+#include "daemon/decode/input_shapes.h"
 
 #include <fmt/format.h>
 
-#include "trace/base/text.h"
+#include "base/text.h"
 
 namespace tracerd {
 namespace {

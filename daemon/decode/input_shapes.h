@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "daemon/dictionary_copy.h"
+#include "daemon/decode/dictionary_copy.h"
 
 namespace tracerd {
 

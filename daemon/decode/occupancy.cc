@@ -1,4 +1,4 @@
-#include "daemon/occupancy.h"
+#include "daemon/decode/occupancy.h"
 
 #include <fmt/format.h>
 

@@ -1,11 +1,11 @@
-#include "daemon/record_decoder.h"
+#include "daemon/decode/record_decoder.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "daemon/input_shapes.h"
-#include "trace/formats/kineto_names.h"
+#include "daemon/decode/input_shapes.h"
+#include "trace/model/kineto_names.h"
 #include "trace/store/block_io.h"
 
 namespace tracerd {
@@ -135,10 +135,10 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
                     .kind = EventKind::kInstant});
       }
       return true;
-    case RecordType::kCollection:
+    case RecordType::kGarbageCollection:
       if (record.size() < 4) return false;
       if (context_.InWindow(record[1]))
-        ThreadFor(owner).AddCollection(record[1], record[2], record[3], abi::FlagsOf(head));
+        ThreadFor(owner).AddGarbageCollection(record[1], record[2], record[3], abi::FlagsOf(head));
       return true;
     case RecordType::kStep:
       if (abi::FlagsOf(head) >= kStepRuleNames.size()) return false;

@@ -6,12 +6,12 @@
 #include <span>
 #include <vector>
 
-#include "daemon/call_decoder.h"
-#include "daemon/device_decoder.h"
-#include "daemon/graph_values.h"
-#include "daemon/ring_reader.h"
-#include "daemon/search_budget.h"
-#include "daemon/thread_decoder.h"
+#include "daemon/decode/call_decoder.h"
+#include "daemon/decode/device_decoder.h"
+#include "daemon/decode/graph_values.h"
+#include "daemon/decode/ring_reader.h"
+#include "daemon/decode/search_budget.h"
+#include "daemon/decode/thread_decoder.h"
 
 namespace tracerd {
 

@@ -1,10 +1,10 @@
-#include "daemon/ring_reader.h"
+#include "daemon/decode/ring_reader.h"
 
 #include <algorithm>
 #include <utility>
 
+#include "base/text.h"
 #include "proto/handshake.h"
-#include "trace/base/text.h"
 
 namespace tracerd {
 

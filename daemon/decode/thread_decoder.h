@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/decode_context.h"
+#include "daemon/decode/decode_context.h"
 #include "trace/model/thread_timeline.h"
 
 namespace tracerd {
@@ -21,7 +21,7 @@ class ThreadDecoder : public ThreadTimeline {
   ThreadDecoder& operator=(const ThreadDecoder&) = delete;
   ~ThreadDecoder() {
     context_.trace.EndTrack(block().track());
-    if (collections_) context_.trace.EndTrack(collections_->track());
+    if (gc_pauses_) context_.trace.EndTrack(gc_pauses_->track());
   }
 
   // Makes room for an event, and gives its start. That is later than every time before it, so
@@ -41,26 +41,25 @@ class ThreadDecoder : public ThreadTimeline {
       context_.has_cut_open_spans = true;
       context_.trace.AddBlock(Seal());
     }
-    if (collections_ && !collections_->events().empty())
-      context_.trace.AddBlock(collections_->Seal());
+    if (gc_pauses_ && !gc_pauses_->events().empty()) context_.trace.AddBlock(gc_pauses_->Seal());
   }
 
   // On a track of their own, as one is reported only when it is over.
-  void AddCollection(uint64_t began, uint64_t ended, uint64_t stack, int generation) {
-    BlockBuilder& collections =
-        collections_ ? *collections_
-                     : collections_.emplace(context_.trace.AddTrack(
-                           {context_.process, TrackKind::kOther, "", std::to_string(tid_), "",
-                            std::string(kCollectionCategory)}));
+  void AddGarbageCollection(uint64_t began, uint64_t ended, uint64_t stack, int generation) {
+    BlockBuilder& pauses = gc_pauses_
+                               ? *gc_pauses_
+                               : gc_pauses_.emplace(context_.trace.AddTrack(
+                                     {context_.process, TrackKind::kOther, "", std::to_string(tid_),
+                                      "", std::string(kGarbageCollectionCategory)}));
     const int64_t start = context_.clock.ToTime(began);
-    collections.events().push_back(
+    pauses.events().push_back(
         {.start = start,
          .end = std::max(start, context_.clock.ToTime(ended)),
          .name = context_.trace.Intern("garbage collection"),
          .stack = context_.ids.Stack(stack).frame,
-         .args = collections.InternArgs("\"generation\": " + std::to_string(generation)),
+         .args = pauses.InternArgs("\"generation\": " + std::to_string(generation)),
          .kind = EventKind::kOther});
-    if (collections.IsFull()) Flush();
+    if (pauses.IsFull()) Flush();
   }
 
   void CountTooDeep() const {
@@ -154,7 +153,7 @@ class ThreadDecoder : public ThreadTimeline {
   uint32_t tid_;
   std::vector<OpenNode> nodes_;
   std::vector<uint64_t> refused_spans_;
-  std::optional<BlockBuilder> collections_;
+  std::optional<BlockBuilder> gc_pauses_;
 };
 
 }  // namespace tracerd

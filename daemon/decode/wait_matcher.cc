@@ -1,4 +1,4 @@
-#include "daemon/wait_matcher.h"
+#include "daemon/decode/wait_matcher.h"
 
 #include <algorithm>
 

@@ -1,5 +1,6 @@
 #include "daemon/flight/flight_log.h"
 
+#include "daemon/capture/process_exit.h"
 #include "proto/clock.h"
 
 namespace tracerd {
@@ -99,7 +100,7 @@ void FlightLog::Detach(int64_t now) {
 }
 
 void FlightLog::SetExit(const v1::ProcessExit& exit) {
-  tracerd::SetExit(exit, trace_.EditProcess(0));
+  ApplyExit(exit, trace_.EditProcess(0));
   is_exit_known_ = true;
 }
 

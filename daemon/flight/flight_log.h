@@ -1,9 +1,10 @@
 // One process in the flight recorder, from when it attaches until some time after it has gone.
 #pragma once
 
+#include "daemon/agents/recording.h"
 #include "daemon/flight/detail_pacer.h"
 #include "daemon/flight/vitals.h"
-#include "daemon/recording.h"
+#include "proto/tracerd.pb.h"
 
 namespace tracerd {
 

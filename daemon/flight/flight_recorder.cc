@@ -2,11 +2,12 @@
 
 #include <spdlog/spdlog.h>
 
-#include "daemon/nvml_sampler.h"
-#include "daemon/selector.h"
+#include "base/host_name.h"
+#include "base/text.h"
+#include "daemon/capture/ownership.h"
+#include "daemon/capture/selector.h"
+#include "probes/nvml_sampler.h"
 #include "proto/clock.h"
-#include "trace/base/host_name.h"
-#include "trace/base/text.h"
 #include "trace/model/source_names.h"
 
 namespace tracerd {
@@ -54,7 +55,7 @@ std::string FlightRecorder::KeyOf(const ProcessIdentity& process) const {
 FlightLog& FlightRecorder::Follow(TracedProcess& process) {
   FlightLog*& log = live_[&process];
   if (log != nullptr) return *log;
-  // It stays the same, so that all logs are on one time line.
+  // The offset stays the same while any job runs, so that all logs are on one time line.
   if (jobs_.empty()) epoch_offset_ = clock_.epoch_offset();
   Job& job = jobs_.try_emplace(KeyOf(process.identity()), settings_.flight, settings_.is_private)
                  .first->second;
@@ -133,7 +134,7 @@ std::vector<Snapshot> FlightRecorder::Conclude() {
   return snapshots;
 }
 
-std::vector<Snapshot> FlightRecorder::SaveTheLiving(const Incident& incident) {
+std::vector<Snapshot> FlightRecorder::SnapshotRunningJobs(const Incident& incident) {
   std::vector<Snapshot> snapshots;
   for (auto& [key, job] : jobs_) {
     if (settings_.flight.is_on && std::ranges::any_of(job.logs, &FlightLog::live))

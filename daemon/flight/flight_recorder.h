@@ -8,6 +8,7 @@
 
 #include "daemon/flight/snapshot.h"
 #include "daemon/flight/triggers.h"
+#include "proto/tracerd.pb.h"
 
 namespace tracerd {
 
@@ -26,7 +27,7 @@ class FlightRecorder {
   // What they are still waiting to save.
   std::vector<Snapshot> Conclude();
   // One of each job that still has a live process.
-  std::vector<Snapshot> SaveTheLiving(const Incident& incident);
+  std::vector<Snapshot> SnapshotRunningJobs(const Incident& incident);
 
   absl::StatusOr<Snapshot> TakeSnapshot(const v1::TakeSnapshotRequest& request);
   // Follows the process for a while, if it does not already.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "daemon/sampler/sample_writer.h"
+#include "probes/sample_writer.h"
 
 namespace tracerd {
 namespace {

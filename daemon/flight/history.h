@@ -8,7 +8,7 @@
 #include <map>
 #include <memory>
 
-#include "daemon/sampler/sample_runs.h"
+#include "probes/sample_runs.h"
 #include "trace/store/trace_writer.h"
 
 namespace tracerd {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "daemon/sampler/sampling.h"
+#include "probes/sampling.h"
 
 namespace tracerd {
 
@@ -61,7 +61,7 @@ inline Phase PhaseOf(const std::vector<SampledFrame>& stack) {
           file.ends_with("/selectors.py") || (file.ends_with("/socket.py") && name == "accept");
     }
   }
-  // Those wait in the same way.
+  // torch's loaders, and waits for a child, block in the same calls as an idle server.
   phase.waits_for_requests &= !phase.is_in_torch && !waits_for_child;
   return phase;
 }

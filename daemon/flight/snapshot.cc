@@ -4,8 +4,8 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
-#include "trace/base/output_file.h"
-#include "trace/base/text.h"
+#include "base/output_file.h"
+#include "base/text.h"
 
 namespace tracerd {
 namespace {

@@ -4,8 +4,9 @@
 #include <future>
 #include <vector>
 
-#include "daemon/capture_store.h"
+#include "daemon/capture/capture_store.h"
 #include "daemon/flight/history.h"
+#include "proto/tracerd.pb.h"
 
 namespace tracerd {
 
@@ -23,7 +24,7 @@ struct Snapshot {
 std::future<v1::Capture> SaveSnapshot(Snapshot snapshot, CaptureStore::NewFile file,
                                       const std::string& copy_dir);
 
-// So that a bad directory is found at the start, and not after the crash.
+// Called at the start, so that a bad directory is not first found after the crash.
 absl::Status PrepareSnapshotDir(const std::string& dir);
 
 }  // namespace tracerd

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "trace/base/text.h"
+#include "base/text.h"
 
 namespace tracerd {
 namespace {
@@ -90,7 +90,7 @@ std::optional<int64_t> JobTriggers::FindStall(const Logs& logs, int64_t now) {
   for (const FlightLog& log : logs) {
     if (log.live() == nullptr || IsLauncher(log, logs)) continue;
     const int64_t progress = log.vitals().last_progress();
-    // It was only a pause, if the same process went on. One that was restarted proves nothing.
+    // The stall was only a pause if the same process went on. A restarted one proves nothing.
     if (reported_stall_ != 0 && progress > reported_stall_ && log.attached() < reported_stall_ &&
         hang_patience_ == 0) {
       hang_patience_ = 2 * (progress - reported_stall_);

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "trace/base/text.h"
+#include "base/text.h"
 
 namespace tracerd {
 namespace {
@@ -184,7 +184,7 @@ void Vitals::FollowLeadThread(const ThreadSample& lead, Stretch stretch) {
   lead_ = lead;
   if (phase_.is_side_work) side_work_.Add(stretch);
   if (IsIdle()) idle_.Add(stretch);
-  // Or all the time that was excused would count from this moment on.
+  // The end of an excuse counts as progress, or all the excused time would now be a stall.
   if (was_excused && !phase_.is_side_work && !IsIdle())
     last_progress_ = std::max(last_progress_, stretch.to);
 }

@@ -12,7 +12,7 @@
 
 #include "daemon/flight/history.h"
 #include "daemon/flight/phases.h"
-#include "daemon/settings.h"
+#include "daemon/runtime/settings.h"
 #include "proto/tracerd.pb.h"
 
 namespace tracerd {

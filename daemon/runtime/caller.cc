@@ -1,4 +1,4 @@
-#include "daemon/caller.h"
+#include "daemon/runtime/caller.h"
 
 #include <absl/strings/numbers.h>
 #include <fmt/format.h>
@@ -38,30 +38,8 @@ absl::StatusOr<uint32_t> FindGroup(const std::string& text) {
   return FindId(text, "group", &group::gr_gid, getgrnam_r);
 }
 
-Owner OwnerOf(const v1::Capture& capture) {
-  return capture.has_owner_uid() ? Owner(capture.owner_uid()) : std::nullopt;
-}
-
-Owner OwnerOf(const v1::Selector& selector) {
-  uint32_t uid = 0;
-  return absl::SimpleAtoi(selector.user(), &uid) ? OwnerOfProcessesOf(uid) : std::nullopt;
-}
-
 Owner OwnerOfProcessesOf(uint32_t uid) {
   return uid == 0 || uid == geteuid() ? std::nullopt : Owner(uid);
-}
-
-absl::Status Caller::Narrow(v1::Selector& selector) const {
-  Owner named = user;
-  if (!selector.user().empty()) {
-    ASSIGN_OR_RETURN(named, FindUser(selector.user()));
-  }
-  if (!MaySee(named)) {
-    return absl::PermissionDeniedError(
-        "only an operator may choose another user's processes. Leave --user out.");
-  }
-  if (named) selector.set_user(std::to_string(*named));
-  return absl::OkStatus();
 }
 
 }  // namespace tracerd

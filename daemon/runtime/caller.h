@@ -5,17 +5,13 @@
 #include <optional>
 #include <string>
 
-#include "proto/tracerd.pb.h"
-#include "trace/base/status.h"
+#include "base/status.h"
 
 namespace tracerd {
 
 // Whose a capture is. No value: the operators'.
 using Owner = std::optional<uint32_t>;
 
-Owner OwnerOf(const v1::Capture& capture);
-// Of a selector that has been through Caller::Narrow.
-Owner OwnerOf(const v1::Selector& selector);
 // Root's processes, and those of the daemon's own user, are the operators'.
 Owner OwnerOfProcessesOf(uint32_t uid);
 
@@ -25,9 +21,6 @@ struct Caller {
 
   bool is_operator() const { return !user; }
   bool MaySee(const Owner& owner) const { return is_operator() || user == owner; }
-  // Leaves only processes that the caller may see, and makes `user` a uid. It may ask a name
-  // server.
-  absl::Status Narrow(v1::Selector& selector) const;
 };
 
 // A name or a number.

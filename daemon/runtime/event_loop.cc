@@ -1,4 +1,4 @@
-#include "daemon/event_loop.h"
+#include "daemon/runtime/event_loop.h"
 
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>

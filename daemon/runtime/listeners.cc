@@ -1,4 +1,4 @@
-#include "daemon/listeners.h"
+#include "daemon/runtime/listeners.h"
 
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
@@ -7,8 +7,8 @@
 #include <sys/un.h>
 #include <systemd/sd-daemon.h>
 
-#include "daemon/log.h"
-#include "daemon/runtime_dir.h"
+#include "daemon/runtime/log.h"
+#include "daemon/runtime/runtime_dir.h"
 #include "proto/handshake.h"
 
 namespace tracerd {
@@ -16,7 +16,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// So that a flood of connections cannot hold the loop.
+// Connections accepted in one turn, so that a flood of them cannot hold the loop.
 constexpr int kMostAtOnce = 1024;
 
 absl::StatusOr<UniqueFd> Listen(const std::string& path, int type, bool is_shared) {

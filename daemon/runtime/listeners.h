@@ -5,9 +5,9 @@
 #include <functional>
 #include <vector>
 
-#include "daemon/event_loop.h"
-#include "daemon/settings.h"
-#include "trace/base/file.h"
+#include "base/file.h"
+#include "daemon/runtime/event_loop.h"
+#include "daemon/runtime/settings.h"
 
 namespace tracerd {
 

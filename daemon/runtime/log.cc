@@ -1,4 +1,4 @@
-#include "daemon/log.h"
+#include "daemon/runtime/log.h"
 
 #include <spdlog/pattern_formatter.h>
 #include <spdlog/sinks/stdout_color_sinks.h>

@@ -33,7 +33,7 @@ struct Readings {
   uint64_t stored_captures = 0;
   uint64_t stored_bytes = 0;
   uint64_t free_bytes = 0;
-  // Those that have taken a step, by uid and id.
+  // The jobs that have taken a step, by uid and id.
   std::map<std::pair<uint32_t, std::string>, JobReading> jobs;
 };
 

@@ -1,4 +1,4 @@
-#include "daemon/runtime_dir.h"
+#include "daemon/runtime/runtime_dir.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 
 namespace tracerd {
 

@@ -1,4 +1,4 @@
-#include "daemon/settings.h"
+#include "daemon/runtime/settings.h"
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
@@ -10,10 +10,10 @@
 #include <algorithm>
 #include <array>
 
-#include "daemon/caller.h"
-#include "daemon/runtime_dir.h"
-#include "trace/base/amounts.h"
-#include "trace/base/text.h"
+#include "base/amounts.h"
+#include "base/text.h"
+#include "daemon/runtime/caller.h"
+#include "daemon/runtime/runtime_dir.h"
 #include "trace/model/source_names.h"
 
 namespace tracerd {
@@ -255,7 +255,7 @@ Settings DefaultSettings(bool is_private) {
       {"runtime-dir", DefaultRuntimeDir()},
       {"state-dir", DefaultStateDir()},
       {"shared", geteuid() == 0 && !is_private ? "true" : "false"}};
-  // It ends with its job, and so do its captures.
+  // A private daemon ends with its job, and so do its captures.
   if (is_private) ours["max-duration"] = ours["max-wait"] = ours["stall-limit"] = "0";
   Settings settings;
   settings.is_private = is_private;

@@ -8,9 +8,9 @@
 #include <span>
 #include <string>
 
+#include "base/status.h"
+#include "base/tls_files.h"
 #include "proto/sources.h"
-#include "trace/base/status.h"
-#include "trace/base/tls_files.h"
 
 namespace tracerd {
 
@@ -59,7 +59,7 @@ struct Settings {
   AccessSettings access;
   Limits limits;
   FlightSettings flight;
-  // It serves one `tracectl run`, so all that attaches is one job.
+  // A private daemon serves one `tracectl run`, so all that attaches is one job.
   bool is_private = false;
 
   // By setting: its text, and where that was given, such as "a.toml:3: ".

@@ -1,10 +1,10 @@
-#include "trace/base/text.h"
+#include "base/text.h"
 
 #include <gtest/gtest.h>
 
-#include "trace/formats/kineto_event.h"
+#include "trace/import/kineto_event.h"
 
-#include "trace/base/demangle.h"
+#include "base/demangle.h"
 
 namespace tracerd {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <list>
 
-#include "daemon/agent_server.h"
-#include "daemon/mapped_region.h"
-#include "daemon/recording.h"
+#include "daemon/agents/agent_server.h"
+#include "daemon/agents/mapped_region.h"
+#include "daemon/agents/recording.h"
 
 namespace tracerd::fuzz {
 

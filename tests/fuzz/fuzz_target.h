@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 
 // A finding that no sanitizer would see.
 #define REQUIRE(condition) ::tracerd::fuzz::Require(condition, #condition, __FILE__, __LINE__)

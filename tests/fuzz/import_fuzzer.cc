@@ -4,7 +4,7 @@
 
 #include "tests/fuzz/fuzz_target.h"
 #include "tests/fuzz/trace_checks.h"
-#include "trace/formats/kineto_import.h"
+#include "trace/import/kineto_import.h"
 
 namespace tracerd::fuzz {
 

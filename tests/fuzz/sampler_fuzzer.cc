@@ -1,7 +1,7 @@
 // Any bytes as the memory of a Python process. A file stands in for /proc/PID/mem.
-#include "daemon/sampler/python_reader.h"
+#include "base/text.h"
+#include "probes/python_reader.h"
 #include "tests/fuzz/fuzz_target.h"
-#include "trace/base/text.h"
 
 namespace tracerd::fuzz {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "tests/fuzz/fuzz_target.h"
 #include "trace/analysis/summary.h"
-#include "trace/formats/open_trace.h"
+#include "trace/import/open_trace.h"
 
 namespace tracerd::fuzz {
 namespace {

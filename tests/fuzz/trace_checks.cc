@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/text.h"
 #include "tests/fuzz/fuzz_target.h"
 #include "trace/analysis/summary.h"
-#include "trace/base/text.h"
 
 namespace tracerd::fuzz {
 namespace {

@@ -23,7 +23,7 @@ struct LastState {
 inline bool DiedAbnormally(const Process& process, const LastState& state) {
   if (!process.is_gone) return false;
   if (const std::optional<int32_t> signal = process.exit_signal) {
-    // That is how children are told to go. If a helper is missed, its parent dies or hangs.
+    // These signals tell children to go. If a helper is missed, its parent dies or hangs.
     const bool is_dismissal = *signal == SIGTERM || *signal == SIGINT || *signal == SIGPIPE ||
                               (*signal == SIGKILL && !state.has_stepped);
     return !state.is_child || !is_dismissal;

@@ -1,10 +1,10 @@
-#include "trace/formats/placement.h"
+#include "trace/analysis/placement.h"
 
 #include <absl/strings/numbers.h>
 
 #include <set>
 
-#include "trace/formats/kineto_names.h"
+#include "trace/model/kineto_names.h"
 
 namespace tracerd {
 namespace {

@@ -174,7 +174,7 @@ class Totaller {
     }
   }
 
-  // Its own time goes to the user's innermost line or, without one, to the innermost frame.
+  // A sample's own time goes to the user's innermost line or, without one, to the innermost frame.
   void AddSample(const Event& run) {
     const int64_t time = run.end - run.start;
     std::vector<Grouping::Row> rows;

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "base/for_each.h"
+#include "base/progress.h"
 #include "trace/analysis/collectives.h"
 #include "trace/analysis/memory.h"
-#include "trace/base/for_each.h"
-#include "trace/base/progress.h"
 #include "trace/store/trace.h"
 
 namespace tracerd {

@@ -18,10 +18,9 @@
 #include "trace/correlate/indexed_block.h"
 #include "trace/correlate/key_index.h"
 #include "trace/model/metadata.h"
+#include "trace/store/trace.h"
 
 namespace tracerd {
-
-class Trace;
 
 class Correlator {
  public:

@@ -6,15 +6,15 @@
 #include <set>
 
 #include "trace/diff/step_samples.h"
-#include "trace/explain/statistics.h"
 #include "trace/explain/wording.h"
+#include "trace/job/statistics.h"
 #include "trace/store/trace.h"
 
 namespace tracerd {
 namespace {
 
 constexpr size_t kBatches = 8;
-constexpr size_t kFewestWitnesses = 5;
+constexpr size_t kFewestReferenceOps = 5;
 // By how much of itself a time may differ between identical runs, even at the same pace. Memory
 // lies differently in each process, and short ops and Python are mostly cache misses.
 constexpr double kToleranceBesidePeers = 0.05;
@@ -52,13 +52,13 @@ struct Row {
 using Rows = std::map<std::tuple<DiffBy, bool, std::string, std::string, uint32_t>, Row>;
 
 // An op on one line of one module, or that module's Python, which both runs call equally often.
-struct Witness {
+struct ReferenceOp {
   Row row;
   double usual = 0;
 };
 
-std::vector<Witness> FindWitnesses(const std::array<const StepSamples*, 2>& runs,
-                                   const Counts& steps) {
+std::vector<ReferenceOp> FindReferenceOps(const std::array<const StepSamples*, 2>& runs,
+                                          const Counts& steps) {
   std::map<std::tuple<std::string, std::string, std::string, uint32_t>, Row> rows;
   for (size_t run = 0; run < 2; ++run) {
     for (const Cell& cell : runs[run]->cells) {
@@ -68,14 +68,14 @@ std::vector<Witness> FindWitnesses(const std::array<const StepSamples*, 2>& runs
       row.Add(cell, run, steps);
     }
   }
-  std::vector<Witness> witnesses;
+  std::vector<ReferenceOp> references;
   for (auto& [key, row] : rows) {
     const double usual = Median(row.times[0]);
-    if (usual > 0 && row.HasSameCalls()) witnesses.push_back({std::move(row), usual});
+    if (usual > 0 && row.HasSameCalls()) references.push_back({std::move(row), usual});
   }
-  std::stable_sort(witnesses.begin(), witnesses.end(),
-                   [](const Witness& a, const Witness& b) { return a.usual > b.usual; });
-  return witnesses;
+  std::stable_sort(references.begin(), references.end(),
+                   [](const ReferenceOp& a, const ReferenceOp& b) { return a.usual > b.usual; });
+  return references;
 }
 
 double Mean(const Series& values) {
@@ -86,46 +86,35 @@ int64_t MeanLength(const StepSamples& run) {
   return std::llround(Mean({run.lengths.begin(), run.lengths.end()}));
 }
 
-// Of pairs of a value and its weight.
-double WeightedMedian(std::vector<std::pair<double, double>> values) {
-  std::sort(values.begin(), values.end());
-  double left = 0;
-  for (const auto& [value, weight] : values) left += weight / 2;
-  for (const auto& [value, weight] : values) {
-    if ((left -= weight) <= 0) return value;
-  }
-  return 1;
-}
-
 // A machine that is much slower or faster leaves few ops as they were.
-bool AreMostUnchanged(const std::vector<Witness>& witnesses) {
+bool AreMostUnchanged(const std::vector<ReferenceOp>& references) {
   const auto unchanged = static_cast<size_t>(
-      std::count_if(witnesses.begin(), witnesses.end(), [](const Witness& each) {
+      std::count_if(references.begin(), references.end(), [](const ReferenceOp& each) {
         return std::abs(Median(each.row.times[1]) / each.usual - 1) <= kToleranceBesidePeers;
       }));
-  return unchanged >= kFewestWitnesses && unchanged * 2 >= witnesses.size();
+  return unchanged >= kFewestReferenceOps && unchanged * 2 >= references.size();
 }
 
-// How fast the machine was in each step, by most of the witnesses. A shared machine wanders by more
-// than the regressions that matter, but it slows all ops together.
-std::array<Series, 2> FindPaces(const std::vector<Witness>& witnesses, const Counts& steps) {
+// How fast the machine was in each step, by most of the reference ops. A shared machine wanders by
+// more than the regressions that matter, but it slows all ops together.
+std::array<Series, 2> FindPaces(const std::vector<ReferenceOp>& references, const Counts& steps) {
   std::array paces = {Series(steps[0], 1), Series(steps[1], 1)};
-  if (witnesses.size() < kFewestWitnesses) return paces;
+  if (references.size() < kFewestReferenceOps) return paces;
   // Large ops say most about large ops, but none may outvote the rest: it could be the regression.
-  const double cap = witnesses[kFewestWitnesses - 1].usual;
+  const double cap = references[kFewestReferenceOps - 1].usual;
   for (size_t run = 0; run < 2; ++run) {
     for (size_t i = 0; i < steps[run]; ++i) {
       std::vector<std::pair<double, double>> ratios;
-      for (const auto& [row, usual] : witnesses) {
+      for (const auto& [row, usual] : references) {
         const double time = row.times[run][i];
         if (time > 0) ratios.emplace_back(time / usual, std::min(usual, cap));
       }
-      paces[run][i] = WeightedMedian(std::move(ratios));
+      paces[run][i] = WeightedMedian(std::move(ratios)).value_or(1);
     }
   }
   // The few large ops have all changed, as they would with another precision or library.
   const double pace = Median(paces[1]) / Median(paces[0]);
-  if (std::abs(std::log(pace)) > std::log(kLargeChangeOfPace) && AreMostUnchanged(witnesses)) {
+  if (std::abs(std::log(pace)) > std::log(kLargeChangeOfPace) && AreMostUnchanged(references)) {
     for (double& each : paces[1]) each /= pace;
   }
   return paces;
@@ -138,18 +127,18 @@ Series AtOnePace(Series times, const Series& paces) {
 
 // Not all ops follow the machine's pace alike. For one that runs in many places, most of those say
 // how it does. `limit` bounds that, lest most of them be the regression.
-std::map<std::string, double> FindDrifts(const std::vector<Witness>& witnesses,
+std::map<std::string, double> FindDrifts(const std::vector<ReferenceOp>& references,
                                          const std::array<Series, 2>& paces, double limit) {
   std::map<std::string, Series> ratios;
   std::map<std::string, double> longest;
-  for (const auto& [row, usual] : witnesses) {
+  for (const auto& [row, usual] : references) {
     longest[row.change.name] = std::max(longest[row.change.name], usual / row.calls[0]);
     ratios[row.change.name].push_back(Median(AtOnePace(row.times[1], paces[1])) /
                                       Median(AtOnePace(row.times[0], paces[0])));
   }
   std::map<std::string, double> drifts;
   for (const auto& [op, each] : ratios) {
-    if (each.size() < kFewestWitnesses) continue;
+    if (each.size() < kFewestReferenceOps) continue;
     const bool is_long = longest[op] >= kShortOp && op != kOutsideOps;
     const double most =
         std::exp(limit) * (1 + (is_long ? kToleranceOfLongOps : kToleranceOfShortOps));
@@ -184,11 +173,11 @@ class Comparison {
  public:
   Comparison(const StepSamples& before, const StepSamples& after)
       : runs_{&before, &after}, steps_{before.lengths.size(), after.lengths.size()} {
-    const std::vector<Witness> witnesses = FindWitnesses(runs_, steps_);
-    paces_ = FindPaces(witnesses, steps_);
+    const std::vector<ReferenceOp> references = FindReferenceOps(runs_, steps_);
+    paces_ = FindPaces(references, steps_);
     diff_.pace = Median(paces_[1]) / Median(paces_[0]);
     drift_ = std::abs(std::log(diff_.pace)) / 2;
-    drifts_ = FindDrifts(witnesses, paces_, drift_);
+    drifts_ = FindDrifts(references, paces_, drift_);
     for (size_t run = 0; run < 2; ++run) {
       for (const Cell& cell : runs_[run]->cells) AddCell(cell, run);
     }

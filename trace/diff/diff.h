@@ -7,12 +7,11 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/base/status.h"
+#include "base/status.h"
 #include "trace/explain/finding.h"
+#include "trace/store/trace.h"
 
 namespace tracerd {
-
-class Trace;
 
 // kSite is an op on one line.
 enum class DiffBy : uint8_t { kSite, kOp, kKernel, kModule, kLine };

@@ -1,9 +1,9 @@
 #include "trace/diff/step_samples.h"
 
 #include "trace/analysis/nesting.h"
-#include "trace/explain/request_tally.h"
-#include "trace/explain/statistics.h"
-#include "trace/explain/survey.h"
+#include "trace/job/request_tally.h"
+#include "trace/job/statistics.h"
+#include "trace/job/survey.h"
 
 namespace tracerd {
 namespace {
@@ -18,12 +18,12 @@ float StallIn(float time, float usual) {
   return usual > 0 && excess >= std::max(kShortestStall, usual / 2) ? excess : 0;
 }
 
-// Adds one runner's steps of one kind.
+// Adds one rank's steps of one kind.
 class Sampler {
  public:
-  Sampler(const Runner& runner, std::vector<const Step*> steps, StepSamples& samples)
-      : runner_(runner),
-        reader_(*runner.reader),
+  Sampler(const RankProfile& profile, std::vector<const Step*> steps, StepSamples& samples)
+      : profile_(profile),
+        reader_(*profile.reader),
         origins_(reader_.trace(), reader_.correlator()),
         steps_(std::move(steps)),
         samples_(samples),
@@ -33,7 +33,7 @@ class Sampler {
 
   void Run() {
     for (const Step* step : steps_) samples_.lengths.push_back(step->length());
-    for (const size_t block : reader_.BlocksOf(runner_.process)) {
+    for (const size_t block : reader_.BlocksOf(profile_.process)) {
       const TrackKind kind = reader_.TrackOf(block).kind;
       if (kind == TrackKind::kThread && HoldsSample(reader_.trace().blocks()[block]))
         AddThread(block);
@@ -112,7 +112,7 @@ class Sampler {
     constexpr KindSet kKinds = SetOf(EventKind::kOp, EventKind::kSpan, EventKind::kModule);
     const EventBlock block = reader_.trace().ReadEvents(index);
     const std::vector<Nesting> nesting = MeasureNesting(block, kKinds);
-    const bool is_own_thread = reader_.TrackOf(index).tid == runner_.tid;
+    const bool is_own_thread = reader_.TrackOf(index).tid == profile_.tid;
     for (size_t i = 0; i < nesting.size(); ++i) {
       const Event& event = block.events[i];
       if (!IsIn(event.kind, kKinds) || event.Has(Event::kAsync)) continue;
@@ -148,7 +148,7 @@ class Sampler {
 
   Cell& CellOf(const Event& event, StringId kernel) {
     const bool is_module = event.kind == EventKind::kModule;
-    const OpOrigin origin = origins_.Find(runner_.process, event);
+    const OpOrigin origin = origins_.Find(profile_.process, event);
     const FrameId line = is_module ? 0 : reader_.LineOf(origin.line);
     const auto [known, is_new] = cells_.try_emplace(
         std::array{is_module ? 0 : event.name, kernel, line, origin.module, origin.module_base},
@@ -172,12 +172,12 @@ class Sampler {
     cell.calls += is_call ? 1 : 0;
   }
 
-  const Runner& runner_;
+  const RankProfile& profile_;
   Reader& reader_;
   OriginFinder origins_;
   std::vector<const Step*> steps_;
   StepSamples& samples_;
-  size_t first_;  // of its steps, among all runners'
+  size_t first_;  // of its steps, among all ranks'
   size_t first_cell_;
   std::vector<int64_t> accounted_;
   absl::flat_hash_map<std::array<uint32_t, 5>, size_t> cells_;
@@ -185,10 +185,10 @@ class Sampler {
 
 // Runs of neighbours, spread over the whole: single steps at a fixed stride could all miss, or all
 // hit, what happens in every nth.
-std::vector<const Step*> ChooseSteps(const Runner& runner, uint32_t kind, size_t limit) {
+std::vector<const Step*> ChooseSteps(const RankProfile& profile, uint32_t kind, size_t limit) {
   constexpr size_t kRuns = 8;
   std::vector<const Step*> all;
-  for (const Step& step : runner.steps) {
+  for (const Step& step : profile.steps) {
     if (step.kind == kind && !step.is_warm_up && step.is_detailed) all.push_back(&step);
   }
   if (all.size() <= limit || limit < kRuns) return Thinned(all, limit);
@@ -204,20 +204,20 @@ std::vector<const Step*> ChooseSteps(const Runner& runner, uint32_t kind, size_t
 
 absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<Trace> traces) {
   std::deque<Reader> readers;
-  const std::vector<Runner> runners = FindRunners(traces, readers);
+  const std::vector<RankProfile> profiles = FindRanks(traces, readers);
   std::map<std::string, StepSamples> by_kind;
-  for (const Runner& runner : runners) {
-    for (uint32_t kind = 0; kind < runner.kinds.size(); ++kind) {
+  for (const RankProfile& profile : profiles) {
+    for (uint32_t kind = 0; kind < profile.kinds.size(); ++kind) {
       std::vector<const Step*> steps =
-          ChooseSteps(runner, kind, std::max<size_t>(kMaxSamples / runners.size(), 1));
+          ChooseSteps(profile, kind, std::max<size_t>(kMaxSamples / profiles.size(), 1));
       if (steps.empty()) continue;
-      StepSamples& samples = by_kind[runner.kinds[kind].name];
-      samples.kind = runner.kinds[kind].name;
-      samples.steps += runner.kinds[kind].steps;
-      samples.time += runner.kinds[kind].time;
-      samples.has_steps |= runner.has_steps;
-      samples.has_gpu |= runner.gpu.has_value();
-      Sampler(runner, std::move(steps), samples).Run();
+      StepSamples& samples = by_kind[profile.kinds[kind].name];
+      samples.kind = profile.kinds[kind].name;
+      samples.steps += profile.kinds[kind].steps;
+      samples.time += profile.kinds[kind].time;
+      samples.has_steps |= profile.has_steps;
+      samples.has_gpu |= profile.gpu.has_value();
+      Sampler(profile, std::move(steps), samples).Run();
     }
   }
   for (const Trace& trace : traces) RETURN_IF_ERROR(trace.status());

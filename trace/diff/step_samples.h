@@ -5,12 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "trace/base/status.h"
+#include "base/status.h"
 #include "trace/explain/finding.h"
+#include "trace/store/trace.h"
 
 namespace tracerd {
-
-class Trace;
 
 inline constexpr const char* kOutsideOps = "code outside operators";
 

@@ -1,4 +1,4 @@
-#include "trace/formats/redactor.h"
+#include "trace/edit/redactor.h"
 
 #include <absl/strings/ascii.h>
 
@@ -6,9 +6,9 @@
 #include <array>
 #include <cstdlib>
 
-#include "trace/base/text.h"
-#include "trace/formats/json_members.h"
-#include "trace/formats/kineto_names.h"
+#include "base/text.h"
+#include "trace/model/json_members.h"
+#include "trace/model/kineto_names.h"
 
 namespace tracerd {
 namespace {
@@ -51,7 +51,7 @@ size_t StartOfPath(std::string_view piece) {
                           : head[0] == '~' || head[0] == '.' || head.ends_with(':');
     };
     const size_t word = piece.find_last_of(" \t(<[=,", slash) + 1;
-    // These can lead to a path, but can also be in a directory's name.
+    // These characters can lead to a path, but can also be in a directory's name.
     const size_t marked = std::max(word, piece.find_last_of("'`#@|{>*+&", slash) + 1);
     if (is_rooted(word)) return word;
     if (is_rooted(marked)) return marked;

@@ -1,13 +1,13 @@
-#include "trace/formats/selection.h"
+#include "trace/edit/selection.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "trace/analysis/step_ranges.h"
-#include "trace/base/text.h"
-#include "trace/formats/kineto_names.h"
-#include "trace/formats/trace_copier.h"
+#include "trace/edit/trace_copier.h"
+#include "trace/model/kineto_names.h"
 #include "trace/model/source_names.h"
 
 namespace tracerd {

@@ -8,8 +8,8 @@
 #include <span>
 #include <vector>
 
+#include "base/progress.h"
 #include "proto/sources.h"
-#include "trace/base/progress.h"
 #include "trace/store/trace.h"
 
 namespace tracerd {

@@ -1,9 +1,9 @@
-#include "trace/formats/trace_copier.h"
+#include "trace/edit/trace_copier.h"
 
 #include <algorithm>
 
 #include "trace/analysis/thread_events.h"
-#include "trace/formats/json_members.h"
+#include "trace/model/json_members.h"
 
 namespace tracerd {
 namespace {

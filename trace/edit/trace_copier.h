@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "trace/correlate/correlator.h"
-#include "trace/formats/redactor.h"
-#include "trace/formats/selection.h"
-#include "trace/formats/track_writer.h"
+#include "trace/edit/redactor.h"
+#include "trace/edit/selection.h"
+#include "trace/store/track_writer.h"
 
 namespace tracerd {
 

@@ -1,9 +1,9 @@
 #include "trace/explain/critical_path.h"
 
-#include "trace/explain/ledger.h"
-#include "trace/explain/pieces.h"
-#include "trace/explain/reader.h"
-#include "trace/explain/sweep.h"
+#include "trace/job/ledger.h"
+#include "trace/job/reader.h"
+#include "trace/job/segments.h"
+#include "trace/job/sweep.h"
 #include "trace/model/args.h"
 
 namespace tracerd {
@@ -14,27 +14,27 @@ constexpr size_t kMaxWork = size_t{1} << 19;
 // Walks back from the end, always to whatever finished last among what the present one waited for.
 class PathFinder {
  public:
-  PathFinder(const Runner& runner, const Step& step)
-      : runner_(runner), reader_(*runner.reader), step_(step) {}
+  PathFinder(const RankProfile& profile, const Step& step)
+      : profile_(profile), reader_(*profile.reader), step_(step) {}
 
   std::optional<CriticalPath> Find() {
-    if (runner_.gpu && !LoadWork()) return std::nullopt;
-    path_.runner = &runner_;
+    if (profile_.gpu && !LoadWork()) return std::nullopt;
+    path_.profile = &profile_;
     path_.step = &step_;
-    const Piece* work = nullptr;
-    for (const Piece& each : work_) {
+    const Segment* work = nullptr;
+    for (const Segment& each : work_) {
       if (IsOwn(each) && each.end > step_.end) work = &each;
     }
     path_.extent.end = now_ = work != nullptr ? work->end : step_.end;
-    if (runner_.gpu) LoadWaits();
+    if (profile_.gpu) LoadWaits();
     while (now_ > step_.start && (work == nullptr || IsOwn(*work) || is_awaited_)) {
       work = work != nullptr ? LeaveWork(*work) : LeaveHost();
     }
     path_.extent.start = now_;
     std::reverse(path_.legs.begin(), path_.legs.end());
-    Sweep sweep(runner_, runner_.tid, Sweep::Scope::kHost);
+    Sweep sweep(profile_, profile_.tid, Sweep::Scope::kHost);
     for (const CriticalPath::Leg& leg : path_.legs) {
-      if (!leg.track) sweep.Over(leg, [&](const Piece& piece) { Count(piece); });
+      if (!leg.track) sweep.Over(leg, [&](const Segment& segment) { Count(segment); });
     }
     path_.accounts = ledger_.Accounts(reader_);
     return std::move(path_);
@@ -51,10 +51,10 @@ class PathFinder {
     std::string awaited;  // empty if unknown
   };
 
-  bool IsOwn(const Piece& work) const {
+  bool IsOwn(const Segment& work) const {
     return work.launch >= step_.start && work.launch < step_.end;
   }
-  const std::string& StreamOf(const Piece& work) const {
+  const std::string& StreamOf(const Segment& work) const {
     return reader_.trace().tracks()[work.track].tid;
   }
 
@@ -62,32 +62,33 @@ class PathFinder {
   bool LoadWork() {
     const Trace& trace = reader_.trace();
     std::map<uint32_t, bool> is_past;
-    std::vector<Piece> pieces;
-    for (const size_t block : reader_.BlocksOf(runner_.process)) {
+    std::vector<Segment> segments;
+    for (const size_t block : reader_.BlocksOf(profile_.process)) {
       const BlockInfo& info = trace.blocks()[block];
       if (reader_.TrackOf(block).kind != TrackKind::kStream || info.to < step_.start) continue;
       if (is_past[info.track] && info.from >= step_.end) continue;
-      pieces.clear();
-      CutStream(runner_, block, pieces);
+      segments.clear();
+      CutStream(profile_, block, segments);
       const size_t before = work_.size();
-      std::copy_if(pieces.begin(), pieces.end(), std::back_inserter(work_), [&](const Piece& work) {
-        return work.end > step_.start && work.launch < step_.end &&
-               (work.launch != -kMaxTime || work.start < step_.end);
-      });
+      std::copy_if(segments.begin(), segments.end(), std::back_inserter(work_),
+                   [&](const Segment& work) {
+                     return work.end > step_.start && work.launch < step_.end &&
+                            (work.launch != -kMaxTime || work.start < step_.end);
+                   });
       is_past[info.track] = work_.size() == before && info.from >= step_.end;
       if (work_.size() > kMaxWork) return false;
     }
     std::stable_sort(work_.begin(), work_.end(),
-                     [](const Piece& a, const Piece& b) { return a.end < b.end; });
-    std::map<uint32_t, const Piece*> last;
+                     [](const Segment& a, const Segment& b) { return a.end < b.end; });
+    std::map<uint32_t, const Segment*> last;
     previous_.reserve(work_.size());
-    for (const Piece& work : work_) previous_.push_back(std::exchange(last[work.track], &work));
+    for (const Segment& work : work_) previous_.push_back(std::exchange(last[work.track], &work));
     return true;
   }
 
   void LoadWaits() {
     std::map<int64_t, std::string> synced_streams;  // by end
-    for (const size_t block : reader_.BlocksOf(runner_.process)) {
+    for (const size_t block : reader_.BlocksOf(profile_.process)) {
       if (reader_.TrackOf(block).category != "cuda_sync") continue;
       has_wait_records_ = true;
       const BlockInfo& info = reader_.trace().blocks()[block];
@@ -107,19 +108,19 @@ class PathFinder {
     }
     std::sort(stream_waits_.begin(), stream_waits_.end(),
               [](const StreamWait& a, const StreamWait& b) { return a.time < b.time; });
-    Sweep(runner_, runner_.tid, Sweep::Scope::kHost).Over(step_, [&](const Piece& piece) {
-      if (piece.cause != Cause::kSync) return;
-      const auto record = synced_streams.lower_bound(piece.start);
-      const bool is_known = record != synced_streams.end() && record->first <= piece.end;
-      syncs_.push_back({{piece.start, piece.end}, is_known ? record->second : ""});
+    Sweep(profile_, profile_.tid, Sweep::Scope::kHost).Over(step_, [&](const Segment& segment) {
+      if (segment.cause != Cause::kSync) return;
+      const auto record = synced_streams.lower_bound(segment.start);
+      const bool is_known = record != synced_streams.end() && record->first <= segment.end;
+      syncs_.push_back({{segment.start, segment.end}, is_known ? record->second : ""});
     });
   }
 
   // The last to end in (after, until] of the work that `wants` accepts.
   template <typename Predicate>
-  const Piece* LastToEnd(int64_t after, int64_t until, Predicate wants) const {
+  const Segment* LastToEnd(int64_t after, int64_t until, Predicate wants) const {
     auto each = std::partition_point(work_.begin(), work_.end(),
-                                     [&](const Piece& work) { return work.end <= until; });
+                                     [&](const Segment& work) { return work.end <= until; });
     while (each != work_.begin() && (--each)->end > after) {
       if (wants(*each)) return &*each;
     }
@@ -127,11 +128,11 @@ class PathFinder {
   }
 
   // Back to the last call that really waited for the device, and returns what it waited for.
-  const Piece* LeaveHost() {
-    const Piece* awaited = nullptr;
+  const Segment* LeaveHost() {
+    const Segment* awaited = nullptr;
     for (; awaited == nullptr && !syncs_.empty(); syncs_.pop_back()) {
       const Sync& sync = syncs_.back();
-      awaited = LastToEnd(sync.start, std::min(sync.end, now_), [&](const Piece& work) {
+      awaited = LastToEnd(sync.start, std::min(sync.end, now_), [&](const Segment& work) {
         return work.launch <= sync.end && (sync.stream.empty() || sync.stream == StreamOf(work));
       });
     }
@@ -143,7 +144,7 @@ class PathFinder {
   }
 
   // Without records of the waits, work that starts just as another stream's ends waited for it.
-  bool MayWaitFor(const Piece& work, const Piece* previous, const Piece& other) const {
+  bool MayWaitFor(const Segment& work, const Segment* previous, const Segment& other) const {
     constexpr int64_t kHandOver = 20'000;
     if (other.track == work.track || other.launch > work.launch) return false;
     if (!has_wait_records_) return work.start - other.end < kHandOver;
@@ -160,55 +161,55 @@ class PathFinder {
   }
 
   // Counts the work and the gap before it, and returns what it waited for, or null for its launch.
-  const Piece* LeaveWork(const Piece& work) {
-    const Piece* before = previous_[&work - work_.data()];
+  const Segment* LeaveWork(const Segment& work) {
+    const Segment* before = previous_[&work - work_.data()];
     if (before != nullptr && before->end <= work.launch) before = nullptr;
-    const Piece* other = LastToEnd(
-        before != nullptr ? before->end : work.launch, work.start, [&](const Piece& each) {
+    const Segment* other = LastToEnd(
+        before != nullptr ? before->end : work.launch, work.start, [&](const Segment& each) {
           return &each < &work && MayWaitFor(work, previous_[&work - work_.data()], each);
         });
     if (other != nullptr) before = other;
 
     const int64_t end = now_;
-    Piece piece = work;
+    Segment segment = work;
     const auto count_back_to = [&](int64_t time, Cause cause) {
-      piece.cause = cause;
-      piece.end = now_;
-      piece.start = now_ = std::clamp(time, step_.start, now_);
-      if (piece.start < piece.end) Count(piece);
-      piece.is_call = false;
+      segment.cause = cause;
+      segment.end = now_;
+      segment.start = now_ = std::clamp(time, step_.start, now_);
+      if (segment.start < segment.end) Count(segment);
+      segment.is_call = false;
     };
     if (work.cause == Cause::kTransfer) {
-      piece.phase = Phase::kCommunication;
+      segment.phase = Phase::kCommunication;
       const auto same = std::partition_point(
-          runner_.collectives.begin(), runner_.collectives.end(),
+          profile_.collectives.begin(), profile_.collectives.end(),
           [&](const Collective& collective) { return collective.start < work.start; });
-      if (same != runner_.collectives.end() && same->start == work.start) {
-        piece.name = same->name;
+      if (same != profile_.collectives.end() && same->start == work.start) {
+        segment.name = same->name;
         count_back_to(work.start + same->wait, Cause::kTransfer);
         count_back_to(work.start, same->is_first ? Cause::kStartSkew : Cause::kPeerWait);
       }
     }
     count_back_to(work.start, work.cause);
-    piece.name = piece.line = 0;
-    piece.phase = Phase::kOther;
+    segment.name = segment.line = 0;
+    segment.phase = Phase::kOther;
     count_back_to(before != nullptr ? before->end : work.launch,
                   before != nullptr ? Cause::kQueued : Cause::kLaunch);
     path_.legs.push_back({{now_, end}, work.track});
     return before;
   }
 
-  void Count(Piece piece) {
-    if (piece.cause == Cause::kPython) piece.phase = Phase::kOther;
-    ledger_.Add(piece, 0);
-    path_.causes[piece.cause] += piece.end - piece.start;
+  void Count(Segment segment) {
+    if (segment.cause == Cause::kPython) segment.phase = Phase::kOther;
+    ledger_.Add(segment, 0);
+    path_.causes[segment.cause] += segment.end - segment.start;
   }
 
-  const Runner& runner_;
+  const RankProfile& profile_;
   Reader& reader_;
   const Step& step_;
-  std::vector<Piece> work_;             // by end
-  std::vector<const Piece*> previous_;  // on its stream, for each of them
+  std::vector<Segment> work_;             // by end
+  std::vector<const Segment*> previous_;  // on its stream, for each of them
   std::vector<Sync> syncs_;
   std::vector<StreamWait> stream_waits_;
   bool has_wait_records_ = false;
@@ -221,8 +222,8 @@ class PathFinder {
 
 }  // namespace
 
-std::optional<CriticalPath> FindCriticalPath(const Runner& runner, const Step& step) {
-  return PathFinder(runner, step).Find();
+std::optional<CriticalPath> FindCriticalPath(const RankProfile& profile, const Step& step) {
+  return PathFinder(profile, step).Find();
 }
 
 }  // namespace tracerd

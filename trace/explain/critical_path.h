@@ -5,15 +5,15 @@
 #include <optional>
 #include <vector>
 
-#include "trace/explain/job.h"
+#include "trace/job/job.h"
 
 namespace tracerd {
 
 struct CriticalPath {
-  const Runner* runner = nullptr;
+  const RankProfile* profile = nullptr;
   const Step* step = nullptr;
-  // It ends with the step's last kernel, and begins where that work no longer waited for an earlier
-  // step's.
+  // The path ends with the step's last kernel, and begins where that work no longer waited for an
+  // earlier step's.
   Interval extent;
   TimeByCause causes;
   std::vector<Account> accounts;  // the largest first
@@ -25,6 +25,6 @@ struct CriticalPath {
 };
 
 // Nothing if the step has too much GPU work to hold in memory.
-std::optional<CriticalPath> FindCriticalPath(const Runner& runner, const Step& step);
+std::optional<CriticalPath> FindCriticalPath(const RankProfile& profile, const Step& step);
 
 }  // namespace tracerd

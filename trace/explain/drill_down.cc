@@ -1,13 +1,13 @@
-#include "trace/explain/close_look.h"
+#include "trace/explain/drill_down.h"
 
 #include <absl/strings/numbers.h>
 
 #include "trace/analysis/memory.h"
-#include "trace/explain/ledger.h"
-#include "trace/explain/python_lines.h"
-#include "trace/explain/reader.h"
-#include "trace/explain/sweep.h"
 #include "trace/explain/wording.h"
+#include "trace/job/ledger.h"
+#include "trace/job/python_lines.h"
+#include "trace/job/reader.h"
+#include "trace/job/sweep.h"
 
 namespace tracerd {
 namespace {
@@ -22,7 +22,7 @@ struct Contents {
 };
 
 const std::string& ThreadOf(const Stretches& stretches) {
-  return stretches.tid.empty() ? stretches.runner->tid : stretches.tid;
+  return stretches.tid.empty() ? stretches.profile->tid : stretches.tid;
 }
 
 // Times are of the mean stretch.
@@ -30,24 +30,24 @@ Contents Read(const Stretches& stretches) {
   // Gaps between ops are countless, and samples too coarse to tell them from the ops.
   constexpr int64_t kShortestGap = 200'000;
   constexpr size_t kMaxIntervals = 1 << 16;
-  const Runner& runner = *stretches.runner;
+  const RankProfile& profile = *stretches.profile;
   const std::string& tid = ThreadOf(stretches);
-  Sweep sweep(runner, tid, stretches.tid.empty() ? Sweep::Scope::kProcess : Sweep::Scope::kThread);
+  Sweep sweep(profile, tid, stretches.tid.empty() ? Sweep::Scope::kProcess : Sweep::Scope::kThread);
   Contents contents;
   Ledger ledger;
-  const auto add = [&](const Piece& piece) {
-    ledger.Add(piece, 0);
-    std::vector<Interval>& intervals = contents.IntervalsOf(piece.cause);
-    if (piece.end - piece.start >= kShortestGap && intervals.size() < kMaxIntervals) {
-      intervals.push_back({piece.start, piece.end});
+  const auto add = [&](const Segment& segment) {
+    ledger.Add(segment, 0);
+    std::vector<Interval>& intervals = contents.IntervalsOf(segment.cause);
+    if (segment.end - segment.start >= kShortestGap && intervals.size() < kMaxIntervals) {
+      intervals.push_back({segment.start, segment.end});
     }
-    if (piece.cause == Cause::kCollection &&
-        runner.reader->trace().tracks()[piece.track].tid != tid) {
-      contents.collected_elsewhere += piece.end - piece.start;
+    if (segment.cause == Cause::kGarbageCollection &&
+        profile.reader->trace().tracks()[segment.track].tid != tid) {
+      contents.collected_elsewhere += segment.end - segment.start;
     }
   };
   for (const Interval& interval : stretches.intervals) sweep.Over(interval, add);
-  contents.accounts = ledger.Accounts(*runner.reader);
+  contents.accounts = ledger.Accounts(*profile.reader);
   for (Account& account : contents.accounts) {
     contents.causes[account.cause] += account.time /= std::ssize(stretches.intervals);
   }
@@ -73,8 +73,8 @@ Account MostGrown(const Contents& slow, const Contents& usual, Cause cause) {
 
 std::vector<LineTime> LinesOutsideOps(const Stretches& stretches, Contents& contents) {
   std::vector<LineTime> lines =
-      FindRunningLines(*stretches.runner->reader, {stretches.runner->process, ThreadOf(stretches),
-                                                   contents.IntervalsOf(Cause::kPython), false});
+      FindRunningLines(*stretches.profile->reader, {stretches.profile->process, ThreadOf(stretches),
+                                                    contents.IntervalsOf(Cause::kPython), false});
   for (LineTime& line : lines) line.time /= std::ssize(stretches.intervals);
   return lines;
 }
@@ -89,15 +89,15 @@ LineTime MostGrown(const std::vector<LineTime>& slow, const std::vector<LineTime
 }
 
 // In the order in which they were started, which is how a DataLoader numbers them.
-std::vector<uint32_t> WorkersOf(const Runner& runner, int64_t alive_at) {
-  const std::vector<Process>& processes = runner.reader->trace().processes();
+std::vector<uint32_t> WorkersOf(const RankProfile& profile, int64_t alive_at) {
+  const std::vector<Process>& processes = profile.reader->trace().processes();
   std::vector<uint32_t> workers;
   for (uint32_t i = 0; i < processes.size(); ++i) {
     const Process& process = processes[i];
     const bool is_helper = process.command.find("resource_tracker") != std::string::npos ||
                            process.command.find("compile_worker") != std::string::npos;
     const bool has_ended = process.end != 0 && process.end < alive_at;
-    if (process.parent_pid == runner.pid && i != runner.process && !is_helper && !has_ended) {
+    if (process.parent_pid == profile.pid && i != profile.process && !is_helper && !has_ended) {
       workers.push_back(i);
     }
   }
@@ -122,13 +122,14 @@ int64_t LastOpEnd(Reader& reader, uint32_t process, Interval interval) {
 
 class LoaderWatcher {
  public:
-  explicit LoaderWatcher(const Runner& runner) : runner_(runner), reader_(*runner.reader) {}
+  explicit LoaderWatcher(const RankProfile& profile)
+      : profile_(profile), reader_(*profile.reader) {}
 
   void AddWait(Interval wait) {
-    const std::vector<uint32_t> workers = WorkersOf(runner_, wait.start);
+    const std::vector<uint32_t> workers = WorkersOf(profile_, wait.start);
     waited_ += wait.length();
     if (work_.workers == 0) work_.workers = workers.size();
-    int64_t seen = workers.empty() ? AddLines(runner_.process, wait) : 0;
+    int64_t seen = workers.empty() ? AddLines(profile_.process, wait) : 0;
     for (size_t i = 0; i < workers.size(); ++i) {
       const int64_t time = AddLines(workers[i], wait);
       Blame(i, workers[i], time);
@@ -178,7 +179,7 @@ class LoaderWatcher {
     all_blame_ += time;
   }
 
-  const Runner& runner_;
+  const RankProfile& profile_;
   Reader& reader_;
   LoaderWork work_;
   std::map<std::pair<std::string, uint32_t>, LineTime> lines_;
@@ -187,12 +188,12 @@ class LoaderWatcher {
   int64_t waited_ = 0;
 };
 
-LoaderWork WatchLoader(const Runner& runner, std::vector<Interval> waits) {
+LoaderWork WatchLoader(const RankProfile& profile, std::vector<Interval> waits) {
   constexpr size_t kMaxWaits = 32;
   std::sort(waits.begin(), waits.end(),
             [](const Interval& a, const Interval& b) { return a.length() > b.length(); });
   waits.resize(std::min(waits.size(), kMaxWaits));
-  LoaderWatcher watcher(runner);
+  LoaderWatcher watcher(profile);
   for (const Interval& wait : waits) watcher.AddWait(wait);
   return watcher.Finish();
 }
@@ -200,7 +201,7 @@ LoaderWork WatchLoader(const Runner& runner, std::vector<Interval> waits) {
 std::string Describe(const Account& account, int64_t extra) {
   const std::string_view cause = NameOf(account.cause).text;
   switch (account.cause) {
-    case Cause::kCollection:
+    case Cause::kGarbageCollection:
       return fmt::format("in {}{}", cause, Clause("started at", account.place));
     case Cause::kPython:
       return fmt::format("in {}{}", cause, Clause("before", account.place));
@@ -242,7 +243,7 @@ Extra FindExtra(const Stretches& slow, const Stretches& usual, CauseSet ignored)
     extra.lacks_line = line.place.empty();
     if (!extra.lacks_line) extra.text = "in " + FunctionAndPlace(extra.place = line.place);
   } else if (extra.cause == Cause::kInput) {
-    const LoaderWork work = WatchLoader(*slow.runner, in_slow.IntervalsOf(Cause::kInput));
+    const LoaderWork work = WatchLoader(*slow.profile, in_slow.IntervalsOf(Cause::kInput));
     extra.lacks_line = work.place.empty();
     if (!extra.lacks_line) {
       extra.text = "in waiting for the DataLoader in " + FunctionAndPlace(extra.place = work.place);
@@ -252,18 +253,19 @@ Extra FindExtra(const Stretches& slow, const Stretches& usual, CauseSet ignored)
 }
 
 LoaderWork FindLoaderWork(const Stretches& steps) {
-  return WatchLoader(*steps.runner, Read(steps).IntervalsOf(Cause::kInput));
+  return WatchLoader(*steps.profile, Read(steps).IntervalsOf(Cause::kInput));
 }
 
-std::vector<LiveMemory> FindLiveMemory(const Runner& runner, const std::vector<int64_t>& times) {
-  Reader& reader = *runner.reader;
+std::vector<LiveMemory> FindLiveMemory(const RankProfile& profile,
+                                       const std::vector<int64_t>& times) {
+  Reader& reader = *profile.reader;
   Grouping grouping(reader.trace(), reader.correlator(), GroupBy::kLine);
   const auto is_thread = [](const Track& track) { return track.kind == TrackKind::kThread; };
   MemoryCensus census{times, {}};
   std::vector<MemoryUse> uses;
   std::vector<RowMemory> rows;
-  FollowMemory(reader.trace(), runner.process, reader.BlocksOf(runner.process, is_thread), grouping,
-               uses, rows, &census);
+  FollowMemory(reader.trace(), profile.process, reader.BlocksOf(profile.process, is_thread),
+               grouping, uses, rows, &census);
   std::vector<LiveMemory> found;
   for (auto& [key, counts] : census.alive) {
     LiveMemory& live = found.emplace_back();
@@ -279,17 +281,17 @@ std::vector<LiveMemory> FindLiveMemory(const Runner& runner, const std::vector<i
   return found;
 }
 
-std::string NameOf(const Runner& runner, const Collective& collective) {
-  std::string_view name = runner.reader->NameOf(collective.name);
-  if (runner.reader->MeaningOf(collective.name).role == Role::kPlain) {
+std::string NameOf(const RankProfile& profile, const Collective& collective) {
+  std::string_view name = profile.reader->NameOf(collective.name);
+  if (profile.reader->MeaningOf(collective.name).role == Role::kPlain) {
     return std::string(name.substr(0, name.find_first_of("(<", 6)));
   }
   name.remove_prefix(name.find(':') + 1);
   return std::string(name.substr(name.starts_with(' ') ? 1 : 0));
 }
 
-Place PlaceOf(const Runner& runner, const Collective& collective) {
-  return runner.reader->PlaceOf(collective.line);
+Place PlaceOf(const RankProfile& profile, const Collective& collective) {
+  return profile.reader->PlaceOf(collective.line);
 }
 
 }  // namespace tracerd

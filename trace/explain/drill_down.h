@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "trace/explain/job.h"
+#include "trace/job/job.h"
 
 namespace tracerd {
 
 struct Stretches {
-  const Runner* runner = nullptr;
+  const RankProfile* profile = nullptr;
   std::string tid;                  // of a request; empty for steps
   std::vector<Interval> intervals;  // in order, and apart
 };
@@ -47,11 +47,12 @@ struct LiveMemory {
   uint64_t blocks = 0;  // at the last
 };
 
-std::vector<LiveMemory> FindLiveMemory(const Runner& runner, const std::vector<int64_t>& times);
+std::vector<LiveMemory> FindLiveMemory(const RankProfile& profile,
+                                       const std::vector<int64_t>& times);
 
 // A collective's name without its backend, and its line.
-std::string NameOf(const Runner& runner, const Collective& collective);
-Place PlaceOf(const Runner& runner, const Collective& collective);
+std::string NameOf(const RankProfile& profile, const Collective& collective);
+Place PlaceOf(const RankProfile& profile, const Collective& collective);
 
 inline constexpr const char* kSamplesWouldTell =
     "record again with --record ops,stacks,samples (and gpu), and explain will name the line";

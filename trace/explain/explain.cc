@@ -2,23 +2,23 @@
 
 #include <fmt/format.h>
 
-#include "trace/explain/collective_matching.h"
 #include "trace/explain/finders.h"
-#include "trace/explain/ledger.h"
-#include "trace/explain/reader.h"
-#include "trace/explain/survey.h"
 #include "trace/explain/verdict.h"
 #include "trace/explain/wording.h"
+#include "trace/job/collective_matching.h"
+#include "trace/job/ledger.h"
+#include "trace/job/reader.h"
+#include "trace/job/survey.h"
 
 namespace tracerd {
 namespace {
 
 // Returns whether too little of its cost is left to report.
-bool GiveUp(Finding& finding, int64_t shared, const std::string& to_kind) {
+bool DeductSharedCost(Finding& finding, int64_t shared, const std::string& to_kind) {
   finding.cost -= shared;
   finding.evidence.push_back(
       fmt::format("{} of it is counted under the {} finding", FormatDuration(shared), to_kind));
-  return finding.cost < shared / 4 || !finding.runner->Matters(finding.cost, kNotableShare);
+  return finding.cost < shared / 4 || !finding.profile->Matters(finding.cost, kNotableShare);
 }
 
 // Time that one finding restates is taken from the findings about its cause.
@@ -28,14 +28,14 @@ void CountNothingTwice(Findings& findings) {
     int64_t left = restating.restates ? restating.cost : 0;
     for (size_t i = 0; i < findings.size() && left > 0; ++i) {
       Finding& other = findings[i];
-      if (other.restates || other.runner != restating.runner || other.cost == 0) continue;
+      if (other.restates || other.profile != restating.profile || other.cost == 0) continue;
       if ((other.causes & restating.causes) == 0) continue;
       // An op on another line is other time.
       if (other.kind == "dominant_op" && !restating.place.empty() && other.place != restating.place)
         continue;
       const int64_t shared = std::min(left, other.cost);
       left -= shared;
-      is_covered[i] = GiveUp(other, shared, restating.kind);
+      is_covered[i] = DeductSharedCost(other, shared, restating.kind);
     }
   }
   size_t index = 0;
@@ -49,21 +49,21 @@ void CountNoWaitTwice(Findings& findings) {
     int64_t largest = 0;
     std::string kind;  // of the largest
   };
-  std::map<const Runner*, Delay> delays;
+  std::map<const RankProfile*, Delay> delays;
   Delay worst;
   for (const Finding& finding : findings) {
-    if (finding.runner == nullptr || (finding.causes & kInCollectives) != 0) continue;
-    Delay& delay = delays[finding.runner];
+    if (finding.profile == nullptr || (finding.causes & kInCollectives) != 0) continue;
+    Delay& delay = delays[finding.profile];
     delay.cost += finding.cost;
     if (finding.cost > delay.largest) delay = {delay.cost, finding.cost, finding.kind};
     if (delay.cost > worst.cost) worst = delay;
   }
   Findings kept;
   for (Finding& finding : findings) {
-    if (finding.runner != nullptr && IsIn(Cause::kPeerWait, finding.causes)) {
-      const int64_t shared = std::min({finding.cost, finding.runner->causes[Cause::kPeerWait],
-                                       worst.cost - delays[finding.runner].cost});
-      if (shared > 0 && GiveUp(finding, shared, worst.kind)) continue;
+    if (finding.profile != nullptr && IsIn(Cause::kPeerWait, finding.causes)) {
+      const int64_t shared = std::min({finding.cost, finding.profile->causes[Cause::kPeerWait],
+                                       worst.cost - delays[finding.profile].cost});
+      if (shared > 0 && DeductSharedCost(finding, shared, worst.kind)) continue;
     }
     kept.push_back(std::move(finding));
   }
@@ -71,11 +71,11 @@ void CountNoWaitTwice(Findings& findings) {
 }
 
 // Ranks run side by side, so what several have in common costs the job only once.
-void MergeRanks(Findings& findings, size_t runners) {
+void MergeRanks(Findings& findings, size_t profiles) {
   const auto is_alike = [](const Finding& a, const Finding& b) {
     const bool is_one_line = a.kind == "dominant_op" || a.restates || a.urgency == Urgency::kGrowth;
-    return a.runner != nullptr && b.runner != nullptr && a.runner != b.runner && a.kind == b.kind &&
-           a.causes == b.causes && (!is_one_line || a.place == b.place);
+    return a.profile != nullptr && b.profile != nullptr && a.profile != b.profile &&
+           a.kind == b.kind && a.causes == b.causes && (!is_one_line || a.place == b.place);
   };
   Findings merged;
   std::vector<size_t> counts;
@@ -93,10 +93,10 @@ void MergeRanks(Findings& findings, size_t runners) {
     Finding& finding = merged[i];
     if (counts[i] == 1) continue;
     finding.evidence.push_back(fmt::format(
-        "found in {} of {} processes; the figures are of the worst, {}", counts[i], runners,
+        "found in {} of {} processes; the figures are of the worst, {}", counts[i], profiles,
         finding.rank ? fmt::format("rank {}", *finding.rank)
-                     : fmt::format("pid {}", finding.runner->pid)));
-    if (counts[i] >= runners) finding.rank = std::nullopt;
+                     : fmt::format("pid {}", finding.profile->pid)));
+    if (counts[i] >= profiles) finding.rank = std::nullopt;
   }
   findings = std::move(merged);
 }
@@ -104,9 +104,9 @@ void MergeRanks(Findings& findings, size_t runners) {
 // A line of transformers, say, is not one that the user can change.
 void NameOwnCallers(Finding& finding) {
   constexpr size_t kMostCallers = 3;
-  if (finding.runner == nullptr) return;
+  if (finding.profile == nullptr) return;
   std::vector<std::string> callers;
-  for (const Place& caller : finding.runner->reader->OwnCallersOf(finding.place))
+  for (const Place& caller : finding.profile->reader->OwnCallersOf(finding.place))
     callers.push_back(FunctionAndPlace(caller));
   if (callers.empty() || callers.size() > kMostCallers) return;
   finding.evidence.push_back(
@@ -127,46 +127,46 @@ Findings FindAll(const Job& job) {
     return std::tie(a.urgency, b.cost, b.bytes_per_step) <
            std::tie(b.urgency, a.cost, a.bytes_per_step);
   });
-  MergeRanks(findings, job.runners.size());
+  MergeRanks(findings, job.profiles.size());
   for (Finding& finding : findings) NameOwnCallers(finding);
   return findings;
 }
 
 // The others wait for it, so its path is the job's.
-const Runner& LeastWaiting(const Job& job) {
-  return *std::min_element(job.runners.begin(), job.runners.end(),
+const RankProfile& LeastWaiting(const Job& job) {
+  return *std::min_element(job.profiles.begin(), job.profiles.end(),
                            [](const auto& a, const auto& b) {
                              return a.causes.Sum(kWaitingForPeers) < b.causes.Sum(kWaitingForPeers);
                            });
 }
 
-const Step& TypicalStep(const Runner& runner) {
+const Step& TypicalStep(const RankProfile& profile) {
   const auto main =
-      std::max_element(runner.kinds.begin(), runner.kinds.end(),
+      std::max_element(profile.kinds.begin(), profile.kinds.end(),
                        [](const StepKind& a, const StepKind& b) { return a.time < b.time; });
   const auto distance = [&](const Step& step) {
-    return std::tuple(step.is_warm_up, step.kind != main - runner.kinds.begin(), !step.is_detailed,
+    return std::tuple(step.is_warm_up, step.kind != main - profile.kinds.begin(), !step.is_detailed,
                       std::abs(step.length() - main->median));
   };
-  return *std::min_element(runner.steps.begin(), runner.steps.end(),
+  return *std::min_element(profile.steps.begin(), profile.steps.end(),
                            [&](const Step& a, const Step& b) { return distance(a) < distance(b); });
 }
 
 absl::Status AddPath(Explanation& explanation, std::optional<int64_t> number) {
   const Job& job = *explanation.job;
-  if (job.runners.empty() && !number) return absl::OkStatus();
-  if (job.runners.empty() || (number && !LeastWaiting(job).has_steps)) {
+  if (job.profiles.empty() && !number) return absl::OkStatus();
+  if (job.profiles.empty() || (number && !LeastWaiting(job).has_steps)) {
     return absl::NotFoundError("the trace has no steps. Leave out --path-step.");
   }
-  const Runner& runner = LeastWaiting(job);
-  const auto named = std::find_if(runner.steps.begin(), runner.steps.end(),
+  const RankProfile& profile = LeastWaiting(job);
+  const auto named = std::find_if(profile.steps.begin(), profile.steps.end(),
                                   [&](const Step& step) { return step.number == number; });
-  if (number && named == runner.steps.end()) {
+  if (number && named == profile.steps.end()) {
     return absl::NotFoundError(fmt::format("the trace has no step {}. Choose one from {} to {}.",
-                                           *number, runner.steps.front().number,
-                                           runner.steps.back().number));
+                                           *number, profile.steps.front().number,
+                                           profile.steps.back().number));
   }
-  explanation.path = FindCriticalPath(runner, number ? *named : TypicalStep(runner));
+  explanation.path = FindCriticalPath(profile, number ? *named : TypicalStep(profile));
   if (!explanation.path) {
     explanation.notes.emplace_back(
         "there is no critical path, as the step has too many kernels; cut it with --from and --to");
@@ -185,11 +185,11 @@ absl::StatusOr<Explanation> Explain(std::span<Trace> traces, const ExplainOption
     job.traces.push_back(&trace);
     if (job.trigger.empty()) job.trigger = trace.info().trigger;
   }
-  job.runners = FindRunners(traces, *explanation.readers);
+  job.profiles = FindRanks(traces, *explanation.readers);
   MatchCollectives(job);
-  for (size_t i = 0; i < job.runners.size(); ++i) {
-    if (options.progress) options.progress(job.runners.size() + i, 2 * job.runners.size());
-    KeepAccounts(job.runners[i]);
+  for (size_t i = 0; i < job.profiles.size(); ++i) {
+    if (options.progress) options.progress(job.profiles.size() + i, 2 * job.profiles.size());
+    KeepAccounts(job.profiles[i]);
   }
   explanation.verdict = Judge(job);
   explanation.findings = FindAll(job);

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "trace/base/progress.h"
-#include "trace/base/status.h"
+#include "base/progress.h"
+#include "base/status.h"
 #include "trace/explain/critical_path.h"
-#include "trace/explain/job.h"
+#include "trace/job/job.h"
 
 namespace tracerd {
 
@@ -22,7 +22,7 @@ struct Verdict {
   TimeByCause causes;  // of the mean rank
 };
 
-// It points into itself, and into the traces.
+// An explanation points into itself, and into the traces.
 struct Explanation {
   std::shared_ptr<std::deque<Reader>> readers;
   std::unique_ptr<Job> job;

@@ -4,32 +4,32 @@
 #include <array>
 #include <string_view>
 
-#include "trace/explain/job.h"
+#include "trace/job/job.h"
 
 namespace tracerd {
 
 // Each appends what it finds, and sees what those before it in the table found.
 void FindDeath(const Job& job, Findings& findings);
 void FindHang(const Job& job, Findings& findings);
-void FindMemoryGrowth(const Runner& runner, Findings& findings);
+void FindMemoryGrowth(const RankProfile& profile, Findings& findings);
 void FindStraggler(const Job& job, Findings& findings);
 void FindSlowRequests(const Job& job, Findings& findings);
-void FindThrottling(const Runner& runner, Findings& findings);
-void FindInputStalls(const Runner& runner, Findings& findings);
-void FindCollections(const Runner& runner, Findings& findings);
-void FindRecompilation(const Runner& runner, Findings& findings);
+void FindThrottling(const RankProfile& profile, Findings& findings);
+void FindInputStalls(const RankProfile& profile, Findings& findings);
+void FindGarbageCollection(const RankProfile& profile, Findings& findings);
+void FindRecompilation(const RankProfile& profile, Findings& findings);
 void FindExposedCommunication(const Job& job, Findings& findings);
-void FindSynchronisation(const Runner& runner, Findings& findings);
-void FindLaunchBound(const Runner& runner, Findings& findings);
-void FindGpuIdle(const Runner& runner, Findings& findings);
-void FindLayoutConversions(const Runner& runner, Findings& findings);
-void FindDominantOp(const Runner& runner, Findings& findings);
-void FindSlowPython(const Runner& runner, Findings& findings);
+void FindSynchronisation(const RankProfile& profile, Findings& findings);
+void FindLaunchBound(const RankProfile& profile, Findings& findings);
+void FindGpuIdle(const RankProfile& profile, Findings& findings);
+void FindLayoutConversions(const RankProfile& profile, Findings& findings);
+void FindDominantOp(const RankProfile& profile, Findings& findings);
+void FindSlowPython(const RankProfile& profile, Findings& findings);
 void FindSlowSteps(const Job& job, Findings& findings);
 
-template <void (*kFind)(const Runner&, Findings&)>
-void InEachRunner(const Job& job, Findings& findings) {
-  for (const Runner& runner : job.runners) kFind(runner, findings);
+template <void (*kFind)(const RankProfile&, Findings&)>
+void InEachRank(const Job& job, Findings& findings) {
+  for (const RankProfile& profile : job.profiles) kFind(profile, findings);
 }
 
 struct Finder {
@@ -40,26 +40,26 @@ struct Finder {
 inline constexpr std::array kFinders = {
     Finder{"death", FindDeath},
     Finder{"hang", FindHang},
-    Finder{"memory_growth", InEachRunner<FindMemoryGrowth>},
+    Finder{"memory_growth", InEachRank<FindMemoryGrowth>},
     Finder{"straggler", FindStraggler},
     Finder{"slow_request", FindSlowRequests},
-    Finder{"throttling", InEachRunner<FindThrottling>},
-    Finder{"input", InEachRunner<FindInputStalls>},
-    Finder{"gc", InEachRunner<FindCollections>},
-    Finder{"recompilation", InEachRunner<FindRecompilation>},
+    Finder{"throttling", InEachRank<FindThrottling>},
+    Finder{"input", InEachRank<FindInputStalls>},
+    Finder{"gc", InEachRank<FindGarbageCollection>},
+    Finder{"recompilation", InEachRank<FindRecompilation>},
     Finder{"communication", FindExposedCommunication},
-    Finder{"sync", InEachRunner<FindSynchronisation>},
-    Finder{"launch_bound", InEachRunner<FindLaunchBound>},
-    Finder{"gpu_idle", InEachRunner<FindGpuIdle>},
-    Finder{"layout", InEachRunner<FindLayoutConversions>},
-    Finder{"dominant_op", InEachRunner<FindDominantOp>},
-    Finder{"python", InEachRunner<FindSlowPython>},
+    Finder{"sync", InEachRank<FindSynchronisation>},
+    Finder{"launch_bound", InEachRank<FindLaunchBound>},
+    Finder{"gpu_idle", InEachRank<FindGpuIdle>},
+    Finder{"layout", InEachRank<FindLayoutConversions>},
+    Finder{"dominant_op", InEachRank<FindDominantOp>},
+    Finder{"python", InEachRank<FindSlowPython>},
     Finder{"slow_step", FindSlowSteps},
 };
 
 // A cause that takes less of the judged time is no finding.
 inline constexpr double kNotableShare = 0.05;
-// The same for causes that healthy jobs have too.
+// The least share that is reported for causes that healthy jobs have too.
 inline constexpr double kLargeShare = 0.10;
 // After warm-up.
 inline constexpr uint64_t kFewestStepsForGrowth = 5;

@@ -6,21 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "trace/explain/cause.h"
+#include "trace/job/job.h"
 
 namespace tracerd {
-
-struct Runner;
-
-// A line of the user's Python.
-struct Place {
-  std::string file;  // empty if unknown
-  std::string function;
-  uint32_t line = 0;
-
-  bool empty() const { return file.empty(); }
-  bool operator==(const Place& other) const { return line == other.line && file == other.file; }
-};
 
 // Findings are ordered by this first, and then by cost.
 enum class Urgency : uint8_t {
@@ -52,7 +40,7 @@ struct Finding {
 
   // Whose time `cost` is, and of which causes. If the finding `restates` it, as a straggler's does,
   // the findings about those causes give it up.
-  const Runner* runner = nullptr;
+  const RankProfile* profile = nullptr;
   CauseSet causes = 0;
   bool restates = false;
 
@@ -61,5 +49,8 @@ struct Finding {
 };
 
 using Findings = std::vector<Finding>;
+
+// A finding about that rank's time of those causes, which is its cost.
+Finding FindingAbout(const RankProfile& profile, CauseSet causes);
 
 }  // namespace tracerd

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "trace/analysis/death.h"
-#include "trace/explain/job.h"
+#include "trace/job/job.h"
 #include "trace/model/event.h"
 
 namespace tracerd {

@@ -1,8 +1,8 @@
 #include "trace/explain/outliers.h"
 
-#include "trace/explain/close_look.h"
-#include "trace/explain/statistics.h"
+#include "trace/explain/drill_down.h"
 #include "trace/explain/wording.h"
+#include "trace/job/statistics.h"
 
 namespace tracerd {
 namespace {
@@ -19,9 +19,10 @@ struct Examined : Outlier {
 bool Overlap(const Interval& a, const Interval& b) { return a.start < b.end && b.start < a.end; }
 
 // The first of `group` is the worst of those that caused their own delay.
-Finding Describe(const Runner& runner, const std::vector<Examined>& group, std::string_view noun) {
+Finding Describe(const RankProfile& profile, const std::vector<Examined>& group,
+                 std::string_view noun) {
   const Examined& worst = group.front();
-  Finding finding = runner.About(AnyOf(worst.extra.cause));
+  Finding finding = FindingAbout(profile, AnyOf(worst.extra.cause));
   finding.place = worst.extra.place;
   finding.text = fmt::format(
       "{} took {} (median {}): {} {}", worst.slow.name, FormatDuration(worst.slow.length()),
@@ -57,7 +58,7 @@ Finding Describe(const Runner& runner, const std::vector<Examined>& group, std::
   }
   stalled.resize(std::min(stalled.size(), kNamed));
   finding.evidence.insert(finding.evidence.end(), stalled.begin(), stalled.end());
-  if (worst.extra.cause == Cause::kCollection) {
+  if (worst.extra.cause == Cause::kGarbageCollection) {
     finding.advice =
         "call gc.freeze() after start-up, so that collections skip what lives for ever";
   } else if (worst.extra.lacks_line) {
@@ -77,7 +78,7 @@ bool IsOutlier(int64_t length, int64_t median, int64_t spread) {
   return excess >= std::max(median, kShortest) && excess / 12 >= spread;
 }
 
-Findings ExplainOutliers(const Job& job, const Runner& runner, std::vector<Outlier> outliers,
+Findings ExplainOutliers(const Job& job, const RankProfile& profile, std::vector<Outlier> outliers,
                          std::string_view noun, CauseSet ignored) {
   std::sort(outliers.begin(), outliers.end(), [](const Outlier& a, const Outlier& b) {
     return a.slow.length() - a.usual.length() > b.slow.length() - b.usual.length();
@@ -86,8 +87,8 @@ Findings ExplainOutliers(const Job& job, const Runner& runner, std::vector<Outli
   outliers.resize(std::min(all, kMaxExamined));
   std::map<std::tuple<Cause, std::string, uint32_t>, std::vector<Examined>> groups;
   for (const Outlier& outlier : outliers) {
-    const Extra extra = FindExtra({&runner, outlier.slow.tid, {outlier.slow}},
-                                  {&runner, outlier.usual.tid, {outlier.usual}}, 0);
+    const Extra extra = FindExtra({&profile, outlier.slow.tid, {outlier.slow}},
+                                  {&profile, outlier.usual.tid, {outlier.usual}}, 0);
     if (IsIn(extra.cause, ignored)) continue;
     groups[{extra.cause, extra.place.file, extra.place.line}].push_back({outlier, extra});
   }
@@ -95,7 +96,7 @@ Findings ExplainOutliers(const Job& job, const Runner& runner, std::vector<Outli
   for (auto& [key, group] : groups) {
     std::stable_partition(group.begin(), group.end(),
                           [](const Examined& each) { return !each.extra.is_elsewhere; });
-    Finding& finding = findings.emplace_back(Describe(runner, group, noun));
+    Finding& finding = findings.emplace_back(Describe(profile, group, noun));
     if (all > outliers.size()) {
       finding.doubt = fmt::format(
           "only the worst {} of at least {} were examined, so the cost may "

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/explain/job.h"
+#include "trace/job/job.h"
 
 namespace tracerd {
 
@@ -18,7 +18,7 @@ struct Outlier {
 
 // One finding for each place where the extra time went, unless that is among `ignored`. `noun` is
 // "step" or "request".
-Findings ExplainOutliers(const Job& job, const Runner& runner, std::vector<Outlier> outliers,
+Findings ExplainOutliers(const Job& job, const RankProfile& profile, std::vector<Outlier> outliers,
                          std::string_view noun, CauseSet ignored);
 
 }  // namespace tracerd

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "trace/explain/finders.h"
-#include "trace/explain/reader.h"
-#include "trace/explain/statistics.h"
 #include "trace/explain/wording.h"
+#include "trace/job/reader.h"
+#include "trace/job/statistics.h"
 
 namespace tracerd {
 namespace {
@@ -53,12 +53,12 @@ void DescribeGpus(const Job& job, Verdict& verdict) {
   std::vector<int64_t> computing;
   std::vector<int64_t> steps;
   const GpuUse* gpu = nullptr;
-  for (const Runner& runner : job.runners) {
-    if (!runner.gpu || runner.judged_steps == 0) continue;
-    gpu = &*runner.gpu;
-    const auto count = static_cast<int64_t>(runner.judged_steps);
-    computing.push_back(runner.causes.Sum(AnyOf(Cause::kKernel, Cause::kLayoutKernel)) / count);
-    steps.push_back(runner.judged_time / count);
+  for (const RankProfile& profile : job.profiles) {
+    if (!profile.gpu || profile.judged_steps == 0) continue;
+    gpu = &*profile.gpu;
+    const auto count = static_cast<int64_t>(profile.judged_steps);
+    computing.push_back(profile.causes.Sum(AnyOf(Cause::kKernel, Cause::kLayoutKernel)) / count);
+    steps.push_back(profile.judged_time / count);
   }
   if (gpu == nullptr) return;
   if (computing.size() > 1) {
@@ -83,9 +83,9 @@ void DescribeCollectives(const Job& job, Verdict& verdict) {
   if (Ratio(totals.first_wait, totals.wait) < 0.25) return;
   std::vector<int64_t> starts;
   int64_t skew = 0;
-  for (const Runner& runner : job.runners) {
-    starts.push_back(runner.recorded_from);
-    for (const Collective& each : runner.collectives) {
+  for (const RankProfile& profile : job.profiles) {
+    starts.push_back(profile.recorded_from);
+    for (const Collective& each : profile.collectives) {
       if (each.is_first) skew = std::max(skew, each.wait);
     }
   }
@@ -97,21 +97,21 @@ void DescribeCollectives(const Job& job, Verdict& verdict) {
 }
 
 // aten::as_strided only fills in a few numbers, in under a microsecond.
-std::string DescribeInflation(const Runner& runner) {
+std::string DescribeInflation(const RankProfile& profile) {
   constexpr int64_t kInflated = 5'000;
   constexpr int64_t kCostOfAnOp = 250;
-  if (runner.trivial_op >= kInflated) {
+  if (profile.trivial_op >= kInflated) {
     return fmt::format(
         "host times look inflated by instrumentation: aten::as_strided takes {}, against the "
         "usual 0.4 us",
-        FormatDuration(runner.trivial_op));
+        FormatDuration(profile.trivial_op));
   }
-  const std::vector<std::string>& sources = runner.reader->trace().info().sources;
+  const std::vector<std::string>& sources = profile.reader->trace().info().sources;
   if (std::find(sources.begin(), sources.end(), "python") != sources.end()) {
     return "recording every Python call inflates host times; `samples` does not";
   }
-  const int64_t time = runner.steps.back().end - runner.steps.front().start;
-  const int64_t added = static_cast<int64_t>(runner.ops) * kCostOfAnOp;
+  const int64_t time = profile.steps.back().end - profile.steps.front().start;
+  const int64_t added = static_cast<int64_t>(profile.ops) * kCostOfAnOp;
   if (Ratio(added, time) < 0.1) return "";
   return fmt::format("the ops are so short that recording them may be {} of the time",
                      Percent(std::min(added, time / 2), time));
@@ -119,32 +119,32 @@ std::string DescribeInflation(const Runner& runner) {
 
 std::vector<std::string> SuggestSources(const Job& job) {
   const auto any = [&](auto has) {
-    return std::any_of(job.runners.begin(), job.runners.end(), has);
+    return std::any_of(job.profiles.begin(), job.profiles.end(), has);
   };
   const bool is_imported = job.traces.front()->info().imported;
   std::vector<std::string> notes;
-  if (!any([](const Runner& r) { return r.ops != 0; })) {
+  if (!any([](const RankProfile& r) { return r.ops != 0; })) {
     notes.emplace_back("there are no operators: --record ops,stacks would divide the time further");
-  } else if (!any([](const Runner& r) { return r.has_stacks; })) {
+  } else if (!any([](const RankProfile& r) { return r.has_stacks; })) {
     notes.push_back(fmt::format("there are no Python lines: {} would give them",
                                 is_imported ? "with_stack=True" : "--record stacks"));
   }
-  const bool is_mostly_python =
-      any([](const Runner& r) { return r.ops != 0 && r.Matters(r.causes[Cause::kPython], 0.5); });
+  const bool is_mostly_python = any(
+      [](const RankProfile& r) { return r.ops != 0 && r.Matters(r.causes[Cause::kPython], 0.5); });
   const std::vector<std::string>& sources = job.traces.front()->info().sources;
   const auto lacks = [&](const char* source) {
     return !is_imported && std::find(sources.begin(), sources.end(), source) == sources.end();
   };
   if (is_mostly_python && lacks("samples") && lacks("python")) {
-    const bool trains = any([](const Runner& r) { return r.trains; });
+    const bool trains = any([](const RankProfile& r) { return r.trains; });
     notes.push_back(
         fmt::format("most of the time is outside operators: --record samples would say where{}",
                     trains ? "" : ", and leave out a server's wait for requests"));
   }
-  if (!any([](const Runner& r) { return r.has_memory; })) {
+  if (!any([](const RankProfile& r) { return r.has_memory; })) {
     notes.push_back(fmt::format("memory growth was not checked: that needs {}",
                                 is_imported ? "profile_memory=True" : "--record memory"));
-  } else if (!any([](const Runner& r) { return r.judged_steps >= kFewestStepsForGrowth; })) {
+  } else if (!any([](const RankProfile& r) { return r.judged_steps >= kFewestStepsForGrowth; })) {
     notes.push_back(fmt::format("memory growth was not checked: that needs {} steps after warm-up",
                                 kFewestStepsForGrowth));
   }
@@ -155,12 +155,12 @@ std::vector<std::string> SuggestSources(const Job& job) {
 
 Verdict Judge(const Job& job) {
   Verdict verdict;
-  for (const Runner& runner : job.runners) verdict.causes += runner.causes;
+  for (const RankProfile& profile : job.profiles) verdict.causes += profile.causes;
   if (verdict.causes.Sum() == 0) {
     verdict.text = "not applicable: the trace has no steps, operators, spans or GPU work";
     return verdict;
   }
-  for (int64_t& time : verdict.causes.times) time /= std::ssize(job.runners);
+  for (int64_t& time : verdict.causes.times) time /= std::ssize(job.profiles);
   const Bound& bound =
       *std::max_element(kBounds.begin(), kBounds.end(), [&](const Bound& a, const Bound& b) {
         return verdict.causes.Sum(a.causes) < verdict.causes.Sum(b.causes);
@@ -179,25 +179,25 @@ std::vector<std::string> ListCaveats(const Job& job, Findings& findings) {
   const std::string loss =
       lost != 0 ? Plural(lost, "event") + " lost, whose time counts as outside operators" : "";
   if (lost != 0) notes.push_back(loss + "; `tracectl info` says where and why");
-  if (job.runners.empty()) return notes;
+  if (job.profiles.empty()) return notes;
 
   for (Finding& finding : findings) {
-    if (finding.runner == nullptr || !finding.doubt.empty()) continue;
-    const Runner& runner = *finding.runner;
+    if (finding.profile == nullptr || !finding.doubt.empty()) continue;
+    const RankProfile& profile = *finding.profile;
     constexpr CauseSet kInflatable =
         AnyOf(Cause::kLaunch, Cause::kOp, Cause::kPython, Cause::kSync);
     if ((finding.causes & kInflatable) != 0 && !finding.restates) {
-      finding.doubt = DescribeInflation(runner);
+      finding.doubt = DescribeInflation(profile);
     }
     if (finding.doubt.empty()) finding.doubt = loss;
-    if (finding.doubt.empty() && runner.judged_steps < 3 && runner.requests.empty()) {
-      finding.doubt = runner.has_steps ? fmt::format("it rests on {}, which may be warm-up",
-                                                     Plural(runner.judged_steps, "step"))
-                                       : "without steps, start-up cannot be left out";
+    if (finding.doubt.empty() && profile.judged_steps < 3 && profile.requests.empty()) {
+      finding.doubt = profile.has_steps ? fmt::format("it rests on {}, which may be warm-up",
+                                                      Plural(profile.judged_steps, "step"))
+                                        : "without steps, start-up cannot be left out";
     }
   }
 
-  const Runner& first = job.runners.front();
+  const RankProfile& first = job.profiles.front();
   if (std::string inflation = DescribeInflation(first); !inflation.empty()) {
     notes.push_back(std::move(inflation));
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "trace/explain/statistics.h"
+#include "trace/job/statistics.h"
 
 namespace tracerd {
 namespace {
@@ -29,44 +29,35 @@ std::string Percent(int64_t part, int64_t whole) {
   return fmt::format("{:.{}f}%", percent, percent > 0 && percent < 1 ? 1 : 0);
 }
 
-std::string ShortPlace(const Place& place) {
-  if (place.empty()) return "";
-  return fmt::format("{}:{}", place.file.substr(place.file.rfind('/') + 1), place.line);
-}
-
-std::string FunctionAndPlace(const Place& place) {
-  const bool is_named = !place.function.empty() && place.function != "<module>";
-  return is_named ? place.function + ", " + ShortPlace(place) : ShortPlace(place);
-}
-
 std::string Clause(std::string_view lead, const Place& place) {
   return place.empty() ? "" : fmt::format(", {} {}", lead, ShortPlace(place));
 }
 
-std::string PerStep(const Runner& runner, int64_t time) {
-  if (!runner.has_steps || runner.judged_steps == 0) return FormatDuration(time);
-  return FormatDuration(time / static_cast<int64_t>(runner.judged_steps)) + " per step";
+std::string PerStep(const RankProfile& profile, int64_t time) {
+  if (!profile.has_steps || profile.judged_steps == 0) return FormatDuration(time);
+  return FormatDuration(time / static_cast<int64_t>(profile.judged_steps)) + " per step";
 }
 
-std::string WhichSteps(const Runner& runner, const std::vector<int64_t>& numbers,
+std::string WhichSteps(const RankProfile& profile, const std::vector<int64_t>& numbers,
                        std::string_view verb) {
-  if (!runner.has_steps) return fmt::format("the job {}s", verb);
+  if (!profile.has_steps) return fmt::format("the job {}s", verb);
   if (numbers.size() == 1) return fmt::format("step {} {}s", numbers.front(), verb);
-  if (numbers.size() * 10 >= runner.judged_steps * 9) return fmt::format("every step {}s", verb);
+  if (numbers.size() * 10 >= profile.judged_steps * 9) return fmt::format("every step {}s", verb);
   if (const int64_t period = PeriodOf(numbers); period > 1) {
     return fmt::format("every {} step {}s", Ordinal(period), verb);
   }
   return fmt::format("{} of {} steps {}", FormatCount(numbers.size()),
-                     FormatCount(runner.judged_steps), verb);
+                     FormatCount(profile.judged_steps), verb);
 }
 
-std::vector<std::string> ListAccounts(const Runner& runner, const std::vector<Account>& accounts) {
+std::vector<std::string> ListAccounts(const RankProfile& profile,
+                                      const std::vector<Account>& accounts) {
   constexpr size_t kLines = 3;
   std::vector<std::string> lines;
   for (const Account& account : accounts) {
     if (lines.size() == kLines || account.time * 20 < accounts.front().time) break;
     const bool is_op = !account.name.empty();
-    lines.push_back(fmt::format("{} in {}{}", PerStep(runner, account.time),
+    lines.push_back(fmt::format("{} in {}{}", PerStep(profile, account.time),
                                 is_op ? account.name : NameOf(Cause::kPython).text,
                                 Clause(is_op ? "from" : "before", account.place)));
   }

@@ -1,4 +1,4 @@
-#include "trace/formats/chakra_export.h"
+#include "trace/export/chakra_export.h"
 
 #include <fmt/chrono.h>
 #include <fmt/format.h>
@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/text.h"
 #include "trace/analysis/thread_events.h"
-#include "trace/base/text.h"
 #include "trace/model/args.h"
 
 namespace tracerd::chakra {

@@ -1,4 +1,4 @@
-#include "trace/formats/export.h"
+#include "trace/export/export.h"
 
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
@@ -7,13 +7,13 @@
 #include <array>
 #include <map>
 
-#include "trace/base/compressor.h"
-#include "trace/base/scratch_file.h"
-#include "trace/formats/chakra_export.h"
-#include "trace/formats/kineto_export.h"
-#include "trace/formats/perfetto_export.h"
-#include "trace/formats/profile_export.h"
-#include "trace/formats/selection.h"
+#include "base/compressor.h"
+#include "base/scratch_file.h"
+#include "trace/edit/selection.h"
+#include "trace/export/chakra_export.h"
+#include "trace/export/kineto_export.h"
+#include "trace/export/perfetto_export.h"
+#include "trace/export/profile_export.h"
 #include "trace/query/database.h"
 
 namespace tracerd {

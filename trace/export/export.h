@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/base/output_file.h"
-#include "trace/base/progress.h"
-#include "trace/formats/stack_profile.h"
+#include "base/output_file.h"
+#include "base/progress.h"
+#include "trace/export/stack_profile.h"
 #include "trace/store/trace.h"
 
 namespace tracerd {

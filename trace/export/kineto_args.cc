@@ -1,4 +1,4 @@
-#include "trace/formats/kineto_args.h"
+#include "trace/export/kineto_args.h"
 
 #include <absl/strings/numbers.h>
 #include <fmt/format.h>
@@ -6,7 +6,7 @@
 #include <bit>
 #include <cmath>
 
-#include "trace/base/text.h"
+#include "base/text.h"
 #include "trace/model/args.h"
 #include "trace/model/origin_text.h"
 

@@ -1,4 +1,4 @@
-#include "trace/formats/kineto_export.h"
+#include "trace/export/kineto_export.h"
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
@@ -7,14 +7,14 @@
 #include <algorithm>
 #include <set>
 
+#include "base/text.h"
+#include "trace/analysis/placement.h"
 #include "trace/analysis/step_ranges.h"
-#include "trace/base/text.h"
-#include "trace/formats/json_members.h"
-#include "trace/formats/kineto_event.h"
-#include "trace/formats/kineto_names.h"
-#include "trace/formats/placement.h"
-#include "trace/formats/timeline.h"
+#include "trace/export/timeline.h"
 #include "trace/model/args.h"
+#include "trace/model/json_members.h"
+#include "trace/model/kineto_names.h"
+#include "trace/model/kineto_numbers.h"
 
 namespace tracerd::kineto {
 namespace {

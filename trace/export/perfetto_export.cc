@@ -1,4 +1,4 @@
-#include "trace/formats/perfetto_export.h"
+#include "trace/export/perfetto_export.h"
 
 #include <absl/strings/numbers.h>
 
@@ -8,9 +8,9 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "trace/analysis/memory.h"
-#include "trace/formats/json_members.h"
-#include "trace/formats/timeline.h"
+#include "trace/export/timeline.h"
 #include "trace/model/args.h"
+#include "trace/model/json_members.h"
 
 namespace tracerd::perfetto {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "trace/formats/export.h"
+#include "trace/export/export.h"
 
 namespace tracerd::perfetto {
 

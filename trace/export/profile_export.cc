@@ -1,11 +1,11 @@
-#include "trace/formats/profile_export.h"
+#include "trace/export/profile_export.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <protozero/pbf_writer.hpp>
 
-#include "trace/formats/stack_profile.h"
+#include "trace/export/stack_profile.h"
 
 namespace tracerd {
 namespace {

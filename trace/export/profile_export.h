@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "trace/formats/export.h"
+#include "trace/export/export.h"
 
 namespace tracerd {
 

@@ -1,9 +1,9 @@
-#include "trace/formats/stack_profile.h"
+#include "trace/export/stack_profile.h"
 
 #include <algorithm>
 #include <tuple>
 
-#include "trace/formats/timeline.h"
+#include "trace/export/timeline.h"
 
 namespace tracerd {
 namespace {

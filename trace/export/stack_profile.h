@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/base/progress.h"
+#include "base/progress.h"
 #include "trace/store/trace.h"
 
 namespace tracerd {

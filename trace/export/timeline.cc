@@ -1,18 +1,18 @@
-#include "trace/formats/timeline.h"
+#include "trace/export/timeline.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 
-#include "trace/base/id_set.h"
+#include "base/id_set.h"
+#include "trace/analysis/placement.h"
 #include "trace/correlate/correlator.h"
-#include "trace/formats/event_sorter.h"
-#include "trace/formats/kineto_args.h"
-#include "trace/formats/kineto_extras.h"
-#include "trace/formats/kineto_names.h"
-#include "trace/formats/placement.h"
+#include "trace/export/kineto_args.h"
 #include "trace/model/args.h"
+#include "trace/model/kineto_extras.h"
+#include "trace/model/kineto_names.h"
+#include "trace/store/event_sorter.h"
 
 namespace tracerd {
 namespace {

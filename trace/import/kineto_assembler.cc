@@ -1,16 +1,16 @@
-#include "trace/formats/kineto_assembler.h"
+#include "trace/import/kineto_assembler.h"
 
 #include <absl/strings/numbers.h>
 
 #include <algorithm>
 #include <bit>
 
+#include "base/text.h"
 #include "proto/shm_abi.h"
-#include "trace/base/text.h"
-#include "trace/formats/kineto_extras.h"
-#include "trace/formats/kineto_names.h"
-#include "trace/formats/placement.h"
-#include "trace/formats/track_writer.h"
+#include "trace/analysis/placement.h"
+#include "trace/model/kineto_extras.h"
+#include "trace/model/kineto_names.h"
+#include "trace/store/track_writer.h"
 
 namespace tracerd::kineto {
 namespace {

@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "trace/base/id_set.h"
-#include "trace/formats/event_sorter.h"
-#include "trace/formats/kineto_event.h"
-#include "trace/formats/kineto_origins.h"
+#include "base/id_set.h"
+#include "trace/import/kineto_event.h"
+#include "trace/import/kineto_origins.h"
 #include "trace/model/trace_builder.h"
+#include "trace/store/event_sorter.h"
 #include "trace/store/trace_writer.h"
 
 namespace tracerd::kineto {

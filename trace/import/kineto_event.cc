@@ -1,13 +1,13 @@
-#include "trace/formats/kineto_event.h"
+#include "trace/import/kineto_event.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
-#include "trace/formats/json_members.h"
 #include "trace/model/event.h"
+#include "trace/model/json_members.h"
+#include "trace/model/kineto_numbers.h"
 
 namespace tracerd::kineto {
 namespace {
@@ -15,19 +15,6 @@ namespace {
 using Scalar = JsonScanner::Scalar;
 
 constexpr size_t kShownBytes = 40;
-
-// Some tools write every number as a float.
-std::string_view WithoutPointZero(std::string_view text) {
-  return text.ends_with(".0") ? text.substr(0, text.size() - 2) : text;
-}
-
-template <typename Number>
-std::optional<Number> ToNumber(std::string_view text) {
-  text = WithoutPointZero(text);
-  Number number{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
-}
 
 uint8_t FlagNamed(std::string_view key) {
   if (key == "unfinished") return Event::kUnfinished;
@@ -219,34 +206,6 @@ absl::Status EventParser::CheckUnfinished(std::string_view text) {
   // A cut leaves at most a part of one number, word or escape unread.
   const bool has_more = text.find_first_of("\"{}[],", json_.consumed()) != std::string_view::npos;
   return has_more ? status : absl::OkStatus();
-}
-
-std::optional<int64_t> ParseWholeNumber(std::string_view json) {
-  // A long double holds any 64-bit integer, also when written as 1.7e+18.
-  const auto number = ToNumber<long double>(TextOfJson(json));
-  if (!number || !(std::abs(*number) < kMaxTime)) return std::nullopt;
-  return std::llround(*number);
-}
-
-std::optional<int64_t> ParseMicroseconds(std::string_view number) {
-  // Half the limit, so that a start plus a duration is in range too.
-  constexpr int64_t kLimit = kMaxTime / 2 / 1000;
-  const bool is_negative = number.starts_with('-');
-  const char* at = number.begin() + (is_negative ? 1 : 0);
-  const auto is_at_digit = [&] { return at != number.end() && *at >= '0' && *at <= '9'; };
-  if (!is_at_digit()) return std::nullopt;
-  int64_t whole = 0;
-  for (; is_at_digit() && whole < kLimit; ++at) whole = whole * 10 + (*at - '0');
-  if (at != number.end() && *at == '.') ++at;
-  int64_t tenths = 0;  // of a nanosecond
-  for (int place = 0; place < 4; ++place) tenths = tenths * 10 + (is_at_digit() ? *at++ - '0' : 0);
-  while (is_at_digit()) ++at;
-  if (at == number.end() && whole < kLimit) {
-    return (whole * 1000 + (tenths + 5) / 10) * (is_negative ? -1 : 1);
-  }
-  const std::optional<long double> with_exponent = ToNumber<long double>(number);
-  if (!with_exponent || !(std::abs(*with_exponent) < kLimit)) return std::nullopt;
-  return std::llround(*with_exponent * 1000);
 }
 
 }  // namespace tracerd::kineto

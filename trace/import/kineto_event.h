@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "trace/base/status.h"
-#include "trace/formats/json_scanner.h"
-#include "trace/formats/kineto_names.h"
+#include "base/json_scanner.h"
+#include "base/status.h"
+#include "trace/model/kineto_names.h"
 
 namespace tracerd::kineto {
 
@@ -70,11 +70,5 @@ class EventParser {
 
   JsonScanner json_;
 };
-
-// Also one that is in quotes, or written as a float.
-std::optional<int64_t> ParseWholeNumber(std::string_view json);
-
-// Exact, where a double would not be: "1712195495505582.988" is 1712195495505582988.
-std::optional<int64_t> ParseMicroseconds(std::string_view number);
 
 }  // namespace tracerd::kineto

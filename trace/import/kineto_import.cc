@@ -1,15 +1,16 @@
-#include "trace/formats/kineto_import.h"
+#include "trace/import/kineto_import.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "trace/base/text.h"
-#include "trace/formats/json_splitter.h"
-#include "trace/formats/kineto_assembler.h"
-#include "trace/formats/kineto_names.h"
-#include "trace/formats/span_pairer.h"
+#include "base/json_splitter.h"
+#include "base/text.h"
+#include "trace/import/kineto_assembler.h"
+#include "trace/import/span_pairer.h"
 #include "trace/model/args.h"
+#include "trace/model/kineto_names.h"
+#include "trace/model/kineto_numbers.h"
 
 namespace tracerd::kineto {
 namespace {

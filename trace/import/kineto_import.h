@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "trace/base/decompressor.h"
-#include "trace/base/progress.h"
+#include "base/decompressor.h"
+#include "base/progress.h"
 #include "trace/store/trace_writer.h"
 
 namespace tracerd::kineto {

@@ -1,4 +1,4 @@
-#include "trace/formats/kineto_origins.h"
+#include "trace/import/kineto_origins.h"
 
 #include "trace/model/origin_text.h"
 

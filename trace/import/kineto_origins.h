@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/formats/kineto_event.h"
+#include "trace/import/kineto_event.h"
 #include "trace/model/block_builder.h"
 #include "trace/model/trace_builder.h"
 
@@ -18,7 +18,7 @@ class Origins {
   // As each event is read, in any order.
   void Describe(const RawEvent& raw, Event& event);
 
-  // Then for each thread, its events in order of start.
+  // After Describe, these take each thread's events in order of start.
   void BeginThread();
   void Nest(Event& event);
 

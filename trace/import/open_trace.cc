@@ -1,4 +1,4 @@
-#include "trace/formats/open_trace.h"
+#include "trace/import/open_trace.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
@@ -10,9 +10,9 @@
 #include <map>
 #include <mutex>
 
-#include "trace/base/scratch_file.h"
-#include "trace/base/text.h"
-#include "trace/formats/kineto_import.h"
+#include "base/scratch_file.h"
+#include "base/text.h"
+#include "trace/import/kineto_import.h"
 
 namespace tracerd {
 namespace {

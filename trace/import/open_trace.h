@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "trace/base/for_each.h"
-#include "trace/base/progress.h"
+#include "base/for_each.h"
+#include "base/progress.h"
 #include "trace/store/trace.h"
 
 namespace tracerd {

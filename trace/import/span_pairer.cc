@@ -1,10 +1,10 @@
-#include "trace/formats/span_pairer.h"
+#include "trace/import/span_pairer.h"
 
 #include <algorithm>
 
-#include "trace/base/text.h"
-#include "trace/formats/json_members.h"
+#include "base/text.h"
 #include "trace/model/args.h"
+#include "trace/model/json_members.h"
 
 namespace tracerd::kineto {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/formats/kineto_assembler.h"
+#include "trace/import/kineto_assembler.h"
 
 namespace tracerd::kineto {
 

@@ -15,7 +15,7 @@ enum class Cause : uint8_t {
   kPython,  // outside any op
   kOp,
   kLayout,  // an op that only rearranges a tensor
-  kCollection,
+  kGarbageCollection,
   kCompile,
   kSync,    // the GPU ran dry because the host had waited for it
   kLaunch,  // a short gap until the next launch
@@ -63,7 +63,7 @@ constexpr CauseSet AnyOf(Causes... causes) {
 constexpr bool IsIn(Cause cause, CauseSet causes) { return (AnyOf(cause) & causes) != 0; }
 
 inline constexpr CauseSet kHostCauses =
-    AnyOf(Cause::kPython, Cause::kOp, Cause::kLayout, Cause::kCollection, Cause::kCompile,
+    AnyOf(Cause::kPython, Cause::kOp, Cause::kLayout, Cause::kGarbageCollection, Cause::kCompile,
           Cause::kSync, Cause::kLaunch);
 inline constexpr CauseSet kGpuWork = AnyOf(Cause::kKernel, Cause::kLayoutKernel, Cause::kCopy);
 inline constexpr CauseSet kWaitingForPeers = AnyOf(Cause::kPeerWait, Cause::kStartSkew);

@@ -1,12 +1,12 @@
-#include "trace/explain/clock_alignment.h"
+#include "trace/job/clock_alignment.h"
 
 #include <absl/strings/ascii.h>
 
 #include <map>
 #include <set>
 
-#include "trace/explain/statistics.h"
-#include "trace/explain/survey.h"
+#include "trace/job/statistics.h"
+#include "trace/job/survey.h"
 
 namespace tracerd {
 namespace {
@@ -64,15 +64,15 @@ Hosts Gather(std::span<Trace> traces, std::span<const std::string> clocks) {
   std::map<std::pair<std::string, int32_t>, std::string> clock_of_rank;
   for (size_t i = 0; i < traces.size(); ++i) {
     std::deque<Reader> readers;
-    for (const Runner& runner : FindRunners(traces.subspan(i, 1), readers)) {
-      if (runner.collectives.empty() || !runner.rank) continue;
-      const std::string& job = traces[i].processes()[runner.process].job;
-      if (clock_of_rank.try_emplace({job, *runner.rank}, clocks[i]).first->second != clocks[i])
+    for (const RankProfile& profile : FindRanks(traces.subspan(i, 1), readers)) {
+      if (profile.collectives.empty() || !profile.rank) continue;
+      const std::string& job = traces[i].processes()[profile.process].job;
+      if (clock_of_rank.try_emplace({job, *profile.rank}, clocks[i]).first->second != clocks[i])
         return {};
       // One call may launch several kernels, and lasts as long as they do.
       std::map<size_t, Overlap> own;
-      for (const Collective& part : runner.collectives) {
-        if (part.sequence < 0 || !NeedsEveryRank(runner.reader->NameOf(part.name))) continue;
+      for (const Collective& part : profile.collectives) {
+        if (part.sequence < 0 || !NeedsEveryRank(profile.reader->NameOf(part.name))) continue;
         const size_t index =
             indexes.try_emplace({job, part.group, part.sequence}, indexes.size()).first->second;
         Overlap& whole = own.try_emplace(index, Overlap{part.began, part.end}).first->second;

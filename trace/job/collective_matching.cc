@@ -1,10 +1,10 @@
-#include "trace/explain/collective_matching.h"
+#include "trace/job/collective_matching.h"
 
 #include <set>
 #include <tuple>
 
-#include "trace/explain/reader.h"
-#include "trace/explain/statistics.h"
+#include "trace/job/reader.h"
+#include "trace/job/statistics.h"
 
 namespace tracerd {
 namespace {
@@ -13,16 +13,17 @@ namespace {
 using Key = std::tuple<uint32_t, int64_t, std::string_view, uint32_t>;
 using Parts = std::vector<Collective*>;
 
-void AddParts(Runner& runner, std::map<Key, Parts>& by_key) {
+void AddParts(RankProfile& profile, std::map<Key, Parts>& by_key) {
   std::map<Key, Parts> unnumbered;
-  for (Collective& part : runner.collectives) {
-    const std::string_view name = runner.reader->NameOf(part.name);
-    const Step* step = runner.StepAt(part.called);
-    if (IsBetweenTwo(name)) continue;
+  for (Collective& part : profile.collectives) {
+    const std::string_view name = profile.reader->NameOf(part.name);
+    const Step* step = profile.StepAt(part.called);
+    if (IsPointToPoint(name)) continue;
     if (part.sequence >= 0) {
       Parts& parts = by_key[{part.group, part.sequence, "", 0}];
       // One call may launch several kernels.
-      const bool is_repeat = !parts.empty() && !std::less()(parts.back(), &runner.collectives[0]) &&
+      const bool is_repeat = !parts.empty() &&
+                             !std::less()(parts.back(), &profile.collectives[0]) &&
                              std::less()(parts.back(), &part);
       if (!is_repeat) parts.push_back(&part);
     } else if (step != nullptr) {
@@ -71,16 +72,16 @@ void MatchCollectives(Job& job) {
   // Two traces of one rank are two runs, and have no collective in common.
   std::set<std::optional<int32_t>> ranks;
   std::map<Key, Parts> by_key;
-  for (Runner& runner : job.runners) {
-    if (runner.collectives.empty()) continue;
-    if (ranks.insert(runner.rank).second || !runner.rank) AddParts(runner, by_key);
+  for (RankProfile& profile : job.profiles) {
+    if (profile.collectives.empty()) continue;
+    if (ranks.insert(profile.rank).second || !profile.rank) AddParts(profile, by_key);
   }
   for (const auto& [key, parts] : by_key) {
     if (parts.size() > 1) SplitWaiting(parts);
   }
-  for (Runner& runner : job.runners) {
+  for (RankProfile& profile : job.profiles) {
     std::set<uint32_t> groups;
-    for (Collective& part : runner.collectives) {
+    for (Collective& part : profile.collectives) {
       if (!part.is_matched) continue;
       part.is_first = groups.insert(part.group).second;
       job.collectives.time += part.length();

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "trace/explain/job.h"
+#include "trace/job/job.h"
 
 namespace tracerd {
 
 // A send or a receive, which not every rank takes part in.
-inline bool IsBetweenTwo(std::string_view name) {
+inline bool IsPointToPoint(std::string_view name) {
   return name.ends_with("send") || name.ends_with("recv") || name.ends_with("recvAnySource");
 }
 

@@ -1,9 +1,9 @@
-#include "trace/explain/idle_time.h"
+#include "trace/job/idle_time.h"
 
 #include <algorithm>
 #include <set>
 
-#include "trace/explain/reader.h"
+#include "trace/job/reader.h"
 
 namespace tracerd {
 namespace {
@@ -24,7 +24,7 @@ Wait WaitOf(const Trace& trace, FrameId stack) {
     const Frame& frame = trace.frames()[stack];
     if (frame.line == 0) continue;  // native
     if (innermost == nullptr) innermost = &frame;
-    // These wait in the same way, for a batch or a child.
+    // A wait for a batch or a child blocks in the same calls as an idle server.
     if (EndsWithAny(trace.strings()[frame.file],
                     {"/data/dataloader.py", "/multiprocessing/connection.py", "/subprocess.py"})) {
       return Wait::kOther;
@@ -44,7 +44,8 @@ Wait WaitOf(const Trace& trace, FrameId stack) {
 
 class BusyTime {
  public:
-  explicit BusyTime(const Runner& runner) : reader_(*runner.reader), process_(runner.process) {}
+  explicit BusyTime(const RankProfile& profile)
+      : reader_(*profile.reader), process_(profile.process) {}
 
   // In order, and at least kShortestIdleTime apart. Empty unless the process is a sampled server.
   std::vector<Interval> Find() {
@@ -107,21 +108,21 @@ class BusyTime {
 
 }  // namespace
 
-void LeaveOutIdleTime(Runner& runner) {
-  const Trace& trace = runner.reader->trace();
+void LeaveOutIdleTime(RankProfile& profile) {
+  const Trace& trace = profile.reader->trace();
   // A flight recorder has too few samples and ops to tell.
-  if (trace.processes()[runner.process].step_rule != "module" || !trace.info().trigger.empty())
+  if (trace.processes()[profile.process].step_rule != "module" || !trace.info().trigger.empty())
     return;
-  const std::vector<Interval> busy = BusyTime(runner).Find();
+  const std::vector<Interval> busy = BusyTime(profile).Find();
   size_t after = 1;  // the stretch that follows the gap
-  for (size_t index = 1; index < runner.steps.size(); ++index) {
-    Step& step = runner.steps[index];
+  for (size_t index = 1; index < profile.steps.size(); ++index) {
+    Step& step = profile.steps[index];
     while (after < busy.size() && busy[after - 1].end < step.start) ++after;
     if (after >= busy.size() || busy[after].start > step.end) continue;
     // What follows a module call still belongs to its request.
-    const int64_t idle_from = runner.steps[index - 1].end = busy[after - 1].end;
+    const int64_t idle_from = profile.steps[index - 1].end = busy[after - 1].end;
     while (after < busy.size() && busy[after].start <= step.end) step.start = busy[after++].start;
-    runner.idle_time += step.start - idle_from;
+    profile.idle_time += step.start - idle_from;
   }
 }
 

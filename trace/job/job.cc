@@ -1,17 +1,17 @@
-#include "trace/explain/job.h"
+#include "trace/job/job.h"
 
 #include <algorithm>
 #include <tuple>
 
 namespace tracerd {
 
-const Step* Runner::StepAt(int64_t time) const {
+const Step* RankProfile::StepAt(int64_t time) const {
   const auto after = std::partition_point(steps.begin(), steps.end(),
                                           [&](const Step& step) { return step.start <= time; });
   return after != steps.begin() && time < std::prev(after)->end ? &*std::prev(after) : nullptr;
 }
 
-std::vector<Account> Runner::AccountsOf(CauseSet wanted) const {
+std::vector<Account> RankProfile::AccountsOf(CauseSet wanted) const {
   std::vector<Account> merged;
   std::map<std::tuple<std::string_view, std::string_view, uint32_t>, size_t> known;
   for (const Account& account : accounts) {
@@ -30,20 +30,8 @@ std::vector<Account> Runner::AccountsOf(CauseSet wanted) const {
   return merged;
 }
 
-bool Runner::Matters(int64_t time, double share) const {
+bool RankProfile::Matters(int64_t time, double share) const {
   return time > 0 && static_cast<double>(time) >= share * static_cast<double>(judged_time);
-}
-
-Finding Runner::About(CauseSet wanted) const {
-  Finding finding;
-  finding.runner = this;
-  finding.rank = rank;
-  finding.pid = pid;
-  finding.causes = wanted;
-  finding.cost = causes.Sum(wanted);
-  finding.count = judged_steps;
-  finding.each = finding.cost / std::max<int64_t>(static_cast<int64_t>(judged_steps), 1);
-  return finding;
 }
 
 }  // namespace tracerd

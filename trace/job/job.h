@@ -8,11 +8,12 @@
 #include <string>
 #include <vector>
 
-#include "trace/explain/finding.h"
+#include "trace/job/cause.h"
+#include "trace/job/place.h"
+#include "trace/store/trace.h"
 
 namespace tracerd {
 
-class Trace;
 class Reader;
 
 struct Interval {
@@ -24,7 +25,7 @@ struct Interval {
 
 struct Step : Interval {
   int64_t number = 0;
-  uint32_t kind = 0;  // in Runner::kinds
+  uint32_t kind = 0;  // in RankProfile::kinds
   bool is_warm_up = false;
   // A flight recorder has the ops of only some steps.
   bool is_detailed = true;
@@ -121,7 +122,7 @@ struct GpuClock {
 };
 
 // A process that runs steps: a rank, or a whole job of one process.
-struct Runner {
+struct RankProfile {
   Reader* reader = nullptr;
   uint32_t process = 0;
   int64_t pid = 0;
@@ -160,8 +161,6 @@ struct Runner {
   std::vector<Account> AccountsOf(CauseSet wanted) const;
   // Whether that is at least `share` of the judged time.
   bool Matters(int64_t time, double share) const;
-  // A finding about this runner's time of those causes, which is its cost.
-  Finding About(CauseSet wanted) const;
 };
 
 // Of all ranks together, in collectives that were matched across ranks.
@@ -173,7 +172,7 @@ struct CollectiveTotals {
 
 struct Job {
   std::vector<Trace*> traces;
-  std::vector<Runner> runners;  // by rank
+  std::vector<RankProfile> profiles;  // by rank
   CollectiveTotals collectives;
   // As in TraceInfo.
   std::string trigger;

@@ -4,13 +4,13 @@
 #include <functional>
 #include <vector>
 
-#include "trace/explain/cause.h"
+#include "trace/job/cause.h"
 #include "trace/store/trace.h"
 
 namespace tracerd {
 
 // A stretch of time that has one cause.
-struct Piece {
+struct Segment {
   int64_t start = 0;
   int64_t end = 0;
   int64_t launch = -kMaxTime;  // of device work, if it was recorded
@@ -22,14 +22,14 @@ struct Piece {
   bool is_call = false;  // it begins an op, and does not resume one
 };
 
-// The pieces that some blocks hold, in order of start. Blocks are read when their time has come.
-// Where pieces overlap, the earlier one hides the later.
+// The segments that some blocks hold, in order of start. Blocks are read when their time has come.
+// Where segments overlap, the earlier one hides the later.
 class Lane {
  public:
-  using Convert = std::function<void(size_t block, std::vector<Piece>& out)>;
+  using Convert = std::function<void(size_t block, std::vector<Segment>& out)>;
 
   Lane() = default;
-  explicit Lane(std::vector<Piece> pieces) : pieces_(std::move(pieces)) { Sort(); }
+  explicit Lane(std::vector<Segment> segments) : segments_(std::move(segments)) { Sort(); }
   Lane(const Trace& trace, const std::vector<size_t>& blocks, Convert convert)
       : convert_(std::move(convert)) {
     for (const size_t block : blocks) {
@@ -39,25 +39,25 @@ class Lane {
               [](const Unread& a, const Unread& b) { return a.from > b.from; });
   }
 
-  // Sees every piece, in order, as it is passed. Pieces of the `unseen` causes go only there.
-  void Watch(std::function<void(const Piece&)> watcher, CauseSet unseen) {
+  // Sees every segment, in order, as it is passed. Segments of the `unseen` causes go only there.
+  void Watch(std::function<void(const Segment&)> watcher, CauseSet unseen) {
     watcher_ = std::move(watcher);
     unseen_ = unseen;
   }
 
-  // The piece that covers `time`, or else the next, or null. Time must never go back.
-  const Piece* Peek(int64_t time) {
+  // The segment that covers `time`, or else the next, or null. Time must never go back.
+  const Segment* Peek(int64_t time) {
     while (true) {
-      const bool is_empty = next_ == pieces_.size();
-      if (!unread_.empty() && (is_empty || unread_.back().from < pieces_[next_].start)) {
+      const bool is_empty = next_ == segments_.size();
+      if (!unread_.empty() && (is_empty || unread_.back().from < segments_[next_].start)) {
         Read(time);
       } else if (is_empty) {
         return nullptr;
-      } else if (const Piece& piece = pieces_[next_];
-                 piece.end > std::max(time, piece.start) && !IsIn(piece.cause, unseen_)) {
-        return &piece;
+      } else if (const Segment& segment = segments_[next_];
+                 segment.end > std::max(time, segment.start) && !IsIn(segment.cause, unseen_)) {
+        return &segment;
       } else {
-        if (watcher_) watcher_(piece);
+        if (watcher_) watcher_(segment);
         ++next_;
       }
     }
@@ -74,24 +74,24 @@ class Lane {
     const Unread unread = unread_.back();
     unread_.pop_back();
     if (unread.to < time && !watcher_) return;
-    pieces_.erase(pieces_.begin(), pieces_.begin() + static_cast<ptrdiff_t>(next_));
+    segments_.erase(segments_.begin(), segments_.begin() + static_cast<ptrdiff_t>(next_));
     next_ = 0;
-    convert_(unread.block, pieces_);
+    convert_(unread.block, segments_);
     Sort();
   }
 
   void Sort() {
-    const auto by_start = [](const Piece& a, const Piece& b) { return a.start < b.start; };
-    if (!std::is_sorted(pieces_.begin(), pieces_.end(), by_start)) {
-      std::stable_sort(pieces_.begin(), pieces_.end(), by_start);
+    const auto by_start = [](const Segment& a, const Segment& b) { return a.start < b.start; };
+    if (!std::is_sorted(segments_.begin(), segments_.end(), by_start)) {
+      std::stable_sort(segments_.begin(), segments_.end(), by_start);
     }
   }
 
   Convert convert_;
-  std::function<void(const Piece&)> watcher_;
+  std::function<void(const Segment&)> watcher_;
   CauseSet unseen_ = 0;
   std::vector<Unread> unread_;  // the earliest last
-  std::vector<Piece> pieces_;
+  std::vector<Segment> segments_;
   size_t next_ = 0;
 };
 

@@ -1,8 +1,8 @@
-#include "trace/explain/ledger.h"
+#include "trace/job/ledger.h"
 
-#include "trace/explain/reader.h"
-#include "trace/explain/statistics.h"
-#include "trace/explain/sweep.h"
+#include "trace/job/reader.h"
+#include "trace/job/statistics.h"
+#include "trace/job/sweep.h"
 
 namespace tracerd {
 namespace {
@@ -10,9 +10,9 @@ namespace {
 // The length of the union of intervals that come in order of start.
 class Union {
  public:
-  void Add(const Piece& piece) {
-    length_ += std::max<int64_t>(piece.end - std::max(piece.start, end_), 0);
-    end_ = std::max(end_, piece.end);
+  void Add(const Segment& segment) {
+    length_ += std::max<int64_t>(segment.end - std::max(segment.start, end_), 0);
+    end_ = std::max(end_, segment.end);
   }
   int64_t length() const { return length_; }
   int64_t end() const { return end_; }
@@ -25,7 +25,7 @@ class Union {
 // The breakdowns that Holistic Trace Analysis made usual. docs/explain.md lists the differences.
 class GpuTally {
  public:
-  void Add(const Piece& work) {
+  void Add(const Segment& work) {
     start_ = std::min(start_, work.start);
     all_.Add(work);
     if (work.cause != Cause::kCopy) {
@@ -76,40 +76,40 @@ class GpuTally {
 };
 
 // A flight recorder sees these in every step. On a GPU it cannot tell whether they were hidden.
-CauseSet AlwaysSeen(const Runner& runner) {
-  return runner.gpu ? 0 : AnyOf(Cause::kInput, Cause::kCollection) | kInCollectives;
+CauseSet AlwaysSeen(const RankProfile& profile) {
+  return profile.gpu ? 0 : AnyOf(Cause::kInput, Cause::kGarbageCollection) | kInCollectives;
 }
 
 // How many steps of that kind each detailed one stands for. Detail slows a step, which is undone.
-double WeightOfDetail(const Runner& runner, uint32_t kind) {
+double WeightOfDetail(const RankProfile& profile, uint32_t kind) {
   std::vector<int64_t> detailed;
-  for (const Step& step : runner.steps) {
+  for (const Step& step : profile.steps) {
     if (step.kind == kind && step.is_detailed && !step.is_warm_up)
       detailed.push_back(step.length());
   }
-  const StepKind& all = runner.kinds[kind];
+  const StepKind& all = profile.kinds[kind];
   if (detailed.empty() || detailed.size() == all.steps) return 1;
   return Ratio(static_cast<int64_t>(all.steps), std::ssize(detailed)) *
          std::min(1.0, Ratio(all.median, Median(detailed)));
 }
 
-void AddUp(Runner& runner) {
+void AddUp(RankProfile& profile) {
   std::vector<double> weights;
-  weights.reserve(runner.kinds.size());
-  for (uint32_t kind = 0; kind < runner.kinds.size(); ++kind) {
-    weights.push_back(WeightOfDetail(runner, kind));
+  weights.reserve(profile.kinds.size());
+  for (uint32_t kind = 0; kind < profile.kinds.size(); ++kind) {
+    weights.push_back(WeightOfDetail(profile, kind));
   }
-  for (Account& account : runner.accounts) {
-    StepKind& kind = runner.kinds[account.kind];
+  for (Account& account : profile.accounts) {
+    StepKind& kind = profile.kinds[account.kind];
     if (const double weight = weights[account.kind];
-        weight != 1 && !IsIn(account.cause, AlwaysSeen(runner))) {
+        weight != 1 && !IsIn(account.cause, AlwaysSeen(profile))) {
       account.time = Scaled(account.time, weight);
       account.calls = Scaled(static_cast<int64_t>(account.calls), weight);
     }
-    runner.causes[account.cause] += account.time;
+    profile.causes[account.cause] += account.time;
     kind.phases[account.phase] += account.time;
   }
-  for (StepKind& kind : runner.kinds) {
+  for (StepKind& kind : profile.kinds) {
     if (kind.steps == 0) continue;
     kind.phases[Phase::kOther] += std::max<int64_t>(kind.time - kind.phases.Sum(), 0);
     for (int64_t& time : kind.phases.times) time /= static_cast<int64_t>(kind.steps);
@@ -136,24 +136,24 @@ std::vector<Account> Ledger::Accounts(const Reader& reader) const {
   return accounts;
 }
 
-void KeepAccounts(Runner& runner) {
-  Sweep sweep(runner, runner.tid, Sweep::Scope::kProcess);
+void KeepAccounts(RankProfile& profile) {
+  Sweep sweep(profile, profile.tid, Sweep::Scope::kProcess);
   GpuTally gpu;
-  sweep.WatchDevice([&](const Piece& work) { gpu.Add(work); });
+  sweep.WatchDevice([&](const Segment& work) { gpu.Add(work); });
   Ledger ledger;
-  for (Step& step : runner.steps) {
-    const CauseSet counted = step.is_warm_up ? 0 : step.is_detailed ? ~0U : AlwaysSeen(runner);
-    sweep.Over(step, [&](const Piece& piece) {
-      step.causes[piece.cause] += piece.end - piece.start;
-      step.phases[piece.phase] += piece.end - piece.start;
-      if (IsIn(piece.cause, counted)) ledger.Add(piece, step.kind);
+  for (Step& step : profile.steps) {
+    const CauseSet counted = step.is_warm_up ? 0 : step.is_detailed ? ~0U : AlwaysSeen(profile);
+    sweep.Over(step, [&](const Segment& segment) {
+      step.causes[segment.cause] += segment.end - segment.start;
+      step.phases[segment.phase] += segment.end - segment.start;
+      if (IsIn(segment.cause, counted)) ledger.Add(segment, step.kind);
     });
   }
   sweep.Finish();
-  if (runner.gpu) runner.gpu = gpu.Finish(runner.reader->trace());
-  runner.accounts = ledger.Accounts(*runner.reader);
-  AddUp(runner);
-  runner.reader->correlator().Forget();
+  if (profile.gpu) profile.gpu = gpu.Finish(profile.reader->trace());
+  profile.accounts = ledger.Accounts(*profile.reader);
+  AddUp(profile);
+  profile.reader->correlator().Forget();
 }
 
 }  // namespace tracerd

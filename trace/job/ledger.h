@@ -1,4 +1,4 @@
-// The second pass: adds a runner's time up by step, cause and line.
+// The second pass: adds a rank's time up by step, cause and line.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -6,18 +6,19 @@
 #include <tuple>
 #include <vector>
 
-#include "trace/explain/job.h"
-#include "trace/explain/lane.h"
+#include "trace/job/job.h"
+#include "trace/job/lane.h"
 
 namespace tracerd {
 
 class Ledger {
  public:
-  void Add(const Piece& piece, uint32_t kind) {
-    const auto sort = static_cast<uint32_t>(piece.cause) << 8 | static_cast<uint32_t>(piece.phase);
-    Sum& sum = sums_[{uint64_t{piece.name} << 32 | piece.line, kind << 16 | sort}];
-    sum.time += piece.end - piece.start;
-    sum.calls += piece.is_call ? 1 : 0;
+  void Add(const Segment& segment, uint32_t kind) {
+    const auto sort =
+        static_cast<uint32_t>(segment.cause) << 8 | static_cast<uint32_t>(segment.phase);
+    Sum& sum = sums_[{uint64_t{segment.name} << 32 | segment.line, kind << 16 | sort}];
+    sum.time += segment.end - segment.start;
+    sum.calls += segment.is_call ? 1 : 0;
   }
 
   // The largest first.
@@ -32,7 +33,7 @@ class Ledger {
   absl::flat_hash_map<std::pair<uint64_t, uint32_t>, Sum> sums_;
 };
 
-// Fills in the runner's times, accounts and use of the GPU.
-void KeepAccounts(Runner& runner);
+// Fills in the rank's times, accounts and use of the GPU.
+void KeepAccounts(RankProfile& profile);
 
 }  // namespace tracerd

@@ -1,8 +1,8 @@
-#include "trace/explain/python_lines.h"
+#include "trace/job/python_lines.h"
 
 #include <absl/strings/numbers.h>
 
-#include "trace/explain/reader.h"
+#include "trace/job/reader.h"
 #include "trace/model/origin_text.h"
 
 namespace tracerd {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/explain/job.h"
+#include "trace/job/job.h"
 
 namespace tracerd {
 

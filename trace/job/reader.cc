@@ -1,4 +1,4 @@
-#include "trace/explain/reader.h"
+#include "trace/job/reader.h"
 
 #include <algorithm>
 #include <set>
@@ -41,7 +41,7 @@ constexpr std::array kRules = {
     Rule{"cudaMemcpy2DAsync", Role::kCopyCall},
     Rule{"hipMemcpyAsync", Role::kCopyCall},
     Rule{"hipMemcpyWithStream", Role::kSyncCall},
-    Rule{"Python GC", Role::kCollection},
+    Rule{"Python GC", Role::kGarbageCollection},
 };
 
 bool HasAny(std::string_view text, std::initializer_list<std::string_view> marks) {

@@ -4,9 +4,9 @@
 #include <string_view>
 #include <vector>
 
+#include "base/id_set.h"
 #include "trace/analysis/grouping.h"
-#include "trace/base/id_set.h"
-#include "trace/explain/finding.h"
+#include "trace/job/place.h"
 
 namespace tracerd {
 
@@ -25,7 +25,7 @@ enum class Role : uint8_t {
   kSyncCall,
   kCopyCall,
   kPageableCopy,
-  kCollection,
+  kGarbageCollection,
 };
 
 // What a name says about an op, a span, a CUDA call or a kernel.

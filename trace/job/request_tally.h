@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "trace/explain/job.h"
-#include "trace/explain/statistics.h"
+#include "trace/job/job.h"
+#include "trace/job/statistics.h"
 #include "trace/store/trace.h"
 
 namespace tracerd {
@@ -56,7 +56,7 @@ class RequestTally {
       kind.spread = Median(sample).length - Quantile(sample, 0.25).length;
       KeepSlowest(family.slowest);
       for (const Seen& seen : family.slowest) {
-        // Those that began before any had ended were warming up.
+        // Requests that began before any had ended were warming up.
         if (seen.start >= family.first_end) kind.slowest.push_back(describe(seen));
       }
     }

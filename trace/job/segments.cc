@@ -1,6 +1,6 @@
-#include "trace/explain/pieces.h"
+#include "trace/job/segments.h"
 
-#include "trace/explain/reader.h"
+#include "trace/job/reader.h"
 
 namespace tracerd {
 namespace {
@@ -10,8 +10,12 @@ constexpr int64_t kDispatchGap = 1'000'000;
 
 class ThreadCutter {
  public:
-  ThreadCutter(const Runner& runner, const EventBlock& block, std::vector<Piece>& out)
-      : runner_(runner), reader_(*runner.reader), out_(out), first_(out.size()), now_(block.from) {
+  ThreadCutter(const RankProfile& profile, const EventBlock& block, std::vector<Segment>& out)
+      : profile_(profile),
+        reader_(*profile.reader),
+        out_(out),
+        first_(out.size()),
+        now_(block.from) {
     open_.push_back({.end = INT64_MAX, .track = block.track});
   }
 
@@ -28,7 +32,7 @@ class ThreadCutter {
     if (role == Role::kProfilerStep || role == Role::kGloo || event.Has(Event::kAsync)) return;
 
     Advance(event.start);
-    Piece inner = open_.back();
+    Segment inner = open_.back();
     if (inner.cause == Cause::kInput || inner.cause == Cause::kCompile) return;
     inner.end = std::min(inner.end, event.end);
     inner.is_call = event.start >= now_;
@@ -48,11 +52,11 @@ class ThreadCutter {
 
   void Advance(int64_t time) {
     for (;; open_.pop_back()) {
-      Piece& top = open_.back();
+      Segment& top = open_.back();
       if (const int64_t until = std::min(top.end, time); until > now_) {
-        Piece& piece = out_.emplace_back(top);
-        piece.start = now_;
-        piece.end = now_ = until;
+        Segment& segment = out_.emplace_back(top);
+        segment.start = now_;
+        segment.end = now_ = until;
         top.is_call = false;
       }
       if (top.end > time) return;
@@ -60,48 +64,48 @@ class ThreadCutter {
   }
 
  private:
-  void Name(Piece& piece, const Event& event) {
-    piece.name = event.name;
-    piece.line = reader_.LineOf(runner_.process, event);
+  void Name(Segment& segment, const Event& event) {
+    segment.name = event.name;
+    segment.line = reader_.LineOf(profile_.process, event);
   }
 
-  void BeginOp(Piece& piece, const Event& op, Role role) {
+  void BeginOp(Segment& segment, const Event& op, Role role) {
     op_end_ = op.end;
-    Name(piece, op);
+    Name(segment, op);
     if (role == Role::kBackward || op.link != 0 || op.Has(Event::kBackward)) {
-      piece.phase = Phase::kBackward;
-    } else if (piece.phase != Phase::kOptimizer) {
-      piece.phase = role == Role::kCollectiveCall ? Phase::kCommunication : Phase::kForward;
+      segment.phase = Phase::kBackward;
+    } else if (segment.phase != Phase::kOptimizer) {
+      segment.phase = role == Role::kCollectiveCall ? Phase::kCommunication : Phase::kForward;
     }
     if (out_.size() > first_ && out_.back().cause == Cause::kPython) {
-      Piece& gap = out_.back();
-      gap.line = piece.line;
+      Segment& gap = out_.back();
+      gap.line = segment.line;
       const bool is_short = gap.end - gap.start < kDispatchGap;
-      if (gap.phase == Phase::kOther && is_short && piece.phase == last_phase_) {
-        gap.phase = piece.phase;
+      if (gap.phase == Phase::kOther && is_short && segment.phase == last_phase_) {
+        gap.phase = segment.phase;
       }
     }
-    last_phase_ = piece.phase;
+    last_phase_ = segment.phase;
   }
 
-  const Runner& runner_;
+  const RankProfile& profile_;
   Reader& reader_;
-  std::vector<Piece>& out_;
+  std::vector<Segment>& out_;
   size_t first_;
-  std::vector<Piece> open_;
+  std::vector<Segment> open_;
   int64_t now_;
   int64_t op_end_ = -kMaxTime;
   int64_t reshape_end_ = -kMaxTime;
   Phase last_phase_ = Phase::kOther;
 };
 
-Phase PhaseOfWork(const Runner& runner, const Link& link) {
-  Reader& reader = *runner.reader;
+Phase PhaseOfWork(const RankProfile& profile, const Link& link) {
+  Reader& reader = *profile.reader;
   if (!link.Has(Link::kHasOp)) return Phase::kOther;
-  const std::vector<uint32_t>& backward = reader.marks(runner.process).backward_tracks;
+  const std::vector<uint32_t>& backward = reader.marks(profile.process).backward_tracks;
   const bool is_on_backward_thread =
       std::find(backward.begin(), backward.end(), link.op_track) != backward.end() &&
-      reader.trace().tracks()[link.op_track].tid != runner.tid;
+      reader.trace().tracks()[link.op_track].tid != profile.tid;
   if (link.forward != 0 || is_on_backward_thread) return Phase::kBackward;
   const Role span = reader.MeaningOf(link.span_name).role;
   if (span == Role::kLoader) return Phase::kData;
@@ -110,56 +114,57 @@ Phase PhaseOfWork(const Runner& runner, const Link& link) {
 
 }  // namespace
 
-void CutThread(const Runner& runner, size_t block, bool is_helper, std::vector<Piece>& out) {
-  const EventBlock events = runner.reader->trace().ReadEvents(block);
+void CutThread(const RankProfile& profile, size_t block, bool is_helper,
+               std::vector<Segment>& out) {
+  const EventBlock events = profile.reader->trace().ReadEvents(block);
   const auto first = static_cast<ptrdiff_t>(out.size());
-  ThreadCutter cutter(runner, events, out);
+  ThreadCutter cutter(profile, events, out);
   for (const Event& event : events.events) {
     if (IsHostSpan(event.kind)) cutter.Add(event);
   }
   cutter.Advance(events.to);
   if (!is_helper) return;
-  const auto is_its_own = [&](const Piece& piece) {
-    return runner.trains ? piece.phase != Phase::kBackward : piece.phase == Phase::kOther;
+  const auto is_its_own = [&](const Segment& segment) {
+    return profile.trains ? segment.phase != Phase::kBackward : segment.phase == Phase::kOther;
   };
   out.erase(std::remove_if(out.begin() + first, out.end(), is_its_own), out.end());
 }
 
-void CutStream(const Runner& runner, size_t block, std::vector<Piece>& out) {
-  Reader& reader = *runner.reader;
+void CutStream(const RankProfile& profile, size_t block, std::vector<Segment>& out) {
+  Reader& reader = *profile.reader;
   const EventBlock events = reader.trace().ReadEvents(block);
   const std::vector<Link> links = reader.LinksOf(block, events);
-  const IdSet& layout_ops = reader.marks(runner.process).layout_ops;
+  const IdSet& layout_ops = reader.marks(profile.process).layout_ops;
   for (size_t i = 0; i < links.size(); ++i) {
     const Event& work = events.events[i];
     const Link& link = links[i];
     if (!IsDeviceWork(work.kind)) continue;
     const Meaning& meaning = reader.MeaningOf(work.name);
     const bool has_op = link.Has(Link::kHasOp);
-    Piece& piece = out.emplace_back();
-    piece.start = work.start;
-    piece.end = work.end;
-    if (link.Has(Link::kHasLaunch)) piece.launch = link.launch_start;
-    piece.name = has_op && !meaning.is_communication_kernel ? link.op_name : work.name;
-    piece.line = reader.LineOf(runner.process, {.link = link.forward, .stack = link.stack});
-    piece.track = events.track;
-    piece.phase = PhaseOfWork(runner, link);
-    piece.is_call = true;
+    Segment& segment = out.emplace_back();
+    segment.start = work.start;
+    segment.end = work.end;
+    if (link.Has(Link::kHasLaunch)) segment.launch = link.launch_start;
+    segment.name = has_op && !meaning.is_communication_kernel ? link.op_name : work.name;
+    segment.line = reader.LineOf(profile.process, {.link = link.forward, .stack = link.stack});
+    segment.track = events.track;
+    segment.phase = PhaseOfWork(profile, link);
+    segment.is_call = true;
     if (work.kind != EventKind::kKernel) {
-      piece.cause = Cause::kCopy;
+      segment.cause = Cause::kCopy;
     } else if (meaning.is_communication_kernel) {
-      piece.cause = Cause::kTransfer;
+      segment.cause = Cause::kTransfer;
     } else {
       const bool is_layout =
           meaning.is_layout_kernel || (has_op && layout_ops.Contains(link.op_id));
-      piece.cause = is_layout ? Cause::kLayoutKernel : Cause::kKernel;
+      segment.cause = is_layout ? Cause::kLayoutKernel : Cause::kKernel;
     }
   }
 }
 
-void CutCalls(const Runner& runner, size_t block, std::vector<Piece>& out) {
-  Reader& reader = *runner.reader;
-  const IdSet& pageable = reader.marks(runner.process).pageable_copies;
+void CutCalls(const RankProfile& profile, size_t block, std::vector<Segment>& out) {
+  Reader& reader = *profile.reader;
+  const IdSet& pageable = reader.marks(profile.process).pageable_copies;
   const EventBlock events = reader.trace().ReadEvents(block);
   for (const Event& call : events.events) {
     const Role role = reader.MeaningOf(call.name).role;
@@ -174,43 +179,43 @@ void CutCalls(const Runner& runner, size_t block, std::vector<Piece>& out) {
   }
 }
 
-void CutPauses(const Runner& runner, size_t block, std::vector<Piece>& out) {
-  Reader& reader = *runner.reader;
+void CutPauses(const RankProfile& profile, size_t block, std::vector<Segment>& out) {
+  Reader& reader = *profile.reader;
   const std::string& category = reader.TrackOf(block).category;
   const bool is_overhead = category == "overhead";
-  const bool is_whole_track = is_overhead || category == kCollectionCategory;
+  const bool is_whole_track = is_overhead || category == kGarbageCollectionCategory;
   const EventBlock events = reader.trace().ReadEvents(block);
   for (const Event& event : events.events) {
-    if (!is_whole_track && reader.MeaningOf(event.name).role != Role::kCollection) continue;
+    if (!is_whole_track && reader.MeaningOf(event.name).role != Role::kGarbageCollection) continue;
     if (event.Has(Event::kContinues)) continue;
     out.push_back({.start = event.start,
                    .end = event.end,
                    .name = is_overhead ? event.name : 0,
                    .line = reader.LineOf(event.stack),
                    .track = events.track,
-                   .cause = is_overhead ? Cause::kProfiler : Cause::kCollection,
+                   .cause = is_overhead ? Cause::kProfiler : Cause::kGarbageCollection,
                    .is_call = true});
   }
 }
 
-std::vector<Piece> CutCollectives(const Runner& runner, bool on_gpu) {
-  std::vector<Piece> pieces;
-  for (const Collective& collective : runner.collectives) {
+std::vector<Segment> CutCollectives(const RankProfile& profile, bool on_gpu) {
+  std::vector<Segment> segments;
+  for (const Collective& collective : profile.collectives) {
     if (collective.is_kernel != on_gpu) continue;
-    Piece piece{.start = collective.start,
-                .end = collective.start + collective.wait,
-                .launch = collective.called,
-                .name = collective.name,
-                .line = collective.line,
-                .cause = collective.is_first ? Cause::kStartSkew : Cause::kPeerWait,
-                .phase = Phase::kCommunication};
-    if (collective.wait > 0) pieces.push_back(piece);
-    piece.start = std::exchange(piece.end, collective.end);
-    piece.cause = Cause::kTransfer;
-    piece.is_call = true;
-    pieces.push_back(piece);
+    Segment segment{.start = collective.start,
+                    .end = collective.start + collective.wait,
+                    .launch = collective.called,
+                    .name = collective.name,
+                    .line = collective.line,
+                    .cause = collective.is_first ? Cause::kStartSkew : Cause::kPeerWait,
+                    .phase = Phase::kCommunication};
+    if (collective.wait > 0) segments.push_back(segment);
+    segment.start = std::exchange(segment.end, collective.end);
+    segment.cause = Cause::kTransfer;
+    segment.is_call = true;
+    segments.push_back(segment);
   }
-  return pieces;
+  return segments;
 }
 
 }  // namespace tracerd

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <vector>
 
 namespace tracerd {
@@ -20,6 +22,21 @@ Number Quantile(std::vector<Number> values, double quantile) {
 template <typename Number>
 Number Median(std::vector<Number> values) {
   return Quantile(std::move(values), 0.499999);
+}
+
+// Of pairs of a value and its weight: the first value, in that order, by which half of the weight
+// has been passed.
+template <typename Order = std::less<>>
+std::optional<double> WeightedMedian(std::vector<std::pair<double, double>> values,
+                                     Order order = {}) {
+  std::sort(values.begin(), values.end(), order);
+  double left = 0;
+  for (const auto& [value, weight] : values) left += weight / 2;
+  for (const auto& [value, weight] : values) {
+    left -= weight;
+    if (left <= 0) return value;
+  }
+  return std::nullopt;
 }
 
 inline double Ratio(int64_t part, int64_t whole) {

@@ -1,10 +1,10 @@
-#include "trace/explain/step_kinds.h"
+#include "trace/job/step_kinds.h"
 
 #include <bit>
 
-#include "trace/explain/reader.h"
-#include "trace/explain/statistics.h"
-#include "trace/explain/wording.h"
+#include "base/text.h"
+#include "trace/job/reader.h"
+#include "trace/job/statistics.h"
 
 namespace tracerd {
 namespace {
@@ -52,7 +52,7 @@ std::vector<Signature> SignaturesOf(const std::vector<StepTraits>& traits, bool 
   return signatures;
 }
 
-std::string NameKind(const Runner& runner, const std::vector<Signature>& kinds, size_t index,
+std::string NameKind(const RankProfile& profile, const std::vector<Signature>& kinds, size_t index,
                      const std::vector<std::string>& span_names) {
   const Signature& kind = kinds[index];
   uint64_t own_spans = kinds.size() > 1 ? kind.spans : 0;
@@ -64,11 +64,11 @@ std::string NameKind(const Runner& runner, const std::vector<Signature>& kinds, 
   if (!span.empty()) return span;
   if (kinds.size() == 1) return "all";
   if (kind.tokens != Tokens::kUnknown) return kind.tokens == Tokens::kOne ? "decode" : "prefill";
-  if (runner.trains) return "evaluation";
-  return kind.entry != 0 ? FunctionAndPlace(runner.reader->PlaceOf(kind.entry)) : "other";
+  if (profile.trains) return "evaluation";
+  return kind.entry != 0 ? FunctionAndPlace(profile.reader->PlaceOf(kind.entry)) : "other";
 }
 
-void AssignKinds(Runner& runner, const std::vector<Signature>& signatures,
+void AssignKinds(RankProfile& profile, const std::vector<Signature>& signatures,
                  const std::vector<std::string>& span_names) {
   std::map<Signature, size_t> by_signature;  // first the count, then the kind
   for (const Signature& signature : signatures) ++by_signature[signature];
@@ -88,71 +88,73 @@ void AssignKinds(Runner& runner, const std::vector<Signature>& signatures,
     has_rest |= index == kMaxKinds;
     if (index == kinds.size() && index < kMaxKinds) kinds.push_back(entry.first);
   }
-  for (size_t i = 0; i < signatures.size(); ++i) runner.steps[i].kind = by_signature[signatures[i]];
+  for (size_t i = 0; i < signatures.size(); ++i)
+    profile.steps[i].kind = by_signature[signatures[i]];
   for (size_t i = 0; i < kinds.size(); ++i) {
-    runner.kinds.emplace_back().name = NameKind(runner, kinds, i, span_names);
+    profile.kinds.emplace_back().name = NameKind(profile, kinds, i, span_names);
   }
-  if (has_rest) runner.kinds.emplace_back().name = "the rest";
+  if (has_rest) profile.kinds.emplace_back().name = "the rest";
 }
 
-void MeasureKinds(Runner& runner) {
-  std::vector<std::vector<int64_t>> lengths(runner.kinds.size());
-  for (const Step& step : runner.steps) {
+void MeasureKinds(RankProfile& profile) {
+  std::vector<std::vector<int64_t>> lengths(profile.kinds.size());
+  for (const Step& step : profile.steps) {
     if (!step.is_warm_up) lengths[step.kind].push_back(step.length());
   }
-  runner.judged_steps = 0;
-  runner.judged_time = 0;
+  profile.judged_steps = 0;
+  profile.judged_time = 0;
   for (size_t i = 0; i < lengths.size(); ++i) {
-    StepKind& kind = runner.kinds[i];
+    StepKind& kind = profile.kinds[i];
     kind.time = 0;
     for (const int64_t length : lengths[i]) kind.time += length;
     kind.median = Median(lengths[i]);
     kind.p95 = Quantile(lengths[i], 0.95);
     kind.longest = Quantile(lengths[i], 1);
-    runner.judged_steps += kind.steps = lengths[i].size();
-    runner.judged_time += kind.time;
+    kind.steps = lengths[i].size();
+    profile.judged_steps += kind.steps;
+    profile.judged_time += kind.time;
   }
 }
 
 // A rule's first step begins with the recording, and so holds start-up or is partial. The slow
 // steps that follow it are warm-up too.
-void MarkWarmUp(Runner& runner, bool is_ruled) {
-  std::vector<Step>& steps = runner.steps;
+void MarkWarmUp(RankProfile& profile, bool is_ruled) {
+  std::vector<Step>& steps = profile.steps;
   size_t next = is_ruled && steps.size() > 1 ? 1 : 0;
   if (next == 1) steps.front().is_warm_up = true;
-  MeasureKinds(runner);
+  MeasureKinds(profile);
   const size_t limit = std::min(steps.size() / 2, std::max<size_t>(steps.size() / 10, 3));
   for (; next < limit; ++next) {
-    if (steps[next].length() <= Scaled(runner.kinds[steps[next].kind].median, 1.5)) break;
+    if (steps[next].length() <= Scaled(profile.kinds[steps[next].kind].median, 1.5)) break;
     steps[next].is_warm_up = true;
   }
-  MeasureKinds(runner);
+  MeasureKinds(profile);
 }
 
 // The few ops that a step has while detail is switched do not count. Nor does an outlier, which
 // would stand for many usual steps.
-void MarkDetail(Runner& runner, const std::vector<StepTraits>& traits) {
+void MarkDetail(RankProfile& profile, const std::vector<StepTraits>& traits) {
   std::vector<uint32_t> counts;
   for (size_t i = 0; i < traits.size(); ++i) {
-    if (traits[i].ops != 0 && !runner.steps[i].is_warm_up) counts.push_back(traits[i].ops);
+    if (traits[i].ops != 0 && !profile.steps[i].is_warm_up) counts.push_back(traits[i].ops);
   }
   const uint32_t usual = Quantile(std::move(counts), 0.9);
   for (size_t i = 0; i < traits.size() && usual != 0; ++i) {
-    Step& step = runner.steps[i];
+    Step& step = profile.steps[i];
     step.is_detailed =
-        traits[i].ops > usual / 4 && step.length() / 4 <= runner.kinds[step.kind].median;
+        traits[i].ops > usual / 4 && step.length() / 4 <= profile.kinds[step.kind].median;
   }
 }
 
 }  // namespace
 
-void SortSteps(Runner& runner, const std::vector<StepTraits>& traits,
+void SortSteps(RankProfile& profile, const std::vector<StepTraits>& traits,
                const std::vector<std::string>& span_names) {
-  const Trace& trace = runner.reader->trace();
+  const Trace& trace = profile.reader->trace();
   const bool has_all_ops = trace.info().trigger.empty();
-  AssignKinds(runner, SignaturesOf(traits, has_all_ops), span_names);
-  MarkWarmUp(runner, !trace.processes()[runner.process].step_rule.empty());
-  if (!has_all_ops) MarkDetail(runner, traits);
+  AssignKinds(profile, SignaturesOf(traits, has_all_ops), span_names);
+  MarkWarmUp(profile, !trace.processes()[profile.process].step_rule.empty());
+  if (!has_all_ops) MarkDetail(profile, traits);
 }
 
 }  // namespace tracerd

@@ -1,10 +1,10 @@
-// Sorts a runner's steps into kinds by what they did, never by how long they took.
+// Sorts a rank's steps into kinds by what they did, never by how long they took.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "trace/explain/job.h"
+#include "trace/job/job.h"
 
 namespace tracerd {
 
@@ -22,7 +22,7 @@ struct StepTraits {
 
 // Also marks warm-up, and the steps that lack their ops. There is one of `traits` for each step,
 // and one of `span_names` for each bit.
-void SortSteps(Runner& runner, const std::vector<StepTraits>& traits,
+void SortSteps(RankProfile& profile, const std::vector<StepTraits>& traits,
                const std::vector<std::string>& span_names);
 
 }  // namespace tracerd

@@ -1,4 +1,4 @@
-#include "trace/explain/survey.h"
+#include "trace/job/survey.h"
 
 #include <absl/strings/numbers.h>
 
@@ -6,10 +6,10 @@
 #include <set>
 
 #include "trace/analysis/step_ranges.h"
-#include "trace/explain/collective_matching.h"
-#include "trace/explain/idle_time.h"
-#include "trace/explain/request_tally.h"
-#include "trace/explain/step_kinds.h"
+#include "trace/job/collective_matching.h"
+#include "trace/job/idle_time.h"
+#include "trace/job/request_tally.h"
+#include "trace/job/step_kinds.h"
 #include "trace/model/args.h"
 
 namespace tracerd {
@@ -50,29 +50,29 @@ class Survey {
  public:
   Survey(Reader& reader, const std::vector<FrameId>& entries, uint32_t process)
       : reader_(reader), trace_(reader.trace()), entries_(entries), marks_(reader.marks(process)) {
-    runner_.reader = &reader;
-    runner_.process = process;
-    runner_.pid = trace_.processes()[process].pid;
-    runner_.rank = trace_.processes()[process].rank;
+    profile_.reader = &reader;
+    profile_.process = process;
+    profile_.pid = trace_.processes()[process].pid;
+    profile_.rank = trace_.processes()[process].rank;
   }
 
   // Nothing if the process did no work.
-  std::optional<Runner> Run() {
+  std::optional<RankProfile> Run() {
     ListSteps();
-    for (const size_t block : reader_.BlocksOf(runner_.process)) {
+    for (const size_t block : reader_.BlocksOf(profile_.process)) {
       if (reader_.TrackOf(block).kind == TrackKind::kThread) AddThread(trace_.ReadEvents(block));
     }
     std::sort(calls_.begin(), calls_.end(), ByStart);
-    for (const size_t block : reader_.BlocksOf(runner_.process)) {
+    for (const size_t block : reader_.BlocksOf(profile_.process)) {
       if (reader_.TrackOf(block).kind == TrackKind::kStream) AddStream(block);
     }
     // torch.profiler can file its steps under another pid than the work.
-    const bool is_ruled = !trace_.processes()[runner_.process].step_rule.empty();
+    const bool is_ruled = !trace_.processes()[profile_.process].step_rule.empty();
     const bool is_alone = trace_.processes().size() == 1;
-    if (work_.start > work_.end && !(runner_.has_steps && (is_ruled || is_alone)))
+    if (work_.start > work_.end && !(profile_.has_steps && (is_ruled || is_alone)))
       return std::nullopt;
     Finish();
-    return std::move(runner_);
+    return std::move(profile_);
   }
 
  private:
@@ -94,23 +94,24 @@ class Survey {
 
   void ListSteps() {
     int64_t reached = -kMaxTime;
-    for (const StepRange& range : FindStepRanges(trace_, runner_.process)) {
-      Step& step = runner_.steps.emplace_back();
+    for (const StepRange& range : FindStepRanges(trace_, profile_.process)) {
+      Step& step = profile_.steps.emplace_back();
       step.number = range.number;
       step.start = std::max(range.start, reached);
       reached = step.end = std::max(range.end, step.start);
     }
-    LeaveOutIdleTime(runner_);
-    runner_.has_steps = !runner_.steps.empty();
-    if (!runner_.has_steps) {
-      static_cast<Interval&>(runner_.steps.emplace_back()) = {-kMaxTime, kMaxTime};
+    LeaveOutIdleTime(profile_);
+    profile_.has_steps = !profile_.steps.empty();
+    if (!profile_.has_steps) {
+      static_cast<Interval&>(profile_.steps.emplace_back()) = {-kMaxTime, kMaxTime};
     }
-    traits_.resize(runner_.steps.size());
+    traits_.resize(profile_.steps.size());
   }
 
   StepTraits& TraitsAt(int64_t time) {
-    if (step_ == nullptr || time < step_->start || time >= step_->end) step_ = runner_.StepAt(time);
-    return step_ != nullptr ? traits_[step_ - runner_.steps.data()] : outside_steps_;
+    if (step_ == nullptr || time < step_->start || time >= step_->end)
+      step_ = profile_.StepAt(time);
+    return step_ != nullptr ? traits_[step_ - profile_.steps.data()] : outside_steps_;
   }
 
   void AddThread(const EventBlock& block) {
@@ -122,7 +123,7 @@ class Survey {
       } else if (event.kind == EventKind::kStep) {
         ++thread.steps;
       } else if (event.kind == EventKind::kMemory) {
-        runner_.has_memory = true;
+        profile_.has_memory = true;
       } else if (event.kind == EventKind::kCounter) {
         AddCounter(trace_.tracks()[block.track].tid, event);
       }
@@ -139,17 +140,17 @@ class Survey {
       if (role == Role::kPlain) AddUserSpan(block.track, event, ends);
       return;
     }
-    ++runner_.ops;
+    ++profile_.ops;
     if (event.start < ends.layout) marks_.layout_ops.Insert(event.id);
     if (event.name == trivial_name_) trivial_.Add(event.end - event.start);
     if (event.start < ends.op || event.Has(Event::kAsync)) return;
     ends.op = event.end;
     Cover(event);
-    runner_.has_stacks |= event.stack != 0;
+    profile_.has_stacks |= event.stack != 0;
     StepTraits& traits = TraitsAt(event.start);
     ++traits.ops;
     if (role == Role::kBackward || event.Has(Event::kBackward) || event.link != 0) {
-      traits.has_backward = thread.has_backward = runner_.trains = true;
+      traits.has_backward = thread.has_backward = profile_.trains = true;
     } else if (event.start >= ends.upkeep) {
       AddForwardOp(event, block.args[event.args], traits);
     }
@@ -172,7 +173,7 @@ class Survey {
     if (role == Role::kContiguous || (role == Role::kClone && event.start < ends.reshape)) {
       ends.layout = std::max(ends.layout, event.end);
     }
-    if (role == Role::kOptimizer) TraitsAt(event.start).has_optimizer = runner_.trains = true;
+    if (role == Role::kOptimizer) TraitsAt(event.start).has_optimizer = profile_.trains = true;
     if (role == Role::kCompile && event.start >= ends.upkeep) AddCompilation(event);
     if (role == Role::kOptimizer || role == Role::kLoader || role == Role::kCompile) {
       ends.upkeep = std::max(ends.upkeep, event.end);
@@ -207,13 +208,13 @@ class Survey {
   }
 
   void AddCompilation(const Event& event) {
-    if (event.Has(Event::kContinues) || runner_.compilations.size() == kMaxCompilations) return;
+    if (event.Has(Event::kContinues) || profile_.compilations.size() == kMaxCompilations) return;
     // torch.profiler does not say which it is, but a first compilation is in the first step.
     const std::string& name = trace_.strings()[event.name];
     const bool is_again = name.starts_with("torch.compile: ")
                               ? name.starts_with("torch.compile: re")
-                              : event.start >= runner_.steps.front().end;
-    runner_.compilations.push_back(
+                              : event.start >= profile_.steps.front().end;
+    profile_.compilations.push_back(
         {{event.start, event.end}, is_again, reader_.PlaceOf(reader_.LineOf(event.stack))});
   }
 
@@ -223,7 +224,7 @@ class Survey {
     if (!gpu.starts_with("GPU ") || !(value >= 0 && value < 1e18)) return;
     if (name.ends_with("SM clock (MHz)")) last_mhz_ = value;
     if (!name.ends_with("throttle reasons (bits)")) return;
-    GpuClock& clock = runner_.clocks[gpu];
+    GpuClock& clock = profile_.clocks[gpu];
     const uint64_t reasons = static_cast<uint64_t>(value) & kThrottleBits;
     ++clock.readings;
     clock.highest_mhz = std::max(clock.highest_mhz, last_mhz_);
@@ -246,9 +247,9 @@ class Survey {
   }
 
   void AddCollective(const Event& event, int64_t called, const Link& link) {
-    runner_.has_more_collectives |= runner_.collectives.size() == kMaxCollectives;
-    if (runner_.has_more_collectives) return;
-    Collective& collective = runner_.collectives.emplace_back();
+    profile_.has_more_collectives |= profile_.collectives.size() == kMaxCollectives;
+    if (profile_.has_more_collectives) return;
+    Collective& collective = profile_.collectives.emplace_back();
     collective.start = collective.began = event.start;
     collective.end = event.end;
     collective.called = called;
@@ -265,7 +266,7 @@ class Survey {
     for (const Event& event : block.events) {
       if (!IsDeviceWork(event.kind)) continue;
       Cover(event);
-      if (!runner_.gpu) runner_.gpu.emplace();
+      if (!profile_.gpu) profile_.gpu.emplace();
       const Meaning& meaning = reader_.MeaningOf(event.name);
       if (meaning.role == Role::kPageableCopy) marks_.pageable_copies.Insert(event.value);
       if (meaning.is_communication_kernel) kernels.events.push_back(event);
@@ -297,8 +298,8 @@ class Survey {
                   [](const Collective& call) { return call.is_kernel || call.sequence < 0; });
     auto call = calls_.begin();
     Interval last{-kMaxTime, -kMaxTime};
-    for (Collective& span : runner_.collectives) {
-      if (span.is_kernel || IsBetweenTwo(trace_.strings()[span.name])) continue;
+    for (Collective& span : profile_.collectives) {
+      if (span.is_kernel || IsPointToPoint(trace_.strings()[span.name])) continue;
       // A call that the workers passed over, and then were idle, has lost its span.
       while (calls_.end() - call > 1 && call->start < last.start && call[1].start > last.end &&
              call[1].start <= span.start) {
@@ -318,28 +319,28 @@ class Survey {
   }
 
   void Finish() {
-    if (!runner_.has_steps) static_cast<Interval&>(runner_.steps.front()) = work_;
-    runner_.recorded_from = std::min(work_.start, runner_.steps.front().start);
+    if (!profile_.has_steps) static_cast<Interval&>(profile_.steps.front()) = work_;
+    profile_.recorded_from = std::min(work_.start, profile_.steps.front().start);
     std::pair<uint64_t, uint64_t> most;
     for (const auto& [track, thread] : threads_) {
       if (thread.has_backward) marks_.backward_tracks.push_back(track);
       if (std::pair(thread.steps, thread.spans) <= most) continue;
       most = {thread.steps, thread.spans};
-      runner_.tid = trace_.tracks()[track].tid;
+      profile_.tid = trace_.tracks()[track].tid;
     }
-    for (Collective& collective : runner_.collectives) {
+    for (Collective& collective : profile_.collectives) {
       if (collective.is_kernel) Describe(collective);
     }
-    std::sort(runner_.collectives.begin(), runner_.collectives.end(), ByStart);
+    std::sort(profile_.collectives.begin(), profile_.collectives.end(), ByStart);
     DescribeGlooSpans();
-    std::sort(runner_.collectives.begin(), runner_.collectives.end(), ByStart);
+    std::sort(profile_.collectives.begin(), profile_.collectives.end(), ByStart);
     constexpr uint64_t kFewestTrivialOps = 20;
-    if (trivial_.seen() >= kFewestTrivialOps) runner_.trivial_op = Median(trivial_.items());
-    SortSteps(runner_, traits_, span_names_);
+    if (trivial_.seen() >= kFewestTrivialOps) profile_.trivial_op = Median(trivial_.items());
+    SortSteps(profile_, traits_, span_names_);
     // A server's steps are its module calls, and hold the time between requests.
     const bool marks_steps =
-        runner_.has_steps && trace_.processes()[runner_.process].step_rule != "module";
-    if (!runner_.trains) runner_.requests = requests_.Finish(trace_, marks_steps);
+        profile_.has_steps && trace_.processes()[profile_.process].step_rule != "module";
+    if (!profile_.trains) profile_.requests = requests_.Finish(trace_, marks_steps);
   }
 
   StringId IdOf(std::string_view name) const {
@@ -354,7 +355,7 @@ class Survey {
   const StringId trivial_name_ = IdOf("aten::as_strided");
   const StringId embedding_name_ = IdOf("aten::embedding");
 
-  Runner runner_;
+  RankProfile profile_;
   Interval work_{kMaxTime, -kMaxTime};
   std::map<uint32_t, Thread> threads_;
   std::vector<StepTraits> traits_;
@@ -370,44 +371,44 @@ class Survey {
 };
 
 // Such as a DataLoader's worker, whose spans are no requests, or a launcher.
-void DropHelpers(std::vector<Runner>& runners, const Trace& trace) {
-  const auto leads = [](const Runner& runner) {
-    return runner.has_steps || runner.gpu || !runner.collectives.empty();
+void DropHelpers(std::vector<RankProfile>& profiles, const Trace& trace) {
+  const auto leads = [](const RankProfile& profile) {
+    return profile.has_steps || profile.gpu || !profile.collectives.empty();
   };
   std::set<int64_t> pids;
   std::set<int64_t> stepping;
   bool has_leader = false;
-  for (const Runner& runner : runners) {
-    pids.insert(runner.pid);
-    if (runner.has_steps) stepping.insert(runner.pid);
-    has_leader |= leads(runner) || !runner.requests.empty();
+  for (const RankProfile& profile : profiles) {
+    pids.insert(profile.pid);
+    if (profile.has_steps) stepping.insert(profile.pid);
+    has_leader |= leads(profile) || !profile.requests.empty();
   }
-  std::erase_if(runners, [&](const Runner& runner) {
-    const int64_t parent = trace.processes()[runner.process].parent_pid;
-    if (leads(runner)) return false;
-    if (!runner.requests.empty()) return stepping.contains(parent);
+  std::erase_if(profiles, [&](const RankProfile& profile) {
+    const int64_t parent = trace.processes()[profile.process].parent_pid;
+    if (leads(profile)) return false;
+    if (!profile.requests.empty()) return stepping.contains(parent);
     return has_leader || (parent != 0 && pids.contains(parent));
   });
 }
 
 }  // namespace
 
-std::vector<Runner> FindRunners(std::span<Trace> traces, std::deque<Reader>& readers) {
-  std::vector<Runner> all;
+std::vector<RankProfile> FindRanks(std::span<Trace> traces, std::deque<Reader>& readers) {
+  std::vector<RankProfile> all;
   for (Trace& trace : traces) {
     Reader& reader = readers.emplace_back(trace);
     const std::vector<FrameId> entries = FindEntries(reader);
-    std::vector<Runner> runners;
+    std::vector<RankProfile> profiles;
     for (uint32_t process = 0; process < trace.processes().size(); ++process) {
-      std::optional<Runner> runner = Survey(reader, entries, process).Run();
-      if (runner) runners.push_back(std::move(*runner));
+      std::optional<RankProfile> profile = Survey(reader, entries, process).Run();
+      if (profile) profiles.push_back(std::move(*profile));
     }
     reader.correlator().Forget();
-    DropHelpers(runners, trace);
-    std::move(runners.begin(), runners.end(), std::back_inserter(all));
+    DropHelpers(profiles, trace);
+    std::move(profiles.begin(), profiles.end(), std::back_inserter(all));
   }
   std::stable_sort(all.begin(), all.end(),
-                   [](const Runner& a, const Runner& b) { return a.rank < b.rank; });
+                   [](const RankProfile& a, const RankProfile& b) { return a.rank < b.rank; });
   return all;
 }
 

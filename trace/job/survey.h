@@ -6,12 +6,12 @@
 #include <span>
 #include <vector>
 
-#include "trace/explain/job.h"
-#include "trace/explain/reader.h"
+#include "trace/job/job.h"
+#include "trace/job/reader.h"
 
 namespace tracerd {
 
 // By rank. They point into `readers`, which gets one for each trace.
-std::vector<Runner> FindRunners(std::span<Trace> traces, std::deque<Reader>& readers);
+std::vector<RankProfile> FindRanks(std::span<Trace> traces, std::deque<Reader>& readers);
 
 }  // namespace tracerd

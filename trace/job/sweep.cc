@@ -1,9 +1,9 @@
-#include "trace/explain/sweep.h"
+#include "trace/job/sweep.h"
 
 #include <set>
 
-#include "trace/explain/pieces.h"
-#include "trace/explain/reader.h"
+#include "trace/job/reader.h"
+#include "trace/job/segments.h"
 
 namespace tracerd {
 namespace {
@@ -13,22 +13,22 @@ constexpr int64_t kLaunchGap = 1'000'000;
 
 }  // namespace
 
-Sweep::Sweep(const Runner& runner, const std::string& tid, Scope scope) {
-  Reader& reader = *runner.reader;
+Sweep::Sweep(const RankProfile& profile, const std::string& tid, Scope scope) {
+  Reader& reader = *profile.reader;
   const Trace& trace = reader.trace();
   const auto lane = [&](auto wants_track, auto cut, auto... arguments) {
-    return Lane(trace, reader.BlocksOf(runner.process, wants_track),
-                [&runner, cut, arguments...](size_t block, std::vector<Piece>& out) {
-                  cut(runner, block, arguments..., out);
+    return Lane(trace, reader.BlocksOf(profile.process, wants_track),
+                [&profile, cut, arguments...](size_t block, std::vector<Segment>& out) {
+                  cut(profile, block, arguments..., out);
                 });
   };
   std::set<std::string_view> backward_tids;
-  for (const uint32_t track : reader.marks(runner.process).backward_tracks) {
+  for (const uint32_t track : reader.marks(profile.process).backward_tracks) {
     backward_tids.insert(trace.tracks()[track].tid);
   }
   const auto helps = [&](const Track& track) {
     return scope != Scope::kThread && track.tid != tid &&
-           (!runner.trains || backward_tids.contains(track.tid));
+           (!profile.trains || backward_tids.contains(track.tid));
   };
   using T = const Track&;
   thread_ =
@@ -38,20 +38,20 @@ Sweep::Sweep(const Runner& runner, const std::string& tid, Scope scope) {
       [&](T t) {
         // torch.profiler does not say which thread CUPTI held up.
         if (t.category == "overhead") return t.tid == tid || t.tid == "0" || helps(t);
-        return t.category == kCollectionCategory || reader.HasRole(Role::kCollection);
+        return t.category == kGarbageCollectionCategory || reader.HasRole(Role::kGarbageCollection);
       },
       CutPauses);
-  host_collectives_ = Lane(CutCollectives(runner, false));
-  if (!runner.gpu) return;
+  host_collectives_ = Lane(CutCollectives(profile, false));
+  if (!profile.gpu) return;
   syncs_ = lane([&](T t) { return t.kind == TrackKind::kCalls && (t.tid == tid || helps(t)); },
                 CutCalls);
   if (scope == Scope::kHost) return;
   has_device_ = true;
   device_ = lane([](T t) { return t.kind == TrackKind::kStream; }, CutStream);
-  device_collectives_ = Lane(CutCollectives(runner, true));
+  device_collectives_ = Lane(CutCollectives(profile, true));
   // Past the collectives that are kept, their kernels have to stand for them.
-  if (runner.has_more_collectives) device_collectives_ = {};
-  unseen_on_device_ = runner.has_more_collectives ? 0 : AnyOf(Cause::kTransfer);
+  if (profile.has_more_collectives) device_collectives_ = {};
+  unseen_on_device_ = profile.has_more_collectives ? 0 : AnyOf(Cause::kTransfer);
   device_.Watch({}, unseen_on_device_);
 }
 
@@ -62,11 +62,11 @@ void Sweep::Over(Interval interval, const Sink& sink) {
   ForgetLeadFromBefore(std::exchange(last_interval_start_, interval.start));
   for (now_ = interval.start; now_ < interval.end; now_ = until_) {
     until_ = interval.end;
-    Piece piece = has_device_ ? WithDevice(OnHost()) : OnHost();
-    piece.is_call &= piece.start == now_;
-    piece.start = now_;
-    piece.end = until_;
-    sink(piece);
+    Segment segment = has_device_ ? WithDevice(OnHost()) : OnHost();
+    segment.is_call &= segment.start == now_;
+    segment.start = now_;
+    segment.end = until_;
+    sink(segment);
   }
 }
 
@@ -77,43 +77,43 @@ void Sweep::ForgetLeadFromBefore(int64_t time) {
   lead_lost_in_ = last_sync_;
 }
 
-const Piece* Sweep::Current(Lane& lane) {
-  const Piece* piece = lane.Peek(now_);
-  if (piece == nullptr) return nullptr;
-  const bool has_begun = piece->start <= now_;
-  until_ = std::min(until_, has_begun ? piece->end : piece->start);
-  return has_begun ? piece : nullptr;
+const Segment* Sweep::Current(Lane& lane) {
+  const Segment* segment = lane.Peek(now_);
+  if (segment == nullptr) return nullptr;
+  const bool has_begun = segment->start <= now_;
+  until_ = std::min(until_, has_begun ? segment->end : segment->start);
+  return has_begun ? segment : nullptr;
 }
 
-Piece Sweep::OnHost() {
+Segment Sweep::OnHost() {
   // A collection stops every thread's Python, whichever one runs it.
-  if (const Piece* pause = Current(pauses_)) return *pause;
-  const Piece* own = Current(thread_);
-  Piece piece = own != nullptr ? *own : Piece{};
-  if (piece.cause == Cause::kPython) {
-    if (const Piece* helper = Current(helpers_)) {
-      piece = *helper;
-    } else if (const Piece* collective = Current(host_collectives_)) {
+  if (const Segment* pause = Current(pauses_)) return *pause;
+  const Segment* own = Current(thread_);
+  Segment segment = own != nullptr ? *own : Segment{};
+  if (segment.cause == Cause::kPython) {
+    if (const Segment* helper = Current(helpers_)) {
+      segment = *helper;
+    } else if (const Segment* collective = Current(host_collectives_)) {
       // Waiting for gloo leaves no event. It shows as time outside ops while a collective is open.
-      if (piece.phase != Phase::kBackward) return *collective;
+      if (segment.phase != Phase::kBackward) return *collective;
     }
   }
-  const Piece* sync = Current(syncs_);
-  if (sync != nullptr && piece.cause != Cause::kInput && piece.cause != Cause::kCompile) {
-    piece.cause = Cause::kSync;
-    piece.start = sync->start;
-    piece.is_call = true;
-    if (piece.name == 0) piece.name = sync->name;
+  const Segment* sync = Current(syncs_);
+  if (sync != nullptr && segment.cause != Cause::kInput && segment.cause != Cause::kCompile) {
+    segment.cause = Cause::kSync;
+    segment.start = sync->start;
+    segment.is_call = true;
+    if (segment.name == 0) segment.name = sync->name;
   }
-  return piece;
+  return segment;
 }
 
-Piece Sweep::WithDevice(Piece host) {
-  const Piece* work = Current(device_);
-  const Piece* busy = work != nullptr ? work : Current(device_collectives_);
+Segment Sweep::WithDevice(Segment host) {
+  const Segment* work = Current(device_);
+  const Segment* busy = work != nullptr ? work : Current(device_collectives_);
   if (busy == nullptr) {
-    const Piece* next = device_.Peek(now_);
-    const Piece* collective = device_collectives_.Peek(now_);
+    const Segment* next = device_.Peek(now_);
+    const Segment* collective = device_collectives_.Peek(now_);
     if (collective != nullptr && (next == nullptr || collective->start < next->start)) {
       next = collective;
     }
@@ -133,9 +133,9 @@ Piece Sweep::WithDevice(Piece host) {
   return *busy;
 }
 
-Piece Sweep::WhileIdle(Piece host, const Piece* next) {
+Segment Sweep::WhileIdle(Segment host, const Segment* next) {
   if (next != nullptr && next->launch <= idle_since_) {
-    Piece queued = *next;
+    Segment queued = *next;
     queued.cause = Cause::kQueued;
     return queued;
   }
@@ -146,7 +146,7 @@ Piece Sweep::WhileIdle(Piece host, const Piece* next) {
   if (lead_ > 0) {
     until_ = std::min(until_, now_ + lead_);
     lead_ -= until_ - now_;
-    Piece lost = lead_lost_in_;
+    Segment lost = lead_lost_in_;
     lost.phase = host.phase;
     return lost;
   }

@@ -1,38 +1,38 @@
-// Walks through a runner's time, across its threads and streams, and gives each moment its cause.
+// Walks through a rank's time, across its threads and streams, and gives each moment its cause.
 #pragma once
 
 #include <functional>
 #include <string>
 
-#include "trace/explain/job.h"
-#include "trace/explain/lane.h"
+#include "trace/job/job.h"
+#include "trace/job/lane.h"
 
 namespace tracerd {
 
 class Sweep {
  public:
-  using Sink = std::function<void(const Piece&)>;
+  using Sink = std::function<void(const Segment&)>;
   enum class Scope : uint8_t {
     kProcess,
     kHost,    // as if there were no GPU, but with the waits for it
     kThread,  // that thread and the GPU, without the threads that help it
   };
 
-  Sweep(const Runner& runner, const std::string& tid, Scope scope);
+  Sweep(const RankProfile& profile, const std::string& tid, Scope scope);
 
   // `watcher` sees all device work, in order, by the time that Finish returns.
   void WatchDevice(Sink watcher);
-  // Cuts the interval into pieces. Intervals must come in order.
+  // Cuts the interval into segments. Intervals must come in order.
   void Over(Interval interval, const Sink& sink);
   void Finish() { device_.Peek(kMaxTime); }
 
  private:
-  // The piece that covers `now_`, or null. `until_` is lowered to when that changes.
-  const Piece* Current(Lane& lane);
+  // The segment that covers `now_`, or null. `until_` is lowered to when that changes.
+  const Segment* Current(Lane& lane);
   void ForgetLeadFromBefore(int64_t time);
-  Piece OnHost();
-  Piece WithDevice(Piece host);
-  Piece WhileIdle(Piece host, const Piece* next);
+  Segment OnHost();
+  Segment WithDevice(Segment host);
+  Segment WhileIdle(Segment host, const Segment* next);
 
   Lane thread_;
   Lane helpers_;
@@ -49,8 +49,8 @@ class Sweep {
   int64_t idle_since_ = -kMaxTime;
   // How far the host could be ahead of the GPU had it not waited for it, and where it waited.
   int64_t lead_ = 0;
-  Piece lead_lost_in_;
-  Piece last_sync_;
+  Segment lead_lost_in_;
+  Segment last_sync_;
   int64_t waited_in_sync_ = 0;
   int64_t last_interval_start_ = -kMaxTime;
 };

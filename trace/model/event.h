@@ -3,12 +3,14 @@
 // Events lie on tracks (model/metadata.h), in blocks. Times are nanoseconds since the Unix epoch.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "proto/shm_abi.h"
+#include "proto/sources.h"
+#include "proto/stored_values.h"
 
 namespace tracerd {
 
@@ -44,7 +46,7 @@ inline constexpr std::string_view kBlockedName = "blocked";
 // Begins the name of an instant, whose stack is the exception's.
 inline constexpr std::string_view kExceptionPrefix = "uncaught ";
 // Of the kOther track that has a thread's garbage collections, each with its stack.
-inline constexpr std::string_view kCollectionCategory = "gc";
+inline constexpr std::string_view kGarbageCollectionCategory = "gc";
 
 // As the command line and its JSON spell it.
 std::string_view KindName(EventKind kind);

@@ -1,9 +1,9 @@
-#include "trace/formats/json_members.h"
+#include "trace/model/json_members.h"
 
 #include <algorithm>
 #include <charconv>
 
-#include "trace/formats/json_scanner.h"
+#include "base/json_scanner.h"
 #include "trace/model/args.h"
 
 namespace tracerd {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "trace/formats/json_members.h"
+#include "trace/model/json_members.h"
 
 namespace tracerd::kineto {
 

@@ -49,9 +49,9 @@ inline constexpr std::array<std::string_view, 4> kArrowCategories = {
 // A Track's pid where the file's is "", since an empty one stands for the process's own.
 inline constexpr std::string_view kEmptyPid = "(none)";
 
-// Keys of an exported event. It was moved off this tid, because it does not nest there:
+// The tid that an exported event was moved off, because it does not nest there.
 inline constexpr std::string_view kOriginalTidKey = "original_tid";
-// It was made up for other tools, and is not read back:
+// Marks an exported event that was made up for other tools, and is not read back.
 inline constexpr std::string_view kDerivedKey = "derived";
 
 // In TraceInfo::imported_keys while a trace has the pids and the times of one JSON file.

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "trace/base/text.h"
+#include "base/text.h"
 
 namespace tracerd {
 

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "base/status.h"
 #include "proto/sources.h"
-#include "trace/base/status.h"
 
 namespace tracerd {
 

@@ -23,7 +23,7 @@ bool ThreadTimeline::EndOuter(uint64_t key, int64_t time) {
     if (!cuts_inner) {
       open_[kept++] = open_[i];
     } else if (is_async(open_[i])) {
-      // It outlives the span, so it must stop passing that span's context on.
+      // The async span outlives the one that ends, so it must stop passing that one's context on.
       open_[kept] = {open_[i].key, open_[i].row,
                      kept > 0 ? open_[kept - 1].context : SpanContext{}};
       ++kept;

@@ -3,7 +3,7 @@
 #include <bit>
 #include <utility>
 
-#include "trace/base/text.h"
+#include "base/text.h"
 
 namespace tracerd {
 

@@ -5,8 +5,8 @@
 #include <array>
 
 #include "trace/analysis/nesting.h"
-#include "trace/formats/json_members.h"
 #include "trace/model/args.h"
+#include "trace/model/json_members.h"
 #include "trace/query/row_writer.h"
 
 namespace tracerd {

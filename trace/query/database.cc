@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "trace/base/scratch_file.h"
+#include "base/scratch_file.h"
 
 namespace tracerd {
 namespace {
@@ -76,7 +76,7 @@ class Database {
                                        SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, nullptr);
     db_.reset(opened);
     if (result != SQLITE_OK) return Failure();
-    // Or a misspelt name in double quotes would quietly be a string.
+    // By default SQLite would quietly take a misspelt name in double quotes for a string.
     sqlite3_db_config(opened, SQLITE_DBCONFIG_DQS_DML, 0, nullptr);
     RETURN_IF_ERROR(
         Execute("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536"));

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/base/progress.h"
+#include "base/progress.h"
 #include "trace/query/tables.h"
 
 namespace tracerd {

@@ -1,6 +1,6 @@
 #include "trace/query/row_writer.h"
 
-#include "trace/formats/kineto_extras.h"
+#include "trace/model/kineto_extras.h"
 
 namespace tracerd {
 

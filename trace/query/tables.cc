@@ -2,12 +2,12 @@
 
 #include <bit>
 
+#include "base/id_set.h"
 #include "trace/analysis/memory.h"
 #include "trace/analysis/nesting.h"
-#include "trace/base/id_set.h"
-#include "trace/formats/json_members.h"
-#include "trace/formats/kineto_extras.h"
 #include "trace/model/args.h"
+#include "trace/model/json_members.h"
+#include "trace/model/kineto_extras.h"
 #include "trace/model/origin_text.h"
 #include "trace/query/collectives.h"
 #include "trace/query/row_writer.h"

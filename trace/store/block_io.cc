@@ -5,7 +5,7 @@
 
 #include <new>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 
 namespace tracerd::trd {
 namespace {

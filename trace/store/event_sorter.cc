@@ -1,4 +1,4 @@
-#include "trace/formats/event_sorter.h"
+#include "trace/store/event_sorter.h"
 
 #include <lz4.h>
 
@@ -6,7 +6,7 @@
 #include <deque>
 #include <tuple>
 
-#include "trace/base/scratch_file.h"
+#include "base/scratch_file.h"
 #include "trace/store/block_io.h"
 
 namespace tracerd {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 #include "trace/model/event.h"
 
 namespace tracerd {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/base/file.h"
+#include "base/file.h"
 #include "trace/model/trace_builder.h"
 #include "trace/store/block_io.h"
 
@@ -31,7 +31,7 @@ class Trace {
   const std::vector<std::string>& strings() const { return strings_; }
   // A frame's caller has a lower id.
   const std::vector<Frame>& frames() const { return frames_; }
-  // So has a module's.
+  // A module's caller has a lower id.
   const std::vector<Module>& modules() const { return modules_; }
   const std::vector<BlockInfo>& blocks() const { return blocks_; }
   uint64_t CountEvents() const;

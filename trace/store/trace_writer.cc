@@ -1,6 +1,6 @@
 #include "trace/store/trace_writer.h"
 
-#include "trace/base/file.h"
+#include "base/file.h"
 
 namespace tracerd {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "trace/base/status.h"
+#include "base/status.h"
 #include "trace/model/trace_builder.h"
 #include "trace/store/block_io.h"
 #include "trace/store/columns.h"

@@ -1,4 +1,4 @@
-#include "trace/formats/track_writer.h"
+#include "trace/store/track_writer.h"
 
 #include <algorithm>
 

@@ -1,4 +1,5 @@
-#include "client/tracectl/options.h"
+#include "client/flags/capture_flags.h"
+#include "client/flags/selector_flags.h"
 
 #include <gmock/gmock.h>
 
@@ -13,13 +14,17 @@ TEST(ToRequestTest, UnitsListsAndImpliedSourcesAreResolved) {
   flags.delay = "1.5";
   flags.duration = "2m";
   flags.max_size = "20MB";
-  flags.ranks = "0,4-6";
   const v1::StartCaptureRequest request = ToRequest(flags).value();
   EXPECT_THAT(request.sources(), ElementsAre("spans", "ops", "shapes", "gpu"));
   EXPECT_EQ(request.delay_us(), 1'500'000U);
   EXPECT_EQ(request.duration_us(), 120'000'000U);
   EXPECT_EQ(request.max_bytes(), 20'000'000U);
-  EXPECT_THAT(request.selector().ranks(), ElementsAre(0, 4, 5, 6));
+}
+
+TEST(ToSelectorTest, RangesOfRanksAreExpanded) {
+  SelectorFlags flags;
+  flags.ranks = "0,4-6";
+  EXPECT_THAT(ToSelector(flags).value().ranks(), ElementsAre(0, 4, 5, 6));
 }
 
 TEST(ToRequestTest, NoTypoBecomesNoLimit) {

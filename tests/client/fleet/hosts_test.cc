@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 
-#include "client/tracectl/clock_offsets.h"
-#include "client/tracectl/host_list.h"
-#include "client/tracectl/options.h"
-#include "client/tracectl/same_steps.h"
+#include "client/flags/capture_flags.h"
+#include "client/fleet/clock_offsets.h"
+#include "client/fleet/host_list.h"
+#include "client/fleet/same_steps.h"
 
 namespace tracerd {
 namespace {

@@ -1,4 +1,4 @@
-#include "daemon/step_meter.h"
+#include "daemon/agents/step_meter.h"
 
 #include <gtest/gtest.h>
 

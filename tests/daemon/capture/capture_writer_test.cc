@@ -1,4 +1,4 @@
-#include "daemon/capture_writer.h"
+#include "daemon/capture/capture_writer.h"
 
 #include "tests/trace/test_trace.h"
 

@@ -7,7 +7,7 @@
 
 #include "agent/core/region.h"
 #include "agent/core/ring_writer.h"
-#include "daemon/record_decoder.h"
+#include "daemon/decode/record_decoder.h"
 #include "tests/trace/test_trace.h"
 
 namespace tracerd {

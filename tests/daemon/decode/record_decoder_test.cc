@@ -1,8 +1,8 @@
-#include "daemon/record_decoder.h"
+#include "daemon/decode/record_decoder.h"
 
 #include <random>
 
-#include "daemon/input_shapes.h"
+#include "daemon/decode/input_shapes.h"
 #include "tests/trace/test_trace.h"
 #include "trace/analysis/summary.h"
 

@@ -8,7 +8,7 @@
 
 #include "agent/core/region.h"
 #include "agent/core/ring_writer.h"
-#include "daemon/ring_reader.h"
+#include "daemon/decode/ring_reader.h"
 
 namespace tracerd {
 namespace {

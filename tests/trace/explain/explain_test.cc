@@ -67,8 +67,8 @@ TEST_P(SnapshotTest, TheSlowStepComesFirstWithItsLineAndFewDetailedStepsStandFor
                                               "train.py:57");
   EXPECT_THAT(explanation.findings[1].text, HasSubstr("aten::sort, 1 call per step"));
   EXPECT_NEAR(explanation.findings[1].each, 6 * kMillisecond, 10'000);
-  ASSERT_EQ(explanation.job->runners[0].kinds.size(), 1);
-  EXPECT_EQ(explanation.job->runners[0].kinds[0].steps, 1999);
+  ASSERT_EQ(explanation.job->profiles[0].kinds.size(), 1);
+  EXPECT_EQ(explanation.job->profiles[0].kinds[0].steps, 1999);
   EXPECT_EQ(explanation.path->step->number % 50, 25);
 }
 

@@ -11,19 +11,19 @@ void FindExposedCommunication(const Job& job, Findings& findings) {
   constexpr int64_t kGlooLatency = 5'000'000;
   const bool is_waiting_explained = std::any_of(
       findings.begin(), findings.end(), [](const Finding& f) { return f.kind == "straggler"; });
-  for (const Runner& runner : job.runners) {
-    Finding finding = runner.About(AnyOf(Cause::kTransfer) |
-                                   (is_waiting_explained ? 0 : AnyOf(Cause::kPeerWait)));
+  for (const RankProfile& profile : job.profiles) {
+    Finding finding = FindingAbout(
+        profile, AnyOf(Cause::kTransfer) | (is_waiting_explained ? 0 : AnyOf(Cause::kPeerWait)));
     // gloo runs on the cores that compute, so little of it can be hidden.
     const bool is_usual =
-        !runner.gpu && (!runner.Matters(finding.cost, 0.5) || finding.each < kGlooLatency);
-    if (is_usual || !runner.Matters(finding.cost, kLargeShare)) continue;
-    const int64_t transfer = runner.causes[Cause::kTransfer];
+        !profile.gpu && (!profile.Matters(finding.cost, 0.5) || finding.each < kGlooLatency);
+    if (is_usual || !profile.Matters(finding.cost, kLargeShare)) continue;
+    const int64_t transfer = profile.causes[Cause::kTransfer];
     const int64_t wait = finding.cost - transfer;
-    const std::vector<Account> accounts = runner.AccountsOf(finding.causes);
+    const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
     finding.place = accounts.front().place;
     finding.text = fmt::format("{} of communication is not hidden behind compute",
-                               PerStep(runner, finding.cost));
+                               PerStep(profile, finding.cost));
     if (job.collectives.time == 0) {
       finding.doubt =
           "without the other ranks' traces, waiting for them cannot be told from transfer";
@@ -32,11 +32,11 @@ void FindExposedCommunication(const Job& job, Findings& findings) {
                                   Percent(wait, finding.cost), Percent(transfer, finding.cost));
     }
     finding.text += Clause("at", finding.place);
-    finding.evidence = ListAccounts(runner, accounts);
-    if (runner.gpu && runner.gpu->communication > 0) {
+    finding.evidence = ListAccounts(profile, accounts);
+    if (profile.gpu && profile.gpu->communication > 0) {
       finding.evidence.push_back(
           fmt::format("compute overlaps {} of the communication kernels' time",
-                      Percent(runner.gpu->overlap, runner.gpu->communication)));
+                      Percent(profile.gpu->overlap, profile.gpu->communication)));
     }
     finding.advice =
         wait > transfer

@@ -1,18 +1,18 @@
 // One op on one line that takes much of a step, forward or backward. A backward op is named after
 // its autograd node, and has the line of its forward op.
 #include "trace/explain/finders.h"
-#include "trace/explain/statistics.h"
 #include "trace/explain/wording.h"
+#include "trace/job/statistics.h"
 
 namespace tracerd {
 namespace {
 
 // Rewriting the line also removes its other ops in that phase, and the time between them.
-int64_t TimeOfLine(const Runner& runner, const Account& op) {
+int64_t TimeOfLine(const RankProfile& profile, const Account& op) {
   if (op.place.empty()) return op.time;
-  const CauseSet causes = runner.gpu ? AnyOf(op.cause) : AnyOf(op.cause, Cause::kPython);
+  const CauseSet causes = profile.gpu ? AnyOf(op.cause) : AnyOf(op.cause, Cause::kPython);
   int64_t time = 0;
-  for (const Account& other : runner.accounts) {
+  for (const Account& other : profile.accounts) {
     const bool is_beside =
         other.place == op.place && other.phase == op.phase && other.kind == op.kind;
     if (is_beside && IsIn(other.cause, causes) && !other.is_arithmetic) time += other.time;
@@ -22,37 +22,38 @@ int64_t TimeOfLine(const Runner& runner, const Account& op) {
 
 }  // namespace
 
-void FindDominantOp(const Runner& runner, Findings& findings) {
+void FindDominantOp(const RankProfile& profile, Findings& findings) {
   constexpr int64_t kLeastPerStep = 1'000'000;
-  const Cause cause = runner.gpu ? Cause::kKernel : Cause::kOp;
-  std::vector<bool> is_done(runner.kinds.size());
-  for (const Account& op : runner.accounts) {
+  const Cause cause = profile.gpu ? Cause::kKernel : Cause::kOp;
+  std::vector<bool> is_done(profile.kinds.size());
+  for (const Account& op : profile.accounts) {
     if (op.cause != cause || is_done[op.kind]) continue;
-    const StepKind& kind = runner.kinds[op.kind];
+    const StepKind& kind = profile.kinds[op.kind];
     const auto steps = static_cast<int64_t>(kind.steps);
     const bool is_regular = op.calls * 2 >= kind.steps;
-    if (!is_regular || op.time / steps < kLeastPerStep || !runner.Matters(op.time, kNotableShare) ||
+    if (!is_regular || op.time / steps < kLeastPerStep ||
+        !profile.Matters(op.time, kNotableShare) ||
         Ratio(op.time, kind.time) < (op.is_arithmetic ? 2.0 / 3 : 1.0 / 3)) {
       continue;
     }
     is_done[op.kind] = true;
-    Finding& finding = findings.emplace_back(runner.About(AnyOf(cause)));
+    Finding& finding = findings.emplace_back(FindingAbout(profile, AnyOf(cause)));
     // Arithmetic is the work itself, so nothing is promised.
-    finding.cost = op.is_arithmetic ? 0 : TimeOfLine(runner, op);
+    finding.cost = op.is_arithmetic ? 0 : TimeOfLine(profile, op);
     finding.count = kind.steps;
     finding.each = op.time / steps;
     finding.place = op.place;
     const uint64_t calls = std::max<uint64_t>((op.calls + kind.steps / 2) / kind.steps, 1);
-    const std::string whole = !runner.has_steps         ? "time"
-                              : runner.kinds.size() > 1 ? fmt::format("step ({})", kind.name)
-                                                        : "step";
+    const std::string whole = !profile.has_steps         ? "time"
+                              : profile.kinds.size() > 1 ? fmt::format("step ({})", kind.name)
+                                                         : "step";
     finding.text = fmt::format(
         "{} is {} of the {}: {}, {}{}{}",
         op.phase == Phase::kOther ? "one op" : kPhaseNames[static_cast<size_t>(op.phase)],
         Percent(op.phase == Phase::kOther ? finding.each : kind.phases[op.phase],
                 kind.phases.Sum()),
-        whole, op.name, Plural(calls, runner.gpu ? "kernel" : "call"),
-        runner.has_steps ? " per step" : "", Clause("from", op.place));
+        whole, op.name, Plural(calls, profile.gpu ? "kernel" : "call"),
+        profile.has_steps ? " per step" : "", Clause("from", op.place));
     finding.evidence.push_back(fmt::format("that op alone takes {}, {} of the {}",
                                            FormatDuration(finding.each),
                                            Percent(op.time, kind.time), whole));

@@ -4,26 +4,27 @@
 
 namespace tracerd {
 
-void FindCollections(const Runner& runner, Findings& findings) {
-  Finding finding = runner.About(AnyOf(Cause::kCollection));
-  if (!runner.Matters(finding.cost, kNotableShare)) return;
-  const std::vector<Account> accounts = runner.AccountsOf(finding.causes);
+void FindGarbageCollection(const RankProfile& profile, Findings& findings) {
+  Finding finding = FindingAbout(profile, AnyOf(Cause::kGarbageCollection));
+  if (!profile.Matters(finding.cost, kNotableShare)) return;
+  const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
   int64_t longest = 0;
-  for (const Step& step : runner.steps) {
-    if (!step.is_warm_up) longest = std::max(longest, step.causes[Cause::kCollection]);
+  for (const Step& step : profile.steps) {
+    if (!step.is_warm_up) longest = std::max(longest, step.causes[Cause::kGarbageCollection]);
   }
   std::vector<int64_t> numbers;
   int64_t paused = 0;
-  for (const Step& step : runner.steps) {
-    if (step.is_warm_up || step.causes[Cause::kCollection] * 4 < longest) continue;
+  for (const Step& step : profile.steps) {
+    if (step.is_warm_up || step.causes[Cause::kGarbageCollection] * 4 < longest) continue;
     numbers.push_back(step.number);
-    paused += step.causes[Cause::kCollection];
+    paused += step.causes[Cause::kGarbageCollection];
   }
   finding.count = numbers.size();
   finding.each = paused / std::ssize(numbers);
   finding.place = accounts.front().place;
-  finding.text = fmt::format("{} {} for garbage collection{}", WhichSteps(runner, numbers, "pause"),
-                             FormatDuration(finding.each), Clause("started at", finding.place));
+  finding.text =
+      fmt::format("{} {} for garbage collection{}", WhichSteps(profile, numbers, "pause"),
+                  FormatDuration(finding.each), Clause("started at", finding.place));
   finding.evidence.push_back(
       fmt::format("the longest pause in a step is {}; {} of the time was started {}",
                   FormatDuration(longest), Percent(accounts.front().time, finding.cost),

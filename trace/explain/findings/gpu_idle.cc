@@ -5,29 +5,29 @@
 
 namespace tracerd {
 
-void FindGpuIdle(const Runner& runner, Findings& findings) {
-  if (!runner.gpu) return;
-  if (Finding finding = runner.About(AnyOf(Cause::kPython, Cause::kOp));
-      runner.Matters(finding.cost, kLargeShare)) {
-    const std::vector<Account> accounts = runner.AccountsOf(finding.causes);
+void FindGpuIdle(const RankProfile& profile, Findings& findings) {
+  if (!profile.gpu) return;
+  if (Finding finding = FindingAbout(profile, AnyOf(Cause::kPython, Cause::kOp));
+      profile.Matters(finding.cost, kLargeShare)) {
+    const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
     const Account& worst = accounts.front();
     const bool is_op = !worst.name.empty();
     finding.place = worst.place;
-    finding.text =
-        fmt::format("the GPU idles {} in long gaps while the host works, most of all in {}{}",
-                    PerStep(runner, finding.cost), is_op ? worst.name : NameOf(Cause::kPython).text,
-                    Clause(is_op ? "from" : "before", worst.place));
-    finding.evidence = ListAccounts(runner, accounts);
+    finding.text = fmt::format(
+        "the GPU idles {} in long gaps while the host works, most of all in {}{}",
+        PerStep(profile, finding.cost), is_op ? worst.name : NameOf(Cause::kPython).text,
+        Clause(is_op ? "from" : "before", worst.place));
+    finding.evidence = ListAccounts(profile, accounts);
     finding.advice = "do that work ahead of time, on another thread or on the GPU";
     findings.push_back(std::move(finding));
   }
-  if (Finding finding = runner.About(AnyOf(Cause::kQueued));
-      runner.Matters(finding.cost, kLargeShare)) {
-    const std::vector<Account> accounts = runner.AccountsOf(finding.causes);
+  if (Finding finding = FindingAbout(profile, AnyOf(Cause::kQueued));
+      profile.Matters(finding.cost, kLargeShare)) {
+    const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
     finding.place = accounts.front().place;
     finding.text = fmt::format(
         "the GPU idles {} with work already launched, most of all before {}{}",
-        PerStep(runner, finding.cost), accounts.front().name, Clause("from", finding.place));
+        PerStep(profile, finding.cost), accounts.front().name, Clause("from", finding.place));
     finding.advice =
         "look for a stream that waits for an event, another process on this GPU, or kernels that "
         "the recording lacks";

@@ -1,42 +1,40 @@
 // Waiting for the DataLoader, as the loop felt it: what prefetching or a busy GPU hid is not
 // counted.
-#include "trace/explain/close_look.h"
+#include "trace/explain/drill_down.h"
 #include "trace/explain/finders.h"
-#include "trace/explain/statistics.h"
 #include "trace/explain/wording.h"
+#include "trace/job/statistics.h"
 
 namespace tracerd {
 namespace {
 
 // The steps whose waits make up the cost, without the many that only pick up a ready batch.
-std::vector<const Step*> FindStalls(const Runner& runner) {
+std::vector<const Step*> FindStalls(const RankProfile& profile) {
   // Picking up a batch takes time too, which only counts if the job is bound by it.
-  const int64_t input = runner.causes[Cause::kInput];
-  const bool is_bound = input > runner.causes.Sum(kHostCauses) && runner.Matters(input, 1.0 / 3);
+  const int64_t input = profile.causes[Cause::kInput];
+  const bool is_bound = input > profile.causes.Sum(kHostCauses) && profile.Matters(input, 1.0 / 3);
   const int64_t shortest = is_bound ? 1 : 2'000'000;
-  std::vector<int64_t> waits;
-  int64_t total = 0;
-  for (const Step& step : runner.steps) {
-    const bool is_long = !step.is_warm_up && step.causes[Cause::kInput] >= shortest;
-    if (is_long) total += waits.emplace_back(step.causes[Cause::kInput]);
+  std::vector<std::pair<double, double>> waits;
+  for (const Step& step : profile.steps) {
+    const int64_t wait = step.causes[Cause::kInput];
+    if (!step.is_warm_up && wait >= shortest) waits.emplace_back(wait, wait);
   }
-  std::sort(waits.begin(), waits.end());
-  int64_t typical = 0;  // half of the time is in longer waits
-  for (int64_t passed = 0; passed * 2 < total; waits.pop_back()) passed += typical = waits.back();
+  // Each wait is weighted by its length, so half of the time is in waits at least this long.
+  const auto typical = static_cast<int64_t>(WeightedMedian(waits, std::greater()).value_or(0));
   std::vector<const Step*> stalls;
-  for (const Step& step : runner.steps) {
+  for (const Step& step : profile.steps) {
     const bool is_stall = step.causes[Cause::kInput] >= std::max(typical / 3, shortest);
-    if (is_stall && !step.is_warm_up && (step.is_detailed || !runner.gpu)) stalls.push_back(&step);
+    if (is_stall && !step.is_warm_up && (step.is_detailed || !profile.gpu)) stalls.push_back(&step);
   }
   return stalls;
 }
 
 }  // namespace
 
-void FindInputStalls(const Runner& runner, Findings& findings) {
-  if (!runner.Matters(runner.causes[Cause::kInput], kLargeShare)) return;
-  const std::vector<const Step*> stalls = FindStalls(runner);
-  Finding finding = runner.About(AnyOf(Cause::kInput));
+void FindInputStalls(const RankProfile& profile, Findings& findings) {
+  if (!profile.Matters(profile.causes[Cause::kInput], kLargeShare)) return;
+  const std::vector<const Step*> stalls = FindStalls(profile);
+  Finding finding = FindingAbout(profile, AnyOf(Cause::kInput));
   std::vector<int64_t> numbers;
   std::vector<int64_t> waits;
   std::vector<Interval> intervals;
@@ -47,16 +45,16 @@ void FindInputStalls(const Runner& runner, Findings& findings) {
     intervals.push_back(*step);
   }
   // On a GPU, a flight recorder's detailed steps stand for the others.
-  if (!runner.gpu || stalls.empty()) finding.cost = stalled;
-  if (!runner.Matters(finding.cost, kLargeShare)) return;
+  if (!profile.gpu || stalls.empty()) finding.cost = stalled;
+  if (!profile.Matters(finding.cost, kLargeShare)) return;
 
-  const LoaderWork work = FindLoaderWork({&runner, "", Thinned(intervals, 32)});
-  const Place loop = runner.AccountsOf(finding.causes).front().place;
+  const LoaderWork work = FindLoaderWork({&profile, "", Thinned(intervals, 32)});
+  const Place loop = profile.AccountsOf(finding.causes).front().place;
   finding.count = stalls.size();
   finding.each = Median(waits);
   finding.place = work.place.empty() ? loop : work.place;
   finding.text = fmt::format(
-      "{} {} for {}{}", WhichSteps(runner, numbers, "wait"), FormatDuration(finding.each),
+      "{} {} for {}{}", WhichSteps(profile, numbers, "wait"), FormatDuration(finding.each),
       work.worker ? fmt::format("DataLoader worker {}", *work.worker) : "the DataLoader",
       work.place.empty() ? Clause("at", loop) : " in " + FunctionAndPlace(work.place));
   finding.evidence.push_back(

@@ -4,18 +4,18 @@
 
 namespace tracerd {
 
-void FindLaunchBound(const Runner& runner, Findings& findings) {
-  Finding finding = runner.About(AnyOf(Cause::kLaunch));
-  if (!runner.gpu || !runner.Matters(finding.cost, kLargeShare)) return;
-  const GpuUse& gpu = *runner.gpu;
-  const std::vector<Account> accounts = runner.AccountsOf(finding.causes);
+void FindLaunchBound(const RankProfile& profile, Findings& findings) {
+  Finding finding = FindingAbout(profile, AnyOf(Cause::kLaunch));
+  if (!profile.gpu || !profile.Matters(finding.cost, kLargeShare)) return;
+  const GpuUse& gpu = *profile.gpu;
+  const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
   finding.place = accounts.front().place;
   finding.text = fmt::format(
       "{} the GPU spends {} waiting for launches; it runs {} of median {}, {} CUDA graphs",
-      runner.Matters(finding.cost, 1.0 / 3) ? "launch-bound:" : "in launch-bound stretches",
-      PerStep(runner, finding.cost), Plural(gpu.kernels, "kernel"),
+      profile.Matters(finding.cost, 1.0 / 3) ? "launch-bound:" : "in launch-bound stretches",
+      PerStep(profile, finding.cost), Plural(gpu.kernels, "kernel"),
       FormatDuration(gpu.median_kernel), gpu.uses_graphs ? "some in" : "with no");
-  finding.evidence = ListAccounts(runner, accounts);
+  finding.evidence = ListAccounts(profile, accounts);
   finding.evidence.insert(finding.evidence.begin(),
                           "in those gaps, each under 1 ms, the host spent:");
   finding.advice =

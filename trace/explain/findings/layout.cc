@@ -5,18 +5,18 @@
 
 namespace tracerd {
 
-void FindLayoutConversions(const Runner& runner, Findings& findings) {
+void FindLayoutConversions(const RankProfile& profile, Findings& findings) {
   constexpr int64_t kLeastPerStep = 500'000;
-  Finding finding = runner.About(AnyOf(Cause::kLayout, Cause::kLayoutKernel));
-  const double share = runner.gpu ? kNotableShare : kLargeShare;
-  if (!runner.Matters(finding.cost, share) || finding.each < kLeastPerStep) return;
-  const std::vector<Account> accounts = runner.AccountsOf(finding.causes);
+  Finding finding = FindingAbout(profile, AnyOf(Cause::kLayout, Cause::kLayoutKernel));
+  const double share = profile.gpu ? kNotableShare : kLargeShare;
+  if (!profile.Matters(finding.cost, share) || finding.each < kLeastPerStep) return;
+  const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
   const Account& worst = accounts.front();
   finding.place = worst.place;
   finding.text =
-      fmt::format("layout conversions take {}, most of all in {}{}", PerStep(runner, finding.cost),
+      fmt::format("layout conversions take {}, most of all in {}{}", PerStep(profile, finding.cost),
                   worst.name, Clause("from", worst.place));
-  finding.evidence = ListAccounts(runner, accounts);
+  finding.evidence = ListAccounts(profile, accounts);
   finding.advice = worst.name.find("onvolution") != std::string::npos
                        ? "keep the model and its inputs in memory_format=torch.channels_last"
                        : "make the tensor in the layout that its user needs, or drop the transpose";

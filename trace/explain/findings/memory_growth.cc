@@ -2,24 +2,24 @@
 // made once and caches that fill up do not.
 #include <algorithm>
 
-#include "trace/explain/close_look.h"
+#include "trace/explain/drill_down.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
 
 namespace tracerd {
 
-void FindMemoryGrowth(const Runner& runner, Findings& findings) {
+void FindMemoryGrowth(const RankProfile& profile, Findings& findings) {
   constexpr size_t kParts = 8;
   constexpr int64_t kLeastPerStep = 16 << 10;
   constexpr int64_t kLeastInAll = 64 << 20;
-  if (!runner.has_memory || runner.judged_steps < kFewestStepsForGrowth) return;
-  const size_t first = runner.steps.size() - runner.judged_steps;
-  const size_t steps = runner.judged_steps - 1;
+  if (!profile.has_memory || profile.judged_steps < kFewestStepsForGrowth) return;
+  const size_t first = profile.steps.size() - profile.judged_steps;
+  const size_t steps = profile.judged_steps - 1;
   const size_t parts = std::min(kParts, steps);
   std::vector<int64_t> times;
-  for (size_t i = 0; i <= parts; ++i) times.push_back(runner.steps[first + i * steps / parts].end);
+  for (size_t i = 0; i <= parts; ++i) times.push_back(profile.steps[first + i * steps / parts].end);
 
-  for (const LiveMemory& live : FindLiveMemory(runner, times)) {
+  for (const LiveMemory& live : FindLiveMemory(profile, times)) {
     // A leak in every 20th step skips a part now and then, but never shrinks, and goes on to the
     // end.
     size_t rises = 0;
@@ -30,7 +30,7 @@ void FindMemoryGrowth(const Runner& runner, Findings& findings) {
     const int64_t per_step = growth / static_cast<int64_t>(steps);
     if (!is_steady || rises < 4 || (per_step < kLeastPerStep && growth < kLeastInAll)) continue;
 
-    Finding& finding = findings.emplace_back(runner.About(0));
+    Finding& finding = findings.emplace_back(FindingAbout(profile, 0));
     finding.urgency = Urgency::kGrowth;
     finding.bytes_per_step = per_step;
     finding.place = live.place;
@@ -39,8 +39,8 @@ void FindMemoryGrowth(const Runner& runner, Findings& findings) {
                                FormatBytes(live.bytes.back()), Clause("allocated at", live.place));
     finding.evidence.push_back(
         fmt::format("on {}, from {} after step {} to {} after step {}", live.device,
-                    FormatBytes(live.bytes.front()), runner.steps[first].number,
-                    FormatBytes(live.bytes.back()), runner.steps.back().number));
+                    FormatBytes(live.bytes.front()), profile.steps[first].number,
+                    FormatBytes(live.bytes.back()), profile.steps.back().number));
     finding.advice = "find the list or cache that keeps that line's result; keep a number instead";
   }
 }

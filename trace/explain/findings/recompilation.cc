@@ -1,20 +1,20 @@
 // torch.compile at work on a function that it has compiled before.
 #include "trace/explain/finders.h"
-#include "trace/explain/statistics.h"
 #include "trace/explain/wording.h"
+#include "trace/job/statistics.h"
 
 namespace tracerd {
 
-void FindRecompilation(const Runner& runner, Findings& findings) {
-  Finding finding = runner.About(AnyOf(Cause::kCompile));
+void FindRecompilation(const RankProfile& profile, Findings& findings) {
+  Finding finding = FindingAbout(profile, AnyOf(Cause::kCompile));
   finding.cost = 0;
   std::vector<int64_t> lengths;
   std::vector<int64_t> numbers;
   std::map<std::pair<std::string, uint32_t>, int64_t> by_line;
   int64_t most = -1;
   size_t in_warm_up = 0;
-  for (const Compilation& each : runner.compilations) {
-    const Step* step = runner.StepAt(each.start);
+  for (const Compilation& each : profile.compilations) {
+    const Step* step = profile.StepAt(each.start);
     if (!each.is_again || step == nullptr) continue;
     in_warm_up += step->is_warm_up ? 1 : 0;
     numbers.push_back(step->number);
@@ -25,13 +25,13 @@ void FindRecompilation(const Runner& runner, Findings& findings) {
   }
   // The second compilation, which makes a changed shape dynamic, is part of starting up.
   const bool is_start_up = lengths.size() == 1 && in_warm_up == 1;
-  if (is_start_up || !runner.Matters(finding.cost, kNotableShare)) return;
+  if (is_start_up || !profile.Matters(finding.cost, kNotableShare)) return;
   finding.count = lengths.size();
   finding.each = Median(lengths);
   finding.text =
       fmt::format("torch.compile recompiles {}, for {} in all{}", Plural(lengths.size(), "time"),
                   FormatDuration(finding.cost), Clause("called from", finding.place));
-  if (runner.has_steps) {
+  if (profile.has_steps) {
     finding.evidence.push_back(fmt::format("typically {} each, from step {} to step {}",
                                            FormatDuration(finding.each), Quantile(numbers, 0),
                                            Quantile(numbers, 1)));

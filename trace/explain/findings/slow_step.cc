@@ -1,7 +1,7 @@
 // Steps that took far longer than others of their kind, for a reason that no other finding gives.
 #include "trace/explain/finders.h"
 #include "trace/explain/outliers.h"
-#include "trace/explain/statistics.h"
+#include "trace/job/statistics.h"
 
 namespace tracerd {
 namespace {
@@ -35,16 +35,16 @@ void AddOutliers(std::vector<const Step*> steps, std::vector<Outlier>& outliers)
 
 void FindSlowSteps(const Job& job, Findings& findings) {
   constexpr CauseSet kCommon = AnyOf(Cause::kPython, Cause::kOp, Cause::kKernel);
-  for (const Runner& runner : job.runners) {
-    if (!runner.requests.empty()) continue;
+  for (const RankProfile& profile : job.profiles) {
+    if (!profile.requests.empty()) continue;
     // A rank that waits is slow because another is. That one gets the finding.
     CauseSet explained = kWaitingForPeers;
     for (Finding& finding : findings) {
-      if (finding.runner != &runner) continue;
+      if (finding.profile != &profile) continue;
       explained |= finding.restates ? finding.causes : finding.causes & ~kCommon;
     }
-    std::vector<std::vector<const Step*>> by_kind(runner.kinds.size());
-    for (const Step& step : runner.steps) {
+    std::vector<std::vector<const Step*>> by_kind(profile.kinds.size());
+    for (const Step& step : profile.steps) {
       if (!step.is_warm_up) by_kind[step.kind].push_back(&step);
     }
     std::vector<Outlier> outliers;
@@ -53,7 +53,7 @@ void FindSlowSteps(const Job& job, Findings& findings) {
       if (&steps != &by_kind.front() && !steps.empty()) steps.erase(steps.begin());
       AddOutliers(steps, outliers);
     }
-    for (Finding& finding : ExplainOutliers(job, runner, outliers, "step", explained)) {
+    for (Finding& finding : ExplainOutliers(job, profile, outliers, "step", explained)) {
       finding.restates = true;
       findings.push_back(std::move(finding));
     }

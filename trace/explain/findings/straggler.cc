@@ -1,9 +1,9 @@
 // One rank that the others keep waiting for. Step times cannot show it, as they are equal on all
 // ranks, and the ranks with the longest collectives are the innocent ones.
-#include "trace/explain/close_look.h"
+#include "trace/explain/drill_down.h"
 #include "trace/explain/finders.h"
-#include "trace/explain/statistics.h"
 #include "trace/explain/wording.h"
+#include "trace/job/statistics.h"
 
 namespace tracerd {
 namespace {
@@ -11,18 +11,18 @@ namespace {
 constexpr int64_t kLeastLateness = 1'000'000;
 
 struct Record {
-  const Runner* runner = nullptr;
+  const RankProfile* profile = nullptr;
   int64_t total = 0;
   std::map<const Step*, int64_t> by_step;
   const Collective* worst = nullptr;
 };
 
-Record RecordOf(const Runner& runner) {
+Record RecordOf(const RankProfile& profile) {
   Record record;
-  record.runner = &runner;
+  record.profile = &profile;
   int64_t counted_until = INT64_MIN;
-  for (const Collective& collective : runner.collectives) {
-    const Step* step = runner.StepAt(collective.start);
+  for (const Collective& collective : profile.collectives) {
+    const Step* step = profile.StepAt(collective.start);
     if (collective.lateness == 0 || collective.is_first) continue;
     // Collectives that are in flight together, such as DDP's buckets, are late for one reason.
     const bool is_new = collective.start - collective.lateness >= counted_until;
@@ -38,12 +38,13 @@ Record RecordOf(const Runner& runner) {
 }
 
 // Against the same steps of the rank that waited most.
-Extra CompareWithPeer(const Job& job, const Runner& late, const std::vector<const Step*>& steps) {
-  const Runner* peer = nullptr;
-  for (const Runner& runner : job.runners) {
-    if (&runner == &late) continue;
-    if (peer == nullptr || runner.causes[Cause::kPeerWait] > peer->causes[Cause::kPeerWait]) {
-      peer = &runner;
+Extra CompareWithPeer(const Job& job, const RankProfile& late,
+                      const std::vector<const Step*>& steps) {
+  const RankProfile* peer = nullptr;
+  for (const RankProfile& profile : job.profiles) {
+    if (&profile == &late) continue;
+    if (peer == nullptr || profile.causes[Cause::kPeerWait] > peer->causes[Cause::kPeerWait]) {
+      peer = &profile;
     }
   }
   Stretches own{&late, "", {}};
@@ -62,13 +63,13 @@ Extra CompareWithPeer(const Job& job, const Runner& late, const std::vector<cons
 void FindStraggler(const Job& job, Findings& findings) {
   Record late;
   int64_t total = 0;
-  for (const Runner& runner : job.runners) {
-    Record record = RecordOf(runner);
+  for (const RankProfile& profile : job.profiles) {
+    Record record = RecordOf(profile);
     total += record.total;
     if (record.total > late.total) late = std::move(record);
   }
   if (late.total == 0 || Ratio(late.total, total) < 0.75) return;
-  const Runner& runner = *late.runner;
+  const RankProfile& profile = *late.profile;
   const int64_t mean = late.total / std::ssize(late.by_step);
   std::vector<const Step*> steps;
   std::vector<int64_t> delays;
@@ -78,24 +79,24 @@ void FindStraggler(const Job& job, Findings& findings) {
     steps.push_back(step);
     cost += delays.emplace_back(lateness);
   }
-  if (steps.size() < 3 || !runner.Matters(cost, kLargeShare)) return;
+  if (steps.size() < 3 || !profile.Matters(cost, kLargeShare)) return;
 
-  const Extra extra = CompareWithPeer(job, runner, steps);
-  Finding& finding = findings.emplace_back(runner.About(AnyOf(extra.cause)));
+  const Extra extra = CompareWithPeer(job, profile, steps);
+  Finding& finding = findings.emplace_back(FindingAbout(profile, AnyOf(extra.cause)));
   finding.restates = true;
   finding.cost = cost;
   finding.count = steps.size();
   finding.each = Median(delays);
   finding.place = extra.place;
   const std::string who =
-      runner.rank ? fmt::format("rank {}", *runner.rank) : fmt::format("process {}", runner.pid);
+      profile.rank ? fmt::format("rank {}", *profile.rank) : fmt::format("process {}", profile.pid);
   finding.text = fmt::format("{} reaches {} {} late in {} of steps{}", who,
-                             NameOf(runner, *late.worst), FormatDuration(finding.each),
-                             Percent(std::ssize(steps), static_cast<int64_t>(runner.judged_steps)),
+                             NameOf(profile, *late.worst), FormatDuration(finding.each),
+                             Percent(std::ssize(steps), static_cast<int64_t>(profile.judged_steps)),
                              extra.time > 0 ? "; the extra time is " + extra.text : "");
   finding.evidence = {
       fmt::format("it causes {} of the waiting in collectives{}", Percent(late.total, total),
-                  Clause("worst at", PlaceOf(runner, *late.worst))),
+                  Clause("worst at", PlaceOf(profile, *late.worst))),
       fmt::format("in such a step it spends {} more in {} than a rank that waits",
                   FormatDuration(extra.time), NameOf(extra.cause).text)};
   finding.advice = extra.lacks_line ? kSamplesWouldTell

@@ -5,15 +5,15 @@
 
 namespace tracerd {
 
-void FindSynchronisation(const Runner& runner, Findings& findings) {
-  Finding finding = runner.About(AnyOf(Cause::kSync));
-  if (!runner.Matters(finding.cost, kNotableShare)) return;
-  const std::vector<Account> accounts = runner.AccountsOf(finding.causes);
+void FindSynchronisation(const RankProfile& profile, Findings& findings) {
+  Finding finding = FindingAbout(profile, AnyOf(Cause::kSync));
+  if (!profile.Matters(finding.cost, kNotableShare)) return;
+  const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
   const Account& worst = accounts.front();
   finding.place = worst.place;
   finding.text = fmt::format("the GPU loses {} because the host waits for it in {}{}",
-                             PerStep(runner, finding.cost), worst.name, Clause("at", worst.place));
-  finding.evidence = ListAccounts(runner, accounts);
+                             PerStep(profile, finding.cost), worst.name, Clause("at", worst.place));
+  finding.evidence = ListAccounts(profile, accounts);
   const bool is_copy = worst.name == "aten::to" || worst.name == "aten::copy_" ||
                        worst.name.find("Memcpy") != std::string::npos;
   finding.advice = is_copy ? "copy from pinned memory (pin_memory=True), with non_blocking=True"

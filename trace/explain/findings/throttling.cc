@@ -1,16 +1,16 @@
 // A GPU whose clock NVML saw held down by power or heat.
 #include "trace/explain/finders.h"
-#include "trace/explain/statistics.h"
 #include "trace/explain/wording.h"
+#include "trace/job/statistics.h"
 
 namespace tracerd {
 
-void FindThrottling(const Runner& runner, Findings& findings) {
+void FindThrottling(const RankProfile& profile, Findings& findings) {
   constexpr uint64_t kThermal = 0x20 | 0x40;
   constexpr uint64_t kPowerCap = 0x4;
   const GpuClock* worst = nullptr;
   std::string name;
-  for (const auto& [gpu, clock] : runner.clocks) {
+  for (const auto& [gpu, clock] : profile.clocks) {
     if (clock.throttled * 10 < clock.readings || clock.throttled == 0) continue;
     if (worst != nullptr && clock.throttled <= worst->throttled) continue;
     worst = &clock;
@@ -23,7 +23,7 @@ void FindThrottling(const Runner& runner, Findings& findings) {
   const double slowdown = worst->highest_mhz > 0 ? std::max(1 - mhz / worst->highest_mhz, 0.0) : 0;
   const bool is_hot = (worst->reasons & kThermal) != 0;
 
-  Finding& finding = findings.emplace_back(runner.About(AnyOf(Cause::kKernel)));
+  Finding& finding = findings.emplace_back(FindingAbout(profile, AnyOf(Cause::kKernel)));
   finding.restates = true;
   finding.cost = Scaled(finding.cost, slowdown * Ratio(throttled, readings));
   finding.each = Scaled(finding.each, slowdown * Ratio(throttled, readings));

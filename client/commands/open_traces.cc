@@ -1,0 +1,72 @@
+#include "client/commands/open_traces.h"
+
+#include <sched.h>
+
+#include <set>
+
+#include "base/parallel.h"
+#include "client/output/terminal.h"
+#include "trace/correlate/resolve.h"
+#include "trace/import/open_trace.h"
+#include "trace/job/clock_alignment.h"
+
+namespace tracerd {
+namespace {
+
+// Only traces that each say on which one host they were recorded.
+void AlignHosts(std::span<Trace> traces) {
+  std::vector<std::string> hosts;
+  for (const Trace& trace : traces) {
+    if (trace.info().imported || trace.info().host.empty()) return;
+    hosts.push_back(trace.info().host);
+  }
+  if (const std::string warning = AlignByCollectives(traces, hosts); !warning.empty())
+    Warn(warning);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Trace>> OpenAndWarn(const TraceFlags& flags) {
+  DebugInfo debug_info;
+  if (!flags.debug_info.empty()) {
+    ASSIGN_OR_RETURN(debug_info, ReadDebugInfo(flags.debug_info));
+  }
+  ASSIGN_OR_RETURN(std::vector<Trace> traces,
+                   OpenTraces(flags.paths, ProgressLine("reading").callback(), OnEachCore));
+  if (!flags.no_align) AlignHosts(traces);
+  for (Trace& trace : traces) {
+    Resolve(trace, debug_info);
+    for (const std::string& warning : trace.info().warnings) Warn(trace.name() + ": " + warning);
+  }
+  return traces;
+}
+
+absl::StatusOr<std::vector<Trace>> OpenAndSelect(const TraceFlags& flags) {
+  ASSIGN_OR_RETURN(const Selection selection, ToSelection(flags));
+  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndWarn(flags));
+  return Select(std::move(traces), selection, ProgressLine("filtering").callback());
+}
+
+absl::Status RefuseToReplaceInputs(const TraceFlags& flags,
+                                   const std::vector<std::filesystem::path>& outputs) {
+  namespace fs = std::filesystem;
+  ASSIGN_OR_RETURN(const std::vector<fs::path> files, ListTraceFiles(flags.paths));
+  std::error_code ignored;
+  std::set<fs::path> inputs;
+  for (const fs::path& file : files) inputs.insert(fs::canonical(file, ignored));
+  for (const fs::path& output : outputs) {
+    if (fs::is_regular_file(output, ignored) && inputs.contains(fs::canonical(output, ignored))) {
+      return UsageError(output.string() + " is also an input. Choose another place to write to.");
+    }
+  }
+  return absl::OkStatus();
+}
+
+void OnEachCore(size_t count, const std::function<void(size_t)>& task) {
+  constexpr int kMostImports = 8;  // each takes over 100 MiB
+  cpu_set_t cores{};
+  const bool is_known = sched_getaffinity(0, sizeof(cores), &cores) == 0;
+  RunInParallel(count, is_known ? std::min(CPU_COUNT(&cores), kMostImports) : kMostImports, task);
+}
+
+}  // namespace tracerd

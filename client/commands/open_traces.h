@@ -1,0 +1,25 @@
+// Opens the traces that a command line names. Their warnings go to stderr.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <vector>
+
+#include "client/flags/trace_flags.h"
+#include "trace/store/trace.h"
+
+namespace tracerd {
+
+// Whole, whatever the filters say.
+absl::StatusOr<std::vector<Trace>> OpenAndWarn(const TraceFlags& flags);
+// Cut down by the filters.
+absl::StatusOr<std::vector<Trace>> OpenAndSelect(const TraceFlags& flags);
+
+// An error if writing one of those files would replace a trace that the command line names.
+absl::Status RefuseToReplaceInputs(const TraceFlags& flags,
+                                   const std::vector<std::filesystem::path>& outputs);
+
+// Runs tasks that each read a trace, on as many cores as memory allows.
+void OnEachCore(size_t count, const std::function<void(size_t)>& task);
+
+}  // namespace tracerd

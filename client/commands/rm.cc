@@ -1,0 +1,43 @@
+#include <algorithm>
+
+#include "client/commands/commands.h"
+#include "client/flags/selector_flags.h"
+#include "client/fleet/fleet.h"
+#include "client/fleet/host_memo.h"
+
+namespace tracerd {
+namespace {
+
+struct Flags {
+  std::vector<std::string> ids;
+  Target target;
+};
+
+absl::StatusOr<int> Remove(const Flags& flags) {
+  int code = 0;
+  for (const std::string& id : flags.ids) {
+    ASSIGN_OR_RETURN(Fleet fleet, Fleet::Reach(flags.target, id));
+    const auto remove = [&](const Host& host) -> absl::StatusOr<bool> {
+      RETURN_IF_ERROR(host.daemon.Delete(id));
+      return true;
+    };
+    RETURN_IF_ERROR(fleet.AskAll(remove).status());
+    if (fleet.missing().empty()) ForgetHosts(id);
+    code = std::max(code, fleet.Conclude());
+  }
+  return code;
+}
+
+}  // namespace
+
+void AddRmCommand(CommandLine& line) {
+  constexpr CommandHelp kHelp = {.group = kWhileRunning,
+                                 .name = "rm",
+                                 .purpose = "Delete captures",
+                                 .examples = "  tracectl rm 3f9a01c7"};
+  auto [command, flags] = line.Add(kHelp, Remove);
+  command.AddTexts("ID", "", flags.ids, "From `tracectl list`").Required();
+  AddHosts(command, flags.target.hosts);
+}
+
+}  // namespace tracerd

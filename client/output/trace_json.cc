@@ -1,0 +1,151 @@
+#include "client/output/trace_json.h"
+
+#include "client/output/json.h"
+
+namespace tracerd {
+namespace {
+
+double Microseconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1000; }
+
+Json OrNull(const std::optional<int64_t>& value) { return value ? Json(*value) : Json(); }
+
+Json ProcessJson(const Process& process) {
+  const ClockFit& fit = process.clock_fit;
+  const auto loss_json = [](const Loss& loss) {
+    return Json{{"cause", loss.cause}, {"tid", loss.tid}, {"events", loss.events}};
+  };
+  return {{"pid", process.pid},
+          {"rank", OrNull(process.rank)},
+          {"exit", {{"code", OrNull(process.exit_code)}, {"signal", OrNull(process.exit_signal)}}},
+          {"parent_pid", process.parent_pid},
+          {"world_size", OrNull(process.world_size)},
+          {"job", process.job},
+          {"command", process.command},
+          {"host", process.host},
+          {"pod", process.pod},
+          {"clock", process.clock},
+          {"clock_aligned_by", fit.method},
+          {"clock_shift_us", Microseconds(fit.shift)},
+          {"clock_error_us", fit.error ? Json(Microseconds(*fit.error)) : Json()},
+          {"step_rule", process.step_rule},
+          {"samples", process.samples},
+          {"torn_samples", process.torn_samples},
+          {"overwritten", process.overwritten},
+          {"losses", ArrayOf(process.losses, loss_json)},
+          {"notes", process.notes}};
+}
+
+Json TotalsJson(const Totals& totals) {
+  return {{"count", totals.count},
+          {"total_us", Microseconds(totals.total)},
+          {"self_us", Microseconds(totals.self)},
+          {"device_us", Microseconds(totals.device)},
+          {"backward_us", Microseconds(totals.backward)},
+          {"running_us", Microseconds(totals.running)},
+          {"gil_us", Microseconds(totals.with_gil)},
+          {"flops", totals.flops},
+          {"allocated_bytes", totals.memory.allocated},
+          {"peak_bytes", totals.memory.at_peak},
+          {"end_bytes", totals.memory.at_end}};
+}
+
+Json GroupJson(const GroupProgress& group) {
+  return {{"pid", group.pid},
+          {"group", group.group},
+          {"enqueued", group.enqueued},
+          {"completed", group.completed},
+          {"last_enqueued", OrNull(group.last_enqueued)},
+          {"last_completed", OrNull(group.last_completed)}};
+}
+
+Json RowJson(const SummaryRow& row) {
+  Json json = {{"name", row.name}, {"kind", row.kind}};
+  json.update(TotalsJson(row.totals));
+  if (row.kind == "module") {
+    json.update({{"model", row.detail},
+                 {"class", row.note},
+                 {"total_device_us", Microseconds(row.totals.device_total)}});
+  } else if (row.kind == "span") {
+    json["direct_device_us"] = Microseconds(row.totals.device_total);
+  } else if (row.kind == "sample") {
+    json["function"] = row.note;
+  } else if (row.kind == "node") {
+    json.update({{"stack_trace", row.detail}, {"line", row.note}});
+  }
+  return json;
+}
+
+}  // namespace
+
+void PrintJson(const std::vector<Trace>& traces) {
+  Print({{"traces", ArrayOf(traces, [](const Trace& trace) {
+            const TraceInfo& info = trace.info();
+            return Json{{"path", trace.name()},
+                        {"id", info.id},
+                        {"host", info.host},
+                        {"imported", info.imported},
+                        {"complete", trace.is_complete()},
+                        {"sources", info.sources},
+                        {"start_us", info.start / 1000},
+                        {"duration_us", Microseconds(info.end - info.start)},
+                        {"end_reason", info.end_reason},
+                        {"trigger", info.trigger},
+                        {"events", trace.CountEvents()},
+                        {"lost", trace.CountLost()},
+                        {"warnings", info.warnings},
+                        {"processes", ArrayOf(trace.processes(), ProcessJson)}};
+          })}});
+}
+
+void PrintJson(const Summary& summary) {
+  const auto process_json = [](const ProcessSummary& each) {
+    Json json = ProcessJson(each.process);
+    json["events"] = each.events;
+    json["steps"] = each.steps;
+    json["median_step_us"] = each.steps > 1 ? Json(Microseconds(each.median_step)) : Json();
+    return json;
+  };
+  const auto memory_json = [](const MemoryUse& use) {
+    const auto point_json = [](const MemoryUse::Point& point) {
+      return Json{{"time_us", point.time / 1000}, {"bytes", point.bytes}};
+    };
+    return Json{{"pid", use.pid},
+                {"device", use.device},
+                {"peak_bytes", use.peak.bytes},
+                {"peak_time_us", use.peak.time / 1000},
+                {"end_bytes", use.end_bytes},
+                {"timeline", ArrayOf(use.timeline, point_json)}};
+  };
+  const DeviceSummary& device = summary.device;
+  Print(
+      {{"events", summary.events},
+       {"lost", summary.lost},
+       {"unfinished", summary.unfinished},
+       {"counts",
+        {{"ops", summary.Count(EventKind::kOp)},
+         {"spans", summary.Count(EventKind::kSpan)},
+         {"calls", summary.Count(EventKind::kRuntimeCall) + summary.Count(EventKind::kDriverCall)},
+         {"python", summary.Count(EventKind::kPython)},
+         {"modules", summary.Count(EventKind::kModule)},
+         {"memory", summary.Count(EventKind::kMemory)},
+         {"kernels", summary.Count(EventKind::kKernel)},
+         {"memcpys", summary.Count(EventKind::kMemcpy)},
+         {"memsets", summary.Count(EventKind::kMemset)}}},
+       {"processes", ArrayOf(summary.processes, process_json)},
+       {"device",
+        {{"events", device.events},
+         {"with_launch", device.with_launch},
+         {"with_op", device.with_op},
+         {"with_span", device.with_span},
+         {"total_us", Microseconds(device.time)},
+         {"kernel_us", Microseconds(device.kernel_time)},
+         {"communication_us", Microseconds(device.communication_time)},
+         {"before_launch", device.before_launch},
+         {"worst_lead_us", Microseconds(device.worst_lead)}}},
+       {"collectives", ArrayOf(summary.collectives, GroupJson)},
+       {"unattributed", TotalsJson(summary.unattributed)},
+       {"memory", ArrayOf(summary.memory, memory_json)},
+       {"rows", ArrayOf(summary.rows, RowJson)}});
+}
+
+}  // namespace tracerd

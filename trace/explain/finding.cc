@@ -1,0 +1,19 @@
+#include "trace/explain/finding.h"
+
+#include <algorithm>
+
+namespace tracerd {
+
+Finding FindingAbout(const RankProfile& profile, CauseSet causes) {
+  Finding finding;
+  finding.profile = &profile;
+  finding.rank = profile.rank;
+  finding.pid = profile.pid;
+  finding.causes = causes;
+  finding.cost = profile.causes.Sum(causes);
+  finding.count = profile.judged_steps;
+  finding.each = finding.cost / std::max<int64_t>(static_cast<int64_t>(profile.judged_steps), 1);
+  return finding;
+}
+
+}  // namespace tracerd
