@@ -6,7 +6,7 @@ namespace tracerd {
 namespace {
 
 int Main(int argc, char** argv) {
-  CommandLine line(
+  flags::CommandLine line(
       "Traces PyTorch and CUDA jobs, and says where their time goes.",
       "Examples:\n"
       "  tracectl run -o t.trd -- python train.py\n"
@@ -16,28 +16,28 @@ int Main(int argc, char** argv) {
       "`tracectl COMMAND --help` has more. Exit codes: 0 done, 1 failed, 2 wrong usage, 3 done "
       "in part.");
   // In the order of --help.
-  AddRunCommand(line);
-  AddStartCommand(line);
-  AddStopCommand(line);
-  AddServePythonCaptureCommand(line);
-  AddSnapshotCommand(line);
-  AddStacksCommand(line);
-  AddTopCommand(line);
-  AddPsCommand(line);
-  AddStatusCommand(line);
-  AddListCommand(line);
-  AddGetCommand(line);
-  AddRmCommand(line);
-  AddDoctorCommand(line);
-  AddInfoCommand(line);
-  AddSummaryCommand(line);
-  AddExplainCommand(line);
-  AddDiffCommand(line);
-  AddReportCommand(line);
-  AddTreeCommand(line);
-  AddQueryCommand(line);
-  AddExportCommand(line);
-  AddOpenCommand(line);
+  commands::AddRunCommand(line);
+  commands::AddStartCommand(line);
+  commands::AddStopCommand(line);
+  commands::AddServePythonCaptureCommand(line);
+  commands::AddSnapshotCommand(line);
+  commands::AddStacksCommand(line);
+  commands::AddTopCommand(line);
+  commands::AddPsCommand(line);
+  commands::AddStatusCommand(line);
+  commands::AddListCommand(line);
+  commands::AddGetCommand(line);
+  commands::AddRmCommand(line);
+  commands::AddDoctorCommand(line);
+  commands::AddInfoCommand(line);
+  commands::AddSummaryCommand(line);
+  commands::AddExplainCommand(line);
+  commands::AddDiffCommand(line);
+  commands::AddReportCommand(line);
+  commands::AddTreeCommand(line);
+  commands::AddQueryCommand(line);
+  commands::AddExportCommand(line);
+  commands::AddOpenCommand(line);
   return line.Execute(argc, argv);
 }
 

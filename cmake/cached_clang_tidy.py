@@ -1,4 +1,4 @@
-"""Run clang-tidy on the files whose inputs have changed since they last passed.
+"""Run clang-tidy on the files that have changed since they last passed, and on their dependents.
 
 usage: cached_clang_tidy.py BUILD_DIR CACHE_DIR FILE...
 """
@@ -28,10 +28,16 @@ def _digest_of_file(path: Path) -> bytes:
     return hashlib.sha256(path.read_bytes()).digest()
 
 
+def _flags(entry: dict[str, str]) -> list[str]:
+    """The compiler and its flags, without the precompiled header, which hides missing includes."""
+    command = re.sub(r" -Winvalid-pch -include .*?/cmake_pch\.hxx\"?", "", entry["command"])
+    words = shlex.split(command)
+    return words[: words.index("-o")]
+
+
 def _key(source: Path, entry: dict[str, str], tool_version: bytes) -> str:
     """Covers the tool, its configuration, the flags and every included file, comments and all."""
-    command = shlex.split(entry["command"])
-    flags = command[: command.index("-o")]
+    flags = _flags(entry)
     rule = subprocess.check_output([*flags, "-M", source], cwd=entry["directory"], text=True)
     included = map(Path, shlex.split(rule.replace("\\\n", " "))[1:])
     configurations = [folder / ".clang-tidy" for folder in source.parents]
@@ -54,7 +60,7 @@ def main(build_dir: Path, cache_dir: Path, files: list[Path]) -> int:
         passed_before = cache_dir / _key(source, entries[source], tool_version)
         if passed_before.exists():
             return True
-        command = [TOOL, "--quiet", "-p", str(build_dir), str(source)]
+        command = [TOOL, "--quiet", str(source), "--", *_flags(entries[source])[1:]]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         if result.returncode == 0:
             passed_before.touch()

@@ -5,6 +5,9 @@ option(TRACERD_PRECOMPILE "Precompile the libraries' headers" OFF)
 if(TRACERD_PRECOMPILE AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   # With a time in it, a precompiled header from ccache would look out of date.
   add_compile_options("SHELL:-Xclang -fno-pch-timestamp")
+elseif(TRACERD_PRECOMPILE)
+  # g++ forgets the diagnostic pragmas of a precompiled header, and then warns of std::string's own code.
+  add_compile_options(-Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread)
 endif()
 
 # tracerd_add_precompiled(SET [HEADERS header...] [LIBRARIES library...])

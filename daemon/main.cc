@@ -11,7 +11,8 @@ namespace {
 
 void AddSettingFlags(CLI::App& app, std::map<std::string, std::string>& flags) {
   const auto not_empty = [](const std::string& text) { return text.empty() ? "is empty" : ""; };
-  for (const auto& [name, placeholder, usual, help, parse, needs_restart] : AllSettings()) {
+  for (const auto& [name, placeholder, usual, help, parse, needs_restart] :
+       runtime::AllSettings()) {
     if (placeholder == nullptr) {
       app.add_flag(fmt::format("--{}", name), flags[name], help);
     } else {
@@ -28,7 +29,7 @@ int Main(int argc, char** argv) {
       "Collects traces from the PyTorch and CUDA jobs on this host. Control it with tracectl.",
       "tracerd");
   app.set_version_flag("--version", TRACERD_VERSION);
-  SettingSources sources;
+  runtime::SettingSources sources;
   app.add_option("--config", sources.file,
                  "A TOML file whose keys are the flags below; SIGHUP reloads it")
       ->type_name("FILE");
@@ -50,13 +51,13 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : 2;
   }
   if (pid_to_dump != 0) {
-    return DumpStacksOfPid(pid_to_dump, !with_native->empty())
+    return api::DumpStacksOfPid(pid_to_dump, !with_native->empty())
                    .SerializeToFileDescriptor(STDOUT_FILENO)
                ? 0
                : 1;
   }
   if (!file_to_check.empty()) sources.file = file_to_check;
-  const absl::StatusOr<Settings> settings = ReadSettings(sources);
+  const absl::StatusOr<runtime::Settings> settings = runtime::ReadSettings(sources);
   if (!settings.ok()) {
     fmt::print(stderr, "tracerd: {}\n", MessageOf(settings.status()));
     return 2;

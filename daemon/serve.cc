@@ -16,7 +16,7 @@ namespace tracerd {
 namespace {
 
 using namespace std::chrono_literals;
-using Watches = std::vector<EventLoop::Watch>;
+using Watches = std::vector<runtime::EventLoop::Watch>;
 
 // Between a scheduler's SIGTERM and its SIGKILL, which comes for us too, there are usually 30 s.
 constexpr auto kTimeToExit = 5s;
@@ -38,12 +38,13 @@ void KeepFreedBlocks() {
   mallopt(M_ARENA_MAX, 1);
 }
 
-absl::Status Reload(const SettingSources& sources, Daemon& daemon, RpcServer& server) {
-  ASSIGN_OR_RETURN(Settings fresh, ReadSettings(sources));
-  const std::vector<std::string> kept = KeepFixedSettings(daemon.settings(), fresh);
-  RETURN_IF_ERROR(PrepareSnapshotDir(fresh.flight.snapshot_dir));
+absl::Status Reload(const runtime::SettingSources& sources, core::Daemon& daemon,
+                    api::RpcServer& server) {
+  ASSIGN_OR_RETURN(runtime::Settings fresh, runtime::ReadSettings(sources));
+  const std::vector<std::string> kept = runtime::KeepFixedSettings(daemon.settings(), fresh);
+  RETURN_IF_ERROR(flight::PrepareSnapshotDir(fresh.flight.snapshot_dir));
   RETURN_IF_ERROR(server.Reconfigure(fresh));
-  SetLogLevel(fresh.log_level);
+  runtime::SetLogLevel(fresh.log_level);
   daemon.Reconfigure(std::move(fresh));
   if (!kept.empty()) spdlog::warn("changing {} needs a restart", fmt::join(kept, " or "));
   spdlog::info("reloaded the settings");
@@ -52,14 +53,15 @@ absl::Status Reload(const SettingSources& sources, Daemon& daemon, RpcServer& se
 
 // A private daemon ends when its tracectl does. A scheduler signals every process of a job, and the
 // trace must still be saved afterwards.
-Watches FollowTracectl(EventLoop& loop, Daemon& daemon) {
+Watches FollowTracectl(runtime::EventLoop& loop, core::Daemon& daemon) {
   for (const int signal : {SIGINT, SIGHUP, SIGUSR1, SIGUSR2}) std::signal(signal, SIG_IGN);
-  const auto lifeline = std::make_shared<EventLoop::Watch>();
+  const auto lifeline = std::make_shared<runtime::EventLoop::Watch>();
   *lifeline = loop.WhenReadable(STDIN_FILENO, [&, watch = lifeline.get()] {
     *watch = nullptr;
     daemon.Shutdown([&] { loop.Stop(); });
   });
-  return {lifeline, loop.OnSignal({SIGTERM}, [&, timer = std::make_shared<EventLoop::Watch>()] {
+  return {lifeline,
+          loop.OnSignal({SIGTERM}, [&, timer = std::make_shared<runtime::EventLoop::Watch>()] {
             if (*timer) return;
             *timer = loop.After(kTimeToExit, [&] {
               daemon.SnapshotRunningJobs("the job was told to end, and went on");
@@ -67,8 +69,8 @@ Watches FollowTracectl(EventLoop& loop, Daemon& daemon) {
           })};
 }
 
-Watches FollowServiceManager(const SettingSources& sources, EventLoop& loop, Daemon& daemon,
-                             RpcServer& server) {
+Watches FollowServiceManager(const runtime::SettingSources& sources, runtime::EventLoop& loop,
+                             core::Daemon& daemon, api::RpcServer& server) {
   Watches watches = {loop.OnSignal({SIGINT, SIGTERM},
                                    [&] {
                                      sd_notify(0, "STOPPING=1");
@@ -88,24 +90,27 @@ Watches FollowServiceManager(const SettingSources& sources, EventLoop& loop, Dae
   return watches;
 }
 
-absl::StatusOr<std::unique_ptr<MetricsServer>> StartMetrics(EventLoop& loop, Daemon& daemon) {
+absl::StatusOr<std::unique_ptr<api::MetricsServer>> StartMetrics(runtime::EventLoop& loop,
+                                                                 core::Daemon& daemon) {
   if (daemon.settings().metrics.empty()) return nullptr;
-  return MetricsServer::Start(daemon.settings().metrics, [&]() -> std::optional<Readings> {
-    const auto promise = std::make_shared<std::promise<Readings>>();
-    std::future<Readings> future = promise->get_future();
-    loop.Post([promise, &daemon] { promise->set_value(daemon.TakeReadings()); });
-    if (future.wait_for(5s) != std::future_status::ready) return std::nullopt;
-    return future.get();
-  });
+  return api::MetricsServer::Start(
+      daemon.settings().metrics, [&]() -> std::optional<runtime::Readings> {
+        const auto promise = std::make_shared<std::promise<runtime::Readings>>();
+        std::future<runtime::Readings> future = promise->get_future();
+        loop.Post([promise, &daemon] { promise->set_value(daemon.TakeReadings()); });
+        if (future.wait_for(5s) != std::future_status::ready) return std::nullopt;
+        return future.get();
+      });
 }
 
-absl::Status ServeOn(Listeners& listeners, const SettingSources& sources,
-                     const Settings& settings) {
-  ASSIGN_OR_RETURN(CaptureStore store, CaptureStore::Open(settings.state_dir));
-  RETURN_IF_ERROR(PrepareSnapshotDir(settings.flight.snapshot_dir));
-  EventLoop loop;
-  Daemon daemon(loop, std::move(listeners.agents), std::move(store), settings);
-  ASSIGN_OR_RETURN(const auto server, RpcServer::Start(std::move(listeners.control), loop, daemon));
+absl::Status ServeOn(runtime::Listeners& listeners, const runtime::SettingSources& sources,
+                     const runtime::Settings& settings) {
+  ASSIGN_OR_RETURN(capture::CaptureStore store, capture::CaptureStore::Open(settings.state_dir));
+  RETURN_IF_ERROR(flight::PrepareSnapshotDir(settings.flight.snapshot_dir));
+  runtime::EventLoop loop;
+  core::Daemon daemon(loop, std::move(listeners.agents), std::move(store), settings);
+  ASSIGN_OR_RETURN(const auto server,
+                   api::RpcServer::Start(std::move(listeners.control), loop, daemon));
   ASSIGN_OR_RETURN(const auto metrics, StartMetrics(loop, daemon));
   const Watches watches = settings.is_private
                               ? FollowTracectl(loop, daemon)
@@ -120,14 +125,14 @@ absl::Status ServeOn(Listeners& listeners, const SettingSources& sources,
 
 }  // namespace
 
-absl::Status Serve(const SettingSources& sources, const Settings& settings) {
+absl::Status Serve(const runtime::SettingSources& sources, const runtime::Settings& settings) {
   umask(0077);  // the traces are this user's alone
   RaiseDescriptorLimit();
   KeepFreedBlocks();
   for (const int signal : {SIGPIPE, SIGXFSZ, SIGHUP}) std::signal(signal, SIG_IGN);
-  StartLogging();
-  SetLogLevel(settings.log_level);
-  ASSIGN_OR_RETURN(Listeners listeners, OpenListeners(settings));
+  runtime::StartLogging();
+  runtime::SetLogLevel(settings.log_level);
+  ASSIGN_OR_RETURN(runtime::Listeners listeners, runtime::OpenListeners(settings));
   absl::Status status = ServeOn(listeners, sources, settings);
   for (const std::string& path : listeners.paths) unlink(path.c_str());
   if (settings.is_private) rmdir(settings.runtime_dir.c_str());

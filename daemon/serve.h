@@ -5,6 +5,6 @@
 namespace tracerd {
 
 // Runs the daemon until it is told to end. SIGHUP reads `sources` again.
-absl::Status Serve(const SettingSources& sources, const Settings& settings);
+absl::Status Serve(const runtime::SettingSources& sources, const runtime::Settings& settings);
 
 }  // namespace tracerd

@@ -10,7 +10,7 @@
 
 #include "probes/proc_files.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 namespace {
 
 // The wheel's kernel headers predate this, and Debian 12's the rest.
@@ -25,7 +25,7 @@ struct PidfdInfo {
 constexpr uint64_t kPidfdInfoExit = 1U << 3;
 constexpr unsigned long kPidfdGetInfo = _IOWR(0xFF, 11, PidfdInfo);  // NOLINT(google-runtime-int)
 
-void SetStatus(int status, Process& process) {
+void SetStatus(int status, model::Process& process) {
   process.exit_code = WIFSIGNALED(status) ? std::nullopt : std::optional(WEXITSTATUS(status));
   process.exit_signal = WIFSIGNALED(status) ? std::optional(WTERMSIG(status)) : std::nullopt;
 }
@@ -46,7 +46,7 @@ bool ExitWatch::HasExited() const {
   return pidfd_.valid() && poll(&watched, 1, 0) > 0;
 }
 
-bool ExitWatch::Poll(Process& process) const {
+bool ExitWatch::Poll(model::Process& process) const {
   // Read first: it is this process's only if that is still not reaped afterwards.
   const proc::Stat zombie(proc::ReadFile(pid_, "stat"));
   pollfd watched{pidfd_.get(), POLLIN, 0};
@@ -69,4 +69,4 @@ bool ExitWatch::Poll(Process& process) const {
   return true;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

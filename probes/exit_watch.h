@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "trace/model/metadata.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 
 class ExitWatch {
  public:
@@ -15,7 +15,7 @@ class ExitWatch {
   // Adds what is known by now, and returns whether that is all there will be. The kernel tells the
   // status once the parent has reaped the process, from Linux 6.15. Before that only a zombie shows
   // it.
-  bool Poll(Process& process) const;
+  bool Poll(model::Process& process) const;
   // False also where the kernel cannot tell.
   bool HasExited() const;
 
@@ -24,4 +24,4 @@ class ExitWatch {
   UniqueFd pidfd_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

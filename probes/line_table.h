@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace tracerd {
+namespace tracerd::probes {
 
 class LineTable {
  public:
@@ -71,4 +71,4 @@ class LineTable {
   std::vector<Range> ranges_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

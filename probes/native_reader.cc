@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "probes/thread_state.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -266,4 +266,4 @@ std::optional<NativeReader::Symbol> NativeReader::FindPythonSymbol(const char* n
   return session_->FindPythonSymbol(name);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

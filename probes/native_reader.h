@@ -6,7 +6,7 @@
 
 #include "probes/sampling.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 
 class NativeReader {
  public:
@@ -31,4 +31,4 @@ class NativeReader {
   std::unique_ptr<Session> session_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

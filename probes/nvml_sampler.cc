@@ -13,7 +13,7 @@
 
 #include "proto/clock.h"
 
-namespace tracerd::nvml {
+namespace tracerd::probes::nvml {
 namespace {
 
 using namespace std::chrono_literals;
@@ -210,4 +210,4 @@ Sample Latest(const Uuid& gpu) { return TheSampler().Latest(gpu); }
 
 std::optional<double> UtilizationFor(int64_t pid) { return TheSampler().UtilizationFor(pid); }
 
-}  // namespace tracerd::nvml
+}  // namespace tracerd::probes::nvml

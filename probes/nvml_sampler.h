@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-namespace tracerd::nvml {
+namespace tracerd::probes::nvml {
 
 using Uuid = std::array<uint8_t, 16>;
 
@@ -28,4 +28,4 @@ Sample Latest(const Uuid& gpu);
 // The mean utilisation of the GPUs that the process has open, in percent. Nothing at first.
 std::optional<double> UtilizationFor(int64_t pid);
 
-}  // namespace tracerd::nvml
+}  // namespace tracerd::probes::nvml

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-namespace tracerd::proc {
+namespace tracerd::probes::proc {
 namespace {
 
 // Of a line such as "rchar: 12", or its last if it has several.
@@ -72,4 +72,4 @@ std::optional<Usage> ReadUsage(int32_t pid) {
                NumberAfter(io, "rchar:"), NumberAfter(io, "wchar:")};
 }
 
-}  // namespace tracerd::proc
+}  // namespace tracerd::probes::proc

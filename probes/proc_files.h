@@ -8,7 +8,7 @@
 
 #include "probes/sampling.h"
 
-namespace tracerd::proc {
+namespace tracerd::probes::proc {
 
 // The start of /proc/PID/NAME, or nothing.
 std::string ReadFile(int64_t pid, const std::string& name);
@@ -34,4 +34,4 @@ std::map<uint32_t, uint32_t> ListThreads(int32_t pid);
 
 std::optional<Usage> ReadUsage(int32_t pid);
 
-}  // namespace tracerd::proc
+}  // namespace tracerd::probes::proc

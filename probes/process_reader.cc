@@ -9,7 +9,7 @@
 #include "probes/proc_files.h"
 #include "probes/thread_state.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 namespace {
 
 constexpr size_t kMaxSharedFrames = 16384;
@@ -121,4 +121,4 @@ absl::StatusOr<SampleTarget> OpenSampleTarget(int32_t pid, bool needs_python) {
                   pid));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

@@ -8,7 +8,7 @@
 #include "probes/native_reader.h"
 #include "probes/python_reader.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 
 class ProcessReader {
  public:
@@ -44,4 +44,4 @@ class ProcessReader {
 // For a process without an agent, with our own permissions.
 absl::StatusOr<SampleTarget> OpenSampleTarget(int32_t pid, bool needs_python);
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

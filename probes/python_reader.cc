@@ -6,7 +6,7 @@
 #include "proto/utf8.h"
 #include "trace/model/origin_text.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 namespace {
 
 constexpr size_t kMaxThreads = 4096;
@@ -156,7 +156,7 @@ const PythonReader::Code* PythonReader::ReadCode(uint64_t address) {
   code_bytes_ += 256 + file->size() + name->size() + table.size();
   return &(code_[address] = {identity,
                              std::make_shared<SampledFunction>(
-                                 SampledFunction{*file, *name, LooksLikeLibrary(*file)}),
+                                 SampledFunction{*file, *name, model::LooksLikeLibrary(*file)}),
                              LineTable(table, static_cast<int64_t>(first_line), offsets_.minor)});
 }
 
@@ -179,4 +179,4 @@ std::optional<std::string> PythonReader::ReadText(uint64_t address) {
   return ToValidUtf8(text);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

@@ -14,7 +14,7 @@
 #include "probes/sampling.h"
 #include "proto/python_offsets.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 
 struct PythonThread {
   uint32_t tid = 0;
@@ -57,4 +57,4 @@ class PythonReader {
   absl::node_hash_map<uint32_t, const SampledFunction*> roots_;  // by tid; only compared
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-namespace tracerd {
+namespace tracerd::probes {
 
 // A failed read gives zeros and sets failed(), so that a walk needs to check only once.
 class RemoteMemory {
@@ -74,4 +74,4 @@ class RemoteMemory {
   bool has_failed_ = false;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

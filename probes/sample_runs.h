@@ -6,7 +6,7 @@
 
 #include "probes/sampling.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 
 struct SampleRun : ThreadSample {
   int64_t start = 0;
@@ -43,4 +43,4 @@ class SampleRuns {
   std::map<uint32_t, SampleRun> open_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

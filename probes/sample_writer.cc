@@ -2,16 +2,17 @@
 
 #include <bit>
 
-namespace tracerd {
+namespace tracerd::probes {
 
-FrameId SampleWriter::Intern(const SampledStack& stack) {
+model::FrameId SampleWriter::Intern(const SampledStack& stack) {
   constexpr size_t kMaxKnownStacks = 4096;
   if (stacks_.size() > kMaxKnownStacks) stacks_.clear();
-  FrameId& id = stacks_[stack];
+  model::FrameId& id = stacks_[stack];
   if (id != 0) return id;
   for (const auto& [function, line] : *stack) {
-    id = trace_.Intern(Frame{id, trace_.Intern(function->file), trace_.Intern(function->name), line,
-                             function->is_library ? FrameRole::kLibrary : FrameRole::kUser});
+    id = trace_.Intern(
+        model::Frame{id, trace_.Intern(function->file), trace_.Intern(function->name), line,
+                     function->is_library ? model::FrameRole::kLibrary : model::FrameRole::kUser});
   }
   return id;
 }
@@ -19,30 +20,32 @@ FrameId SampleWriter::Intern(const SampledStack& stack) {
 void SampleWriter::AddRun(const SampleRun& run) {
   auto thread = threads_.find(run.tid);
   if (thread == threads_.end()) {
-    const Track track{process_, TrackKind::kSamples, "", std::to_string(run.tid), run.name, ""};
+    const model::Track track{
+        process_, model::TrackKind::kSamples, "", std::to_string(run.tid), run.name, ""};
     thread = threads_.try_emplace(run.tid, trace_.AddTrack(track)).first;
   }
-  BlockBuilder& block = thread->second;
-  block.events().push_back({.start = run.start + epoch_offset_,
-                            .end = run.end + epoch_offset_,
-                            .value = run.count,
-                            .name = trace_.Intern(run.is_running ? kRunningName : kBlockedName),
-                            .stack = Intern(run.stack),
-                            .kind = EventKind::kSample,
-                            .flags = run.holds_gil ? Event::kHoldsGil : uint8_t{0}});
+  model::BlockBuilder& block = thread->second;
+  block.events().push_back(
+      {.start = run.start + epoch_offset_,
+       .end = run.end + epoch_offset_,
+       .value = run.count,
+       .name = trace_.Intern(run.is_running ? model::kRunningName : model::kBlockedName),
+       .stack = Intern(run.stack),
+       .kind = model::EventKind::kSample,
+       .flags = run.holds_gil ? model::Event::kHoldsGil : uint8_t{0}});
   if (block.IsFull()) trace_.AddBlock(block.Seal());
 }
 
 void SampleWriter::AddUsage(int64_t time, const Usage& usage) {
-  ThreadTimeline& counters =
+  model::ThreadTimeline& counters =
       counters_ ? *counters_
-                : counters_.emplace(
-                      trace_.AddTrack({process_, TrackKind::kThread, "", "usage", "usage", ""}));
+                : counters_.emplace(trace_.AddTrack(
+                      {process_, model::TrackKind::kThread, "", "usage", "usage", ""}));
   const auto add = [&](const char* name, double value) {
     counters.AddInstant({.start = time + epoch_offset_,
                          .value = std::bit_cast<uint64_t>(value),
                          .name = trace_.Intern(name),
-                         .kind = EventKind::kCounter});
+                         .kind = model::EventKind::kCounter});
   };
   const double seconds = static_cast<double>(time - last_usage_time_) / 1e9;
   const auto add_rate = [&](const char* name, std::optional<uint64_t> now,
@@ -67,4 +70,4 @@ void SampleWriter::Flush() {
   if (counters_ && counters_->HasNews()) trace_.AddBlock(counters_->Seal());
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

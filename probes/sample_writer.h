@@ -7,12 +7,12 @@
 #include "trace/model/thread_timeline.h"
 #include "trace/model/trace_builder.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 
 class SampleWriter {
  public:
   // `epoch_offset` turns CLOCK_MONOTONIC into the trace's time.
-  SampleWriter(TraceBuilder& trace, uint32_t process, int64_t epoch_offset)
+  SampleWriter(model::TraceBuilder& trace, uint32_t process, int64_t epoch_offset)
       : trace_(trace), process_(process), epoch_offset_(epoch_offset) {}
 
   void AddRun(const SampleRun& run);
@@ -20,16 +20,16 @@ class SampleWriter {
   void Flush();
 
  private:
-  FrameId Intern(const SampledStack& stack);
+  model::FrameId Intern(const SampledStack& stack);
 
-  TraceBuilder& trace_;
+  model::TraceBuilder& trace_;
   uint32_t process_;
   int64_t epoch_offset_;
-  std::map<uint32_t, BlockBuilder> threads_;  // by tid
-  absl::flat_hash_map<SampledStack, FrameId> stacks_;
-  std::optional<ThreadTimeline> counters_;
+  std::map<uint32_t, model::BlockBuilder> threads_;  // by tid
+  absl::flat_hash_map<SampledStack, model::FrameId> stacks_;
+  std::optional<model::ThreadTimeline> counters_;
   Usage last_usage_;
   int64_t last_usage_time_ = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

@@ -9,7 +9,7 @@
 #include "probes/process_reader.h"
 #include "proto/clock.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 namespace {
 
 constexpr int64_t kSecond = 1'000'000'000;
@@ -92,4 +92,4 @@ std::string Sampler::NativeTrouble() const {
   return shared_->native_trouble;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

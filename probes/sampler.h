@@ -8,7 +8,7 @@
 
 #include "probes/sampling.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 
 struct SamplerSettings {
   uint32_t rate_hz = 0;
@@ -39,4 +39,4 @@ class Sampler {
   std::shared_ptr<Shared> shared_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

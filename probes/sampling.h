@@ -9,7 +9,7 @@
 
 #include "base/file.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 
 struct SampledFunction {
   std::string file;  // for native code, its library
@@ -62,4 +62,4 @@ struct SampleTarget {
   uint32_t python_minor = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

@@ -11,7 +11,7 @@
 
 #include "probes/proc_files.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 namespace {
 
 // Frames beyond this change seldom, and are read from the running process.
@@ -93,4 +93,4 @@ absl::StatusOr<ThreadState> ReadThreadState(const SampleTarget& target, uint32_t
   return state;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

@@ -11,7 +11,7 @@
 
 #include "probes/sampling.h"
 
-namespace tracerd {
+namespace tracerd::probes {
 
 struct ThreadState {
   // As DWARF numbers those of x86-64.
@@ -30,4 +30,4 @@ absl::StatusOr<ThreadState> ReadThreadState(const SampleTarget& target, uint32_t
 // Why we may not look into that process, and what to do about it.
 absl::Status ExplainDenial(int32_t pid);
 
-}  // namespace tracerd
+}  // namespace tracerd::probes

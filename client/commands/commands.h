@@ -5,29 +5,29 @@
 
 #include "client/flags/command_line.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 
-void AddRunCommand(CommandLine& line);
-void AddStartCommand(CommandLine& line);
-void AddStopCommand(CommandLine& line);
-void AddServePythonCaptureCommand(CommandLine& line);
-void AddSnapshotCommand(CommandLine& line);
-void AddStacksCommand(CommandLine& line);
-void AddTopCommand(CommandLine& line);
-void AddPsCommand(CommandLine& line);
-void AddStatusCommand(CommandLine& line);
-void AddListCommand(CommandLine& line);
-void AddGetCommand(CommandLine& line);
-void AddRmCommand(CommandLine& line);
-void AddDoctorCommand(CommandLine& line);
-void AddInfoCommand(CommandLine& line);
-void AddSummaryCommand(CommandLine& line);
-void AddExplainCommand(CommandLine& line);
-void AddDiffCommand(CommandLine& line);
-void AddReportCommand(CommandLine& line);
-void AddTreeCommand(CommandLine& line);
-void AddQueryCommand(CommandLine& line);
-void AddExportCommand(CommandLine& line);
-void AddOpenCommand(CommandLine& line);
+void AddRunCommand(flags::CommandLine& line);
+void AddStartCommand(flags::CommandLine& line);
+void AddStopCommand(flags::CommandLine& line);
+void AddServePythonCaptureCommand(flags::CommandLine& line);
+void AddSnapshotCommand(flags::CommandLine& line);
+void AddStacksCommand(flags::CommandLine& line);
+void AddTopCommand(flags::CommandLine& line);
+void AddPsCommand(flags::CommandLine& line);
+void AddStatusCommand(flags::CommandLine& line);
+void AddListCommand(flags::CommandLine& line);
+void AddGetCommand(flags::CommandLine& line);
+void AddRmCommand(flags::CommandLine& line);
+void AddDoctorCommand(flags::CommandLine& line);
+void AddInfoCommand(flags::CommandLine& line);
+void AddSummaryCommand(flags::CommandLine& line);
+void AddExplainCommand(flags::CommandLine& line);
+void AddDiffCommand(flags::CommandLine& line);
+void AddReportCommand(flags::CommandLine& line);
+void AddTreeCommand(flags::CommandLine& line);
+void AddQueryCommand(flags::CommandLine& line);
+void AddExportCommand(flags::CommandLine& line);
+void AddOpenCommand(flags::CommandLine& line);
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

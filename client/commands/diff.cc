@@ -8,11 +8,11 @@
 #include "client/output/diff_output.h"
 #include "client/output/terminal.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct Flags {
-  TraceFlags traces;
+  flags::TraceFlags traces;
   std::string fail_above;
   bool json = false;
 };
@@ -28,7 +28,7 @@ absl::StatusOr<std::optional<double>> ParseLimit(const std::string& text) {
   return percent / 100;
 }
 
-absl::StatusOr<std::vector<Trace>> OpenOne(TraceFlags flags, size_t index) {
+absl::StatusOr<std::vector<store::Trace>> OpenOne(flags::TraceFlags flags, size_t index) {
   flags.paths = {flags.paths[index]};
   return OpenAndSelect(flags);
 }
@@ -38,20 +38,20 @@ absl::StatusOr<int> ShowDiff(const Flags& flags) {
   if (flags.traces.paths.size() != 2) {
     return UsageError("diff takes two traces, BEFORE and AFTER. Put a run's files in a directory.");
   }
-  ASSIGN_OR_RETURN(std::vector<Trace> before, OpenOne(flags.traces, 0));
-  ASSIGN_OR_RETURN(std::vector<Trace> after, OpenOne(flags.traces, 1));
-  ASSIGN_OR_RETURN(const Diff diff, Compare(before, after));
-  flags.json ? PrintDiffAsJson(diff) : PrintDiff(diff);
+  ASSIGN_OR_RETURN(std::vector<store::Trace> before, OpenOne(flags.traces, 0));
+  ASSIGN_OR_RETURN(std::vector<store::Trace> after, OpenOne(flags.traces, 1));
+  ASSIGN_OR_RETURN(const diff::Diff diff, diff::Compare(before, after));
+  flags.json ? output::PrintDiffAsJson(diff) : output::PrintDiff(diff);
   if (!limit) return 0;
   if (diff.kinds.empty()) {
     return absl::FailedPreconditionError(
         "--fail-above has nothing to judge. Check with `tracectl info` that both jobs were "
         "traced, and do the same.");
   }
-  for (const StepDiff& kind : diff.kinds) {
+  for (const diff::StepDiff& kind : diff.kinds) {
     if (kind.share <= *limit) continue;
-    Complain(fmt::format("the step is {:.1f}% slower, and --fail-above allows {}.",
-                         100 * kind.share, flags.fail_above));
+    output::Complain(fmt::format("the step is {:.1f}% slower, and --fail-above allows {}.",
+                                 100 * kind.share, flags.fail_above));
     return 1;
   }
   return 0;
@@ -59,13 +59,13 @@ absl::StatusOr<int> ShowDiff(const Flags& flags) {
 
 }  // namespace
 
-void AddDiffCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {.group = kOnFiles,
-                                 .name = "diff",
-                                 .purpose = "Show what changed per step between two runs",
-                                 .examples =
-                                     "  tracectl diff before.trd after.trd\n"
-                                     "  tracectl diff main.trd branch.trd --fail-above 5%"};
+void AddDiffCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {.group = flags::kOnFiles,
+                                        .name = "diff",
+                                        .purpose = "Show what changed per step between two runs",
+                                        .examples =
+                                            "  tracectl diff before.trd after.trd\n"
+                                            "  tracectl diff main.trd branch.trd --fail-above 5%"};
   auto [command, flags] = line.Add(kHelp, ShowDiff);
   command.AddTexts("TRACES", "", flags.traces.paths, "BEFORE and AFTER, each a file or a directory")
       .Required();
@@ -73,7 +73,7 @@ void AddDiffCommand(CommandLine& line) {
                   "Exit with 1 if the step is slower by more than this");
   command.AddNoAlign(flags.traces.no_align);
   command.AddJson(flags.json);
-  AddFilters(command, flags.traces);
+  flags::AddFilters(command, flags.traces);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

@@ -8,7 +8,7 @@
 #include "client/output/daemon_json.h"
 #include "client/output/terminal.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct Flags {
@@ -17,8 +17,8 @@ struct Flags {
   bool json = false;
 };
 
-Check CheckDaemon() {
-  const absl::StatusOr<DaemonClient> daemon = DaemonClient::Find();
+output::Check CheckDaemon() {
+  const absl::StatusOr<fleet::DaemonClient> daemon = fleet::DaemonClient::Find();
   if (!daemon.ok()) return {"daemon", "note", MessageOf(daemon.status())};
   const absl::StatusOr<v1::GetStatusResponse> status = daemon->GetStatus();
   if (!status.ok()) return {"daemon", "problem", MessageOf(status.status())};
@@ -26,24 +26,24 @@ Check CheckDaemon() {
           fmt::format("tracerd {} in {}", status->version(), daemon->runtime_dir())};
 }
 
-Check CheckTorch(const Flags& flags) {
+output::Check CheckTorch(const Flags& flags) {
   const std::string python =
-      flags.python.empty() ? GuessPython({}).value_or("python") : flags.python;
-  if (!FindProgram(python)) {
+      flags.python.empty() ? launch::GuessPython({}).value_or("python") : flags.python;
+  if (!launch::FindProgram(python)) {
     return {"torch", flags.python.empty() ? "note" : "problem",
             fmt::format("there is no program {}. Name the job's Python with --python.", python)};
   }
-  const AdapterCheck adapter = CheckAdapter(python, flags.fix);
+  const launch::AdapterCheck adapter = launch::CheckAdapter(python, flags.fix);
   switch (adapter.state) {
-    case AdapterState::kReady:
+    case launch::AdapterState::kReady:
       return {"torch", "ok", fmt::format("the adapter for the torch of {} is built", python)};
-    case AdapterState::kNoTorch:
+    case launch::AdapterState::kNoTorch:
       return {"torch", "note", python + " has no torch. Name the job's Python with --python."};
-    case AdapterState::kPythonTooOld:
+    case launch::AdapterState::kPythonTooOld:
       return {"torch", "problem", python + " is too old. Use Python 3.10 or later."};
-    case AdapterState::kUnsupported:
+    case launch::AdapterState::kUnsupported:
       return {"torch", "problem", adapter.reason};
-    case AdapterState::kMissing:
+    case launch::AdapterState::kMissing:
       break;
   }
   return {"torch", "problem",
@@ -53,7 +53,7 @@ Check CheckTorch(const Flags& flags) {
 }
 
 // This check never calls CUPTI, some versions of which crash without a driver.
-Check CheckGpu() {
+output::Check CheckGpu() {
   constexpr const char* kConsequence = "so `gpu` records nothing. The other sources work.";
   void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (driver == nullptr) {
@@ -82,28 +82,29 @@ Check CheckGpu() {
 }
 
 absl::Status Doctor(const Flags& flags) {
-  const std::vector<Check> checks = {CheckDaemon(), CheckTorch(flags), CheckGpu()};
-  Table table({"", "", ""});
+  const std::vector<output::Check> checks = {CheckDaemon(), CheckTorch(flags), CheckGpu()};
+  output::Table table({"", "", ""});
   absl::Status status;
-  for (const Check& check : checks) {
+  for (const output::Check& check : checks) {
     table.AddRow({check.name, check.result, check.text});
     if (check.result == "problem") status = absl::FailedPreconditionError("a check failed.");
   }
-  flags.json ? PrintJson(checks) : table.Print(stdout);
+  flags.json ? output::PrintJson(checks) : table.Print(stdout);
   return status;
 }
 
 }  // namespace
 
-void AddDoctorCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {.group = kWhileRunning,
-                                 .name = "doctor",
-                                 .purpose = "Check that jobs can be traced",
-                                 .examples = "  tracectl doctor --fix --python .venv/bin/python"};
+void AddDoctorCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {
+      .group = flags::kWhileRunning,
+      .name = "doctor",
+      .purpose = "Check that jobs can be traced",
+      .examples = "  tracectl doctor --fix --python .venv/bin/python"};
   auto [command, flags] = line.Add(kHelp, Doctor);
   command.AddSwitch("--fix", flags.fix, "Build the torch adapter if it is missing");
   command.AddText("--python", "PATH", flags.python, "The job's Python (default: the one on PATH)");
   command.AddJson(flags.json);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

@@ -4,11 +4,11 @@
 #include "client/output/explain_output.h"
 #include "client/output/terminal.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct Flags {
-  TraceFlags traces;
+  flags::TraceFlags traces;
   std::string path_step;
   bool json = false;
 };
@@ -17,24 +17,24 @@ absl::Status ShowExplanation(const Flags& flags) {
   constexpr size_t kPathRows = 5;
   constexpr size_t kAskedPathRows = 30;
   ASSIGN_OR_RETURN(const auto step, ParseNumber("--path-step", flags.path_step));
-  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(flags.traces));
-  ASSIGN_OR_RETURN(const Explanation explanation,
-                   Explain(traces, {step, ProgressLine("explaining").callback()}));
+  ASSIGN_OR_RETURN(std::vector<store::Trace> traces, OpenAndSelect(flags.traces));
+  ASSIGN_OR_RETURN(const explain::Explanation explanation,
+                   explain::Explain(traces, {step, output::ProgressLine("explaining").callback()}));
   if (flags.json) {
     JsonWriter json;
-    AddExplanation(json, explanation);
+    output::AddExplanation(json, explanation);
     std::puts(json.Take().c_str());
   } else {
-    PrintExplanation(stdout, explanation, step ? kAskedPathRows : kPathRows);
+    output::PrintExplanation(stdout, explanation, step ? kAskedPathRows : kPathRows);
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-void AddExplainCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {
-      .group = kOnFiles,
+void AddExplainCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {
+      .group = flags::kOnFiles,
       .name = "explain",
       .purpose = "Say what is slow, what it costs and which line to change",
       .examples =
@@ -42,10 +42,10 @@ void AddExplainCommand(CommandLine& line) {
           "  tracectl explain profiler_logs/ --json\n"
           "  tracectl explain t.trd --path-step 40 --rank 2"};
   auto [command, flags] = line.Add(kHelp, ShowExplanation);
-  AddTraces(command, flags.traces);
+  flags::AddTraces(command, flags.traces);
   command.AddText("--path-step", "N", flags.path_step, "Show this step's critical path, at length");
   command.AddJson(flags.json);
-  AddFilters(command, flags.traces);
+  flags::AddFilters(command, flags.traces);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

@@ -11,19 +11,19 @@
 #include "client/output/daemon_text.h"
 #include "client/output/terminal.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct Flags {
   std::string id;
-  Target target;
+  fleet::Target target;
   bool no_align = false;
   std::string output;
 };
 
-absl::StatusOr<v1::Capture> FindStored(const DaemonClient& daemon, const std::string& id,
+absl::StatusOr<v1::Capture> FindStored(const fleet::DaemonClient& daemon, const std::string& id,
                                        const std::string& job) {
-  ASSIGN_OR_RETURN(std::vector<v1::Capture> captures, CapturesOfJob(daemon, job));
+  ASSIGN_OR_RETURN(std::vector<v1::Capture> captures, fleet::CapturesOfJob(daemon, job));
   if (id.empty() && !captures.empty()) return captures.front();
   const std::string name = ToValidUtf8(id);
   if (const auto found = std::ranges::find(captures, name, &v1::Capture::id);
@@ -47,34 +47,35 @@ absl::StatusOr<v1::Capture> FindStored(const DaemonClient& daemon, const std::st
 absl::StatusOr<int> Get(const Flags& flags) {
   if (flags.id.empty() && flags.target.job.empty())
     return UsageError("give an ID or --job. `tracectl list` shows both.");
-  ASSIGN_OR_RETURN(Fleet fleet, Fleet::Reach(flags.target, flags.id));
-  ASSIGN_OR_RETURN(const Parts parts, fleet.AskAll([&](const Host& host) {
+  ASSIGN_OR_RETURN(fleet::Fleet fleet, fleet::Fleet::Reach(flags.target, flags.id));
+  ASSIGN_OR_RETURN(const fleet::Parts parts, fleet.AskAll([&](const fleet::Host& host) {
     return FindStored(host.daemon, flags.id, fleet.job());
   }));
   if (flags.id.empty()) {
-    const v1::Capture newest = Combine(fleet, parts);
-    Inform(fmt::format("{} is the newest: {}", newest.id(), DescribeCapture(newest)));
+    const v1::Capture newest = fleet::Combine(fleet, parts);
+    output::Inform(
+        fmt::format("{} is the newest: {}", newest.id(), output::DescribeCapture(newest)));
   }
   ASSIGN_OR_RETURN(OutputFile output,
-                   CreateOutput(flags.output.empty() ? "trace.trd" : flags.output));
-  RETURN_IF_ERROR(DownloadAll(fleet, parts, !flags.no_align, output));
-  Inform("wrote " + output.path().string());
+                   fleet::CreateOutput(flags.output.empty() ? "trace.trd" : flags.output));
+  RETURN_IF_ERROR(fleet::DownloadAll(fleet, parts, !flags.no_align, output));
+  output::Inform("wrote " + output.path().string());
   return fleet.Conclude();
 }
 
 }  // namespace
 
-void AddGetCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {
-      .group = kWhileRunning,
+void AddGetCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {
+      .group = flags::kWhileRunning,
       .name = "get",
       .purpose = "Download a capture",
       .examples = "  tracectl get 3f9a01c7 -o t.trd\n  tracectl get --job 8812"};
   auto [command, flags] = line.Add(kHelp, Get);
   command.AddText("ID", "", flags.id, "From `tracectl list`");
-  AddJob(command, flags.target, "The newest of this job's");
+  flags::AddJob(command, flags.target, "The newest of this job's");
   command.AddNoAlign(flags.no_align);
   command.AddOutput(flags.output, "A file, in a format of `export` (default: trace.trd)");
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

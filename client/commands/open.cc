@@ -10,11 +10,11 @@
 #include "client/report/viewer_server.h"
 #include "trace/export/perfetto_export.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct Flags {
-  TraceFlags traces;
+  flags::TraceFlags traces;
   std::string port;
   std::string ui = "https://ui.perfetto.dev";
   bool no_browser = false;
@@ -26,17 +26,19 @@ absl::Status OpenInViewer(const Flags& flags) {
   if (!flags.ui.starts_with("https://") && !flags.ui.starts_with("http://")) {
     return UsageError("--ui must be an address such as https://ui.perfetto.dev.");
   }
-  ASSIGN_OR_RETURN(ViewerServer server,
-                   ViewerServer::Listen(flags.ui, port.value_or(ViewerServer::kUsualPort)));
+  ASSIGN_OR_RETURN(
+      report::ViewerServer server,
+      report::ViewerServer::Listen(flags.ui, port.value_or(report::ViewerServer::kUsualPort)));
   ASSIGN_OR_RETURN(const UniqueFd scratch, CreateScratchFile());
-  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(flags.traces));
-  RETURN_IF_ERROR(perfetto::Export(
+  ASSIGN_OR_RETURN(std::vector<store::Trace> traces, OpenAndSelect(flags.traces));
+  RETURN_IF_ERROR(exporter::perfetto::Export(
       traces, [&](std::string_view bytes) { return AppendToScratch(scratch.get(), bytes); },
-      {{}, ProgressLine("converting").callback()}));
+      {{}, output::ProgressLine("converting").callback()}));
   constexpr uint64_t kComfortableBytes = uint64_t{500} << 20;
   if (const uint64_t size = FileSize(scratch.get()); size > kComfortableBytes) {
-    Warn(fmt::format("a browser may not hold {}. Cut the trace down with --step, --from or --rank",
-                     FormatBytes(size)));
+    output::Warn(
+        fmt::format("a browser may not hold {}. Cut the trace down with --step, --from or --rank",
+                    FormatBytes(size)));
   }
   const std::string name =
       std::filesystem::path(traces.front().name()).stem().string() + ".pftrace";
@@ -46,19 +48,20 @@ absl::Status OpenInViewer(const Flags& flags) {
 
 }  // namespace
 
-void AddOpenCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {.group = kOnFiles,
-                                 .name = "open",
-                                 .purpose = "Show traces in the Perfetto UI",
-                                 .examples =
-                                     "  tracectl open t.trd --step 3\n"
-                                     "  ssh -t -L 9001:127.0.0.1:9001 HOST tracectl open t.trd"};
+void AddOpenCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {
+      .group = flags::kOnFiles,
+      .name = "open",
+      .purpose = "Show traces in the Perfetto UI",
+      .examples =
+          "  tracectl open t.trd --step 3\n"
+          "  ssh -t -L 9001:127.0.0.1:9001 HOST tracectl open t.trd"};
   auto [command, flags] = line.Add(kHelp, OpenInViewer);
-  AddTraces(command, flags.traces);
+  flags::AddTraces(command, flags.traces);
   command.AddText("--port", "N", flags.port, "On 127.0.0.1; 0 for any free one (default: 9001)");
   command.AddText("--ui", "URL", flags.ui, "Your own copy of https://ui.perfetto.dev");
   command.AddSwitch("--no-browser", flags.no_browser, "Only print the link");
-  AddFilters(command, flags.traces);
+  flags::AddFilters(command, flags.traces);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

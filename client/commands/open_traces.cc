@@ -10,47 +10,49 @@
 #include "trace/import/open_trace.h"
 #include "trace/job/clock_alignment.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 // Only traces that each say on which one host they were recorded.
-void AlignHosts(std::span<Trace> traces) {
+void AlignHosts(std::span<store::Trace> traces) {
   std::vector<std::string> hosts;
-  for (const Trace& trace : traces) {
+  for (const store::Trace& trace : traces) {
     if (trace.info().imported || trace.info().host.empty()) return;
     hosts.push_back(trace.info().host);
   }
-  if (const std::string warning = AlignByCollectives(traces, hosts); !warning.empty())
-    Warn(warning);
+  if (const std::string warning = job::AlignByCollectives(traces, hosts); !warning.empty())
+    output::Warn(warning);
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Trace>> OpenAndWarn(const TraceFlags& flags) {
-  DebugInfo debug_info;
+absl::StatusOr<std::vector<store::Trace>> OpenAndWarn(const flags::TraceFlags& flags) {
+  model::DebugInfo debug_info;
   if (!flags.debug_info.empty()) {
-    ASSIGN_OR_RETURN(debug_info, ReadDebugInfo(flags.debug_info));
+    ASSIGN_OR_RETURN(debug_info, importer::ReadDebugInfo(flags.debug_info));
   }
-  ASSIGN_OR_RETURN(std::vector<Trace> traces,
-                   OpenTraces(flags.paths, ProgressLine("reading").callback(), OnEachCore));
+  ASSIGN_OR_RETURN(
+      std::vector<store::Trace> traces,
+      importer::OpenTraces(flags.paths, output::ProgressLine("reading").callback(), OnEachCore));
   if (!flags.no_align) AlignHosts(traces);
-  for (Trace& trace : traces) {
-    Resolve(trace, debug_info);
-    for (const std::string& warning : trace.info().warnings) Warn(trace.name() + ": " + warning);
+  for (store::Trace& trace : traces) {
+    correlate::Resolve(trace, debug_info);
+    for (const std::string& warning : trace.info().warnings)
+      output::Warn(trace.name() + ": " + warning);
   }
   return traces;
 }
 
-absl::StatusOr<std::vector<Trace>> OpenAndSelect(const TraceFlags& flags) {
-  ASSIGN_OR_RETURN(const Selection selection, ToSelection(flags));
-  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndWarn(flags));
-  return Select(std::move(traces), selection, ProgressLine("filtering").callback());
+absl::StatusOr<std::vector<store::Trace>> OpenAndSelect(const flags::TraceFlags& flags) {
+  ASSIGN_OR_RETURN(const edit::Selection selection, flags::ToSelection(flags));
+  ASSIGN_OR_RETURN(std::vector<store::Trace> traces, OpenAndWarn(flags));
+  return edit::Select(std::move(traces), selection, output::ProgressLine("filtering").callback());
 }
 
-absl::Status RefuseToReplaceInputs(const TraceFlags& flags,
+absl::Status RefuseToReplaceInputs(const flags::TraceFlags& flags,
                                    const std::vector<std::filesystem::path>& outputs) {
   namespace fs = std::filesystem;
-  ASSIGN_OR_RETURN(const std::vector<fs::path> files, ListTraceFiles(flags.paths));
+  ASSIGN_OR_RETURN(const std::vector<fs::path> files, importer::ListTraceFiles(flags.paths));
   std::error_code ignored;
   std::set<fs::path> inputs;
   for (const fs::path& file : files) inputs.insert(fs::canonical(file, ignored));
@@ -69,4 +71,4 @@ void OnEachCore(size_t count, const std::function<void(size_t)>& task) {
   RunInParallel(count, is_known ? std::min(CPU_COUNT(&cores), kMostImports) : kMostImports, task);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

@@ -8,18 +8,18 @@
 #include "client/flags/trace_flags.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 
 // Whole, whatever the filters say.
-absl::StatusOr<std::vector<Trace>> OpenAndWarn(const TraceFlags& flags);
+absl::StatusOr<std::vector<store::Trace>> OpenAndWarn(const flags::TraceFlags& flags);
 // Cut down by the filters.
-absl::StatusOr<std::vector<Trace>> OpenAndSelect(const TraceFlags& flags);
+absl::StatusOr<std::vector<store::Trace>> OpenAndSelect(const flags::TraceFlags& flags);
 
 // An error if writing one of those files would replace a trace that the command line names.
-absl::Status RefuseToReplaceInputs(const TraceFlags& flags,
+absl::Status RefuseToReplaceInputs(const flags::TraceFlags& flags,
                                    const std::vector<std::filesystem::path>& outputs);
 
 // Runs tasks that each read a trace, on as many cores as memory allows.
 void OnEachCore(size_t count, const std::function<void(size_t)>& task);
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

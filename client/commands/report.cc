@@ -7,11 +7,11 @@
 #include "client/output/terminal.h"
 #include "client/report/report.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct Flags {
-  TraceFlags traces;
+  flags::TraceFlags traces;
   std::string output;
   std::string path_step;
 };
@@ -21,28 +21,28 @@ absl::Status WriteReport(const Flags& flags) {
   const std::string path = flags.output.empty() ? "report.html" : flags.output;
   RETURN_IF_ERROR(RefuseToReplaceInputs(flags.traces, {path}));
   ASSIGN_OR_RETURN(OutputFile output, OutputFile::Create(path));
-  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(flags.traces));
+  ASSIGN_OR_RETURN(std::vector<store::Trace> traces, OpenAndSelect(flags.traces));
   ASSIGN_OR_RETURN(const std::string page,
-                   MakeReport(traces, step, ProgressLine("drawing").callback()));
+                   report::MakeReport(traces, step, output::ProgressLine("drawing").callback()));
   RETURN_IF_ERROR(output.Write(page));
   RETURN_IF_ERROR(output.Commit());
-  Inform(fmt::format("wrote {} ({})", path, FormatBytes(page.size())));
+  output::Inform(fmt::format("wrote {} ({})", path, FormatBytes(page.size())));
   return absl::OkStatus();
 }
 
 }  // namespace
 
-void AddReportCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {.group = kOnFiles,
-                                 .name = "report",
-                                 .purpose = "Write findings and charts as one HTML file",
-                                 .examples = "  tracectl report t.trd -o t.html --redact"};
+void AddReportCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {.group = flags::kOnFiles,
+                                        .name = "report",
+                                        .purpose = "Write findings and charts as one HTML file",
+                                        .examples = "  tracectl report t.trd -o t.html --redact"};
   auto [command, flags] = line.Add(kHelp, WriteReport);
-  AddTraces(command, flags.traces);
+  flags::AddTraces(command, flags.traces);
   command.AddOutput(flags.output, "Default: report.html");
   command.AddText("--path-step", "N", flags.path_step,
                   "Show this step's timeline and critical path");
-  AddFilters(command, flags.traces);
+  flags::AddFilters(command, flags.traces);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

@@ -5,24 +5,24 @@
 #include "client/fleet/fleet.h"
 #include "client/fleet/host_memo.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct Flags {
   std::vector<std::string> ids;
-  Target target;
+  fleet::Target target;
 };
 
 absl::StatusOr<int> Remove(const Flags& flags) {
   int code = 0;
   for (const std::string& id : flags.ids) {
-    ASSIGN_OR_RETURN(Fleet fleet, Fleet::Reach(flags.target, id));
-    const auto remove = [&](const Host& host) -> absl::StatusOr<bool> {
+    ASSIGN_OR_RETURN(fleet::Fleet fleet, fleet::Fleet::Reach(flags.target, id));
+    const auto remove = [&](const fleet::Host& host) -> absl::StatusOr<bool> {
       RETURN_IF_ERROR(host.daemon.Delete(id));
       return true;
     };
     RETURN_IF_ERROR(fleet.AskAll(remove).status());
-    if (fleet.missing().empty()) ForgetHosts(id);
+    if (fleet.missing().empty()) fleet::ForgetHosts(id);
     code = std::max(code, fleet.Conclude());
   }
   return code;
@@ -30,14 +30,14 @@ absl::StatusOr<int> Remove(const Flags& flags) {
 
 }  // namespace
 
-void AddRmCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {.group = kWhileRunning,
-                                 .name = "rm",
-                                 .purpose = "Delete captures",
-                                 .examples = "  tracectl rm 3f9a01c7"};
+void AddRmCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {.group = flags::kWhileRunning,
+                                        .name = "rm",
+                                        .purpose = "Delete captures",
+                                        .examples = "  tracectl rm 3f9a01c7"};
   auto [command, flags] = line.Add(kHelp, Remove);
   command.AddTexts("ID", "", flags.ids, "From `tracectl list`").Required();
-  AddHosts(command, flags.target.hosts);
+  flags::AddHosts(command, flags.target.hosts);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

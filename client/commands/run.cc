@@ -22,7 +22,7 @@
 #include "trace/export/export.h"
 #include "trace/import/open_trace.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct FlightFlags {
@@ -33,8 +33,8 @@ struct FlightFlags {
 };
 
 struct Flags {
-  CaptureFlags capture;
-  SelectorFlags selector;
+  flags::CaptureFlags capture;
+  flags::SelectorFlags selector;
   FlightFlags flight;
   std::string output;
   std::vector<std::string> command;
@@ -47,16 +47,16 @@ constexpr int kNotFound = 127;
 constexpr size_t kClosingRows = 10;
 
 // The job is gone. The first request to end gets an answer, and the second is obeyed.
-absl::Status WaitUntilSaved(std::future<absl::Status> saved, const CaptureSession& session) {
+absl::Status WaitUntilSaved(std::future<absl::Status> saved, const fleet::CaptureSession& session) {
   bool was_asked = false;
   while (saved.wait_for(50ms) != std::future_status::ready) {
-    const int signal = SignalRelay::TakeRequestToEnd();
+    const int signal = launch::SignalRelay::TakeRequestToEnd();
     if (signal == 0) continue;
     if (std::exchange(was_asked, true)) {
-      Inform("interrupted. " + session.WhereTheTraceIs());
-      DieOf(signal);
+      output::Inform("interrupted. " + session.WhereTheTraceIs());
+      launch::DieOf(signal);
     }
-    Inform("saving the trace; interrupt again to give up");
+    output::Inform("saving the trace; interrupt again to give up");
   }
   return saved.get();
 }
@@ -73,55 +73,58 @@ absl::Status CheckFileSizeLimit() {
 }
 
 void PrepareTorch(const Flags& flags) {
-  const std::optional<std::string> python = GuessPython(flags.command);
-  if (python && CheckAdapter(*python, true).state == AdapterState::kMissing) {
-    Warn("going on without torch's operators");
+  const std::optional<std::string> python = launch::GuessPython(flags.command);
+  if (python && launch::CheckAdapter(*python, true).state == launch::AdapterState::kMissing) {
+    output::Warn("going on without torch's operators");
   }
 }
 
 void PrintClosingSummary(const std::filesystem::path& path) {
   // Reading JSON back can take longer than the job did.
-  if (ExportFormatOf(path) == "kineto" || !std::filesystem::is_regular_file(path)) return;
-  absl::StatusOr<Trace> trace = OpenTrace(path);
+  if (exporter::ExportFormatOf(path) == "kineto" || !std::filesystem::is_regular_file(path)) return;
+  absl::StatusOr<store::Trace> trace = importer::OpenTrace(path);
   if (!trace.ok()) return;
-  const absl::StatusOr<Summary> summary = Summarize({&*trace, 1}, GroupBy::kOp);
+  const absl::StatusOr<analysis::Summary> summary =
+      analysis::Summarize({&*trace, 1}, analysis::GroupBy::kOp);
   if (!summary.ok() || summary->events == 0) return;
-  PrintLine(stderr, "");
-  PrintSummary(stderr, *summary, GroupBy::kOp, kClosingRows);
-  PrintLine(stderr, "");
-  if (const absl::StatusOr<Explanation> explanation = Explain({&*trace, 1}, {}); explanation.ok()) {
-    PrintTopFindings(stderr, *explanation);
+  output::PrintLine(stderr, "");
+  output::PrintSummary(stderr, *summary, analysis::GroupBy::kOp, kClosingRows);
+  output::PrintLine(stderr, "");
+  if (const absl::StatusOr<explain::Explanation> explanation = explain::Explain({&*trace, 1}, {});
+      explanation.ok()) {
+    output::PrintTopFindings(stderr, *explanation);
   }
 }
 
-void ReportSaved(const v1::Capture& capture, const CaptureSession& session, const char* afterword) {
+void ReportSaved(const v1::Capture& capture, const fleet::CaptureSession& session,
+                 const char* afterword) {
   if (capture.processes() == 0) {
-    Warn(
+    output::Warn(
         "no process was traced. The command must run CPython 3.10 or later without -E, -I or -S, "
         "use CUDA or NVTX, or link libtracerd, and outlast --delay and match --ranks");
   }
-  Inform(fmt::format("wrote {}: {}{}", session.output_path().string(), DescribeCapture(capture),
-                     afterword));
+  output::Inform(fmt::format("wrote {}: {}{}", session.output_path().string(),
+                             output::DescribeCapture(capture), afterword));
 }
 
 // The daemon has copied them to where they stay.
-void ReportTriggeredSnapshots(const DaemonClient& daemon, std::set<std::string>& kept) {
+void ReportTriggeredSnapshots(const fleet::DaemonClient& daemon, std::set<std::string>& kept) {
   for (const v1::Capture& snapshot : daemon.ListCaptures().value_or(std::vector<v1::Capture>())) {
     if (snapshot.copy_path().empty() || !kept.insert(snapshot.id()).second) continue;
-    Warn(fmt::format("{}; saved {}", snapshot.end_reason(), snapshot.copy_path()));
+    output::Warn(fmt::format("{}; saved {}", snapshot.end_reason(), snapshot.copy_path()));
     PrintClosingSummary(snapshot.copy_path());
     daemon.Delete(snapshot.id()).IgnoreError();
   }
 }
 
-absl::Status SuperviseFlight(CaptureSession& session, std::future<v1::ProcessExit> exit) {
+absl::Status SuperviseFlight(fleet::CaptureSession& session, std::future<v1::ProcessExit> exit) {
   std::set<std::string> reported;
   while (exit.wait_for(250ms) != std::future_status::ready)
     ReportTriggeredSnapshots(session.daemon(), reported);
   ASSIGN_OR_RETURN(const v1::Capture last, session.SaveLastSnapshot(exit.get()));
   ReportTriggeredSnapshots(session.daemon(), reported);
   PrintClosingSummary(session.output_path());
-  ReportTrouble(last);
+  output::ReportTrouble(last);
   ReportSaved(last, session, "");
   return absl::OkStatus();
 }
@@ -146,14 +149,15 @@ absl::StatusOr<std::vector<std::string>> FlightDaemonArguments(const Flags& flag
   return arguments;
 }
 
-absl::StatusOr<CaptureSession> OpenSession(const Flags& flags, OutputFile output) {
-  if (!flags.flight.is_on) return CaptureSession::Open(DaemonClient::Find(), std::move(output));
+absl::StatusOr<fleet::CaptureSession> OpenSession(const Flags& flags, OutputFile output) {
+  if (!flags.flight.is_on)
+    return fleet::CaptureSession::Open(fleet::DaemonClient::Find(), std::move(output));
   ASSIGN_OR_RETURN(const std::vector<std::string> arguments, FlightDaemonArguments(flags, output));
-  return CaptureSession::OpenFlight(arguments, std::move(output));
+  return fleet::CaptureSession::OpenFlight(arguments, std::move(output));
 }
 
 // Returns the job's TRACERD_RUN.
-absl::StatusOr<std::string> Begin(CaptureSession& session, v1::StartCaptureRequest request,
+absl::StatusOr<std::string> Begin(fleet::CaptureSession& session, v1::StartCaptureRequest request,
                                   bool is_flight) {
   if (is_flight) {
     ASSIGN_OR_RETURN(const v1::GetStatusResponse status, session.daemon().GetStatus());
@@ -163,7 +167,8 @@ absl::StatusOr<std::string> Begin(CaptureSession& session, v1::StartCaptureReque
   absl::StatusOr<v1::Capture> capture = session.Start(request);
   // A rank that never starts would hang all the others.
   if (absl::IsResourceExhausted(capture.status()) && !session.has_private_daemon()) {
-    Warn("using a private daemon, as the host's has no room: " + MessageOf(capture.status()));
+    output::Warn("using a private daemon, as the host's has no room: " +
+                 MessageOf(capture.status()));
     RETURN_IF_ERROR(session.ChangeToPrivateDaemon());
     capture = session.Start(request);
   }
@@ -173,7 +178,7 @@ absl::StatusOr<std::string> Begin(CaptureSession& session, v1::StartCaptureReque
 
 // Passes warnings on while the job runs, and saves the trace as soon as the capture or the job
 // ends.
-absl::Status Supervise(CaptureSession& session, std::future<v1::ProcessExit> exit) {
+absl::Status Supervise(fleet::CaptureSession& session, std::future<v1::ProcessExit> exit) {
   std::set<std::string> warned;
   bool is_running = true;
   while (is_running && exit.wait_for(250ms) != std::future_status::ready) {
@@ -184,7 +189,7 @@ absl::Status Supervise(CaptureSession& session, std::future<v1::ProcessExit> exi
       if (capture.id() != session.id()) continue;
       is_running = true;
       for (const std::string& warning : capture.warnings()) {
-        if (warned.insert(warning).second) Warn(warning);
+        if (warned.insert(warning).second) output::Warn(warning);
       }
     }
   }
@@ -192,23 +197,23 @@ absl::Status Supervise(CaptureSession& session, std::future<v1::ProcessExit> exi
   if (is_running) *request.add_exits() = exit.get();
   ASSIGN_OR_RETURN(v1::Capture capture, session.StopAndSave(request));
   if (is_running) PrintClosingSummary(session.output_path());
-  ReportTrouble(capture, warned);
+  output::ReportTrouble(capture, warned);
   ReportSaved(capture, session, is_running ? "" : "; the job goes on");
   return absl::OkStatus();
 }
 
 std::map<std::string, std::string> JobEnvironment(const std::string& run_variable,
-                                                  CaptureSession& session) {
+                                                  fleet::CaptureSession& session) {
   std::map<std::string, std::string> environment = {
       {"TRACERD", "1"},
       {abi::kRunVariable, run_variable},
       {abi::kRuntimeDirVariable, session.daemon().runtime_dir()},
-      {"PYTHONPATH", PythonPathWithAgent()}};
+      {"PYTHONPATH", launch::PythonPathWithAgent()}};
   // Each names one library, so another profiler's is left in place.
   for (const char* variable : {"CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"}) {
     const char* theirs = std::getenv(variable);
     if (theirs == nullptr || *theirs == '\0')
-      environment[variable] = InstallPrefix() / "lib/libtracerd.so.1";
+      environment[variable] = launch::InstallPrefix() / "lib/libtracerd.so.1";
   }
   return environment;
 }
@@ -217,16 +222,16 @@ std::map<std::string, std::string> JobEnvironment(const std::string& run_variabl
 absl::StatusOr<std::pair<int, absl::Status>> RunTraced(const Flags& flags,
                                                        v1::StartCaptureRequest request,
                                                        OutputFile output) {
-  SignalRelay relay;
-  ASSIGN_OR_RETURN(CaptureSession session, OpenSession(flags, std::move(output)));
+  launch::SignalRelay relay;
+  ASSIGN_OR_RETURN(fleet::CaptureSession session, OpenSession(flags, std::move(output)));
   ASSIGN_OR_RETURN(const std::string run_variable,
                    Begin(session, std::move(request), flags.flight.is_on));
-  if (const int signal = SignalRelay::TakeRequestToEnd()) {
+  if (const int signal = launch::SignalRelay::TakeRequestToEnd()) {
     session.Discard();
     return std::pair(W_EXITCODE(0, signal), absl::OkStatus());
   }
-  const absl::StatusOr<pid_t> job =
-      Spawn({.command = flags.command, .environment = JobEnvironment(run_variable, session)});
+  const absl::StatusOr<pid_t> job = launch::Spawn(
+      {.command = flags.command, .environment = JobEnvironment(run_variable, session)});
   if (!job.ok()) {
     session.Discard();
     return std::pair(W_EXITCODE(kCannotRun, 0), job.status());
@@ -245,39 +250,39 @@ absl::StatusOr<std::pair<int, absl::Status>> RunTraced(const Flags& flags,
 
 // If the job died of a signal, so do we.
 absl::StatusOr<int> Run(const Flags& flags) {
-  ASSIGN_OR_RETURN(v1::StartCaptureRequest request, ToRequest(flags.capture));
-  ASSIGN_OR_RETURN(*request.mutable_selector(), ToSelector(flags.selector));
-  if (!FindProgram(flags.command.front())) {
-    Complain(
+  ASSIGN_OR_RETURN(v1::StartCaptureRequest request, flags::ToRequest(flags.capture));
+  ASSIGN_OR_RETURN(*request.mutable_selector(), flags::ToSelector(flags.selector));
+  if (!launch::FindProgram(flags.command.front())) {
+    output::Complain(
         fmt::format("cannot run {}: there is no such program. Check PATH; to run a script, put "
                     "its interpreter first, as in `tracectl run -- python train.py`.",
                     flags.command.front()));
     return kNotFound;
   }
   ASSIGN_OR_RETURN(OutputFile output,
-                   CreateOutput(flags.output.empty() ? "trace.trd" : flags.output));
+                   fleet::CreateOutput(flags.output.empty() ? "trace.trd" : flags.output));
   RETURN_IF_ERROR(CheckFileSizeLimit());
   PrepareTorch(flags);
 
   ASSIGN_OR_RETURN(const auto outcome, RunTraced(flags, std::move(request), std::move(output)));
   const auto& [status, saved] = outcome;
-  if (!saved.ok()) Complain(MessageOf(saved));
+  if (!saved.ok()) output::Complain(MessageOf(saved));
   if (WIFSIGNALED(status)) {
-    DieOf(WTERMSIG(status));
+    launch::DieOf(WTERMSIG(status));
     return 128 + WTERMSIG(status);
   }
   return WEXITSTATUS(status) == 0 && !saved.ok() ? 1 : WEXITSTATUS(status);
 }
 
-void AddFlightFlags(Command& command, FlightFlags& flags) {
-  Flag on =
+void AddFlightFlags(flags::Command& command, FlightFlags& flags) {
+  flags::Flag on =
       command.AddSwitch("--flight-recorder", flags.is_on,
                         "Keep only the recent past, and save it on a death, a hang or a slow step");
   for (const char* other : {"--sample-rate", "--scopes", "--outermost", "--delay", "--skip-steps",
                             "--duration", "--steps", "--step-on", "--max-size", "--ranks"}) {
     on.Excludes(other);
   }
-  for (Flag flag : {
+  for (flags::Flag flag : {
            command.AddText("--hang-after", "TIME", flags.hang_after,
                            "Without progress for this long is a hang (default: 5m)"),
            command.AddText("--slow-min", "TIME", flags.slow_min,
@@ -291,9 +296,9 @@ void AddFlightFlags(Command& command, FlightFlags& flags) {
 
 }  // namespace
 
-void AddRunCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {
-      .group = kWhileRunning,
+void AddRunCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {
+      .group = flags::kWhileRunning,
       .name = "run",
       .purpose = "Run a command and trace it; needs no daemon",
       .examples =
@@ -302,8 +307,8 @@ void AddRunCommand(CommandLine& line) {
           "  tracectl run --flight-recorder --hang-after 2m -- python train.py\n"
           "  tracectl run --record shapes -o traces/ -- torchrun --nproc-per-node 8 train.py"};
   auto [command, flags] = line.Add(kHelp, Run);
-  AddCaptureFlags(command, flags.capture);
-  AddRanks(command, flags.selector.ranks);
+  flags::AddCaptureFlags(command, flags.capture);
+  flags::AddRanks(command, flags.selector.ranks);
   AddFlightFlags(command, flags.flight);
   command.AddOutput(flags.output,
                     "A file, in a format of `export`, or a directory (default: trace.trd)");
@@ -311,4 +316,4 @@ void AddRunCommand(CommandLine& line) {
   command.EndFlagsAtPositionals();
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

@@ -12,11 +12,11 @@
 #include "client/fleet/download.h"
 #include "client/output/daemon_text.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct Flags {
-  CaptureFlags capture;
+  flags::CaptureFlags capture;
   std::string output;
   std::string attached_to;
   std::string private_dir;
@@ -25,14 +25,14 @@ struct Flags {
 absl::Status ServePythonCapture(const Flags& flags) {
   // A scheduler signals every process of a job. We end when the job does.
   for (const int signal : {SIGPIPE, SIGTERM, SIGHUP, SIGINT}) std::signal(signal, SIG_IGN);
-  ASSIGN_OR_RETURN(v1::StartCaptureRequest request, ToRequest(flags.capture));
+  ASSIGN_OR_RETURN(v1::StartCaptureRequest request, flags::ToRequest(flags.capture));
   request.mutable_selector()->add_pids(getppid());
-  ASSIGN_OR_RETURN(OutputFile output, CreateOutput(flags.output));
-  const absl::StatusOr<DaemonClient> attached = flags.attached_to.empty()
-                                                    ? absl::UnavailableError("")
-                                                    : DaemonClient::Connect(flags.attached_to);
-  ASSIGN_OR_RETURN(CaptureSession session,
-                   CaptureSession::Open(attached, std::move(output), flags.private_dir));
+  ASSIGN_OR_RETURN(OutputFile output, fleet::CreateOutput(flags.output));
+  const absl::StatusOr<fleet::DaemonClient> attached =
+      flags.attached_to.empty() ? absl::UnavailableError("")
+                                : fleet::DaemonClient::Connect(flags.attached_to);
+  ASSIGN_OR_RETURN(fleet::CaptureSession session,
+                   fleet::CaptureSession::Open(attached, std::move(output), flags.private_dir));
 
   std::cout << session.daemon().runtime_dir() << std::endl;
   std::string command;
@@ -45,15 +45,15 @@ absl::Status ServePythonCapture(const Flags& flags) {
   }
   ASSIGN_OR_RETURN(v1::Capture capture, session.StopAndSave({}));
   capture.mutable_source_notes()->erase("gpu");  // would warn at every block on a CPU machine
-  ReportTrouble(capture);
+  output::ReportTrouble(capture);
   return absl::OkStatus();
 }
 
 }  // namespace
 
-void AddServePythonCaptureCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {
-      .group = kHidden, .name = "serve-block", .purpose = "", .examples = ""};
+void AddServePythonCaptureCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {
+      .group = flags::kHidden, .name = "serve-block", .purpose = "", .examples = ""};
   auto [command, flags] = line.Add(kHelp, ServePythonCapture);
   command.AddInternal("--record", flags.capture.record);
   command.AddInternal("--scopes", flags.capture.scopes);
@@ -63,4 +63,4 @@ void AddServePythonCaptureCommand(CommandLine& line) {
   command.AddInternal("--private-dir", flags.private_dir);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

@@ -11,11 +11,11 @@
 #include "client/output/daemon_json.h"
 #include "client/output/terminal.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct Flags {
-  SelectorFlags selector;
+  flags::SelectorFlags selector;
   bool native = false;
   bool json = false;
 };
@@ -28,30 +28,32 @@ std::string DescribeFrame(const v1::StackFrame& frame) {
 
 // The daemon's program reads it, as our child and so with our permissions.
 absl::StatusOr<v1::ProcessStacks> ReadStacksOurselves(int32_t pid, bool with_native) {
-  ASSIGN_OR_RETURN(Pipe pipe, MakePipe());
-  std::vector<std::string> command = {InstallPrefix() / "bin/tracerd", "--dump-stacks",
+  ASSIGN_OR_RETURN(launch::Pipe pipe, launch::MakePipe());
+  std::vector<std::string> command = {launch::InstallPrefix() / "bin/tracerd", "--dump-stacks",
                                       std::to_string(pid)};
   if (with_native) command.emplace_back("--native");
-  ASSIGN_OR_RETURN(const pid_t child,
-                   Spawn({.command = command, .environment = {}, .output = pipe.write.get()}));
+  ASSIGN_OR_RETURN(
+      const pid_t child,
+      launch::Spawn({.command = command, .environment = {}, .output = pipe.write.get()}));
   pipe.write = UniqueFd();
   v1::ProcessStacks stacks;
   const bool is_whole = stacks.ParseFromFileDescriptor(pipe.read.get());
-  if (WaitFor(child) == 0 && is_whole) return stacks;
+  if (launch::WaitFor(child) == 0 && is_whole) return stacks;
   return absl::InternalError(
       fmt::format("tracerd failed while it read the stacks of process {}.", pid));
 }
 
 using AllStacks = std::vector<v1::ProcessStacks>;
 
-absl::StatusOr<AllStacks> AskForStacks(Fleet& fleet, v1::GetStacksRequest request) {
+absl::StatusOr<AllStacks> AskForStacks(fleet::Fleet& fleet, v1::GetStacksRequest request) {
   request.mutable_selector()->set_job(fleet.job());
-  ASSIGN_OR_RETURN(auto answers,
-                   fleet.AskAll([&](const Host& host) { return host.daemon.GetStacks(request); }));
+  ASSIGN_OR_RETURN(auto answers, fleet.AskAll([&](const fleet::Host& host) {
+    return host.daemon.GetStacks(request);
+  }));
   AllStacks all;
   for (auto& [host, of_host] : answers) {
     for (v1::ProcessStacks& stacks : of_host)
-      NameHost(*all.emplace_back(std::move(stacks)).mutable_process(), *host);
+      fleet::NameHost(*all.emplace_back(std::move(stacks)).mutable_process(), *host);
   }
   return all;
 }
@@ -87,8 +89,8 @@ absl::StatusOr<AllStacks> CompleteOurselves(absl::StatusOr<AllStacks> answer,
   return all;
 }
 
-std::vector<StackGroup> GroupStacks(const std::vector<v1::ProcessStacks>& all) {
-  std::vector<StackGroup> groups;
+std::vector<output::StackGroup> GroupStacks(const std::vector<v1::ProcessStacks>& all) {
+  std::vector<output::StackGroup> groups;
   std::map<std::string, size_t> by_frames;
   for (const v1::ProcessStacks& stacks : all) {
     for (const v1::ThreadStack& thread : stacks.threads()) {
@@ -103,15 +105,15 @@ std::vector<StackGroup> GroupStacks(const std::vector<v1::ProcessStacks>& all) {
 }
 
 // Across hosts a pid says little.
-std::string DescribeHosts(const StackGroup& group) {
+std::string DescribeHosts(const output::StackGroup& group) {
   constexpr size_t kMostNamed = 4;
   std::set<std::string> hosts;
-  for (const ThreadOfProcess& each : group) hosts.insert(each.process->host());
+  for (const output::ThreadOfProcess& each : group) hosts.insert(each.process->host());
   return hosts.size() > kMostNamed ? Plural(hosts.size(), "host")
                                    : fmt::to_string(fmt::join(hosts, ", "));
 }
 
-std::string DescribeThreads(const StackGroup& group, bool with_hosts) {
+std::string DescribeThreads(const output::StackGroup& group, bool with_hosts) {
   const auto& [first_process, first_thread] = group.front();
   std::vector<int64_t> ranks;
   std::vector<int64_t> pids;
@@ -137,51 +139,54 @@ std::string DescribeThreads(const StackGroup& group, bool with_hosts) {
 
 absl::StatusOr<int> Stacks(const Flags& flags) {
   v1::GetStacksRequest request;
-  ASSIGN_OR_RETURN(*request.mutable_selector(), ToSelector(flags.selector));
+  ASSIGN_OR_RETURN(*request.mutable_selector(), flags::ToSelector(flags.selector));
   request.set_native(flags.native);
-  absl::StatusOr<Fleet> fleet = Fleet::Reach(ToTarget(flags.selector), "", Fleet::Private::kYes);
+  absl::StatusOr<fleet::Fleet> fleet =
+      fleet::Fleet::Reach(flags::ToTarget(flags.selector), "", fleet::Fleet::Private::kYes);
   const bool is_local =
       fleet.ok() ? fleet->is_local()
                  : flags.selector.hosts.lists.empty() && flags.selector.hosts.service.empty();
   absl::StatusOr<AllStacks> answer = fleet.ok() ? AskForStacks(*fleet, request) : fleet.status();
   ASSIGN_OR_RETURN(AllStacks all,
                    is_local ? CompleteOurselves(std::move(answer), request) : std::move(answer));
-  std::ranges::sort(all, {},
-                    [](const v1::ProcessStacks& stacks) { return OrderOf(stacks.process()); });
-  const std::vector<StackGroup> groups = GroupStacks(all);
+  std::ranges::sort(
+      all, {}, [](const v1::ProcessStacks& stacks) { return fleet::OrderOf(stacks.process()); });
+  const std::vector<output::StackGroup> groups = GroupStacks(all);
   if (groups.empty() && all.size() == 1)
     return absl::FailedPreconditionError(all.front().trouble());
-  if (flags.json) PrintJson(all, groups, fleet.ok() ? fleet->missing() : MissingHosts());
-  for (const StackGroup& group : flags.json ? std::span<const StackGroup>() : groups) {
-    if (&group != &groups.front()) PrintLine(stdout, "");
-    PrintLine(stdout, DescribeThreads(group, !is_local), Style::kBold);
+  if (flags.json)
+    output::PrintJson(all, groups, fleet.ok() ? fleet->missing() : output::MissingHosts());
+  for (const output::StackGroup& group :
+       flags.json ? std::span<const output::StackGroup>() : groups) {
+    if (&group != &groups.front()) output::PrintLine(stdout, "");
+    output::PrintLine(stdout, DescribeThreads(group, !is_local), output::Style::kBold);
     for (const v1::StackFrame& frame : group.front().thread->frames())
-      PrintLine(stdout, "    " + DescribeFrame(frame));
+      output::PrintLine(stdout, "    " + DescribeFrame(frame));
   }
   int code = fleet.ok() ? fleet->Conclude() : 0;
   if (groups.empty()) code = 1;
   for (const v1::ProcessStacks& stacks : all) {
     if (stacks.trouble().empty()) continue;
-    Warn(stacks.trouble());
-    if (code == 0) code = kDoneInPart;
+    output::Warn(stacks.trouble());
+    if (code == 0) code = fleet::kDoneInPart;
   }
   return code;
 }
 
 }  // namespace
 
-void AddStacksCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {
-      .group = kWhileRunning,
+void AddStacksCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {
+      .group = flags::kWhileRunning,
       .name = "stacks",
       .purpose = "Show where each thread is now",
       .examples =
           "  tracectl stacks --job 8812\n"
           "  tracectl stacks --pid 4121 --native    # needs no agent or daemon"};
   auto [command, flags] = line.Add(kHelp, Stacks);
-  AddSelector(command, flags.selector);
+  flags::AddSelector(command, flags.selector);
   command.AddSwitch("--native", flags.native, "Add native frames and threads");
   command.AddJson(flags.json);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

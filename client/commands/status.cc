@@ -7,42 +7,43 @@
 #include "client/output/daemon_text.h"
 #include "client/output/terminal.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct Flags {
-  Target target;
+  fleet::Target target;
   bool json = false;
 };
 
 absl::StatusOr<int> ShowStatus(const Flags& flags) {
-  ASSIGN_OR_RETURN(Fleet fleet, Fleet::Reach(flags.target));
-  ASSIGN_OR_RETURN(auto answers, fleet.AskAll([](const Host& host) {
+  ASSIGN_OR_RETURN(fleet::Fleet fleet, fleet::Fleet::Reach(flags.target));
+  ASSIGN_OR_RETURN(auto answers, fleet.AskAll([](const fleet::Host& host) {
     return absl::StatusOr<v1::GetStatusResponse>(host.status);
   }));
-  std::vector<DaemonStatus> all;
+  std::vector<output::DaemonStatus> all;
   for (auto& [host, status] : answers) {
-    NameHost(status, *host);
+    fleet::NameHost(status, *host);
     all.push_back({status, host->daemon.runtime_dir()});
   }
-  if (flags.json) PrintJson(all, fleet.missing());
-  for (const DaemonStatus& daemon : flags.json ? std::span<const DaemonStatus>() : all) {
-    if (&daemon != &all.front()) PrintLine(stdout, "");
-    PrintStatus(daemon.status, daemon.runtime_dir);
+  if (flags.json) output::PrintJson(all, fleet.missing());
+  for (const output::DaemonStatus& daemon :
+       flags.json ? std::span<const output::DaemonStatus>() : all) {
+    if (&daemon != &all.front()) output::PrintLine(stdout, "");
+    output::PrintStatus(daemon.status, daemon.runtime_dir);
   }
   return fleet.Conclude();
 }
 
 }  // namespace
 
-void AddStatusCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {.group = kWhileRunning,
-                                 .name = "status",
-                                 .purpose = "Show the daemon and its running captures",
-                                 .examples = "  tracectl status --json"};
+void AddStatusCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {.group = flags::kWhileRunning,
+                                        .name = "status",
+                                        .purpose = "Show the daemon and its running captures",
+                                        .examples = "  tracectl status --json"};
   auto [command, flags] = line.Add(kHelp, ShowStatus);
-  AddHosts(command, flags.target.hosts);
+  flags::AddHosts(command, flags.target.hosts);
   command.AddJson(flags.json);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

@@ -9,11 +9,11 @@
 #include "client/output/trace_json.h"
 #include "client/output/trace_text.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct Flags {
-  TraceFlags traces;
+  flags::TraceFlags traces;
   std::string group_by = "op";
   std::string sort = "time";
   size_t top = 20;
@@ -21,44 +21,47 @@ struct Flags {
 };
 
 absl::Status ShowSummary(const Flags& flags) {
-  const auto group_by =
-      static_cast<GroupBy>(std::find(kGroupByNames.begin(), kGroupByNames.end(), flags.group_by) -
-                           kGroupByNames.begin());
-  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(flags.traces));
-  ASSIGN_OR_RETURN(Summary summary,
-                   Summarize(traces, group_by, ProgressLine("adding up").callback(), OnEachCore));
-  SortRows(summary, flags.sort);
+  const auto group_by = static_cast<analysis::GroupBy>(
+      std::find(analysis::kGroupByNames.begin(), analysis::kGroupByNames.end(), flags.group_by) -
+      analysis::kGroupByNames.begin());
+  ASSIGN_OR_RETURN(std::vector<store::Trace> traces, OpenAndSelect(flags.traces));
+  ASSIGN_OR_RETURN(analysis::Summary summary,
+                   analysis::Summarize(traces, group_by,
+                                       output::ProgressLine("adding up").callback(), OnEachCore));
+  analysis::SortRows(summary, flags.sort);
   if (summary.lost != 0) {
-    Warn(fmt::format("{} lost, so the totals are too low. `tracectl info` says where and why",
-                     Plural(summary.lost, "event")));
+    output::Warn(
+        fmt::format("{} lost, so the totals are too low. `tracectl info` says where and why",
+                    Plural(summary.lost, "event")));
   }
   if (flags.json) {
-    PrintJson(summary);
+    output::PrintJson(summary);
     return absl::OkStatus();
   }
-  PrintSummary(stdout, summary, group_by, flags.top);
-  for (const std::string& note : SourceNotes(traces)) PrintLine(stdout, note, Style::kDim);
+  output::PrintSummary(stdout, summary, group_by, flags.top);
+  for (const std::string& note : output::SourceNotes(traces))
+    output::PrintLine(stdout, note, output::Style::kDim);
   return absl::OkStatus();
 }
 
 }  // namespace
 
-void AddSummaryCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {.group = kOnFiles,
-                                 .name = "summary",
-                                 .purpose = "Show where the time went",
-                                 .examples =
-                                     "  tracectl summary t.trd --by line\n"
-                                     "  tracectl summary profiler_logs/ --by kernel --json"};
+void AddSummaryCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {.group = flags::kOnFiles,
+                                        .name = "summary",
+                                        .purpose = "Show where the time went",
+                                        .examples =
+                                            "  tracectl summary t.trd --by line\n"
+                                            "  tracectl summary profiler_logs/ --by kernel --json"};
   auto [command, flags] = line.Add(kHelp, ShowSummary);
-  AddTraces(command, flags.traces);
-  command.AddChoice("--by", flags.group_by, kGroupByNames,
+  flags::AddTraces(command, flags.traces);
+  command.AddChoice("--by", flags.group_by, analysis::kGroupByNames,
                     "op (the default), kernel, module, line, shape, node or sample");
-  command.AddChoice("--sort", flags.sort, SortNames(),
+  command.AddChoice("--sort", flags.sort, analysis::SortNames(),
                     "time (the default), total, running, flops, allocated, peak or end");
   command.AddCount("--top", flags.top, "Rows in the table; 0 for all (default: 20)");
   command.AddJson(flags.json);
-  AddFilters(command, flags.traces);
+  flags::AddFilters(command, flags.traces);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

@@ -11,11 +11,11 @@
 #include "client/output/daemon_json.h"
 #include "client/output/terminal.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct Flags {
-  SelectorFlags selector;
+  flags::SelectorFlags selector;
   std::string interval;
   std::string count;
   bool json = false;
@@ -36,30 +36,31 @@ std::string Doing(const v1::ProcessActivity& activity) {
   return parts.empty() ? activity.process().command() : fmt::to_string(fmt::join(parts, ": "));
 }
 
-v1::Activity JoinActivity(const std::vector<Answer<v1::Activity>>& updates) {
+v1::Activity JoinActivity(const std::vector<fleet::Answer<v1::Activity>>& updates) {
   v1::Activity all;
   for (const auto& [host, activity] : updates) {
     for (const v1::ProcessActivity& each : activity.processes()) {
       v1::ProcessActivity& copy = *all.add_processes();
       copy = each;
-      NameHost(*copy.mutable_process(), *host);
+      fleet::NameHost(*copy.mutable_process(), *host);
     }
   }
-  std::sort(
-      all.mutable_processes()->begin(), all.mutable_processes()->end(),
-      [](const auto& a, const auto& b) { return OrderOf(a.process()) < OrderOf(b.process()); });
+  std::sort(all.mutable_processes()->begin(), all.mutable_processes()->end(),
+            [](const auto& a, const auto& b) {
+              return fleet::OrderOf(a.process()) < fleet::OrderOf(b.process());
+            });
   return all;
 }
 
 void PrintActivity(const v1::Activity& activity, size_t max_rows, bool with_hosts) {
   if (activity.processes().empty())
-    return PrintLine(
+    return output::PrintLine(
         stdout, "No attached process matches. A job attaches with TRACERD=1 in its environment.");
   const auto percent = [](bool is_known, double value) {
     return is_known ? fmt::format("{:.0f}%", value) : "-";
   };
-  Table table({"HOST", ">PID", ">RANK", "JOB", ">STEPS", ">STEPS/S", ">STEP", ">DATA", ">GPU",
-               ">CPU", ">RSS", "NOW"});
+  output::Table table({"HOST", ">PID", ">RANK", "JOB", ">STEPS", ">STEPS/S", ">STEP", ">DATA",
+                       ">GPU", ">CPU", ">RSS", "NOW"});
   const size_t shown = std::min<size_t>(activity.processes_size(), max_rows);
   for (size_t i = 0; i < shown; ++i) {
     const v1::ProcessActivity& each = activity.processes(static_cast<int>(i));
@@ -80,33 +81,36 @@ void PrintActivity(const v1::Activity& activity, size_t max_rows, bool with_host
   if (!with_hosts) table.DropColumn(0);
   table.Print(stdout);
   if (const size_t rest = activity.processes_size() - shown; rest != 0) {
-    PrintLine(stdout, fmt::format("and {} more; pick some with --job, --ranks or --pid", rest),
-              Style::kDim);
+    output::PrintLine(stdout,
+                      fmt::format("and {} more; pick some with --job, --ranks or --pid", rest),
+                      output::Style::kDim);
   }
 }
 
 absl::StatusOr<int> Top(const Flags& flags) {
   v1::WatchActivityRequest request;
-  ASSIGN_OR_RETURN(*request.mutable_selector(), ToSelector(flags.selector));
+  ASSIGN_OR_RETURN(*request.mutable_selector(), flags::ToSelector(flags.selector));
   ASSIGN_OR_RETURN(const uint64_t period, ParseTime("--interval", flags.interval, 100'000));
   request.set_period_us(period);
   const bool is_live = isatty(STDOUT_FILENO) != 0 && !flags.json;
   ASSIGN_OR_RETURN(const std::optional<int64_t> count, ParseNumber("--count", flags.count));
   int64_t left = count.value_or(is_live ? 0 : 1);
-  ASSIGN_OR_RETURN(Fleet fleet, Fleet::Reach(ToTarget(flags.selector), "", Fleet::Private::kYes));
+  ASSIGN_OR_RETURN(fleet::Fleet fleet, fleet::Fleet::Reach(flags::ToTarget(flags.selector), "",
+                                                           fleet::Fleet::Private::kYes));
   request.mutable_selector()->set_job(fleet.job());
-  std::vector<DaemonClient::ActivityFeed> feeds;
-  for (const Host& host : fleet.hosts()) feeds.push_back(host.daemon.WatchActivity(request));
+  std::vector<fleet::DaemonClient::ActivityFeed> feeds;
+  for (const fleet::Host& host : fleet.hosts()) feeds.push_back(host.daemon.WatchActivity(request));
   do {
-    ASSIGN_OR_RETURN(const auto updates,
-                     fleet.AskAll([&](const Host& host) { return feeds[fleet.IndexOf(host)](); }));
+    ASSIGN_OR_RETURN(const auto updates, fleet.AskAll([&](const fleet::Host& host) {
+      return feeds[fleet.IndexOf(host)]();
+    }));
     const v1::Activity activity = JoinActivity(updates);
     winsize size{};
     const bool has_height =
         is_live && ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 3;
     if (is_live) std::fputs("\x1b[H\x1b[J", stdout);
     flags.json
-        ? PrintJson(activity, fleet.missing())
+        ? output::PrintJson(activity, fleet.missing())
         : PrintActivity(activity, has_height ? size.ws_row - 3 : SIZE_MAX, !fleet.is_local());
     if (is_live && left != 1) fleet.Conclude();
   } while (std::fflush(stdout) == 0 && --left != 0);
@@ -115,18 +119,18 @@ absl::StatusOr<int> Top(const Flags& flags) {
 
 }  // namespace
 
-void AddTopCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {
-      .group = kWhileRunning,
+void AddTopCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {
+      .group = flags::kWhileRunning,
       .name = "top",
       .purpose = "Show how each process is getting on",
       .examples = "  tracectl top\n  tracectl top --json --count 0 --interval 10s >> log.jsonl"};
   auto [command, flags] = line.Add(kHelp, Top);
-  AddSelector(command, flags.selector);
+  flags::AddSelector(command, flags.selector);
   command.AddText("--interval", "TIME", flags.interval, "Between updates (default: 1s)");
   command.AddText("--count", "N", flags.count,
                   "Stop after this many; 0 for never (default: 1 unless on a terminal)");
   command.AddJson(flags.json);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

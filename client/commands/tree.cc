@@ -9,11 +9,11 @@
 #include "client/flags/lists.h"
 #include "client/output/tree_output.h"
 
-namespace tracerd {
+namespace tracerd::commands {
 namespace {
 
 struct Flags {
-  TraceFlags traces;
+  flags::TraceFlags traces;
   std::string depth;
   std::string match;
   std::string only;
@@ -23,14 +23,14 @@ struct Flags {
   bool json = false;
 };
 
-absl::StatusOr<KindSet> ParseKinds(const std::string& text) {
-  using enum EventKind;
-  static const std::map<std::string, KindSet> kKinds = {
-      {"ops", SetOf(kOp)},         {"spans", SetOf(kSpan, kInstant, kCounter, kStep)},
-      {"modules", SetOf(kModule)}, {"python", SetOf(kPython, kModule)},
-      {"memory", SetOf(kMemory)},  {"gpu", SetOf(kKernel, kMemcpy, kMemset)}};
-  KindSet kinds = text.empty() ? ~KindSet{} : SetOf(kGap);
-  for (const std::string& name : SplitList(text)) {
+absl::StatusOr<model::KindSet> ParseKinds(const std::string& text) {
+  using enum model::EventKind;
+  static const std::map<std::string, model::KindSet> kKinds = {
+      {"ops", model::SetOf(kOp)},         {"spans", model::SetOf(kSpan, kInstant, kCounter, kStep)},
+      {"modules", model::SetOf(kModule)}, {"python", model::SetOf(kPython, kModule)},
+      {"memory", model::SetOf(kMemory)},  {"gpu", model::SetOf(kKernel, kMemcpy, kMemset)}};
+  model::KindSet kinds = text.empty() ? ~model::KindSet{} : model::SetOf(kGap);
+  for (const std::string& name : flags::SplitList(text)) {
     if (!kKinds.contains(name)) {
       return UsageError(fmt::format(
           "--only cannot be \"{}\". Choose from ops, spans, modules, python, memory, gpu.", name));
@@ -40,8 +40,8 @@ absl::StatusOr<KindSet> ParseKinds(const std::string& text) {
   return kinds;
 }
 
-absl::StatusOr<TreeFilter> ToTreeFilter(const Flags& flags) {
-  TreeFilter filter;
+absl::StatusOr<analysis::TreeFilter> ToTreeFilter(const Flags& flags) {
+  analysis::TreeFilter filter;
   filter.tid = flags.tid;
   filter.match = flags.match;
   ASSIGN_OR_RETURN(filter.kinds, ParseKinds(flags.only));
@@ -54,28 +54,29 @@ absl::StatusOr<TreeFilter> ToTreeFilter(const Flags& flags) {
 }
 
 absl::Status ShowTree(const Flags& flags) {
-  ASSIGN_OR_RETURN(const TreeFilter filter, ToTreeFilter(flags));
+  ASSIGN_OR_RETURN(const analysis::TreeFilter filter, ToTreeFilter(flags));
   ASSIGN_OR_RETURN(const std::optional<int64_t> lines, ParseNumber("--lines", flags.lines));
-  ASSIGN_OR_RETURN(std::vector<Trace> traces, OpenAndSelect(flags.traces));
+  ASSIGN_OR_RETURN(std::vector<store::Trace> traces, OpenAndSelect(flags.traces));
   constexpr int64_t kLinesOnTerminal = 200;
   const bool is_for_eyes = !flags.json && isatty(STDOUT_FILENO) != 0;
-  PrintTree(traces, filter, lines.value_or(is_for_eyes ? kLinesOnTerminal : 0), flags.json);
-  for (const Trace& trace : traces) RETURN_IF_ERROR(trace.status());
+  output::PrintTree(traces, filter, lines.value_or(is_for_eyes ? kLinesOnTerminal : 0), flags.json);
+  for (const store::Trace& trace : traces) RETURN_IF_ERROR(trace.status());
   return absl::OkStatus();
 }
 
 }  // namespace
 
-void AddTreeCommand(CommandLine& line) {
-  constexpr CommandHelp kHelp = {.group = kOnFiles,
-                                 .name = "tree",
-                                 .purpose = "Show each thread's events as a tree",
-                                 .examples =
-                                     "  tracectl tree t.trd --step 3 --depth 2\n"
-                                     "  tracectl tree t.trd --only modules,ops --min-time 1ms\n"
-                                     "  tracectl tree t.trd --match Optimizer.step"};
+void AddTreeCommand(flags::CommandLine& line) {
+  constexpr flags::CommandHelp kHelp = {
+      .group = flags::kOnFiles,
+      .name = "tree",
+      .purpose = "Show each thread's events as a tree",
+      .examples =
+          "  tracectl tree t.trd --step 3 --depth 2\n"
+          "  tracectl tree t.trd --only modules,ops --min-time 1ms\n"
+          "  tracectl tree t.trd --match Optimizer.step"};
   auto [command, flags] = line.Add(kHelp, ShowTree);
-  AddTraces(command, flags.traces);
+  flags::AddTraces(command, flags.traces);
   command.AddText("--depth", "N", flags.depth, "Show this many levels");
   command.AddText("--match", "TEXT", flags.match, "Start at the events whose name holds this");
   command.AddText("--only", "LIST", flags.only, "From ops, spans, modules, python, memory and gpu");
@@ -84,7 +85,7 @@ void AddTreeCommand(CommandLine& line) {
   command.AddText("--lines", "N", flags.lines,
                   "Stop after this many events; 0 for all (default: 200 on a terminal)");
   command.AddJson(flags.json);
-  AddFilters(command, flags.traces);
+  flags::AddFilters(command, flags.traces);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::commands

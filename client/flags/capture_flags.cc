@@ -7,7 +7,7 @@
 #include "client/flags/lists.h"
 #include "trace/model/source_names.h"
 
-namespace tracerd {
+namespace tracerd::flags {
 
 void AddCaptureFlags(Command& command, CaptureFlags& flags) {
   command.AddText(
@@ -33,11 +33,11 @@ void AddKey(Command& command, std::string& key) {
 
 absl::StatusOr<v1::StartCaptureRequest> ToRequest(const CaptureFlags& flags) {
   v1::StartCaptureRequest request;
-  const absl::StatusOr<SourceSet> known = ParseSources(SplitList(flags.record));
+  const absl::StatusOr<SourceSet> known = model::ParseSources(SplitList(flags.record));
   if (!known.ok()) return UsageError(MessageOf(known.status()));
-  for (const std::string& name : SourceNames(*known)) request.add_sources(name);
+  for (const std::string& name : model::SourceNames(*known)) request.add_sources(name);
   const std::vector<std::string> scopes = SplitList(flags.scopes);
-  if (const auto skipped = ParseScopes(scopes); !skipped.ok()) {
+  if (const auto skipped = model::ParseScopes(scopes); !skipped.ok()) {
     return UsageError(MessageOf(skipped.status()));
   }
   request.mutable_scopes()->Add(scopes.begin(), scopes.end());
@@ -64,4 +64,4 @@ absl::StatusOr<v1::StartCaptureRequest> ToRequest(const CaptureFlags& flags) {
   return request;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::flags

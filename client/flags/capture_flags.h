@@ -6,7 +6,7 @@
 #include "client/flags/command_line.h"
 #include "proto/tracerd.pb.h"
 
-namespace tracerd {
+namespace tracerd::flags {
 
 // As typed.
 struct CaptureFlags {
@@ -28,4 +28,4 @@ void AddKey(Command& command, std::string& key);
 // The request has no selector yet.
 absl::StatusOr<v1::StartCaptureRequest> ToRequest(const CaptureFlags& flags);
 
-}  // namespace tracerd
+}  // namespace tracerd::flags

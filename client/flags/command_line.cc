@@ -6,7 +6,7 @@
 
 #include "client/output/terminal.h"
 
-namespace tracerd {
+namespace tracerd::flags {
 namespace {
 
 constexpr int kFailed = 1;
@@ -104,8 +104,8 @@ int CommandLine::Execute(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app_->exit(error);
     const auto chosen = app_->get_subcommands();
-    Complain(std::string(error.what()) + ". See `tracectl " +
-             (chosen.empty() ? "" : chosen.front()->get_name() + " ") + "--help`.");
+    output::Complain(std::string(error.what()) + ". See `tracectl " +
+                     (chosen.empty() ? "" : chosen.front()->get_name() + " ") + "--help`.");
     return kWrongUsage;
   }
   if (app_->get_subcommands().empty()) {
@@ -117,8 +117,8 @@ int CommandLine::Execute(int argc, char** argv) {
     result = SystemError(errno, "cannot write the result", "Check where stdout goes.");
   }
   if (result.ok()) return *result;
-  Complain(MessageOf(result.status()));
+  output::Complain(MessageOf(result.status()));
   return IsUsageError(result.status()) ? kWrongUsage : kFailed;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::flags

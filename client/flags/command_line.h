@@ -18,7 +18,7 @@ class App;
 class Option;
 }  // namespace CLI
 
-namespace tracerd {
+namespace tracerd::flags {
 
 class Flag {
  public:
@@ -122,4 +122,4 @@ class CommandLine {
   std::map<const CLI::App*, Action> actions_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::flags

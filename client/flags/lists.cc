@@ -7,7 +7,7 @@
 
 #include "base/usage.h"
 
-namespace tracerd {
+namespace tracerd::flags {
 namespace {
 
 constexpr int32_t kMaxListedRanks = 1 << 16;
@@ -37,4 +37,4 @@ absl::StatusOr<std::vector<int32_t>> ParseRanks(const std::string& text) {
   return ranks;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::flags

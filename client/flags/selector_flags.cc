@@ -5,9 +5,9 @@
 #include "base/text.h"
 #include "client/flags/lists.h"
 
-namespace tracerd {
+namespace tracerd::flags {
 
-void AddHosts(Command& command, HostFlags& flags) {
+void AddHosts(Command& command, fleet::HostFlags& flags) {
   for (Flag flag : {
            command
                .AddTexts("--host", "LIST", flags.lists,
@@ -26,7 +26,7 @@ void AddHosts(Command& command, HostFlags& flags) {
   }
 }
 
-void AddJob(Command& command, Target& target, const char* help) {
+void AddJob(Command& command, fleet::Target& target, const char* help) {
   command.AddText("--job", "ID", target.job, help);
   AddHosts(command, target.hosts);
 }
@@ -61,10 +61,10 @@ absl::StatusOr<v1::Selector> ToSelector(const SelectorFlags& flags) {
   return selector;
 }
 
-Target ToTarget(const SelectorFlags& flags) {
+fleet::Target ToTarget(const SelectorFlags& flags) {
   return {.hosts = flags.hosts,
           .job = flags.job,
           .is_whole_job = flags.ranks.empty() && flags.pids.empty() && flags.cgroup.empty()};
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::flags

@@ -7,7 +7,7 @@
 #include "client/flags/lists.h"
 #include "trace/model/source_names.h"
 
-namespace tracerd {
+namespace tracerd::flags {
 namespace {
 
 absl::StatusOr<std::pair<int64_t, int64_t>> ParseSteps(const std::string& text) {
@@ -54,8 +54,8 @@ void AddFilters(Command& command, TraceFlags& flags) {
                   "Resolve debug handles and FX markers with this table");
 }
 
-absl::StatusOr<Selection> ToSelection(const TraceFlags& flags) {
-  Selection selection;
+absl::StatusOr<edit::Selection> ToSelection(const TraceFlags& flags) {
+  edit::Selection selection;
   selection.redact = flags.redact;
   ASSIGN_OR_RETURN(selection.from, ParseOffset("--from", flags.from));
   ASSIGN_OR_RETURN(selection.to, ParseOffset("--to", flags.to));
@@ -69,11 +69,11 @@ absl::StatusOr<Selection> ToSelection(const TraceFlags& flags) {
   selection.ranks.insert(ranks.begin(), ranks.end());
   ASSIGN_OR_RETURN(selection.pid, ParseNumber("--pid", flags.pid));
   if (!flags.sources.empty()) {
-    const absl::StatusOr<SourceSet> known = ParseSources(SplitList(flags.sources));
+    const absl::StatusOr<SourceSet> known = model::ParseSources(SplitList(flags.sources));
     if (!known.ok()) return UsageError(MessageOf(known.status()));
     selection.sources = *known | kSourceSpans;
   }
   return selection;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::flags

@@ -7,7 +7,7 @@
 #include "client/flags/command_line.h"
 #include "trace/edit/selection.h"
 
-namespace tracerd {
+namespace tracerd::flags {
 
 // As typed.
 struct TraceFlags {
@@ -27,6 +27,6 @@ struct TraceFlags {
 void AddTraces(Command& command, TraceFlags& flags);
 void AddFilters(Command& command, TraceFlags& flags);
 
-absl::StatusOr<Selection> ToSelection(const TraceFlags& flags);
+absl::StatusOr<edit::Selection> ToSelection(const TraceFlags& flags);
 
-}  // namespace tracerd
+}  // namespace tracerd::flags

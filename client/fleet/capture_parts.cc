@@ -11,7 +11,7 @@
 #include "client/output/daemon_text.h"
 #include "client/output/terminal.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 std::string KeyFor(const Fleet& fleet, const std::string& given) {
   if (!given.empty() || fleet.is_local()) return ToValidUtf8(given);
@@ -52,17 +52,18 @@ absl::StatusOr<int> Deliver(Fleet& fleet, const Parts& parts, std::optional<Outp
                             const Delivery& delivery) {
   const v1::Capture capture = Combine(fleet, parts);
   if (!capture.key().empty()) fleet.Remember(capture.key());
-  ReportTrouble(capture);
+  output::ReportTrouble(capture);
   if (output) RETURN_IF_ERROR(DownloadAll(fleet, parts, !delivery.no_align, *output));
   if (delivery.json) {
-    PrintJson(capture, fleet.missing());
+    output::PrintJson(capture, fleet.missing());
   } else if (output) {
-    Inform(fmt::format("wrote {}: {}", output->path().string(), DescribeCapture(capture)));
+    output::Inform(
+        fmt::format("wrote {}: {}", output->path().string(), output::DescribeCapture(capture)));
   } else {
-    PrintLine(stdout, fmt::format("{0}: {1}; `tracectl get {0} -o trace.trd` fetches it",
-                                  capture.id(), DescribeCapture(capture)));
+    output::PrintLine(stdout, fmt::format("{0}: {1}; `tracectl get {0} -o trace.trd` fetches it",
+                                          capture.id(), output::DescribeCapture(capture)));
   }
   return fleet.Conclude();
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

@@ -8,7 +8,7 @@
 #include "base/output_file.h"
 #include "client/fleet/fleet.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 using Parts = std::vector<Answer<v1::Capture>>;
 
@@ -31,4 +31,4 @@ absl::StatusOr<std::optional<OutputFile>> CreateOutputIfWanted(const std::string
 absl::StatusOr<int> Deliver(Fleet& fleet, const Parts& parts, std::optional<OutputFile>& output,
                             const Delivery& delivery);
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

@@ -4,28 +4,28 @@
 
 #include "client/fleet/download.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 absl::StatusOr<CaptureSession> CaptureSession::Open(absl::StatusOr<DaemonClient> shared,
                                                     OutputFile output,
                                                     const std::string& private_dir) {
   if (shared.ok()) return CaptureSession(nullptr, *std::move(shared), std::move(output));
-  ASSIGN_OR_RETURN(std::unique_ptr<PrivateDaemon> own,
-                   PrivateDaemon::Start(output.path(), private_dir));
+  ASSIGN_OR_RETURN(std::unique_ptr<launch::PrivateDaemon> own,
+                   launch::PrivateDaemon::Start(output.path(), private_dir));
   ASSIGN_OR_RETURN(DaemonClient daemon, DaemonClient::Connect(own->runtime_dir()));
   return CaptureSession(std::move(own), std::move(daemon), std::move(output));
 }
 
 absl::StatusOr<CaptureSession> CaptureSession::OpenFlight(const std::vector<std::string>& flags,
                                                           OutputFile output) {
-  ASSIGN_OR_RETURN(std::unique_ptr<PrivateDaemon> own,
-                   PrivateDaemon::Start(output.path(), "", flags));
+  ASSIGN_OR_RETURN(std::unique_ptr<launch::PrivateDaemon> own,
+                   launch::PrivateDaemon::Start(output.path(), "", flags));
   ASSIGN_OR_RETURN(DaemonClient daemon, DaemonClient::Connect(own->runtime_dir()));
   return CaptureSession(std::move(own), std::move(daemon), std::move(output));
 }
 
 absl::Status CaptureSession::ChangeToPrivateDaemon() {
-  ASSIGN_OR_RETURN(own_daemon_, PrivateDaemon::Start(output_.path(), ""));
+  ASSIGN_OR_RETURN(own_daemon_, launch::PrivateDaemon::Start(output_.path(), ""));
   ASSIGN_OR_RETURN(daemon_, DaemonClient::Connect(own_daemon_->runtime_dir()));
   return absl::OkStatus();
 }
@@ -75,4 +75,4 @@ void CaptureSession::Discard() {
   if (daemon_.Stop(request).ok()) daemon_.Delete(id_).IgnoreError();
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

@@ -8,7 +8,7 @@
 #include "client/fleet/daemon_client.h"
 #include "client/launch/private_daemon.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 class CaptureSession {
  public:
@@ -37,13 +37,13 @@ class CaptureSession {
   std::string WhereTheTraceIs() const;
 
  private:
-  CaptureSession(std::unique_ptr<PrivateDaemon> own, DaemonClient daemon, OutputFile output)
+  CaptureSession(std::unique_ptr<launch::PrivateDaemon> own, DaemonClient daemon, OutputFile output)
       : own_daemon_(std::move(own)), daemon_(std::move(daemon)), output_(std::move(output)) {}
 
-  std::unique_ptr<PrivateDaemon> own_daemon_;
+  std::unique_ptr<launch::PrivateDaemon> own_daemon_;
   DaemonClient daemon_;
   OutputFile output_;
   std::string id_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

@@ -5,7 +5,7 @@
 #include "proto/clock.h"
 #include "trace/model/event.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 namespace {
 
 constexpr int kTries = 8;
@@ -21,28 +21,29 @@ absl::StatusOr<ClockOffset> MeasureClock(const DaemonClient& daemon) {
     const int64_t sent = abi::ReadClockNs(CLOCK_MONOTONIC);
     ASSIGN_OR_RETURN(const v1::GetClockResponse theirs, daemon.GetClock());
     const int64_t half_trip = (abi::ReadClockNs(CLOCK_MONOTONIC) - sent + 1) / 2;
-    if (theirs.time_ns() < 0 || theirs.time_ns() >= kMaxTime)
+    if (theirs.time_ns() < 0 || theirs.time_ns() >= model::kMaxTime)
       return absl::OutOfRangeError("its clock is not set. Set it.");
     if (half_trip < best.error) best = {theirs.time_ns() - (ours + half_trip), half_trip};
   }
   return best;
 }
 
-std::vector<ClockFit> FitToMedianClock(std::span<const ClockOffset> offsets, int64_t age) {
+std::vector<model::ClockFit> FitToMedianClock(std::span<const ClockOffset> offsets, int64_t age) {
   std::vector<const ClockOffset*> sorted;
   for (const ClockOffset& offset : offsets) sorted.push_back(&offset);
   std::ranges::sort(sorted, {}, &ClockOffset::ahead);
   const ClockOffset& reference = *sorted[(sorted.size() - 1) / 2];
-  std::vector<ClockFit> fits;
+  std::vector<model::ClockFit> fits;
   for (const ClockOffset& offset : offsets) {
     const int64_t shift = reference.ahead - offset.ahead;
     const int64_t error =
         &offset == &reference ? 0 : offset.error + reference.error + age / kDriftDivisor;
     // Clocks that agree as far as we can tell are most likely kept closer than that by NTP or PTP.
-    fits.push_back(std::abs(shift) <= error ? ClockFit{"measured", 0, error + std::abs(shift)}
-                                            : ClockFit{"measured", shift, error});
+    fits.push_back(std::abs(shift) <= error
+                       ? model::ClockFit{"measured", 0, error + std::abs(shift)}
+                       : model::ClockFit{"measured", shift, error});
   }
   return fits;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

@@ -7,7 +7,7 @@
 #include "client/fleet/daemon_client.h"
 #include "trace/model/metadata.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 // Nanoseconds: how far a clock is ahead of ours, give or take `error`.
 struct ClockOffset {
@@ -18,6 +18,6 @@ struct ClockOffset {
 absl::StatusOr<ClockOffset> MeasureClock(const DaemonClient& daemon);
 
 // For each, the way onto the median one. `age` is how long before the measuring the traces began.
-std::vector<ClockFit> FitToMedianClock(std::span<const ClockOffset> offsets, int64_t age);
+std::vector<model::ClockFit> FitToMedianClock(std::span<const ClockOffset> offsets, int64_t age);
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

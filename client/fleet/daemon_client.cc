@@ -15,7 +15,7 @@
 #include "proto/handshake.h"
 #include "proto/tracerd.grpc.pb.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 namespace {
 
 using namespace std::chrono_literals;
@@ -133,7 +133,7 @@ absl::StatusOr<DaemonClient> DaemonClient::Find() {
 absl::StatusOr<DaemonClient> DaemonClient::FindToLookAt() {
   absl::StatusOr<DaemonClient> shared = Find();
   if (shared.ok()) return shared;
-  std::vector<std::string> dirs = PrivateDaemon::FlightRuntimeDirs();
+  std::vector<std::string> dirs = launch::PrivateDaemon::FlightRuntimeDirs();
   std::erase_if(dirs, [](const std::string& dir) { return !Probe(dir).ok(); });
   if (dirs.size() <= 1) return dirs.empty() ? shared : Connect(dirs.front());
   return absl::FailedPreconditionError(
@@ -279,4 +279,4 @@ absl::StatusOr<std::vector<v1::Capture>> CapturesOfJob(const DaemonClient& daemo
   return captures;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

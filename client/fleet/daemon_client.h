@@ -11,7 +11,7 @@
 #include "base/tls_files.h"
 #include "proto/tracerd.pb.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 class DaemonClient {
  public:
@@ -60,4 +60,4 @@ class DaemonClient {
 absl::StatusOr<std::vector<v1::Capture>> CapturesOfJob(const DaemonClient& daemon,
                                                        const std::string& job);
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

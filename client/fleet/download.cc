@@ -12,41 +12,42 @@
 #include "trace/export/export.h"
 #include "trace/job/clock_alignment.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 namespace fs = std::filesystem;
 
 namespace {
 
-absl::StatusOr<Trace> DownloadToScratch(const DaemonClient& daemon, const std::string& id,
-                                        const Progress& progress) {
+absl::StatusOr<store::Trace> DownloadToScratch(const DaemonClient& daemon, const std::string& id,
+                                               const Progress& progress) {
   ASSIGN_OR_RETURN(UniqueFd scratch, CreateScratchFile());
   uint64_t done = 0;
   RETURN_IF_ERROR(daemon.Download(id, [&](const v1::TracePiece& piece) {
     if (progress) progress(done += piece.data().size(), piece.total_bytes());
     return AppendToScratch(scratch.get(), piece.data());
   }));
-  return Trace::Open(std::move(scratch), "capture " + id);
+  return store::Trace::Open(std::move(scratch), "capture " + id);
 }
 
-absl::Status ExportOne(Trace trace, OutputFile& output) {
-  const std::string format = ExportFormatOf(output.path());
-  Resolve(trace, {});
-  ProgressLine line("exporting");
-  return ExportTraces({&trace, 1}, format.empty() ? "trd" : format, output, {{}, line.callback()});
+absl::Status ExportOne(store::Trace trace, OutputFile& output) {
+  const std::string format = exporter::ExportFormatOf(output.path());
+  correlate::Resolve(trace, {});
+  output::ProgressLine line("exporting");
+  return exporter::ExportTraces({&trace, 1}, format.empty() ? "trd" : format, output,
+                                {{}, line.callback()});
 }
 
 // By what was measured, and then by the collectives, which may know better.
-void Align(std::span<Trace> traces, std::span<const ClockOffset> offsets,
+void Align(std::span<store::Trace> traces, std::span<const ClockOffset> offsets,
            std::span<const std::string> names) {
   const int64_t now = abi::ReadClockNs(CLOCK_REALTIME);
   int64_t age = 0;
   for (size_t i = 0; i < traces.size(); ++i)
     age = std::max(age, now + offsets[i].ahead - traces[i].info().start);
-  const std::vector<ClockFit> fits = FitToMedianClock(offsets, age);
+  const std::vector<model::ClockFit> fits = FitToMedianClock(offsets, age);
   for (size_t i = 0; i < traces.size(); ++i) traces[i].MoveInTime(fits[i]);
-  if (const std::string warning = AlignByCollectives(traces, names); !warning.empty()) {
-    Warn(warning);
+  if (const std::string warning = job::AlignByCollectives(traces, names); !warning.empty()) {
+    output::Warn(warning);
     traces.front().AddWarning(warning);
   }
 }
@@ -62,12 +63,12 @@ absl::StatusOr<OutputFile> CreateOutput(const std::string& path) {
 }
 
 absl::Status Download(const DaemonClient& daemon, const std::string& id, OutputFile& output) {
-  if (!ExportFormatOf(output.path()).empty() && output.path().extension() != ".trd") {
-    ASSIGN_OR_RETURN(Trace trace,
-                     DownloadToScratch(daemon, id, ProgressLine("downloading").callback()));
+  if (!exporter::ExportFormatOf(output.path()).empty() && output.path().extension() != ".trd") {
+    ASSIGN_OR_RETURN(store::Trace trace,
+                     DownloadToScratch(daemon, id, output::ProgressLine("downloading").callback()));
     return ExportOne(std::move(trace), output);
   }
-  ProgressLine line("downloading");
+  output::ProgressLine line("downloading");
   const Progress progress = line.callback();
   uint64_t done = 0;
   RETURN_IF_ERROR(daemon.Download(id, [&](const v1::TracePiece& piece) {
@@ -95,7 +96,7 @@ absl::Status DownloadAll(Fleet& fleet, std::span<const Answer<v1::Capture>> part
     return DownloadToScratch(host.daemon, captures[fleet.IndexOf(host)]->id(), {});
   }));
 
-  std::vector<Trace> traces;
+  std::vector<store::Trace> traces;
   std::vector<ClockOffset> offsets;
   std::vector<std::string> names;
   for (auto& [host, trace] : downloaded) {
@@ -104,12 +105,13 @@ absl::Status DownloadAll(Fleet& fleet, std::span<const Answer<v1::Capture>> part
     names.push_back(host->name);
   }
   if (aligns && traces.size() > 1) Align(traces, offsets, names);
-  for (const MissingHost& host : fleet.missing())
+  for (const output::MissingHost& host : fleet.missing())
     traces.front().AddWarning(
-        fmt::format("{}{}: {}", kMissingHostPrefix, host.name, ToValidUtf8(host.error)));
-  ASSIGN_OR_RETURN(Trace merged, Merge(traces, {}, ProgressLine("merging").callback()));
+        fmt::format("{}{}: {}", model::kMissingHostPrefix, host.name, ToValidUtf8(host.error)));
+  ASSIGN_OR_RETURN(store::Trace merged,
+                   edit::Merge(traces, {}, output::ProgressLine("merging").callback()));
   traces.clear();
   return ExportOne(std::move(merged), output);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

@@ -6,7 +6,7 @@
 #include "base/output_file.h"
 #include "client/fleet/fleet.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 // Opens `-o`. A directory, or a path that ends in '/', gets a file named after this host.
 absl::StatusOr<OutputFile> CreateOutput(const std::string& path);
@@ -18,4 +18,4 @@ absl::Status Download(const DaemonClient& daemon, const std::string& id, OutputF
 absl::Status DownloadAll(Fleet& fleet, std::span<const Answer<v1::Capture>> parts, bool aligns,
                          OutputFile& output);
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

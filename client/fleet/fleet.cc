@@ -16,7 +16,7 @@
 #include "client/output/terminal.h"
 #include "trace/import/open_trace.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 namespace {
 
 // Agents look for a new daemon at least once a second.
@@ -88,7 +88,7 @@ absl::Status Fleet::FindHosts(const Target& target, const std::string& id, Priva
 
 absl::Status Fleet::AddHosts(const std::vector<std::string>& names, const std::string& service,
                              const HostFlags& flags) {
-  AllowManyFiles();
+  importer::AllowManyFiles();
   // gRPC would log, for each host, what its calls report anyway.
   setenv("GRPC_VERBOSITY", "NONE", 0);
   service_ = service;
@@ -165,20 +165,21 @@ void Fleet::Remember(const std::string& id) const {
   for (size_t index = 0; index < hosts_.size(); ++index) {
     if (!is_left_behind_[index]) add(hosts_[index].name);
   }
-  for (const MissingHost& host : missing_) add(host.name);
+  for (const output::MissingHost& host : missing_) add(host.name);
   RememberHosts(id, memo);
 }
 
 int Fleet::Conclude() const {
-  for (const MissingHost& host : std::span(missing_).first(std::min(missing_.size(), kMostNamed)))
-    Warn(fmt::format("{}{}: {}", kMissingHostPrefix, host.name, host.error));
+  for (const output::MissingHost& host :
+       std::span(missing_).first(std::min(missing_.size(), kMostNamed)))
+    output::Warn(fmt::format("{}{}: {}", model::kMissingHostPrefix, host.name, host.error));
   if (missing_.size() > kMostNamed) {
     std::vector<std::string> rest;
-    for (const MissingHost& host : std::span(missing_).subspan(kMostNamed))
+    for (const output::MissingHost& host : std::span(missing_).subspan(kMostNamed))
       rest.push_back(host.name);
-    Warn(fmt::format("also missing: {}", fmt::join(rest, ",")));
+    output::Warn(fmt::format("also missing: {}", fmt::join(rest, ",")));
   }
   return missing_.empty() ? 0 : kDoneInPart;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

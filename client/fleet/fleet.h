@@ -11,7 +11,7 @@
 #include "client/fleet/target.h"
 #include "client/output/missing_host.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 inline constexpr int kDoneInPart = 3;
 
@@ -40,7 +40,7 @@ class Fleet {
   // No host was named, so there is one, and its errors are the command's.
   bool is_local() const { return hosts_.front().name.empty(); }
   const std::vector<Host>& hosts() const { return hosts_; }
-  const MissingHosts& missing() const { return missing_; }
+  const output::MissingHosts& missing() const { return missing_; }
   // --job, as the job's processes know it.
   const std::string& job() const { return job_; }
   // Waits if a daemon has only just started, so that the command sees the jobs that are older.
@@ -79,7 +79,7 @@ class Fleet {
 
   std::vector<Host> hosts_;
   std::vector<bool> is_left_behind_;
-  MissingHosts missing_;
+  output::MissingHosts missing_;
   std::string job_;
   std::string service_;
   DaemonClient::Timeout timeout_ = DaemonClient::kDefaultTimeout;
@@ -99,4 +99,4 @@ void NameHost(Message& message, const Host& host) {
   if (!host.name.empty()) message.set_host(host.name);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

@@ -12,7 +12,7 @@
 #include "base/usage.h"
 #include "proto/handshake.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -125,4 +125,4 @@ absl::StatusOr<Names> ResolveService(const std::string& service) {
   return Names(addresses.begin(), addresses.end());
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

@@ -7,7 +7,7 @@
 
 #include "base/status.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 // Stands for the daemon behind this host's Unix socket.
 inline constexpr const char* kLocalHost = "local";
@@ -22,4 +22,4 @@ std::string WithoutPort(const std::string& host);
 // Every address of a name, with its port.
 absl::StatusOr<std::vector<std::string>> ResolveService(const std::string& service);
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

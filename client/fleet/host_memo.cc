@@ -7,7 +7,7 @@
 
 #include "base/output_file.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 namespace {
 
 namespace fs = std::filesystem;
@@ -56,4 +56,4 @@ void ForgetHosts(const std::string& id) {
   fs::remove(PathOf(id), ignored);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

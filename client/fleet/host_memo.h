@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 struct HostMemo {
   std::string service;  // the name in their certificates, if they were found by one
@@ -21,4 +21,4 @@ void ForgetHosts(const std::string& id);
 // Ours under an XDG base directory, such as ~/.config/tracerd.
 std::filesystem::path UserDirectory(const char* variable, const char* under_home);
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 uint64_t ChooseCommonStep(std::span<const v1::Process> processes, double lead_us) {
   constexpr double kShortestStepUs = 10;
@@ -30,4 +30,4 @@ uint64_t ChooseCommonStep(std::span<const v1::Process> processes, double lead_us
   return ranks.size() > 1 && most - least <= steps_ahead ? most + steps_ahead : 0;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

@@ -8,7 +8,7 @@
 
 #include "client/launch/subprocess.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 namespace {
 
 using namespace std::chrono_literals;
@@ -17,11 +17,12 @@ using std::chrono::microseconds;
 // Empty if it fails, as it does for a job that it does not know.
 absl::StatusOr<std::string> OutputOf(std::vector<std::string> command, microseconds timeout) {
   const std::string program = command.front();
-  if (!FindProgram(program)) return "";
-  ASSIGN_OR_RETURN(Pipe pipe, MakePipe());
+  if (!launch::FindProgram(program)) return "";
+  ASSIGN_OR_RETURN(launch::Pipe pipe, launch::MakePipe());
   command.insert(command.begin(), {"/bin/sh", "-c", R"(exec "$@" 2>/dev/null)", "sh"});
-  ASSIGN_OR_RETURN(const pid_t child,
-                   Spawn({.command = command, .environment = {}, .output = pipe.write.get()}));
+  ASSIGN_OR_RETURN(
+      const pid_t child,
+      launch::Spawn({.command = command, .environment = {}, .output = pipe.write.get()}));
   pipe.write = UniqueFd();
   const auto deadline = std::chrono::steady_clock::now() + timeout;
   std::string output;
@@ -31,11 +32,11 @@ absl::StatusOr<std::string> OutputOf(std::vector<std::string> command, microseco
     if (left <= 0 || poll(&watched, 1, static_cast<int>(std::min<int64_t>(left, INT32_MAX))) == 0)
       break;
     const ssize_t got = read(watched.fd, piece.data(), piece.size());
-    if (got <= 0) return WaitFor(child) == 0 ? output : "";
+    if (got <= 0) return launch::WaitFor(child) == 0 ? output : "";
     output.append(piece.data(), got);
   }
   kill(child, SIGKILL);
-  WaitFor(child);
+  launch::WaitFor(child);
   return absl::DeadlineExceededError(
       program +
       " did not say in time where the job runs. Name its nodes with --host, or give --host local.");
@@ -76,4 +77,4 @@ absl::StatusOr<std::optional<SlurmJob>> FindSlurmJob(const std::string& id, micr
   return job;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 struct SlurmJob {
   std::string id;  // as SLURM_JOB_ID has it, which for an array's task is not what users type
@@ -19,4 +19,4 @@ struct SlurmJob {
 absl::StatusOr<std::optional<SlurmJob>> FindSlurmJob(const std::string& id,
                                                      std::chrono::microseconds timeout);
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace tracerd {
+namespace tracerd::fleet {
 
 // As typed.
 struct HostFlags {
@@ -21,4 +21,4 @@ struct Target {
   bool is_whole_job = true;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::fleet

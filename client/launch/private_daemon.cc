@@ -8,7 +8,7 @@
 #include "client/launch/subprocess.h"
 #include "trace/import/open_trace.h"
 
-namespace tracerd {
+namespace tracerd::launch {
 namespace {
 
 namespace fs = std::filesystem;
@@ -44,9 +44,9 @@ absl::StatusOr<std::unique_ptr<PrivateDaemon>> PrivateDaemon::Start(
     ASSIGN_OR_RETURN(daemon->runtime_dir_,
                      MakeDirectory(TemporaryDir() / (is_flight ? kFlightPrefix : "tracerd-run-")));
   }
-  ASSIGN_OR_RETURN(
-      daemon->state_dir_,
-      MakeDirectory((is_device ? TemporaryDir() : output.parent_path()) / kPartialDirPrefix));
+  ASSIGN_OR_RETURN(daemon->state_dir_,
+                   MakeDirectory((is_device ? TemporaryDir() : output.parent_path()) /
+                                 importer::kPartialDirPrefix));
   ASSIGN_OR_RETURN(Pipe lifeline, MakePipe());
   ASSIGN_OR_RETURN(Pipe ready, MakePipe());
   std::vector<std::string> command = {InstallPrefix() / "bin/tracerd",
@@ -92,4 +92,4 @@ PrivateDaemon::~PrivateDaemon() {
   fs::remove(state_dir_, ignored);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::launch

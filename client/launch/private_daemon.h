@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 
-namespace tracerd {
+namespace tracerd::launch {
 
 // A daemon for one trace, which needs no root. It saves what it has and exits when we do, even if
 // we are killed.
@@ -38,4 +38,4 @@ class PrivateDaemon {
   pid_t pid_ = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::launch

@@ -9,7 +9,7 @@
 
 #include "client/launch/subprocess.h"
 
-namespace tracerd {
+namespace tracerd::launch {
 namespace {
 
 using namespace std::chrono_literals;
@@ -100,4 +100,4 @@ void DieOf(int signal) {
   raise(signal);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::launch

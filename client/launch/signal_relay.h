@@ -7,7 +7,7 @@
 
 #include "base/file.h"
 
-namespace tracerd {
+namespace tracerd::launch {
 
 class SignalRelay {
  public:
@@ -38,4 +38,4 @@ class SignalRelay {
 // Ends this process as that signal would, without a core dump.
 void DieOf(int signal);
 
-}  // namespace tracerd
+}  // namespace tracerd::launch

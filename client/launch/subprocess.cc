@@ -9,7 +9,7 @@
 #include <array>
 #include <csignal>
 
-namespace tracerd {
+namespace tracerd::launch {
 namespace {
 
 namespace fs = std::filesystem;
@@ -96,4 +96,4 @@ fs::path InstallPrefix() {
   return fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::launch

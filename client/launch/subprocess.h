@@ -10,7 +10,7 @@
 
 #include "base/file.h"
 
-namespace tracerd {
+namespace tracerd::launch {
 
 struct Pipe {
   UniqueFd read;
@@ -42,4 +42,4 @@ std::optional<std::filesystem::path> FindProgram(const std::string& name);
 // The directory that holds bin/tracectl.
 std::filesystem::path InstallPrefix();
 
-}  // namespace tracerd
+}  // namespace tracerd::launch

@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "client/launch/subprocess.h"
 
-namespace tracerd {
+namespace tracerd::launch {
 namespace {
 
 // Valid in any Python. The exit codes are _adapter.py's, and 4 for an old Python.
@@ -74,4 +74,4 @@ AdapterCheck CheckAdapter(const std::string& python, bool build_if_missing) {
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::launch

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace tracerd {
+namespace tracerd::launch {
 
 // PYTHONPATH with the package and its sitecustomize first, so that any Python can load the agent.
 std::string PythonPathWithAgent();
@@ -23,4 +23,4 @@ struct AdapterCheck {
 // A failed build explains itself on stderr.
 AdapterCheck CheckAdapter(const std::string& python, bool build_if_missing);
 
-}  // namespace tracerd
+}  // namespace tracerd::launch

@@ -5,7 +5,7 @@
 #include "client/output/daemon_text.h"
 #include "client/output/json.h"
 
-namespace tracerd {
+namespace tracerd::output {
 namespace {
 
 void PrintFromHosts(Json json, const MissingHosts& missing, int indent = 2) {
@@ -148,4 +148,4 @@ void PrintJson(const std::vector<Check>& checks) {
           })}});
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::output

@@ -7,7 +7,7 @@
 #include "client/output/missing_host.h"
 #include "proto/tracerd.pb.h"
 
-namespace tracerd {
+namespace tracerd::output {
 
 // One line of `doctor`.
 struct Check {
@@ -39,4 +39,4 @@ void PrintJson(const std::vector<v1::Capture>& captures, const MissingHosts& mis
 void PrintJson(const std::vector<DaemonStatus>& daemons, const MissingHosts& missing);
 void PrintJson(const std::vector<Check>& checks);
 
-}  // namespace tracerd
+}  // namespace tracerd::output

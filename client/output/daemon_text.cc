@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "client/output/terminal.h"
 
-namespace tracerd {
+namespace tracerd::output {
 namespace {
 
 std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
@@ -106,4 +106,4 @@ void PrintStatus(const v1::GetStatusResponse& status, const std::string& runtime
   for (const v1::Capture& capture : status.running()) ReportTrouble(capture);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::output

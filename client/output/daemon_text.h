@@ -7,7 +7,7 @@
 
 #include "proto/tracerd.pb.h"
 
-namespace tracerd {
+namespace tracerd::output {
 
 std::string StateName(const v1::Capture& capture);
 // Such as "1,024 events from 3 processes".
@@ -19,4 +19,4 @@ void PrintProcesses(const v1::ListProcessesResponse& response, bool with_hosts);
 void PrintCaptures(const std::vector<v1::Capture>& captures, bool with_hosts);
 void PrintStatus(const v1::GetStatusResponse& status, const std::string& runtime_dir);
 
-}  // namespace tracerd
+}  // namespace tracerd::output

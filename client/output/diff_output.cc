@@ -6,26 +6,27 @@
 #include "client/output/terminal.h"
 #include "trace/explain/wording.h"
 
-namespace tracerd {
+namespace tracerd::output {
 namespace {
 
-std::string Calls(const Change& change) {
+std::string Calls(const diff::Change& change) {
   const std::string before = fmt::format("{:.4g}", change.calls_before);
   const std::string after = fmt::format("{:.4g}", change.calls_after);
   return before == after ? before : before + " -> " + after;
 }
 
-void PrintTable(const StepDiff& diff, DiffBy by, const char* title) {
+void PrintTable(const diff::StepDiff& diff, diff::DiffBy by, const char* title) {
   constexpr size_t kRows = 6;
   Table table({">CHANGE", ">NOISE", ">BEFORE", ">AFTER", ">CALLS", "ON", title});
   size_t rows = 0;
-  for (const Change& change : diff.changes) {
+  for (const diff::Change& change : diff.changes) {
     if (change.by != by || ++rows > kRows) continue;
     table.AddRow({(change.delta() > 0 ? "+" : "-") + FormatDuration(std::abs(change.delta())),
                   FormatDuration(change.noise), FormatDuration(change.before),
                   FormatDuration(change.after), Calls(change), change.on_gpu ? "GPU" : "host",
-                  by == DiffBy::kLine ? fmt::format("{}:{}", change.place.file, change.place.line)
-                                      : change.name});
+                  by == diff::DiffBy::kLine
+                      ? fmt::format("{}:{}", change.place.file, change.place.line)
+                      : change.name});
   }
   if (rows == 0) return;
   PrintLine(stdout, "");
@@ -35,8 +36,8 @@ void PrintTable(const StepDiff& diff, DiffBy by, const char* title) {
   }
 }
 
-void AddChange(JsonWriter& json, const Change& change) {
-  json.Key("by").Add(kDiffByNames[static_cast<size_t>(change.by)]);
+void AddChange(JsonWriter& json, const diff::Change& change) {
+  json.Key("by").Add(diff::kDiffByNames[static_cast<size_t>(change.by)]);
   json.Key("name").TextOrNull(change.name).Key("file").TextOrNull(change.place.file);
   json.Key("line").Add(change.place.empty() ? std::nullopt : std::optional(change.place.line));
   json.Key("on_gpu").Add(change.on_gpu).Key("change_us").Time(change.delta());
@@ -47,9 +48,9 @@ void AddChange(JsonWriter& json, const Change& change) {
 
 }  // namespace
 
-void PrintDiff(const Diff& diff) {
+void PrintDiff(const diff::Diff& diff) {
   if (diff.kinds.empty()) PrintLine(stdout, kNothingToCompare);
-  for (const StepDiff& kind : diff.kinds) {
+  for (const diff::StepDiff& kind : diff.kinds) {
     if (&kind != &diff.kinds.front()) PrintLine(stdout, "");
     PrintLine(stdout, diff.kinds.size() > 1 ? kind.kind + ": " + kind.text : kind.text,
               Style::kBold);
@@ -57,32 +58,34 @@ void PrintDiff(const Diff& diff) {
               fmt::format("per step, from {} and {} after warm-up", FormatCount(kind.steps_before),
                           Plural(kind.steps_after, "step")),
               Style::kDim);
-    PrintTable(kind, DiffBy::kOp, "OP");
-    PrintTable(kind, DiffBy::kKernel, "KERNEL");
-    PrintTable(kind, DiffBy::kModule, "MODULE");
-    PrintTable(kind, DiffBy::kLine, "LINE");
+    PrintTable(kind, diff::DiffBy::kOp, "OP");
+    PrintTable(kind, diff::DiffBy::kKernel, "KERNEL");
+    PrintTable(kind, diff::DiffBy::kModule, "MODULE");
+    PrintTable(kind, diff::DiffBy::kLine, "LINE");
   }
   if (!diff.notes.empty()) PrintLine(stdout, "");
   for (const std::string& note : diff.notes) PrintLine(stdout, "note: " + note, Style::kDim);
 }
 
-void PrintDiffAsJson(const Diff& diff) {
+void PrintDiffAsJson(const diff::Diff& diff) {
   JsonWriter json;
   json.Object([&] {
     json.Key("text").Add(diff.kinds.empty() ? kNothingToCompare : diff.kinds.front().text);
-    json.Key("changed").Add(std::any_of(diff.kinds.begin(), diff.kinds.end(),
-                                        [](const StepDiff& kind) { return kind.change != 0; }));
-    json.Key("kinds").Objects(diff.kinds, [&](const StepDiff& kind) {
+    json.Key("changed").Add(
+        std::any_of(diff.kinds.begin(), diff.kinds.end(),
+                    [](const diff::StepDiff& kind) { return kind.change != 0; }));
+    json.Key("kinds").Objects(diff.kinds, [&](const diff::StepDiff& kind) {
       json.Key("name").Add(kind.kind).Key("text").Add(kind.text);
       json.Key("steps_before").Add(kind.steps_before).Key("steps_after").Add(kind.steps_after);
       json.Key("before_us").Time(kind.before).Key("after_us").Time(kind.after);
       json.Key("change_us").Time(kind.change).Key("share").Add(kind.share);
       json.Key("pace").Add(kind.pace).Key("module").TextOrNull(kind.module);
-      json.Key("rows").Objects(kind.changes, [&](const Change& each) { AddChange(json, each); });
+      json.Key("rows").Objects(kind.changes,
+                               [&](const diff::Change& each) { AddChange(json, each); });
     });
     json.Key("notes").Values(diff.notes);
   });
   std::puts(json.Take().c_str());
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::output

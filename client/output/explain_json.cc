@@ -2,34 +2,35 @@
 #include "client/output/explain_output.h"
 #include "trace/job/statistics.h"
 
-namespace tracerd {
+namespace tracerd::output {
 namespace {
 
-void AddPlace(JsonWriter& json, const Place& place) {
+void AddPlace(JsonWriter& json, const job::Place& place) {
   json.Key("file").TextOrNull(place.file);
   json.Key("line").Add(place.empty() ? std::nullopt : std::optional(place.line));
   json.Key("function").TextOrNull(place.function);
 }
 
-void AddCauses(JsonWriter& json, const TimeByCause& causes) {
+void AddCauses(JsonWriter& json, const job::TimeByCause& causes) {
   json.Key("causes_us").Object([&] {
-    for (size_t i = 0; i < kCauses; ++i) json.Key(kCauseNames[i].key).Time(causes.times[i]);
+    for (size_t i = 0; i < job::kCauses; ++i)
+      json.Key(job::kCauseNames[i].key).Time(causes.times[i]);
   });
 }
 
-void AddFinding(JsonWriter& json, const Finding& finding) {
+void AddFinding(JsonWriter& json, const explain::Finding& finding) {
   json.Key("kind").Add(finding.kind).Key("text").Add(finding.text);
   json.Key("cost_us").Time(finding.cost).Key("rank").Add(finding.rank);
   AddPlace(json, finding.place);
   json.Key("pid").Add(finding.pid).Key("count").Add(finding.count);
   json.Key("each_us").Time(finding.each).Key("bytes_per_step").Add(finding.bytes_per_step);
   json.Key("share").Add(
-      finding.profile != nullptr ? Ratio(finding.cost, finding.profile->judged_time) : 0);
+      finding.profile != nullptr ? job::Ratio(finding.cost, finding.profile->judged_time) : 0);
   json.Key("evidence").Values(finding.evidence);
   json.Key("advice").TextOrNull(finding.advice).Key("doubt").TextOrNull(finding.doubt);
 }
 
-void AddGpu(JsonWriter& json, const GpuUse& gpu) {
+void AddGpu(JsonWriter& json, const job::GpuUse& gpu) {
   json.Key("span_us").Time(gpu.span).Key("idle_us").Time(gpu.span - gpu.busy);
   json.Key("compute_us").Time(gpu.compute).Key("non_compute_us").Time(gpu.busy - gpu.compute);
   json.Key("communication_us").Time(gpu.communication).Key("overlap_us").Time(gpu.overlap);
@@ -43,25 +44,25 @@ void AddGpu(JsonWriter& json, const GpuUse& gpu) {
   });
 }
 
-void AddRank(JsonWriter& json, const RankProfile& profile) {
+void AddRank(JsonWriter& json, const job::RankProfile& profile) {
   json.Key("pid").Add(profile.pid).Key("rank").Add(profile.rank);
   json.Key("steps").Add(profile.has_steps ? profile.steps.size() : 0);
   json.Key("warm_up_steps").Add(profile.steps.size() - profile.judged_steps);
   json.Key("judged_us").Time(profile.judged_time);
   AddCauses(json, profile.causes);
-  std::vector<StepKind> kinds = profile.kinds;
-  std::erase_if(kinds, [](const StepKind& kind) { return kind.steps == 0; });
-  json.Key("kinds").Objects(kinds, [&](const StepKind& kind) {
+  std::vector<job::StepKind> kinds = profile.kinds;
+  std::erase_if(kinds, [](const job::StepKind& kind) { return kind.steps == 0; });
+  json.Key("kinds").Objects(kinds, [&](const job::StepKind& kind) {
     json.Key("name").Add(kind.name).Key("steps").Add(kind.steps);
     json.Key("median_us").Time(kind.median).Key("p95_us").Time(kind.p95);
     json.Key("max_us").Time(kind.longest);
     json.Key("phases_us").Object([&] {
-      for (size_t i = 0; i < kPhaseNames.size(); ++i) {
-        json.Key(kPhaseNames[i]).Time(kind.phases.times[i]);
+      for (size_t i = 0; i < job::kPhaseNames.size(); ++i) {
+        json.Key(job::kPhaseNames[i]).Time(kind.phases.times[i]);
       }
     });
   });
-  json.Key("requests").Objects(profile.requests, [&](const RequestKind& kind) {
+  json.Key("requests").Objects(profile.requests, [&](const job::RequestKind& kind) {
     json.Key("name").Add(kind.name).Key("count").Add(kind.count);
     json.Key("median_us").Time(kind.median.length()).Key("p95_us").Time(kind.p95);
   });
@@ -69,23 +70,23 @@ void AddRank(JsonWriter& json, const RankProfile& profile) {
   profile.gpu ? json.Object([&] { AddGpu(json, *profile.gpu); }) : json.Null();
 }
 
-void AddPath(JsonWriter& json, const CriticalPath& path) {
+void AddPath(JsonWriter& json, const explain::CriticalPath& path) {
   json.Key("pid").Add(path.profile->pid).Key("rank").Add(path.profile->rank);
   json.Key("step").Add(path.profile->has_steps ? std::optional(path.step->number) : std::nullopt);
   json.Key("length_us").Time(path.extent.length());
   AddCauses(json, path.causes);
-  json.Key("rows").Objects(path.accounts, [&](const Account& row) {
-    json.Key("name").Add(row.name).Key("cause").Add(NameOf(row.cause).key);
-    json.Key("phase").Add(kPhaseNames[static_cast<size_t>(row.phase)]);
-    json.Key("time_us").Time(row.time).Key("share").Add(Ratio(row.time, path.extent.length()));
+  json.Key("rows").Objects(path.accounts, [&](const job::Account& row) {
+    json.Key("name").Add(row.name).Key("cause").Add(job::NameOf(row.cause).key);
+    json.Key("phase").Add(job::kPhaseNames[static_cast<size_t>(row.phase)]);
+    json.Key("time_us").Time(row.time).Key("share").Add(job::Ratio(row.time, path.extent.length()));
     AddPlace(json, row.place);
   });
 }
 
 }  // namespace
 
-void AddExplanation(JsonWriter& json, const Explanation& explanation) {
-  const Job& job = *explanation.job;
+void AddExplanation(JsonWriter& json, const explain::Explanation& explanation) {
+  const job::Job& job = *explanation.job;
   json.Object([&] {
     json.Key("verdict").Object([&] {
       json.Key("bound").TextOrNull(explanation.verdict.bound);
@@ -93,11 +94,11 @@ void AddExplanation(JsonWriter& json, const Explanation& explanation) {
       json.Key("details").Values(explanation.verdict.details);
       AddCauses(json, explanation.verdict.causes);
     });
-    json.Key("findings").Objects(explanation.findings, [&](const Finding& finding) {
+    json.Key("findings").Objects(explanation.findings, [&](const explain::Finding& finding) {
       AddFinding(json, finding);
     });
     json.Key("notes").Values(explanation.notes);
-    json.Key("processes").Objects(job.profiles, [&](const RankProfile& each) {
+    json.Key("processes").Objects(job.profiles, [&](const job::RankProfile& each) {
       AddRank(json, each);
     });
     json.Key("collectives").Object([&] {
@@ -109,4 +110,4 @@ void AddExplanation(JsonWriter& json, const Explanation& explanation) {
   });
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::output

@@ -6,33 +6,33 @@
 #include "client/output/terminal.h"
 #include "trace/explain/wording.h"
 
-namespace tracerd {
+namespace tracerd::output {
 namespace {
 
 constexpr const char* kNothingFound = "found nothing to fix";
 
-std::string NameOf(const RankProfile& profile) {
+std::string NameOf(const job::RankProfile& profile) {
   return profile.rank ? fmt::format("rank {}", *profile.rank) : fmt::format("pid {}", profile.pid);
 }
 
 // With the rank, unless the sentence has it or there is only one.
-std::string Sentence(const Explanation& explanation, const Finding& finding) {
+std::string Sentence(const explain::Explanation& explanation, const explain::Finding& finding) {
   const bool needs_rank = explanation.job->profiles.size() > 1 && finding.rank &&
                           !finding.IsFatal() && !finding.text.starts_with("rank ");
   return needs_rank ? fmt::format("rank {}: {}", *finding.rank, finding.text) : finding.text;
 }
 
-void PrintDetails(FILE* out, const Finding& finding) {
+void PrintDetails(FILE* out, const explain::Finding& finding) {
   const auto print = [&](const char* label, const std::string& text, Style style = Style::kPlain) {
     if (!text.empty()) PrintLine(out, fmt::format("   {:<8}{}", label, text), style);
   };
   if (finding.cost > 0 && finding.profile != nullptr) {
     const int64_t whole = finding.profile->judged_time;
     print("cost", FormatDuration(finding.cost) +
-                      (finding.cost <= whole
-                           ? fmt::format(", {} of the {} judged", Percent(finding.cost, whole),
-                                         FormatDuration(whole))
-                           : ""));
+                      (finding.cost <= whole ? fmt::format(", {} of the {} judged",
+                                                           explain::Percent(finding.cost, whole),
+                                                           FormatDuration(whole))
+                                             : ""));
   }
   if (!finding.place.empty()) {
     print("where", fmt::format("{}:{}", finding.place.file, finding.place.line));
@@ -44,11 +44,13 @@ void PrintDetails(FILE* out, const Finding& finding) {
   print("try", finding.advice);
 }
 
-void PrintVerdict(FILE* out, const Verdict& verdict) { PrintLine(out, verdict.text, Style::kBold); }
+void PrintVerdict(FILE* out, const explain::Verdict& verdict) {
+  PrintLine(out, verdict.text, Style::kBold);
+}
 
 // Deaths and hangs go first, then the verdict with the top finding.
-size_t PrintLead(FILE* out, const Explanation& explanation) {
-  const Findings& findings = explanation.findings;
+size_t PrintLead(FILE* out, const explain::Explanation& explanation) {
+  const explain::Findings& findings = explanation.findings;
   size_t next = 0;
   for (; next < findings.size() && findings[next].IsFatal(); ++next) {
     PrintLine(out, findings[next].text, Style::kError);
@@ -71,27 +73,27 @@ size_t PrintLead(FILE* out, const Explanation& explanation) {
   return next;
 }
 
-void PrintSteps(FILE* out, const Job& job) {
+void PrintSteps(FILE* out, const job::Job& job) {
   constexpr size_t kMaxRanks = 16;
   const bool is_many = job.profiles.size() > 1;
   Table table({is_many ? "PROCESS" : "", ">STEPS", ">MEDIAN", ">P95", ">MAX", ">DATA", ">FORWARD",
                ">BACKWARD", ">OPTIMIZER", ">COMM", ">OTHER", "KIND"});
   Table requests({">REQUESTS", ">MEDIAN", ">P95", ">MAX", "NAME"});
   bool has_requests = false;
-  for (const RankProfile& profile :
+  for (const job::RankProfile& profile :
        std::span(job.profiles).first(std::min(job.profiles.size(), kMaxRanks))) {
-    for (const StepKind& kind : profile.kinds) {
+    for (const job::StepKind& kind : profile.kinds) {
       if (kind.steps == 0) continue;
       std::vector<std::string> cells = {
           is_many ? NameOf(profile) : "", profile.has_steps ? FormatCount(kind.steps) : "-",
           FormatDuration(kind.median), FormatDuration(kind.p95), FormatDuration(kind.longest)};
       for (const int64_t time : kind.phases.times) {
-        cells.push_back(time > 0 ? Percent(time, kind.phases.Sum()) : "-");
+        cells.push_back(time > 0 ? explain::Percent(time, kind.phases.Sum()) : "-");
       }
       cells.push_back(kind.name);
       table.AddRow(std::move(cells));
     }
-    for (const RequestKind& kind : profile.requests) {
+    for (const job::RequestKind& kind : profile.requests) {
       has_requests = true;
       const int64_t longest = kind.slowest.empty() ? kind.p95 : kind.slowest.front().length();
       requests.AddRow({FormatCount(kind.count), FormatDuration(kind.median.length()),
@@ -109,13 +111,13 @@ void PrintSteps(FILE* out, const Job& job) {
   requests.Print(out);
 }
 
-void PrintPath(FILE* out, const Explanation& explanation, size_t rows) {
+void PrintPath(FILE* out, const explain::Explanation& explanation, size_t rows) {
   constexpr size_t kLongestName = 100;
-  const CriticalPath& path = *explanation.path;
+  const explain::CriticalPath& path = *explanation.path;
   const int64_t length = path.extent.length();
   if (length == 0) return;
   int64_t on_gpu = 0;
-  for (const CriticalPath::Leg& leg : path.legs) on_gpu += leg.track ? leg.length() : 0;
+  for (const explain::CriticalPath::Leg& leg : path.legs) on_gpu += leg.track ? leg.length() : 0;
   PrintLine(out, "");
   PrintLine(out,
             fmt::format(
@@ -123,14 +125,16 @@ void PrintPath(FILE* out, const Explanation& explanation, size_t rows) {
                 path.profile->has_steps ? fmt::format("step {}", path.step->number) : "the trace",
                 explanation.job->profiles.size() > 1 ? " in " + NameOf(*path.profile) : "",
                 FormatDuration(length),
-                path.profile->gpu ? fmt::format(", {} on the GPU", Percent(on_gpu, length)) : ""));
+                path.profile->gpu ? fmt::format(", {} on the GPU", explain::Percent(on_gpu, length))
+                                  : ""));
   Table table({">TIME", ">SHARE", "CAUSE", "LINE", "OP"});
-  for (const Account& row : std::span(path.accounts).first(std::min(rows, path.accounts.size()))) {
-    const bool is_gap = row.cause == Cause::kPython && !row.place.empty();
+  for (const job::Account& row :
+       std::span(path.accounts).first(std::min(rows, path.accounts.size()))) {
+    const bool is_gap = row.cause == job::Cause::kPython && !row.place.empty();
     const std::string unnamed =
-        fmt::format("({}{})", tracerd::NameOf(row.cause).text, is_gap ? ", before that line" : "");
-    table.AddRow({FormatDuration(row.time), Percent(row.time, length),
-                  std::string(tracerd::NameOf(row.cause).key), ShortPlace(row.place),
+        fmt::format("({}{})", job::NameOf(row.cause).text, is_gap ? ", before that line" : "");
+    table.AddRow({FormatDuration(row.time), explain::Percent(row.time, length),
+                  std::string(job::NameOf(row.cause).key), job::ShortPlace(row.place),
                   row.name.empty() ? unnamed : row.name.substr(0, kLongestName)});
   }
   table.Print(out);
@@ -138,8 +142,8 @@ void PrintPath(FILE* out, const Explanation& explanation, size_t rows) {
 
 }  // namespace
 
-void PrintExplanation(FILE* out, const Explanation& explanation, size_t path_rows) {
-  const Findings& findings = explanation.findings;
+void PrintExplanation(FILE* out, const explain::Explanation& explanation, size_t path_rows) {
+  const explain::Findings& findings = explanation.findings;
   size_t next = PrintLead(out, explanation);
   if (!explanation.verdict.bound.empty()) PrintSteps(out, *explanation.job);
   for (; next < findings.size(); ++next) {
@@ -153,9 +157,9 @@ void PrintExplanation(FILE* out, const Explanation& explanation, size_t path_row
   for (const std::string& note : explanation.notes) PrintLine(out, "note: " + note, Style::kDim);
 }
 
-void PrintTopFindings(FILE* out, const Explanation& explanation) {
+void PrintTopFindings(FILE* out, const explain::Explanation& explanation) {
   constexpr size_t kShown = 3;
-  const Findings& findings = explanation.findings;
+  const explain::Findings& findings = explanation.findings;
   const size_t shown = std::min(findings.size(), kShown);
   size_t next = 0;
   for (; next < shown && findings[next].IsFatal(); ++next) {
@@ -174,4 +178,4 @@ void PrintTopFindings(FILE* out, const Explanation& explanation) {
       Style::kDim);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::output

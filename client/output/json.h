@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace tracerd {
+namespace tracerd::output {
 
 using Json = nlohmann::ordered_json;
 
@@ -28,4 +28,4 @@ Json ArrayOf(const Strings& strings) {
   return std::vector<std::string>(strings.begin(), strings.end());
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::output

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace tracerd {
+namespace tracerd::output {
 
 struct MissingHost {
   std::string name;
@@ -11,4 +11,4 @@ struct MissingHost {
 };
 using MissingHosts = std::vector<MissingHost>;
 
-}  // namespace tracerd
+}  // namespace tracerd::output

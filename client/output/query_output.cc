@@ -8,20 +8,20 @@
 #include "base/text.h"
 #include "client/output/terminal.h"
 
-namespace tracerd {
+namespace tracerd::output {
 namespace {
 
 void Put(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stdout); }
 
 // Null is empty.
-std::string TextOf(const Cell& cell) {
+std::string TextOf(const query::Cell& cell) {
   if (const auto* whole = std::get_if<int64_t>(&cell)) return std::to_string(*whole);
   if (const auto* real = std::get_if<double>(&cell)) return fmt::format("{}", *real);
   const auto* text = std::get_if<std::string_view>(&cell);
   return text != nullptr ? ToValidUtf8(*text) : "";
 }
 
-bool IsText(const Cell& cell) { return std::holds_alternative<std::string_view>(cell); }
+bool IsText(const query::Cell& cell) { return std::holds_alternative<std::string_view>(cell); }
 
 class TablePrinter final : public QueryPrinter {
  public:
@@ -30,10 +30,10 @@ class TablePrinter final : public QueryPrinter {
     has_text_.resize(columns.size());
   }
 
-  void AddRow(std::span<const Cell> cells) override {
+  void AddRow(std::span<const query::Cell> cells) override {
     if (++count_ > kMaxRows) return;
     std::vector<std::string>& row = rows_.emplace_back();
-    for (const Cell& cell : cells) {
+    for (const query::Cell& cell : cells) {
       if (IsText(cell)) has_text_[row.size()] = true;
       // Sums of doubles end in noise. CSV and JSON have every digit.
       const auto* real = std::get_if<double>(&cell);
@@ -68,12 +68,12 @@ class TablePrinter final : public QueryPrinter {
 class CsvPrinter final : public QueryPrinter {
  public:
   void Begin(const std::vector<std::string>& columns) override {
-    AddRow(std::vector<Cell>(columns.begin(), columns.end()));
+    AddRow(std::vector<query::Cell>(columns.begin(), columns.end()));
   }
 
-  void AddRow(std::span<const Cell> cells) override {
+  void AddRow(std::span<const query::Cell> cells) override {
     std::string line;
-    for (const Cell& cell : cells) {
+    for (const query::Cell& cell : cells) {
       if (&cell != cells.data()) line += ',';
       line += IsText(cell) ? Field(TextOf(cell)) : TextOf(cell);
     }
@@ -117,7 +117,7 @@ class JsonPrinter final : public QueryPrinter {
     Put(fmt::format(R"({{"columns": [{}], "rows": [)", fmt::join(keys_, ", ")));
   }
 
-  void AddRow(std::span<const Cell> cells) override {
+  void AddRow(std::span<const query::Cell> cells) override {
     std::string row = std::exchange(separator_, ",\n{");
     for (size_t i = 0; i < cells.size(); ++i) {
       row.append(i == 0 ? "" : ", ").append(keys_[i]).append(": ");
@@ -146,4 +146,4 @@ std::unique_ptr<QueryPrinter> QueryPrinter::Create(std::string_view format) {
   return std::make_unique<TablePrinter>();
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::output

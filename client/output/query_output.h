@@ -7,11 +7,11 @@
 
 #include "trace/query/database.h"
 
-namespace tracerd {
+namespace tracerd::output {
 
 inline constexpr std::array<std::string_view, 3> kQueryFormats = {"table", "csv", "json"};
 
-class QueryPrinter : public QueryResult {
+class QueryPrinter : public query::QueryResult {
  public:
   // `format` is one of kQueryFormats.
   static std::unique_ptr<QueryPrinter> Create(std::string_view format);
@@ -19,4 +19,4 @@ class QueryPrinter : public QueryResult {
   virtual void Finish() = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::output

@@ -7,12 +7,12 @@
 #include "client/output/terminal.h"
 #include "client/output/trace_text.h"
 
-namespace tracerd {
+namespace tracerd::output {
 namespace {
 
-void PrintCommunication(FILE* out, const Summary& summary) {
-  GroupProgress all;
-  for (const GroupProgress& group : summary.collectives) {
+void PrintCommunication(FILE* out, const analysis::Summary& summary) {
+  analysis::GroupProgress all;
+  for (const analysis::GroupProgress& group : summary.collectives) {
     all.enqueued += group.enqueued;
     all.completed += group.completed;
   }
@@ -26,10 +26,10 @@ void PrintCommunication(FILE* out, const Summary& summary) {
   if (!parts.empty()) PrintLine(out, fmt::format("communication: {}", fmt::join(parts, "; ")));
 }
 
-void PrintSampling(FILE* out, const Summary& summary) {
+void PrintSampling(FILE* out, const analysis::Summary& summary) {
   uint64_t good = 0;
   uint64_t torn = 0;
-  for (const ProcessSummary& each : summary.processes) {
+  for (const analysis::ProcessSummary& each : summary.processes) {
     good += each.process.samples;
     torn += each.process.torn_samples;
   }
@@ -38,7 +38,7 @@ void PrintSampling(FILE* out, const Summary& summary) {
                              Plural(good, "sample"), FormatCount(torn)));
 }
 
-void PrintHeadline(FILE* out, const Summary& summary) {
+void PrintHeadline(FILE* out, const analysis::Summary& summary) {
   std::string line =
       fmt::format("{} from {}, {} lost", Plural(summary.events, "event"),
                   Plural(summary.processes.size(), "process"), FormatCount(summary.lost));
@@ -51,7 +51,7 @@ void PrintHeadline(FILE* out, const Summary& summary) {
     if (most_steps->steps > 1) line += ", median " + FormatDuration(most_steps->median_step);
   }
   PrintLine(out, line);
-  if (const DeviceSummary& device = summary.device; device.events != 0) {
+  if (const analysis::DeviceSummary& device = summary.device; device.events != 0) {
     PrintLine(out, fmt::format("GPU: {} in {}; {} launched by an op, {} by a span, {} by neither, "
                                "{} with no launch recorded",
                                FormatDuration(device.time), Plural(device.events, "event"),
@@ -59,7 +59,7 @@ void PrintHeadline(FILE* out, const Summary& summary) {
                                FormatCount(device.with_launch - device.with_op - device.with_span),
                                FormatCount(device.events - device.with_launch)));
   }
-  if (const DeviceSummary& device = summary.device; device.before_launch != 0) {
+  if (const analysis::DeviceSummary& device = summary.device; device.before_launch != 0) {
     PrintLine(out,
               fmt::format("{} on the GPU began up to {} before being launched: its clock and the "
                           "host's disagree by that much",
@@ -68,30 +68,30 @@ void PrintHeadline(FILE* out, const Summary& summary) {
   }
   PrintCommunication(out, summary);
   PrintSampling(out, summary);
-  for (const ProcessSummary& each : summary.processes) {
-    const Process& process = each.process;
+  for (const analysis::ProcessSummary& each : summary.processes) {
+    const model::Process& process = each.process;
     if (!process.exit_signal && process.exit_code.value_or(0) == 0) continue;
     PrintLine(out, fmt::format("process {} ended with {}", process.pid, DescribeExit(process)),
               Style::kWarning);
   }
 }
 
-const char* WhyNoRows(GroupBy group_by) {
+const char* WhyNoRows(analysis::GroupBy group_by) {
   switch (group_by) {
-    case GroupBy::kKernel:
+    case analysis::GroupBy::kKernel:
       return "There are no kernels: the job used no GPU, or `gpu` was not recorded.";
-    case GroupBy::kLine:
+    case analysis::GroupBy::kLine:
       return "There are no Python lines: record `stacks`, or use torch.profiler's with_stack.";
-    case GroupBy::kModule:
+    case analysis::GroupBy::kModule:
       return "There are no modules: record `modules`, or use torch.profiler's with_stack.";
-    case GroupBy::kShape:
+    case analysis::GroupBy::kShape:
       return "There are no shapes: record `shapes`, or use torch.profiler's record_shapes.";
-    case GroupBy::kNode:
+    case analysis::GroupBy::kNode:
       return "There are no FX nodes: record `stacks` while a graph module runs, or pass "
              "--debug-info for a file with `## node ##` markers.";
-    case GroupBy::kSample:
+    case analysis::GroupBy::kSample:
       return "There are no samples: record `samples`.";
-    case GroupBy::kOp:
+    case analysis::GroupBy::kOp:
       break;
   }
   return "There are no operators or spans.";
@@ -111,30 +111,31 @@ std::string FormatFlops(double flops) {
   return flops > 0 ? fmt::format("{:.3g} {}", flops, *prefix) : "-";
 }
 
-int64_t DeviceTime(const SummaryRow& row) {
+int64_t DeviceTime(const analysis::SummaryRow& row) {
   return row.kind == "span" ? row.totals.device_total : row.totals.device;
 }
 
 struct Column {
   bool is_shown;
   std::string title;
-  std::function<std::string(const SummaryRow&)> cell;
+  std::function<std::string(const analysis::SummaryRow&)> cell;
 };
 
-std::vector<Column> ColumnsOf(const Summary& summary, GroupBy group_by) {
-  Totals all = summary.unattributed;
+std::vector<Column> ColumnsOf(const analysis::Summary& summary, analysis::GroupBy group_by) {
+  analysis::Totals all = summary.unattributed;
   std::set<std::string> details;
-  for (const SummaryRow& row : summary.rows) {
+  for (const analysis::SummaryRow& row : summary.rows) {
     all += row.totals;
     if (row.detail != row.name) details.insert(row.detail);
   }
-  const bool host = group_by != GroupBy::kKernel;
-  const bool samples = group_by == GroupBy::kSample;
+  const bool host = group_by != analysis::GroupBy::kKernel;
+  const bool samples = group_by == analysis::GroupBy::kSample;
   const bool device = !samples && summary.device.events != 0;
   const bool memory = host && !samples && !summary.memory.empty();
-  const bool modules = group_by == GroupBy::kModule;
-  const bool origins = modules || group_by == GroupBy::kLine || group_by == GroupBy::kNode;
-  using Row = const SummaryRow&;
+  const bool modules = group_by == analysis::GroupBy::kModule;
+  const bool origins =
+      modules || group_by == analysis::GroupBy::kLine || group_by == analysis::GroupBy::kNode;
+  using Row = const analysis::SummaryRow&;
   return {
       {host, ">SELF", [](Row r) { return FormatDuration(r.totals.self); }},
       {host, ">%", [=](Row r) { return Share(r.totals.self, all.self); }},
@@ -154,21 +155,22 @@ std::vector<Column> ColumnsOf(const Summary& summary, GroupBy group_by) {
       {modules && details.size() > 1, "MODEL", [](Row r) { return r.detail; }},
       {modules || samples, samples ? "FUNCTION" : "CLASS", [](Row r) { return r.note; }},
       {true,
-       modules                                 ? "MODULE"
-       : group_by == GroupBy::kLine || samples ? "LINE"
-                                               : "NAME",
+       modules                                           ? "MODULE"
+       : group_by == analysis::GroupBy::kLine || samples ? "LINE"
+                                                         : "NAME",
        [](Row r) { return r.name; }},
-      {group_by == GroupBy::kNode, "LINE", [](Row r) { return r.note; }},
+      {group_by == analysis::GroupBy::kNode, "LINE", [](Row r) { return r.note; }},
   };
 }
 
-void PrintRows(FILE* out, const Summary& summary, GroupBy group_by, size_t count) {
+void PrintRows(FILE* out, const analysis::Summary& summary, analysis::GroupBy group_by,
+               size_t count) {
   std::vector<Column> columns = ColumnsOf(summary, group_by);
   std::erase_if(columns, [](const Column& column) { return !column.is_shown; });
   std::vector<std::string> cells(columns.size());
   for (size_t i = 0; i < cells.size(); ++i) cells[i] = columns[i].title;
   Table table(cells);
-  for (const SummaryRow& row : std::span(summary.rows).first(count)) {
+  for (const analysis::SummaryRow& row : std::span(summary.rows).first(count)) {
     for (size_t i = 0; i < cells.size(); ++i) cells[i] = columns[i].cell(row);
     table.AddRow(cells);
   }
@@ -176,7 +178,7 @@ void PrintRows(FILE* out, const Summary& summary, GroupBy group_by, size_t count
 }
 
 // The total from the first event to the last, as a row of bars.
-std::string Sparkline(const MemoryUse& use) {
+std::string Sparkline(const analysis::MemoryUse& use) {
   constexpr std::array kBars = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
   constexpr int64_t kWidth = 24;
   if (use.timeline.size() < 2 || use.peak.bytes == 0) return "";
@@ -195,8 +197,8 @@ std::string Sparkline(const MemoryUse& use) {
   return bars;
 }
 
-void PrintMemory(FILE* out, const Summary& summary) {
-  for (const MemoryUse& use : summary.memory) {
+void PrintMemory(FILE* out, const analysis::Summary& summary) {
+  for (const analysis::MemoryUse& use : summary.memory) {
     PrintLine(out,
               fmt::format("memory on {}{}: {} at the peak, {} at the end{}", use.device,
                           summary.processes.size() > 1 ? fmt::format(" in {}", use.pid) : "",
@@ -206,7 +208,8 @@ void PrintMemory(FILE* out, const Summary& summary) {
 
 }  // namespace
 
-void PrintSummary(FILE* out, const Summary& summary, GroupBy group_by, size_t top) {
+void PrintSummary(FILE* out, const analysis::Summary& summary, analysis::GroupBy group_by,
+                  size_t top) {
   PrintHeadline(out, summary);
   PrintMemory(out, summary);
   PrintLine(out, "");
@@ -219,15 +222,16 @@ void PrintSummary(FILE* out, const Summary& summary, GroupBy group_by, size_t to
                           FormatCount(summary.rows.size() - shown)),
               Style::kDim);
   }
-  if (const Totals& rest = summary.unattributed;
-      (group_by == GroupBy::kLine || group_by == GroupBy::kModule) && rest.self + rest.device > 0) {
+  if (const analysis::Totals& rest = summary.unattributed;
+      (group_by == analysis::GroupBy::kLine || group_by == analysis::GroupBy::kModule) &&
+      rest.self + rest.device > 0) {
     PrintLine(
         out,
         fmt::format("{} of operators{} came from no {}", FormatDuration(rest.self),
                     rest.device > 0 ? " and " + FormatDuration(rest.device) + " of GPU work" : "",
-                    group_by == GroupBy::kLine ? "line of yours" : "module"),
+                    group_by == analysis::GroupBy::kLine ? "line of yours" : "module"),
         Style::kDim);
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::output

@@ -11,7 +11,7 @@
 
 #include "base/text.h"
 
-namespace tracerd {
+namespace tracerd::output {
 namespace {
 
 constexpr size_t kGap = 2;
@@ -132,4 +132,4 @@ Progress ProgressLine::callback() {
   };
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::output

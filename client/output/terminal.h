@@ -9,7 +9,7 @@
 
 #include "base/progress.h"
 
-namespace tracerd {
+namespace tracerd::output {
 
 enum class Style { kPlain, kBold, kDim, kWarning, kError };
 
@@ -57,4 +57,4 @@ class ProgressLine {
   bool is_visible_ = false;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::output

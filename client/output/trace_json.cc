@@ -2,16 +2,16 @@
 
 #include "client/output/json.h"
 
-namespace tracerd {
+namespace tracerd::output {
 namespace {
 
 double Microseconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1000; }
 
 Json OrNull(const std::optional<int64_t>& value) { return value ? Json(*value) : Json(); }
 
-Json ProcessJson(const Process& process) {
-  const ClockFit& fit = process.clock_fit;
-  const auto loss_json = [](const Loss& loss) {
+Json ProcessJson(const model::Process& process) {
+  const model::ClockFit& fit = process.clock_fit;
+  const auto loss_json = [](const model::Loss& loss) {
     return Json{{"cause", loss.cause}, {"tid", loss.tid}, {"events", loss.events}};
   };
   return {{"pid", process.pid},
@@ -35,7 +35,7 @@ Json ProcessJson(const Process& process) {
           {"notes", process.notes}};
 }
 
-Json TotalsJson(const Totals& totals) {
+Json TotalsJson(const analysis::Totals& totals) {
   return {{"count", totals.count},
           {"total_us", Microseconds(totals.total)},
           {"self_us", Microseconds(totals.self)},
@@ -49,7 +49,7 @@ Json TotalsJson(const Totals& totals) {
           {"end_bytes", totals.memory.at_end}};
 }
 
-Json GroupJson(const GroupProgress& group) {
+Json GroupJson(const analysis::GroupProgress& group) {
   return {{"pid", group.pid},
           {"group", group.group},
           {"enqueued", group.enqueued},
@@ -58,7 +58,7 @@ Json GroupJson(const GroupProgress& group) {
           {"last_completed", OrNull(group.last_completed)}};
 }
 
-Json RowJson(const SummaryRow& row) {
+Json RowJson(const analysis::SummaryRow& row) {
   Json json = {{"name", row.name}, {"kind", row.kind}};
   json.update(TotalsJson(row.totals));
   if (row.kind == "module") {
@@ -77,9 +77,9 @@ Json RowJson(const SummaryRow& row) {
 
 }  // namespace
 
-void PrintJson(const std::vector<Trace>& traces) {
-  Print({{"traces", ArrayOf(traces, [](const Trace& trace) {
-            const TraceInfo& info = trace.info();
+void PrintJson(const std::vector<store::Trace>& traces) {
+  Print({{"traces", ArrayOf(traces, [](const store::Trace& trace) {
+            const model::TraceInfo& info = trace.info();
             return Json{{"path", trace.name()},
                         {"id", info.id},
                         {"host", info.host},
@@ -97,16 +97,16 @@ void PrintJson(const std::vector<Trace>& traces) {
           })}});
 }
 
-void PrintJson(const Summary& summary) {
-  const auto process_json = [](const ProcessSummary& each) {
+void PrintJson(const analysis::Summary& summary) {
+  const auto process_json = [](const analysis::ProcessSummary& each) {
     Json json = ProcessJson(each.process);
     json["events"] = each.events;
     json["steps"] = each.steps;
     json["median_step_us"] = each.steps > 1 ? Json(Microseconds(each.median_step)) : Json();
     return json;
   };
-  const auto memory_json = [](const MemoryUse& use) {
-    const auto point_json = [](const MemoryUse::Point& point) {
+  const auto memory_json = [](const analysis::MemoryUse& use) {
+    const auto point_json = [](const analysis::MemoryUse::Point& point) {
       return Json{{"time_us", point.time / 1000}, {"bytes", point.bytes}};
     };
     return Json{{"pid", use.pid},
@@ -116,36 +116,36 @@ void PrintJson(const Summary& summary) {
                 {"end_bytes", use.end_bytes},
                 {"timeline", ArrayOf(use.timeline, point_json)}};
   };
-  const DeviceSummary& device = summary.device;
-  Print(
-      {{"events", summary.events},
-       {"lost", summary.lost},
-       {"unfinished", summary.unfinished},
-       {"counts",
-        {{"ops", summary.Count(EventKind::kOp)},
-         {"spans", summary.Count(EventKind::kSpan)},
-         {"calls", summary.Count(EventKind::kRuntimeCall) + summary.Count(EventKind::kDriverCall)},
-         {"python", summary.Count(EventKind::kPython)},
-         {"modules", summary.Count(EventKind::kModule)},
-         {"memory", summary.Count(EventKind::kMemory)},
-         {"kernels", summary.Count(EventKind::kKernel)},
-         {"memcpys", summary.Count(EventKind::kMemcpy)},
-         {"memsets", summary.Count(EventKind::kMemset)}}},
-       {"processes", ArrayOf(summary.processes, process_json)},
-       {"device",
-        {{"events", device.events},
-         {"with_launch", device.with_launch},
-         {"with_op", device.with_op},
-         {"with_span", device.with_span},
-         {"total_us", Microseconds(device.time)},
-         {"kernel_us", Microseconds(device.kernel_time)},
-         {"communication_us", Microseconds(device.communication_time)},
-         {"before_launch", device.before_launch},
-         {"worst_lead_us", Microseconds(device.worst_lead)}}},
-       {"collectives", ArrayOf(summary.collectives, GroupJson)},
-       {"unattributed", TotalsJson(summary.unattributed)},
-       {"memory", ArrayOf(summary.memory, memory_json)},
-       {"rows", ArrayOf(summary.rows, RowJson)}});
+  const analysis::DeviceSummary& device = summary.device;
+  Print({{"events", summary.events},
+         {"lost", summary.lost},
+         {"unfinished", summary.unfinished},
+         {"counts",
+          {{"ops", summary.Count(model::EventKind::kOp)},
+           {"spans", summary.Count(model::EventKind::kSpan)},
+           {"calls", summary.Count(model::EventKind::kRuntimeCall) +
+                         summary.Count(model::EventKind::kDriverCall)},
+           {"python", summary.Count(model::EventKind::kPython)},
+           {"modules", summary.Count(model::EventKind::kModule)},
+           {"memory", summary.Count(model::EventKind::kMemory)},
+           {"kernels", summary.Count(model::EventKind::kKernel)},
+           {"memcpys", summary.Count(model::EventKind::kMemcpy)},
+           {"memsets", summary.Count(model::EventKind::kMemset)}}},
+         {"processes", ArrayOf(summary.processes, process_json)},
+         {"device",
+          {{"events", device.events},
+           {"with_launch", device.with_launch},
+           {"with_op", device.with_op},
+           {"with_span", device.with_span},
+           {"total_us", Microseconds(device.time)},
+           {"kernel_us", Microseconds(device.kernel_time)},
+           {"communication_us", Microseconds(device.communication_time)},
+           {"before_launch", device.before_launch},
+           {"worst_lead_us", Microseconds(device.worst_lead)}}},
+         {"collectives", ArrayOf(summary.collectives, GroupJson)},
+         {"unattributed", TotalsJson(summary.unattributed)},
+         {"memory", ArrayOf(summary.memory, memory_json)},
+         {"rows", ArrayOf(summary.rows, RowJson)}});
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::output

@@ -5,9 +5,9 @@
 
 #include "trace/analysis/summary.h"
 
-namespace tracerd {
+namespace tracerd::output {
 
-void PrintJson(const std::vector<Trace>& traces);
-void PrintJson(const Summary& summary);
+void PrintJson(const std::vector<store::Trace>& traces);
+void PrintJson(const analysis::Summary& summary);
 
-}  // namespace tracerd
+}  // namespace tracerd::output

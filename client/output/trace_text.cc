@@ -9,23 +9,23 @@
 #include "client/output/terminal.h"
 #include "trace/analysis/death.h"
 
-namespace tracerd {
+namespace tracerd::output {
 namespace {
 
-std::string DescribeHosts(const Trace& trace) {
+std::string DescribeHosts(const store::Trace& trace) {
   std::set<std::string> hosts;
-  for (const Process& process : trace.processes()) hosts.insert(trace.HostOf(process));
+  for (const model::Process& process : trace.processes()) hosts.insert(trace.HostOf(process));
   return hosts.size() > 1 ? Plural(hosts.size(), "host") : trace.info().host;
 }
 
-std::string DescribeFit(const ClockFit& fit) {
+std::string DescribeFit(const model::ClockFit& fit) {
   if (fit.method.empty()) return "-";
   return fmt::format("{}{}{} ({})", fit.shift < 0 ? "-" : "+", FormatDuration(std::abs(fit.shift)),
                      fit.error ? " ±" + FormatDuration(*fit.error) : "", fit.method);
 }
 
-void PrintOneInfo(const Trace& trace) {
-  const TraceInfo& info = trace.info();
+void PrintOneInfo(const store::Trace& trace) {
+  const model::TraceInfo& info = trace.info();
   PrintLine(stdout, trace.name(), Style::kBold);
   Table facts({"", ""});
   facts.AddRow({"recorded",
@@ -42,7 +42,7 @@ void PrintOneInfo(const Trace& trace) {
 
   PrintLine(stdout, "");
   Table processes({"HOST", "CLOCK", ">PID", ">RANK", "STEP RULE", ">LOST", "EXIT", "COMMAND"});
-  for (const Process& process : trace.processes()) {
+  for (const model::Process& process : trace.processes()) {
     processes.AddRow({trace.HostOf(process), DescribeFit(process.clock_fit),
                       std::to_string(process.pid),
                       process.rank ? std::to_string(*process.rank) : "-",
@@ -52,8 +52,8 @@ void PrintOneInfo(const Trace& trace) {
   if (trace.processes().front().clock_fit.method.empty()) processes.DropColumn(1);
   if (!info.host.empty() || trace.processes().front().host.empty()) processes.DropColumn(0);
   processes.Print(stdout);
-  for (const Process& process : trace.processes()) {
-    for (const Loss& loss : process.losses) {
+  for (const model::Process& process : trace.processes()) {
+    for (const model::Loss& loss : process.losses) {
       PrintLine(stdout,
                 fmt::format("process {}{} lost {}: {}", process.pid,
                             loss.tid.empty() ? "" : ", thread " + loss.tid,
@@ -66,12 +66,12 @@ void PrintOneInfo(const Trace& trace) {
 
 }  // namespace
 
-std::vector<std::string> SourceNotes(std::span<const Trace> traces) {
+std::vector<std::string> SourceNotes(std::span<const store::Trace> traces) {
   std::map<std::pair<std::string, std::string>, uint64_t> processes_by_note;
   uint64_t processes = 0;
-  for (const Trace& trace : traces) {
+  for (const store::Trace& trace : traces) {
     processes += trace.processes().size();
-    for (const Process& process : trace.processes()) {
+    for (const model::Process& process : trace.processes()) {
       for (const auto& note : process.notes) ++processes_by_note[note];
     }
   }
@@ -85,16 +85,16 @@ std::vector<std::string> SourceNotes(std::span<const Trace> traces) {
   return lines;
 }
 
-void PrintInfo(const std::vector<Trace>& traces) {
-  for (const Trace& trace : traces) {
+void PrintInfo(const std::vector<store::Trace>& traces) {
+  for (const store::Trace& trace : traces) {
     if (&trace != &traces.front()) PrintLine(stdout, "");
     PrintOneInfo(trace);
   }
 }
 
-std::string DescribeExit(const Process& process) {
-  if (process.exit_signal) return SignalName(*process.exit_signal);
+std::string DescribeExit(const model::Process& process) {
+  if (process.exit_signal) return analysis::SignalName(*process.exit_signal);
   return process.exit_code ? fmt::format("code {}", *process.exit_code) : "-";
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::output

@@ -7,14 +7,15 @@
 
 #include "trace/analysis/summary.h"
 
-namespace tracerd {
+namespace tracerd::output {
 
 // Such as "code 1" or "SIGKILL".
-std::string DescribeExit(const Process& process);
+std::string DescribeExit(const model::Process& process);
 // Each distinct note once.
-std::vector<std::string> SourceNotes(std::span<const Trace> traces);
-void PrintInfo(const std::vector<Trace>& traces);
+std::vector<std::string> SourceNotes(std::span<const store::Trace> traces);
+void PrintInfo(const std::vector<store::Trace>& traces);
 // `top` 0 prints every row.
-void PrintSummary(FILE* out, const Summary& summary, GroupBy group_by, size_t top);
+void PrintSummary(FILE* out, const analysis::Summary& summary, analysis::GroupBy group_by,
+                  size_t top);
 
-}  // namespace tracerd
+}  // namespace tracerd::output

@@ -9,16 +9,16 @@
 #include "trace/analysis/memory.h"
 #include "trace/model/args.h"
 
-namespace tracerd {
+namespace tracerd::output {
 namespace {
 
 constexpr size_t kMaxIndent = 100;
 
-class Printer : public TreeVisitor {
+class Printer : public analysis::TreeVisitor {
  public:
   explicit Printer(uint64_t max_events) : max_events_(max_events) {}
 
-  bool Visit(const Trace& trace, const TreeNode& node) final {
+  bool Visit(const store::Trace& trace, const analysis::TreeNode& node) final {
     if (++events_ > max_events_ && max_events_ != 0) return false;
     Print(trace, node);
     return std::ferror(stdout) == 0;
@@ -28,7 +28,7 @@ class Printer : public TreeVisitor {
   virtual void Finish() {}
 
  private:
-  virtual void Print(const Trace& trace, const TreeNode& node) = 0;
+  virtual void Print(const store::Trace& trace, const analysis::TreeNode& node) = 0;
 
   uint64_t max_events_;
   uint64_t events_ = 0;
@@ -38,8 +38,8 @@ class TextPrinter final : public Printer {
  public:
   using Printer::Printer;
 
-  void BeginThread(const Trace& trace, const Track& track) override {
-    const Process& process = trace.processes()[track.process];
+  void BeginThread(const store::Trace& trace, const model::Track& track) override {
+    const model::Process& process = trace.processes()[track.process];
     if (events() != 0) PrintLine(stdout, "");
     PrintLine(stdout,
               fmt::format("process {}{}, thread {}{}", process.pid,
@@ -49,41 +49,41 @@ class TextPrinter final : public Printer {
   }
 
  private:
-  static std::string NameOf(const Trace& trace, const TreeNode& node) {
-    const Event& event = node.event;
+  static std::string NameOf(const store::Trace& trace, const analysis::TreeNode& node) {
+    const model::Event& event = node.event;
     const std::string& name = trace.strings()[event.name];
     switch (event.kind) {
-      case EventKind::kMemory:
+      case model::EventKind::kMemory:
         return fmt::format("{} {}{} on {}", name, event.bytes() < 0 ? '-' : '+',
                            FormatBytes(event.bytes() < 0 ? -event.id : event.id),
-                           DeviceOfMemory(node.args));
-      case EventKind::kStep:
+                           analysis::DeviceOfMemory(node.args));
+      case model::EventKind::kStep:
         return fmt::format("[end of step {}, by {}]", event.value, name);
-      case EventKind::kCounter:
+      case model::EventKind::kCounter:
         return fmt::format("{} = {}", name, std::bit_cast<double>(event.value));
       default:
-        return IsDeviceWork(event.kind) ? "[gpu] " + name : name;
+        return model::IsDeviceWork(event.kind) ? "[gpu] " + name : name;
     }
   }
 
-  void Print(const Trace& trace, const TreeNode& node) override {
-    const Event& event = node.event;
-    const bool has_duration = IsThreadSpan(event.kind) || IsDeviceWork(event.kind);
+  void Print(const store::Trace& trace, const analysis::TreeNode& node) override {
+    const model::Event& event = node.event;
+    const bool has_duration = model::IsThreadSpan(event.kind) || model::IsDeviceWork(event.kind);
     std::string text =
         fmt::format("{:>9}  {:{}}{}", has_duration ? FormatDuration(event.end - event.start) : "",
                     "", 2 * std::min(node.depth, kMaxIndent), NameOf(trace, node));
     const auto add = [&](bool is_wanted, std::string_view part) {
       if (is_wanted && !part.empty()) text.append("  ").append(part);
     };
-    add(true, FindArg(node.args, "Input Dims"));
-    add(event.Has(Event::kHasHandle), fmt::format("handle {}", event.debug_handle()));
-    add(event.Has(Event::kUnfinished), "(unfinished)");
-    add(event.Has(Event::kCut), "(cut)");
-    add(event.Has(Event::kAsync), "(async)");
+    add(true, model::FindArg(node.args, "Input Dims"));
+    add(event.Has(model::Event::kHasHandle), fmt::format("handle {}", event.debug_handle()));
+    add(event.Has(model::Event::kUnfinished), "(unfinished)");
+    add(event.Has(model::Event::kCut), "(cut)");
+    add(event.Has(model::Event::kAsync), "(async)");
     const bool is_named_by_path = trace.modules()[event.module].path != 0;
-    add(event.kind == EventKind::kModule ? is_named_by_path : node.is_new_line, node.module);
+    add(event.kind == model::EventKind::kModule ? is_named_by_path : node.is_new_line, node.module);
     add(node.is_new_line, node.line);
-    PrintLine(stdout, text, event.kind == EventKind::kGap ? Style::kWarning : Style::kPlain);
+    PrintLine(stdout, text, event.kind == model::EventKind::kGap ? Style::kWarning : Style::kPlain);
   }
 };
 
@@ -92,8 +92,8 @@ class JsonPrinter final : public Printer {
  public:
   explicit JsonPrinter(uint64_t max_events) : Printer(max_events) { out_ = "{\"threads\": ["; }
 
-  void BeginThread(const Trace& trace, const Track& track) override {
-    const Process& process = trace.processes()[track.process];
+  void BeginThread(const store::Trace& trace, const model::Track& track) override {
+    const model::Process& process = trace.processes()[track.process];
     out_ += fmt::format("{}\n{{\"pid\": {}, \"rank\": {}",
                         std::exchange(has_thread_, true) ? "]}," : "", process.pid,
                         process.rank ? std::to_string(*process.rank) : "null");
@@ -118,11 +118,11 @@ class JsonPrinter final : public Printer {
     }
   }
 
-  void Print(const Trace& trace, const TreeNode& node) override {
-    const Event& event = node.event;
+  void Print(const store::Trace& trace, const analysis::TreeNode& node) override {
+    const model::Event& event = node.event;
     const auto out = std::back_inserter(out_);
     fmt::format_to(out, "{}\n{{\"depth\": {}, \"kind\": \"{}\", \"name\": ",
-                   std::exchange(separator_, ","), node.depth, KindName(event.kind));
+                   std::exchange(separator_, ","), node.depth, model::KindName(event.kind));
     AppendJsonString(out_, trace.strings()[event.name]);
     fmt::format_to(out, R"(, "start_us": {}, "duration_us": {}, "debug_handle": {})",
                    static_cast<double>(event.start - trace.info().start) / 1000,
@@ -131,15 +131,15 @@ class JsonPrinter final : public Printer {
     AddText("module", node.module);
     AddText("node", trace.strings()[trace.frames()[node.node].function]);
     AddText("stack_trace", trace.strings()[trace.frames()[node.node].file]);
-    if (event.kind == EventKind::kMemory) {
+    if (event.kind == model::EventKind::kMemory) {
       fmt::format_to(out, R"(, "address": {}, "bytes": {}, "allocated_bytes": {})", event.value,
                      event.bytes(), event.allocated());
-      AddText("device", DeviceOfMemory(node.args));
+      AddText("device", analysis::DeviceOfMemory(node.args));
     }
-    if (event.kind == EventKind::kStep) fmt::format_to(out, ", \"step\": {}", event.value);
+    if (event.kind == model::EventKind::kStep) fmt::format_to(out, ", \"step\": {}", event.value);
     fmt::format_to(out, R"(, "unfinished": {}, "cut": {}, "async": {}, "args": {{{}}}}})",
-                   event.Has(Event::kUnfinished), event.Has(Event::kCut), event.Has(Event::kAsync),
-                   node.args);
+                   event.Has(model::Event::kUnfinished), event.Has(model::Event::kCut),
+                   event.Has(model::Event::kAsync), node.args);
     Flush();
   }
 
@@ -155,13 +155,13 @@ class JsonPrinter final : public Printer {
 
 }  // namespace
 
-void PrintTree(std::span<Trace> traces, const TreeFilter& filter, uint64_t max_events,
-               bool as_json) {
+void PrintTree(std::span<store::Trace> traces, const analysis::TreeFilter& filter,
+               uint64_t max_events, bool as_json) {
   TextPrinter text(max_events);
   JsonPrinter json(max_events);
   Printer& printer = as_json ? static_cast<Printer&>(json) : text;
-  for (Trace& trace : traces) {
-    if (!WalkTree(trace, filter, printer)) break;
+  for (store::Trace& trace : traces) {
+    if (!analysis::WalkTree(trace, filter, printer)) break;
   }
   printer.Finish();
   std::fflush(stdout);
@@ -176,4 +176,4 @@ void PrintTree(std::span<Trace> traces, const TreeFilter& filter, uint64_t max_e
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::output

@@ -4,10 +4,10 @@
 
 #include "trace/analysis/tree.h"
 
-namespace tracerd {
+namespace tracerd::output {
 
 // To stdout, as it goes. `max_events` 0 prints all.
-void PrintTree(std::span<Trace> traces, const TreeFilter& filter, uint64_t max_events,
-               bool as_json);
+void PrintTree(std::span<store::Trace> traces, const analysis::TreeFilter& filter,
+               uint64_t max_events, bool as_json);
 
-}  // namespace tracerd
+}  // namespace tracerd::output

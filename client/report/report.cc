@@ -7,7 +7,7 @@
 #include "client/report/views.h"
 #include "trace/analysis/summary.h"
 
-namespace tracerd {
+namespace tracerd::report {
 namespace {
 
 constexpr std::string_view kPage =
@@ -16,21 +16,22 @@ constexpr std::string_view kPage =
 constexpr std::string_view kDataMark = "@DATA@";
 constexpr size_t kMaxBytes = 4'900'000;
 constexpr size_t kMaxTextBytes = 400;
-constexpr std::array kTables = {GroupBy::kOp, GroupBy::kKernel, GroupBy::kModule, GroupBy::kLine};
+constexpr std::array kTables = {analysis::GroupBy::kOp, analysis::GroupBy::kKernel,
+                                analysis::GroupBy::kModule, analysis::GroupBy::kLine};
 
 struct Sources {
-  std::span<Trace> traces;
-  Explanation explanation;
-  StackProfile profile;
-  std::vector<Summary> summaries;  // one for each of kTables
+  std::span<store::Trace> traces;
+  explain::Explanation explanation;
+  exporter::StackProfile profile;
+  std::vector<analysis::Summary> summaries;  // one for each of kTables
 };
 
 // A column stands for `stride` step numbers, and shows the slowest so that no outlier is lost.
 // [column, number, is warm-up, waiting for other ranks, the six phases] each.
-void AddSteps(JsonWriter& json, const RankProfile& profile, int64_t first, int64_t stride) {
-  std::map<int64_t, const Step*> columns;
-  for (const Step& step : profile.steps) {
-    const Step*& slowest = columns[(step.number - first) / stride];
+void AddSteps(JsonWriter& json, const job::RankProfile& profile, int64_t first, int64_t stride) {
+  std::map<int64_t, const job::Step*> columns;
+  for (const job::Step& step : profile.steps) {
+    const job::Step*& slowest = columns[(step.number - first) / stride];
     if (slowest == nullptr || std::pair(!step.is_warm_up, step.length()) >
                                   std::pair(!slowest->is_warm_up, slowest->length())) {
       slowest = &step;
@@ -38,24 +39,24 @@ void AddSteps(JsonWriter& json, const RankProfile& profile, int64_t first, int64
   }
   json.Array([&] {
     for (const auto& column : columns) {
-      const Step& step = *column.second;
+      const job::Step& step = *column.second;
       json.Array([&] {
         json.Add(column.first).Add(step.number).Add(step.is_warm_up ? 1 : 0);
-        json.Add(step.causes.Sum(kWaitingForPeers) / 1000);
+        json.Add(step.causes.Sum(job::kWaitingForPeers) / 1000);
         for (const int64_t time : step.phases.times) json.Add(time / 1000);
       });
     }
   });
 }
 
-void AddAllSteps(JsonWriter& json, const Job& job, size_t limit) {
+void AddAllSteps(JsonWriter& json, const job::Job& job, size_t limit) {
   const auto profiles =
       std::span(job.profiles).first(std::min(job.profiles.size(), json.max_items()));
   constexpr int64_t kMaxNumber = int64_t{1} << 61;
   int64_t first = kMaxNumber;
   int64_t last = -kMaxNumber;
-  for (const RankProfile& profile : profiles) {
-    for (const Step& step : profile.steps) {
+  for (const job::RankProfile& profile : profiles) {
+    for (const job::Step& step : profile.steps) {
       first = std::min(first, std::max(step.number, -kMaxNumber));
       last = std::max(last, std::min(step.number, kMaxNumber));
     }
@@ -64,13 +65,13 @@ void AddAllSteps(JsonWriter& json, const Job& job, size_t limit) {
       std::clamp<int64_t>(static_cast<int64_t>(limit / (profiles.size() + 1)), 1, 240);
   const int64_t stride = profiles.empty() ? 1 : (last - first) / columns + 1;
   json.Key("stride").Add(stride).Key("steps").Array([&] {
-    for (const RankProfile& profile : profiles) AddSteps(json, profile, first, stride);
+    for (const job::RankProfile& profile : profiles) AddSteps(json, profile, first, stride);
   });
 }
 
-void AddTable(JsonWriter& json, const Summary& summary) {
+void AddTable(JsonWriter& json, const analysis::Summary& summary) {
   json.Key("count").Add(summary.rows.size());
-  json.Key("rows").Objects(summary.rows, [&](const SummaryRow& row) {
+  json.Key("rows").Objects(summary.rows, [&](const analysis::SummaryRow& row) {
     json.Key("name").Add(row.name).Key("calls").Add(row.totals.count);
     json.Key("self").Time(row.totals.self).Key("total").Time(row.totals.total);
     json.Key("gpu").Time(row.totals.device).Key("allocated").Add(row.totals.memory.allocated);
@@ -79,31 +80,32 @@ void AddTable(JsonWriter& json, const Summary& summary) {
 
 // Everything shrinks with `detail`.
 std::string DataOf(const Sources& sources, size_t detail) {
-  const Explanation& explanation = sources.explanation;
-  int64_t start = kMaxTime;
-  for (const Trace& trace : sources.traces) start = std::min(start, trace.info().start);
+  const explain::Explanation& explanation = sources.explanation;
+  int64_t start = model::kMaxTime;
+  for (const store::Trace& trace : sources.traces) start = std::min(start, trace.info().start);
   JsonWriter json(kMaxTextBytes, std::max<size_t>(detail / 16, 6));
   json.Object([&] {
     json.Key("name").Add(std::filesystem::path(sources.traces.front().name()).filename().string());
     json.Key("files").Add(sources.traces.size());
     json.Key("events").Add(sources.summaries.front().events);
     json.Key("cause_names").Object([&] {
-      for (const CauseName& name : kCauseNames) json.Key(name.key).Add(name.text);
+      for (const job::CauseName& name : job::kCauseNames) json.Key(name.key).Add(name.text);
     });
-    AddExplanation(json.Key("explanation"), explanation);
+    output::AddExplanation(json.Key("explanation"), explanation);
     AddAllSteps(json, *explanation.job, 2 * detail);
     AddFlames(json.Key("flames"), sources.profile, detail / 2);
     json.Key("timeline");
     explanation.path ? AddTimeline(json, *explanation.path, detail) : void(json.Null());
-    json.Key("memory").Objects(sources.summaries.front().memory, [&](const MemoryUse& use) {
-      json.Key("pid").Add(use.pid).Key("device").Add(use.device).Key("points").Array([&] {
-        for (const MemoryUse::Point& point : use.timeline)
-          json.Time(point.time - start).Add(point.bytes);
-      });
-    });
+    json.Key("memory").Objects(
+        sources.summaries.front().memory, [&](const analysis::MemoryUse& use) {
+          json.Key("pid").Add(use.pid).Key("device").Add(use.device).Key("points").Array([&] {
+            for (const analysis::MemoryUse::Point& point : use.timeline)
+              json.Time(point.time - start).Add(point.bytes);
+          });
+        });
     json.Key("tables").Object([&] {
       for (size_t i = 0; i < kTables.size(); ++i) {
-        json.Key(kGroupByNames[static_cast<size_t>(kTables[i])]);
+        json.Key(analysis::kGroupByNames[static_cast<size_t>(kTables[i])]);
         json.Object([&] { AddTable(json, sources.summaries[i]); });
       }
     });
@@ -113,23 +115,24 @@ std::string DataOf(const Sources& sources, size_t detail) {
 
 }  // namespace
 
-absl::StatusOr<std::string> MakeReport(std::span<Trace> traces, std::optional<int64_t> step,
+absl::StatusOr<std::string> MakeReport(std::span<store::Trace> traces, std::optional<int64_t> step,
                                        const Progress& progress) {
   Sources sources;
   sources.traces = traces;
-  ASSIGN_OR_RETURN(sources.explanation, Explain(traces, {step, progress}));
-  ASSIGN_OR_RETURN(sources.profile, ProfileStacks(traces, progress));
-  for (const GroupBy group_by : kTables) {
-    ASSIGN_OR_RETURN(sources.summaries.emplace_back(), Summarize(traces, group_by, progress));
+  ASSIGN_OR_RETURN(sources.explanation, explain::Explain(traces, {step, progress}));
+  ASSIGN_OR_RETURN(sources.profile, exporter::ProfileStacks(traces, progress));
+  for (const analysis::GroupBy group_by : kTables) {
+    ASSIGN_OR_RETURN(sources.summaries.emplace_back(),
+                     analysis::Summarize(traces, group_by, progress));
   }
   std::string data;
   for (size_t detail = 16384; detail > 0; detail /= 2) {
     data = DataOf(sources, detail);
     if (kPage.size() + data.size() <= kMaxBytes) break;
   }
-  for (const Trace& trace : traces) RETURN_IF_ERROR(trace.status());
+  for (const store::Trace& trace : traces) RETURN_IF_ERROR(trace.status());
   std::string page(kPage);
   return page.replace(page.find(kDataMark), kDataMark.size(), data);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::report

@@ -8,10 +8,10 @@
 #include "base/status.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::report {
 
 // Under 5 MB: the smallest flames, slices and rows are left out until it is.
-absl::StatusOr<std::string> MakeReport(std::span<Trace> traces, std::optional<int64_t> step,
+absl::StatusOr<std::string> MakeReport(std::span<store::Trace> traces, std::optional<int64_t> step,
                                        const Progress& progress);
 
-}  // namespace tracerd
+}  // namespace tracerd::report

@@ -6,12 +6,12 @@
 #include "trace/explain/wording.h"
 #include "trace/job/reader.h"
 
-namespace tracerd {
+namespace tracerd::report {
 namespace {
 
 class StepTimeline {
  public:
-  StepTimeline(const CriticalPath& path, size_t limit)
+  StepTimeline(const explain::CriticalPath& path, size_t limit)
       : path_(path),
         reader_(*path.profile->reader),
         trace_(reader_.trace()),
@@ -44,29 +44,31 @@ class StepTimeline {
 
  private:
   struct Slice {
-    Event event;
+    model::Event event;
     uint32_t track;
-    Link link;
+    model::Link link;
   };
 
   void Read(size_t index) {
-    const BlockInfo& info = trace_.blocks()[index];
-    const Track& track = reader_.TrackOf(index);
-    const bool is_stream = track.kind == TrackKind::kStream;
-    const bool is_pause = track.category == kGarbageCollectionCategory;
-    if (!is_stream && !is_pause && track.kind != TrackKind::kThread) return;
+    const model::BlockInfo& info = trace_.blocks()[index];
+    const model::Track& track = reader_.TrackOf(index);
+    const bool is_stream = track.kind == model::TrackKind::kStream;
+    const bool is_pause = track.category == model::kGarbageCollectionCategory;
+    if (!is_stream && !is_pause && track.kind != model::TrackKind::kThread) return;
     if (info.to < window_.start || info.from > window_.end) return;
-    const EventBlock block = trace_.ReadEvents(index);
-    const std::vector<Link> links = is_stream ? reader_.LinksOf(index, block) : std::vector<Link>();
+    const model::EventBlock block = trace_.ReadEvents(index);
+    const std::vector<model::Link> links =
+        is_stream ? reader_.LinksOf(index, block) : std::vector<model::Link>();
     for (size_t i = 0; i < block.events.size(); ++i) {
-      const Event& event = block.events[i];
+      const model::Event& event = block.events[i];
       // A span that goes on is in the next block too, unless that one is past the window.
-      const bool is_repeated = event.Has(Event::kContinues) && info.to <= window_.end;
-      const bool is_shown = is_pause || IsHostSpan(event.kind) || IsDeviceWork(event.kind) ||
-                            event.kind == EventKind::kModule;
+      const bool is_repeated = event.Has(model::Event::kContinues) && info.to <= window_.end;
+      const bool is_shown = is_pause || model::IsHostSpan(event.kind) ||
+                            model::IsDeviceWork(event.kind) ||
+                            event.kind == model::EventKind::kModule;
       if (!is_shown || is_repeated || event.end <= window_.start || event.start >= window_.end)
         continue;
-      slices_.push_back({event, block.track, is_stream ? links[i] : Link{}});
+      slices_.push_back({event, block.track, is_stream ? links[i] : model::Link{}});
       ++seen_;
     }
     if (slices_.size() > 4 * limit_) KeepLongest();
@@ -76,7 +78,8 @@ class StepTimeline {
   void KeepLongest() {
     if (slices_.size() <= limit_) return;
     const auto weight = [](const Slice& slice) {
-      return (slice.event.end - slice.event.start) / (IsDeviceWork(slice.event.kind) ? 1 : 10);
+      return (slice.event.end - slice.event.start) /
+             (model::IsDeviceWork(slice.event.kind) ? 1 : 10);
     };
     std::nth_element(slices_.begin(), slices_.begin() + static_cast<ptrdiff_t>(limit_),
                      slices_.end(),
@@ -91,49 +94,51 @@ class StepTimeline {
   }
   size_t RowOf(const std::string& tid) { return RowNamed("thread " + tid); }
   size_t RowOf(uint32_t index) {
-    const Track& track = trace_.tracks()[index];
-    return track.kind == TrackKind::kStream
+    const model::Track& track = trace_.tracks()[index];
+    return track.kind == model::TrackKind::kStream
                ? RowNamed(fmt::format("GPU {} stream {}", track.pid, track.tid))
                : RowOf(track.tid);
   }
 
-  std::string_view SortOf(const Event& event) const {
-    const Meaning& meaning = reader_.MeaningOf(event.name);
-    if (meaning.role == Role::kLoader) return "data";
-    if (meaning.role == Role::kOptimizer) return "optimizer";
-    if (meaning.role == Role::kGloo || meaning.role == Role::kCollectiveCall ||
-        (event.kind == EventKind::kKernel && meaning.is_communication_kernel)) {
+  std::string_view SortOf(const model::Event& event) const {
+    const job::Meaning& meaning = reader_.MeaningOf(event.name);
+    if (meaning.role == job::Role::kLoader) return "data";
+    if (meaning.role == job::Role::kOptimizer) return "optimizer";
+    if (meaning.role == job::Role::kGloo || meaning.role == job::Role::kCollectiveCall ||
+        (event.kind == model::EventKind::kKernel && meaning.is_communication_kernel)) {
       return "communication";
     }
-    if (event.kind != EventKind::kOp && event.kind != EventKind::kKernel) return "other";
-    return event.link != 0 || meaning.role == Role::kBackward ? "backward" : "forward";
+    if (event.kind != model::EventKind::kOp && event.kind != model::EventKind::kKernel)
+      return "other";
+    return event.link != 0 || meaning.role == job::Role::kBackward ? "backward" : "forward";
   }
 
   // [row, start, length, name, sort, place], and for device work [launch row, launch time, op].
   void WriteSlice(JsonWriter& json, const Slice& slice) {
     const auto& [event, track, link] = slice;
-    const bool is_work = IsDeviceWork(event.kind);
-    const Event origin = is_work ? Event{.link = link.forward, .stack = link.stack} : event;
-    const bool has_line = event.kind != EventKind::kModule;
-    Event sorted = event;
+    const bool is_work = model::IsDeviceWork(event.kind);
+    const model::Event origin =
+        is_work ? model::Event{.link = link.forward, .stack = link.stack} : event;
+    const bool has_line = event.kind != model::EventKind::kModule;
+    model::Event sorted = event;
     if (is_work) sorted.link = link.forward;
     const int64_t start = std::max(event.start, window_.start);
-    json.Add(event.Has(Event::kAsync) ? RowNamed("asynchronous") : RowOf(track));
+    json.Add(event.Has(model::Event::kAsync) ? RowNamed("asynchronous") : RowOf(track));
     json.Time(start - window_.start).Time(std::min(event.end, window_.end) - start);
     json.Add(reader_.NameOf(event.name))
-        .Add(reader_.MeaningOf(link.span_name).role == Role::kOptimizer ? "optimizer"
-                                                                        : SortOf(sorted));
-    json.Add(
-        ShortPlace(reader_.PlaceOf(has_line ? reader_.LineOf(path_.profile->process, origin) : 0)));
-    if (!link.Has(Link::kHasLaunch)) return;
+        .Add(reader_.MeaningOf(link.span_name).role == job::Role::kOptimizer ? "optimizer"
+                                                                             : SortOf(sorted));
+    json.Add(job::ShortPlace(
+        reader_.PlaceOf(has_line ? reader_.LineOf(path_.profile->process, origin) : 0)));
+    if (!link.Has(model::Link::kHasLaunch)) return;
     json.Add(RowOf(link.launch_track)).Time(link.launch_start - window_.start);
     json.Add(reader_.NameOf(link.op_name));
   }
 
-  const CriticalPath& path_;
-  Reader& reader_;
-  Trace& trace_;
-  Interval window_;
+  const explain::CriticalPath& path_;
+  job::Reader& reader_;
+  store::Trace& trace_;
+  job::Interval window_;
   size_t limit_;
   std::vector<Slice> slices_;
   uint64_t seen_ = 0;
@@ -143,8 +148,8 @@ class StepTimeline {
 
 }  // namespace
 
-void AddTimeline(JsonWriter& json, const CriticalPath& path, size_t limit) {
+void AddTimeline(JsonWriter& json, const explain::CriticalPath& path, size_t limit) {
   json.Object([&] { StepTimeline(path, limit).Write(json); });
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::report

@@ -13,7 +13,7 @@
 #include "client/launch/subprocess.h"
 #include "client/output/terminal.h"
 
-namespace tracerd {
+namespace tracerd::report {
 namespace {
 
 constexpr const char* kLoopback = "127.0.0.1";
@@ -37,12 +37,13 @@ bool HasDesktop() {
 }
 
 void OpenInBrowser(const std::string& url) {
-  if (!HasDesktop() || !FindProgram("xdg-open")) return;
-  SpawnOptions options;
+  if (!HasDesktop() || !launch::FindProgram("xdg-open")) return;
+  launch::SpawnOptions options;
   options.command = {"xdg-open", url};
   options.output = STDERR_FILENO;
   options.in_new_session = true;
-  if (const auto child = Spawn(options); !child.ok()) Warn(MessageOf(child.status()));
+  if (const auto child = launch::Spawn(options); !child.ok())
+    output::Warn(MessageOf(child.status()));
 }
 
 void SendFile(int fd, httplib::Response& response) {
@@ -108,9 +109,9 @@ absl::Status ViewerServer::Serve(int fd, const std::string& name, bool opens_bro
   });
 
   const std::string url = fmt::format("{}/#!/?url=http://{}:{}{}", ui_, kLoopback, port_, path);
-  PrintLine(stdout, url);
-  Inform("open that link. The trace goes only to your browser. Ctrl-C ends this.");
-  Inform(fmt::format(
+  output::PrintLine(stdout, url);
+  output::Inform("open that link. The trace goes only to your browser. Ctrl-C ends this.");
+  output::Inform(fmt::format(
       "if the browser is on another machine, first run there: ssh -N -L {0}:{1}:{0} {2}", port_,
       kLoopback, HostName()));
   if (opens_browser) OpenInBrowser(url);
@@ -125,4 +126,4 @@ absl::Status ViewerServer::Serve(int fd, const std::string& name, bool opens_bro
   return absl::UnavailableError("the server stopped accepting connections. Run the command again.");
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::report

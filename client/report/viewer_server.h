@@ -10,7 +10,7 @@ namespace httplib {
 class Server;
 }
 
-namespace tracerd {
+namespace tracerd::report {
 
 class ViewerServer {
  public:
@@ -35,4 +35,4 @@ class ViewerServer {
   int port_ = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::report

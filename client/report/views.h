@@ -7,9 +7,9 @@
 #include "trace/explain/explain.h"
 #include "trace/export/stack_profile.h"
 
-namespace tracerd {
+namespace tracerd::report {
 
-void AddFlames(JsonWriter& json, const StackProfile& profile, size_t limit);
-void AddTimeline(JsonWriter& json, const CriticalPath& path, size_t limit);
+void AddFlames(JsonWriter& json, const exporter::StackProfile& profile, size_t limit);
+void AddTimeline(JsonWriter& json, const explain::CriticalPath& path, size_t limit);
 
-}  // namespace tracerd
+}  // namespace tracerd::report

@@ -7,7 +7,7 @@
 
 #include "daemon/runtime/caller.h"
 
-namespace tracerd {
+namespace tracerd::agents {
 namespace {
 
 using namespace std::chrono_literals;
@@ -33,7 +33,7 @@ std::array<UniqueFd, 2> TakeDescriptors(msghdr& message) {
 
 }  // namespace
 
-AgentServer::AgentServer(EventLoop& loop, UniqueFd listener, const Limits& limits,
+AgentServer::AgentServer(runtime::EventLoop& loop, UniqueFd listener, const runtime::Limits& limits,
                          Callbacks callbacks)
     : loop_(loop),
       limits_(limits),
@@ -58,7 +58,7 @@ void AgentServer::Accept(UniqueFd socket) {
     return Refuse(fd, "its user is unknown");
   const uid_t uid = connection.peer.uid;
   const auto is_theirs = [&](const auto& other) { return other.second.peer.uid == uid; };
-  if (OwnerOfProcessesOf(uid) && limits_.user_processes != 0 &&
+  if (runtime::OwnerOfProcessesOf(uid) && limits_.user_processes != 0 &&
       std::cmp_greater(std::ranges::count_if(connections_, is_theirs), limits_.user_processes)) {
     callbacks_.on_over_quota(uid);
     return Refuse(fd, fmt::format("uid {} has reached user-processes, which is {}", uid,
@@ -127,4 +127,4 @@ void AgentServer::Refuse(int fd, const std::string& reason) {
   connections_.erase(fd);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::agents

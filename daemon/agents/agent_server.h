@@ -11,7 +11,7 @@
 #include "daemon/runtime/listeners.h"
 #include "daemon/runtime/log.h"
 
-namespace tracerd {
+namespace tracerd::agents {
 
 class AgentServer {
  public:
@@ -24,7 +24,8 @@ class AgentServer {
   };
 
   // `limits` must outlive it.
-  AgentServer(EventLoop& loop, UniqueFd listener, const Limits& limits, Callbacks callbacks);
+  AgentServer(runtime::EventLoop& loop, UniqueFd listener, const runtime::Limits& limits,
+              Callbacks callbacks);
 
   uint64_t refusals() const { return refusals_; }
 
@@ -38,8 +39,8 @@ class AgentServer {
     ucred peer{};     // its pid is 0 if it is outside our pid namespace
     UniqueFd socket;  // until the process takes it
     std::unique_ptr<TracedProcess> process;
-    EventLoop::Watch readable;
-    EventLoop::Watch hello_deadline;
+    runtime::EventLoop::Watch readable;
+    runtime::EventLoop::Watch hello_deadline;
   };
 
   void Accept(UniqueFd socket);
@@ -48,14 +49,14 @@ class AgentServer {
   absl::Status ReceiveHello(Connection& connection);
   void Refuse(int fd, const std::string& reason);
 
-  EventLoop& loop_;
-  const Limits& limits_;
+  runtime::EventLoop& loop_;
+  const runtime::Limits& limits_;
   Callbacks callbacks_;
   std::map<int, Connection> connections_;
   std::vector<TracedProcess*> processes_;
   uint64_t refusals_ = 0;
-  LogLimiter complaints_;
-  Acceptor acceptor_;
+  runtime::LogLimiter complaints_;
+  runtime::Acceptor acceptor_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::agents

@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "proto/clock.h"
 
-namespace tracerd {
+namespace tracerd::agents {
 
 absl::StatusOr<MappedRegion> MapUntrustedRegion(int memfd) {
   constexpr int kNeededSeals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
@@ -34,4 +34,4 @@ absl::StatusOr<MappedRegion> MapUntrustedRegion(int memfd) {
   return region;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::agents

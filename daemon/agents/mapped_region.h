@@ -5,7 +5,7 @@
 #include "base/status.h"
 #include "proto/shm_abi.h"
 
-namespace tracerd {
+namespace tracerd::agents {
 
 // Every byte of it is the agent's to change, at any time.
 using MappedRegion = std::unique_ptr<abi::Region, void (*)(abi::Region*)>;
@@ -13,4 +13,4 @@ using MappedRegion = std::unique_ptr<abi::Region, void (*)(abi::Region*)>;
 // Accepts only a memfd that can never raise SIGBUS in us.
 absl::StatusOr<MappedRegion> MapUntrustedRegion(int memfd);
 
-}  // namespace tracerd
+}  // namespace tracerd::agents

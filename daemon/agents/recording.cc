@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-namespace tracerd {
+namespace tracerd::agents {
 namespace {
 
 constexpr SourceSet kDetailSources = kSourceSpans | kSourceOps | kSourceStacks;
@@ -21,17 +21,17 @@ constexpr std::array<const char*, static_cast<size_t>(abi::Loss::kCount)> kLossC
 
 }  // namespace
 
-Recording::Recording(TracedProcess& process, const abi::Window& window, TraceBuilder& trace,
-                     const HostClock& clock, int64_t epoch_offset, uint32_t sample_rate_hz)
+Recording::Recording(TracedProcess& process, const abi::Window& window, model::TraceBuilder& trace,
+                     const decode::HostClock& clock, int64_t epoch_offset, uint32_t sample_rate_hz)
     : process_(process),
       window_(window),
       context_{trace,
                trace.AddProcess(process.description()),
                window.sources,
                window.step_on[0] != '\0',
-               IdTranslator(process.dictionary(), trace),
-               StampConverter(clock, process.clock(), process.untrusted_hello().epoch_offset_ns,
-                              epoch_offset)},
+               decode::IdTranslator(process.dictionary(), trace),
+               decode::StampConverter(clock, process.clock(),
+                                      process.untrusted_hello().epoch_offset_ns, epoch_offset)},
       decoder_(context_),
       // A process that was born with the window may have run well ahead of its hello.
       steps_at_join_(FindSlot(window.capture) != nullptr ? 0 : process.steps()),
@@ -71,7 +71,7 @@ uint32_t Recording::SampleRate() const {
                                                                                   : 0;
 }
 
-void Recording::MakeFlightRecording(std::function<void(const Sampling&)> on_sampling) {
+void Recording::MakeFlightRecording(std::function<void(const probes::Sampling&)> on_sampling) {
   on_sampling_ = std::move(on_sampling);
   if (!context_.Wants(kSourceOps)) context_.ops_from = UINT64_MAX;
   context_.sources |= kDetailSources;
@@ -104,24 +104,24 @@ void Recording::FollowDetail() {
 
 std::pair<int64_t, int64_t> Recording::DetailTimes() {
   const auto time = [&](uint64_t stamp) {
-    return stamp != UINT64_MAX ? context_.clock.ToTime(stamp) : kMaxTime;
+    return stamp != UINT64_MAX ? context_.clock.ToTime(stamp) : model::kMaxTime;
   };
   return {time(context_.ops_from), time(context_.ops_to)};
 }
 
-void Recording::AddSampling(const Sampling& sampling) {
+void Recording::AddSampling(const probes::Sampling& sampling) {
   const int64_t time = sampling.time + epoch_offset_;
   if ((window_.sources & kSourceSamples) == 0 || !has_opened() ||
       time < context_.clock.ToTime(context_.opened) ||
       (has_closed() && time > context_.clock.ToTime(context_.closed))) {
     return;
   }
-  Process& process = context_.trace.EditProcess(context_.process);
+  model::Process& process = context_.trace.EditProcess(context_.process);
   process.samples += sampling.threads.size();
   process.torn_samples += sampling.torn.size();
   if (sampling.usage) samples_.AddUsage(sampling.time, *sampling.usage);
   if (on_sampling_) return on_sampling_(sampling);
-  runs_.Add(sampling, [&](const SampleRun& run) { samples_.AddRun(run); });
+  runs_.Add(sampling, [&](const probes::SampleRun& run) { samples_.AddRun(run); });
 }
 
 void Recording::BeginPass() {
@@ -140,11 +140,11 @@ void Recording::BeginPass() {
   if (counts_drops_) decoder_.UpdateWindow();
 }
 
-void Recording::AddRecords(const RingOwner& owner, std::span<const abi::Word> words) {
+void Recording::AddRecords(const decode::RingOwner& owner, std::span<const abi::Word> words) {
   if (has_opened() && !decoder_.Decode(owner, words)) NoteCorruption();
 }
 
-void Recording::AddDropped(const RingOwner& owner, uint64_t events) {
+void Recording::AddDropped(const decode::RingOwner& owner, uint64_t events) {
   if (!has_opened() || !counts_drops_) return;
   context_.AddLoss("the daemon fell behind and the ring was full", std::to_string(owner.tid),
                    events);
@@ -165,13 +165,13 @@ void Recording::EndPass() {
 
 // The job may describe a handle before or after it uses it.
 void Recording::CopyDebugHandles() {
-  const DictionaryCopy& dictionary = process_.dictionary();
+  const decode::DictionaryCopy& dictionary = process_.dictionary();
   absl::erase_if(context_.undescribed_handles, [&](int64_t handle) {
     const abi::HandleEntry* entry = dictionary.FindHandle(handle);
     if (entry == nullptr) return false;
     if (handle_bytes_ > kMaxHandleBytes) return true;
-    const OriginText origin{ToValidUtf8(dictionary.Name(entry->modules)),
-                            ToValidUtf8(dictionary.Name(entry->stack))};
+    const model::OriginText origin{ToValidUtf8(dictionary.Name(entry->modules)),
+                                   ToValidUtf8(dictionary.Name(entry->stack))};
     const std::string key = std::to_string(handle);
     if (!context_.trace.processes()[context_.process].debug_handles.contains(key)) {
       context_.trace.EditProcess(context_.process).debug_handles[key] = origin;
@@ -257,4 +257,4 @@ void Recording::Finish() {
   context_.trace.EditProcess(context_.process).end = context_.clock.ToTime(context_.closed);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::agents

@@ -8,13 +8,13 @@
 #include "daemon/decode/record_decoder.h"
 #include "probes/sample_writer.h"
 
-namespace tracerd {
+namespace tracerd::agents {
 
 class Recording {
  public:
   // Adds itself to `process`, and `process` to `trace`. Both must outlive it.
-  Recording(TracedProcess& process, const abi::Window& window, TraceBuilder& trace,
-            const HostClock& clock, int64_t epoch_offset, uint32_t sample_rate_hz);
+  Recording(TracedProcess& process, const abi::Window& window, model::TraceBuilder& trace,
+            const decode::HostClock& clock, int64_t epoch_offset, uint32_t sample_rate_hz);
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
   ~Recording();
@@ -34,7 +34,7 @@ class Recording {
   void Close();
 
   // For the flight recorder. It takes the samples itself, and keeps ops only in detail windows.
-  void MakeFlightRecording(std::function<void(const Sampling&)> on_sampling);
+  void MakeFlightRecording(std::function<void(const probes::Sampling&)> on_sampling);
   // Ops and stacks for a few steps, in place of any earlier request.
   void RequestDetail(uint64_t skip_steps, uint64_t steps);
   void WithdrawDetail();
@@ -45,12 +45,12 @@ class Recording {
 
   // One pass over the process's rings.
   void BeginPass();
-  void AddRecords(const RingOwner& owner, std::span<const abi::Word> words);
-  void AddDropped(const RingOwner& owner, uint64_t events);
+  void AddRecords(const decode::RingOwner& owner, std::span<const abi::Word> words);
+  void AddDropped(const decode::RingOwner& owner, uint64_t events);
   void AddLoss(abi::Loss cause, uint64_t events);
   void NoteCorruption() { is_corrupt_ = true; }
-  void OnThreadExit(const RingOwner& owner) { decoder_.OnThreadExit(owner.ring); }
-  void AddSampling(const Sampling& sampling);
+  void OnThreadExit(const decode::RingOwner& owner) { decoder_.OnThreadExit(owner.ring); }
+  void AddSampling(const probes::Sampling& sampling);
   void EndPass();
 
   void Flush();
@@ -67,14 +67,14 @@ class Recording {
 
   TracedProcess& process_;
   abi::Window window_;
-  DecodeContext context_;
-  RecordDecoder decoder_;
+  decode::DecodeContext context_;
+  decode::RecordDecoder decoder_;
   uint64_t steps_at_join_;
   int64_t epoch_offset_;
   uint32_t sample_rate_hz_;
-  SampleRuns runs_;
-  SampleWriter samples_;
-  std::function<void(const Sampling&)> on_sampling_;
+  probes::SampleRuns runs_;
+  probes::SampleWriter samples_;
+  std::function<void(const probes::Sampling&)> on_sampling_;
   abi::Window detail_;
   // Drops after the window has closed are other captures' events.
   bool counts_drops_ = true;
@@ -82,4 +82,4 @@ class Recording {
   size_t handle_bytes_ = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::agents

@@ -7,7 +7,7 @@
 #include <optional>
 #include <utility>
 
-namespace tracerd {
+namespace tracerd::agents {
 
 class StepMeter {
  public:
@@ -48,4 +48,4 @@ class StepMeter {
   bool is_warm_ = false;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::agents

@@ -13,16 +13,18 @@
 #include "probes/proc_files.h"
 #include "proto/clock.h"
 
-namespace tracerd {
+namespace tracerd::agents {
 namespace {
 
 // 0 if the process is gone.
-int64_t ParentOf(int64_t pid) { return proc::Stat(proc::ReadFile(pid, "stat")).field(4); }
+int64_t ParentOf(int64_t pid) {
+  return probes::proc::Stat(probes::proc::ReadFile(pid, "stat")).field(4);
+}
 
 // Lines are "hierarchy:controllers:path", and the unified hierarchy's is the last.
 std::vector<std::string> CgroupsOf(int32_t pid) {
   std::vector<std::string> paths;
-  const std::string text = proc::ReadFile(pid, "cgroup");
+  const std::string text = probes::proc::ReadFile(pid, "cgroup");
   for (const absl::string_view line : absl::StrSplit(text, '\n')) {
     const size_t path = line.find(":/");
     if (path != absl::string_view::npos)
@@ -43,7 +45,7 @@ TracedProcess::TracedProcess(UniqueFd socket, const ucred& peer, const abi::Hell
                              MappedRegion region, UniqueFd memory)
     : socket_(std::move(socket)),
       visible_pid_(peer.pid),
-      exit_watch_(std::make_shared<ExitWatch>(socket_.get(), peer.pid)),
+      exit_watch_(std::make_shared<probes::ExitWatch>(socket_.get(), peer.pid)),
       hello_(hello),
       region_(std::move(region)),
       clock_(abi::kHasTsc && region_->header.clock == abi::ClockKind::kTsc
@@ -76,14 +78,14 @@ StepRule TracedProcess::step_rule() const {
   return rule < kStepRuleNames.size() ? static_cast<StepRule>(rule) : StepRule::kNone;
 }
 
-void TracedProcess::DescribeExit(Process& process) const {
+void TracedProcess::DescribeExit(model::Process& process) const {
   const uint32_t exit_code = region_->header.exit_code.load();
   if ((exit_code & abi::kExited) == 0) return;
   process.is_gone = process.called_exit = true;
   process.exit_code = exit_code & 0xff;
 }
 
-SampleTarget TracedProcess::sample_target() const {
+probes::SampleTarget TracedProcess::sample_target() const {
   // The socket can outlive its process, and the pid then be another user's.
   struct stat owner {};
   const bool is_theirs = stat(("/proc/" + std::to_string(visible_pid_)).c_str(), &owner) == 0 &&
@@ -95,13 +97,13 @@ SampleTarget TracedProcess::sample_target() const {
 
 void TracedProcess::PassOnSamples() {
   if (sampler_) {
-    for (const Sampling& sampling : sampler_->Take()) {
+    for (const probes::Sampling& sampling : sampler_->Take()) {
       for (Recording* recording : recordings_) recording->AddSampling(sampling);
     }
     native_trouble_ = sampler_->NativeTrouble();
   }
   const uint64_t runtime = region_->header.python_runtime.load();
-  SamplerSettings wanted{0, false, runtime, region_->header.python_minor.load()};
+  probes::SamplerSettings wanted{0, false, runtime, region_->header.python_minor.load()};
   for (const Recording* recording : recordings_) {
     wanted.rate_hz = std::max(wanted.rate_hz, recording->SampleRate());
     wanted.with_native |=
@@ -117,7 +119,7 @@ void TracedProcess::PassOnSamples() {
   if (wanted.rate_hz == 0 || exit_watch_->HasExited()) {
     sampler_ = nullptr;
   } else if (!sampler_ || sampler_->settings() != wanted) {
-    sampler_ = std::make_unique<Sampler>(sample_target().pid, memory_, wanted);
+    sampler_ = std::make_unique<probes::Sampler>(sample_target().pid, memory_, wanted);
   }
 }
 
@@ -131,25 +133,25 @@ void TracedProcess::RemoveRecording(Recording* recording) {
   if (!recording->has_closed()) MarkScheduleStale();
 }
 
-uint64_t TracedProcess::Drain(HostClock& clock) {
+uint64_t TracedProcess::Drain(decode::HostClock& clock) {
   const uint32_t used = std::min(region_->header.rings_used.load(), abi::kMaxRings);
   while (rings_.size() < used) rings_.emplace_back(*region_, rings_.size());
   // Heads first: whatever their records refer to was published before them.
   uint64_t room = uint64_t{abi::kChunkCount} * abi::kChunkWords;
-  for (RingReader& ring : rings_) room -= ring.LoadHead(room);
+  for (decode::RingReader& ring : rings_) room -= ring.LoadHead(room);
   dictionary_.CatchUp(*region_);
   clock.Update();
   for (Recording* recording : recordings_) recording->BeginPass();
 
   uint64_t words = 0;
-  for (RingReader& ring : rings_) words += DrainRing(ring);
+  for (decode::RingReader& ring : rings_) words += DrainRing(ring);
   ReportLosses();
   PassOnSamples();
   for (Recording* recording : recordings_) recording->EndPass();
   return words;
 }
 
-uint64_t TracedProcess::DrainRing(RingReader& ring) {
+uint64_t TracedProcess::DrainRing(decode::RingReader& ring) {
   uint64_t words = 0;
   abi::Chunk buffer;
   for (auto copy = ring.CopyNext(buffer); !copy.empty(); copy = ring.CopyNext(buffer)) {
@@ -194,4 +196,4 @@ void TracedProcess::SendScheduleIfStale() {
   is_schedule_stale_ = false;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::agents

@@ -18,13 +18,13 @@
 #include "proto/handshake.h"
 #include "trace/model/metadata.h"
 
-namespace tracerd {
+namespace tracerd::agents {
 
 class Recording;
 
 // What a selector can match. It outlives the process.
 struct ProcessIdentity {
-  Process description;
+  model::Process description;
   std::vector<int64_t> ancestors;  // the parent first
   uint64_t run = 0;                // the capture that it says it was started for
   uint32_t uid = 0;
@@ -43,20 +43,20 @@ class TracedProcess {
 
   int socket() const { return socket_.get(); }
   const ProcessIdentity& identity() const { return identity_; }
-  const Process& description() const { return identity_.description; }
+  const model::Process& description() const { return identity_.description; }
   const abi::Hello& untrusted_hello() const { return hello_; }
   abi::ClockKind clock() const { return clock_; }
   const abi::Header& untrusted_header() const { return region_->header; }
-  const DictionaryCopy& dictionary() const { return dictionary_; }
+  const decode::DictionaryCopy& dictionary() const { return dictionary_; }
   uint64_t steps() const { return region_->header.steps.load(std::memory_order_relaxed); }
   StepRule step_rule() const;
   StepMeter& step_meter() { return step_meter_; }
   const StepMeter& step_meter() const { return step_meter_; }
-  const std::shared_ptr<ExitWatch>& exit_watch() const { return exit_watch_; }
+  const std::shared_ptr<probes::ExitWatch>& exit_watch() const { return exit_watch_; }
   bool DescendsFrom(int64_t pid) const { return identity_.DescendsFrom(pid); }
   // Once it has gone: adds what it said of its own exit.
-  void DescribeExit(Process& process) const;
-  SampleTarget sample_target() const;
+  void DescribeExit(model::Process& process) const;
+  probes::SampleTarget sample_target() const;
   const std::string& native_trouble() const { return native_trouble_; }
 
   const std::vector<Recording*>& recordings() const { return recordings_; }
@@ -64,7 +64,7 @@ class TracedProcess {
   void RemoveRecording(Recording* recording);
 
   // Passes all that the rings hold to the recordings. Returns how many words that was.
-  uint64_t Drain(HostClock& clock);
+  uint64_t Drain(decode::HostClock& clock);
 
   void MarkScheduleStale() { is_schedule_stale_ = true; }
   void SendScheduleIfStale();
@@ -72,23 +72,23 @@ class TracedProcess {
   bool HasAppliedSchedule() const { return !is_schedule_stale_ && applied_serial_ == sent_serial_; }
 
  private:
-  uint64_t DrainRing(RingReader& ring);
+  uint64_t DrainRing(decode::RingReader& ring);
   void ReportLosses();
   void PassOnSamples();
 
   UniqueFd socket_;
   int32_t visible_pid_;  // 0 if it is outside our pid namespace
-  std::shared_ptr<ExitWatch> exit_watch_;
+  std::shared_ptr<probes::ExitWatch> exit_watch_;
   abi::Hello hello_;
   MappedRegion region_;
   abi::ClockKind clock_;
   ProcessIdentity identity_;
   std::shared_ptr<const UniqueFd> memory_;
-  std::unique_ptr<Sampler> sampler_;
+  std::unique_ptr<probes::Sampler> sampler_;
   std::string native_trouble_;
   StepMeter step_meter_;
-  DictionaryCopy dictionary_;
-  std::vector<RingReader> rings_;
+  decode::DictionaryCopy dictionary_;
+  std::vector<decode::RingReader> rings_;
   std::array<uint64_t, static_cast<size_t>(abi::Loss::kCount)> losses_seen_{};
   std::vector<Recording*> recordings_;
   bool is_schedule_stale_ = true;
@@ -96,4 +96,4 @@ class TracedProcess {
   uint32_t applied_serial_ = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::agents

@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 
-namespace tracerd {
+namespace tracerd::api {
 namespace {
 
 std::vector<gid_t> GroupsAt(int socket) {
@@ -37,29 +37,30 @@ std::optional<Peer> PeerAt(int socket) {
   return Peer{{peer.uid, {groups.begin(), groups.end()}}, peer.pid};
 }
 
-Caller CallerOnThisHost(const Credentials& credentials, const std::set<pid_t>& pids,
-                        const AccessSettings& settings) {
+runtime::Caller CallerOnThisHost(const Credentials& credentials, const std::set<pid_t>& pids,
+                                 const runtime::AccessSettings& settings) {
   const std::optional<uint32_t>& group = settings.operator_group;
   const bool is_in_group = group && credentials.groups.contains(*group);
-  return {is_in_group ? std::nullopt : OwnerOfProcessesOf(credentials.uid),
+  return {is_in_group ? std::nullopt : runtime::OwnerOfProcessesOf(credentials.uid),
           fmt::format("uid {} (pid {})", credentials.uid,
                       pids.empty() ? "gone" : fmt::to_string(fmt::join(pids, " or ")))};
 }
 
-absl::StatusOr<Caller> CallerWithCertificate(const std::string& name, const std::string& address,
-                                             const AccessSettings& settings) {
+absl::StatusOr<runtime::Caller> CallerWithCertificate(const std::string& name,
+                                                      const std::string& address,
+                                                      const runtime::AccessSettings& settings) {
   const std::string who = fmt::format("certificate \"{}\" ({})", ForTerminal(name), address);
-  if (settings.tls_operators.contains(name)) return Caller{std::nullopt, who};
+  if (settings.tls_operators.contains(name)) return runtime::Caller{std::nullopt, who};
   const auto mapped = settings.tls_users.find(name);
   const absl::StatusOr<uint32_t> uid = mapped != settings.tls_users.end() ? mapped->second
-                                       : settings.tls_names_are_users     ? FindUser(name)
+                                       : settings.tls_names_are_users     ? runtime::FindUser(name)
                                                                           : absl::NotFoundError("");
   // Only `tls-operators` makes an operator, even of one called root.
-  if (uid.ok() && OwnerOfProcessesOf(*uid)) return Caller{*uid, who};
+  if (uid.ok() && runtime::OwnerOfProcessesOf(*uid)) return runtime::Caller{*uid, who};
   return absl::PermissionDeniedError(fmt::format(
       "the certificate of \"{}\" stands for no user here. Ask an administrator to add it to "
       "tls-users or tls-operators.",
       ToValidUtf8(name)));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::api

@@ -10,7 +10,7 @@
 #include "daemon/runtime/caller.h"
 #include "daemon/runtime/settings.h"
 
-namespace tracerd {
+namespace tracerd::api {
 
 // All that decides what a process on this host may do.
 struct Credentials {
@@ -30,11 +30,12 @@ struct Peer {
 std::optional<Peer> PeerAt(int socket);
 
 // `pids` are the processes that the call may have come from.
-Caller CallerOnThisHost(const Credentials& credentials, const std::set<pid_t>& pids,
-                        const AccessSettings& settings);
+runtime::Caller CallerOnThisHost(const Credentials& credentials, const std::set<pid_t>& pids,
+                                 const runtime::AccessSettings& settings);
 
 // By the common name of a certificate that has been verified. It may ask a name server.
-absl::StatusOr<Caller> CallerWithCertificate(const std::string& name, const std::string& address,
-                                             const AccessSettings& settings);
+absl::StatusOr<runtime::Caller> CallerWithCertificate(const std::string& name,
+                                                      const std::string& address,
+                                                      const runtime::AccessSettings& settings);
 
-}  // namespace tracerd
+}  // namespace tracerd::api

@@ -12,21 +12,21 @@
 
 #include "daemon/runtime/caller.h"
 
-namespace tracerd {
+namespace tracerd::api {
 
 class CallRegistry {
  public:
   using Clock = std::chrono::steady_clock;
 
   struct Call {
-    Caller caller;
+    runtime::Caller caller;
     std::function<void()> cancel;
     std::optional<Clock::time_point> writing_since;
   };
   // The call is registered while this lives.
   using Ticket = std::shared_ptr<Call>;
 
-  absl::StatusOr<Ticket> Enter(Caller caller, std::function<void()> cancel) {
+  absl::StatusOr<Ticket> Enter(runtime::Caller caller, std::function<void()> cancel) {
     const std::lock_guard held(lock_);
     const auto is_theirs = [&](const Call& call) { return call.caller.user == caller.user; };
     if (std::ranges::count_if(calls_, is_theirs) >=
@@ -41,7 +41,7 @@ class CallRegistry {
     });
   }
 
-  bool HasCallOf(const Owner& user) {
+  bool HasCallOf(const runtime::Owner& user) {
     const std::lock_guard held(lock_);
     return std::ranges::any_of(calls_, [&](const Call& call) { return call.caller.user == user; });
   }
@@ -75,4 +75,4 @@ class CallRegistry {
   std::list<Call> calls_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::api

@@ -9,7 +9,7 @@
 
 #include "probes/proc_files.h"
 
-namespace tracerd {
+namespace tracerd::api {
 namespace {
 
 using namespace std::chrono_literals;
@@ -37,25 +37,26 @@ class Page {
   std::vector<prometheus::MetricFamily> families_;
 };
 
-void AddJobs(const Readings& readings, Page& page) {
+void AddJobs(const runtime::Readings& readings, Page& page) {
   // Prometheus has a label "job" of its own.
-  const auto add = [&](const char* name, const char* help, auto JobReading::*field) {
+  const auto add = [&](const char* name, const char* help, auto runtime::JobReading::*field) {
     page.Family(name, help);
     for (const auto& [who, job] : readings.jobs)
       page.Add(job.*field, {{"job_id", who.second}, {"uid", std::to_string(who.first)}});
   };
-  add("tracerd_job_processes", "The job's processes that take steps.", &JobReading::processes);
+  add("tracerd_job_processes", "The job's processes that take steps.",
+      &runtime::JobReading::processes);
   add("tracerd_job_steps_total", "The steps of the one that is furthest behind.",
-      &JobReading::steps);
+      &runtime::JobReading::steps);
   add("tracerd_job_step_seconds", "The recent mean step of the slowest; 0 until known.",
-      &JobReading::step_seconds);
+      &runtime::JobReading::step_seconds);
   add("tracerd_job_since_step_seconds", "The longest that one has gone without a step.",
-      &JobReading::seconds_since_step);
+      &runtime::JobReading::seconds_since_step);
 }
 
-std::string Render(const Readings& readings) {
+std::string Render(const runtime::Readings& readings) {
   Page page;
-  const DaemonTotals& totals = readings.totals;
+  const runtime::DaemonTotals& totals = readings.totals;
   page.Family("tracerd_build_info", "The version.").Add(1, {{"version", TRACERD_VERSION}});
   page.Family("tracerd_processes", "Attached processes.").Add(readings.processes);
   page.Family("tracerd_agents_refused_total", "Attempts to attach that were refused.")
@@ -71,7 +72,7 @@ std::string Render(const Readings& readings) {
   page.Family("tracerd_traces_expired_total", "Traces deleted by retention.").Add(totals.expired);
   page.Family("tracerd_stored_bytes", "The size of the stored traces.").Add(readings.stored_bytes);
   page.Family("tracerd_free_bytes", "Free space on their disk.").Add(readings.free_bytes);
-  const proc::Stat own(proc::ReadFile(getpid(), "stat"));
+  const probes::proc::Stat own(probes::proc::ReadFile(getpid(), "stat"));
   page.Family("process_cpu_seconds_total", "The daemon's user and system time.")
       .Add(static_cast<double>(own.field(14) + own.field(15)) /
            static_cast<double>(sysconf(_SC_CLK_TCK)));
@@ -83,7 +84,7 @@ std::string Render(const Readings& readings) {
 
 class HttpServer final : public MetricsServer {
  public:
-  explicit HttpServer(std::function<std::optional<Readings>()> read) {
+  explicit HttpServer(std::function<std::optional<runtime::Readings>()> read) {
     server_.new_task_queue = [] { return new httplib::ThreadPool(2); };
     server_.set_keep_alive_max_count(1).set_keep_alive_timeout(1).set_payload_max_length(0);
     // The library's default, SO_REUSEPORT, would let two daemons share the port.
@@ -93,7 +94,7 @@ class HttpServer final : public MetricsServer {
     });
     server_.Get(
         "/metrics", [read = std::move(read)](const auto& /*request*/, httplib::Response& response) {
-          const std::optional<Readings> readings = read();
+          const std::optional<runtime::Readings> readings = read();
           response.status = readings ? 200 : 503;
           response.set_content(readings ? Render(*readings) : "the daemon does not answer\n",
                                "text/plain; version=0.0.4; charset=utf-8");
@@ -132,7 +133,7 @@ class HttpServer final : public MetricsServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(
-    const std::string& address, std::function<std::optional<Readings>()> read) {
+    const std::string& address, std::function<std::optional<runtime::Readings>()> read) {
   const size_t colon = address.rfind(':');
   std::string host = address.substr(0, colon);
   std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
@@ -146,4 +147,4 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(
   return server;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::api

@@ -9,15 +9,15 @@
 #include "base/status.h"
 #include "daemon/runtime/readings.h"
 
-namespace tracerd {
+namespace tracerd::api {
 
 class MetricsServer {
  public:
   // `read` gives nothing if the daemon's loop does not answer.
   static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(
-      const std::string& address, std::function<std::optional<Readings>()> read);
+      const std::string& address, std::function<std::optional<runtime::Readings>()> read);
 
   virtual ~MetricsServer() = default;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::api

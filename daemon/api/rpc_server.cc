@@ -15,7 +15,7 @@
 #include "daemon/api/rpc_service.h"
 #include "daemon/core/daemon.h"
 
-namespace tracerd {
+namespace tracerd::api {
 namespace {
 
 using namespace std::chrono_literals;
@@ -89,7 +89,7 @@ class Connections {
 
 class Servers final : public RpcServer {
  public:
-  Servers(UniqueFd control_listener, EventLoop& loop, Daemon& daemon)
+  Servers(UniqueFd control_listener, runtime::EventLoop& loop, core::Daemon& daemon)
       : loop_(loop),
         daemon_(daemon),
         acceptor_(loop, std::move(control_listener),
@@ -108,7 +108,7 @@ class Servers final : public RpcServer {
     return own_ != nullptr;
   }
 
-  absl::Status Reconfigure(const Settings& settings) override {
+  absl::Status Reconfigure(const runtime::Settings& settings) override {
     if (settings.listen != address_ || settings.tls != tls_) {
       if (const absl::Status status = Listen(settings.listen, settings.tls); !status.ok()) {
         Listen(address_, tls_).IgnoreError();
@@ -118,7 +118,7 @@ class Servers final : public RpcServer {
       tls_ = settings.tls;
     }
     const std::lock_guard held(access_lock_);
-    access_ = std::make_shared<AccessSettings>(settings.access);
+    access_ = std::make_shared<runtime::AccessSettings>(settings.access);
     return absl::OkStatus();
   }
 
@@ -130,7 +130,7 @@ class Servers final : public RpcServer {
     std::optional<Endpoint> endpoint;
   };
 
-  std::shared_ptr<const AccessSettings> access() {
+  std::shared_ptr<const runtime::AccessSettings> access() {
     const std::lock_guard held(access_lock_);
     return access_;
   }
@@ -139,7 +139,7 @@ class Servers final : public RpcServer {
     const std::optional<Peer> peer = PeerAt(socket.get());
     if (!peer) return;
     if (!local_.contains(peer->credentials)) CloseUnusedServers();
-    const Caller caller = CallerOnThisHost(peer->credentials, {peer->pid}, *access());
+    const runtime::Caller caller = CallerOnThisHost(peer->credentials, {peer->pid}, *access());
     if (!caller.is_operator() && !HasRoomFor(peer->credentials)) {
       if (complaints_.Allows()) spdlog::warn("refused {}: too many connections", caller.name);
       return;
@@ -183,7 +183,7 @@ class Servers final : public RpcServer {
     return nullptr;
   }
 
-  absl::StatusOr<Caller> RemoteCaller(const grpc::ServerContext& context) {
+  absl::StatusOr<runtime::Caller> RemoteCaller(const grpc::ServerContext& context) {
     const std::shared_ptr<const grpc::AuthContext> peer = context.auth_context();
     if (!peer || peer->FindPropertyValues("x509_pem_cert").empty())
       return absl::UnauthenticatedError("the call came with no certificate.");
@@ -218,29 +218,31 @@ class Servers final : public RpcServer {
     return absl::OkStatus();
   }
 
-  EventLoop& loop_;
-  Daemon& daemon_;
+  runtime::EventLoop& loop_;
+  core::Daemon& daemon_;
   CallRegistry calls_;
   std::mutex access_lock_;
-  std::shared_ptr<const AccessSettings> access_ = std::make_shared<AccessSettings>();
-  LogLimiter complaints_;
+  std::shared_ptr<const runtime::AccessSettings> access_ =
+      std::make_shared<runtime::AccessSettings>();
+  runtime::LogLimiter complaints_;
   std::string address_;
   TlsFiles tls_;
   std::map<Credentials, LocalServer> local_;
   const LocalServer* own_ = nullptr;
   std::optional<Endpoint> remote_;
-  Acceptor acceptor_;
-  EventLoop::Watch stall_check_;
+  runtime::Acceptor acceptor_;
+  runtime::EventLoop::Watch stall_check_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(UniqueFd control_listener,
-                                                            EventLoop& loop, Daemon& daemon) {
+                                                            runtime::EventLoop& loop,
+                                                            core::Daemon& daemon) {
   auto servers = std::make_unique<Servers>(std::move(control_listener), loop, daemon);
   if (!servers->Start()) return absl::InternalError("cannot start gRPC; its message is above.");
   RETURN_IF_ERROR(servers->Reconfigure(daemon.settings()));
   return servers;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::api

@@ -9,18 +9,19 @@
 #include "daemon/runtime/event_loop.h"
 #include "daemon/runtime/settings.h"
 
-namespace tracerd {
+namespace tracerd::api {
 
 class RpcServer {
  public:
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(UniqueFd control_listener,
-                                                          EventLoop& loop, Daemon& daemon);
+                                                          runtime::EventLoop& loop,
+                                                          core::Daemon& daemon);
 
   // Gives running calls a moment, and then cancels them.
   virtual ~RpcServer() = default;
 
   // A new address or certificate ends the calls on TCP. After an error all is as it was.
-  virtual absl::Status Reconfigure(const Settings& settings) = 0;
+  virtual absl::Status Reconfigure(const runtime::Settings& settings) = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::api

@@ -14,7 +14,7 @@
 #include "proto/clock.h"
 #include "proto/tracerd.grpc.pb.h"
 
-namespace tracerd {
+namespace tracerd::api {
 namespace {
 
 using namespace std::chrono_literals;
@@ -26,36 +26,40 @@ constexpr auto kWatchSlice = 100ms;
 
 class Service final : public v1::Tracer::Service {
  public:
-  Service(EventLoop& loop, Daemon& daemon, CallRegistry& calls, Doorkeeper doorkeeper)
+  Service(runtime::EventLoop& loop, core::Daemon& daemon, CallRegistry& calls,
+          Doorkeeper doorkeeper)
       : loop_(loop), daemon_(daemon), calls_(calls), doorkeeper_(std::move(doorkeeper)) {}
 
   grpc::Status ListProcesses(ServerContext* context, const v1::ListProcessesRequest* request,
                              v1::ListProcessesResponse* response) override {
     return Answer(*context, *request, *response,
-                  [this](const Caller&, const auto& own, const auto& reply) {
+                  [this](const runtime::Caller&, const auto& own, const auto& reply) {
                     reply(daemon_.ListProcesses(own.selector()));
                   });
   }
 
   grpc::Status StartCapture(ServerContext* context, const v1::StartCaptureRequest* request,
                             v1::Capture* response) override {
-    return Answer(*context, *request, *response, std::bind_front(&Daemon::StartCapture, &daemon_));
+    return Answer(*context, *request, *response,
+                  std::bind_front(&core::Daemon::StartCapture, &daemon_));
   }
 
   grpc::Status StopCapture(ServerContext* context, const v1::StopCaptureRequest* request,
                            v1::StopCaptureResponse* response) override {
-    return Answer(*context, *request, *response, std::bind_front(&Daemon::StopCapture, &daemon_));
+    return Answer(*context, *request, *response,
+                  std::bind_front(&core::Daemon::StopCapture, &daemon_));
   }
 
   grpc::Status TakeSnapshot(ServerContext* context, const v1::TakeSnapshotRequest* request,
                             v1::Capture* response) override {
-    return Answer(*context, *request, *response, std::bind_front(&Daemon::TakeSnapshot, &daemon_));
+    return Answer(*context, *request, *response,
+                  std::bind_front(&core::Daemon::TakeSnapshot, &daemon_));
   }
 
   grpc::Status GetStatus(ServerContext* context, const v1::GetStatusRequest* request,
                          v1::GetStatusResponse* response) override {
     return Answer(*context, *request, *response,
-                  [this](const Caller& caller, const auto&, const auto& reply) {
+                  [this](const runtime::Caller& caller, const auto&, const auto& reply) {
                     reply(daemon_.GetStatus(caller));
                   });
   }
@@ -63,7 +67,7 @@ class Service final : public v1::Tracer::Service {
   grpc::Status ListCaptures(ServerContext* context, const v1::ListCapturesRequest* request,
                             v1::ListCapturesResponse* response) override {
     return Answer(*context, *request, *response,
-                  [this](const Caller& caller, const auto& own, const auto& reply) {
+                  [this](const runtime::Caller& caller, const auto& own, const auto& reply) {
                     reply(daemon_.ListCaptures(caller, own));
                   });
   }
@@ -71,7 +75,7 @@ class Service final : public v1::Tracer::Service {
   grpc::Status DeleteCapture(ServerContext* context, const v1::DeleteCaptureRequest* request,
                              v1::DeleteCaptureResponse* response) override {
     return Answer(*context, *request, *response,
-                  [this](const Caller& caller, const auto& own, const auto& reply) {
+                  [this](const runtime::Caller& caller, const auto& own, const auto& reply) {
                     const absl::Status status = daemon_.DeleteCapture(caller, own.id());
                     status.ok() ? reply(v1::DeleteCaptureResponse()) : reply(status);
                   });
@@ -99,11 +103,11 @@ class Service final : public v1::Tracer::Service {
   grpc::Status GetStacks(ServerContext* context, const v1::GetStacksRequest* request,
                          grpc::ServerWriter<v1::ProcessStacks>* stream) override {
     return Admit(*context, *request, [&](Call& call, const auto& own) -> absl::Status {
-      ASSIGN_OR_RETURN(const Daemon::StackTargets targets,
-                       OnLoop<Daemon::StackTargets>(*context, [this, own](const auto& reply) {
+      ASSIGN_OR_RETURN(const core::Daemon::StackTargets targets,
+                       OnLoop<core::Daemon::StackTargets>(*context, [this, own](const auto& reply) {
                          reply(daemon_.FindStackTargets(own.selector()));
                        }));
-      spdlog::info("stacks of {} asked for by {}", DescribeSelector(own.selector()),
+      spdlog::info("stacks of {} asked for by {}", capture::DescribeSelector(own.selector()),
                    call.caller.name);
       for (const auto& [process, target] : targets) {
         v1::ProcessStacks stacks;
@@ -118,7 +122,7 @@ class Service final : public v1::Tracer::Service {
   grpc::Status WatchActivity(ServerContext* context, const v1::WatchActivityRequest* request,
                              grpc::ServerWriter<v1::Activity>* stream) override {
     return Admit(*context, *request, [&](Call& call, const auto& own) {
-      spdlog::info("activity of {} asked for by {}", DescribeSelector(own.selector()),
+      spdlog::info("activity of {} asked for by {}", capture::DescribeSelector(own.selector()),
                    call.caller.name);
       return Watch(*context, call, own, *stream);
     });
@@ -130,12 +134,12 @@ class Service final : public v1::Tracer::Service {
   grpc::Status Admit(ServerContext& context, Request request, Handle handle) {
     std::string who = context.peer();
     const absl::Status status = [&]() -> absl::Status {
-      ASSIGN_OR_RETURN(const Caller caller, doorkeeper_(context));
+      ASSIGN_OR_RETURN(const runtime::Caller caller, doorkeeper_(context));
       who = caller.name;
       ASSIGN_OR_RETURN(const CallRegistry::Ticket call,
                        calls_.Enter(caller, [&] { context.TryCancel(); }));
       if constexpr (requires { request.selector(); })
-        RETURN_IF_ERROR(Narrow(caller, *request.mutable_selector()));
+        RETURN_IF_ERROR(capture::Narrow(caller, *request.mutable_selector()));
       return handle(*call, request);
     }();
     if (absl::IsPermissionDenied(status) && denials_.Allows())
@@ -157,7 +161,7 @@ class Service final : public v1::Tracer::Service {
   // `task` owns all that it uses, because a cancelled call does not wait for it.
   template <typename Response>
   absl::StatusOr<Response> OnLoop(ServerContext& context,
-                                  std::function<void(const Daemon::Reply<Response>&)> task) {
+                                  std::function<void(const core::Daemon::Reply<Response>&)> task) {
     const auto promise = std::make_shared<std::promise<absl::StatusOr<Response>>>();
     auto future = promise->get_future();
     loop_.Post([promise, task = std::move(task)] {
@@ -215,24 +219,24 @@ class Service final : public v1::Tracer::Service {
         std::this_thread::sleep_until(std::min(next, steady_clock::now() + kWatchSlice));
       }
       // A reload may have taken the caller's rights away.
-      ASSIGN_OR_RETURN(const Caller now, doorkeeper_(context));
+      ASSIGN_OR_RETURN(const runtime::Caller now, doorkeeper_(context));
       if (now.user != call.caller.user)
         return absl::PermissionDeniedError("your rights have changed. Call again.");
     }
   }
 
-  EventLoop& loop_;
-  Daemon& daemon_;
+  runtime::EventLoop& loop_;
+  core::Daemon& daemon_;
   CallRegistry& calls_;
   Doorkeeper doorkeeper_;
-  LogLimiter denials_;
+  runtime::LogLimiter denials_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeRpcService(EventLoop& loop, Daemon& daemon, CallRegistry& calls,
-                                              Doorkeeper doorkeeper) {
+std::unique_ptr<grpc::Service> MakeRpcService(runtime::EventLoop& loop, core::Daemon& daemon,
+                                              CallRegistry& calls, Doorkeeper doorkeeper) {
   return std::make_unique<Service>(loop, daemon, calls, std::move(doorkeeper));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::api

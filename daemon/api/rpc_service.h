@@ -13,12 +13,12 @@ class ServerContext;
 class Service;
 }  // namespace grpc
 
-namespace tracerd {
+namespace tracerd::api {
 
 // Says who is calling, or why they are refused. No handler runs without it.
-using Doorkeeper = std::function<absl::StatusOr<Caller>(const grpc::ServerContext&)>;
+using Doorkeeper = std::function<absl::StatusOr<runtime::Caller>(const grpc::ServerContext&)>;
 
-std::unique_ptr<grpc::Service> MakeRpcService(EventLoop& loop, Daemon& daemon, CallRegistry& calls,
-                                              Doorkeeper doorkeeper);
+std::unique_ptr<grpc::Service> MakeRpcService(runtime::EventLoop& loop, core::Daemon& daemon,
+                                              CallRegistry& calls, Doorkeeper doorkeeper);
 
-}  // namespace tracerd
+}  // namespace tracerd::api

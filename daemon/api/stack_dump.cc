@@ -6,17 +6,17 @@
 #include "probes/proc_files.h"
 #include "probes/process_reader.h"
 
-namespace tracerd {
+namespace tracerd::api {
 
-void DumpStacks(const SampleTarget& target, bool with_native, v1::ProcessStacks& out) {
+void DumpStacks(const probes::SampleTarget& target, bool with_native, v1::ProcessStacks& out) {
   constexpr int kTries = 10;
   constexpr size_t kMaxBytes = size_t{1} << 20;
-  ProcessReader reader(target);
-  std::map<uint32_t, ThreadSample> threads;
+  probes::ProcessReader reader(target);
+  std::map<uint32_t, probes::ThreadSample> threads;
   std::vector<uint32_t> torn;
   for (int tries = 0; tries == 0 || (tries < kTries && !torn.empty()); ++tries) {
-    Sampling sampling = reader.Read(with_native);
-    for (ThreadSample& thread : sampling.threads)
+    probes::Sampling sampling = reader.Read(with_native);
+    for (probes::ThreadSample& thread : sampling.threads)
       threads.try_emplace(thread.tid, std::move(thread));
     torn = std::move(sampling.torn);
     std::erase_if(torn, [&](uint32_t tid) { return threads.contains(tid); });
@@ -51,15 +51,15 @@ void DumpStacks(const SampleTarget& target, bool with_native, v1::ProcessStacks&
 
 v1::ProcessStacks DumpStacksOfPid(int32_t pid, bool with_native) {
   v1::ProcessStacks stacks;
-  std::string command = proc::ReadFile(pid, "cmdline");
+  std::string command = probes::proc::ReadFile(pid, "cmdline");
   command.erase(command.find_last_not_of('\0') + 1);
   std::ranges::replace(command, '\0', ' ');
   stacks.mutable_process()->set_pid(pid);
   stacks.mutable_process()->set_command(ToValidUtf8(command));
-  const absl::StatusOr<SampleTarget> target = OpenSampleTarget(pid, !with_native);
+  const absl::StatusOr<probes::SampleTarget> target = probes::OpenSampleTarget(pid, !with_native);
   target.ok() ? DumpStacks(*target, with_native, stacks)
               : stacks.set_trouble(MessageOf(target.status()));
   return stacks;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::api

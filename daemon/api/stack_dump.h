@@ -4,12 +4,12 @@
 #include "probes/sampling.h"
 #include "proto/tracerd.pb.h"
 
-namespace tracerd {
+namespace tracerd::api {
 
 // Reading stacks can block, so keep it off the event loop.
-void DumpStacks(const SampleTarget& target, bool with_native, v1::ProcessStacks& out);
+void DumpStacks(const probes::SampleTarget& target, bool with_native, v1::ProcessStacks& out);
 
 // The same for a process without an agent.
 v1::ProcessStacks DumpStacksOfPid(int32_t pid, bool with_native);
 
-}  // namespace tracerd
+}  // namespace tracerd::api

@@ -9,7 +9,7 @@
 #include "proto/clock.h"
 #include "proto/handshake.h"
 
-namespace tracerd {
+namespace tracerd::capture {
 namespace {
 
 constexpr uint64_t kSmallestMaxBytes = uint64_t{128} << 10;
@@ -49,7 +49,7 @@ absl::Status CheckKey(const std::string& key) {
       fmt::format("a key may be {} bytes long at most.", kMaxKeyBytes));
 }
 
-absl::Status CheckRequest(v1::StartCaptureRequest& request, const Limits& limits) {
+absl::Status CheckRequest(v1::StartCaptureRequest& request, const runtime::Limits& limits) {
   RETURN_IF_ERROR(CheckKey(request.key()));
   RETURN_IF_ERROR(CheckBeginning(request));
   if (std::ranges::any_of(request.selector().pids(), [](int32_t pid) { return pid <= 0; }))
@@ -74,9 +74,11 @@ absl::Status CheckRequest(v1::StartCaptureRequest& request, const Limits& limits
   return CheckAgainst("duration", request.duration_us(), "max-duration", limits.max_duration);
 }
 
-absl::Status CheckCaptureCount(const Owner& owner, std::span<const Owner> running,
-                               const Settings& settings) {
-  const auto count = [&](const Owner& each) -> size_t { return std::ranges::count(running, each); };
+absl::Status CheckCaptureCount(const runtime::Owner& owner, std::span<const runtime::Owner> running,
+                               const runtime::Settings& settings) {
+  const auto count = [&](const runtime::Owner& each) -> size_t {
+    return std::ranges::count(running, each);
+  };
   const uint64_t quota = settings.limits.user_captures;
   if (owner && quota != 0 && count(owner) >= quota) {
     return absl::ResourceExhaustedError(
@@ -86,7 +88,7 @@ absl::Status CheckCaptureCount(const Owner& owner, std::span<const Owner> runnin
   }
   // A process has a window for each capture that may include it: its user's, and the operators'.
   size_t of_one_user = 0;
-  for (const Owner& each : running) {
+  for (const runtime::Owner& each : running) {
     if (each && (!owner || each == owner)) of_one_user = std::max(of_one_user, count(each));
   }
   const size_t windows = of_one_user + count(std::nullopt);
@@ -96,8 +98,8 @@ absl::Status CheckCaptureCount(const Owner& owner, std::span<const Owner> runnin
       "{} captures are running, which is the limit. End one with `tracectl stop ID`.", windows));
 }
 
-absl::StatusOr<uint64_t> RoomOnDisk(const Owner& owner, uint64_t used, uint64_t promised,
-                                    const Settings& settings) {
+absl::StatusOr<uint64_t> RoomOnDisk(const runtime::Owner& owner, uint64_t used, uint64_t promised,
+                                    const runtime::Settings& settings) {
   const uint64_t on_disk = FreeBytes(settings.state_dir);
   if (const uint64_t free = on_disk - std::min(on_disk, promised); free < settings.min_free_bytes) {
     return absl::ResourceExhaustedError(
@@ -114,4 +116,4 @@ absl::StatusOr<uint64_t> RoomOnDisk(const Owner& owner, uint64_t used, uint64_t 
                   *owner, FormatBytes(used), FormatBytes(quota)));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::capture

@@ -7,19 +7,19 @@
 #include "daemon/runtime/settings.h"
 #include "proto/tracerd.pb.h"
 
-namespace tracerd {
+namespace tracerd::capture {
 
 // Also turns `start_at_us` into a delay.
-absl::Status CheckRequest(v1::StartCaptureRequest& request, const Limits& limits);
+absl::Status CheckRequest(v1::StartCaptureRequest& request, const runtime::Limits& limits);
 absl::Status CheckKey(const std::string& key);
 
 // `running` has the owner of each running capture.
-absl::Status CheckCaptureCount(const Owner& owner, std::span<const Owner> running,
-                               const Settings& settings);
+absl::Status CheckCaptureCount(const runtime::Owner& owner, std::span<const runtime::Owner> running,
+                               const runtime::Settings& settings);
 
 // How many more bytes the owner may store, who has `used` already. Never a useless few.
 // `promised` is what all owners' unfinished snapshots may yet take.
-absl::StatusOr<uint64_t> RoomOnDisk(const Owner& owner, uint64_t used, uint64_t promised,
-                                    const Settings& settings);
+absl::StatusOr<uint64_t> RoomOnDisk(const runtime::Owner& owner, uint64_t used, uint64_t promised,
+                                    const runtime::Settings& settings);
 
-}  // namespace tracerd
+}  // namespace tracerd::capture

@@ -11,7 +11,7 @@
 #include "proto/clock.h"
 #include "trace/model/source_names.h"
 
-namespace tracerd {
+namespace tracerd::capture {
 namespace {
 
 using namespace std::chrono_literals;
@@ -29,7 +29,7 @@ constexpr size_t kMaxQueuedBlocks = 64;
 }  // namespace
 
 Capture::Capture(v1::StartCaptureRequest request, SourceSet sources, CaptureStore::NewFile file,
-                 DiskLimits disk, const Limits& limits, HostClock& clock)
+                 DiskLimits disk, const runtime::Limits& limits, decode::HostClock& clock)
     : request_(std::move(request)),
       origin_(std::move(file)),
       limits_(limits),
@@ -42,10 +42,10 @@ Capture::Capture(v1::StartCaptureRequest request, SourceSet sources, CaptureStor
       epoch_offset_(clock.epoch_offset()),
       writer_(std::move(origin_.file), std::move(disk)) {
   abi::SetText(window_.step_on, request_.step_on());
-  TraceInfo& info = trace_.EditInfo();
+  model::TraceInfo& info = trace_.EditInfo();
   info.id = origin_.id;
   info.host = HostName();
-  info.sources = SourceNames(sources);
+  info.sources = model::SourceNames(sources);
   info.start = info.end = TraceTimeNow();
   writer_.Submit(trace_.TakeBatch());
 }
@@ -57,7 +57,7 @@ std::string Capture::RunVariable() const {
 }
 
 v1::Capture Capture::Describe() const {
-  const TraceInfo& info = trace_.info();
+  const model::TraceInfo& info = trace_.info();
   const CaptureWriter::State written = writer_.state();
   v1::Capture capture;
   capture.set_id(info.id);
@@ -89,7 +89,7 @@ v1::Capture Capture::Describe() const {
         fmt::format("no step has arrived in {} s. Unless the job is still starting, {}",
                     kStepPatience.count(), StepAdvice()));
   }
-  for (const Process& process : trace_.processes()) {
+  for (const model::Process& process : trace_.processes()) {
     capture.set_lost(capture.lost() + process.LostEvents());
     for (const auto& [source, note] : process.notes) {
       (*capture.mutable_source_notes())[source] = note;
@@ -110,7 +110,7 @@ bool Capture::BeginIfDue() {
   return true;
 }
 
-void Capture::Offer(TracedProcess& process) {
+void Capture::Offer(agents::TracedProcess& process) {
   if (phase_ != Phase::kRunning || !Matches(request_.selector(), token(), process.identity()))
     return;
   const uint32_t rate =
@@ -123,9 +123,10 @@ void Capture::Offer(TracedProcess& process) {
   }
 }
 
-void Capture::OnProcessGone(TracedProcess& process) {
-  const auto recording = std::find_if(recordings_.begin(), recordings_.end(),
-                                      [&](const Recording& r) { return &r.process() == &process; });
+void Capture::OnProcessGone(agents::TracedProcess& process) {
+  const auto recording =
+      std::find_if(recordings_.begin(), recordings_.end(),
+                   [&](const agents::Recording& r) { return &r.process() == &process; });
   if (recording == recordings_.end()) return;
   Observe(*recording);
   recording->Finish();
@@ -163,7 +164,7 @@ void Capture::Advance() {
   if (phase_ == Phase::kWriting && writer_.state().is_done) phase_ = Phase::kDone;
 }
 
-void Capture::Observe(const Recording& recording) {
+void Capture::Observe(const agents::Recording& recording) {
   if (recording.has_opened() && !first_opened_) first_opened_ = Clock::now();
   has_seen_step_ |= recording.HasStepped();
   if (phase_ == Phase::kRunning && recording.has_closed()) {
@@ -172,7 +173,7 @@ void Capture::Observe(const Recording& recording) {
 }
 
 void Capture::AdvanceRunning(Clock::time_point now) {
-  for (const Recording& recording : recordings_) Observe(recording);
+  for (const agents::Recording& recording : recordings_) Observe(recording);
   PollExits(now);
   if (!has_started_ && (AllHaveApplied() || now - phase_began_ > kAgentPatience)) {
     has_started_ = true;
@@ -211,10 +212,10 @@ void Capture::StopIfDue(Clock::time_point now) {
 }
 
 // A DataLoader worker or the like: it takes no steps, and its parent's are the ones that count.
-bool Capture::IsWorker(const Recording& recording) const {
-  const TracedProcess& process = recording.process();
+bool Capture::IsWorker(const agents::Recording& recording) const {
+  const agents::TracedProcess& process = recording.process();
   return process.steps() == 0 &&
-         std::any_of(recordings_.begin(), recordings_.end(), [&](const Recording& other) {
+         std::any_of(recordings_.begin(), recordings_.end(), [&](const agents::Recording& other) {
            return other.HasStepped() && other.has_opened() &&
                   process.DescendsFrom(other.process().description().pid);
          });
@@ -222,15 +223,17 @@ bool Capture::IsWorker(const Recording& recording) const {
 
 void Capture::FollowSteps() {
   bool is_any_unfinished = false;
-  for (Recording& recording : recordings_) {
+  for (agents::Recording& recording : recordings_) {
     if (recording.has_closed()) continue;
     if (IsWorker(recording)) {
       if (!recording.has_opened()) recording.OpenNow();
       continue;
     }
     // A rank that is slow to start is worth waiting for; its launcher is not.
-    const Process& who = recording.process().description();
-    const auto is_child = [&](const Recording& r) { return r.process().DescendsFrom(who.pid); };
+    const model::Process& who = recording.process().description();
+    const auto is_child = [&](const agents::Recording& r) {
+      return r.process().DescendsFrom(who.pid);
+    };
     is_any_unfinished |=
         recording.HasStepped() ||
         (who.rank && std::none_of(recordings_.begin(), recordings_.end(), is_child));
@@ -242,12 +245,12 @@ void Capture::FollowSteps() {
 
 void Capture::Stop(const std::string& reason) {
   if (phase_ > Phase::kRunning) return;
-  for (const Recording& recording : recordings_) Observe(recording);
+  for (const agents::Recording& recording : recordings_) Observe(recording);
   phase_ = Phase::kClosing;
   phase_began_ = Clock::now();
   has_started_ = true;
-  for (Recording& recording : recordings_) recording.Close();
-  TraceInfo& info = trace_.EditInfo();
+  for (agents::Recording& recording : recordings_) recording.Close();
+  model::TraceInfo& info = trace_.EditInfo();
   info.end = TraceTimeNow();
   info.end_reason = reason;
 }
@@ -257,13 +260,13 @@ void Capture::AdvanceClosing(Clock::time_point now) {
   if (trace_.HasBlocks()) writer_.Submit(trace_.TakeBatch());
   if ((!AllHaveApplied() || !pending_exits_.empty()) && now - phase_began_ < kAgentPatience) return;
   WarnOfSilentProcesses("its last GPU events may be missing");
-  for (Recording& recording : recordings_) {
+  for (agents::Recording& recording : recordings_) {
     recording.process().Drain(clock_);
     Observe(recording);
     recording.Finish();
   }
   recordings_.clear();
-  TraceInfo& info = trace_.EditInfo();
+  model::TraceInfo& info = trace_.EditInfo();
   if (std::string warning = StepWarning(); !warning.empty()) info.warnings.push_back(warning);
   writer_.SubmitLast(trace_.TakeBatch());
   phase_ = Phase::kWriting;
@@ -271,11 +274,11 @@ void Capture::AdvanceClosing(Clock::time_point now) {
 
 bool Capture::AllHaveApplied() const {
   return std::all_of(recordings_.begin(), recordings_.end(),
-                     [](const Recording& r) { return r.process().HasAppliedSchedule(); });
+                     [](const agents::Recording& r) { return r.process().HasAppliedSchedule(); });
 }
 
 void Capture::WarnOfSilentProcesses(const char* consequence) {
-  for (const Recording& recording : recordings_) {
+  for (const agents::Recording& recording : recordings_) {
     if (recording.process().HasAppliedSchedule()) continue;
     trace_.EditInfo().warnings.push_back(
         fmt::format("process {} did not answer in {} s and may be stopped, so {}",
@@ -301,9 +304,9 @@ std::string Capture::StepWarning() const {
 
 void Capture::Flush() {
   last_flush_ = Clock::now();
-  for (Recording& recording : recordings_) recording.Flush();
+  for (agents::Recording& recording : recordings_) recording.Flush();
   trace_.EditInfo().end = TraceTimeNow();
   writer_.Submit(trace_.TakeBatch());
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::capture

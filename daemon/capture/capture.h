@@ -17,7 +17,7 @@
 #include "daemon/runtime/settings.h"
 #include "proto/tracerd.pb.h"
 
-namespace tracerd {
+namespace tracerd::capture {
 
 class Capture {
  public:
@@ -26,11 +26,11 @@ class Capture {
 
   // `limits` must outlive it.
   Capture(v1::StartCaptureRequest request, SourceSet sources, CaptureStore::NewFile file,
-          DiskLimits disk, const Limits& limits, HostClock& clock);
+          DiskLimits disk, const runtime::Limits& limits, decode::HostClock& clock);
 
   const std::string& id() const { return trace_.info().id; }
   const v1::StartCaptureRequest& request() const { return request_; }
-  const Owner& owner() const { return origin_.owner; }
+  const runtime::Owner& owner() const { return origin_.owner; }
   uint64_t bytes() const { return writer_.state().bytes; }
   uint64_t token() const { return window_.capture; }
   Phase phase() const { return phase_; }
@@ -45,9 +45,9 @@ class Capture {
 
   // True once, when the delay is over and processes should be offered.
   bool BeginIfDue();
-  void Offer(TracedProcess& process);
+  void Offer(agents::TracedProcess& process);
   // Call after its last drain.
-  void OnProcessGone(TracedProcess& process);
+  void OnProcessGone(agents::TracedProcess& process);
   // Call after each drain.
   void Advance();
   void Stop(const std::string& reason);
@@ -57,7 +57,7 @@ class Capture {
  private:
   struct PendingExit {
     uint32_t process;
-    std::shared_ptr<ExitWatch> watch;
+    std::shared_ptr<probes::ExitWatch> watch;
     Clock::time_point since;
   };
 
@@ -68,8 +68,8 @@ class Capture {
   void AdvanceRunning(Clock::time_point now);
   void AdvanceClosing(Clock::time_point now);
   void FollowSteps();
-  bool IsWorker(const Recording& recording) const;
-  void Observe(const Recording& recording);
+  bool IsWorker(const agents::Recording& recording) const;
+  void Observe(const agents::Recording& recording);
   bool AllHaveApplied() const;
   void WarnOfSilentProcesses(const char* consequence);
   std::string StepAdvice() const;
@@ -80,13 +80,13 @@ class Capture {
 
   v1::StartCaptureRequest request_;
   CaptureStore::NewFile origin_;  // the writer has its descriptor
-  const Limits& limits_;
+  const runtime::Limits& limits_;
   abi::Window window_;
-  HostClock& clock_;
+  decode::HostClock& clock_;
   int64_t epoch_offset_;
-  TraceBuilder trace_;
+  model::TraceBuilder trace_;
   CaptureWriter writer_;
-  std::list<Recording> recordings_;
+  std::list<agents::Recording> recordings_;
   std::vector<PendingExit> pending_exits_;
 
   Phase phase_ = Phase::kDelayed;
@@ -98,4 +98,4 @@ class Capture {
   std::optional<std::string> closing_rule_;  // of the steps that closed a window
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::capture

@@ -12,7 +12,7 @@
 #include "daemon/capture/ownership.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::capture {
 namespace {
 
 namespace fs = std::filesystem;
@@ -27,9 +27,9 @@ bool IsId(const std::string& text) {
 
 }  // namespace
 
-std::string CommonJob(const std::vector<Process>& processes) {
+std::string CommonJob(const std::vector<model::Process>& processes) {
   std::string job;
-  for (const Process& process : processes) {
+  for (const model::Process& process : processes) {
     // A launcher may have none, though its workers do.
     if (job.empty()) job = process.job;
     if (!process.job.empty() && process.job != job) return {};
@@ -43,9 +43,9 @@ v1::Capture DescribeFile(const std::string& id, UniqueFd file) {
   capture.set_bytes(FileSize(file.get()));
   capture.set_state(v1::Capture::STATE_INCOMPLETE);
   capture.set_end_reason("the daemon died");
-  const absl::StatusOr<Trace> trace = Trace::Open(std::move(file), id);
+  const absl::StatusOr<store::Trace> trace = store::Trace::Open(std::move(file), id);
   if (!trace.ok()) return capture;
-  const TraceInfo& info = trace->info();
+  const model::TraceInfo& info = trace->info();
   if (trace->is_complete()) {
     capture.set_state(v1::Capture::STATE_FINISHED);
     capture.set_end_reason(info.end_reason);
@@ -82,14 +82,14 @@ void CaptureStore::NewFile::Label(v1::Capture& capture) const {
   capture.set_host(HostName());
 }
 
-void CaptureStore::LoadAllOf(const Owner& owner) {
+void CaptureStore::LoadAllOf(const runtime::Owner& owner) {
   std::error_code error;
   for (const fs::path& path : fs::directory_iterator(DirectoryOf(owner), error)) {
     if (path.extension() == ".trd" && IsId(path.stem())) Load(owner, path.stem());
   }
 }
 
-void CaptureStore::Load(const Owner& owner, const std::string& id) {
+void CaptureStore::Load(const runtime::Owner& owner, const std::string& id) {
   const UniqueFd info(open(PathOf(owner, id, ".info").c_str(), O_RDONLY | O_CLOEXEC));
   v1::Capture capture;
   const bool has_info = info.valid() && capture.ParseFromFileDescriptor(info.get()) &&
@@ -102,29 +102,30 @@ void CaptureStore::Load(const Owner& owner, const std::string& id) {
   // Locked means that another daemon, which shares the directory, is still writing it.
   if (!file.valid() || flock(file.get(), LOCK_SH | LOCK_NB) != 0) return;
   // The file's daemon died while making it, before any client was told of it.
-  if (FileSize(file.get()) <= sizeof(trd::FileHeader)) return;
+  if (FileSize(file.get()) <= sizeof(store::trd::FileHeader)) return;
   const NewFile origin{id, 0, {}, owner, has_info ? capture.key() : ""};
   capture = DescribeFile(id, std::move(file));
   origin.Label(capture);
   Add(capture);
 }
 
-fs::path CaptureStore::DirectoryOf(const Owner& owner) const {
+fs::path CaptureStore::DirectoryOf(const runtime::Owner& owner) const {
   return owner ? directory_ / "users" / std::to_string(*owner) : directory_;
 }
 
-fs::path CaptureStore::PathOf(const Owner& owner, const std::string& id, const char* ending) const {
+fs::path CaptureStore::PathOf(const runtime::Owner& owner, const std::string& id,
+                              const char* ending) const {
   return DirectoryOf(owner) / (id + ending);
 }
 
-uint64_t CaptureStore::BytesOf(const Owner& owner) const {
+uint64_t CaptureStore::BytesOf(const runtime::Owner& owner) const {
   uint64_t bytes = 0;
   for (const auto& [id, capture] : captures_)
     bytes += OwnerOf(capture) == owner ? capture.bytes() : 0;
   return bytes;
 }
 
-absl::StatusOr<CaptureStore::NewFile> CaptureStore::CreateFile(const Owner& owner,
+absl::StatusOr<CaptureStore::NewFile> CaptureStore::CreateFile(const runtime::Owner& owner,
                                                                const std::string& key) const {
   std::error_code ignored;
   if (owner) fs::create_directories(DirectoryOf(owner), ignored);
@@ -183,4 +184,4 @@ absl::Status CaptureStore::Delete(const v1::Capture& capture) {
   return absl::OkStatus();
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::capture

@@ -12,10 +12,10 @@
 #include "proto/tracerd.pb.h"
 #include "trace/model/metadata.h"
 
-namespace tracerd {
+namespace tracerd::capture {
 
 // Empty unless the processes that have a job all have the same.
-std::string CommonJob(const std::vector<Process>& processes);
+std::string CommonJob(const std::vector<model::Process>& processes);
 
 // What `list` shows of a trace file.
 v1::Capture DescribeFile(const std::string& id, UniqueFd file);
@@ -26,7 +26,7 @@ class CaptureStore {
     std::string id;
     uint64_t token;  // the id as the agents know it
     UniqueFd file;
-    Owner owner;
+    runtime::Owner owner;
     std::string key;
 
     // Adds what its trace does not hold.
@@ -38,9 +38,9 @@ class CaptureStore {
   const std::filesystem::path& directory() const { return directory_; }
   const std::map<std::string, v1::Capture>& captures() const { return captures_; }
 
-  uint64_t BytesOf(const Owner& owner) const;
+  uint64_t BytesOf(const runtime::Owner& owner) const;
 
-  absl::StatusOr<NewFile> CreateFile(const Owner& owner, const std::string& key) const;
+  absl::StatusOr<NewFile> CreateFile(const runtime::Owner& owner, const std::string& key) const;
   void Add(const v1::Capture& capture);
   // These take one of captures().
   absl::StatusOr<UniqueFd> OpenFile(const v1::Capture& capture) const;
@@ -48,13 +48,14 @@ class CaptureStore {
 
  private:
   explicit CaptureStore(std::filesystem::path directory) : directory_(std::move(directory)) {}
-  void LoadAllOf(const Owner& owner);
-  void Load(const Owner& owner, const std::string& id);
-  std::filesystem::path DirectoryOf(const Owner& owner) const;
-  std::filesystem::path PathOf(const Owner& owner, const std::string& id, const char* ending) const;
+  void LoadAllOf(const runtime::Owner& owner);
+  void Load(const runtime::Owner& owner, const std::string& id);
+  std::filesystem::path DirectoryOf(const runtime::Owner& owner) const;
+  std::filesystem::path PathOf(const runtime::Owner& owner, const std::string& id,
+                               const char* ending) const;
 
   std::filesystem::path directory_;
   std::map<std::string, v1::Capture> captures_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::capture

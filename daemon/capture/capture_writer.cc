@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 
-namespace tracerd {
+namespace tracerd::capture {
 namespace {
 
 // By then a kernel's launch and op are nearly always on disk. Readers link the rest.
@@ -10,12 +10,12 @@ constexpr std::chrono::seconds kLinkDelay(2);
 // Kept below the size limit for the closing metadata.
 constexpr uint64_t kReservedBytes = 16384;
 
-void CutAt(int64_t time, EventBlock& block) {
-  std::erase_if(block.events, [&](const Event& event) { return event.start > time; });
-  for (Event& event : block.events) {
-    if (!IsThreadSpan(event.kind) || event.end <= time) continue;
+void CutAt(int64_t time, model::EventBlock& block) {
+  std::erase_if(block.events, [&](const model::Event& event) { return event.start > time; });
+  for (model::Event& event : block.events) {
+    if (!model::IsThreadSpan(event.kind) || event.end <= time) continue;
     event.end = time;
-    event.flags |= Event::kContinues;
+    event.flags |= model::Event::kContinues;
   }
   block.to = std::min(block.to, time);
 }
@@ -38,7 +38,7 @@ CaptureWriter::~CaptureWriter() {
   thread_.join();
 }
 
-void CaptureWriter::Submit(Batch batch) {
+void CaptureWriter::Submit(model::Batch batch) {
   {
     const std::lock_guard held(lock_);
     // The first makes the file a trace that opens, which it must be before anyone learns its id.
@@ -53,7 +53,7 @@ void CaptureWriter::Submit(Batch batch) {
   submitted_.notify_one();
 }
 
-void CaptureWriter::SubmitLast(Batch batch) {
+void CaptureWriter::SubmitLast(model::Batch batch) {
   {
     const std::lock_guard held(lock_);
     queued_blocks_ += batch.blocks.size();
@@ -74,7 +74,7 @@ void CaptureWriter::Run() {
   std::unique_lock held(lock_);
   while (!written_.is_done) {
     submitted_.wait(held, [&] { return !queue_.empty(); });
-    Batch batch = std::move(queue_.front());
+    model::Batch batch = std::move(queue_.front());
     queue_.pop_front();
     const bool is_last = has_last_ && queue_.empty();
     held.unlock();
@@ -85,7 +85,7 @@ void CaptureWriter::Run() {
   }
 }
 
-void CaptureWriter::Write(Batch& batch, bool is_last) {
+void CaptureWriter::Write(model::Batch& batch, bool is_last) {
   if (FreeBytes(limits_.directory) < limits_.min_free_bytes) {
     StopTaking("less than " + FormatBytes(limits_.min_free_bytes) + " of disk is free");
   }
@@ -95,9 +95,9 @@ void CaptureWriter::Write(Batch& batch, bool is_last) {
     batch.modules.clear();
   }
   Check(writer_.WriteDefinitions(batch));
-  for (const Track& track : batch.metadata.tracks) correlator_.AddTrack(track);
-  Apply(batch.metadata, metadata_);
-  for (EventBlock& block : batch.blocks) WriteEvents(block);
+  for (const model::Track& track : batch.metadata.tracks) correlator_.AddTrack(track);
+  model::Apply(batch.metadata, metadata_);
+  for (model::EventBlock& block : batch.blocks) WriteEvents(block);
   WriteLinksFor(is_last ? Clock::time_point::max() : Clock::now() - kLinkDelay);
   if (is_last) Finish();
   written_.bytes = writer_.bytes();
@@ -106,12 +106,12 @@ void CaptureWriter::Write(Batch& batch, bool is_last) {
 
 void CaptureWriter::Finish() {
   if (!written_.stop_reason.empty()) {
-    Batch closing;
-    TraceInfo& info = closing.metadata.info.emplace(metadata_.info);
+    model::Batch closing;
+    model::TraceInfo& info = closing.metadata.info.emplace(metadata_.info);
     info.end = last_event_time_;
     info.end_reason = written_.stop_reason;
     for (const auto& [index, events] : unwritten_by_process_) {
-      Process& process = closing.metadata.processes[index] = metadata_.processes[index];
+      model::Process& process = closing.metadata.processes[index] = metadata_.processes[index];
       process.losses.push_back({"there was no room for them in the file", "", events});
     }
     Check(writer_.WriteDefinitions(closing));
@@ -121,8 +121,8 @@ void CaptureWriter::Finish() {
 
 // The trace ends where the file was when it reached a limit. Quieter threads and the GPU still hold
 // events from before then, which go into the last eighth of the size limit.
-void CaptureWriter::WriteEvents(EventBlock& block) {
-  const Track& track = metadata_.tracks[block.track];
+void CaptureWriter::WriteEvents(model::EventBlock& block) {
+  const model::Track& track = metadata_.tracks[block.track];
   if (written_.stop_reason.empty()) {
     Check(writer_.WriteEvents(block, SoftLimit()));
     if (written_.stop_reason.empty()) last_event_time_ = std::max(last_event_time_, block.to);
@@ -131,15 +131,15 @@ void CaptureWriter::WriteEvents(EventBlock& block) {
     if (block.from >= last_event_time_) return;
     CutAt(last_event_time_, block);
     if (!writer_.WriteEvents(block, HardLimit()).ok()) {
-      const uint32_t events = Describe(block).events;
+      const uint32_t events = model::Describe(block).events;
       unwritten_by_process_[track.process] += events;
       written_.lost += events;
       return;
     }
   }
-  const BlockInfo& info = writer_.blocks().back();
+  const model::BlockInfo& info = writer_.blocks().back();
   correlator_.AddBlock(info);
-  if (track.kind == TrackKind::kStream)
+  if (track.kind == model::TrackKind::kStream)
     unlinked_.push_back({writer_.blocks().size() - 1, Clock::now()});
   // An open span counts from its first block, since it may never end.
   written_.events += info.events + info.continuing;
@@ -153,9 +153,9 @@ uint64_t CaptureWriter::HardLimit() const { return limits_.max_bytes - kReserved
 void CaptureWriter::WriteLinksFor(Clock::time_point written_before) {
   for (; !unlinked_.empty() && unlinked_.front().written < written_before; unlinked_.pop_front()) {
     const size_t block = unlinked_.front().block;
-    const EventBlock work = writer_.ReadBack(block);
+    const model::EventBlock work = writer_.ReadBack(block);
     if (!written_.stop_reason.empty() || work.events.empty()) continue;
-    std::vector<Link> links;
+    std::vector<model::Link> links;
     correlator_.Complete(work, links);
     const absl::Status status = writer_.WriteLinks(block, links, SoftLimit());
     if (!absl::IsOutOfRange(status)) Check(status);  // a reader can do without them
@@ -173,4 +173,4 @@ void CaptureWriter::StopTaking(const std::string& reason) {
   if (written_.stop_reason.empty()) written_.stop_reason = reason;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::capture

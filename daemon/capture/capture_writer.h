@@ -15,7 +15,7 @@
 #include "trace/correlate/correlator.h"
 #include "trace/store/trace_writer.h"
 
-namespace tracerd {
+namespace tracerd::capture {
 
 struct DiskLimits {
   uint64_t max_bytes = 0;
@@ -41,8 +41,8 @@ class CaptureWriter {
   CaptureWriter& operator=(const CaptureWriter&) = delete;
   ~CaptureWriter();
 
-  void Submit(Batch batch);
-  void SubmitLast(Batch batch);
+  void Submit(model::Batch batch);
+  void SubmitLast(model::Batch batch);
   State state() const;
 
  private:
@@ -54,8 +54,8 @@ class CaptureWriter {
   };
 
   void Run();
-  void Write(Batch& batch, bool is_last);
-  void WriteEvents(EventBlock& block);
+  void Write(model::Batch& batch, bool is_last);
+  void WriteEvents(model::EventBlock& block);
   void Finish();
   uint64_t SoftLimit() const;
   uint64_t HardLimit() const;
@@ -67,9 +67,9 @@ class CaptureWriter {
   DiskLimits limits_;
 
   // The thread's own.
-  TraceWriter writer_;
-  Correlator correlator_;
-  Metadata metadata_;
+  store::TraceWriter writer_;
+  correlate::Correlator correlator_;
+  model::Metadata metadata_;
   std::map<uint32_t, uint64_t> unwritten_by_process_;
   std::deque<Unlinked> unlinked_;
   std::map<uint32_t, uint32_t> open_spans_by_track_;
@@ -78,7 +78,7 @@ class CaptureWriter {
 
   mutable std::mutex lock_;
   std::condition_variable submitted_;
-  std::deque<Batch> queue_;
+  std::deque<model::Batch> queue_;
   size_t queued_blocks_ = 0;
   bool has_first_ = false;
   bool has_last_ = false;
@@ -87,4 +87,4 @@ class CaptureWriter {
   std::thread thread_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::capture

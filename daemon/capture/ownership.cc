@@ -2,21 +2,21 @@
 
 #include <absl/strings/numbers.h>
 
-namespace tracerd {
+namespace tracerd::capture {
 
-Owner OwnerOf(const v1::Capture& capture) {
-  return capture.has_owner_uid() ? Owner(capture.owner_uid()) : std::nullopt;
+runtime::Owner OwnerOf(const v1::Capture& capture) {
+  return capture.has_owner_uid() ? runtime::Owner(capture.owner_uid()) : std::nullopt;
 }
 
-Owner OwnerOf(const v1::Selector& selector) {
+runtime::Owner OwnerOf(const v1::Selector& selector) {
   uint32_t uid = 0;
-  return absl::SimpleAtoi(selector.user(), &uid) ? OwnerOfProcessesOf(uid) : std::nullopt;
+  return absl::SimpleAtoi(selector.user(), &uid) ? runtime::OwnerOfProcessesOf(uid) : std::nullopt;
 }
 
-absl::Status Narrow(const Caller& caller, v1::Selector& selector) {
-  Owner named = caller.user;
+absl::Status Narrow(const runtime::Caller& caller, v1::Selector& selector) {
+  runtime::Owner named = caller.user;
   if (!selector.user().empty()) {
-    ASSIGN_OR_RETURN(named, FindUser(selector.user()));
+    ASSIGN_OR_RETURN(named, runtime::FindUser(selector.user()));
   }
   if (!caller.MaySee(named)) {
     return absl::PermissionDeniedError(
@@ -26,4 +26,4 @@ absl::Status Narrow(const Caller& caller, v1::Selector& selector) {
   return absl::OkStatus();
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::capture

@@ -4,13 +4,13 @@
 #include "daemon/runtime/caller.h"
 #include "proto/tracerd.pb.h"
 
-namespace tracerd {
+namespace tracerd::capture {
 
-Owner OwnerOf(const v1::Capture& capture);
+runtime::Owner OwnerOf(const v1::Capture& capture);
 // Of a selector that has been through Narrow.
-Owner OwnerOf(const v1::Selector& selector);
+runtime::Owner OwnerOf(const v1::Selector& selector);
 
 // Leaves only processes that the caller may see, and makes `user` a uid. It may ask a name server.
-absl::Status Narrow(const Caller& caller, v1::Selector& selector);
+absl::Status Narrow(const runtime::Caller& caller, v1::Selector& selector);
 
-}  // namespace tracerd
+}  // namespace tracerd::capture

@@ -7,7 +7,7 @@
 
 #include "daemon/capture/ownership.h"
 
-namespace tracerd {
+namespace tracerd::capture {
 namespace {
 
 int64_t EndOf(const v1::Capture* capture) { return capture->start_us() + capture->duration_us(); }
@@ -19,7 +19,7 @@ struct Share {
 
 }  // namespace
 
-size_t ApplyRetention(CaptureStore& store, const Limits& limits, int64_t now_us) {
+size_t ApplyRetention(CaptureStore& store, const runtime::Limits& limits, int64_t now_us) {
   if (limits.keep_for == 0 && limits.keep_bytes == 0) return 0;
   std::vector<const v1::Capture*> all;
   for (const auto& [id, capture] : store.captures()) all.push_back(&capture);
@@ -33,7 +33,7 @@ size_t ApplyRetention(CaptureStore& store, const Limits& limits, int64_t now_us)
     spdlog::info("capture {} deleted, because of {}", id, setting);
     ++deleted;
   };
-  std::map<Owner, Share> shares;
+  std::map<runtime::Owner, Share> shares;
   uint64_t total = 0;
   for (const v1::Capture* capture : all) {
     if (limits.keep_for != 0 && std::cmp_greater(now_us - EndOf(capture), limits.keep_for)) {
@@ -59,4 +59,4 @@ size_t ApplyRetention(CaptureStore& store, const Limits& limits, int64_t now_us)
   return deleted;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::capture

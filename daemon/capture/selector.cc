@@ -7,10 +7,11 @@
 
 #include "daemon/capture/ownership.h"
 
-namespace tracerd {
+namespace tracerd::capture {
 
-bool Matches(const v1::Selector& selector, uint64_t capture, const ProcessIdentity& process) {
-  const Process& who = process.description;
+bool Matches(const v1::Selector& selector, uint64_t capture,
+             const agents::ProcessIdentity& process) {
+  const model::Process& who = process.description;
   const auto is_or_descends_from = [&](int32_t pid) {
     return who.pid == pid || process.DescendsFrom(pid);
   };
@@ -34,10 +35,12 @@ std::string DescribeSelector(const v1::Selector& selector) {
 }
 
 absl::Status ExplainNoMatch(const v1::Selector& selector,
-                            std::span<const TracedProcess* const> attached) {
-  const bool has_processes = std::ranges::any_of(attached, [&](const TracedProcess* process) {
-    return selector.user().empty() || selector.user() == std::to_string(process->identity().uid);
-  });
+                            std::span<const agents::TracedProcess* const> attached) {
+  const bool has_processes =
+      std::ranges::any_of(attached, [&](const agents::TracedProcess* process) {
+        return selector.user().empty() ||
+               selector.user() == std::to_string(process->identity().uid);
+      });
   constexpr const char* kHowToAttach =
       "Start it with `tracectl run`, or with TRACERD=1 in its environment, or `import tracerd`.";
   if (selector.pids_size() == 1 && selector.job().empty() && selector.ranks().empty() &&
@@ -58,4 +61,4 @@ absl::Status ExplainNoMatch(const v1::Selector& selector,
       "no attached process matches. `tracectl ps` shows their pids, jobs and ranks.");
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::capture

@@ -9,7 +9,7 @@
 #include "daemon/capture/retention.h"
 #include "proto/clock.h"
 
-namespace tracerd {
+namespace tracerd::core {
 namespace {
 
 using namespace std::chrono_literals;
@@ -28,14 +28,15 @@ std::chrono::milliseconds DrainPeriod(uint64_t words_last_time, bool is_awaited)
 
 }  // namespace
 
-Daemon::Daemon(EventLoop& loop, UniqueFd agent_listener, CaptureStore store, Settings settings)
+Daemon::Daemon(runtime::EventLoop& loop, UniqueFd agent_listener, capture::CaptureStore store,
+               runtime::Settings settings)
     : loop_(loop),
       store_(std::move(store)),
       settings_(std::move(settings)),
       agents_(loop, std::move(agent_listener), settings_.limits,
-              {.on_attached = [this](TracedProcess& process) { OnAttached(process); },
+              {.on_attached = [this](agents::TracedProcess& process) { OnAttached(process); },
                .on_applied = [this] { TickSoon(); },
-               .on_gone = [this](TracedProcess& process) { OnGone(process); },
+               .on_gone = [this](agents::TracedProcess& process) { OnGone(process); },
                .on_over_quota = [this](uint32_t uid) { OnOverQuota(uid); }}),
       flight_(settings_, clock_),
       tidying_(loop.Every(kTidyPeriod, [this] {
@@ -46,14 +47,14 @@ Daemon::Daemon(EventLoop& loop, UniqueFd agent_listener, CaptureStore store, Set
   Tick();
 }
 
-void Daemon::Reconfigure(Settings settings) {
+void Daemon::Reconfigure(runtime::Settings settings) {
   settings_ = std::move(settings);
   Tidy();
 }
 
 void Daemon::Tidy() {
   totals_.expired +=
-      ApplyRetention(store_, settings_.limits, abi::ReadClockNs(CLOCK_REALTIME) / 1000);
+      capture::ApplyRetention(store_, settings_.limits, abi::ReadClockNs(CLOCK_REALTIME) / 1000);
   for (Active& active : active_) active.stored_bytes = store_.BytesOf(active.capture->owner());
   std::erase_if(never_stopped_, [&](const std::string& id) {
     return !store_.captures().contains(id) && FindActive(id) == nullptr;
@@ -68,17 +69,17 @@ void Daemon::Store(const v1::Capture& capture) {
   Tidy();
 }
 
-void Daemon::OnAttached(TracedProcess& process) {
+void Daemon::OnAttached(agents::TracedProcess& process) {
   spdlog::debug("process {} attached", process.description().pid);
   clock_.Update();
   for (Active& active : active_) active.capture->Offer(process);
   flight_.OnAttached(process);
-  process.step_meter().Observe(process.steps(), StepMeter::Clock::now());
+  process.step_meter().Observe(process.steps(), agents::StepMeter::Clock::now());
   process.Drain(clock_);
   process.SendScheduleIfStale();
 }
 
-void Daemon::OnGone(TracedProcess& process) {
+void Daemon::OnGone(agents::TracedProcess& process) {
   spdlog::debug("process {} left", process.description().pid);
   process.Drain(clock_);
   for (Active& active : active_) active.capture->OnProcessGone(process);
@@ -103,18 +104,19 @@ void Daemon::Tick() {
   const uint64_t words = DrainProcesses();
   const size_t ended = active_.remove_if([this](Active& active) { return Advance(active); });
   if (ended != 0 && active_.empty()) malloc_trim(0);
-  for (Snapshot& snapshot : is_shutting_down_ ? flight_.Conclude() : flight_.Advance())
+  for (flight::Snapshot& snapshot : is_shutting_down_ ? flight_.Conclude() : flight_.Advance())
     Save(std::move(snapshot), nullptr);
   saving_.remove_if([this](SavingSnapshot& snapshot) { return Advance(snapshot); });
-  const auto now = StepMeter::Clock::now();
-  for (TracedProcess* process : agents_.processes()) {
+  const auto now = agents::StepMeter::Clock::now();
+  for (agents::TracedProcess* process : agents_.processes()) {
     process->SendScheduleIfStale();
     process->step_meter().Observe(process->steps(), now);
   }
   if (active_.empty() && saving_.empty() && on_shut_down_) std::exchange(on_shut_down_, nullptr)();
 
   const bool is_awaited = std::ranges::any_of(active_, [](const Active& active) {
-    return !active.on_started.empty() || active.capture->phase() > Capture::Phase::kRunning;
+    return !active.on_started.empty() ||
+           active.capture->phase() > capture::Capture::Phase::kRunning;
   });
   std::chrono::milliseconds period = flight_.IsActive() ? kFlightPeriod : 1s;
   if (!active_.empty() || !saving_.empty() || words > abi::kMaxRingWords / 16)
@@ -127,19 +129,19 @@ uint64_t Daemon::DrainProcesses() {
   for (const Active& active : active_) {
     if (active.capture->IsBackedUp()) backed_up.push_back(active.capture->token());
   }
-  const auto must_wait = [&](const Recording* recording) {
+  const auto must_wait = [&](const agents::Recording* recording) {
     return std::count(backed_up.begin(), backed_up.end(), recording->window().capture) != 0;
   };
   uint64_t words = 0;
-  for (TracedProcess* process : agents_.processes()) {
-    const std::vector<Recording*>& recordings = process->recordings();
+  for (agents::TracedProcess* process : agents_.processes()) {
+    const std::vector<agents::Recording*>& recordings = process->recordings();
     if (std::none_of(recordings.begin(), recordings.end(), must_wait))
       words += process->Drain(clock_);
   }
   return words;
 }
 
-uint64_t Daemon::RunningBytesOf(const Owner& owner) const {
+uint64_t Daemon::RunningBytesOf(const runtime::Owner& owner) const {
   uint64_t bytes = 0;
   for (const Active& active : active_)
     bytes += active.capture->owner() == owner ? active.capture->bytes() : 0;
@@ -147,9 +149,9 @@ uint64_t Daemon::RunningBytesOf(const Owner& owner) const {
 }
 
 bool Daemon::Advance(Active& active) {
-  Capture& capture = *active.capture;
+  capture::Capture& capture = *active.capture;
   if (capture.BeginIfDue()) {
-    for (TracedProcess* process : agents_.processes()) capture.Offer(*process);
+    for (agents::TracedProcess* process : agents_.processes()) capture.Offer(*process);
   }
   // Each may use all that was left when it began, but not several together.
   if (const uint64_t quota = settings_.limits.user_bytes;
@@ -163,7 +165,7 @@ bool Daemon::Advance(Active& active) {
     if (capture.request().selector().run()) started.set_run_variable(capture.RunVariable());
     for (const Reply<v1::Capture>& reply : std::exchange(active.on_started, {})) reply(started);
   }
-  if (capture.phase() != Capture::Phase::kDone) return false;
+  if (capture.phase() != capture::Capture::Phase::kDone) return false;
   const v1::Capture finished = capture.Describe();
   spdlog::info("capture {} ended because {}: {}, {} lost, {}", finished.id(), finished.end_reason(),
                Plural(finished.events(), "event"), FormatCount(finished.lost()),
@@ -184,23 +186,24 @@ void Daemon::Shutdown(std::function<void()> done) {
 void Daemon::SnapshotRunningJobs(const std::string& reason) {
   agents_.CatchUp();
   DrainProcesses();
-  for (Snapshot& snapshot : flight_.SnapshotRunningJobs({"request", reason}))
+  for (flight::Snapshot& snapshot : flight_.SnapshotRunningJobs({"request", reason}))
     Save(std::move(snapshot), nullptr);
   TickSoon();
 }
 
-void Daemon::Save(Snapshot snapshot, const Reply<v1::Capture>& reply) {
+void Daemon::Save(flight::Snapshot snapshot, const Reply<v1::Capture>& reply) {
   const absl::Status room = CheckRoomFor(snapshot.owner).status();
-  absl::StatusOr<CaptureStore::NewFile> file =
+  absl::StatusOr<capture::CaptureStore::NewFile> file =
       room.ok() ? store_.CreateFile(snapshot.owner, snapshot.key) : room;
   if (file.ok()) {
     SavingSnapshot& saving = saving_.emplace_back();
     saving.owner = snapshot.owner;
     saving.key = snapshot.key;
-    for (const FlightHistory& history : snapshot.histories) saving.most_bytes += history.bytes();
+    for (const flight::FlightHistory& history : snapshot.histories)
+      saving.most_bytes += history.bytes();
     if (reply) saving.replies.push_back(reply);
-    saving.saved = SaveSnapshot(std::move(snapshot), *std::move(file),
-                                reply ? "" : settings_.flight.snapshot_dir);
+    saving.saved = flight::SaveSnapshot(std::move(snapshot), *std::move(file),
+                                        reply ? "" : settings_.flight.snapshot_dir);
   } else if (reply) {
     reply(file.status());
   } else {
@@ -220,4 +223,4 @@ bool Daemon::Advance(SavingSnapshot& snapshot) {
   return true;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::core

@@ -7,15 +7,15 @@
 #include "daemon/core/daemon.h"
 #include "trace/model/source_names.h"
 
-namespace tracerd {
+namespace tracerd::core {
 namespace {
 
 using namespace std::chrono_literals;
 
 constexpr uint64_t kLongestWatchPeriodUs = 3'600'000'000;
 
-v1::Process Describe(TracedProcess& process) {
-  const Process& who = process.description();
+v1::Process Describe(agents::TracedProcess& process) {
+  const model::Process& who = process.description();
   v1::Process out;
   out.set_pid(static_cast<int32_t>(who.pid));
   out.set_parent_pid(static_cast<int32_t>(who.parent_pid));
@@ -28,10 +28,10 @@ v1::Process Describe(TracedProcess& process) {
   if (who.rank) out.set_rank(*who.rank);
   if (who.world_size) out.set_world_size(*who.world_size);
   out.set_steps(process.steps());
-  process.step_meter().Observe(out.steps(), StepMeter::Clock::now());
+  process.step_meter().Observe(out.steps(), agents::StepMeter::Clock::now());
   if (const auto seconds = process.step_meter().StepSeconds()) out.set_step_us(*seconds * 1e6);
   out.set_step_rule(std::string(kStepRuleNames[static_cast<size_t>(process.step_rule())]));
-  for (const Recording* recording : process.recordings()) {
+  for (const agents::Recording* recording : process.recordings()) {
     if (!recording->capture_id().empty()) out.add_capture_ids(recording->capture_id());
   }
   return out;
@@ -42,8 +42,9 @@ v1::Process Describe(TracedProcess& process) {
 v1::ListProcessesResponse Daemon::ListProcesses(const v1::Selector& selector) {
   agents_.CatchUp();
   v1::ListProcessesResponse response;
-  for (TracedProcess* process : agents_.processes()) {
-    if (Matches(selector, 0, process->identity())) *response.add_processes() = Describe(*process);
+  for (agents::TracedProcess* process : agents_.processes()) {
+    if (capture::Matches(selector, 0, process->identity()))
+      *response.add_processes() = Describe(*process);
   }
   return response;
 }
@@ -53,8 +54,8 @@ absl::StatusOr<v1::Activity> Daemon::GetActivity(const v1::WatchActivityRequest&
     return absl::InvalidArgumentError("the period may be an hour at most.");
   agents_.CatchUp();
   v1::Activity activity;
-  for (TracedProcess* process : agents_.processes()) {
-    if (!Matches(request.selector(), 0, process->identity())) continue;
+  for (agents::TracedProcess* process : agents_.processes()) {
+    if (!capture::Matches(request.selector(), 0, process->identity())) continue;
     process->Drain(clock_);
     v1::ProcessActivity& out = *activity.add_processes();
     *out.mutable_process() = Describe(*process);
@@ -67,15 +68,15 @@ absl::StatusOr<v1::Activity> Daemon::GetActivity(const v1::WatchActivityRequest&
 absl::StatusOr<Daemon::StackTargets> Daemon::FindStackTargets(const v1::Selector& selector) {
   agents_.CatchUp();
   StackTargets targets;
-  for (TracedProcess* process : agents_.processes()) {
-    if (Matches(selector, 0, process->identity()))
+  for (agents::TracedProcess* process : agents_.processes()) {
+    if (capture::Matches(selector, 0, process->identity()))
       targets.emplace_back(Describe(*process), process->sample_target());
   }
-  if (targets.empty()) return ExplainNoMatch(selector, agents_.processes());
+  if (targets.empty()) return capture::ExplainNoMatch(selector, agents_.processes());
   return targets;
 }
 
-v1::GetStatusResponse Daemon::GetStatus(const Caller& caller) {
+v1::GetStatusResponse Daemon::GetStatus(const runtime::Caller& caller) {
   agents_.CatchUp();
   v1::GetStatusResponse response;
   response.set_version(TRACERD_VERSION);
@@ -83,19 +84,20 @@ v1::GetStatusResponse Daemon::GetStatus(const Caller& caller) {
   response.set_host(HostName());
   response.set_caller(ToValidUtf8(caller.name));
   response.set_is_operator(caller.is_operator());
-  response.set_uptime_us((Capture::Clock::now() - started_) / 1us);
+  response.set_uptime_us((capture::Capture::Clock::now() - started_) / 1us);
   response.set_state_dir(ToValidUtf8(store_.directory().string()));
-  response.set_processes(std::ranges::count_if(
-      agents_.processes(),
-      [&](const TracedProcess* process) { return caller.MaySee(process->identity().uid); }));
+  response.set_processes(
+      std::ranges::count_if(agents_.processes(), [&](const agents::TracedProcess* process) {
+        return caller.MaySee(process->identity().uid);
+      }));
   for (const auto& [id, capture] : store_.captures()) {
-    if (!caller.MaySee(OwnerOf(capture))) continue;
+    if (!caller.MaySee(capture::OwnerOf(capture))) continue;
     response.set_stored_captures(response.stored_captures() + 1);
     response.set_stored_bytes(response.stored_bytes() + capture.bytes());
   }
   response.set_has_flight_recorder(settings_.flight.is_on);
   if (settings_.flight.is_on)
-    response.set_flight_run_variable(abi::FormatRun(FlightWindow(settings_.flight)));
+    response.set_flight_run_variable(abi::FormatRun(flight::FlightWindow(settings_.flight)));
   response.set_free_bytes(FreeBytes(store_.directory()));
   for (const Active& active : active_) {
     if (caller.MaySee(active.capture->owner()))
@@ -104,25 +106,25 @@ v1::GetStatusResponse Daemon::GetStatus(const Caller& caller) {
   return response;
 }
 
-Readings Daemon::TakeReadings() {
+runtime::Readings Daemon::TakeReadings() {
   const v1::GetStatusResponse status = GetStatus({});
-  Readings readings{totals_,
-                    agents_.refusals(),
-                    status.processes(),
-                    active_.size(),
-                    status.stored_captures(),
-                    status.stored_bytes(),
-                    status.free_bytes(),
-                    {}};
-  const auto now = StepMeter::Clock::now();
-  for (TracedProcess* process : agents_.processes()) {
+  runtime::Readings readings{totals_,
+                             agents_.refusals(),
+                             status.processes(),
+                             active_.size(),
+                             status.stored_captures(),
+                             status.stored_bytes(),
+                             status.free_bytes(),
+                             {}};
+  const auto now = agents::StepMeter::Clock::now();
+  for (agents::TracedProcess* process : agents_.processes()) {
     const uint64_t steps = process->steps();
     if (steps == 0) continue;
-    StepMeter& meter = process->step_meter();
+    agents::StepMeter& meter = process->step_meter();
     meter.Observe(steps, now);
-    const Process& who = process->description();
-    JobReading& job = readings.jobs[{process->identity().uid,
-                                     who.job.empty() ? "pid " + std::to_string(who.pid) : who.job}];
+    const model::Process& who = process->description();
+    runtime::JobReading& job = readings.jobs[{
+        process->identity().uid, who.job.empty() ? "pid " + std::to_string(who.pid) : who.job}];
     job.steps = job.processes++ == 0 ? steps : std::min(job.steps, steps);
     job.step_seconds = std::max(job.step_seconds, meter.StepSeconds().value_or(0));
     job.seconds_since_step = std::max(job.seconds_since_step, meter.SecondsSinceStep(now));
@@ -130,4 +132,4 @@ Readings Daemon::TakeReadings() {
   return readings;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::core

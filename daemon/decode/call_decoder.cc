@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace tracerd {
+namespace tracerd::decode {
 namespace {
 
 using abi::CallKind;
@@ -28,7 +28,7 @@ bool CallDecoder::Wants(abi::Word head) const {
 void CallDecoder::Enter(ThreadDecoder& thread, abi::Word head, uint64_t stamp, abi::Word call,
                         abi::Word instance) {
   thread.LeaveNode();
-  Event event;
+  model::Event event;
   event.start = thread.Prepare(stamp);
   event.id = ++last_id_;
   if (const auto caller = static_cast<uint32_t>(call))
@@ -36,7 +36,7 @@ void CallDecoder::Enter(ThreadDecoder& thread, abi::Word head, uint64_t stamp, a
   if (KindOf(head) == CallKind::kModule) {
     DescribeModule(abi::NameOf(head), instance, thread, event);
   } else {
-    event.kind = EventKind::kPython;
+    event.kind = model::EventKind::kPython;
     event.name = context_.ids.Name(abi::NameOf(head));
   }
   if (thread.refused_calls == 0 && thread.Enter(event, KeyOf(head, call >> 32))) return;
@@ -92,13 +92,13 @@ CallDecoder::Instance CallDecoder::InstanceOf(uint32_t serial, uint32_t type) {
 }
 
 void CallDecoder::DescribeModule(uint32_t entry_id, abi::Word instance, const ThreadDecoder& thread,
-                                 Event& event) {
-  const ModuleId caller = thread.called_module();
+                                 model::Event& event) {
+  const model::ModuleId caller = thread.called_module();
   const DictionaryCopy& dictionary = context_.ids.dictionary();
   const auto entry = dictionary.FindAs<abi::ModuleEntry>(entry_id, abi::EntryKind::kModule)
                          .value_or(abi::ModuleEntry{});
   const Instance own = InstanceOf(instance >> 32, entry.type);
-  Module module{.caller = caller, .type = context_.ids.Name(entry.type)};
+  model::Module module{.caller = caller, .type = context_.ids.Name(entry.type)};
   // Lone modules, such as losses, go together by class.
   module.model = entry.model_type == 0
                      ? module.type
@@ -109,13 +109,13 @@ void CallDecoder::DescribeModule(uint32_t entry_id, abi::Word instance, const Th
   // A compiler's graph stands for the module that runs it, or in backward for the forward one.
   if (entry.model_type == 0 && dictionary.Name(entry.type) == "GraphModule" &&
       thread.IsInsideOp()) {
-    module = caller != 0 ? context_.trace.module(caller) : Module{.type = module.type};
+    module = caller != 0 ? context_.trace.module(caller) : model::Module{.type = module.type};
     module.caller = caller;
   }
-  event.kind = EventKind::kModule;
+  event.kind = model::EventKind::kModule;
   event.name = own.span_name;
   event.value = own.number;
   event.module = context_.trace.Intern(module);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

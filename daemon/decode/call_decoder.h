@@ -8,7 +8,7 @@
 
 #include "daemon/decode/thread_decoder.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
 class CallDecoder {
  public:
@@ -30,21 +30,21 @@ class CallDecoder {
 
  private:
   struct Instance {
-    StringId label = 0;      // "Linear_0"
-    StringId span_name = 0;  // "nn.Module: Linear_0"
+    model::StringId label = 0;      // "Linear_0"
+    model::StringId span_name = 0;  // "nn.Module: Linear_0"
     uint64_t number = 0;
   };
 
   Instance InstanceOf(uint32_t serial, uint32_t type);
   void DescribeModule(uint32_t entry_id, abi::Word instance, const ThreadDecoder& thread,
-                      Event& event);
+                      model::Event& event);
 
   DecodeContext& context_;
   uint64_t last_id_ = 0;
   absl::flat_hash_map<uint32_t, Instance> instances_;
-  absl::flat_hash_map<StringId, uint64_t> instances_by_type_;
-  absl::flat_hash_map<uint32_t, StringId> paths_;
+  absl::flat_hash_map<model::StringId, uint64_t> instances_by_type_;
+  absl::flat_hash_map<uint32_t, model::StringId> paths_;
   std::map<uint32_t, std::vector<abi::Word>> running_by_tid_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -9,11 +9,11 @@
 #include "daemon/decode/host_clock.h"
 #include "trace/model/trace_builder.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
 // What the decoders of one process in one capture share.
 struct DecodeContext {
-  TraceBuilder& trace;
+  model::TraceBuilder& trace;
   uint32_t process;
   SourceSet sources;
   bool has_named_steps;
@@ -41,10 +41,11 @@ struct DecodeContext {
     constexpr size_t kMaxLosses = 2048;
     // Only a garbled counter is larger, and it must not wrap the trace's total.
     constexpr uint64_t kMaxEvents = uint64_t{1} << 44;
-    std::vector<Loss>& losses = trace.EditProcess(process).losses;
+    std::vector<model::Loss>& losses = trace.EditProcess(process).losses;
     const auto find = [&](std::string_view thread) {
-      return std::ranges::find_if(
-          losses, [&](const Loss& loss) { return loss.tid == thread && loss.cause == cause; });
+      return std::ranges::find_if(losses, [&](const model::Loss& loss) {
+        return loss.tid == thread && loss.cause == cause;
+      });
     };
     const bool is_full = losses.size() >= kMaxLosses;
     auto loss = find(tid);
@@ -54,4 +55,4 @@ struct DecodeContext {
   }
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -6,7 +6,7 @@
 #include "daemon/decode/occupancy.h"
 #include "trace/store/block_io.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 namespace {
 
 constexpr size_t kMaxAfterWindow = 1U << 18;
@@ -24,12 +24,12 @@ int64_t OrMinusOne(uint32_t id) { return id != UINT32_MAX ? int64_t{id} : -1; }
 
 // Null past kMaxTracks.
 template <typename Key, typename MakeTrack>
-BlockBuilder* FindOrAdd(std::map<Key, BlockBuilder>& tracks, const Key& key, TraceBuilder& trace,
-                        MakeTrack make_track) {
+model::BlockBuilder* FindOrAdd(std::map<Key, model::BlockBuilder>& tracks, const Key& key,
+                               model::TraceBuilder& trace, MakeTrack make_track) {
   const auto known = tracks.find(key);
   if (known != tracks.end()) return &known->second;
   if (tracks.size() == kMaxTracks) return nullptr;
-  return &tracks.emplace(key, BlockBuilder(trace.AddTrack(make_track()))).first->second;
+  return &tracks.emplace(key, model::BlockBuilder(trace.AddTrack(make_track()))).first->second;
 }
 
 }  // namespace
@@ -39,8 +39,8 @@ void DeviceDecoder::UpdateWindow() {
   if (context_.has_closed()) closed_ = context_.clock.ToTime(context_.closed);
 }
 
-bool DeviceDecoder::ToInterval(uint64_t start, uint64_t end, Event& event) const {
-  if (start > end || end >= kMaxTime / 2) {
+bool DeviceDecoder::ToInterval(uint64_t start, uint64_t end, model::Event& event) const {
+  if (start > end || end >= model::kMaxTime / 2) {
     context_.AddLoss(kUntimed, "", 1);
     return false;
   }
@@ -50,32 +50,32 @@ bool DeviceDecoder::ToInterval(uint64_t start, uint64_t end, Event& event) const
 }
 
 void DeviceDecoder::AddCall(abi::Word head, const abi::CallRecord& call) {
-  Event event;
+  model::Event event;
   if (!ToInterval(call.start, call.end, event) || event.end < opened_ || event.start > closed_) {
     return;
   }
   event.name = context_.ids.Name(abi::NameOf(head));
   if (abi::TypeOf(head) == abi::RecordType::kOverhead) {
-    event.kind = EventKind::kOther;
-    BlockBuilder* overhead = OtherBlock("overhead", {-1, call.tid});
+    event.kind = model::EventKind::kOther;
+    model::BlockBuilder* overhead = OtherBlock("overhead", {-1, call.tid});
     return overhead != nullptr ? Append(*overhead, event) : context_.AddLoss(kTooMany, "", 1);
   }
-  BlockBuilder* block = ThreadBlock(calls_by_tid_, call.tid);
+  model::BlockBuilder* block = ThreadBlock(calls_by_tid_, call.tid);
   if (block == nullptr) return context_.AddLoss(kTooMany, "", 1);
   if (event.start > last_call_start_ && call.correlation != 0) {
     last_call_start_ = event.start;
     last_call_correlation_ = call.correlation;
   }
   const bool is_driver = (abi::FlagsOf(head) & abi::kCallDriver) != 0;
-  event.kind = is_driver ? EventKind::kDriverCall : EventKind::kRuntimeCall;
+  event.kind = is_driver ? model::EventKind::kDriverCall : model::EventKind::kRuntimeCall;
   event.value = call.correlation;
-  event.args = block->InternArgs(trd::BytesOf(call.callback_id),
+  event.args = block->InternArgs(store::trd::BytesOf(call.callback_id),
                                  [&] { return fmt::format("\"cbid\": {}", call.callback_id); });
   Append(*block, event);
 }
 
 void DeviceDecoder::AddWork(abi::Word head, const abi::DeviceRecord& work) {
-  Event event;
+  model::Event event;
   if (!ToInterval(work.start, work.end, event) || event.end < opened_) return;
   if (event.start <= closed_) {
     StoreWork(head, work, event);
@@ -84,19 +84,20 @@ void DeviceDecoder::AddWork(abi::Word head, const abi::DeviceRecord& work) {
   }
 }
 
-void DeviceDecoder::StoreWork(abi::Word head, const abi::DeviceRecord& work, Event event) {
-  BlockBuilder* block =
+void DeviceDecoder::StoreWork(abi::Word head, const abi::DeviceRecord& work, model::Event event) {
+  model::BlockBuilder* block =
       FindOrAdd(streams_, std::pair(work.device, work.stream), context_.trace, [&] {
         counters_.Watch(work.device);
         const std::string stream = std::to_string(work.stream);
-        return Track{context_.process, TrackKind::kStream, std::to_string(work.device),
-                     stream,           "stream " + stream, ""};
+        return model::Track{
+            context_.process, model::TrackKind::kStream, std::to_string(work.device),
+            stream,           "stream " + stream,        ""};
       });
   if (block == nullptr) return context_.AddLoss(kTooMany, "", 1);
   const auto kind = static_cast<abi::DeviceKind>(abi::FlagsOf(head));
-  event.kind = kind == abi::DeviceKind::kKernel   ? EventKind::kKernel
-               : kind == abi::DeviceKind::kMemcpy ? EventKind::kMemcpy
-                                                  : EventKind::kMemset;
+  event.kind = kind == abi::DeviceKind::kKernel   ? model::EventKind::kKernel
+               : kind == abi::DeviceKind::kMemcpy ? model::EventKind::kMemcpy
+                                                  : model::EventKind::kMemset;
   event.name = DemangledName(abi::NameOf(head));
   event.value = work.correlation;
   if (work.graph_node != 0) {
@@ -107,16 +108,17 @@ void DeviceDecoder::StoreWork(abi::Word head, const abi::DeviceRecord& work, Eve
   abi::DeviceRecord key = work;
   key.start = key.end = 0;
   key.correlation = static_cast<uint32_t>(kind);
-  event.args = block->InternArgs(trd::BytesOf(key), [&] { return FormatWork(event.kind, work); });
+  event.args =
+      block->InternArgs(store::trd::BytesOf(key), [&] { return FormatWork(event.kind, work); });
   Append(*block, event);
 }
 
-std::string DeviceDecoder::FormatWork(EventKind kind, const abi::DeviceRecord& work) const {
+std::string DeviceDecoder::FormatWork(model::EventKind kind, const abi::DeviceRecord& work) const {
   std::string args = fmt::format(R"("device": {}, "context": {}, "stream": {})", work.device,
                                  work.context, work.stream);
   if (work.graph_node != 0)
     args += fmt::format(R"(, "graph id": {}, "graph node id": {})", work.graph, work.graph_node);
-  if (kind != EventKind::kKernel) return fmt::format(R"({}, "bytes": {})", args, work.bytes);
+  if (kind != model::EventKind::kKernel) return fmt::format(R"({}, "bytes": {})", args, work.bytes);
   const abi::DeviceEntry* device = context_.ids.dictionary().FindDevice(work.device);
   return fmt::format(
       R"({}, "registers per thread": {}, "shared memory": {}, "grid": [{}], "block": [{}]{})", args,
@@ -132,13 +134,13 @@ void DeviceDecoder::StoreWait(const WaitMatcher::Matched& matched) {
   constexpr std::array kNames = {"Unknown Sync", "Event Sync", "Stream Wait Event", "Stream Sync",
                                  "Context Sync"};
   const abi::WaitRecord& wait = matched.wait;
-  Event event;
+  model::Event event;
   if (!ToInterval(wait.start, wait.end, event) || event.end < opened_ || event.start > closed_)
     return;
   // A wait does not name its device.
   const auto known = devices_by_context_.find(wait.context);
   const uint32_t device = known != devices_by_context_.end() ? known->second : 0;
-  BlockBuilder* block = OtherBlock("cuda_sync", {device, OrMinusOne(wait.stream)});
+  model::BlockBuilder* block = OtherBlock("cuda_sync", {device, OrMinusOne(wait.stream)});
   if (block == nullptr) return context_.AddLoss(kTooMany, "", 1);
 
   const auto kind = static_cast<size_t>(wait.kind);
@@ -156,7 +158,7 @@ void DeviceDecoder::StoreWait(const WaitMatcher::Matched& matched) {
         wait.event, is_sure ? int64_t{matched.recording->stream} : -1,
         is_sure ? int64_t{matched.recording->correlation} : -1);
   }
-  event.kind = EventKind::kOther;
+  event.kind = model::EventKind::kOther;
   event.name = context_.trace.Intern(name);
   event.value = wait.correlation;
   event.args = block->InternArgs(args);
@@ -180,47 +182,49 @@ void DeviceDecoder::StoreReplayedNodes() {
     const auto known = graph_nodes_.find(id);
     if (known == graph_nodes_.end() || std::exchange(known->second.is_stored, true)) continue;
     const GraphNode& node = known->second;
-    if (BlockBuilder* block = ThreadBlock(nodes_by_tid_, node.tid)) {
+    if (model::BlockBuilder* block = ThreadBlock(nodes_by_tid_, node.tid)) {
       Append(*block, {.start = node.time,
                       .end = node.time,
                       .value = KeyOfNode(id),
                       .name = context_.trace.Intern("graph node captured"),
-                      .kind = EventKind::kDriverCall});
+                      .kind = model::EventKind::kDriverCall});
     }
   }
 }
 
-BlockBuilder* DeviceDecoder::ThreadBlock(std::map<uint32_t, BlockBuilder>& tracks, uint32_t tid) {
+model::BlockBuilder* DeviceDecoder::ThreadBlock(std::map<uint32_t, model::BlockBuilder>& tracks,
+                                                uint32_t tid) {
   return FindOrAdd(tracks, tid, context_.trace, [&] {
-    return Track{context_.process, TrackKind::kCalls, "", std::to_string(tid), "", ""};
+    return model::Track{
+        context_.process, model::TrackKind::kCalls, "", std::to_string(tid), "", ""};
   });
 }
 
-BlockBuilder* DeviceDecoder::OtherBlock(const char* category, Place place) {
+model::BlockBuilder* DeviceDecoder::OtherBlock(const char* category, Place place) {
   return FindOrAdd(others_, place, context_.trace, [&] {
-    return Track{context_.process,
-                 TrackKind::kOther,
-                 std::to_string(place.first),
-                 std::to_string(place.second),
-                 "",
-                 category};
+    return model::Track{context_.process,
+                        model::TrackKind::kOther,
+                        std::to_string(place.first),
+                        std::to_string(place.second),
+                        "",
+                        category};
   });
 }
 
-StringId DeviceDecoder::DemangledName(uint32_t id) {
+model::StringId DeviceDecoder::DemangledName(uint32_t id) {
   if (id >= context_.ids.dictionary().words()) id = 0;
   const auto [known, is_new] = demangled_.try_emplace(id);
   if (is_new) known->second = context_.trace.Intern(Demangle(context_.ids.dictionary().Name(id)));
   return known->second;
 }
 
-void DeviceDecoder::Append(BlockBuilder& block, const Event& event) {
+void DeviceDecoder::Append(model::BlockBuilder& block, const model::Event& event) {
   block.events().push_back(event);
   if (block.IsFull()) context_.trace.AddBlock(block.Seal());
 }
 
 void DeviceDecoder::Flush() {
-  const auto seal = [&](BlockBuilder& block) {
+  const auto seal = [&](model::BlockBuilder& block) {
     if (!block.events().empty()) context_.trace.AddBlock(block.Seal());
   };
   for (const WaitMatcher::Matched& wait : waits_.Release(false)) StoreWait(wait);
@@ -238,7 +242,7 @@ void DeviceDecoder::Finish() {
     const bool launched_in_time =
         last_call_correlation_ != 0 &&
         static_cast<int32_t>(last_call_correlation_ - work.correlation) >= 0;
-    if (Event event; launched_in_time && ToInterval(work.start, work.end, event)) {
+    if (model::Event event; launched_in_time && ToInterval(work.start, work.end, event)) {
       StoreWork(head, work, event);
     }
   }
@@ -246,4 +250,4 @@ void DeviceDecoder::Finish() {
   Flush();
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

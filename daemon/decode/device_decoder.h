@@ -9,7 +9,7 @@
 #include "daemon/decode/wait_matcher.h"
 #include "trace/model/block_builder.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
 class DeviceDecoder {
  public:
@@ -37,23 +37,23 @@ class DeviceDecoder {
   // The pid and tid of a track of waits or overhead.
   using Place = std::pair<int64_t, int64_t>;
 
-  BlockBuilder* ThreadBlock(std::map<uint32_t, BlockBuilder>& tracks, uint32_t tid);
-  BlockBuilder* OtherBlock(const char* category, Place place);
-  std::string FormatWork(EventKind kind, const abi::DeviceRecord& work) const;
+  model::BlockBuilder* ThreadBlock(std::map<uint32_t, model::BlockBuilder>& tracks, uint32_t tid);
+  model::BlockBuilder* OtherBlock(const char* category, Place place);
+  std::string FormatWork(model::EventKind kind, const abi::DeviceRecord& work) const;
   void StoreWait(const WaitMatcher::Matched& matched);
   void StoreReplayedNodes();
-  bool ToInterval(uint64_t start, uint64_t end, Event& event) const;
-  void StoreWork(abi::Word head, const abi::DeviceRecord& work, Event event);
-  StringId DemangledName(uint32_t id);
-  void Append(BlockBuilder& block, const Event& event);
+  bool ToInterval(uint64_t start, uint64_t end, model::Event& event) const;
+  void StoreWork(abi::Word head, const abi::DeviceRecord& work, model::Event event);
+  model::StringId DemangledName(uint32_t id);
+  void Append(model::BlockBuilder& block, const model::Event& event);
 
   DecodeContext& context_;
-  int64_t opened_ = kMaxTime;
-  int64_t closed_ = kMaxTime;
-  std::map<uint32_t, BlockBuilder> calls_by_tid_;
-  std::map<std::pair<uint32_t, uint32_t>, BlockBuilder> streams_;
-  std::map<Place, BlockBuilder> others_;
-  absl::flat_hash_map<uint32_t, StringId> demangled_;
+  int64_t opened_ = model::kMaxTime;
+  int64_t closed_ = model::kMaxTime;
+  std::map<uint32_t, model::BlockBuilder> calls_by_tid_;
+  std::map<std::pair<uint32_t, uint32_t>, model::BlockBuilder> streams_;
+  std::map<Place, model::BlockBuilder> others_;
+  absl::flat_hash_map<uint32_t, model::StringId> demangled_;
   absl::flat_hash_map<uint32_t, uint32_t> devices_by_context_;
   WaitMatcher waits_;
   GpuCounters counters_;
@@ -61,13 +61,13 @@ class DeviceDecoder {
   absl::flat_hash_map<uint64_t, GraphNode> graph_nodes_;
   absl::flat_hash_set<uint64_t> replayed_nodes_;  // since the last flush
   // Apart from the real calls, whose ids lie in another range.
-  std::map<uint32_t, BlockBuilder> nodes_by_tid_;
+  std::map<uint32_t, model::BlockBuilder> nodes_by_tid_;
 
   // The device runs behind the host, so work that starts after the window may have been launched
   // inside it. That is known only once the calls have arrived.
   std::vector<std::pair<abi::Word, abi::DeviceRecord>> after_window_;
-  int64_t last_call_start_ = -kMaxTime;
+  int64_t last_call_start_ = -model::kMaxTime;
   uint32_t last_call_correlation_ = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -4,7 +4,7 @@
 
 #include "trace/model/origin_text.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
 void DictionaryCopy::CatchUp(const abi::Region& region) {
   const size_t published = std::min(region.header.dictionary_words.load(std::memory_order_acquire),
@@ -49,8 +49,8 @@ std::string_view DictionaryCopy::Name(uint32_t id) const {
   return Find(id, abi::EntryKind::kName).value_or("(unnamed)");
 }
 
-StringId IdTranslator::AddName(uint32_t id) {
-  const StringId name = trace_.Intern(dictionary_.Name(id));
+model::StringId IdTranslator::AddName(uint32_t id) {
+  const model::StringId name = trace_.Intern(dictionary_.Name(id));
   known_.resize(dictionary_.words());
   if (id < known_.size()) known_[id].name = name;
   return name;
@@ -75,25 +75,26 @@ StackFacts IdTranslator::AddStack(uint64_t id) {
 
 StackFacts IdTranslator::Extend(StackFacts stack, const abi::FrameEntry& entry) {
   const auto text = [&](uint32_t id) { return id != 0 ? dictionary_.Name(id) : ""; };
-  if (entry.role == FrameRole::kModules) {
+  if (entry.role == model::FrameRole::kModules) {
     stack.modules = entry.function;
-  } else if (entry.role == FrameRole::kNode) {
+  } else if (entry.role == model::FrameRole::kNode) {
     const std::string name(text(entry.function));
     stack.node_name = name.empty() ? 0 : trace_.Intern("## " + name + " ##");
-    stack.frame = InternNode(trace_, stack.frame, name, text(entry.file));
+    stack.frame = model::InternNode(trace_, stack.frame, name, text(entry.file));
     stack.node = name.empty() ? 0 : stack.frame;
   } else {
-    const FrameRole role = entry.role == FrameRole::kUser ? entry.role : FrameRole::kLibrary;
-    stack.frame = trace_.Intern(Frame{stack.frame, Name(entry.file),
-                                      trace_.Intern(text(entry.function)), entry.line, role});
+    const model::FrameRole role =
+        entry.role == model::FrameRole::kUser ? entry.role : model::FrameRole::kLibrary;
+    stack.frame = trace_.Intern(model::Frame{
+        stack.frame, Name(entry.file), trace_.Intern(text(entry.function)), entry.line, role});
   }
   return stack;
 }
 
-ModuleId IdTranslator::ModuleOf(const StackFacts& stack, ModuleId called) {
+model::ModuleId IdTranslator::ModuleOf(const StackFacts& stack, model::ModuleId called) {
   const auto [known, is_new] = modules_.try_emplace(std::pair(stack.modules, called));
-  if (is_new) known->second = InternModules(trace_, called, dictionary_.Name(stack.modules));
+  if (is_new) known->second = model::InternModules(trace_, called, dictionary_.Name(stack.modules));
   return known->second;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

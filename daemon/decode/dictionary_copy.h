@@ -10,7 +10,7 @@
 #include "trace/model/trace_builder.h"
 #include "trace/store/block_io.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
 class DictionaryCopy {
  public:
@@ -20,7 +20,7 @@ class DictionaryCopy {
   std::optional<std::string_view> Find(uint32_t id, abi::EntryKind kind) const;
   template <typename Entry>
   std::optional<Entry> FindAs(uint32_t id, abi::EntryKind kind) const {
-    return trd::FromBytes<Entry>(Find(id, kind).value_or(""));
+    return store::trd::FromBytes<Entry>(Find(id, kind).value_or(""));
   }
   std::string_view Name(uint32_t id) const;
   const abi::HandleEntry* FindHandle(int64_t handle) const;
@@ -40,18 +40,18 @@ class DictionaryCopy {
 
 // What an agent's stack comes to in a trace.
 struct StackFacts {
-  FrameId frame = 0;
-  FrameId node = 0;        // the same for all that one call of a named FX node runs
-  uint32_t modules = 0;    // the dictionary's text of the innermost kModules frame
-  StringId node_name = 0;  // "## name ##"
+  model::FrameId frame = 0;
+  model::FrameId node = 0;        // the same for all that one call of a named FX node runs
+  uint32_t modules = 0;           // the dictionary's text of the innermost kModules frame
+  model::StringId node_name = 0;  // "## name ##"
 };
 
 class IdTranslator {
  public:
-  IdTranslator(const DictionaryCopy& dictionary, TraceBuilder& trace)
+  IdTranslator(const DictionaryCopy& dictionary, model::TraceBuilder& trace)
       : dictionary_(dictionary), trace_(trace) {}
 
-  StringId Name(uint32_t id) {
+  model::StringId Name(uint32_t id) {
     if (id < known_.size() && known_[id].name != 0) [[likely]] {
       return known_[id].name;
     }
@@ -64,25 +64,25 @@ class IdTranslator {
     return AddStack(id);
   }
   // The module that the stack names, inside the one that was called.
-  ModuleId ModuleOf(const StackFacts& stack, ModuleId called);
+  model::ModuleId ModuleOf(const StackFacts& stack, model::ModuleId called);
 
   const DictionaryCopy& dictionary() const { return dictionary_; }
 
  private:
   struct Known {
-    StringId name = 0;
+    model::StringId name = 0;
     uint32_t stack = 0;  // in stacks_
   };
 
-  StringId AddName(uint32_t id);
+  model::StringId AddName(uint32_t id);
   StackFacts AddStack(uint64_t id);
   StackFacts Extend(StackFacts stack, const abi::FrameEntry& entry);
 
   const DictionaryCopy& dictionary_;
-  TraceBuilder& trace_;
+  model::TraceBuilder& trace_;
   std::vector<Known> known_;
   std::vector<StackFacts> stacks_ = {StackFacts{}};
-  absl::flat_hash_map<std::pair<uint32_t, ModuleId>, ModuleId> modules_;
+  absl::flat_hash_map<std::pair<uint32_t, model::ModuleId>, model::ModuleId> modules_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

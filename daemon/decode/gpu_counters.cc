@@ -6,13 +6,13 @@
 
 #include "probes/nvml_sampler.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
 void GpuCounters::Poll(int64_t opened) {
   for (auto& [index, track] : gpus_) {
     const abi::DeviceEntry* device = context_.ids.dictionary().FindDevice(index);
     if (device == nullptr) continue;
-    const nvml::Sample sample = nvml::Latest(device->uuid);
+    const probes::nvml::Sample sample = probes::nvml::Latest(device->uuid);
     if (!sample.trouble.empty()) trouble_ = sample.trouble;
     const int64_t time = context_.clock.FromRealTime(sample.real_time);
     // The wall clock's offset wavers by nanoseconds, which must not make an old sample look new.
@@ -21,16 +21,16 @@ void GpuCounters::Poll(int64_t opened) {
       continue;
     const std::string name = fmt::format("GPU {}", index);
     if (!track)
-      track.emplace(
-          context_.trace.AddTrack({context_.process, TrackKind::kThread, "", name, name, ""}));
+      track.emplace(context_.trace.AddTrack(
+          {context_.process, model::TrackKind::kThread, "", name, name, ""}));
     for (size_t i = 0; i < sample.values.size(); ++i) {
       const std::optional<double>& value = sample.values[i];
       if (!value) continue;
       track->AddInstant(
           {.start = time,
            .value = std::bit_cast<uint64_t>(*value),
-           .name = context_.trace.Intern(fmt::format("{} {}", name, nvml::kMetrics[i])),
-           .kind = EventKind::kCounter});
+           .name = context_.trace.Intern(fmt::format("{} {}", name, probes::nvml::kMetrics[i])),
+           .kind = model::EventKind::kCounter});
     }
   }
 }
@@ -41,4 +41,4 @@ void GpuCounters::Flush() {
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

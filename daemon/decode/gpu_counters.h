@@ -7,7 +7,7 @@
 #include "daemon/decode/decode_context.h"
 #include "trace/model/thread_timeline.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
 class GpuCounters {
  public:
@@ -21,8 +21,8 @@ class GpuCounters {
 
  private:
   DecodeContext& context_;
-  std::map<uint32_t, std::optional<ThreadTimeline>> gpus_;
+  std::map<uint32_t, std::optional<model::ThreadTimeline>> gpus_;
   std::string trouble_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

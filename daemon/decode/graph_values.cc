@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 namespace {
 
 using Words = GraphFormatter::Words;
@@ -152,4 +152,4 @@ uint64_t GraphFormatter::IdOf(uint64_t address) {
   return id != 0 ? id : id = last_id_ += 2;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -7,7 +7,7 @@
 
 #include "daemon/decode/dictionary_copy.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
 class GraphFormatter {
  public:
@@ -38,4 +38,4 @@ class GraphFormatter {
   uint64_t last_id_ = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

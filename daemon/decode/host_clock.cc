@@ -5,7 +5,7 @@
 
 #include "proto/clock.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 namespace {
 
 // Closer samples would give a noisy slope.
@@ -98,4 +98,4 @@ void StampConverter::Refresh() {
               .origin_ns = static_cast<int64_t>(now_) - namespace_shift_};
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -7,7 +7,7 @@
 
 #include "proto/shm_abi.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
 class HostClock {
  public:
@@ -77,4 +77,4 @@ class StampConverter {
   HostClock::Segment segment_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 namespace {
 
 using Words = std::span<const abi::Word>;
@@ -103,4 +103,4 @@ std::string FormatCollective(const abi::Collective& untrusted, const DictionaryC
   return args;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace tracerd {
+namespace tracerd::decode {
 namespace {
 
 constexpr double kWarp = 32;
@@ -44,4 +44,4 @@ std::string FormatOccupancy(const abi::DeviceRecord& kernel, const abi::DeviceEn
       blocks, blocks * threads / kWarp, std::round(100 * share));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -8,7 +8,7 @@
 #include "trace/model/kineto_names.h"
 #include "trace/store/block_io.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 namespace {
 
 using abi::RecordType;
@@ -88,18 +88,18 @@ bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
     const uint32_t size = 3 + (has_sequence ? 1 : 0) + (has_stack ? 1 : 0);
     if (abi::TypeOf(head) != RecordType::kBegin || (flags & ~kOptional) != abi::kBeginOp ||
         abi::WordsOf(head) != size || size > words.size() ||
-        thread.open_spans() >= ThreadTimeline::kMaxOpenSpans) {
+        thread.open_spans() >= model::ThreadTimeline::kMaxOpenSpans) {
       break;
     }
     const StackFacts stack =
         has_stack && wants_stacks ? context_.ids.Stack(words[size - 1]) : StackFacts{};
     if ((stack.node | stack.modules) != 0) break;
-    const StringId name = context_.ids.Name(abi::NameOf(head));
-    Event& op = thread.BeginOp(thread.Prepare(words[1]), stack.frame, words[2]);
+    const model::StringId name = context_.ids.Name(abi::NameOf(head));
+    model::Event& op = thread.BeginOp(thread.Prepare(words[1]), stack.frame, words[2]);
     op.name = name;
     op.id = ++last_id_;
     if (has_sequence) {
-      op.flags |= Event::kHasSequence;
+      op.flags |= model::Event::kHasSequence;
       op.value = words[3];
     }
     words = words.subspan(size);
@@ -123,16 +123,17 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
         AddInstant(owner, record[1],
                    {.value = is_counter ? record.back() : 0,
                     .name = context_.ids.Name(abi::NameOf(head)),
-                    .kind = is_counter ? EventKind::kCounter : EventKind::kInstant});
+                    .kind = is_counter ? model::EventKind::kCounter : model::EventKind::kInstant});
       }
       return true;
     case RecordType::kException:
       if (context_.InWindow(record[1])) {
         const std::string_view text = context_.ids.dictionary().Name(abi::NameOf(head));
-        AddInstant(owner, record[1],
-                   {.name = context_.trace.Intern(std::string(kExceptionPrefix).append(text)),
-                    .stack = context_.ids.Stack(record.back()).frame,
-                    .kind = EventKind::kInstant});
+        AddInstant(
+            owner, record[1],
+            {.name = context_.trace.Intern(std::string(model::kExceptionPrefix).append(text)),
+             .stack = context_.ids.Stack(record.back()).frame,
+             .kind = model::EventKind::kInstant});
       }
       return true;
     case RecordType::kGarbageCollection:
@@ -149,7 +150,7 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
       Running(owner, record);
       return true;
     case RecordType::kMemory: {
-      const auto memory = trd::FromBytes<abi::MemoryRecord>(AsBytes(record.subspan(1)));
+      const auto memory = store::trd::FromBytes<abi::MemoryRecord>(AsBytes(record.subspan(1)));
       if (memory) Memory(owner, *memory);
       return memory.has_value();
     }
@@ -167,17 +168,17 @@ bool RecordDecoder::DecodeDevice(const RingOwner& owner, Record record) {
   switch (abi::TypeOf(head)) {
     case RecordType::kCall:
     case RecordType::kOverhead: {
-      const auto call = trd::FromBytes<abi::CallRecord>(AsBytes(record.subspan(1)));
+      const auto call = store::trd::FromBytes<abi::CallRecord>(AsBytes(record.subspan(1)));
       if (call && wants_gpu) device_.AddCall(head, *call);
       return call.has_value();
     }
     case RecordType::kDevice: {
-      const auto work = trd::FromBytes<abi::DeviceRecord>(AsBytes(record.subspan(1)));
+      const auto work = store::trd::FromBytes<abi::DeviceRecord>(AsBytes(record.subspan(1)));
       if (work && wants_gpu) device_.AddWork(head, *work);
       return work.has_value();
     }
     case RecordType::kWait: {
-      const auto wait = trd::FromBytes<abi::WaitRecord>(AsBytes(record.subspan(1)));
+      const auto wait = store::trd::FromBytes<abi::WaitRecord>(AsBytes(record.subspan(1)));
       if (wait && wants_gpu) device_.AddWait(*wait);
       return wait.has_value();
     }
@@ -195,25 +196,26 @@ bool RecordDecoder::Wants(abi::Word head) const {
   return (!is_op || context_.Wants(kSourceOps)) && !context_.Wants(SkipScope(abi::ScopeOf(head)));
 }
 
-inline void RecordDecoder::SetOrigin(ThreadDecoder& thread, Event& event, uint64_t stack_id) {
-  if (stack_id != 0 && event.kind == EventKind::kOp && context_.Wants(kSourceStacks)) {
+inline void RecordDecoder::SetOrigin(ThreadDecoder& thread, model::Event& event,
+                                     uint64_t stack_id) {
+  if (stack_id != 0 && event.kind == model::EventKind::kOp && context_.Wants(kSourceStacks)) {
     const StackFacts stack = context_.ids.Stack(stack_id);
     event.stack = stack.frame;
     if (stack.modules != 0) event.module = context_.ids.ModuleOf(stack, thread.called_module());
     if (!context_.Wants(kSkipInnerOps) && thread.EnterNode(event, stack, last_id_ + 1)) ++last_id_;
     return;
   }
-  if (stack_id != 0 && event.kind == EventKind::kSpan &&
+  if (stack_id != 0 && event.kind == model::EventKind::kSpan &&
       context_.Wants(kSourceStacks | kSourceSamples)) {
     event.stack = context_.ids.Stack(stack_id).frame;
   }
   thread.LeaveNode();
 }
 
-void RecordDecoder::MarkBackward(ThreadDecoder& thread, Event& node, uint32_t name) {
-  node.flags |= Event::kBackward;
+void RecordDecoder::MarkBackward(ThreadDecoder& thread, model::Event& node, uint32_t name) {
+  node.flags |= model::Event::kBackward;
   // The engine's evaluate_function span wraps each node, and also reduces its gradients.
-  const Event* outer = thread.InnermostOpen();
+  const model::Event* outer = thread.InnermostOpen();
   if (outer != nullptr && outer->name == EngineSpanName(name))
     thread.MarkInnermostAsBackward(node.value);
 }
@@ -228,13 +230,14 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
   if (has(abi::kBeginOp) && !context_.KeepsOpsAt(record[1])) return true;
 
   ThreadDecoder& thread = ThreadFor(owner);
-  Event event;
+  model::Event event;
   event.start = thread.Prepare(record[1]);
   event.name = context_.ids.Name(abi::NameOf(record[0]));
-  event.kind = has(abi::kBeginOp) ? EventKind::kOp : EventKind::kSpan;
-  if (has(abi::kBeginAsync)) event.flags |= Event::kAsync;
+  event.kind = has(abi::kBeginOp) ? model::EventKind::kOp : model::EventKind::kSpan;
+  if (has(abi::kBeginAsync)) event.flags |= model::Event::kAsync;
   if (stack_at == 4) {
-    event.flags |= has(abi::kBeginHasSequence) ? Event::kHasSequence : Event::kHasHandle;
+    event.flags |=
+        has(abi::kBeginHasSequence) ? model::Event::kHasSequence : model::Event::kHasHandle;
     event.value = record[3];
   }
   if (has(abi::kBeginBackward) && has(abi::kBeginHasSequence))
@@ -245,7 +248,7 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
   }
   SetOrigin(thread, event, has(abi::kBeginHasStack) ? record[stack_at] : 0);
   event.id = ++last_id_;
-  if (event.Has(Event::kHasHandle) &&
+  if (event.Has(model::Event::kHasHandle) &&
       context_.undescribed_handles.size() < kMaxUndescribedHandles) {
     context_.undescribed_handles.insert(event.debug_handle());
   }
@@ -255,11 +258,12 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
                             [&] { return FormatInputs(inputs, context_.ids.dictionary()); });
   }
   if (has(abi::kBeginCollective)) {
-    const auto collective = trd::FromBytes<abi::Collective>(AsBytes(record.subspan(inputs_at)));
+    const auto collective =
+        store::trd::FromBytes<abi::Collective>(AsBytes(record.subspan(inputs_at)));
     if (!collective) return false;
-    event.args = InternArgs(thread, args_key_.assign("c").append(trd::BytesOf(*collective)), [&] {
-      return FormatCollective(*collective, context_.ids.dictionary());
-    });
+    event.args =
+        InternArgs(thread, args_key_.assign("c").append(store::trd::BytesOf(*collective)),
+                   [&] { return FormatCollective(*collective, context_.ids.dictionary()); });
   }
   if (thread.values_key == record[2] && record[2] != 0)
     event.args = GraphArgs(thread, event.args, false);
@@ -271,7 +275,7 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
 uint32_t RecordDecoder::GraphArgs(ThreadDecoder& thread, uint32_t args, bool are_outputs) {
   thread.values_key = 0;
   // Nine bytes first, so that it is no key of shapes, which are whole words.
-  args_key_.assign(1, are_outputs ? 'o' : 'i').append(trd::BytesOf(uint64_t{args}));
+  args_key_.assign(1, are_outputs ? 'o' : 'i').append(store::trd::BytesOf(uint64_t{args}));
   return InternArgs(thread, args_key_.append(AsBytes(thread.values)), [&] {
     std::string text = thread.block().args(args);
     are_outputs ? graph_.AddOutputs(thread.values, text) : graph_.AddInputs(thread.values, text);
@@ -321,11 +325,11 @@ void RecordDecoder::Running(const RingOwner& owner, Record record) {
 void RecordDecoder::Memory(const RingOwner& owner, const abi::MemoryRecord& memory) {
   if (!context_.InWindow(memory.stamp) || !context_.Wants(kSourceMemory)) return;
   ThreadDecoder& thread = ThreadFor(owner);
-  Event event{.id = static_cast<uint64_t>(memory.bytes),
-              .value = memory.address,
-              .link = static_cast<uint64_t>(memory.allocated),
-              .kind = EventKind::kMemory};
-  if (memory_name_ == 0) memory_name_ = context_.trace.Intern(kineto::kMemoryName);
+  model::Event event{.id = static_cast<uint64_t>(memory.bytes),
+                     .value = memory.address,
+                     .link = static_cast<uint64_t>(memory.allocated),
+                     .kind = model::EventKind::kMemory};
+  if (memory_name_ == 0) memory_name_ = context_.trace.Intern(model::kineto::kMemoryName);
   event.name = memory_name_;
   const StackFacts own = memory.stack != 0 ? context_.ids.Stack(memory.stack) : StackFacts{};
   thread.LeaveNodeUnless(own.node);
@@ -334,13 +338,13 @@ void RecordDecoder::Memory(const RingOwner& owner, const abi::MemoryRecord& memo
   event.module = own.modules != 0 ? context_.ids.ModuleOf(own, thread.called_module())
                                   : thread.context().ModuleUnder(thread.called_module());
   const std::array device = {memory.device_type, memory.device};
-  event.args = thread.block().InternArgs(trd::BytesOf(device), [&] {
+  event.args = thread.block().InternArgs(store::trd::BytesOf(device), [&] {
     return fmt::format(R"("Device Type": {}, "Device Id": {})", device[0], device[1]);
   });
   thread.AddInstant(event);
 }
 
-StringId RecordDecoder::EngineSpanName(uint32_t node_name) {
+model::StringId RecordDecoder::EngineSpanName(uint32_t node_name) {
   const auto [known, is_new] = engine_span_names_.try_emplace(context_.ids.Name(node_name));
   if (is_new) {
     known->second = context_.trace.Intern("autograd::engine::evaluate_function: " +
@@ -361,9 +365,9 @@ void RecordDecoder::End(const RingOwner& owner, Record record) {
       ChargeSearch(thread->open_host_spans());
     } else if (thread->values_key == record[2]) [[unlikely]] {
       if (thread->block().IsFull()) thread->Flush();
-      if (Event* op = thread->InnermostOpen()) op->args = GraphArgs(*thread, op->args, true);
+      if (model::Event* op = thread->InnermostOpen()) op->args = GraphArgs(*thread, op->args, true);
     }
-    if (thread->End(record[2], time, flags == abi::kEndRaised ? Event::kRaised : 0)) return;
+    if (thread->End(record[2], time, flags == abi::kEndRaised ? model::Event::kRaised : 0)) return;
     if (flags == abi::kBeginOp && context_.Wants(kSkipInnerOps)) return;
   }
   if (flags == abi::kBeginOp && !context_.KeepsOpsAt(record[1])) return;
@@ -383,19 +387,21 @@ void RecordDecoder::Step(const RingOwner& owner, Record record) {
     step_rule_ = rule;
     context_.trace.EditProcess(context_.process).step_rule = name;
   }
-  AddInstant(
-      owner, record[1],
-      {.value = record.back(), .name = context_.trace.Intern(name), .kind = EventKind::kStep});
+  AddInstant(owner, record[1],
+             {.value = record.back(),
+              .name = context_.trace.Intern(name),
+              .kind = model::EventKind::kStep});
 }
 
 void RecordDecoder::Gap(const RingOwner& owner, uint64_t stamp) {
   if (ThreadDecoder* thread = FindThread(owner.ring)) thread->CutAll();
   if (!context_.InWindow(stamp)) return;
-  AddInstant(owner, stamp,
-             {.name = context_.trace.Intern("events were dropped"), .kind = EventKind::kGap});
+  AddInstant(
+      owner, stamp,
+      {.name = context_.trace.Intern("events were dropped"), .kind = model::EventKind::kGap});
 }
 
-void RecordDecoder::AddInstant(const RingOwner& owner, uint64_t stamp, Event event) {
+void RecordDecoder::AddInstant(const RingOwner& owner, uint64_t stamp, model::Event event) {
   ThreadDecoder& thread = ThreadFor(owner);
   thread.LeaveNode();
   event.start = thread.Prepare(stamp);
@@ -426,9 +432,9 @@ void RecordDecoder::CutAllOpenSpans() {
 bool RecordDecoder::MatchOnAnyThread(const UnmatchedEnd& end,
                                      std::span<ThreadDecoder* const> threads) {
   ThreadDecoder* newest = nullptr;
-  int64_t newest_start = -kMaxTime;
+  int64_t newest_start = -model::kMaxTime;
   for (ThreadDecoder* thread : threads) {
-    const int64_t start = thread->FindOpen(end.key, end.time).value_or(-kMaxTime);
+    const int64_t start = thread->FindOpen(end.key, end.time).value_or(-model::kMaxTime);
     if (start <= newest_start) continue;
     newest = thread;
     newest_start = start;
@@ -496,4 +502,4 @@ void RecordDecoder::Finish() {
   device_.Finish();
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

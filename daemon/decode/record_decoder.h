@@ -13,7 +13,7 @@
 #include "daemon/decode/search_budget.h"
 #include "daemon/decode/thread_decoder.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
 class RecordDecoder {
  public:
@@ -54,9 +54,9 @@ class RecordDecoder {
                                             std::span<const abi::Word> words);
   bool DecodeRare(const RingOwner& owner, std::span<const abi::Word> record);
   bool DecodeDevice(const RingOwner& owner, std::span<const abi::Word> record);
-  [[gnu::always_inline]] inline void SetOrigin(ThreadDecoder& thread, Event& event,
+  [[gnu::always_inline]] inline void SetOrigin(ThreadDecoder& thread, model::Event& event,
                                                uint64_t stack_id);
-  void MarkBackward(ThreadDecoder& thread, Event& node, uint32_t name);
+  void MarkBackward(ThreadDecoder& thread, model::Event& node, uint32_t name);
   bool Begin(const RingOwner& owner, std::span<const abi::Word> record);
   void End(const RingOwner& owner, std::span<const abi::Word> record);
   bool Call(const RingOwner& owner, std::span<const abi::Word> record);
@@ -68,8 +68,8 @@ class RecordDecoder {
   uint32_t GraphArgs(ThreadDecoder& thread, uint32_t args, bool are_outputs);
   void Step(const RingOwner& owner, std::span<const abi::Word> record);
   void Gap(const RingOwner& owner, uint64_t stamp);
-  void AddInstant(const RingOwner& owner, uint64_t stamp, Event event);
-  StringId EngineSpanName(uint32_t node_name);
+  void AddInstant(const RingOwner& owner, uint64_t stamp, model::Event event);
+  model::StringId EngineSpanName(uint32_t node_name);
   bool Wants(abi::Word head) const;
   bool MatchOnAnyThread(const UnmatchedEnd& end, std::span<ThreadDecoder* const> threads);
   std::vector<ThreadDecoder*> ThreadsWithOpenSpans() const;
@@ -90,10 +90,10 @@ class RecordDecoder {
   // Ended, but with open spans that another thread may yet end.
   std::vector<std::unique_ptr<ThreadDecoder>> ended_threads_;
   std::vector<UnmatchedEnd> unmatched_ends_;
-  absl::flat_hash_map<StringId, StringId> engine_span_names_;
-  StringId memory_name_ = 0;
+  absl::flat_hash_map<model::StringId, model::StringId> engine_span_names_;
+  model::StringId memory_name_ = 0;
   uint64_t last_id_ = 0;
   StepRule step_rule_ = StepRule::kNone;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "proto/handshake.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
 RingReader::RingReader(abi::Region& region, uint32_t index)
     : region_(region), shared_(region.rings[index]) {
@@ -70,4 +70,4 @@ void RingReader::FreeChunk(uint32_t chunk) {
                                                   std::memory_order_release);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -11,7 +11,7 @@
 
 #include "proto/shm_abi.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
 struct RingOwner {
   uint32_t ring = 0;
@@ -51,4 +51,4 @@ class RingReader {
   uint64_t dropped_seen_ = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

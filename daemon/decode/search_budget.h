@@ -8,7 +8,7 @@
 #include <chrono>
 #include <cstdint>
 
-namespace tracerd {
+namespace tracerd::decode {
 
 class SearchBudget {
  public:
@@ -40,4 +40,4 @@ class SearchBudget {
   Clock::time_point refilled_ = Clock::now();
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -8,13 +8,13 @@
 #include "daemon/decode/decode_context.h"
 #include "trace/model/thread_timeline.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
-class ThreadDecoder : public ThreadTimeline {
+class ThreadDecoder : public model::ThreadTimeline {
  public:
   ThreadDecoder(DecodeContext& context, uint32_t tid, const std::string& name)
-      : ThreadTimeline(context.trace.AddTrack(
-            {context.process, TrackKind::kThread, "", std::to_string(tid), name, ""})),
+      : model::ThreadTimeline(context.trace.AddTrack(
+            {context.process, model::TrackKind::kThread, "", std::to_string(tid), name, ""})),
         context_(context),
         tid_(tid) {}
   ThreadDecoder(const ThreadDecoder&) = delete;
@@ -46,11 +46,11 @@ class ThreadDecoder : public ThreadTimeline {
 
   // On a track of their own, as one is reported only when it is over.
   void AddGarbageCollection(uint64_t began, uint64_t ended, uint64_t stack, int generation) {
-    BlockBuilder& pauses = gc_pauses_
-                               ? *gc_pauses_
-                               : gc_pauses_.emplace(context_.trace.AddTrack(
-                                     {context_.process, TrackKind::kOther, "", std::to_string(tid_),
-                                      "", std::string(kGarbageCollectionCategory)}));
+    model::BlockBuilder& pauses =
+        gc_pauses_ ? *gc_pauses_
+                   : gc_pauses_.emplace(context_.trace.AddTrack(
+                         {context_.process, model::TrackKind::kOther, "", std::to_string(tid_), "",
+                          std::string(model::kGarbageCollectionCategory)}));
     const int64_t start = context_.clock.ToTime(began);
     pauses.events().push_back(
         {.start = start,
@@ -58,7 +58,7 @@ class ThreadDecoder : public ThreadTimeline {
          .name = context_.trace.Intern("garbage collection"),
          .stack = context_.ids.Stack(stack).frame,
          .args = pauses.InternArgs("\"generation\": " + std::to_string(generation)),
-         .kind = EventKind::kOther});
+         .kind = model::EventKind::kOther});
     if (pauses.IsFull()) Flush();
   }
 
@@ -67,9 +67,9 @@ class ThreadDecoder : public ThreadTimeline {
   }
 
   // The ends of what was too deep to keep must not be taken for those of what was kept.
-  void RefuseSpan(const Event& span, uint64_t key) {
+  void RefuseSpan(const model::Event& span, uint64_t key) {
     CountTooDeep();
-    if (!span.Has(Event::kAsync)) refused_spans_.push_back(key);
+    if (!span.Has(model::Event::kAsync)) refused_spans_.push_back(key);
   }
   bool EndRefusedSpan(uint64_t key) {
     if (refused_spans_.empty()) [[likely]] {
@@ -94,23 +94,23 @@ class ThreadDecoder : public ThreadTimeline {
   }
 
   // The same, unless what comes next is from that node.
-  void LeaveNodeUnless(FrameId node) {
+  void LeaveNodeUnless(model::FrameId node) {
     if (!nodes_.empty() && nodes_.back().node != node) LeaveNode();
   }
 
   // Call before beginning an op that has a stack of its own. True if it opened a marker.
-  bool EnterNode(const Event& op, const StackFacts& stack, uint64_t id) {
+  bool EnterNode(const model::Event& op, const StackFacts& stack, uint64_t id) {
     // The node's first op, again from the same place, is the node's next run.
     const bool is_same_node = !nodes_.empty() && nodes_.back().node == stack.node;
     const bool is_next_run = is_same_node && IsInnermost(kNodeKey) &&
                              nodes_.back().first_op == std::pair(op.name, op.stack);
     if (is_same_node && !is_next_run) return false;
     LeaveNode();
-    const Event marker{.start = op.start,
-                       .id = id,
-                       .name = stack.node_name,
-                       .stack = op.stack,
-                       .module = op.module};
+    const model::Event marker{.start = op.start,
+                              .id = id,
+                              .name = stack.node_name,
+                              .stack = op.stack,
+                              .module = op.module};
     if (stack.node == 0 || !Begin(marker, kNodeKey)) return false;
     nodes_.push_back({stack.node, {op.name, op.stack}});
     return true;
@@ -135,15 +135,15 @@ class ThreadDecoder : public ThreadTimeline {
   static constexpr size_t kMaxOpenArgsBytes = size_t{8} << 20;
 
   struct OpenNode {
-    FrameId node;
-    std::pair<StringId, FrameId> first_op;
+    model::FrameId node;
+    std::pair<model::StringId, model::FrameId> first_op;
   };
 
   // Right after Seal, when the block holds nothing else.
   size_t OpenArgsBytes() {
     uint32_t last = 0;
     size_t bytes = 0;
-    for (const Event& event : block().events()) {
+    for (const model::Event& event : block().events()) {
       if (event.args > last) bytes += block().args(last = event.args).size();
     }
     return bytes;
@@ -153,7 +153,7 @@ class ThreadDecoder : public ThreadTimeline {
   uint32_t tid_;
   std::vector<OpenNode> nodes_;
   std::vector<uint64_t> refused_spans_;
-  std::optional<BlockBuilder> gc_pauses_;
+  std::optional<model::BlockBuilder> gc_pauses_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace tracerd {
+namespace tracerd::decode {
 namespace {
 
 constexpr uint64_t kRoundsHeld = 2;
@@ -63,4 +63,4 @@ std::vector<WaitMatcher::Matched> WaitMatcher::Release(bool all) {
   return released;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -11,7 +11,7 @@
 
 #include "proto/shm_abi.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 
 class WaitMatcher {
  public:
@@ -40,4 +40,4 @@ class WaitMatcher {
   uint64_t round_ = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::decode

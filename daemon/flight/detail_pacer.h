@@ -7,7 +7,7 @@
 #include <deque>
 #include <vector>
 
-namespace tracerd {
+namespace tracerd::flight {
 
 class DetailPacer {
  public:
@@ -50,4 +50,4 @@ class DetailPacer {
   std::deque<int64_t> excesses_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

@@ -3,7 +3,7 @@
 #include "daemon/capture/process_exit.h"
 #include "proto/clock.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 namespace {
 
 constexpr int64_t kSecond = 1'000'000'000;
@@ -15,8 +15,8 @@ constexpr int64_t kDetailPatience = 5;
 
 }  // namespace
 
-FlightLog::FlightLog(TracedProcess& process, const FlightSettings& settings, const HostClock& clock,
-                     int64_t epoch_offset)
+FlightLog::FlightLog(agents::TracedProcess& process, const runtime::FlightSettings& settings,
+                     const decode::HostClock& clock, int64_t epoch_offset)
     : settings_(settings),
       epoch_offset_(epoch_offset),
       attached_(abi::ReadClockNs(CLOCK_MONOTONIC) + epoch_offset),
@@ -27,7 +27,7 @@ FlightLog::FlightLog(TracedProcess& process, const FlightSettings& settings, con
       pacer_(settings.overhead) {
   vitals_.AssumeSteps(process.step_rule());
   recording_.emplace(process, FlightWindow(settings), trace_, clock, epoch_offset, kSampleRateHz);
-  recording_->MakeFlightRecording([this](const Sampling& sampling) {
+  recording_->MakeFlightRecording([this](const probes::Sampling& sampling) {
     history_.AddSampling(sampling);
     vitals_.AddSampling(sampling, epoch_offset_);
   });
@@ -52,9 +52,9 @@ void FlightLog::CatchUp(int64_t now) {
 }
 
 void FlightLog::TakeBlocks(int64_t now) {
-  Batch batch = trace_.TakeBatch();
+  model::Batch batch = trace_.TakeBatch();
   history_.AddDefinitions(batch);
-  for (const EventBlock& block : batch.blocks)
+  for (const model::EventBlock& block : batch.blocks)
     vitals_.AddBlock(block, history_, process().step_rule);
   history_.AddBlocks(batch);
   const int64_t present = vitals_.ShouldBeMoving() ? vitals_.last_progress() : now;
@@ -100,8 +100,8 @@ void FlightLog::Detach(int64_t now) {
 }
 
 void FlightLog::SetExit(const v1::ProcessExit& exit) {
-  ApplyExit(exit, trace_.EditProcess(0));
+  capture::ApplyExit(exit, trace_.EditProcess(0));
   is_exit_known_ = true;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

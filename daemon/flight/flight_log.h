@@ -6,21 +6,23 @@
 #include "daemon/flight/vitals.h"
 #include "proto/tracerd.pb.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 
 class FlightLog {
  public:
   // `settings` must outlive it.
-  FlightLog(TracedProcess& process, const FlightSettings& settings, const HostClock& clock,
-            int64_t epoch_offset);
+  FlightLog(agents::TracedProcess& process, const runtime::FlightSettings& settings,
+            const decode::HostClock& clock, int64_t epoch_offset);
   FlightLog(const FlightLog&) = delete;
   FlightLog& operator=(const FlightLog&) = delete;
 
   // Null once it has gone.
-  const TracedProcess* live() const { return recording_ ? &recording_->process() : nullptr; }
+  const agents::TracedProcess* live() const {
+    return recording_ ? &recording_->process() : nullptr;
+  }
   int64_t attached() const { return attached_; }
-  const ProcessIdentity& identity() const { return identity_; }
-  const Process& process() const { return trace_.processes().front(); }
+  const agents::ProcessIdentity& identity() const { return identity_; }
+  const model::Process& process() const { return trace_.processes().front(); }
   const FlightHistory& history() const { return history_; }
   Vitals& vitals() { return vitals_; }
   const Vitals& vitals() const { return vitals_; }
@@ -43,16 +45,16 @@ class FlightLog {
   void TakeBlocks(int64_t now);
   void PaceDetail(int64_t now);
 
-  const FlightSettings& settings_;
+  const runtime::FlightSettings& settings_;
   int64_t epoch_offset_;
   int64_t attached_;
-  ProcessIdentity identity_;
-  std::shared_ptr<ExitWatch> exit_watch_;
+  agents::ProcessIdentity identity_;
+  std::shared_ptr<probes::ExitWatch> exit_watch_;
   bool is_exit_known_ = false;
   FlightHistory history_;
   Vitals vitals_;
-  TraceBuilder trace_;
-  std::optional<Recording> recording_;
+  model::TraceBuilder trace_;
+  std::optional<agents::Recording> recording_;
   int64_t advanced_ = 0;
 
   DetailPacer pacer_;
@@ -61,9 +63,9 @@ class FlightLog {
 };
 
 // What the flight recorder keeps on in every process.
-inline abi::Window FlightWindow(const FlightSettings& settings) {
+inline abi::Window FlightWindow(const runtime::FlightSettings& settings) {
   return {.capture = abi::kFlightWindow,
           .sources = settings.is_on ? settings.sources : kSourceSpans | kSourceSamples};
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

@@ -10,7 +10,7 @@
 #include "proto/clock.h"
 #include "trace/model/source_names.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 namespace {
 
 constexpr int64_t kSecond = 1'000'000'000;
@@ -36,9 +36,9 @@ int64_t FlightRecorder::Now() const {
 }
 
 // A process goes with the one that started it, and ranks without a job with their siblings.
-std::string FlightRecorder::KeyOf(const ProcessIdentity& process) const {
+std::string FlightRecorder::KeyOf(const agents::ProcessIdentity& process) const {
   if (settings_.is_private) return "";
-  const Process& who = process.description;
+  const model::Process& who = process.description;
   // Anyone can give their process another user's job id.
   const std::string user = std::to_string(process.uid);
   if (!who.job.empty()) return user + " job " + who.job;
@@ -52,7 +52,7 @@ std::string FlightRecorder::KeyOf(const ProcessIdentity& process) const {
   return user + " under " + std::to_string(who.rank ? who.parent_pid : who.pid);
 }
 
-FlightLog& FlightRecorder::Follow(TracedProcess& process) {
+FlightLog& FlightRecorder::Follow(agents::TracedProcess& process) {
   FlightLog*& log = live_[&process];
   if (log != nullptr) return *log;
   // The offset stays the same while any job runs, so that all logs are on one time line.
@@ -65,11 +65,11 @@ FlightLog& FlightRecorder::Follow(TracedProcess& process) {
       log = &job.logs.emplace_back(process, settings_.flight, clock_, epoch_offset_.value_or(0)));
 }
 
-void FlightRecorder::OnAttached(TracedProcess& process) {
+void FlightRecorder::OnAttached(agents::TracedProcess& process) {
   if (settings_.flight.is_on) Follow(process);
 }
 
-void FlightRecorder::OnGone(const TracedProcess& process) {
+void FlightRecorder::OnGone(const agents::TracedProcess& process) {
   if (const auto entry = live_.extract(&process)) entry.mapped()->Detach(Now());
 }
 
@@ -159,13 +159,13 @@ void FlightRecorder::SaveIfAllowed(Job& job, const std::optional<Incident>& inci
   std::vector<FlightLog*> logs;
   for (FlightLog& log : job.logs) logs.push_back(&log);
   snapshots.push_back(Freeze(logs, *incident));
-  snapshots.back().owner = OwnerOfProcessesOf(uid);
+  snapshots.back().owner = runtime::OwnerOfProcessesOf(uid);
 }
 
 Snapshot FlightRecorder::Freeze(std::span<FlightLog* const> logs, const Incident& incident) {
   Snapshot snapshot;
   snapshot.info.host = HostName();
-  snapshot.info.sources = SourceNames(settings_.flight.sources);
+  snapshot.info.sources = model::SourceNames(settings_.flight.sources);
   snapshot.info.start = snapshot.info.end = Now();
   snapshot.info.trigger = incident.trigger;
   snapshot.info.end_reason = incident.reason;
@@ -191,7 +191,7 @@ absl::StatusOr<Snapshot> FlightRecorder::TakeSnapshot(const v1::TakeSnapshotRequ
   for (auto& [key, job] : jobs_) {
     const size_t before = logs.size();
     for (FlightLog& log : job.logs) {
-      if (!Matches(request.selector(), 0, log.identity())) continue;
+      if (!capture::Matches(request.selector(), 0, log.identity())) continue;
       logs.push_back(&log);
       if (log.live() == nullptr) log.PollExit();
     }
@@ -206,25 +206,26 @@ absl::StatusOr<Snapshot> FlightRecorder::TakeSnapshot(const v1::TakeSnapshotRequ
     incident = job.triggers.Conclude(job.logs, Now()).value_or(incident);
   }
   if (logs.empty() && request.exits().empty()) {
-    std::vector<const TracedProcess*> attached;
+    std::vector<const agents::TracedProcess*> attached;
     attached.reserve(live_.size());
     for (const auto& [process, log] : live_) attached.push_back(process);
-    return ExplainNoMatch(request.selector(), attached);
+    return capture::ExplainNoMatch(request.selector(), attached);
   }
   Snapshot snapshot = Freeze(logs, incident);
-  snapshot.owner = OwnerOf(request.selector());
+  snapshot.owner = capture::OwnerOf(request.selector());
   snapshot.key = request.key();
   return snapshot;
 }
 
-void FlightRecorder::Describe(TracedProcess& process, int64_t watch_for, v1::ProcessActivity& out) {
+void FlightRecorder::Describe(agents::TracedProcess& process, int64_t watch_for,
+                              v1::ProcessActivity& out) {
   FlightLog& log = Follow(process);
   const int64_t now = Now();
   watched_until_ = std::max(watched_until_, now + watch_for);
   log.CatchUp(now);
   log.vitals().Describe(now, out);
-  if (const std::optional<double> busy = nvml::UtilizationFor(process.sample_target().pid))
+  if (const std::optional<double> busy = probes::nvml::UtilizationFor(process.sample_target().pid))
     out.set_gpu_percent(*busy);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

@@ -10,18 +10,19 @@
 #include "daemon/flight/triggers.h"
 #include "proto/tracerd.pb.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 
 class FlightRecorder {
  public:
   // `settings` must outlive it.
-  FlightRecorder(const Settings& settings, HostClock& clock) : settings_(settings), clock_(clock) {}
+  FlightRecorder(const runtime::Settings& settings, decode::HostClock& clock)
+      : settings_(settings), clock_(clock) {}
 
   bool IsActive() const { return settings_.flight.is_on || !jobs_.empty(); }
 
-  void OnAttached(TracedProcess& process);
+  void OnAttached(agents::TracedProcess& process);
   // Call after its last drain.
-  void OnGone(const TracedProcess& process);
+  void OnGone(const agents::TracedProcess& process);
   // Call after each drain. Returns what the triggers want saved.
   std::vector<Snapshot> Advance();
   // What they are still waiting to save.
@@ -31,11 +32,12 @@ class FlightRecorder {
 
   absl::StatusOr<Snapshot> TakeSnapshot(const v1::TakeSnapshotRequest& request);
   // Follows the process for a while, if it does not already.
-  void Describe(TracedProcess& process, int64_t watch_for, v1::ProcessActivity& out);
+  void Describe(agents::TracedProcess& process, int64_t watch_for, v1::ProcessActivity& out);
 
  private:
   struct Job {
-    Job(const FlightSettings& settings, bool has_supervisor) : triggers(settings, has_supervisor) {}
+    Job(const runtime::FlightSettings& settings, bool has_supervisor)
+        : triggers(settings, has_supervisor) {}
 
     JobTriggers::Logs logs;
     JobTriggers triggers;
@@ -44,21 +46,21 @@ class FlightRecorder {
   };
 
   int64_t Now() const;
-  std::string KeyOf(const ProcessIdentity& process) const;
-  FlightLog& Follow(TracedProcess& process);
+  std::string KeyOf(const agents::ProcessIdentity& process) const;
+  FlightLog& Follow(agents::TracedProcess& process);
   void ForgetEndedJobs(int64_t now);
   void ForgetTheDead(Job& job, int64_t now);
   Snapshot Freeze(std::span<FlightLog* const> logs, const Incident& incident);
   void SaveIfAllowed(Job& job, const std::optional<Incident>& incident,
                      std::vector<Snapshot>& snapshots);
 
-  const Settings& settings_;
-  HostClock& clock_;
+  const runtime::Settings& settings_;
+  decode::HostClock& clock_;
   std::optional<int64_t> epoch_offset_;
   std::map<std::string, Job> jobs_;
-  std::map<const TracedProcess*, FlightLog*> live_;
+  std::map<const agents::TracedProcess*, FlightLog*> live_;
   int64_t watched_until_ = 0;
   std::map<uint32_t, int64_t> snapshots_paid_until_;  // by uid
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

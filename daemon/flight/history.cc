@@ -4,7 +4,7 @@
 
 #include "probes/sample_writer.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 namespace {
 
 // The samples get this part of the memory, so that neither kind can push the other out.
@@ -13,25 +13,25 @@ constexpr uint64_t kSampleShare = 4;
 constexpr uint64_t kBlockOverhead = 400;
 
 // As if it had its stack to itself.
-uint64_t BytesOf(const SampleRun& run) {
-  return sizeof(run) + run.stack->size() * sizeof(SampledFrame);
+uint64_t BytesOf(const probes::SampleRun& run) {
+  return sizeof(run) + run.stack->size() * sizeof(probes::SampledFrame);
 }
 
 }  // namespace
 
-void FlightHistory::AddDefinitions(Batch& batch) {
+void FlightHistory::AddDefinitions(model::Batch& batch) {
   std::ranges::move(batch.strings, std::back_inserter(strings_));
   frames_.insert(frames_.end(), batch.frames.begin(), batch.frames.end());
   modules_.insert(modules_.end(), batch.modules.begin(), batch.modules.end());
-  for (Track& track : batch.metadata.tracks)
-    tracks_[track_count_++] = std::make_shared<Track>(std::move(track));
+  for (model::Track& track : batch.metadata.tracks)
+    tracks_[track_count_++] = std::make_shared<model::Track>(std::move(track));
 }
 
-void FlightHistory::AddBlocks(const Batch& batch) {
-  static thread_local trd::ColumnEncoder encoder;
-  for (const EventBlock& events : batch.blocks) {
+void FlightHistory::AddBlocks(const model::Batch& batch) {
+  static thread_local store::trd::ColumnEncoder encoder;
+  for (const model::EventBlock& events : batch.blocks) {
     const SharedBlock& block = blocks_.emplace_back(
-        std::make_shared<Block>(Block{Describe(events), tracks_.at(events.track),
+        std::make_shared<Block>(Block{model::Describe(events), tracks_.at(events.track),
                                       std::string(encoder.Encode(events)), batches_}));
     block_bytes_ += kBlockOverhead + block->columns.size();
     still_open_.erase(events.track);
@@ -41,9 +41,10 @@ void FlightHistory::AddBlocks(const Batch& batch) {
   for (const uint32_t track : batch.ended_tracks) tracks_.erase(track);
 }
 
-void FlightHistory::AddSampling(const Sampling& sampling) {
-  open_runs_.Add(sampling,
-                 [&](const SampleRun& run) { run_bytes_ += BytesOf(runs_.emplace_back(run)); });
+void FlightHistory::AddSampling(const probes::Sampling& sampling) {
+  open_runs_.Add(sampling, [&](const probes::SampleRun& run) {
+    run_bytes_ += BytesOf(runs_.emplace_back(run));
+  });
 }
 
 void FlightHistory::DropOldestBatch() {
@@ -70,8 +71,9 @@ void FlightHistory::Trim(int64_t horizon, int64_t epoch_offset) {
   }
 }
 
-absl::StatusOr<int64_t> FlightHistory::WriteTo(Process process, int64_t epoch_offset,
-                                               TraceBuilder& trace, TraceWriter& writer) const {
+absl::StatusOr<int64_t> FlightHistory::WriteTo(model::Process process, int64_t epoch_offset,
+                                               model::TraceBuilder& trace,
+                                               store::TraceWriter& writer) const {
   std::vector<const Block*> blocks;
   process.overwritten = overwritten_;
   for (const auto& [track, block] : still_open_) {
@@ -82,38 +84,39 @@ absl::StatusOr<int64_t> FlightHistory::WriteTo(Process process, int64_t epoch_of
   for (const SharedBlock& block : blocks_) blocks.push_back(block.get());
   const uint32_t index = trace.AddProcess(std::move(process));
 
-  std::vector<StringId> strings;
+  std::vector<model::StringId> strings;
   strings.reserve(strings_.size());
   for (const std::string& text : strings_) strings.push_back(trace.Intern(text));
-  std::vector<FrameId> frames = {0};
-  for (const Frame& f : std::span(frames_).subspan(1)) {
+  std::vector<model::FrameId> frames = {0};
+  for (const model::Frame& f : std::span(frames_).subspan(1)) {
     frames.push_back(trace.Intern(
-        Frame{frames[f.caller], strings[f.file], strings[f.function], f.line, f.role}));
+        model::Frame{frames[f.caller], strings[f.file], strings[f.function], f.line, f.role}));
   }
-  std::vector<ModuleId> modules = {0};
-  for (const Module& m : std::span(modules_).subspan(1)) {
-    modules.push_back(trace.Intern(Module{modules[m.caller], strings[m.model], strings[m.path],
-                                          strings[m.type], strings[m.scope]}));
+  std::vector<model::ModuleId> modules = {0};
+  for (const model::Module& m : std::span(modules_).subspan(1)) {
+    modules.push_back(trace.Intern(model::Module{
+        modules[m.caller], strings[m.model], strings[m.path], strings[m.type], strings[m.scope]}));
   }
 
   std::map<uint32_t, uint32_t> tracks;
   for (const Block* block : blocks) {
     if (tracks.contains(block->info.track)) continue;
-    Track track = *block->track;
+    model::Track track = *block->track;
     track.process = index;
     tracks[block->info.track] = trace.AddTrack(std::move(track));
   }
-  SampleWriter samples(trace, index, epoch_offset);
-  for (const SampleRun& run : runs_) samples.AddRun(run);
+  probes::SampleWriter samples(trace, index, epoch_offset);
+  for (const probes::SampleRun& run : runs_) samples.AddRun(run);
   for (const auto& [tid, run] : open_runs_.open()) samples.AddRun(run);
   samples.Flush();
   RETURN_IF_ERROR(writer.Write(trace.TakeBatch()));
 
-  int64_t earliest = runs_.empty() ? kMaxTime : runs_.front().start + epoch_offset;
+  int64_t earliest = runs_.empty() ? model::kMaxTime : runs_.front().start + epoch_offset;
   for (const Block* block : blocks) {
-    EventBlock events = trd::DecodeEvents(block->info, block->columns).value_or(EventBlock{});
+    model::EventBlock events =
+        store::trd::DecodeEvents(block->info, block->columns).value_or(model::EventBlock{});
     events.track = tracks[block->info.track];
-    for (Event& event : events.events) {
+    for (model::Event& event : events.events) {
       event.name = strings[event.name];
       event.stack = frames[event.stack];
       event.module = modules[event.module];
@@ -124,4 +127,4 @@ absl::StatusOr<int64_t> FlightHistory::WriteTo(Process process, int64_t epoch_of
   return earliest;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

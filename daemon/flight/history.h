@@ -11,32 +11,32 @@
 #include "probes/sample_runs.h"
 #include "trace/store/trace_writer.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 
 class FlightHistory {
  public:
   explicit FlightHistory(uint64_t max_bytes) : max_bytes_(max_bytes) {}
 
   // First the definitions of a batch, and then its blocks.
-  void AddDefinitions(Batch& batch);
-  void AddBlocks(const Batch& batch);
-  void AddSampling(const Sampling& sampling);
+  void AddDefinitions(model::Batch& batch);
+  void AddBlocks(const model::Batch& batch);
+  void AddSampling(const probes::Sampling& sampling);
   // Also forgets what ended before `horizon`, a CLOCK_MONOTONIC time.
   void Trim(int64_t horizon, int64_t epoch_offset);
 
   // Uncompressed, so more than it takes in a file.
   uint64_t bytes() const { return block_bytes_ + run_bytes_; }
-  const std::string& text(StringId id) const { return strings_[id]; }
-  const Track& track(uint32_t id) const { return *tracks_.at(id); }
+  const std::string& text(model::StringId id) const { return strings_[id]; }
+  const model::Track& track(uint32_t id) const { return *tracks_.at(id); }
 
   // Adds it to another trace, as one more process. Returns the earliest time in it.
-  absl::StatusOr<int64_t> WriteTo(Process process, int64_t epoch_offset, TraceBuilder& trace,
-                                  TraceWriter& writer) const;
+  absl::StatusOr<int64_t> WriteTo(model::Process process, int64_t epoch_offset,
+                                  model::TraceBuilder& trace, store::TraceWriter& writer) const;
 
  private:
   struct Block {
-    BlockInfo info;
-    std::shared_ptr<const Track> track;
+    model::BlockInfo info;
+    std::shared_ptr<const model::Track> track;
     std::string columns;
     uint64_t batch;
   };
@@ -47,10 +47,10 @@ class FlightHistory {
 
   uint64_t max_bytes_;
   std::vector<std::string> strings_ = {""};
-  std::vector<Frame> frames_ = {Frame{}};
-  std::vector<Module> modules_ = {Module{}};
+  std::vector<model::Frame> frames_ = {model::Frame{}};
+  std::vector<model::Module> modules_ = {model::Module{}};
   uint32_t track_count_ = 0;
-  std::map<uint32_t, std::shared_ptr<const Track>> tracks_;  // that may get more blocks
+  std::map<uint32_t, std::shared_ptr<const model::Track>> tracks_;  // that may get more blocks
 
   std::deque<SharedBlock> blocks_;
   uint64_t batches_ = 0;
@@ -58,9 +58,9 @@ class FlightHistory {
   std::map<uint32_t, SharedBlock> still_open_;  // by track, and perhaps no longer in blocks_
   uint64_t overwritten_ = 0;
 
-  SampleRuns open_runs_;
-  std::deque<SampleRun> runs_;
+  probes::SampleRuns open_runs_;
+  std::deque<probes::SampleRun> runs_;
   uint64_t run_bytes_ = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

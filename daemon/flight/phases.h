@@ -9,7 +9,7 @@
 
 #include "probes/sampling.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 
 inline bool HasAnyOf(std::string_view text, std::initializer_list<std::string_view> marks) {
   return std::ranges::any_of(
@@ -39,10 +39,10 @@ struct Phase {
   bool waits_for_requests = false;
 };
 
-inline Phase PhaseOf(const std::vector<SampledFrame>& stack) {
+inline Phase PhaseOf(const std::vector<probes::SampledFrame>& stack) {
   Phase phase;
   bool waits_for_child = false;
-  for (const SampledFrame& frame : stack) {
+  for (const probes::SampledFrame& frame : stack) {
     const auto& [file, name, is_library] = *frame.function;
     if (frame.line == 0) continue;
     if (!is_library) {
@@ -66,4 +66,4 @@ inline Phase PhaseOf(const std::vector<SampledFrame>& stack) {
   return phase;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

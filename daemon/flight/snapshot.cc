@@ -7,12 +7,12 @@
 #include "base/output_file.h"
 #include "base/text.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 namespace {
 
 absl::Status Write(const Snapshot& snapshot, int fd) {
-  TraceBuilder trace;
-  TraceWriter writer(fd);
+  model::TraceBuilder trace;
+  store::TraceWriter writer(fd);
   trace.EditInfo() = snapshot.info;
   for (size_t i = 0; i < snapshot.processes.size(); ++i) {
     ASSIGN_OR_RETURN(
@@ -45,15 +45,16 @@ absl::Status Copy(int fd, const std::filesystem::path& path) {
   return copy.Commit();
 }
 
-v1::Capture Save(Snapshot snapshot, const CaptureStore::NewFile& file,
+v1::Capture Save(Snapshot snapshot, const capture::CaptureStore::NewFile& file,
                  const std::string& copy_dir) {
   snapshot.info.id = file.id;
   absl::Status status = Write(snapshot, file.file.get());
-  v1::Capture capture = DescribeFile(file.id, UniqueFd(fcntl(file.file.get(), F_DUPFD_CLOEXEC, 0)));
+  v1::Capture capture =
+      capture::DescribeFile(file.id, UniqueFd(fcntl(file.file.get(), F_DUPFD_CLOEXEC, 0)));
   file.Label(capture);
   capture.set_clock_step_ns(snapshot.clock_step);
   capture.set_end_reason(snapshot.info.end_reason);
-  for (const Process& process : snapshot.processes)
+  for (const model::Process& process : snapshot.processes)
     capture.mutable_source_notes()->insert(process.notes.begin(), process.notes.end());
   if (status.ok() && !copy_dir.empty()) {
     const std::string path =
@@ -67,7 +68,7 @@ v1::Capture Save(Snapshot snapshot, const CaptureStore::NewFile& file,
 
 }  // namespace
 
-std::future<v1::Capture> SaveSnapshot(Snapshot snapshot, CaptureStore::NewFile file,
+std::future<v1::Capture> SaveSnapshot(Snapshot snapshot, capture::CaptureStore::NewFile file,
                                       const std::string& copy_dir) {
   return std::async(std::launch::async, Save, std::move(snapshot), std::move(file), copy_dir);
 }
@@ -81,4 +82,4 @@ absl::Status PrepareSnapshotDir(const std::string& dir) {
                      "Choose another directory with --snapshot-dir.");
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

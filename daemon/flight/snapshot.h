@@ -8,23 +8,23 @@
 #include "daemon/flight/history.h"
 #include "proto/tracerd.pb.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 
 struct Snapshot {
-  TraceInfo info;
-  Owner owner;
+  model::TraceInfo info;
+  runtime::Owner owner;
   std::string key;
   int64_t epoch_offset = 0;
   int64_t clock_step = 0;  // as in v1::Capture
-  std::vector<Process> processes;
+  std::vector<model::Process> processes;
   std::vector<FlightHistory> histories;  // one for each
 };
 
 // Writes it on a thread of its own, and then copies it into `copy_dir` unless that is empty.
-std::future<v1::Capture> SaveSnapshot(Snapshot snapshot, CaptureStore::NewFile file,
+std::future<v1::Capture> SaveSnapshot(Snapshot snapshot, capture::CaptureStore::NewFile file,
                                       const std::string& copy_dir);
 
 // Called at the start, so that a bad directory is not first found after the crash.
 absl::Status PrepareSnapshotDir(const std::string& dir);
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

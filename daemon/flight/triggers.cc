@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 namespace {
 
 constexpr int64_t kSecond = 1'000'000'000;
@@ -28,7 +28,7 @@ bool IsLauncher(const FlightLog& log, const JobTriggers::Logs& logs) {
 
 }  // namespace
 
-LastState LastStateOf(const FlightLog& log, const JobTriggers::Logs& logs) {
+analysis::LastState LastStateOf(const FlightLog& log, const JobTriggers::Logs& logs) {
   const auto is_parent = [&](const FlightLog& other) {
     return log.identity().DescendsFrom(other.process().pid) &&
            log.process().rank == other.process().rank;
@@ -45,14 +45,15 @@ void JobTriggers::CheckDeaths(Logs& logs, int64_t now, bool is_last_chance) {
     if (HasJudged(log) || (!is_known && !is_last_chance && now - log.process().end < kExitPatience))
       continue;
     judged_.insert(&log);
-    const LastState state = LastStateOf(log, logs);
+    const analysis::LastState state = LastStateOf(log, logs);
     int64_t& ignored_until = state.IsHelper() ? helpers_ignored_until_ : deaths_ignored_until_;
     if (now < std::max(ignored_until, deaths_ignored_until_) ||
-        !DiedAbnormally(log.process(), state))
+        !analysis::DiedAbnormally(log.process(), state))
       continue;
     ignored_until = now + kPauseAfterDeath;
     pending_ = {"death",
-                fmt::format("{} ended {}", WhoItIs(log.process()), HowItEnded(log.process())),
+                fmt::format("{} ended {}", analysis::WhoItIs(log.process()),
+                            analysis::HowItEnded(log.process())),
                 now + kAftermath};
   }
 }
@@ -73,11 +74,12 @@ void JobTriggers::CheckOutliers(Logs& logs, int64_t now) {
     worst_outlier_ = duration;
     outlier_pause_ = std::clamp(2 * outlier_pause_, kFirstOutlierPause, kLongestOutlierPause);
     outliers_ignored_until_ = now + outlier_pause_;
-    pending_ = {"slow",
-                fmt::format("{} of {} took {}, against {} usually",
-                            ToValidUtf8(outlier->name.substr(0, 200)), WhoItIs(log.process()),
-                            FormatDuration(duration), FormatDuration(outlier->usual)),
-                now + 2 * kAftermath + 2 * (int64_t{kFollowUpSteps} + 1) * outlier->usual};
+    pending_ = {
+        "slow",
+        fmt::format("{} of {} took {}, against {} usually",
+                    ToValidUtf8(outlier->name.substr(0, 200)), analysis::WhoItIs(log.process()),
+                    FormatDuration(duration), FormatDuration(outlier->usual)),
+        now + 2 * kAftermath + 2 * (int64_t{kFollowUpSteps} + 1) * outlier->usual};
     for (FlightLog& each : logs) each.RecordNextSteps(kFollowUpSteps);
   }
 }
@@ -141,4 +143,4 @@ std::optional<Incident> JobTriggers::Conclude(Logs& logs, int64_t now) {
   return std::exchange(pending_, std::nullopt);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

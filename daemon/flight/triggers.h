@@ -10,7 +10,7 @@
 #include "daemon/flight/flight_log.h"
 #include "trace/analysis/death.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 
 struct Incident {
   std::string trigger;  // see TraceInfo
@@ -22,7 +22,7 @@ class JobTriggers {
  public:
   using Logs = std::list<FlightLog>;
 
-  JobTriggers(const FlightSettings& settings, bool has_supervisor)
+  JobTriggers(const runtime::FlightSettings& settings, bool has_supervisor)
       : settings_(settings), has_supervisor_(has_supervisor) {}
 
   // Call after the logs have advanced. Returns an incident once it is ready to be saved.
@@ -43,7 +43,7 @@ class JobTriggers {
   std::optional<int64_t> FindStall(const Logs& logs, int64_t now);
   bool IsReady(const Logs& logs, int64_t now) const;
 
-  const FlightSettings& settings_;
+  const runtime::FlightSettings& settings_;
   bool has_supervisor_;  // `tracectl run`, which asks for the last snapshot itself
   std::optional<Incident> pending_;
 
@@ -59,6 +59,6 @@ class JobTriggers {
   int64_t hang_patience_ = 0;
 };
 
-LastState LastStateOf(const FlightLog& log, const JobTriggers::Logs& logs);
+analysis::LastState LastStateOf(const FlightLog& log, const JobTriggers::Logs& logs);
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 namespace {
 
 constexpr int64_t kSecond = 1'000'000'000;
@@ -57,25 +57,25 @@ int64_t RecentStretches::TimeIn(Stretch whole) const {
   return total;
 }
 
-void Vitals::AddBlock(const EventBlock& block, const FlightHistory& names,
+void Vitals::AddBlock(const model::EventBlock& block, const FlightHistory& names,
                       const std::string& rule) {
-  const Track& track = names.track(block.track);
-  if (track.kind != TrackKind::kThread) return;
+  const model::Track& track = names.track(block.track);
+  if (track.kind != model::TrackKind::kThread) return;
   std::vector<std::string> open;
   int64_t latest = 0;
   int64_t inside_until = 0;
-  for (const Event& event : block.events) {
+  for (const model::Event& event : block.events) {
     const std::string& name = names.text(event.name);
-    if (event.kind == EventKind::kCounter) continue;
-    latest = std::max(latest, event.Has(Event::kContinues) ? event.start : event.end);
-    if (event.kind == EventKind::kOp && !event.Has(Event::kContinues)) ++ops_;
-    if (event.kind == EventKind::kStep && name == rule) AddStep(event, rule, track.tid);
-    has_exception_ |=
-        event.kind == EventKind::kInstant && event.stack != 0 && name.starts_with(kExceptionPrefix);
-    if (event.kind != EventKind::kSpan) continue;
+    if (event.kind == model::EventKind::kCounter) continue;
+    latest = std::max(latest, event.Has(model::Event::kContinues) ? event.start : event.end);
+    if (event.kind == model::EventKind::kOp && !event.Has(model::Event::kContinues)) ++ops_;
+    if (event.kind == model::EventKind::kStep && name == rule) AddStep(event, rule, track.tid);
+    has_exception_ |= event.kind == model::EventKind::kInstant && event.stack != 0 &&
+                      name.starts_with(model::kExceptionPrefix);
+    if (event.kind != model::EventKind::kSpan) continue;
     const bool is_outermost = event.start >= inside_until;
-    if (!event.Has(Event::kAsync)) inside_until = std::max(inside_until, event.end);
-    if (!event.Has(Event::kContinues)) {
+    if (!event.Has(model::Event::kAsync)) inside_until = std::max(inside_until, event.end);
+    if (!event.Has(model::Event::kContinues)) {
       AddSpan(event, name, is_outermost);
     } else if (open.size() < kMaxOpenSpans) {
       open.push_back(name);
@@ -87,7 +87,7 @@ void Vitals::AddBlock(const EventBlock& block, const FlightHistory& names,
   if (!open.empty()) open_spans_[track.tid] = std::move(open);
 }
 
-void Vitals::AddStep(const Event& step, const std::string& rule, const std::string& tid) {
+void Vitals::AddStep(const model::Event& step, const std::string& rule, const std::string& tid) {
   lead_tid_ = tid;
   has_stepped_ = true;
   has_just_raised_ = false;
@@ -112,15 +112,15 @@ void Vitals::AddStep(const Event& step, const std::string& rule, const std::stri
   last_step_ = std::max(last_step_, step.start);
 }
 
-void Vitals::AddSpan(const Event& span, const std::string& name, bool is_outermost) {
-  if (is_outermost) has_just_raised_ = span.Has(Event::kRaised);
+void Vitals::AddSpan(const model::Event& span, const std::string& name, bool is_outermost) {
+  if (is_outermost) has_just_raised_ = span.Has(model::Event::kRaised);
   if (name.starts_with("enumerate(DataLoader)")) {
     data_wait_ += span.end - span.start;
     return;
   }
   const bool is_long = span.end - span.start >= settings_.slow_min / 2;
   if (is_long && NamesSideWork(name)) side_work_.Add({span.start, span.end});
-  if (is_training_ || !is_outermost || span.Has(Event::kCut) || IsCollective(name)) return;
+  if (is_training_ || !is_outermost || span.Has(model::Event::kCut) || IsCollective(name)) return;
   std::string family = name;
   std::erase_if(family, absl::ascii_isdigit);
   if (requests_.size() < kMaxRequestNames || requests_.contains(family))
@@ -128,7 +128,7 @@ void Vitals::AddSpan(const Event& span, const std::string& name, bool is_outermo
 }
 
 // `name` is empty for a step.
-void Vitals::Judge(RecentDurations& usual, const Event& event, int64_t start,
+void Vitals::Judge(RecentDurations& usual, const model::Event& event, int64_t start,
                    const std::string& name) {
   const int64_t duration = event.end - start;
   const bool is_candidate = settings_.slow_factor != 0 && duration >= settings_.slow_min &&
@@ -142,18 +142,18 @@ void Vitals::Judge(RecentDurations& usual, const Event& event, int64_t start,
   usual.Add(duration);
 }
 
-void Vitals::AddSampling(const Sampling& sampling, int64_t epoch_offset) {
+void Vitals::AddSampling(const probes::Sampling& sampling, int64_t epoch_offset) {
   const Stretch stretch{sampling.since + epoch_offset, sampling.time + epoch_offset};
   const uint32_t lead_tid = std::strtoul(LeadTid().c_str(), nullptr, 10);
   for (const uint32_t tid : {lead_tid, main_tid_}) {
-    const auto lead = std::ranges::find(sampling.threads, tid, &ThreadSample::tid);
+    const auto lead = std::ranges::find(sampling.threads, tid, &probes::ThreadSample::tid);
     if (lead != sampling.threads.end()) FollowLeadThread(*lead, stretch);
     if (lead != sampling.threads.end() || std::ranges::count(sampling.torn, tid) != 0) break;
     // The interpreter is shutting down, which can take long and shows no stack.
     if (lead_ && tid == main_tid_) phase_ = {.is_side_work = true};
   }
   if (!sampling.usage) return;
-  const auto moved = [](const Usage& usage) {
+  const auto moved = [](const probes::Usage& usage) {
     return usage.read_bytes.value_or(0) + usage.written_bytes.value_or(0);
   };
   if (usage_time_ != 0) {
@@ -166,12 +166,14 @@ void Vitals::AddSampling(const Sampling& sampling, int64_t epoch_offset) {
   usage_time_ = stretch.to;
 }
 
-void Vitals::FollowLeadThread(const ThreadSample& lead, Stretch stretch) {
+void Vitals::FollowLeadThread(const probes::ThreadSample& lead, Stretch stretch) {
   const bool was_excused = phase_.is_side_work || IsIdle();
-  if (!lead_ || !AreEqual(lead_->stack, lead.stack)) {
+  if (!lead_ || !probes::AreEqual(lead_->stack, lead.stack)) {
     const bool was_in_model = phase_.is_in_model;
     phase_ = PhaseOf(*lead.stack);
-    const auto is_here = [&](const SampledStack& place) { return AreEqual(place, lead.stack); };
+    const auto is_here = [&](const probes::SampledStack& place) {
+      return probes::AreEqual(place, lead.stack);
+    };
     const bool is_new = std::erase_if(recent_places_, is_here) == 0;
     recent_places_.push_back(lead.stack);
     if (recent_places_.size() > kPlacesOfAWait) recent_places_.pop_front();
@@ -248,14 +250,14 @@ void Vitals::Describe(int64_t now, v1::ProcessActivity& out) const {
       out.add_open_spans(ToValidUtf8(name.substr(0, 256)));
   }
   if (!lead_) return;
-  const std::vector<SampledFrame>& stack = *lead_->stack;
-  const auto own = std::find_if(stack.rbegin(), stack.rend(), [](const SampledFrame& frame) {
-    return !frame.function->is_library;
-  });
-  const SampledFrame& frame = own != stack.rend() ? *own : stack.back();
+  const std::vector<probes::SampledFrame>& stack = *lead_->stack;
+  const auto own =
+      std::find_if(stack.rbegin(), stack.rend(),
+                   [](const probes::SampledFrame& frame) { return !frame.function->is_library; });
+  const probes::SampledFrame& frame = own != stack.rend() ? *own : stack.back();
   out.mutable_frame()->set_function(frame.function->name);
   out.mutable_frame()->set_file(frame.function->file);
   out.mutable_frame()->set_line(frame.line);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

@@ -15,7 +15,7 @@
 #include "daemon/runtime/settings.h"
 #include "proto/tracerd.pb.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 
 // A step or a request that took far longer than usual.
 struct Outlier {
@@ -52,7 +52,7 @@ class RecentStretches {
 
 class Vitals {
  public:
-  Vitals(const FlightSettings& settings, uint32_t main_tid, int64_t now)
+  Vitals(const runtime::FlightSettings& settings, uint32_t main_tid, int64_t now)
       : settings_(settings), main_tid_(main_tid), last_progress_(now) {}
 
   // For a process whose steps all came before it began to record.
@@ -62,8 +62,9 @@ class Vitals {
     is_training_ = rule > StepRule::kModule;
   }
   // `rule` is the name of the step rule that counts.
-  void AddBlock(const EventBlock& block, const FlightHistory& names, const std::string& rule);
-  void AddSampling(const Sampling& sampling, int64_t epoch_offset);
+  void AddBlock(const model::EventBlock& block, const FlightHistory& names,
+                const std::string& rule);
+  void AddSampling(const probes::Sampling& sampling, int64_t epoch_offset);
 
   int64_t last_progress() const { return last_progress_; }
   bool has_stepped() const { return has_stepped_; }
@@ -88,14 +89,15 @@ class Vitals {
     int64_t data_wait;
   };
 
-  void AddStep(const Event& step, const std::string& rule, const std::string& tid);
-  void AddSpan(const Event& span, const std::string& name, bool is_outermost);
-  void Judge(RecentDurations& usual, const Event& event, int64_t start, const std::string& name);
-  void FollowLeadThread(const ThreadSample& lead, Stretch stretch);
+  void AddStep(const model::Event& step, const std::string& rule, const std::string& tid);
+  void AddSpan(const model::Event& span, const std::string& name, bool is_outermost);
+  void Judge(RecentDurations& usual, const model::Event& event, int64_t start,
+             const std::string& name);
+  void FollowLeadThread(const probes::ThreadSample& lead, Stretch stretch);
   std::string LeadTid() const { return lead_tid_.empty() ? std::to_string(main_tid_) : lead_tid_; }
   bool IsIdle() const;
 
-  const FlightSettings& settings_;
+  const runtime::FlightSettings& settings_;
   uint32_t main_tid_;
   std::string lead_tid_;
   int64_t last_progress_;
@@ -115,15 +117,15 @@ class Vitals {
   bool has_exception_ = false;
   bool has_just_raised_ = false;
 
-  std::optional<ThreadSample> lead_;
+  std::optional<probes::ThreadSample> lead_;
   Phase phase_;
-  std::deque<SampledStack> recent_places_;
+  std::deque<probes::SampledStack> recent_places_;
   int64_t last_new_place_ = 0;
   RecentStretches side_work_;
   RecentStretches idle_;
-  Usage usage_;
+  probes::Usage usage_;
   int64_t usage_time_ = 0;
   std::optional<double> cpu_percent_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::flight

@@ -8,7 +8,7 @@
 
 #include <vector>
 
-namespace tracerd {
+namespace tracerd::runtime {
 namespace {
 
 // A group's entry lists its members.
@@ -42,4 +42,4 @@ Owner OwnerOfProcessesOf(uint32_t uid) {
   return uid == 0 || uid == geteuid() ? std::nullopt : Owner(uid);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::runtime

@@ -7,7 +7,7 @@
 
 #include "base/status.h"
 
-namespace tracerd {
+namespace tracerd::runtime {
 
 // Whose a capture is. No value: the operators'.
 using Owner = std::optional<uint32_t>;
@@ -27,4 +27,4 @@ struct Caller {
 absl::StatusOr<uint32_t> FindUser(const std::string& text);
 absl::StatusOr<uint32_t> FindGroup(const std::string& text);
 
-}  // namespace tracerd
+}  // namespace tracerd::runtime

@@ -7,7 +7,7 @@
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 
-namespace tracerd {
+namespace tracerd::runtime {
 namespace {
 
 namespace asio = boost::asio;
@@ -106,4 +106,4 @@ EventLoop::Watch EventLoop::OnSignal(const std::vector<int>& signals,
   return set;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::runtime

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-namespace tracerd {
+namespace tracerd::runtime {
 
 class EventLoop {
  public:
@@ -33,4 +33,4 @@ class EventLoop {
   std::unique_ptr<Context> context_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::runtime

@@ -11,7 +11,7 @@
 #include "daemon/runtime/runtime_dir.h"
 #include "proto/handshake.h"
 
-namespace tracerd {
+namespace tracerd::runtime {
 namespace {
 
 using namespace std::chrono_literals;
@@ -101,4 +101,4 @@ void Acceptor::AcceptNow() {
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::runtime

@@ -9,7 +9,7 @@
 #include "daemon/runtime/event_loop.h"
 #include "daemon/runtime/settings.h"
 
-namespace tracerd {
+namespace tracerd::runtime {
 
 struct Listeners {
   UniqueFd agents;
@@ -40,4 +40,4 @@ class Acceptor {
   EventLoop::Watch watch_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::runtime

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-namespace tracerd {
+namespace tracerd::runtime {
 namespace {
 
 using namespace std::chrono_literals;
@@ -50,4 +50,4 @@ bool LogLimiter::Allows() {
   return true;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::runtime

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <string>
 
-namespace tracerd {
+namespace tracerd::runtime {
 
 // To stderr. Under systemd each line begins with its priority, and journald adds the time.
 void StartLogging();
@@ -19,4 +19,4 @@ class LogLimiter {
   std::atomic<std::chrono::steady_clock::time_point> quiet_until_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::runtime

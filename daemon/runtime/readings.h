@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-namespace tracerd {
+namespace tracerd::runtime {
 
 // Since the daemon started.
 struct DaemonTotals {
@@ -37,4 +37,4 @@ struct Readings {
   std::map<std::pair<uint32_t, std::string>, JobReading> jobs;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::runtime

@@ -7,7 +7,7 @@
 
 #include "proto/handshake.h"
 
-namespace tracerd {
+namespace tracerd::runtime {
 namespace {
 
 namespace fs = std::filesystem;
@@ -55,4 +55,4 @@ absl::StatusOr<UniqueFd> ClaimRuntimeDir(const fs::path& dir, bool is_shared) {
   return claim;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::runtime

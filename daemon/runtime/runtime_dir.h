@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 
-namespace tracerd {
+namespace tracerd::runtime {
 
 std::filesystem::path DefaultRuntimeDir();
 std::filesystem::path DefaultStateDir();
@@ -12,4 +12,4 @@ std::filesystem::path DefaultStateDir();
 // Makes the directory for the sockets, and holds it against other daemons while the result lives.
 absl::StatusOr<UniqueFd> ClaimRuntimeDir(const std::filesystem::path& dir, bool is_shared);
 
-}  // namespace tracerd
+}  // namespace tracerd::runtime

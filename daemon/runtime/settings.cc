@@ -16,7 +16,7 @@
 #include "daemon/runtime/runtime_dir.h"
 #include "trace/model/source_names.h"
 
-namespace tracerd {
+namespace tracerd::runtime {
 namespace {
 
 using Text = const std::string&;
@@ -56,9 +56,9 @@ absl::StatusOr<Value> Named(Text name, absl::StatusOr<Value> value) {
 }
 
 absl::Status StoreSources(Text name, Text text, SourceSet& field) {
-  return Store(
-      Named(name, ParseSources(absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty()))),
-      field);
+  return Store(Named(name, model::ParseSources(
+                               absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty()))),
+               field);
 }
 
 absl::Status StoreAddress(Text name, Text text, std::string& field) {
@@ -338,4 +338,4 @@ std::vector<std::string> KeepFixedSettings(const Settings& running, Settings& fr
   return kept;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::runtime

@@ -12,7 +12,7 @@
 #include "base/tls_files.h"
 #include "proto/sources.h"
 
-namespace tracerd {
+namespace tracerd::runtime {
 
 // Times are nanoseconds.
 struct FlightSettings {
@@ -91,4 +91,4 @@ absl::StatusOr<Settings> ReadSettings(const SettingSources& sources);
 // Puts back in `fresh` what cannot change while the daemon runs, and returns the names of those.
 std::vector<std::string> KeepFixedSettings(const Settings& running, Settings& fresh);
 
-}  // namespace tracerd
+}  // namespace tracerd::runtime

@@ -2,8 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include "trace/import/kineto_event.h"
-
 #include "base/demangle.h"
 
 namespace tracerd {
@@ -18,17 +16,6 @@ TEST(TextTest, ValidUtf8IsKeptAndEachBadByteIsReplaced) {
 
 TEST(TextTest, NoControlCharacterReachesATerminal) {
   EXPECT_EQ(ForTerminal("a\x1b[0m\r\n\u009b°"), "a\\x1b[0m\\x0d\\n\\x9b°");
-}
-
-TEST(TextTest, MicrosecondsAreReadToTheNanosecond) {
-  using kineto::ParseMicroseconds;
-  EXPECT_EQ(ParseMicroseconds("1712195495505582.988"), 1712195495505582988);
-  EXPECT_EQ(ParseMicroseconds("-0.5"), -500);
-  EXPECT_EQ(ParseMicroseconds("1.9999"), 2000);
-  EXPECT_EQ(ParseMicroseconds("1.5e3"), 1'500'000);
-  for (const char* bad : {"", "1.2.3", "1e99", "99999999999999999999", "nan"}) {
-    EXPECT_EQ(ParseMicroseconds(bad), std::nullopt) << bad;
-  }
 }
 
 TEST(DemangleTest, SymbolThatStandsForGigabytesStaysAsItIs) {

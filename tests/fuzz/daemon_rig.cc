@@ -17,13 +17,13 @@ constexpr uint64_t kCapture = 1;
 
 std::string SocketPath() { return ScratchDirectory() + abi::kAgentSocket; }
 
-AgentServer MakeServer(EventLoop& loop, AgentServer::Callbacks callbacks) {
-  static const Listeners listeners = [] {
-    Settings settings;
+agents::AgentServer MakeServer(runtime::EventLoop& loop, agents::AgentServer::Callbacks callbacks) {
+  static const runtime::Listeners listeners = [] {
+    runtime::Settings settings;
     settings.runtime_dir = ScratchDirectory();
-    return OpenListeners(settings).value();
+    return runtime::OpenListeners(settings).value();
   }();
-  static const Limits no_limits;
+  static const runtime::Limits no_limits;
   spdlog::set_level(spdlog::level::off);
   return {loop, UniqueFd(dup(listeners.agents.get())), no_limits, std::move(callbacks)};
 }
@@ -60,7 +60,7 @@ void SendWithDescriptors(int socket, std::string_view message,
 DaemonRig::DaemonRig(SourceSet sources)
     : sources_(sources),
       server_(MakeServer(loop_, {.on_attached =
-                                     [this](TracedProcess& process) {
+                                     [this](agents::TracedProcess& process) {
                                        recordings_.emplace_back(
                                            process,
                                            abi::Window{.capture = kCapture, .sources = sources_},
@@ -68,16 +68,16 @@ DaemonRig::DaemonRig(SourceSet sources)
                                      },
                                  .on_applied = [] {},
                                  .on_gone =
-                                     [this](TracedProcess& process) {
+                                     [this](agents::TracedProcess& process) {
                                        process.Drain(clock_);
                                        process.recordings().front()->Finish();
-                                       recordings_.remove_if([&](const Recording& each) {
+                                       recordings_.remove_if([&](const agents::Recording& each) {
                                          return &each.process() == &process;
                                        });
                                      }})) {
   // Two samples take a millisecond, so they are taken once.
-  static const HostClock first = [] {
-    HostClock clock;
+  static const decode::HostClock first = [] {
+    decode::HostClock clock;
     clock.Update();
     return clock;
   }();
@@ -95,24 +95,24 @@ UniqueFd DaemonRig::Connect() {
 
 void DaemonRig::Tick() {
   server_.CatchUp();
-  for (TracedProcess* process : server_.processes()) {
+  for (agents::TracedProcess* process : server_.processes()) {
     process->Drain(clock_);
     process->SendScheduleIfStale();
   }
 }
 
 void DaemonRig::Flush() {
-  for (Recording& recording : recordings_) recording.Flush();
+  for (agents::Recording& recording : recordings_) recording.Flush();
 }
 
 void DaemonRig::Finish() {
   Tick();
-  for (Recording& recording : recordings_) recording.Finish();
+  for (agents::Recording& recording : recordings_) recording.Finish();
   recordings_.clear();
   UniqueFd file = MemoryFile("");
-  TraceWriter writer(file.get());
+  store::TraceWriter writer(file.get());
   REQUIRE(writer.Write(trace_.TakeBatch()).ok() && writer.Finish().ok());
-  absl::StatusOr<Trace> trace = Trace::Open(std::move(file), "fuzz");
+  absl::StatusOr<store::Trace> trace = store::Trace::Open(std::move(file), "fuzz");
   REQUIRE(trace.ok());
   RequireSound(*trace);
 }

@@ -14,7 +14,7 @@ struct TestRegion {
   TestRegion();
 
   UniqueFd memfd;
-  MappedRegion memory{nullptr, nullptr};
+  agents::MappedRegion memory{nullptr, nullptr};
 };
 
 // An honest hello, to be spoiled.
@@ -37,11 +37,11 @@ class DaemonRig {
 
  private:
   SourceSet sources_;
-  HostClock clock_;
-  TraceBuilder trace_;
-  EventLoop loop_;
-  AgentServer server_;
-  std::list<Recording> recordings_;
+  decode::HostClock clock_;
+  model::TraceBuilder trace_;
+  runtime::EventLoop loop_;
+  agents::AgentServer server_;
+  std::list<agents::Recording> recordings_;
 };
 
 }  // namespace tracerd::fuzz

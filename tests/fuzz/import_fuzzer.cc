@@ -11,11 +11,12 @@ namespace tracerd::fuzz {
 void FuzzOne(Input input) {
   Decompressor text(MemoryFile(input.TakeBytes()));
   UniqueFd file = MemoryFile("");
-  TraceWriter writer(file.get());
-  if (const absl::Status status = kineto::Import(text, writer, {"fuzz", {}}); !status.ok()) {
+  store::TraceWriter writer(file.get());
+  if (const absl::Status status = importer::kineto::Import(text, writer, {"fuzz", {}});
+      !status.ok()) {
     return REQUIRE(MessageOf(status).starts_with("cannot read fuzz"));
   }
-  absl::StatusOr<Trace> trace = Trace::Open(std::move(file), "fuzz");
+  absl::StatusOr<store::Trace> trace = store::Trace::Open(std::move(file), "fuzz");
   REQUIRE(trace.ok());
   RequireSound(*trace);
 }

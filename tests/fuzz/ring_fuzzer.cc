@@ -119,7 +119,7 @@ void FuzzOne(Input input) {
   abi::Hello hello = PlainHello();
   hello.epoch_offset_ns ^= input.Take<int64_t>();
   const UniqueFd socket = DaemonRig::Connect();
-  SendWithDescriptors(socket.get(), trd::BytesOf(hello), {region.memfd.get()});
+  SendWithDescriptors(socket.get(), store::trd::BytesOf(hello), {region.memfd.get()});
   daemon.Tick();
   REQUIRE(daemon.attached() == 1);
 
@@ -139,8 +139,9 @@ std::vector<std::string> Seeds() {
       Pack(kAllSources, abi::ClockKind::kMonotonic, int64_t{0}) +
       Entry(EntryKind::kName, "_Z1fI1AIiEEvS1_") +
       Entry(EntryKind::kName, R"(File "n.py", line 7, in forward)") +
-      Entry(EntryKind::kFrame, Pack(abi::FrameEntry{0, kName, kName, 1, FrameRole::kUser})) +
-      Entry(EntryKind::kFrame, Pack(abi::FrameEntry{kFrame, kTrace, kName, 1, FrameRole::kNode})) +
+      Entry(EntryKind::kFrame, Pack(abi::FrameEntry{0, kName, kName, 1, model::FrameRole::kUser})) +
+      Entry(EntryKind::kFrame,
+            Pack(abi::FrameEntry{kFrame, kTrace, kName, 1, model::FrameRole::kNode})) +
       Entry(EntryKind::kModule, Pack(abi::ModuleEntry{kName, kName, kName})) +
       Entry(EntryKind::kHandle, Pack(abi::HandleEntry{5, kName, kTrace})) +
       Entry(EntryKind::kThreadName, Pack(abi::ThreadNameEntry{1, kName})) +

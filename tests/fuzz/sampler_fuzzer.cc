@@ -9,13 +9,13 @@ namespace {
 constexpr size_t kPage = 4096;
 constexpr uint64_t kRuntime = kPage;  // where the input lies, since address 0 is never read
 
-std::vector<PythonThread> Sample(Input input) {
+std::vector<probes::PythonThread> Sample(Input input) {
   const int minor = abi::kPythonOffsets[input.Take() % abi::kPythonOffsets.size()].minor;
   std::string memory = std::string(kRuntime, '\0').append(input.TakeBytes());
   memory.resize((memory.size() / kPage + 1) * kPage);
   const auto file = std::make_shared<UniqueFd>(MemoryFile(memory));
-  PythonReader reader =
-      PythonReader::For({0, file, kRuntime, static_cast<uint32_t>(minor)}).value();
+  probes::PythonReader reader =
+      probes::PythonReader::For({0, file, kRuntime, static_cast<uint32_t>(minor)}).value();
   reader.ReadThreads();
   return reader.ReadThreads();  // with what it has remembered
 }
@@ -88,11 +88,11 @@ class FakeInterpreter {
 }  // namespace
 
 void FuzzOne(Input input) {
-  const std::vector<PythonThread> threads = Sample(input);
+  const std::vector<probes::PythonThread> threads = Sample(input);
   REQUIRE(threads.size() <= 4096);
-  for (const PythonThread& thread : threads) {
+  for (const probes::PythonThread& thread : threads) {
     REQUIRE(thread.frames.size() <= 256);
-    for (const SampledFrame& frame : thread.frames) {
+    for (const probes::SampledFrame& frame : thread.frames) {
       REQUIRE(frame.function->name == ToValidUtf8(frame.function->name));
       REQUIRE(frame.function->name.size() <= 4 * 4096 && frame.function->file.size() <= 4 * 4096);
     }
@@ -103,7 +103,7 @@ std::vector<std::string> Seeds() {
   std::vector<std::string> seeds;
   for (const abi::PythonOffsets& offsets : abi::kPythonOffsets) {
     seeds.push_back(static_cast<char>(seeds.size()) + FakeInterpreter(offsets).memory());
-    const PythonThread thread = Sample(Input(seeds.back())).at(0);
+    const probes::PythonThread thread = Sample(Input(seeds.back())).at(0);
     REQUIRE(thread.frames.size() == 2 && thread.frames[1].function->name == "train");
   }
   return seeds;

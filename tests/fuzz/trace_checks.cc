@@ -26,14 +26,15 @@ bool IsJsonObject(const std::string& members) {
 
 }  // namespace
 
-void RequireSound(Trace& trace) {
+void RequireSound(store::Trace& trace) {
   REQUIRE(trace.is_complete());
   for (const std::string& text : trace.strings()) REQUIRE(text == ToValidUtf8(text));
   for (size_t i = 0; i < trace.blocks().size(); ++i) {
     for (const std::string& args : trace.ReadEvents(i).args) REQUIRE(IsJsonObject(args));
   }
   REQUIRE(trace.status().ok());
-  const absl::StatusOr<Summary> summary = Summarize({&trace, 1}, GroupBy::kOp);
+  const absl::StatusOr<analysis::Summary> summary =
+      analysis::Summarize({&trace, 1}, analysis::GroupBy::kOp);
   REQUIRE(summary.ok() && summary->events == trace.CountEvents());
 }
 

@@ -10,31 +10,31 @@
 namespace tracerd {
 
 // A builder with one process, whose result is read back from a real file.
-class TestTrace : public TraceBuilder {
+class TestTrace : public model::TraceBuilder {
  public:
   TestTrace() {
     EditInfo().start = 1;
     AddProcess({});
   }
 
-  uint32_t NewTrack(TrackKind kind, int tid, uint32_t process = 0) {
+  uint32_t NewTrack(model::TrackKind kind, int tid, uint32_t process = 0) {
     return AddTrack({process, kind, "", std::to_string(tid), "", ""});
   }
 
   std::string Bytes() {
     const UniqueFd file = CreateScratchFile().value();
-    TraceWriter writer(file.get());
+    store::TraceWriter writer(file.get());
     EXPECT_TRUE(writer.Write(TakeBatch()).ok() && writer.Finish().ok());
     return ReadAt(file.get(), 0, writer.bytes());
   }
 
-  static absl::StatusOr<Trace> Open(const std::string& bytes) {
+  static absl::StatusOr<store::Trace> Open(const std::string& bytes) {
     UniqueFd file = CreateScratchFile().value();
     WriteAll(file.get(), bytes);
-    return Trace::Open(std::move(file), "test");
+    return store::Trace::Open(std::move(file), "test");
   }
 
-  Trace Finish() { return Open(Bytes()).value(); }
+  store::Trace Finish() { return Open(Bytes()).value(); }
 };
 
 }  // namespace tracerd

@@ -19,7 +19,7 @@
 #include "trace/model/args.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 
 // NCCL's and RCCL's kernels, and hand-written ones such as a one-shot all-reduce.
 inline bool IsCommunicationKernel(const std::string& name) {
@@ -44,15 +44,16 @@ struct GroupProgress {
 
 class CollectiveTracker {
  public:
-  explicit CollectiveTracker(const Trace& trace) : trace_(trace) {}
+  explicit CollectiveTracker(const store::Trace& trace) : trace_(trace) {}
 
-  void AddThreadBlock(const EventBlock& block) {
+  void AddThreadBlock(const model::EventBlock& block) {
     std::vector<std::string_view> names(block.args.size());
-    for (size_t i = 1; i < names.size(); ++i) names[i] = FindArg(block.args[i], "Collective name");
-    for (const Event& event : block.events) {
-      if (event.Has(Event::kContinues)) continue;
-      if (event.Has(Event::kAsync)) {
-        const bool has_ended = !event.Has(Event::kUnfinished | Event::kCut);
+    for (size_t i = 1; i < names.size(); ++i)
+      names[i] = model::FindArg(block.args[i], "Collective name");
+    for (const model::Event& event : block.events) {
+      if (event.Has(model::Event::kContinues)) continue;
+      if (event.Has(model::Event::kAsync)) {
+        const bool has_ended = !event.Has(model::Event::kUnfinished | model::Event::kCut);
         if (const std::string_view name = trace_.strings()[event.name]; name.starts_with("gloo:")) {
           ThreadOf(block.track)
               .gloo_spans.push_back({event.start, has_ended, KindOf(name.substr(5))});
@@ -162,19 +163,19 @@ class CollectiveTracker {
     return threads_[{trace_.tracks()[track].process, trace_.tracks()[track].tid}];
   }
 
-  void Add(uint32_t track, const Event& event, std::string_view args) {
-    std::string_view group = FindArg(args, "Process Group Name");
+  void Add(uint32_t track, const model::Event& event, std::string_view args) {
+    std::string_view group = model::FindArg(args, "Process Group Name");
     if (group.size() >= 2 && group.starts_with('"')) group = group.substr(1, group.size() - 2);
     int64_t sequence = -1;
-    const bool is_numbered = absl::SimpleAtoi(std::string(FindArg(args, "Seq")), &sequence);
-    ThreadOf(track).calls.push_back({event.start, event.end,
-                                     is_numbered ? std::optional(sequence) : std::nullopt,
-                                     std::string(group), KindOf(FindArg(args, "Collective name")),
-                                     is_numbered && FindArg(args, "Backend") == "\"gloo\""});
+    const bool is_numbered = absl::SimpleAtoi(std::string(model::FindArg(args, "Seq")), &sequence);
+    ThreadOf(track).calls.push_back(
+        {event.start, event.end, is_numbered ? std::optional(sequence) : std::nullopt,
+         std::string(group), KindOf(model::FindArg(args, "Collective name")),
+         is_numbered && model::FindArg(args, "Backend") == "\"gloo\""});
   }
 
-  const Trace& trace_;
+  const store::Trace& trace_;
   std::map<std::pair<uint32_t, std::string>, Thread> threads_;  // by process and tid
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

@@ -7,7 +7,7 @@
 
 #include "trace/model/metadata.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 
 struct LastState {
   bool has_stepped = false;
@@ -20,7 +20,7 @@ struct LastState {
   bool IsHelper() const { return is_child && !has_stepped; }
 };
 
-inline bool DiedAbnormally(const Process& process, const LastState& state) {
+inline bool DiedAbnormally(const model::Process& process, const LastState& state) {
   if (!process.is_gone) return false;
   if (const std::optional<int32_t> signal = process.exit_signal) {
     // These signals tell children to go. If a helper is missed, its parent dies or hangs.
@@ -48,7 +48,7 @@ inline std::string SignalName(int signal) {
 }
 
 // Such as "by SIGKILL".
-inline std::string HowItEnded(const Process& process) {
+inline std::string HowItEnded(const model::Process& process) {
   if (process.exit_signal) return "by " + SignalName(*process.exit_signal);
   if (!process.exit_code) return "with no clean exit";
   return (process.called_exit ? "with exit code " : "by _exit, with code ") +
@@ -56,10 +56,10 @@ inline std::string HowItEnded(const Process& process) {
 }
 
 // Such as "rank 2 (pid 4121)".
-inline std::string WhoItIs(const Process& process) {
+inline std::string WhoItIs(const model::Process& process) {
   const std::string pid = std::to_string(process.pid);
   return process.rank ? "rank " + std::to_string(*process.rank) + " (pid " + pid + ")"
                       : "process " + pid;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

@@ -9,7 +9,7 @@
 
 #include "trace/model/args.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 namespace {
 
 using Numbers = std::vector<double>;
@@ -133,9 +133,9 @@ bool HasFlopsFormula(std::string_view op) { return FormulaFor(op) != nullptr; }
 double CountFlops(std::string_view op, std::string_view args) {
   const Formula formula = FormulaFor(op);
   if (formula == nullptr) return 0;
-  const double flops = formula({NumbersByElement(FindArg(args, "Input Dims")),
-                                NumbersByElement(FindArg(args, "Concrete Inputs"))});
+  const double flops = formula({NumbersByElement(model::FindArg(args, "Input Dims")),
+                                NumbersByElement(model::FindArg(args, "Concrete Inputs"))});
   return flops > 0 && flops < 1e30 ? flops : 0;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-namespace tracerd {
+namespace tracerd::analysis {
 
 // If so, the ops inside it must not be counted.
 bool HasFlopsFormula(std::string_view op);
@@ -12,4 +12,4 @@ bool HasFlopsFormula(std::string_view op);
 // 0 if the op has no formula, or its `args` lack the shapes.
 double CountFlops(std::string_view op, std::string_view args);
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

@@ -5,22 +5,22 @@
 #include "trace/model/args.h"
 #include "trace/model/origin_text.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 
-OriginFinder::OriginFinder(Trace& trace, Correlator& correlator)
+OriginFinder::OriginFinder(store::Trace& trace, correlate::Correlator& correlator)
     : trace_(trace),
       correlator_(correlator),
-      lines_(NearestFrames(trace.frames(), FrameRole::kUser)),
-      nodes_(NearestFrames(trace.frames(), FrameRole::kNode)),
+      lines_(model::NearestFrames(trace.frames(), model::FrameRole::kUser)),
+      nodes_(model::NearestFrames(trace.frames(), model::FrameRole::kNode)),
       checkpoints_(trace.frames().size()) {
-  for (FrameId id = 1; id < checkpoints_.size(); ++id) {
-    const Frame& frame = trace.frames()[id];
+  for (model::FrameId id = 1; id < checkpoints_.size(); ++id) {
+    const model::Frame& frame = trace.frames()[id];
     const bool is_checkpoint = trace.strings()[frame.file].ends_with("torch/utils/checkpoint.py");
     checkpoints_[id] = is_checkpoint ? id : checkpoints_[frame.caller];
   }
 }
 
-OpOrigin OriginFinder::Find(uint32_t process, const Event& op) {
+OpOrigin OriginFinder::Find(uint32_t process, const model::Event& op) {
   OpOrigin origin{lines_[op.stack], nodes_[op.stack], op.module};
   if (op.link == 0) return origin;
   if (std::pair(process, op.link) != last_forward_) {
@@ -28,10 +28,10 @@ OpOrigin OriginFinder::Find(uint32_t process, const Event& op) {
     last_forward_op_ = correlator_.ForwardOp(process, op.link);
   }
   if (!last_forward_op_) return origin;
-  const Event& forward = *last_forward_op_;
+  const model::Event& forward = *last_forward_op_;
   // A compiled backward graph, and a checkpoint's recomputation, have lines of their own. A frame's
   // callers have lower ids, so this asks whether the line is inside one of the two.
-  const FrameId rerun = std::max(origin.node, checkpoints_[op.stack]);
+  const model::FrameId rerun = std::max(origin.node, checkpoints_[op.stack]);
   if ((rerun == 0 || origin.line < rerun) && lines_[forward.stack] != 0)
     origin.line = lines_[forward.stack];
   if (origin.node == 0) origin.node = nodes_[forward.stack];
@@ -44,35 +44,35 @@ OpOrigin OriginFinder::Find(uint32_t process, const Event& op) {
   return origin;
 }
 
-std::string OriginFinder::LineName(FrameId line) const {
-  const Frame& frame = trace_.frames()[line];
+std::string OriginFinder::LineName(model::FrameId line) const {
+  const model::Frame& frame = trace_.frames()[line];
   return line != 0 ? fmt::format("{}:{}", trace_.strings()[frame.file], frame.line) : "";
 }
 
-std::string OriginFinder::ModuleName(ModuleId module, ModuleId base) const {
+std::string OriginFinder::ModuleName(model::ModuleId module, model::ModuleId base) const {
   const auto& modules = trace_.modules();
   const std::string path =
-      JoinPath(trace_.strings()[modules[base].path], trace_.strings()[modules[module].path]);
-  const Module& outer = modules[base != 0 ? base : module];
+      model::JoinPath(trace_.strings()[modules[base].path], trace_.strings()[modules[module].path]);
+  const model::Module& outer = modules[base != 0 ? base : module];
   return !path.empty() ? path : trace_.strings()[outer.model != 0 ? outer.model : outer.type];
 }
 
-KindSet Grouping::kinds() const {
+model::KindSet Grouping::kinds() const {
   switch (group_by_) {
     case GroupBy::kOp:
-      return SetOf(EventKind::kOp, EventKind::kSpan);
+      return model::SetOf(model::EventKind::kOp, model::EventKind::kSpan);
     case GroupBy::kKernel:
     case GroupBy::kSample:
       return 0;
     case GroupBy::kModule:
-      return SetOf(EventKind::kOp, EventKind::kModule);
+      return model::SetOf(model::EventKind::kOp, model::EventKind::kModule);
     default:
-      return SetOf(EventKind::kOp);
+      return model::SetOf(model::EventKind::kOp);
   }
 }
 
-Grouping::Row Grouping::RowOfMemory(uint32_t process, const EventBlock& block, const Event& memory,
-                                    int32_t op) {
+Grouping::Row Grouping::RowOfMemory(uint32_t process, const model::EventBlock& block,
+                                    const model::Event& memory, int32_t op) {
   if (group_by_ == GroupBy::kOp || group_by_ == GroupBy::kShape) {
     return op < 0 ? 0 : RowOf(process, block.events[op], block.args[block.events[op].args]);
   }
@@ -82,22 +82,23 @@ Grouping::Row Grouping::RowOfMemory(uint32_t process, const EventBlock& block, c
                      {});
 }
 
-Grouping::Row Grouping::RowOfOrigin(uint32_t process, const Event& event, std::string_view args) {
+Grouping::Row Grouping::RowOfOrigin(uint32_t process, const model::Event& event,
+                                    std::string_view args) {
   const std::vector<std::string>& strings = trace_.strings();
   if (group_by_ == GroupBy::kShape) {
-    const std::string dims(FindArg(args, "Input Dims"));
+    const std::string dims(model::FindArg(args, "Input Dims"));
     if (dims.empty()) return 0;
     Row& row = by_shape_[{event.name, dims}];
     return row != 0 ? row : row = Add({strings[event.name] + ' ' + dims, "shape", dims, ""});
   }
-  if (event.kind == EventKind::kModule) return RowOfModule(event.module, 0);
+  if (event.kind == model::EventKind::kModule) return RowOfModule(event.module, 0);
   const OpOrigin origin = origins_.Find(process, event);
   if (group_by_ == GroupBy::kModule) return RowOfModule(origin.module, origin.module_base);
 
-  const Frame& node = trace_.frames()[origin.node];
+  const model::Frame& node = trace_.frames()[origin.node];
   const bool by_line = group_by_ == GroupBy::kLine;
   if ((by_line ? origin.line : node.function) == 0) return 0;
-  const Frame& line = trace_.frames()[origin.line];
+  const model::Frame& line = trace_.frames()[origin.line];
   Row& row =
       by_ids_[by_line ? std::pair(line.file, line.line) : std::pair(node.function, node.file)];
   if (row != 0) return row;
@@ -106,9 +107,9 @@ Grouping::Row Grouping::RowOfOrigin(uint32_t process, const Event& event, std::s
                            : RowLabel{strings[node.function], "node", strings[node.file], place});
 }
 
-Grouping::Row Grouping::RowOfModule(ModuleId module, ModuleId base) {
+Grouping::Row Grouping::RowOfModule(model::ModuleId module, model::ModuleId base) {
   // Outermost last. It goes on through the base's callers.
-  std::vector<std::pair<ModuleId, ModuleId>> unknown;
+  std::vector<std::pair<model::ModuleId, model::ModuleId>> unknown;
   Row row = 0;
   while (module != 0 || base != 0) {
     if (module == 0) module = std::exchange(base, 0);
@@ -121,7 +122,7 @@ Grouping::Row Grouping::RowOfModule(ModuleId module, ModuleId base) {
   }
   for (auto each = unknown.rbegin(); each != unknown.rend(); ++each) {
     const auto [id, its_base] = *each;
-    const StringId model = trace_.modules()[its_base != 0 ? its_base : id].model;
+    const model::StringId model = trace_.modules()[its_base != 0 ? its_base : id].model;
     const bool is_base = its_base != 0 && trace_.modules()[id].path == 0;
     row = by_ids_[*each] =
         Add({origins_.ModuleName(id, its_base), "module", trace_.strings()[model],
@@ -131,8 +132,8 @@ Grouping::Row Grouping::RowOfModule(ModuleId module, ModuleId base) {
   return row;
 }
 
-Grouping::Row Grouping::RowOfFrame(FrameId id) {
-  const Frame& frame = trace_.frames()[id];
+Grouping::Row Grouping::RowOfFrame(model::FrameId id) {
+  const model::Frame& frame = trace_.frames()[id];
   const std::string& function = trace_.strings()[frame.function];
   const bool is_native = frame.line == 0;
   Row& row = by_ids_[is_native ? std::pair(0U, frame.function) : std::pair(frame.file, frame.line)];
@@ -141,8 +142,8 @@ Grouping::Row Grouping::RowOfFrame(FrameId id) {
                     is_native ? function : "", function});
 }
 
-Grouping::Row Grouping::AddNamed(const Event& event) {
-  return Add({trace_.strings()[event.name], std::string(KindName(event.kind)), "", ""});
+Grouping::Row Grouping::AddNamed(const model::Event& event) {
+  return Add({trace_.strings()[event.name], std::string(model::KindName(event.kind)), "", ""});
 }
 
 Grouping::Row Grouping::Add(RowLabel label, Row caller) {
@@ -151,4 +152,4 @@ Grouping::Row Grouping::Add(RowLabel label, Row caller) {
   return labels_.size() - 1;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

@@ -10,7 +10,7 @@
 #include "trace/analysis/nesting.h"
 #include "trace/model/args.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 namespace {
 
 // No sum of these can overflow in a trace that fits a disk.
@@ -107,22 +107,22 @@ struct Thread {
 }  // namespace
 
 std::string DeviceOfMemory(std::string_view args) {
-  const std::string_view type = FindArg(args, "Device Type");
+  const std::string_view type = model::FindArg(args, "Device Type");
   if (type == "0") return "cpu";
   return fmt::format("{}:{}", type == "1" ? "cuda" : fmt::format("type {}", type),
-                     FindArg(args, "Device Id"));
+                     model::FindArg(args, "Device Id"));
 }
 
 // Queues the changes of the thread's next block.
-static void ReadNextBlock(Trace& trace, uint32_t process, Grouping& grouping,
+static void ReadNextBlock(store::Trace& trace, uint32_t process, Grouping& grouping,
                           std::map<std::string, Ledger>& ledgers, Thread& thread) {
-  const EventBlock block = trace.ReadEvents(thread.blocks.front());
+  const model::EventBlock block = trace.ReadEvents(thread.blocks.front());
   thread.blocks.pop_front();
-  const std::vector<Nesting> nesting = MeasureNesting(block, SetOf(EventKind::kOp));
+  const std::vector<Nesting> nesting = MeasureNesting(block, model::SetOf(model::EventKind::kOp));
   std::vector<Ledger*> by_args(block.args.size());
   for (size_t i = 0; i < nesting.size(); ++i) {
-    const Event& event = block.events[i];
-    if (event.kind != EventKind::kMemory) continue;
+    const model::Event& event = block.events[i];
+    if (event.kind != model::EventKind::kMemory) continue;
     Ledger*& ledger = by_args[event.args];
     if (ledger == nullptr) {
       const std::string device = DeviceOfMemory(block.args[event.args]);
@@ -134,7 +134,7 @@ static void ReadNextBlock(Trace& trace, uint32_t process, Grouping& grouping,
   }
 }
 
-void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blocks,
+void FollowMemory(store::Trace& trace, uint32_t process, const std::vector<size_t>& blocks,
                   Grouping& grouping, std::vector<MemoryUse>& uses, std::vector<RowMemory>& rows,
                   MemoryCensus* census) {
   std::map<std::string, Ledger> ledgers;
@@ -182,4 +182,4 @@ void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blo
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

@@ -8,7 +8,7 @@
 
 #include "trace/analysis/grouping.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 
 // One device of one process. Only memory that was allocated while recording counts.
 struct MemoryUse {
@@ -46,11 +46,11 @@ struct MemoryCensus {
 
 // Appends each device's use to `uses`, and adds to `rows` what each row's ops allocated. `blocks`
 // are those of the process's threads that hold memory events.
-void FollowMemory(Trace& trace, uint32_t process, const std::vector<size_t>& blocks,
+void FollowMemory(store::Trace& trace, uint32_t process, const std::vector<size_t>& blocks,
                   Grouping& grouping, std::vector<MemoryUse>& uses, std::vector<RowMemory>& rows,
                   MemoryCensus* census = nullptr);
 
 // From the arguments of a memory event.
 std::string DeviceOfMemory(std::string_view args);
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

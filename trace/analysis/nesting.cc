@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <memory>
 
-namespace tracerd {
+namespace tracerd::analysis {
 
-std::vector<Nesting> MeasureNesting(const EventBlock& block, KindSet kinds) {
+std::vector<Nesting> MeasureNesting(const model::EventBlock& block, model::KindSet kinds) {
   struct Open {
     int64_t end;
     int32_t row;
@@ -29,20 +29,20 @@ std::vector<Nesting> MeasureNesting(const EventBlock& block, KindSet kinds) {
     now = until;
   };
   for (int32_t i = 0; i < rows; ++i) {
-    const Event& event = block.events[i];
-    const bool is_span = IsIn(event.kind, kinds);
-    if (!is_span && event.kind != EventKind::kMemory) continue;
-    if (event.Has(Event::kAsync)) {
-      if (!event.Has(Event::kContinues)) nesting[i].self = event.end - event.start;
+    const model::Event& event = block.events[i];
+    const bool is_span = model::IsIn(event.kind, kinds);
+    if (!is_span && event.kind != model::EventKind::kMemory) continue;
+    if (event.Has(model::Event::kAsync)) {
+      if (!event.Has(model::Event::kContinues)) nesting[i].self = event.end - event.start;
       continue;
     }
     advance(event.start, event.start == event.end);
     const int32_t op = nesting[i].op = top->op;
-    if (is_span) *++top = {event.end, i, event.kind == EventKind::kOp ? i : op};
+    if (is_span) *++top = {event.end, i, event.kind == model::EventKind::kOp ? i : op};
   }
   advance(block.to, false);
   nesting.pop_back();
   return nesting;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

@@ -5,7 +5,7 @@
 
 #include "trace/model/event.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 
 struct Nesting {
   // How long, within this block's range, it was the thread's innermost span. These add up over a
@@ -16,6 +16,6 @@ struct Nesting {
 };
 
 // One for each event of a thread's block. Only spans of `kinds` take time from one another.
-std::vector<Nesting> MeasureNesting(const EventBlock& block, KindSet kinds);
+std::vector<Nesting> MeasureNesting(const model::EventBlock& block, model::KindSet kinds);
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

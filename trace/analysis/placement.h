@@ -9,7 +9,7 @@
 
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 
 struct Placement {
   int64_t pid = 0;
@@ -20,10 +20,10 @@ struct Placement {
   static uint64_t RangeOf(uint64_t correlation) { return correlation >> 32; }
   uint64_t Correlation(uint64_t own) const { return own + (device_user << 32); }
   // For one of the process's tracks. It need not be a number.
-  std::string PidOf(const Track& track) const;
+  std::string PidOf(const model::Track& track) const;
 };
 
 // By trace, then by process.
-std::vector<std::vector<Placement>> PlaceProcesses(std::span<const Trace> traces);
+std::vector<std::vector<Placement>> PlaceProcesses(std::span<const store::Trace> traces);
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

@@ -4,22 +4,22 @@
 
 #include <algorithm>
 
-namespace tracerd {
+namespace tracerd::analysis {
 
-std::vector<StepRange> FindStepRanges(Trace& trace, uint32_t process) {
+std::vector<StepRange> FindStepRanges(store::Trace& trace, uint32_t process) {
   std::vector<StepRange> ruled;
   std::vector<StepRange> profiled;
-  int64_t first = trace.processes()[process].steps_from.value_or(kMaxTime);
+  int64_t first = trace.processes()[process].steps_from.value_or(model::kMaxTime);
   for (size_t index = 0; index < trace.blocks().size(); ++index) {
-    const Track& track = trace.tracks()[trace.blocks()[index].track];
-    if (track.process != process || track.kind != TrackKind::kThread) continue;
-    for (const Event& event : trace.ReadEvents(index).events) {
+    const model::Track& track = trace.tracks()[trace.blocks()[index].track];
+    if (track.process != process || track.kind != model::TrackKind::kThread) continue;
+    for (const model::Event& event : trace.ReadEvents(index).events) {
       const std::string& name = trace.strings()[event.name];
       first = std::min(first, event.start);
       int64_t number = 0;
-      if (event.kind == EventKind::kStep && name == trace.processes()[process].step_rule) {
+      if (event.kind == model::EventKind::kStep && name == trace.processes()[process].step_rule) {
         ruled.push_back({static_cast<int64_t>(event.value), event.start, event.start});
-      } else if (IsHostSpan(event.kind) && !event.Has(Event::kContinues) &&
+      } else if (model::IsHostSpan(event.kind) && !event.Has(model::Event::kContinues) &&
                  name.starts_with(kProfilerStepPrefix) &&
                  absl::SimpleAtoi(name.substr(kProfilerStepPrefix.size()), &number)) {
         profiled.push_back({number, event.start, event.end});
@@ -40,4 +40,4 @@ std::optional<int64_t> StepAt(std::span<const StepRange> steps, int64_t time) {
   return std::prev(after)->number;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

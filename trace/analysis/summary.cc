@@ -8,7 +8,7 @@
 #include "trace/analysis/flops.h"
 #include "trace/analysis/nesting.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 namespace {
 
 using RowsByLabel = std::map<std::tuple<std::string, std::string, std::string>, SummaryRow>;
@@ -41,7 +41,7 @@ int64_t MedianInterval(std::vector<int64_t> times) {
 // Adds one trace to a summary.
 class Totaller {
  public:
-  Totaller(Trace& trace, GroupBy group_by, Summary& summary)
+  Totaller(store::Trace& trace, GroupBy group_by, Summary& summary)
       : trace_(trace),
         summary_(summary),
         correlator_(trace),
@@ -55,22 +55,23 @@ class Totaller {
   }
 
   // Whether adding it reads no other block, so that another thread may be reading meanwhile.
-  bool IsSelfContained(const EventBlock& block) const {
+  bool IsSelfContained(const model::EventBlock& block) const {
     const GroupBy by = grouping_.group_by();
     return (by == GroupBy::kOp || by == GroupBy::kKernel) &&
-           trace_.tracks()[block.track].kind != TrackKind::kStream;
+           trace_.tracks()[block.track].kind != model::TrackKind::kStream;
   }
 
-  void AddBlock(size_t index, const EventBlock& block) {
-    const Track& track = trace_.tracks()[block.track];
+  void AddBlock(size_t index, const model::EventBlock& block) {
+    const model::Track& track = trace_.tracks()[block.track];
     CountEvents(block, index, track.process);
-    if (track.kind == TrackKind::kThread) collectives_.AddThreadBlock(block);
-    if (track.kind == TrackKind::kThread && grouping_.kinds() != 0) {
+    if (track.kind == model::TrackKind::kThread) collectives_.AddThreadBlock(block);
+    if (track.kind == model::TrackKind::kThread && grouping_.kinds() != 0) {
       AddSpans(block, track.process);
-    } else if (track.kind == TrackKind::kSamples && grouping_.group_by() == GroupBy::kSample) {
-      for (const Event& run : block.events) AddSample(run);
-    } else if (track.kind == TrackKind::kStream) {
-      std::vector<Link> links = trace_.ReadLinks(index);
+    } else if (track.kind == model::TrackKind::kSamples &&
+               grouping_.group_by() == GroupBy::kSample) {
+      for (const model::Event& run : block.events) AddSample(run);
+    } else if (track.kind == model::TrackKind::kStream) {
+      std::vector<model::Link> links = trace_.ReadLinks(index);
       correlator_.Complete(block, links);
       for (size_t i = 0; i < links.size(); ++i) AddWork(block.events[i], links[i], track.process);
     }
@@ -118,32 +119,35 @@ class Totaller {
     }
   }
 
-  void CountEvents(const EventBlock& block, size_t index, uint32_t process_index) {
+  void CountEvents(const model::EventBlock& block, size_t index, uint32_t process_index) {
     PerProcess& process = processes_[process_index];
-    const uint64_t memory_events = summary_.Count(EventKind::kMemory);
+    const uint64_t memory_events = summary_.Count(model::EventKind::kMemory);
     uint64_t plain_ops = 0;  // apart, as one increment in memory waits for the last
-    for (const Event& event : block.events) {
-      if (event.kind == EventKind::kOp && !event.Has(Event::kContinues | Event::kUnfinished)) {
+    for (const model::Event& event : block.events) {
+      if (event.kind == model::EventKind::kOp &&
+          !event.Has(model::Event::kContinues | model::Event::kUnfinished)) {
         ++plain_ops;
         continue;
       }
-      if (event.Has(Event::kContinues) || event.kind == EventKind::kGap) continue;
+      if (event.Has(model::Event::kContinues) || event.kind == model::EventKind::kGap) continue;
       ++process.events;
-      if (IsIn(event.kind, ~KindSet{})) ++summary_.by_kind[static_cast<size_t>(event.kind)];
-      if (event.Has(Event::kUnfinished)) ++summary_.unfinished;
-      if (event.kind == EventKind::kStep &&
+      if (model::IsIn(event.kind, ~model::KindSet{}))
+        ++summary_.by_kind[static_cast<size_t>(event.kind)];
+      if (event.Has(model::Event::kUnfinished)) ++summary_.unfinished;
+      if (event.kind == model::EventKind::kStep &&
           trace_.strings()[event.name] == trace_.processes()[process_index].step_rule) {
         process.steps.push_back(event.start);
       }
     }
     process.events += plain_ops;
-    summary_.by_kind[static_cast<size_t>(EventKind::kOp)] += plain_ops;
-    if (summary_.Count(EventKind::kMemory) != memory_events) process.memory_blocks.push_back(index);
+    summary_.by_kind[static_cast<size_t>(model::EventKind::kOp)] += plain_ops;
+    if (summary_.Count(model::EventKind::kMemory) != memory_events)
+      process.memory_blocks.push_back(index);
   }
 
-  void AddSpans(const EventBlock& block, uint32_t process) {
+  void AddSpans(const model::EventBlock& block, uint32_t process) {
     const GroupBy group_by = grouping_.group_by();
-    const KindSet kinds = grouping_.kinds();
+    const model::KindSet kinds = grouping_.kinds();
     const std::vector<Nesting> nesting = MeasureNesting(block, kinds);
     struct Seen {
       Grouping::Row row = 0;
@@ -151,21 +155,21 @@ class Totaller {
     };
     std::vector<Seen> seen(nesting.size());
     for (size_t i = 0; i < nesting.size(); ++i) {
-      const Event& span = block.events[i];
-      if (!IsIn(span.kind, kinds)) continue;
+      const model::Event& span = block.events[i];
+      if (!model::IsIn(span.kind, kinds)) continue;
       const Seen outer = nesting[i].op >= 0 ? seen[nesting[i].op] : Seen{};
       const std::string_view args = span.args != 0 ? block.args[span.args] : std::string_view();
       seen[i] = {grouping_.RowOf(process, span, args),
                  outer.has_flops || has_flops_[span.name] != 0};
       Totals& totals = TotalsOf(seen[i].row);
       totals.self += nesting[i].self;
-      if (span.kind == EventKind::kOp && span.link != 0) totals.backward += nesting[i].self;
-      if (span.Has(Event::kContinues)) continue;
+      if (span.kind == model::EventKind::kOp && span.link != 0) totals.backward += nesting[i].self;
+      if (span.Has(model::Event::kContinues)) continue;
       if (span.args != 0 && seen[i].has_flops && !outer.has_flops) {
         totals.flops += FlopsOf(span, block.args[span.args]);
       }
       if (group_by == GroupBy::kModule) {
-        totals.count += span.kind == EventKind::kModule && !IsItsCaller(span.module) ? 1 : 0;
+        totals.count += span.kind == model::EventKind::kModule && !IsItsCaller(span.module) ? 1 : 0;
       } else if (group_by == GroupBy::kOp || group_by == GroupBy::kShape || nesting[i].op < 0 ||
                  outer.row != seen[i].row) {
         ++totals.count;
@@ -175,11 +179,11 @@ class Totaller {
   }
 
   // A sample's own time goes to the user's innermost line or, without one, to the innermost frame.
-  void AddSample(const Event& run) {
+  void AddSample(const model::Event& run) {
     const int64_t time = run.end - run.start;
     std::vector<Grouping::Row> rows;
-    for (FrameId id = run.stack; id != 0; id = trace_.frames()[id].caller) {
-      if (trace_.frames()[id].role != FrameRole::kUser) continue;
+    for (model::FrameId id = run.stack; id != 0; id = trace_.frames()[id].caller) {
+      if (trace_.frames()[id].role != model::FrameRole::kUser) continue;
       const Grouping::Row row = grouping_.RowOfFrame(id);
       if (std::ranges::find(rows, row) == rows.end()) rows.push_back(row);
     }
@@ -188,42 +192,43 @@ class Totaller {
     Totals& own = TotalsOf(rows.front());
     own.count += run.value;
     own.self += time;
-    if (trace_.strings()[run.name] == kRunningName) own.running += time;
-    if (run.Has(Event::kHoldsGil)) own.with_gil += time;
+    if (trace_.strings()[run.name] == model::kRunningName) own.running += time;
+    if (run.Has(model::Event::kHoldsGil)) own.with_gil += time;
   }
 
   // As when it is wrapped by torch.compile, or calls itself.
-  bool IsItsCaller(ModuleId id) const {
-    const Module& module = trace_.modules()[id];
-    const Module& caller = trace_.modules()[module.caller];
+  bool IsItsCaller(model::ModuleId id) const {
+    const model::Module& module = trace_.modules()[id];
+    const model::Module& caller = trace_.modules()[module.caller];
     return module.model == caller.model && module.path == caller.path;
   }
 
-  double FlopsOf(const Event& op, const std::string& args) {
+  double FlopsOf(const model::Event& op, const std::string& args) {
     if (known_flops_.size() > kMaxKnownFlops) known_flops_.clear();
     const auto [known, is_new] = known_flops_.try_emplace(std::pair(op.name, args));
     if (is_new) known->second = CountFlops(trace_.strings()[op.name], args);
     return known->second;
   }
 
-  void AddWork(const Event& work, const Link& link, uint32_t process) {
-    if (!IsDeviceWork(work.kind)) return;
+  void AddWork(const model::Event& work, const model::Link& link, uint32_t process) {
+    if (!model::IsDeviceWork(work.kind)) return;
     const int64_t time = work.end - work.start;
     DeviceSummary& device = summary_.device;
     ++device.events;
     device.time += time;
-    if (work.kind == EventKind::kKernel) device.kernel_time += time;
-    const bool is_communication = work.kind == EventKind::kKernel && is_communication_[work.name];
+    if (work.kind == model::EventKind::kKernel) device.kernel_time += time;
+    const bool is_communication =
+        work.kind == model::EventKind::kKernel && is_communication_[work.name];
     if (is_communication) device.communication_time += time;
-    if (link.Has(Link::kHasLaunch)) {
+    if (link.Has(model::Link::kHasLaunch)) {
       ++device.with_launch;
       if (work.start < link.launch_start) ++device.before_launch;
       device.worst_lead = std::max(device.worst_lead, link.launch_start - work.start);
       if (is_communication) collectives_.AddCompletion(link.launch_track, link.launch_start);
     }
-    if (link.Has(Link::kHasOp)) {
+    if (link.Has(model::Link::kHasOp)) {
       ++device.with_op;
-    } else if (link.Has(Link::kHasSpan)) {
+    } else if (link.Has(model::Link::kHasSpan)) {
       ++device.with_span;
     }
 
@@ -231,14 +236,14 @@ class Totaller {
     if (grouping_.group_by() == GroupBy::kKernel) {
       row = grouping_.RowOf(process, work, {});
       TotalsOf(row) += {.count = 1, .total = time, .self = time, .memory = {}};
-    } else if (link.Has(Link::kHasOp) && grouping_.kinds() != 0) {
-      const Event op{
+    } else if (link.Has(model::Link::kHasOp) && grouping_.kinds() != 0) {
+      const model::Event op{
           .link = link.forward, .name = link.op_name, .stack = link.stack, .module = link.module};
       const bool needs_args = grouping_.group_by() == GroupBy::kShape;
       row =
           grouping_.RowOf(process, op, needs_args ? correlator_.ArgsOfOp(process, link.op_id) : "");
-    } else if (link.Has(Link::kHasSpan) && grouping_.group_by() == GroupBy::kOp) {
-      const Event span{.name = link.span_name, .kind = EventKind::kSpan};
+    } else if (link.Has(model::Link::kHasSpan) && grouping_.group_by() == GroupBy::kOp) {
+      const model::Event span{.name = link.span_name, .kind = model::EventKind::kSpan};
       TotalsOf(grouping_.RowOf(process, span, {})).device_total += time;
     }
     TotalsOf(row).device += time;
@@ -251,9 +256,9 @@ class Totaller {
 
   static constexpr size_t kMaxKnownFlops = 4096;
 
-  Trace& trace_;
+  store::Trace& trace_;
   Summary& summary_;
-  Correlator correlator_;
+  correlate::Correlator correlator_;
   Grouping grouping_;
   CollectiveTracker collectives_;
   std::vector<PerProcess> processes_;
@@ -261,16 +266,16 @@ class Totaller {
   // By name.
   std::vector<uint8_t> has_flops_;
   std::vector<bool> is_communication_;
-  absl::flat_hash_map<std::pair<StringId, std::string>, double> known_flops_;
+  absl::flat_hash_map<std::pair<model::StringId, std::string>, double> known_flops_;
 };
 
 // As many as are worth starting a thread for.
-std::vector<EventBlock> ReadBatch(Trace& trace, size_t first) {
-  std::vector<EventBlock> batch;
+std::vector<model::EventBlock> ReadBatch(store::Trace& trace, size_t first) {
+  std::vector<model::EventBlock> batch;
   size_t bytes = 0;
   while (first + batch.size() < trace.blocks().size() && bytes < (size_t{4} << 20)) {
-    const EventBlock& block = batch.emplace_back(trace.ReadEvents(first + batch.size()));
-    bytes += sizeof(block) + block.events.size() * sizeof(Event);
+    const model::EventBlock& block = batch.emplace_back(trace.ReadEvents(first + batch.size()));
+    bytes += sizeof(block) + block.events.size() * sizeof(model::Event);
     for (const std::string& args : block.args) bytes += args.size();
   }
   return batch;
@@ -310,18 +315,18 @@ void SortRows(Summary& summary, std::string_view by) {
   }
 }
 
-absl::StatusOr<Summary> Summarize(std::span<Trace> traces, GroupBy group_by,
+absl::StatusOr<Summary> Summarize(std::span<store::Trace> traces, GroupBy group_by,
                                   const Progress& progress, const ForEach& for_each) {
   uint64_t blocks = 0;
-  for (const Trace& trace : traces) blocks += trace.blocks().size();
+  for (const store::Trace& trace : traces) blocks += trace.blocks().size();
   uint64_t done = 0;
   Summary summary;
   RowsByLabel rows;
-  for (Trace& trace : traces) {
+  for (store::Trace& trace : traces) {
     Totaller totaller(trace, group_by, summary);
-    std::vector<EventBlock> batch = ReadBatch(trace, 0);
+    std::vector<model::EventBlock> batch = ReadBatch(trace, 0);
     for (size_t first = 0; !batch.empty();) {
-      std::vector<EventBlock> next;
+      std::vector<model::EventBlock> next;
       const auto add_or_read = [&](size_t task) {
         if (task == 0) {
           for (size_t i = 0; i < batch.size(); ++i) totaller.AddBlock(first + i, batch[i]);
@@ -330,7 +335,7 @@ absl::StatusOr<Summary> Summarize(std::span<Trace> traces, GroupBy group_by,
         }
       };
       const bool can_read_ahead = std::ranges::all_of(
-          batch, [&](const EventBlock& block) { return totaller.IsSelfContained(block); });
+          batch, [&](const model::EventBlock& block) { return totaller.IsSelfContained(block); });
       can_read_ahead ? for_each(2, add_or_read) : OneByOne(2, add_or_read);
       first += batch.size();
       if (progress) progress(done += batch.size(), blocks);
@@ -344,4 +349,4 @@ absl::StatusOr<Summary> Summarize(std::span<Trace> traces, GroupBy group_by,
   return summary;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

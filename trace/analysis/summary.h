@@ -13,7 +13,7 @@
 #include "trace/analysis/memory.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 
 struct Totals {
   uint64_t count = 0;
@@ -37,7 +37,7 @@ struct SummaryRow : RowLabel {
 };
 
 struct ProcessSummary {
-  Process process;
+  model::Process process;
   uint64_t events = 0;
   uint64_t steps = 0;
   int64_t median_step = 0;  // 0 with fewer than two steps
@@ -60,7 +60,7 @@ struct Summary {
   uint64_t events = 0;
   uint64_t lost = 0;
   uint64_t unfinished = 0;
-  std::array<uint64_t, kEventKinds> by_kind{};
+  std::array<uint64_t, model::kEventKinds> by_kind{};
   std::vector<ProcessSummary> processes;
   DeviceSummary device;
   std::vector<MemoryUse> memory;
@@ -71,15 +71,15 @@ struct Summary {
   // user's.
   Totals unattributed;
 
-  uint64_t Count(EventKind kind) const { return by_kind[static_cast<size_t>(kind)]; }
+  uint64_t Count(model::EventKind kind) const { return by_kind[static_cast<size_t>(kind)]; }
 };
 
 std::vector<std::string> SortNames();
 // Puts the largest first, by the figure with that name.
 void SortRows(Summary& summary, std::string_view by);
 
-absl::StatusOr<Summary> Summarize(std::span<Trace> traces, GroupBy group_by,
+absl::StatusOr<Summary> Summarize(std::span<store::Trace> traces, GroupBy group_by,
                                   const Progress& progress = {},
                                   const ForEach& for_each = OneByOne);
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

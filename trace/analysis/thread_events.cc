@@ -2,10 +2,11 @@
 
 #include <map>
 
-namespace tracerd {
+namespace tracerd::analysis {
 
-bool ForEachThreadEvent(Trace& trace, uint32_t track,
-                        const std::function<bool(const Event&, std::string_view args)>& visit) {
+bool ForEachThreadEvent(
+    store::Trace& trace, uint32_t track,
+    const std::function<bool(const model::Event&, std::string_view args)>& visit) {
   // Each block starts with copies of the spans that were open at the end of the one before.
   std::vector<std::pair<size_t, size_t>> blocks_and_copies;
   size_t copies = 0;
@@ -14,23 +15,24 @@ bool ForEachThreadEvent(Trace& trace, uint32_t track,
     blocks_and_copies.emplace_back(block, std::exchange(copies, trace.blocks()[block].continuing));
   }
 
-  const auto key_of = [](const Event& span) { return std::pair(span.kind, span.id); };
-  std::map<std::pair<EventKind, uint64_t>, std::pair<Event, std::string>> finished;
+  const auto key_of = [](const model::Event& span) { return std::pair(span.kind, span.id); };
+  std::map<std::pair<model::EventKind, uint64_t>, std::pair<model::Event, std::string>> finished;
   for (const auto& [index, copied] : blocks_and_copies) {
     if (copied == 0) continue;
-    const EventBlock block = trace.ReadEvents(index);
+    const model::EventBlock block = trace.ReadEvents(index);
     for (size_t i = 0; i < std::min(copied, block.events.size()); ++i) {
-      const Event& span = block.events[i];
-      if (!span.Has(Event::kContinues)) finished[key_of(span)] = {span, block.args[span.args]};
+      const model::Event& span = block.events[i];
+      if (!span.Has(model::Event::kContinues))
+        finished[key_of(span)] = {span, block.args[span.args]};
     }
   }
 
   for (const auto& [index, copied] : blocks_and_copies) {
-    const EventBlock block = trace.ReadEvents(index);
+    const model::EventBlock block = trace.ReadEvents(index);
     for (size_t i = copied; i < block.events.size(); ++i) {
-      const Event& event = block.events[i];
+      const model::Event& event = block.events[i];
       const auto last =
-          event.Has(Event::kContinues) ? finished.find(key_of(event)) : finished.end();
+          event.Has(model::Event::kContinues) ? finished.find(key_of(event)) : finished.end();
       if (last != finished.end() ? !visit(last->second.first, last->second.second)
                                  : !visit(event, block.args[event.args])) {
         return false;
@@ -40,4 +42,4 @@ bool ForEachThreadEvent(Trace& trace, uint32_t track,
   return true;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

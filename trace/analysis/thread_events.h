@@ -5,11 +5,12 @@
 
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 
 // Visits each event of a thread's track once, in order of start, with its final end and arguments.
 // It stops when `visit` returns false, and says whether it reached the end.
-bool ForEachThreadEvent(Trace& trace, uint32_t track,
-                        const std::function<bool(const Event&, std::string_view args)>& visit);
+bool ForEachThreadEvent(
+    store::Trace& trace, uint32_t track,
+    const std::function<bool(const model::Event&, std::string_view args)>& visit);
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

@@ -7,15 +7,16 @@
 #include "trace/analysis/grouping.h"
 #include "trace/analysis/thread_events.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 namespace {
 
-constexpr KindSet kDeviceWork = SetOf(EventKind::kKernel, EventKind::kMemcpy, EventKind::kMemset);
+constexpr model::KindSet kDeviceWork =
+    model::SetOf(model::EventKind::kKernel, model::EventKind::kMemcpy, model::EventKind::kMemset);
 
 class ProcessWalker {
  public:
-  ProcessWalker(Trace& trace, uint32_t process, const TreeFilter& filter, Correlator& correlator,
-                OriginFinder& origins, TreeVisitor& visitor)
+  ProcessWalker(store::Trace& trace, uint32_t process, const TreeFilter& filter,
+                correlate::Correlator& correlator, OriginFinder& origins, TreeVisitor& visitor)
       : trace_(trace), process_(process), filter_(filter), origins_(origins), visitor_(visitor) {
     if ((filter.kinds & kDeviceWork) != 0) FindDeviceWork(correlator);
   }
@@ -23,7 +24,9 @@ class ProcessWalker {
   bool WalkThread(uint32_t track) {
     unannounced_ = &trace_.tracks()[track];
     open_ = {{.end = INT64_MAX, .is_matched = filter_.match.empty()}};
-    const auto add = [&](const Event& event, std::string_view args) { return Add(event, args); };
+    const auto add = [&](const model::Event& event, std::string_view args) {
+      return Add(event, args);
+    };
     return ForEachThreadEvent(trace_, track, add) && PlaceHeldSpan();
   }
 
@@ -34,25 +37,25 @@ class ProcessWalker {
     bool is_matched = false;
     bool is_hidden = false;  // with its children
     uint64_t forward = 0;
-    FrameId line = 0;
+    model::FrameId line = 0;
   };
 
   struct HeldSpan {
-    Event span;
+    model::Event span;
     std::string args;
     int64_t until;
   };
 
-  void FindDeviceWork(Correlator& correlator) {
+  void FindDeviceWork(correlate::Correlator& correlator) {
     for (size_t index = 0; index < trace_.blocks().size(); ++index) {
-      const Track& track = trace_.tracks()[trace_.blocks()[index].track];
-      if (track.process != process_ || track.kind != TrackKind::kStream) continue;
-      const EventBlock block = trace_.ReadEvents(index);
-      std::vector<Link> links = trace_.ReadLinks(index);
+      const model::Track& track = trace_.tracks()[trace_.blocks()[index].track];
+      if (track.process != process_ || track.kind != model::TrackKind::kStream) continue;
+      const model::EventBlock block = trace_.ReadEvents(index);
+      std::vector<model::Link> links = trace_.ReadLinks(index);
       correlator.Complete(block, links);
       for (size_t i = 0; i < links.size(); ++i) {
-        if (!links[i].Has(Link::kHasOp)) continue;
-        const Event& work = block.events[i];
+        if (!links[i].Has(model::Link::kHasOp)) continue;
+        const model::Event& work = block.events[i];
         work_by_op_[links[i].op_id].emplace_back(work,
                                                  &*work_args_.insert(block.args[work.args]).first);
       }
@@ -61,12 +64,14 @@ class ProcessWalker {
 
   // A user span begins inside Python calls, such as __enter__, that end before it does. It is held
   // back until they have made their last calls, and then follows them.
-  bool Add(const Event& event, std::string_view args) {
-    if (held_ && IsPythonCall(event.kind) && event.end <= held_->until) return Place(event, args);
+  bool Add(const model::Event& event, std::string_view args) {
+    if (held_ && model::IsPythonCall(event.kind) && event.end <= held_->until)
+      return Place(event, args);
     if (!PlaceHeldSpan()) return false;
     const auto outlasted = std::find_if(open_.begin(), open_.end(),
                                         [&](const Open& outer) { return outer.end < event.end; });
-    if (event.kind != EventKind::kSpan || event.Has(Event::kAsync) || outlasted == open_.end()) {
+    if (event.kind != model::EventKind::kSpan || event.Has(model::Event::kAsync) ||
+        outlasted == open_.end()) {
       return Place(event, args);
     }
     held_ = {event, std::string(args), outlasted->end};
@@ -78,16 +83,16 @@ class ProcessWalker {
     return !held || Place(held->span, held->args);
   }
 
-  bool Place(const Event& event, std::string_view args) {
-    const bool is_async = event.Has(Event::kAsync);
+  bool Place(const model::Event& event, std::string_view args) {
+    const bool is_async = event.Has(model::Event::kAsync);
     while (!is_async && open_.back().end < event.end) open_.pop_back();
     Open inner = is_async ? open_.front() : open_.back();
     inner.end = event.end;
-    if (event.kind == EventKind::kOp) inner.forward = event.link;
+    if (event.kind == model::EventKind::kOp) inner.forward = event.link;
     if (!Show(event, args, inner)) return false;
-    if (IsThreadSpan(event.kind) && !is_async) open_.push_back(inner);
+    if (model::IsThreadSpan(event.kind) && !is_async) open_.push_back(inner);
 
-    const auto launched = work_by_op_.find(event.kind == EventKind::kOp ? event.id : 0);
+    const auto launched = work_by_op_.find(event.kind == model::EventKind::kOp ? event.id : 0);
     if (launched == work_by_op_.end()) return true;
     std::sort(launched->second.begin(), launched->second.end(),
               [](const auto& a, const auto& b) { return a.first.start < b.first.start; });
@@ -97,30 +102,31 @@ class ProcessWalker {
     });
   }
 
-  bool Matches(const Event& event) const {
-    const auto holds = [&](StringId text) {
+  bool Matches(const model::Event& event) const {
+    const auto holds = [&](model::StringId text) {
       return trace_.strings()[text].find(filter_.match) != std::string::npos;
     };
     return holds(event.name) ||
-           (event.kind == EventKind::kModule && holds(trace_.modules()[event.module].path));
+           (event.kind == model::EventKind::kModule && holds(trace_.modules()[event.module].path));
   }
 
   // Updates `place` for the event's children.
-  bool Show(const Event& event, std::string_view args, Open& place) {
+  bool Show(const model::Event& event, std::string_view args, Open& place) {
     place.is_matched = place.is_matched || Matches(event);
-    if (!place.is_matched || place.is_hidden || !IsIn(event.kind, filter_.kinds)) return true;
+    if (!place.is_matched || place.is_hidden || !model::IsIn(event.kind, filter_.kinds))
+      return true;
     place.is_hidden = place.depth >= filter_.levels;
     if (place.is_hidden || event.end - event.start < filter_.min_duration) return true;
 
     TreeNode node{place.depth++, event, args, "", ""};
-    if (IsHostSpan(event.kind) || event.kind == EventKind::kMemory) {
+    if (model::IsHostSpan(event.kind) || event.kind == model::EventKind::kMemory) {
       const OpOrigin origin = origins_.Find(
           process_, {.link = place.forward, .stack = event.stack, .module = event.module});
       node.line = origins_.LineName(origin.line);
       node.module = origins_.ModuleName(origin.module, origin.module_base);
       node.node = origin.node;
       node.is_new_line = origin.line != 0 && std::exchange(place.line, origin.line) != origin.line;
-    } else if (event.kind == EventKind::kModule) {
+    } else if (event.kind == model::EventKind::kModule) {
       node.module = origins_.ModuleName(event.module, 0);
     }
     if (unannounced_ != nullptr)
@@ -128,30 +134,31 @@ class ProcessWalker {
     return visitor_.Visit(trace_, node);
   }
 
-  Trace& trace_;
+  store::Trace& trace_;
   uint32_t process_;
   const TreeFilter& filter_;
   OriginFinder& origins_;
   TreeVisitor& visitor_;
   std::set<std::string> work_args_;
-  absl::flat_hash_map<uint64_t, std::vector<std::pair<Event, const std::string*>>> work_by_op_;
-  const Track* unannounced_ = nullptr;
+  absl::flat_hash_map<uint64_t, std::vector<std::pair<model::Event, const std::string*>>>
+      work_by_op_;
+  const model::Track* unannounced_ = nullptr;
   std::vector<Open> open_;
   std::optional<HeldSpan> held_;
 };
 
 }  // namespace
 
-bool WalkTree(Trace& trace, const TreeFilter& filter, TreeVisitor& visitor) {
-  Correlator correlator(trace);
+bool WalkTree(store::Trace& trace, const TreeFilter& filter, TreeVisitor& visitor) {
+  correlate::Correlator correlator(trace);
   OriginFinder origins(trace, correlator);
   for (uint32_t index = 0; index < trace.processes().size(); ++index) {
     ProcessWalker walker(trace, index, filter, correlator, origins, visitor);
     for (uint32_t id = 0; id < trace.tracks().size(); ++id) {
-      const Track& track = trace.tracks()[id];
+      const model::Track& track = trace.tracks()[id];
       // The daemon's own counters are on tracks that are no threads.
       const bool is_made_up = !trace.info().imported && track.tid == track.name;
-      const bool is_wanted = track.process == index && track.kind == TrackKind::kThread &&
+      const bool is_wanted = track.process == index && track.kind == model::TrackKind::kThread &&
                              (filter.tid.empty() ? !is_made_up : filter.tid == track.tid);
       if (is_wanted && !walker.WalkThread(id)) return false;
     }
@@ -159,4 +166,4 @@ bool WalkTree(Trace& trace, const TreeFilter& filter, TreeVisitor& visitor) {
   return true;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

@@ -8,26 +8,26 @@
 
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 
 struct TreeFilter {
   std::string tid;
   // Only the subtrees of events whose name holds this.
   std::string match;
   // The children of an event of another kind take its place.
-  KindSet kinds = ~KindSet{};
+  model::KindSet kinds = ~model::KindSet{};
   size_t levels = SIZE_MAX;
   int64_t min_duration = 0;
 };
 
 struct TreeNode {
   size_t depth = 0;
-  Event event;
+  model::Event event;
   std::string_view args;
   // Of ops and memory events, where known. A backward op has its forward op's.
   std::string line;
   std::string module;
-  FrameId node = 0;
+  model::FrameId node = 0;
   bool is_new_line = false;  // not that of the op around it
 };
 
@@ -35,12 +35,12 @@ class TreeVisitor {
  public:
   virtual ~TreeVisitor() = default;
   // Called only for threads that have a node.
-  virtual void BeginThread(const Trace& trace, const Track& track) = 0;
+  virtual void BeginThread(const store::Trace& trace, const model::Track& track) = 0;
   // Parents come first. Returning false ends the walk.
-  virtual bool Visit(const Trace& trace, const TreeNode& node) = 0;
+  virtual bool Visit(const store::Trace& trace, const TreeNode& node) = 0;
 };
 
 // False if the visitor ended it.
-bool WalkTree(Trace& trace, const TreeFilter& filter, TreeVisitor& visitor);
+bool WalkTree(store::Trace& trace, const TreeFilter& filter, TreeVisitor& visitor);
 
-}  // namespace tracerd
+}  // namespace tracerd::analysis

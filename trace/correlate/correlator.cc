@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <tuple>
 
-#include "proto/shm_abi.h"
+#include "proto/stored_values.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::correlate {
 namespace {
 
 constexpr size_t kCachedBlocks = 64;
@@ -17,44 +17,44 @@ constexpr int64_t kMaxLaunchDistance = int64_t{600} * 1'000'000'000;
 
 }  // namespace
 
-Correlator::Correlator(Trace& trace)
+Correlator::Correlator(store::Trace& trace)
     : Correlator([&trace](size_t block) { return trace.ReadEvents(block); }) {
-  for (const Track& track : trace.tracks()) AddTrack(track);
-  for (const BlockInfo& info : trace.blocks()) AddBlock(info);
+  for (const model::Track& track : trace.tracks()) AddTrack(track);
+  for (const model::BlockInfo& info : trace.blocks()) AddBlock(info);
 }
 
-void Correlator::AddTrack(const Track& track) {
-  if (track.kind == TrackKind::kThread) {
+void Correlator::AddTrack(const model::Track& track) {
+  if (track.kind == model::TrackKind::kThread) {
     processes_[track.process].threads_by_tid[track.tid].push_back(tracks_.size());
   }
   tracks_.push_back(track);
   blocks_by_track_.emplace_back();
 }
 
-void Correlator::AddBlock(const BlockInfo& info) {
+void Correlator::AddBlock(const model::BlockInfo& info) {
   const size_t block = block_count_++;
-  const Track& track = tracks_[info.track];
+  const model::Track& track = tracks_[info.track];
   ProcessIndex& process = processes_[track.process];
-  if (track.kind == TrackKind::kCalls) process.calls.Add(block, info.keys);
-  if (track.kind != TrackKind::kThread) return;
+  if (track.kind == model::TrackKind::kCalls) process.calls.Add(block, info.keys);
+  if (track.kind != model::TrackKind::kThread) return;
   process.host_spans.Add(block, info.ids);
   process.forward_ops.Add(block, info.keys);
   blocks_by_track_[info.track].push_back({info.from, info.to, block});
 }
 
-void Correlator::Complete(const EventBlock& device_work, std::vector<Link>& links) {
+void Correlator::Complete(const model::EventBlock& device_work, std::vector<model::Link>& links) {
   links.resize(device_work.events.size());
   for (size_t i = 0; i < links.size(); ++i) {
-    if (links[i].Has(Link::kHasOp | Link::kHasSpan)) continue;
+    if (links[i].Has(model::Link::kHasOp | model::Link::kHasSpan)) continue;
     links[i] = LinkFor(tracks_[device_work.track].process, device_work.events[i]);
   }
 }
 
-Link Correlator::LinkFor(uint32_t process, const Event& work) {
-  Link link;
+model::Link Correlator::LinkFor(uint32_t process, const model::Event& work) {
+  model::Link link;
   const std::optional<Found> launch = FindCall(process, work.value, work.start, kMaxLaunchDistance);
   if (!launch) return link;
-  link.flags = Link::kHasLaunch;
+  link.flags = model::Link::kHasLaunch;
   link.launch_start = launch->event.start;
   link.launch_track = launch->track;
 
@@ -62,15 +62,16 @@ Link Correlator::LinkFor(uint32_t process, const Event& work) {
   const std::optional<Found> owner =
       launch->event.link != 0 ? FindById(process, launch->event.link) : launch;
   if (!owner) return link;
-  const auto nearest = [&](EventKind kind) {
+  const auto nearest = [&](model::EventKind kind) {
     return owner->event.kind == kind ? owner : FindAround(*owner, kind);
   };
   // A graph's replay runs no ops, so its work goes to the op that was captured, if that is known.
   const std::optional<Found> node =
       work.link != 0 ? FindCall(process, work.link, work.start, INT64_MAX) : std::nullopt;
-  const std::optional<Found> captured = node ? FindAround(*node, EventKind::kOp) : std::nullopt;
-  if (const std::optional<Found> op = captured ? captured : nearest(EventKind::kOp)) {
-    link.flags |= Link::kHasOp;
+  const std::optional<Found> captured =
+      node ? FindAround(*node, model::EventKind::kOp) : std::nullopt;
+  if (const std::optional<Found> op = captured ? captured : nearest(model::EventKind::kOp)) {
+    link.flags |= model::Link::kHasOp;
     link.op_id = op->event.id;
     link.op_track = op->track;
     link.op_name = op->event.name;
@@ -78,8 +79,8 @@ Link Correlator::LinkFor(uint32_t process, const Event& work) {
     link.module = op->event.module;
     link.forward = op->event.link;
   }
-  if (const std::optional<Found> span = nearest(EventKind::kSpan)) {
-    link.flags |= Link::kHasSpan;
+  if (const std::optional<Found> span = nearest(model::EventKind::kSpan)) {
+    link.flags |= model::Link::kHasSpan;
     link.span_name = span->event.name;
   }
   return link;
@@ -105,15 +106,15 @@ std::optional<Correlator::Found> Correlator::FindById(uint32_t process, uint64_t
   std::optional<Found> found;
   processes_[process].host_spans.ForEachHolding(id, [&](size_t block) {
     IndexedBlock& spans = Load(block);
-    if (const Event* span = spans.WithId(id)) found = {*span, spans.track()};
+    if (const model::Event* span = spans.WithId(id)) found = {*span, spans.track()};
   });
-  if (found && found->event.Has(Event::kAsync)) return std::nullopt;
+  if (found && found->event.Has(model::Event::kAsync)) return std::nullopt;
   return found;
 }
 
 // Whatever contains the event is open at its end, and so is in the block that covers that time.
-std::optional<Correlator::Found> Correlator::FindAround(const Found& inner, EventKind kind) {
-  const Track& where = tracks_[inner.track];
+std::optional<Correlator::Found> Correlator::FindAround(const Found& inner, model::EventKind kind) {
+  const model::Track& where = tracks_[inner.track];
   const int64_t time = inner.event.end;
   std::optional<Found> best;
   for (const uint32_t track : processes_[where.process].threads_by_tid[where.tid]) {
@@ -121,7 +122,7 @@ std::optional<Correlator::Found> Correlator::FindAround(const Found& inner, Even
     auto covering = std::partition_point(blocks.begin(), blocks.end(),
                                          [&](const TimedBlock& block) { return block.to < time; });
     for (; covering != blocks.end() && covering->from <= time; ++covering) {
-      const Event* span = Load(covering->block).Innermost(kind, inner.event.start, time);
+      const model::Event* span = Load(covering->block).Innermost(kind, inner.event.start, time);
       // Ids rise from parent to child.
       if (span != nullptr && (!best || std::tie(span->start, span->id) >
                                            std::tie(best->event.start, best->event.id))) {
@@ -133,9 +134,9 @@ std::optional<Correlator::Found> Correlator::FindAround(const Found& inner, Even
 }
 
 // Ops that make no autograd node repeat the number of the next one that does, so take the last.
-std::optional<Event> Correlator::ForwardOp(uint32_t process, uint64_t forward) {
+std::optional<model::Event> Correlator::ForwardOp(uint32_t process, uint64_t forward) {
   const uint64_t number = abi::SequenceNumber(forward);
-  std::optional<Event> latest;
+  std::optional<model::Event> latest;
   processes_[process].forward_ops.ForEachHolding(number, [&](size_t block) {
     for (const auto& [key, op] : Load(block).WithKey(number)) {
       const bool same_thread = op->value == forward || abi::SequenceThread(op->value) == 0;
@@ -167,4 +168,4 @@ IndexedBlock& Correlator::Load(size_t block) {
   return *cached.block;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::correlate

@@ -20,23 +20,24 @@
 #include "trace/model/metadata.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::correlate {
 
 class Correlator {
  public:
   // Blocks are numbered in the order in which they are added; so are tracks.
-  explicit Correlator(std::function<EventBlock(size_t block)> read) : read_(std::move(read)) {}
+  explicit Correlator(std::function<model::EventBlock(size_t block)> read)
+      : read_(std::move(read)) {}
   // Over a whole trace, which must outlive it.
-  explicit Correlator(Trace& trace);
+  explicit Correlator(store::Trace& trace);
 
-  void AddTrack(const Track& track);
-  void AddBlock(const BlockInfo& info);
+  void AddTrack(const model::Track& track);
+  void AddBlock(const model::BlockInfo& info);
 
   // Fills in each of `links` that has neither an op nor a span.
-  void Complete(const EventBlock& device_work, std::vector<Link>& links);
+  void Complete(const model::EventBlock& device_work, std::vector<model::Link>& links);
 
   // The forward op that `forward` (an Event::link) names.
-  std::optional<Event> ForwardOp(uint32_t process, uint64_t forward);
+  std::optional<model::Event> ForwardOp(uint32_t process, uint64_t forward);
 
   // The arguments of the op with that id. Good until the next call.
   std::string_view ArgsOfOp(uint32_t process, uint64_t id);
@@ -46,7 +47,7 @@ class Correlator {
 
  private:
   struct Found {
-    Event event;
+    model::Event event;
     uint32_t track;
   };
   struct TimedBlock {
@@ -65,16 +66,16 @@ class Correlator {
     uint64_t last_use;
   };
 
-  Link LinkFor(uint32_t process, const Event& work);
+  model::Link LinkFor(uint32_t process, const model::Event& work);
   // The one with that id that is nearest to `time`.
   std::optional<Found> FindCall(uint32_t process, uint64_t id, int64_t time, int64_t max_distance);
   std::optional<Found> FindById(uint32_t process, uint64_t id);
-  std::optional<Found> FindAround(const Found& inner, EventKind kind);
+  std::optional<Found> FindAround(const Found& inner, model::EventKind kind);
   // Good until the next call.
   IndexedBlock& Load(size_t block);
 
-  std::function<EventBlock(size_t)> read_;
-  std::vector<Track> tracks_;
+  std::function<model::EventBlock(size_t)> read_;
+  std::vector<model::Track> tracks_;
   std::vector<std::vector<TimedBlock>> blocks_by_track_;
   std::map<uint32_t, ProcessIndex> processes_;
   size_t block_count_ = 0;
@@ -82,4 +83,4 @@ class Correlator {
   uint64_t uses_ = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::correlate

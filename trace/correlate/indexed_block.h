@@ -10,39 +10,39 @@
 
 #include "trace/model/event.h"
 
-namespace tracerd {
+namespace tracerd::correlate {
 
 // A block with the indexes that the correlator needs, each built on first use.
 class IndexedBlock {
  public:
   struct Keyed {
     uint64_t key;
-    const Event* event;
+    const model::Event* event;
   };
 
-  explicit IndexedBlock(EventBlock block) : block_(std::move(block)) {}
+  explicit IndexedBlock(model::EventBlock block) : block_(std::move(block)) {}
 
   uint32_t track() const { return block_.track; }
 
   // The events for which KeyOf gives `key`, in the block's order.
   std::span<const Keyed> WithKey(uint64_t key);
-  const Event* WithId(uint64_t id);
-  std::string_view ArgsOf(const Event& event) const { return block_.args[event.args]; }
+  const model::Event* WithId(uint64_t id);
+  std::string_view ArgsOf(const model::Event& event) const { return block_.args[event.args]; }
   // The last op or span, in the block's order, that contains [start, end]. That is the innermost.
-  const Event* Innermost(EventKind kind, int64_t start, int64_t end);
+  const model::Event* Innermost(model::EventKind kind, int64_t start, int64_t end);
 
  private:
   struct Nested {
-    const Event* event;
+    const model::Event* event;
     int32_t outer;  // the nearest earlier one that ends later, or -1
   };
 
-  const std::vector<Nested>& NestingOf(EventKind kind);
+  const std::vector<Nested>& NestingOf(model::EventKind kind);
 
-  EventBlock block_;
+  model::EventBlock block_;
   std::optional<std::vector<Keyed>> by_key_;
-  absl::flat_hash_map<uint64_t, const Event*> by_id_;
+  absl::flat_hash_map<uint64_t, const model::Event*> by_id_;
   std::array<std::optional<std::vector<Nested>>, 2> nesting_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::correlate

@@ -8,13 +8,13 @@
 
 #include "trace/model/event.h"
 
-namespace tracerd {
+namespace tracerd::correlate {
 
 // Finds the blocks whose range of keys holds a key. Lookups come in runs of nearby keys, so it
 // remembers the candidates for each neighbourhood.
 class KeyIndex {
  public:
-  void Add(size_t block, KeyRange range) {
+  void Add(size_t block, model::KeyRange range) {
     if (range.empty()) return;
     all_.emplace_back(block, range);
     nearby_.clear();
@@ -41,9 +41,9 @@ class KeyIndex {
   static constexpr int kNeighbourhoodBits = 12;
   static constexpr size_t kMaxNeighbourhoods = 1024;
 
-  using Entry = std::pair<size_t, KeyRange>;
+  using Entry = std::pair<size_t, model::KeyRange>;
   std::vector<Entry> all_;
   absl::flat_hash_map<uint64_t, std::vector<Entry>> nearby_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::correlate

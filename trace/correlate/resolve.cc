@@ -6,24 +6,25 @@
 
 #include "trace/model/origin_text.h"
 
-namespace tracerd {
+namespace tracerd::correlate {
 namespace {
 
 struct Origin {
-  FrameId stack = 0;
-  ModuleId module = 0;
+  model::FrameId stack = 0;
+  model::ModuleId module = 0;
 };
 
 class Resolver {
  public:
-  Resolver(Trace& trace, const DebugInfo& supplied) {
-    TraceBuilder tables;
-    const auto intern = [&](const OriginText& text, std::string_view node, bool is_node) {
+  Resolver(store::Trace& trace, const model::DebugInfo& supplied) {
+    model::TraceBuilder tables;
+    const auto intern = [&](const model::OriginText& text, std::string_view node, bool is_node) {
       const bool has_stack = is_node || !text.stack_trace.empty();
-      return Origin{has_stack ? InternNode(tables, 0, node, text.stack_trace) : 0,
-                    InternModules(tables, 0, text.module)};
+      return Origin{has_stack ? model::InternNode(tables, 0, node, text.stack_trace) : 0,
+                    model::InternModules(tables, 0, text.module)};
     };
-    const auto add_handles = [&](const std::map<std::string, OriginText>& known, uint32_t process) {
+    const auto add_handles = [&](const std::map<std::string, model::OriginText>& known,
+                                 uint32_t process) {
       for (const auto& [digits, text] : known) {
         if (int64_t handle = 0; absl::SimpleAtoi(digits, &handle)) {
           handles_[{process, handle}] = intern(text, "", false);
@@ -37,26 +38,27 @@ class Resolver {
     for (const auto& [key, node] : supplied.nodes) {
       nodes_[key] = intern(node, node.name.empty() ? key : node.name, true);
     }
-    for (StringId id = 0; id < trace.strings().size(); ++id) {
+    for (model::StringId id = 0; id < trace.strings().size(); ++id) {
       const std::string& name = trace.strings()[id];
       if (name.size() > 6 && name.starts_with("## ") && name.ends_with(" ##")) {
         markers_[id] = name.substr(3, name.size() - 6);
       }
     }
-    for (const Track& track : trace.tracks()) processes_.push_back(track.process);
+    for (const model::Track& track : trace.tracks()) processes_.push_back(track.process);
     shift_ = trace.Extend(tables.TakeBatch());
   }
 
-  void operator()(EventBlock& block) const {
+  void operator()(model::EventBlock& block) const {
     struct Open {
       int64_t end;
       Origin origin;
       std::string_view graph;  // the generated file, whose markers give node indexes
     };
     std::vector<Open> open = {{INT64_MAX, {}, {}}};
-    for (Event& event : block.events) {
-      const bool is_span = IsHostSpan(event.kind);
-      if ((!is_span && event.kind != EventKind::kMemory) || event.Has(Event::kAsync)) continue;
+    for (model::Event& event : block.events) {
+      const bool is_span = model::IsHostSpan(event.kind);
+      if ((!is_span && event.kind != model::EventKind::kMemory) || event.Has(model::Event::kAsync))
+        continue;
       while (open.back().end < event.end) open.pop_back();
       Open inner{event.end, open.back().origin, open.back().graph};
       if (const Origin* own = is_span ? Find(event, block.track, inner.graph) : nullptr) {
@@ -71,8 +73,8 @@ class Resolver {
  private:
   static constexpr uint32_t kAnyProcess = UINT32_MAX;
 
-  const Origin* Find(const Event& span, uint32_t track, std::string_view& graph) const {
-    if (span.Has(Event::kHasHandle)) {
+  const Origin* Find(const model::Event& span, uint32_t track, std::string_view& graph) const {
+    if (span.Has(model::Event::kHasHandle)) {
       for (const uint32_t process : {kAnyProcess, processes_[track]}) {
         const auto known = handles_.find(std::pair(process, span.debug_handle()));
         if (known != handles_.end()) return &known->second;
@@ -88,15 +90,17 @@ class Resolver {
 
   absl::flat_hash_map<std::pair<uint32_t, int64_t>, Origin> handles_;
   absl::flat_hash_map<std::string, Origin> nodes_;
-  absl::flat_hash_map<StringId, std::string> markers_;
+  absl::flat_hash_map<model::StringId, std::string> markers_;
   std::vector<uint32_t> processes_;  // by track
-  Trace::Shift shift_{};
+  store::Trace::Shift shift_{};
 };
 
 }  // namespace
 
-void Resolve(Trace& trace, const DebugInfo& supplied) {
-  const auto has_handles = [](const Process& process) { return !process.debug_handles.empty(); };
+void Resolve(store::Trace& trace, const model::DebugInfo& supplied) {
+  const auto has_handles = [](const model::Process& process) {
+    return !process.debug_handles.empty();
+  };
   if (supplied.handles.empty() && supplied.nodes.empty() &&
       std::none_of(trace.processes().begin(), trace.processes().end(), has_handles)) {
     return;
@@ -104,4 +108,4 @@ void Resolve(Trace& trace, const DebugInfo& supplied) {
   trace.Amend(Resolver(trace, supplied));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::correlate

@@ -6,17 +6,19 @@
 
 #include "trace/diff/step_samples.h"
 
-namespace tracerd {
+namespace tracerd::diff {
 namespace {
 
 struct Line {
-  Place place;
+  job::Place place;
   std::map<std::string, double> calls;  // by op
 };
 using Function = std::pair<std::string, std::string>;  // its file's base name, and its own
 using Functions = std::map<Function, std::map<uint32_t, Line>>;
 
-std::string BaseName(const Place& place) { return place.file.substr(place.file.rfind('/') + 1); }
+std::string BaseName(const job::Place& place) {
+  return place.file.substr(place.file.rfind('/') + 1);
+}
 
 std::set<std::string> FilesOf(const StepSamples& samples) {
   std::set<std::string> files;
@@ -25,7 +27,7 @@ std::set<std::string> FilesOf(const StepSamples& samples) {
 }
 
 // A file that only one run has may have been renamed, so its functions go by their names alone.
-Function FunctionOf(const Place& place, const std::set<std::string>& other_files) {
+Function FunctionOf(const job::Place& place, const std::set<std::string>& other_files) {
   return {other_files.contains(BaseName(place)) ? BaseName(place) : "", place.function};
 }
 
@@ -53,10 +55,10 @@ double Likeness(const Line& a, const Line& b) {
   return shared > 0 ? shared / (all - shared) : 0;
 }
 
-std::map<uint32_t, Place> Align(const std::map<uint32_t, Line>& before,
-                                const std::map<uint32_t, Line>& after) {
+std::map<uint32_t, job::Place> Align(const std::map<uint32_t, Line>& before,
+                                     const std::map<uint32_t, Line>& after) {
   constexpr size_t kMaxPairs = size_t{1} << 22;
-  std::map<uint32_t, Place> moved;
+  std::map<uint32_t, job::Place> moved;
   if (before.size() * after.size() > kMaxPairs) return moved;
   std::vector<const Line*> a;
   std::vector<const Line*> b;
@@ -88,16 +90,16 @@ std::map<uint32_t, Place> Align(const std::map<uint32_t, Line>& before,
 void AlignLines(StepSamples& before, const StepSamples& after) {
   const std::set<std::string> files_after = FilesOf(after);
   Functions lines_after = ListLines(after, FilesOf(before));
-  std::map<Function, std::map<uint32_t, Place>> moved;
+  std::map<Function, std::map<uint32_t, job::Place>> moved;
   for (const auto& [function, lines] : ListLines(before, files_after)) {
     moved[function] = Align(lines, lines_after[function]);
   }
   for (Cell& cell : before.cells) {
     if (cell.place.empty()) continue;
-    const std::map<uint32_t, Place>& lines = moved[FunctionOf(cell.place, files_after)];
+    const std::map<uint32_t, job::Place>& lines = moved[FunctionOf(cell.place, files_after)];
     if (const auto same = lines.find(cell.place.line); same != lines.end())
       cell.place = same->second;
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::diff

@@ -10,7 +10,7 @@
 #include "trace/job/statistics.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::diff {
 namespace {
 
 constexpr size_t kBatches = 8;
@@ -70,7 +70,7 @@ std::vector<ReferenceOp> FindReferenceOps(const std::array<const StepSamples*, 2
   }
   std::vector<ReferenceOp> references;
   for (auto& [key, row] : rows) {
-    const double usual = Median(row.times[0]);
+    const double usual = job::Median(row.times[0]);
     if (usual > 0 && row.HasSameCalls()) references.push_back({std::move(row), usual});
   }
   std::stable_sort(references.begin(), references.end(),
@@ -90,7 +90,7 @@ int64_t MeanLength(const StepSamples& run) {
 bool AreMostUnchanged(const std::vector<ReferenceOp>& references) {
   const auto unchanged = static_cast<size_t>(
       std::count_if(references.begin(), references.end(), [](const ReferenceOp& each) {
-        return std::abs(Median(each.row.times[1]) / each.usual - 1) <= kToleranceBesidePeers;
+        return std::abs(job::Median(each.row.times[1]) / each.usual - 1) <= kToleranceBesidePeers;
       }));
   return unchanged >= kFewestReferenceOps && unchanged * 2 >= references.size();
 }
@@ -109,11 +109,11 @@ std::array<Series, 2> FindPaces(const std::vector<ReferenceOp>& references, cons
         const double time = row.times[run][i];
         if (time > 0) ratios.emplace_back(time / usual, std::min(usual, cap));
       }
-      paces[run][i] = WeightedMedian(std::move(ratios)).value_or(1);
+      paces[run][i] = job::WeightedMedian(std::move(ratios)).value_or(1);
     }
   }
   // The few large ops have all changed, as they would with another precision or library.
-  const double pace = Median(paces[1]) / Median(paces[0]);
+  const double pace = job::Median(paces[1]) / job::Median(paces[0]);
   if (std::abs(std::log(pace)) > std::log(kLargeChangeOfPace) && AreMostUnchanged(references)) {
     for (double& each : paces[1]) each /= pace;
   }
@@ -133,8 +133,8 @@ std::map<std::string, double> FindDrifts(const std::vector<ReferenceOp>& referen
   std::map<std::string, double> longest;
   for (const auto& [row, usual] : references) {
     longest[row.change.name] = std::max(longest[row.change.name], usual / row.calls[0]);
-    ratios[row.change.name].push_back(Median(AtOnePace(row.times[1], paces[1])) /
-                                      Median(AtOnePace(row.times[0], paces[0])));
+    ratios[row.change.name].push_back(job::Median(AtOnePace(row.times[1], paces[1])) /
+                                      job::Median(AtOnePace(row.times[0], paces[0])));
   }
   std::map<std::string, double> drifts;
   for (const auto& [op, each] : ratios) {
@@ -142,7 +142,7 @@ std::map<std::string, double> FindDrifts(const std::vector<ReferenceOp>& referen
     const bool is_long = longest[op] >= kShortOp && op != kOutsideOps;
     const double most =
         std::exp(limit) * (1 + (is_long ? kToleranceOfLongOps : kToleranceOfShortOps));
-    drifts[op] = std::clamp(Median(each), 1 / most, most);
+    drifts[op] = std::clamp(job::Median(each), 1 / most, most);
   }
   return drifts;
 }
@@ -154,7 +154,9 @@ struct Level {
 
 // Neighbouring steps share their noise, so the error comes from how stretches of the run differ.
 Level LevelOf(const Series& times, bool by_mean) {
-  const auto centre = [&](const Series& values) { return by_mean ? Mean(values) : Median(values); };
+  const auto centre = [&](const Series& values) {
+    return by_mean ? Mean(values) : job::Median(values);
+  };
   const size_t count = std::min(kBatches, times.size());
   Series batches;
   for (size_t i = 0; i < count; ++i) {
@@ -175,7 +177,7 @@ class Comparison {
       : runs_{&before, &after}, steps_{before.lengths.size(), after.lengths.size()} {
     const std::vector<ReferenceOp> references = FindReferenceOps(runs_, steps_);
     paces_ = FindPaces(references, steps_);
-    diff_.pace = Median(paces_[1]) / Median(paces_[0]);
+    diff_.pace = job::Median(paces_[1]) / job::Median(paces_[0]);
     drift_ = std::abs(std::log(diff_.pace)) / 2;
     drifts_ = FindDrifts(references, paces_, drift_);
     for (size_t run = 0; run < 2; ++run) {
@@ -187,8 +189,8 @@ class Comparison {
     diff_.kind = runs_[1]->kind;
     diff_.steps_before = runs_[0]->steps;
     diff_.steps_after = runs_[1]->steps;
-    diff_.before = Median(runs_[0]->lengths);
-    diff_.after = Median(runs_[1]->lengths);
+    diff_.before = job::Median(runs_[0]->lengths);
+    diff_.after = job::Median(runs_[1]->lengths);
     for (auto& [key, row] : rows_) Measure(row);
     const bool has_gpu = runs_[0]->has_gpu || runs_[1]->has_gpu;
     if (has_gpu || step_ == 0) step_ = diff_.before;
@@ -196,7 +198,7 @@ class Comparison {
       const int64_t delta = std::abs(row.change.delta());
       row.has_changed =
           delta > row.change.noise &&
-          Ratio(delta, step_) >= (IsUneven(row) ? kLeastOfStepIfUneven : kLeastOfStep);
+          job::Ratio(delta, step_) >= (IsUneven(row) ? kLeastOfStepIfUneven : kLeastOfStep);
       if (row.has_changed) diff_.changes.push_back(row.change);
       is_by_mean_ |= row.has_changed && IsUneven(row);
     }
@@ -209,9 +211,9 @@ class Comparison {
         diff_.changes.begin(), diff_.changes.end(),
         [](const Change& a, const Change& b) { return std::abs(a.delta()) > std::abs(b.delta()); });
     diff_.change = has_gpu ? ChangeWithGpu() : LargestNet(false);
-    if (std::abs(Ratio(diff_.change, step_)) < kLeastChange) diff_.change = 0;
+    if (std::abs(job::Ratio(diff_.change, step_)) < kLeastChange) diff_.change = 0;
     if (diff_.change == 0 && !HasOpposites()) diff_.changes.clear();
-    diff_.share = Ratio(diff_.change, step_);
+    diff_.share = job::Ratio(diff_.change, step_);
     Describe();
     return std::move(diff_);
   }
@@ -228,7 +230,7 @@ class Comparison {
     const bool on_gpu = cell.on_gpu();
     const double time = cell.usual;
     const auto drift = on_gpu ? drifts_.end() : drifts_.find(cell.name);
-    const auto add = [&](DiffBy by, const std::string& name, const Place& place) {
+    const auto add = [&](DiffBy by, const std::string& name, const job::Place& place) {
       Row& row = rows_[{by, on_gpu, name, place.file, place.line}];
       row.change.by = by;
       row.change.on_gpu = on_gpu;
@@ -254,8 +256,9 @@ class Comparison {
   // A median would miss what happens in only some steps.
   static bool IsUneven(const Row& row) {
     return row.is_loader ||
-           std::any_of(row.times.begin(), row.times.end(),
-                       [](const Series& times) { return Median(times) == 0 && Mean(times) > 0; });
+           std::any_of(row.times.begin(), row.times.end(), [](const Series& times) {
+             return job::Median(times) == 0 && Mean(times) > 0;
+           });
   }
 
   void Measure(Row& row) {
@@ -313,7 +316,8 @@ class Comparison {
 
   // Large changes that cancel out are still worth seeing.
   bool HasOpposites() const {
-    return !diff_.changes.empty() && Ratio(std::abs(diff_.changes.front().delta()), step_) >= 0.05;
+    return !diff_.changes.empty() &&
+           job::Ratio(std::abs(diff_.changes.front().delta()), step_) >= 0.05;
   }
 
   const Change* Largest(DiffBy by) const {
@@ -343,7 +347,7 @@ class Comparison {
       diff_.text = "no change beyond noise: " + step;
       return;
     }
-    const double measured = Ratio(diff_.after - diff_.before, diff_.before);
+    const double measured = job::Ratio(diff_.after - diff_.before, diff_.before);
     const bool agrees = std::abs(measured - diff_.share) <= 0.01 + 0.2 * std::abs(diff_.share);
     const int64_t whole = std::abs(agrees ? diff_.after - diff_.before : diff_.change);
     diff_.text = fmt::format("{} ({:+.0f}%{})", step, 100 * (agrees ? measured : diff_.share),
@@ -365,7 +369,7 @@ class Comparison {
           more != 0 ? fmt::format(", {} per step",
                                   Plural(std::abs(more), more > 0 ? "new call" : "dropped call"))
                     : "",
-          Clause("from", top->place));
+          explain::Clause("from", top->place));
     }
     if (!diff_.module.empty()) diff_.text += ", in module " + diff_.module;
   }
@@ -399,9 +403,10 @@ bool IsMainKindRenamed(std::span<StepSamples> first, std::span<StepSamples> seco
          first[0].kind.starts_with("training") == second[0].kind.starts_with("training");
 }
 
-void AddNotes(std::span<Trace> before, std::span<Trace> after, bool has_steps, Diff& diff) {
+void AddNotes(std::span<store::Trace> before, std::span<store::Trace> after, bool has_steps,
+              Diff& diff) {
   const StepDiff& main = diff.kinds.front();
-  const double unexplained = Ratio(main.after, main.before) / std::max(main.pace, 1.0) - 1;
+  const double unexplained = job::Ratio(main.after, main.before) / std::max(main.pace, 1.0) - 1;
   if (main.change == 0 && unexplained >= kLeastOfStepIfUneven) {
     diff.notes.push_back(fmt::format(
         "the step is {:.0f}% longer than the machine's pace explains, though no row moved beyond "
@@ -425,8 +430,8 @@ void AddNotes(std::span<Trace> before, std::span<Trace> after, bool has_steps, D
     diff.notes.emplace_back("the runs were recorded with different sources, whose costs differ");
   }
   uint64_t lost = 0;
-  for (const std::span<Trace> run : {before, after}) {
-    for (const Trace& trace : run) lost += trace.CountLost();
+  for (const std::span<store::Trace> run : {before, after}) {
+    for (const store::Trace& trace : run) lost += trace.CountLost();
   }
   if (lost != 0)
     diff.notes.push_back(Plural(lost, "event") + " lost, which may look like a change");
@@ -434,7 +439,7 @@ void AddNotes(std::span<Trace> before, std::span<Trace> after, bool has_steps, D
 
 }  // namespace
 
-absl::StatusOr<Diff> Compare(std::span<Trace> before, std::span<Trace> after) {
+absl::StatusOr<Diff> Compare(std::span<store::Trace> before, std::span<store::Trace> after) {
   ASSIGN_OR_RETURN(std::vector<StepSamples> first, SampleSteps(before));
   ASSIGN_OR_RETURN(std::vector<StepSamples> second, SampleSteps(after));
   Diff diff;
@@ -459,4 +464,4 @@ absl::StatusOr<Diff> Compare(std::span<Trace> before, std::span<Trace> after) {
   return diff;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::diff

@@ -11,7 +11,7 @@
 #include "trace/explain/finding.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::diff {
 
 // kSite is an op on one line.
 enum class DiffBy : uint8_t { kSite, kOp, kKernel, kModule, kLine };
@@ -23,7 +23,7 @@ struct Change {
   DiffBy by = DiffBy::kSite;
   bool on_gpu = false;
   std::string name;
-  Place place;  // in the second run, if it has that line
+  job::Place place;  // in the second run, if it has that line
   int64_t before = 0;
   int64_t after = 0;
   int64_t noise = 0;
@@ -56,6 +56,6 @@ struct Diff {
   std::vector<std::string> notes;
 };
 
-absl::StatusOr<Diff> Compare(std::span<Trace> before, std::span<Trace> after);
+absl::StatusOr<Diff> Compare(std::span<store::Trace> before, std::span<store::Trace> after);
 
-}  // namespace tracerd
+}  // namespace tracerd::diff

@@ -5,7 +5,7 @@
 #include "trace/job/statistics.h"
 #include "trace/job/survey.h"
 
-namespace tracerd {
+namespace tracerd::diff {
 namespace {
 
 constexpr size_t kMaxSamples = 256;
@@ -21,7 +21,8 @@ float StallIn(float time, float usual) {
 // Adds one rank's steps of one kind.
 class Sampler {
  public:
-  Sampler(const RankProfile& profile, std::vector<const Step*> steps, StepSamples& samples)
+  Sampler(const job::RankProfile& profile, std::vector<const job::Step*> steps,
+          StepSamples& samples)
       : profile_(profile),
         reader_(*profile.reader),
         origins_(reader_.trace(), reader_.correlator()),
@@ -32,12 +33,12 @@ class Sampler {
         accounted_(steps_.size()) {}
 
   void Run() {
-    for (const Step* step : steps_) samples_.lengths.push_back(step->length());
+    for (const job::Step* step : steps_) samples_.lengths.push_back(step->length());
     for (const size_t block : reader_.BlocksOf(profile_.process)) {
-      const TrackKind kind = reader_.TrackOf(block).kind;
-      if (kind == TrackKind::kThread && HoldsSample(reader_.trace().blocks()[block]))
+      const model::TrackKind kind = reader_.TrackOf(block).kind;
+      if (kind == model::TrackKind::kThread && HoldsSample(reader_.trace().blocks()[block]))
         AddThread(block);
-      if (kind == TrackKind::kStream) AddStream(block);
+      if (kind == model::TrackKind::kStream) AddStream(block);
     }
     Cell& rest = samples_.cells.emplace_back();
     rest.name = kOutsideOps;
@@ -61,7 +62,7 @@ class Sampler {
     std::array<double, 2> all_stalled{};  // on the host, and on the GPU
     for (Cell& cell : cells) {
       const std::span<float> times = OwnTimes(cell);
-      cell.usual = Median(std::vector(times.begin(), times.end()));
+      cell.usual = job::Median(std::vector(times.begin(), times.end()));
       for (const float time : times)
         all_stalled[cell.on_gpu() ? 1 : 0] += StallIn(time, cell.usual);
     }
@@ -92,11 +93,11 @@ class Sampler {
   // Of the first sampled step that ends after that time.
   size_t IndexAfter(int64_t time) const {
     return std::partition_point(steps_.begin(), steps_.end(),
-                                [&](const Step* step) { return step->end <= time; }) -
+                                [&](const job::Step* step) { return step->end <= time; }) -
            steps_.begin();
   }
 
-  bool HoldsSample(const BlockInfo& block) const {
+  bool HoldsSample(const model::BlockInfo& block) const {
     const size_t index = IndexAfter(block.from);
     return index < steps_.size() && steps_[index]->start <= block.to;
   }
@@ -109,57 +110,59 @@ class Sampler {
   }
 
   void AddThread(size_t index) {
-    constexpr KindSet kKinds = SetOf(EventKind::kOp, EventKind::kSpan, EventKind::kModule);
-    const EventBlock block = reader_.trace().ReadEvents(index);
-    const std::vector<Nesting> nesting = MeasureNesting(block, kKinds);
+    constexpr model::KindSet kKinds =
+        model::SetOf(model::EventKind::kOp, model::EventKind::kSpan, model::EventKind::kModule);
+    const model::EventBlock block = reader_.trace().ReadEvents(index);
+    const std::vector<analysis::Nesting> nesting = analysis::MeasureNesting(block, kKinds);
     const bool is_own_thread = reader_.TrackOf(index).tid == profile_.tid;
     for (size_t i = 0; i < nesting.size(); ++i) {
-      const Event& event = block.events[i];
-      if (!IsIn(event.kind, kKinds) || event.Has(Event::kAsync)) continue;
-      const Role role = reader_.MeaningOf(event.name).role;
-      const bool is_op = event.kind == EventKind::kOp;
+      const model::Event& event = block.events[i];
+      if (!IsIn(event.kind, kKinds) || event.Has(model::Event::kAsync)) continue;
+      const job::Role role = reader_.MeaningOf(event.name).role;
+      const bool is_op = event.kind == model::EventKind::kOp;
       // Another thread's spans run beside the step, and one that crosses steps belongs to none.
-      if (role == Role::kProfilerStep || role == Role::kGloo || (!is_op && !is_own_thread))
+      if (role == job::Role::kProfilerStep || role == job::Role::kGloo ||
+          (!is_op && !is_own_thread))
         continue;
       const std::optional<size_t> sample = SampleAround(event.start, event.end);
       if (!sample) continue;
-      Add(CellOf(event, 0), *sample, nesting[i].self, !event.Has(Event::kContinues));
+      Add(CellOf(event, 0), *sample, nesting[i].self, !event.Has(model::Event::kContinues));
       accounted_[*sample] += nesting[i].self;
     }
   }
 
   // Work belongs to the step that launched it.
   void AddStream(size_t index) {
-    const EventBlock block = reader_.trace().ReadEvents(index);
-    const std::vector<Link> links = reader_.LinksOf(index, block);
+    const model::EventBlock block = reader_.trace().ReadEvents(index);
+    const std::vector<model::Link> links = reader_.LinksOf(index, block);
     for (size_t i = 0; i < links.size(); ++i) {
-      const Event& work = block.events[i];
-      const Link& link = links[i];
-      const int64_t time = link.Has(Link::kHasLaunch) ? link.launch_start : work.start;
+      const model::Event& work = block.events[i];
+      const model::Link& link = links[i];
+      const int64_t time = link.Has(model::Link::kHasLaunch) ? link.launch_start : work.start;
       const std::optional<size_t> sample = SampleAround(time, time);
-      if (!IsDeviceWork(work.kind) || !sample) continue;
-      const Event op{.link = link.forward,
-                     .name = link.Has(Link::kHasOp) ? link.op_name : work.name,
-                     .stack = link.stack,
-                     .module = link.module};
+      if (!model::IsDeviceWork(work.kind) || !sample) continue;
+      const model::Event op{.link = link.forward,
+                            .name = link.Has(model::Link::kHasOp) ? link.op_name : work.name,
+                            .stack = link.stack,
+                            .module = link.module};
       Add(CellOf(op, work.name), *sample, work.end - work.start, true);
     }
   }
 
-  Cell& CellOf(const Event& event, StringId kernel) {
-    const bool is_module = event.kind == EventKind::kModule;
-    const OpOrigin origin = origins_.Find(profile_.process, event);
-    const FrameId line = is_module ? 0 : reader_.LineOf(origin.line);
+  Cell& CellOf(const model::Event& event, model::StringId kernel) {
+    const bool is_module = event.kind == model::EventKind::kModule;
+    const analysis::OpOrigin origin = origins_.Find(profile_.process, event);
+    const model::FrameId line = is_module ? 0 : reader_.LineOf(origin.line);
     const auto [known, is_new] = cells_.try_emplace(
         std::array{is_module ? 0 : event.name, kernel, line, origin.module, origin.module_base},
         samples_.cells.size());
     if (!is_new) return samples_.cells[known->second];
     Cell& cell = samples_.cells.emplace_back();
-    cell.is_op = event.kind == EventKind::kOp;
-    cell.is_loader = reader_.MeaningOf(event.name).role == Role::kLoader;
+    cell.is_op = event.kind == model::EventKind::kOp;
+    cell.is_loader = reader_.MeaningOf(event.name).role == job::Role::kLoader;
     cell.name = is_module    ? kOutsideOps
                 : cell.is_op ? std::string(reader_.NameOf(event.name))
-                             : WithoutDigits(reader_.NameOf(event.name));
+                             : job::WithoutDigits(reader_.NameOf(event.name));
     cell.kernel = reader_.trace().strings()[kernel];
     cell.module = origins_.ModuleName(origin.module, origin.module_base);
     cell.place = reader_.PlaceOf(line);
@@ -172,10 +175,10 @@ class Sampler {
     cell.calls += is_call ? 1 : 0;
   }
 
-  const RankProfile& profile_;
-  Reader& reader_;
-  OriginFinder origins_;
-  std::vector<const Step*> steps_;
+  const job::RankProfile& profile_;
+  job::Reader& reader_;
+  analysis::OriginFinder origins_;
+  std::vector<const job::Step*> steps_;
   StepSamples& samples_;
   size_t first_;  // of its steps, among all ranks'
   size_t first_cell_;
@@ -185,14 +188,15 @@ class Sampler {
 
 // Runs of neighbours, spread over the whole: single steps at a fixed stride could all miss, or all
 // hit, what happens in every nth.
-std::vector<const Step*> ChooseSteps(const RankProfile& profile, uint32_t kind, size_t limit) {
+std::vector<const job::Step*> ChooseSteps(const job::RankProfile& profile, uint32_t kind,
+                                          size_t limit) {
   constexpr size_t kRuns = 8;
-  std::vector<const Step*> all;
-  for (const Step& step : profile.steps) {
+  std::vector<const job::Step*> all;
+  for (const job::Step& step : profile.steps) {
     if (step.kind == kind && !step.is_warm_up && step.is_detailed) all.push_back(&step);
   }
-  if (all.size() <= limit || limit < kRuns) return Thinned(all, limit);
-  std::vector<const Step*> chosen;
+  if (all.size() <= limit || limit < kRuns) return job::Thinned(all, limit);
+  std::vector<const job::Step*> chosen;
   for (size_t run = 0; run < kRuns; ++run) {
     const auto first = all.begin() + static_cast<ptrdiff_t>(run * all.size() / kRuns);
     chosen.insert(chosen.end(), first, first + static_cast<ptrdiff_t>(limit / kRuns));
@@ -202,13 +206,13 @@ std::vector<const Step*> ChooseSteps(const RankProfile& profile, uint32_t kind, 
 
 }  // namespace
 
-absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<Trace> traces) {
-  std::deque<Reader> readers;
-  const std::vector<RankProfile> profiles = FindRanks(traces, readers);
+absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<store::Trace> traces) {
+  std::deque<job::Reader> readers;
+  const std::vector<job::RankProfile> profiles = job::FindRanks(traces, readers);
   std::map<std::string, StepSamples> by_kind;
-  for (const RankProfile& profile : profiles) {
+  for (const job::RankProfile& profile : profiles) {
     for (uint32_t kind = 0; kind < profile.kinds.size(); ++kind) {
-      std::vector<const Step*> steps =
+      std::vector<const job::Step*> steps =
           ChooseSteps(profile, kind, std::max<size_t>(kMaxSamples / profiles.size(), 1));
       if (steps.empty()) continue;
       StepSamples& samples = by_kind[profile.kinds[kind].name];
@@ -220,7 +224,7 @@ absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<Trace> traces) {
       Sampler(profile, std::move(steps), samples).Run();
     }
   }
-  for (const Trace& trace : traces) RETURN_IF_ERROR(trace.status());
+  for (const store::Trace& trace : traces) RETURN_IF_ERROR(trace.status());
   std::vector<StepSamples> kinds;
   for (auto& [name, samples] : by_kind) {
     for (Cell& cell : samples.cells) {
@@ -235,4 +239,4 @@ absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<Trace> traces) {
   return kinds;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::diff

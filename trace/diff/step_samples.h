@@ -9,7 +9,7 @@
 #include "trace/explain/finding.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::diff {
 
 inline constexpr const char* kOutsideOps = "code outside operators";
 
@@ -17,7 +17,7 @@ struct Cell {
   std::string name;    // of the innermost op or span
   std::string kernel;  // empty for time on the host
   std::string module;
-  Place place;
+  job::Place place;
   bool is_op = false;
   bool is_loader = false;
   std::vector<float> times;  // its own, in each sampled step
@@ -39,9 +39,9 @@ struct StepSamples {
 };
 
 // The kind with the most time first.
-absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<Trace> traces);
+absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<store::Trace> traces);
 
 // Renumbers the lines of `before` as they are in `after`, where the file may have been edited.
 void AlignLines(StepSamples& before, const StepSamples& after);
 
-}  // namespace tracerd
+}  // namespace tracerd::diff

@@ -10,18 +10,26 @@
 #include "trace/model/json_members.h"
 #include "trace/model/kineto_names.h"
 
-namespace tracerd {
+namespace tracerd::edit {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
 constexpr std::string_view kSeparator = ", ";
 
 // The only top-level keys that stay: users add their own, which can hold anything.
-constexpr std::array<std::string_view, 13> kHarmlessKeys = {
-    kineto::kBaseTimeKey, "cuda_driver_version", "cuda_runtime_version", "cupti_version",
-    "deviceProperties",   "displayTimeUnit",     "distributedInfo",      "profile_memory",
-    "record_shapes",      "schemaVersion",       "with_flops",           "with_modules",
-    "with_stack"};
+constexpr std::array<std::string_view, 13> kHarmlessKeys = {model::kineto::kBaseTimeKey,
+                                                            "cuda_driver_version",
+                                                            "cuda_runtime_version",
+                                                            "cupti_version",
+                                                            "deviceProperties",
+                                                            "displayTimeUnit",
+                                                            "distributedInfo",
+                                                            "profile_memory",
+                                                            "record_shapes",
+                                                            "schemaVersion",
+                                                            "with_flops",
+                                                            "with_modules",
+                                                            "with_stack"};
 constexpr std::array<std::string_view, 4> kHostKeys = {"host", "hostname", "host_name",
                                                        "host name"};
 constexpr std::array<std::string_view, 10> kOtherPrivateKeys = {
@@ -84,7 +92,7 @@ size_t LengthOfFirstElement(std::string_view json) {
   int depth = 0;
   for (size_t at = 0; at < json.size(); ++at) {
     const char c = json[at];
-    if (c == '"') at += JsonStringLength(json.substr(at)) - 1;
+    if (c == '"') at += model::JsonStringLength(json.substr(at)) - 1;
     if (c == '[' || c == '{') ++depth;
     if (c == ']' || c == '}') --depth;
     if (depth < 0 || (c == ',' && depth == 0)) return at;
@@ -113,7 +121,7 @@ void Redactor::FindUsers(std::string_view text) {
   }
 }
 
-void Redactor::Study(const Trace& trace) {
+void Redactor::Study(const store::Trace& trace) {
   const auto add_host = [&](const std::string& name) {
     for (const std::string& form : {name, name.substr(0, name.find('.'))}) {
       // The first part of an address is only a number.
@@ -122,10 +130,10 @@ void Redactor::Study(const Trace& trace) {
   };
   add_host(trace.info().host);
   for (const auto& [key, json] : trace.info().imported_keys) {
-    if (IsAmong(absl::AsciiStrToLower(key), kHostKeys)) add_host(TextOfJson(json));
+    if (IsAmong(absl::AsciiStrToLower(key), kHostKeys)) add_host(model::TextOfJson(json));
     FindUsers(json);
   }
-  for (const Process& process : trace.processes()) {
+  for (const model::Process& process : trace.processes()) {
     add_host(process.host);
     FindUsers(process.command);
   }
@@ -150,8 +158,8 @@ std::string Redactor::Text(std::string_view text) const {
 std::string Redactor::Json(std::string_view json) const {
   std::string out;
   for (size_t quote = json.find('"'); quote != kNone; quote = json.find('"')) {
-    const std::string_view string = json.substr(quote, JsonStringLength(json.substr(quote)));
-    const std::string text = TextOfJson(string);
+    const std::string_view string = json.substr(quote, model::JsonStringLength(json.substr(quote)));
+    const std::string text = model::TextOfJson(string);
     out += json.substr(0, quote);
     json.remove_prefix(quote + string.size());
     if (!json.starts_with(':') || !IsPrivateKey(text)) {
@@ -168,19 +176,19 @@ std::string Redactor::Json(std::string_view json) const {
   return out.append(json);
 }
 
-void Redactor::Redact(TraceInfo& info) const {
+void Redactor::Redact(model::TraceInfo& info) const {
   info.host.clear();
   info.end_reason = Text(info.end_reason);
   for (std::string& warning : info.warnings) {
     // A host that is missing has no process to learn its name from.
-    warning = warning.starts_with(kMissingHostPrefix) ? "a host is missing" : Text(warning);
+    warning = warning.starts_with(model::kMissingHostPrefix) ? "a host is missing" : Text(warning);
   }
   std::erase_if(info.imported_keys,
                 [](const auto& member) { return !IsAmong(member.first, kHarmlessKeys); });
   for (auto& [key, json] : info.imported_keys) json = Json(json);
 }
 
-void Redactor::Redact(Process& process) const {
+void Redactor::Redact(model::Process& process) const {
   process.command.clear();
   process.job.clear();
   process.host.clear();
@@ -192,4 +200,4 @@ void Redactor::Redact(Process& process) const {
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::edit

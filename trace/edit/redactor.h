@@ -7,12 +7,12 @@
 
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::edit {
 
 class Redactor {
  public:
   // Learns the names of the trace's host and users, to remove them wherever else they occur.
-  void Study(const Trace& trace);
+  void Study(const store::Trace& trace);
 
   // Paths lose their directories, and those names become "host" and "user".
   std::string Text(std::string_view text) const;
@@ -20,8 +20,8 @@ class Redactor {
   // named like "hostname" are dropped.
   std::string Json(std::string_view json) const;
 
-  void Redact(TraceInfo& info) const;
-  void Redact(Process& process) const;
+  void Redact(model::TraceInfo& info) const;
+  void Redact(model::Process& process) const;
 
  private:
   void FindUsers(std::string_view text);
@@ -30,4 +30,4 @@ class Redactor {
   std::set<std::string, std::greater<>> users_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::edit

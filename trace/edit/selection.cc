@@ -10,7 +10,7 @@
 #include "trace/model/kineto_names.h"
 #include "trace/model/source_names.h"
 
-namespace tracerd {
+namespace tracerd::edit {
 namespace {
 
 // Such as "0-3, 7".
@@ -29,25 +29,25 @@ std::string ListNumbers(const std::set<int64_t>& numbers) {
 
 class Selector {
  public:
-  Selector(std::span<const Trace> all, const Selection& selection) : selection_(selection) {
-    for (const Trace& trace : all) {
+  Selector(std::span<const store::Trace> all, const Selection& selection) : selection_(selection) {
+    for (const store::Trace& trace : all) {
       if (selection.redact) redactor_.Study(trace);
       if (trace.blocks().empty()) continue;
       start_ = std::min(start_, trace.info().start);
       end_ = std::max(end_, trace.info().end);
     }
     if (start_ > end_) start_ = end_ = 0;
-    if (selection.from) times_.from = std::min(start_ + *selection.from, kMaxTime);
-    if (selection.to) times_.to = std::min(start_ + *selection.to, kMaxTime);
+    if (selection.from) times_.from = std::min(start_ + *selection.from, model::kMaxTime);
+    if (selection.to) times_.to = std::min(start_ + *selection.to, model::kMaxTime);
   }
 
-  absl::StatusOr<Trace> Copy(std::span<Trace> traces, const Progress& progress) {
+  absl::StatusOr<store::Trace> Copy(std::span<store::Trace> traces, const Progress& progress) {
     ASSIGN_OR_RETURN(UniqueFd scratch, CreateScratchFile());
-    TraceWriter writer(scratch.get());
-    TraceBuilder builder;
-    kept_ = {kMaxTime, -kMaxTime};
+    store::TraceWriter writer(scratch.get());
+    model::TraceBuilder builder;
+    kept_ = {model::kMaxTime, -model::kMaxTime};
     size_t processes = 0;
-    for (Trace& trace : traces) {
+    for (store::Trace& trace : traces) {
       TraceCopier copier(trace, selection_, selection_.redact ? &redactor_ : nullptr, builder,
                          writer);
       for (uint32_t process = 0; process < trace.processes().size(); ++process) {
@@ -60,7 +60,7 @@ class Selector {
     builder.EditInfo() = MergeInfo(traces, builder.processes().size() == processes);
     RETURN_IF_ERROR(writer.Write(builder.TakeBatch()));
     RETURN_IF_ERROR(writer.Finish());
-    return Trace::Open(std::move(scratch), traces.front().name());
+    return store::Trace::Open(std::move(scratch), traces.front().name());
   }
 
   absl::Status ExplainWhyEmpty() const {
@@ -78,8 +78,8 @@ class Selector {
   }
 
  private:
-  std::optional<TimeWindow> Choose(Trace& trace, uint32_t index) {
-    const Process& process = trace.processes()[index];
+  std::optional<TimeWindow> Choose(store::Trace& trace, uint32_t index) {
+    const model::Process& process = trace.processes()[index];
     pids_.insert(process.pid);
     if (selection_.pid.value_or(process.pid) != process.pid) return std::nullopt;
     if (process.rank) ranks_.insert(*process.rank);
@@ -97,15 +97,16 @@ class Selector {
   }
 
   // A process with no steps, such as a DataLoader's worker, follows its parent.
-  TimeWindow WindowOfSteps(Trace& trace, uint32_t process, std::pair<int64_t, int64_t> numbers) {
-    std::vector<StepRange> steps = FindStepRanges(trace, process);
+  TimeWindow WindowOfSteps(store::Trace& trace, uint32_t process,
+                           std::pair<int64_t, int64_t> numbers) {
+    std::vector<analysis::StepRange> steps = analysis::FindStepRanges(trace, process);
     for (uint32_t other = 0; steps.empty() && other < trace.processes().size(); ++other) {
       if (trace.processes()[other].pid == trace.processes()[process].parent_pid) {
-        steps = FindStepRanges(trace, other);
+        steps = analysis::FindStepRanges(trace, other);
       }
     }
-    TimeWindow window{kMaxTime, -kMaxTime};
-    for (const StepRange& step : steps) {
+    TimeWindow window{model::kMaxTime, -model::kMaxTime};
+    for (const analysis::StepRange& step : steps) {
       steps_.insert(step.number);
       if (step.number < numbers.first || step.number > numbers.second) continue;
       has_step_ = true;
@@ -114,20 +115,21 @@ class Selector {
     return window;
   }
 
-  TraceInfo MergeInfo(std::span<const Trace> traces, bool has_every_process) const {
-    TraceInfo info = traces.front().info();
-    for (const Trace& trace : traces.subspan(1)) {
-      const TraceInfo& other = trace.info();
+  model::TraceInfo MergeInfo(std::span<const store::Trace> traces, bool has_every_process) const {
+    model::TraceInfo info = traces.front().info();
+    for (const store::Trace& trace : traces.subspan(1)) {
+      const model::TraceInfo& other = trace.info();
       if (other.host != info.host) info.host.clear();
       info.warnings.insert(info.warnings.end(), other.warnings.begin(), other.warnings.end());
-      info.imported_keys.erase(kineto::kBaseTimeKey);
+      info.imported_keys.erase(model::kineto::kBaseTimeKey);
       info.imported_keys.erase("distributedInfo");
     }
-    if (traces.size() > 1 || !has_every_process) info.imported_keys.erase(kineto::kEventsKey);
+    if (traces.size() > 1 || !has_every_process)
+      info.imported_keys.erase(model::kineto::kEventsKey);
     info.start = kept_.from <= kept_.to ? kept_.from : start_;
     info.end = std::max(info.start, kept_.to);
     if (selection_.sources != kAllSources) {
-      const std::vector<std::string> wanted = SourceNames(selection_.sources);
+      const std::vector<std::string> wanted = model::SourceNames(selection_.sources);
       std::erase_if(info.sources, [&](const std::string& name) {
         return std::find(wanted.begin(), wanted.end(), name) == wanted.end();
       });
@@ -138,8 +140,8 @@ class Selector {
 
   const Selection& selection_;
   Redactor redactor_;
-  int64_t start_ = kMaxTime;
-  int64_t end_ = -kMaxTime;
+  int64_t start_ = model::kMaxTime;
+  int64_t end_ = -model::kMaxTime;
   TimeWindow times_;
   TimeWindow kept_;
 
@@ -153,15 +155,16 @@ class Selector {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Trace>> Select(std::vector<Trace> traces, const Selection& selection,
-                                          const Progress& progress) {
+absl::StatusOr<std::vector<store::Trace>> Select(std::vector<store::Trace> traces,
+                                                 const Selection& selection,
+                                                 const Progress& progress) {
   if (selection == Selection{}) return traces;
   Selector selector(traces, selection);
-  std::vector<Trace> chosen;
+  std::vector<store::Trace> chosen;
   uint64_t events = 0;
   for (size_t i = 0; i < traces.size(); ++i) {
-    Trace whole = std::move(traces[i]);
-    ASSIGN_OR_RETURN(Trace part, selector.Copy({&whole, 1}, {}));
+    store::Trace whole = std::move(traces[i]);
+    ASSIGN_OR_RETURN(store::Trace part, selector.Copy({&whole, 1}, {}));
     events += part.CountEvents();
     if (!part.processes().empty() || whole.processes().empty()) chosen.push_back(std::move(part));
     if (progress) progress(i + 1, traces.size());
@@ -172,9 +175,9 @@ absl::StatusOr<std::vector<Trace>> Select(std::vector<Trace> traces, const Selec
   return chosen;
 }
 
-absl::StatusOr<Trace> Merge(std::span<Trace> traces, const Selection& selection,
-                            const Progress& progress) {
-  for (const Trace& trace : traces) {
+absl::StatusOr<store::Trace> Merge(std::span<store::Trace> traces, const Selection& selection,
+                                   const Progress& progress) {
+  for (const store::Trace& trace : traces) {
     if (trace.info().imported == traces.front().info().imported) continue;
     return absl::InvalidArgumentError(
         "one .trd file cannot hold both a capture and imported JSON. Export them together to .json "
@@ -183,4 +186,4 @@ absl::StatusOr<Trace> Merge(std::span<Trace> traces, const Selection& selection,
   return Selector(traces, selection).Copy(traces, progress);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::edit

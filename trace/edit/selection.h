@@ -12,7 +12,7 @@
 #include "proto/sources.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::edit {
 
 // Spans are clipped to the window and marked as cut. Device work stays whole: with steps, that
 // which they launched, and with times, also that which ran then.
@@ -33,11 +33,12 @@ struct Selection {
 
 // Leaves out traces that have no chosen process. NotFound, with what there is to choose from, if
 // nothing is left.
-absl::StatusOr<std::vector<Trace>> Select(std::vector<Trace> traces, const Selection& selection,
-                                          const Progress& progress = {});
+absl::StatusOr<std::vector<store::Trace>> Select(std::vector<store::Trace> traces,
+                                                 const Selection& selection,
+                                                 const Progress& progress = {});
 
 // What is chosen of them all, as one trace.
-absl::StatusOr<Trace> Merge(std::span<Trace> traces, const Selection& selection = {},
-                            const Progress& progress = {});
+absl::StatusOr<store::Trace> Merge(std::span<store::Trace> traces, const Selection& selection = {},
+                                   const Progress& progress = {});
 
-}  // namespace tracerd
+}  // namespace tracerd::edit

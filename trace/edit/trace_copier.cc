@@ -5,7 +5,7 @@
 #include "trace/analysis/thread_events.h"
 #include "trace/model/json_members.h"
 
-namespace tracerd {
+namespace tracerd::edit {
 namespace {
 
 SourceSet SourceOfArg(std::string_view key) {
@@ -19,8 +19,8 @@ SourceSet SourceOfArg(std::string_view key) {
 
 std::string KeepArgs(std::string_view args, SourceSet sources) {
   std::string kept;
-  while (const std::optional<JsonMember> arg = TakeMember(args)) {
-    if ((SourceOfArg(arg->key) & sources) != 0) AppendMember(kept, *arg);
+  while (const std::optional<model::JsonMember> arg = model::TakeMember(args)) {
+    if ((SourceOfArg(arg->key) & sources) != 0) model::AppendMember(kept, *arg);
   }
   return kept;
 }
@@ -40,8 +40,8 @@ uint32_t CopyChain(uint32_t id, const std::vector<Entry>& table, std::vector<uin
 
 }  // namespace
 
-TraceCopier::TraceCopier(Trace& from, const Selection& selection, const Redactor* redactor,
-                         TraceBuilder& builder, TraceWriter& writer)
+TraceCopier::TraceCopier(store::Trace& from, const Selection& selection, const Redactor* redactor,
+                         model::TraceBuilder& builder, store::TraceWriter& writer)
     : from_(from),
       selection_(selection),
       redactor_(redactor),
@@ -54,7 +54,7 @@ TraceCopier::TraceCopier(Trace& from, const Selection& selection, const Redactor
 
 absl::Status TraceCopier::CopyProcess(uint32_t process, TimeWindow window) {
   window_ = window;
-  Process description = from_.processes()[process];
+  model::Process description = from_.processes()[process];
   description.host = from_.HostOf(description);
   if (redactor_ != nullptr) redactor_->Redact(description);
   description.end = std::min(description.end, window.to);
@@ -65,80 +65,81 @@ absl::Status TraceCopier::CopyProcess(uint32_t process, TimeWindow window) {
   if (selection_.sources != kAllSources) description.debug_handles.clear();
   const uint32_t copy = builder_.AddProcess(std::move(description));
   for (uint32_t index = 0; index < from_.tracks().size(); ++index) {
-    Track track = from_.tracks()[index];
+    model::Track track = from_.tracks()[index];
     if (track.process != process) continue;
     track = {
         copy, track.kind, Text(track.pid), Text(track.tid), Text(track.name), Text(track.category)};
-    TrackWriter out(builder_, writer_, track);
-    RETURN_IF_ERROR(track.kind == TrackKind::kThread ? CopyThread(index, out)
-                                                     : CopyUnordered(index, out));
+    store::TrackWriter out(builder_, writer_, track);
+    RETURN_IF_ERROR(track.kind == model::TrackKind::kThread ? CopyThread(index, out)
+                                                            : CopyUnordered(index, out));
     RETURN_IF_ERROR(out.Finish());
   }
   return from_.status();
 }
 
-absl::Status TraceCopier::CopyThread(uint32_t track, TrackWriter& out) {
+absl::Status TraceCopier::CopyThread(uint32_t track, store::TrackWriter& out) {
   absl::Status status;
-  ForEachThreadEvent(from_, track, [&](const Event& event, std::string_view args) {
+  analysis::ForEachThreadEvent(from_, track, [&](const model::Event& event, std::string_view args) {
     // A step is marked by its end.
-    const bool is_inside =
-        event.kind == EventKind::kStep ? window_.Holds(event.start - 1) : window_.Overlaps(event);
+    const bool is_inside = event.kind == model::EventKind::kStep ? window_.Holds(event.start - 1)
+                                                                 : window_.Overlaps(event);
     if (is_inside) status = Copy(Clip(event), args, out);
     return status.ok() && event.start <= window_.to;
   });
   return status;
 }
 
-absl::Status TraceCopier::CopyUnordered(uint32_t track, TrackWriter& out) {
-  const Track& where = from_.tracks()[track];
+absl::Status TraceCopier::CopyUnordered(uint32_t track, store::TrackWriter& out) {
+  const model::Track& where = from_.tracks()[track];
   const bool is_devices_or_calls =
-      where.kind == TrackKind::kCalls || where.kind == TrackKind::kStream ||
+      where.kind == model::TrackKind::kCalls || where.kind == model::TrackKind::kStream ||
       where.category.starts_with("cuda") || where.category.starts_with("gpu");
   if (is_devices_or_calls && (selection_.sources & kSourceGpu) == 0) return absl::OkStatus();
-  const bool needs_launches = where.kind != TrackKind::kCalls &&
-                              where.kind != TrackKind::kSamples &&
+  const bool needs_launches = where.kind != model::TrackKind::kCalls &&
+                              where.kind != model::TrackKind::kSamples &&
                               (selection_.from || selection_.to || selection_.steps);
   for (size_t index = 0; index < from_.blocks().size(); ++index) {
     if (from_.blocks()[index].track != track) continue;
-    const EventBlock block = from_.ReadEvents(index);
-    std::vector<Link> links = from_.ReadLinks(index);
+    const model::EventBlock block = from_.ReadEvents(index);
+    std::vector<model::Link> links = from_.ReadLinks(index);
     if (needs_launches) correlator_.Complete(block, links);
     for (size_t i = 0; i < block.events.size(); ++i) {
-      const Event& event = block.events[i];
-      const bool has_launch = links[i].Has(Link::kHasLaunch);
+      const model::Event& event = block.events[i];
+      const bool has_launch = links[i].Has(model::Link::kHasLaunch);
       const bool ran_inside = window_.Overlaps(event) && !(has_launch && selection_.steps);
       if (!ran_inside && !(has_launch && window_.Holds(links[i].launch_start))) continue;
-      const bool stays_whole = has_launch || IsDeviceWork(event.kind);
+      const bool stays_whole = has_launch || model::IsDeviceWork(event.kind);
       RETURN_IF_ERROR(Copy(stays_whole ? event : Clip(event), block.args[event.args], out));
     }
   }
   return absl::OkStatus();
 }
 
-Event TraceCopier::Clip(Event event) const {
-  if (event.start < window_.from || event.end > window_.to) event.flags |= Event::kCut;
+model::Event TraceCopier::Clip(model::Event event) const {
+  if (event.start < window_.from || event.end > window_.to) event.flags |= model::Event::kCut;
   event.start = std::max(event.start, window_.from);
   event.end = std::min(event.end, window_.to);
   return event;
 }
 
-bool TraceCopier::IsWanted(EventKind kind) const {
-  const SourceSet source = kind == EventKind::kOp       ? kSourceOps
-                           : kind == EventKind::kPython ? kSourcePython
-                           : kind == EventKind::kModule ? kSourceModules
-                           : kind == EventKind::kMemory ? kSourceMemory
-                           : kind == EventKind::kSample ? kSourceSamples
-                                                        : kSourceSpans;
+bool TraceCopier::IsWanted(model::EventKind kind) const {
+  const SourceSet source = kind == model::EventKind::kOp       ? kSourceOps
+                           : kind == model::EventKind::kPython ? kSourcePython
+                           : kind == model::EventKind::kModule ? kSourceModules
+                           : kind == model::EventKind::kMemory ? kSourceMemory
+                           : kind == model::EventKind::kSample ? kSourceSamples
+                                                               : kSourceSpans;
   return (selection_.sources & source) != 0;
 }
 
-absl::Status TraceCopier::Copy(Event event, std::string_view args, TrackWriter& out) {
+absl::Status TraceCopier::Copy(model::Event event, std::string_view args, store::TrackWriter& out) {
   if (!IsWanted(event.kind)) return absl::OkStatus();
   const SourceSet sources = selection_.sources;
   event.name = CopyString(event.name);
-  event.stack = (sources & (kSourceStacks | kSourcePython)) != 0 || event.kind == EventKind::kSample
-                    ? CopyStack(event.stack)
-                    : 0;
+  event.stack =
+      (sources & (kSourceStacks | kSourcePython)) != 0 || event.kind == model::EventKind::kSample
+          ? CopyStack(event.stack)
+          : 0;
   event.module = (sources & kSourceModules) != 0 ? CopyModule(event.module) : 0;
   std::string changed;
   if (sources != kAllSources) args = changed = KeepArgs(args, sources);
@@ -150,23 +151,26 @@ std::string TraceCopier::Text(const std::string& text) const {
   return redactor_ != nullptr ? redactor_->Text(text) : text;
 }
 
-StringId TraceCopier::CopyString(StringId id) {
+model::StringId TraceCopier::CopyString(model::StringId id) {
   if (id != 0 && strings_[id] == 0) strings_[id] = builder_.Intern(Text(from_.strings()[id]));
   return strings_[id];
 }
 
-FrameId TraceCopier::CopyStack(FrameId id) {
-  return CopyChain(id, from_.frames(), frames_, [&](const Frame& frame, FrameId caller) {
-    return builder_.Intern(
-        Frame{caller, CopyString(frame.file), CopyString(frame.function), frame.line, frame.role});
-  });
+model::FrameId TraceCopier::CopyStack(model::FrameId id) {
+  return CopyChain(
+      id, from_.frames(), frames_, [&](const model::Frame& frame, model::FrameId caller) {
+        return builder_.Intern(model::Frame{caller, CopyString(frame.file),
+                                            CopyString(frame.function), frame.line, frame.role});
+      });
 }
 
-ModuleId TraceCopier::CopyModule(ModuleId id) {
-  return CopyChain(id, from_.modules(), modules_, [&](const Module& module, ModuleId caller) {
-    return builder_.Intern(Module{caller, CopyString(module.model), CopyString(module.path),
-                                  CopyString(module.type), CopyString(module.scope)});
-  });
+model::ModuleId TraceCopier::CopyModule(model::ModuleId id) {
+  return CopyChain(
+      id, from_.modules(), modules_, [&](const model::Module& module, model::ModuleId caller) {
+        return builder_.Intern(model::Module{caller, CopyString(module.model),
+                                             CopyString(module.path), CopyString(module.type),
+                                             CopyString(module.scope)});
+      });
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::edit

@@ -10,14 +10,14 @@
 #include "trace/edit/selection.h"
 #include "trace/store/track_writer.h"
 
-namespace tracerd {
+namespace tracerd::edit {
 
 struct TimeWindow {
-  int64_t from = -kMaxTime;
-  int64_t to = kMaxTime;
+  int64_t from = -model::kMaxTime;
+  int64_t to = model::kMaxTime;
 
   bool Holds(int64_t time) const { return from <= time && time < to; }
-  bool Overlaps(const Event& event) const {
+  bool Overlaps(const model::Event& event) const {
     return Holds(event.start) || (event.start < from && event.end > from);
   }
 };
@@ -25,34 +25,34 @@ struct TimeWindow {
 class TraceCopier {
  public:
   // `redactor` may be null.
-  TraceCopier(Trace& from, const Selection& selection, const Redactor* redactor,
-              TraceBuilder& builder, TraceWriter& writer);
+  TraceCopier(store::Trace& from, const Selection& selection, const Redactor* redactor,
+              model::TraceBuilder& builder, store::TraceWriter& writer);
 
   absl::Status CopyProcess(uint32_t process, TimeWindow window);
 
  private:
-  absl::Status CopyThread(uint32_t track, TrackWriter& out);
-  absl::Status CopyUnordered(uint32_t track, TrackWriter& out);
-  absl::Status Copy(Event event, std::string_view args, TrackWriter& out);
-  bool IsWanted(EventKind kind) const;
-  Event Clip(Event event) const;
+  absl::Status CopyThread(uint32_t track, store::TrackWriter& out);
+  absl::Status CopyUnordered(uint32_t track, store::TrackWriter& out);
+  absl::Status Copy(model::Event event, std::string_view args, store::TrackWriter& out);
+  bool IsWanted(model::EventKind kind) const;
+  model::Event Clip(model::Event event) const;
 
   std::string Text(const std::string& text) const;
-  StringId CopyString(StringId id);
-  FrameId CopyStack(FrameId id);
-  ModuleId CopyModule(ModuleId id);
+  model::StringId CopyString(model::StringId id);
+  model::FrameId CopyStack(model::FrameId id);
+  model::ModuleId CopyModule(model::ModuleId id);
 
-  Trace& from_;
+  store::Trace& from_;
   const Selection& selection_;
   const Redactor* redactor_;
-  TraceBuilder& builder_;
-  TraceWriter& writer_;
-  Correlator correlator_;
+  model::TraceBuilder& builder_;
+  store::TraceWriter& writer_;
+  correlate::Correlator correlator_;
   TimeWindow window_;
   // By their ids in `from_`; 0 until copied.
-  std::vector<StringId> strings_;
-  std::vector<FrameId> frames_;
-  std::vector<ModuleId> modules_;
+  std::vector<model::StringId> strings_;
+  std::vector<model::FrameId> frames_;
+  std::vector<model::ModuleId> modules_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::edit

@@ -8,7 +8,7 @@
 #include "trace/analysis/summary.h"
 #include "trace/explain/wording.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 constexpr size_t kMostCalls = 1U << 16;  // of one rank in one group; the newest are kept
@@ -35,19 +35,19 @@ using Groups = std::map<std::string, Group>;
 
 std::optional<int64_t> NumberArg(std::string_view args, std::string_view key) {
   int64_t number = 0;
-  return absl::SimpleAtoi(std::string(FindArg(args, key)), &number) ? std::optional(number)
-                                                                    : std::nullopt;
+  return absl::SimpleAtoi(std::string(model::FindArg(args, key)), &number) ? std::optional(number)
+                                                                           : std::nullopt;
 }
 
-void AddCall(const LastMoments& last, const std::vector<StepRange>& steps, const Event& span,
-             std::string_view args, Groups& groups) {
-  const std::string_view quoted = FindArg(args, "Process Group Name");
+void AddCall(const LastMoments& last, const std::vector<analysis::StepRange>& steps,
+             const model::Event& span, std::string_view args, Groups& groups) {
+  const std::string_view quoted = model::FindArg(args, "Process Group Name");
   Group& group =
       groups[std::string(quoted.size() >= 2 ? quoted.substr(1, quoted.size() - 2) : quoted)];
   group.size = NumberArg(args, "Group size").value_or(0);
   const std::string& name = last.trace->strings()[span.name];
   const bool is_between_two = name.ends_with("send") || name.find("recv") != std::string::npos;
-  if (is_between_two && FindArg(args, "Backend") == "\"gloo\"") group.is_comparable = false;
+  if (is_between_two && model::FindArg(args, "Backend") == "\"gloo\"") group.is_comparable = false;
 
   const bool has_first_step = !steps.empty() && steps.front().number == 0;
   const bool has_every_call =
@@ -57,7 +57,7 @@ void AddCall(const LastMoments& last, const std::vector<StepRange>& steps, const
   if (!sequence) return;
 
   std::optional<int64_t> step =
-      span.start >= last.step_began ? last.step : StepAt(steps, span.start);
+      span.start >= last.step_began ? last.step : analysis::StepAt(steps, span.start);
   // The first step that a flight recorder still has may seem to begin too early.
   if (!steps.empty() && !has_first_step && span.start < steps.front().end) step.reset();
   std::deque<CollectiveCall>& calls = group.members[&last].calls;
@@ -67,14 +67,14 @@ void AddCall(const LastMoments& last, const std::vector<StepRange>& steps, const
 }
 
 void AddCalls(const LastMoments& last, Groups& groups) {
-  Trace& trace = *last.trace;
-  const std::vector<StepRange> steps = FindStepRanges(trace, last.index);
+  store::Trace& trace = *last.trace;
+  const std::vector<analysis::StepRange> steps = analysis::FindStepRanges(trace, last.index);
   for (size_t index = 0; index < trace.blocks().size(); ++index) {
-    const Track& track = trace.tracks()[trace.blocks()[index].track];
-    if (track.process != last.index || track.kind != TrackKind::kThread) continue;
-    const EventBlock block = trace.ReadEvents(index);
-    for (const Event& event : block.events) {
-      if (event.args != 0 && !event.Has(Event::kContinues) &&
+    const model::Track& track = trace.tracks()[trace.blocks()[index].track];
+    if (track.process != last.index || track.kind != model::TrackKind::kThread) continue;
+    const model::EventBlock block = trace.ReadEvents(index);
+    for (const model::Event& event : block.events) {
+      if (event.args != 0 && !event.Has(model::Event::kContinues) &&
           trace.strings()[event.name].starts_with("collective: ")) {
         AddCall(last, steps, event, block.args[event.args], groups);
       }
@@ -82,10 +82,11 @@ void AddCalls(const LastMoments& last, Groups& groups) {
   }
 }
 
-void AddCompletions(Trace& trace, Groups& groups) {
-  const absl::StatusOr<Summary> summary = Summarize({&trace, 1}, GroupBy::kKernel);
+void AddCompletions(store::Trace& trace, Groups& groups) {
+  const absl::StatusOr<analysis::Summary> summary =
+      analysis::Summarize({&trace, 1}, analysis::GroupBy::kKernel);
   if (!summary.ok()) return;
-  for (const GroupProgress& progress : summary->collectives) {
+  for (const analysis::GroupProgress& progress : summary->collectives) {
     for (auto& [last, member] : groups[progress.group].members) {
       if (last->trace != &trace || last->process().pid != progress.pid || progress.completed == 0)
         continue;
@@ -95,9 +96,9 @@ void AddCompletions(Trace& trace, Groups& groups) {
 }
 
 bool WaitsInCollective(const LastMoments& last) {
-  const auto is_collective = [&](const Event& span) {
+  const auto is_collective = [&](const model::Event& span) {
     const std::string& name = last.trace->strings()[span.name];
-    return span.Has(Event::kUnfinished) &&
+    return span.Has(model::Event::kUnfinished) &&
            (name.starts_with("gloo:") || name.starts_with("collective: "));
   };
   return std::ranges::any_of(last.threads, [&](const LastThread& thread) {
@@ -118,7 +119,7 @@ std::optional<StuckCollective> FindStuck(const Group& group,
     completed = std::max(completed, member.completed.value_or(0));
     knows_completions |= member.completed || WaitsInCollective(*last);
     stuck.progress.push_back(fmt::format(
-        "{} enqueued up to #{}{}", WhoItIs(last->process()), member.calls.back().sequence,
+        "{} enqueued up to #{}{}", analysis::WhoItIs(last->process()), member.calls.back().sequence,
         member.completed ? fmt::format(", and is known to have completed #{}", *member.completed)
                          : ""));
   }
@@ -211,4 +212,4 @@ CollectiveProgress CompareCollectives(std::span<const LastMoments> processes) {
   return progress;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -6,19 +6,19 @@
 
 #include "trace/explain/last_moments.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
 struct CollectiveCall {
   const LastMoments* caller = nullptr;
   int64_t sequence = 0;
   std::optional<int64_t> step;
   int64_t start = 0;
-  StringId name = 0;
-  FrameId stack = 0;
+  model::StringId name = 0;
+  model::FrameId stack = 0;
 
   // Such as "all_reduce #51".
   std::string Name() const;
-  Place place() const { return caller->PlaceOf(stack); }
+  job::Place place() const { return caller->PlaceOf(stack); }
 };
 
 // The first collective of a group that has not completed.
@@ -43,4 +43,4 @@ struct CollectiveProgress {
 
 CollectiveProgress CompareCollectives(std::span<const LastMoments> processes);
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -7,24 +7,25 @@
 
 #include "trace/job/job.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
 struct CriticalPath {
-  const RankProfile* profile = nullptr;
-  const Step* step = nullptr;
+  const job::RankProfile* profile = nullptr;
+  const job::Step* step = nullptr;
   // The path ends with the step's last kernel, and begins where that work no longer waited for an
   // earlier step's.
-  Interval extent;
-  TimeByCause causes;
-  std::vector<Account> accounts;  // the largest first
+  job::Interval extent;
+  job::TimeByCause causes;
+  std::vector<job::Account> accounts;  // the largest first
   // In order. `track` is a stream's, or none for the host.
-  struct Leg : Interval {
+  struct Leg : job::Interval {
     std::optional<uint32_t> track;
   };
   std::vector<Leg> legs;
 };
 
 // Nothing if the step has too much GPU work to hold in memory.
-std::optional<CriticalPath> FindCriticalPath(const RankProfile& profile, const Step& step);
+std::optional<CriticalPath> FindCriticalPath(const job::RankProfile& profile,
+                                             const job::Step& step);
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -9,16 +9,18 @@
 #include "trace/job/reader.h"
 #include "trace/job/sweep.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 struct Contents {
-  TimeByCause causes;
-  std::vector<Account> accounts;
-  std::array<std::vector<Interval>, kCauses> intervals;
+  job::TimeByCause causes;
+  std::vector<job::Account> accounts;
+  std::array<std::vector<job::Interval>, job::kCauses> intervals;
   int64_t collected_elsewhere = 0;
 
-  std::vector<Interval>& IntervalsOf(Cause cause) { return intervals[static_cast<size_t>(cause)]; }
+  std::vector<job::Interval>& IntervalsOf(job::Cause cause) {
+    return intervals[static_cast<size_t>(cause)];
+  }
 };
 
 const std::string& ThreadOf(const Stretches& stretches) {
@@ -30,70 +32,73 @@ Contents Read(const Stretches& stretches) {
   // Gaps between ops are countless, and samples too coarse to tell them from the ops.
   constexpr int64_t kShortestGap = 200'000;
   constexpr size_t kMaxIntervals = 1 << 16;
-  const RankProfile& profile = *stretches.profile;
+  const job::RankProfile& profile = *stretches.profile;
   const std::string& tid = ThreadOf(stretches);
-  Sweep sweep(profile, tid, stretches.tid.empty() ? Sweep::Scope::kProcess : Sweep::Scope::kThread);
+  job::Sweep sweep(
+      profile, tid,
+      stretches.tid.empty() ? job::Sweep::Scope::kProcess : job::Sweep::Scope::kThread);
   Contents contents;
-  Ledger ledger;
-  const auto add = [&](const Segment& segment) {
+  job::Ledger ledger;
+  const auto add = [&](const job::Segment& segment) {
     ledger.Add(segment, 0);
-    std::vector<Interval>& intervals = contents.IntervalsOf(segment.cause);
+    std::vector<job::Interval>& intervals = contents.IntervalsOf(segment.cause);
     if (segment.end - segment.start >= kShortestGap && intervals.size() < kMaxIntervals) {
       intervals.push_back({segment.start, segment.end});
     }
-    if (segment.cause == Cause::kGarbageCollection &&
+    if (segment.cause == job::Cause::kGarbageCollection &&
         profile.reader->trace().tracks()[segment.track].tid != tid) {
       contents.collected_elsewhere += segment.end - segment.start;
     }
   };
-  for (const Interval& interval : stretches.intervals) sweep.Over(interval, add);
+  for (const job::Interval& interval : stretches.intervals) sweep.Over(interval, add);
   contents.accounts = ledger.Accounts(*profile.reader);
-  for (Account& account : contents.accounts) {
+  for (job::Account& account : contents.accounts) {
     contents.causes[account.cause] += account.time /= std::ssize(stretches.intervals);
   }
   return contents;
 }
 
-Account MostGrown(const Contents& slow, const Contents& usual, Cause cause) {
-  std::map<std::tuple<std::string, std::string, uint32_t>, Account> grown;
+job::Account MostGrown(const Contents& slow, const Contents& usual, job::Cause cause) {
+  std::map<std::tuple<std::string, std::string, uint32_t>, job::Account> grown;
   for (const Contents* contents : {&slow, &usual}) {
-    for (const Account& account : contents->accounts) {
+    for (const job::Account& account : contents->accounts) {
       if (account.cause != cause) continue;
-      Account& sum = grown[{account.name, account.place.file, account.place.line}];
+      job::Account& sum = grown[{account.name, account.place.file, account.place.line}];
       const int64_t time = sum.time + (contents == &slow ? account.time : -account.time);
       (sum = account).time = time;
     }
   }
-  Account most;
+  job::Account most;
   for (const auto& [key, account] : grown) {
     if (account.time > most.time) most = account;
   }
   return most;
 }
 
-std::vector<LineTime> LinesOutsideOps(const Stretches& stretches, Contents& contents) {
-  std::vector<LineTime> lines =
-      FindRunningLines(*stretches.profile->reader, {stretches.profile->process, ThreadOf(stretches),
-                                                    contents.IntervalsOf(Cause::kPython), false});
-  for (LineTime& line : lines) line.time /= std::ssize(stretches.intervals);
+std::vector<job::LineTime> LinesOutsideOps(const Stretches& stretches, Contents& contents) {
+  std::vector<job::LineTime> lines = job::FindRunningLines(
+      *stretches.profile->reader, {stretches.profile->process, ThreadOf(stretches),
+                                   contents.IntervalsOf(job::Cause::kPython), false});
+  for (job::LineTime& line : lines) line.time /= std::ssize(stretches.intervals);
   return lines;
 }
 
-LineTime MostGrown(const std::vector<LineTime>& slow, const std::vector<LineTime>& usual) {
-  LineTime most;
-  for (LineTime line : slow) {
-    for (const LineTime& same : usual) line.time -= same.place == line.place ? same.time : 0;
+job::LineTime MostGrown(const std::vector<job::LineTime>& slow,
+                        const std::vector<job::LineTime>& usual) {
+  job::LineTime most;
+  for (job::LineTime line : slow) {
+    for (const job::LineTime& same : usual) line.time -= same.place == line.place ? same.time : 0;
     if (line.time > most.time) most = line;
   }
   return most;
 }
 
 // In the order in which they were started, which is how a DataLoader numbers them.
-std::vector<uint32_t> WorkersOf(const RankProfile& profile, int64_t alive_at) {
-  const std::vector<Process>& processes = profile.reader->trace().processes();
+std::vector<uint32_t> WorkersOf(const job::RankProfile& profile, int64_t alive_at) {
+  const std::vector<model::Process>& processes = profile.reader->trace().processes();
   std::vector<uint32_t> workers;
   for (uint32_t i = 0; i < processes.size(); ++i) {
-    const Process& process = processes[i];
+    const model::Process& process = processes[i];
     const bool is_helper = process.command.find("resource_tracker") != std::string::npos ||
                            process.command.find("compile_worker") != std::string::npos;
     const bool has_ended = process.end != 0 && process.end < alive_at;
@@ -107,13 +112,13 @@ std::vector<uint32_t> WorkersOf(const RankProfile& profile, int64_t alive_at) {
 }
 
 // When its last op in the interval ended. Collating a batch is the last thing that a worker does.
-int64_t LastOpEnd(Reader& reader, uint32_t process, Interval interval) {
-  int64_t last = -kMaxTime;
+int64_t LastOpEnd(job::Reader& reader, uint32_t process, job::Interval interval) {
+  int64_t last = -model::kMaxTime;
   for (const size_t block : reader.BlocksOf(process)) {
-    const BlockInfo& info = reader.trace().blocks()[block];
+    const model::BlockInfo& info = reader.trace().blocks()[block];
     if (info.to < interval.start || info.from > interval.end) continue;
-    for (const Event& event : reader.trace().ReadEvents(block).events) {
-      if (event.kind != EventKind::kOp || event.end < interval.start) continue;
+    for (const model::Event& event : reader.trace().ReadEvents(block).events) {
+      if (event.kind != model::EventKind::kOp || event.end < interval.start) continue;
       if (event.end <= interval.end) last = std::max(last, event.end);
     }
   }
@@ -122,10 +127,10 @@ int64_t LastOpEnd(Reader& reader, uint32_t process, Interval interval) {
 
 class LoaderWatcher {
  public:
-  explicit LoaderWatcher(const RankProfile& profile)
+  explicit LoaderWatcher(const job::RankProfile& profile)
       : profile_(profile), reader_(*profile.reader) {}
 
-  void AddWait(Interval wait) {
+  void AddWait(job::Interval wait) {
     const std::vector<uint32_t> workers = WorkersOf(profile_, wait.start);
     waited_ += wait.length();
     if (work_.workers == 0) work_.workers = workers.size();
@@ -135,11 +140,11 @@ class LoaderWatcher {
       Blame(i, workers[i], time);
       seen += time;
     }
-    std::pair<int64_t, size_t> last{-kMaxTime, 0};
+    std::pair<int64_t, size_t> last{-model::kMaxTime, 0};
     for (size_t i = 0; i < workers.size() && seen == 0; ++i) {
       last = std::max(last, {LastOpEnd(reader_, workers[i], wait), i});
     }
-    if (last.first != -kMaxTime) Blame(last.second, workers[last.second], wait.length());
+    if (last.first != -model::kMaxTime) Blame(last.second, workers[last.second], wait.length());
   }
 
   LoaderWork Finish() {
@@ -164,10 +169,10 @@ class LoaderWatcher {
     int64_t time = 0;
   };
 
-  int64_t AddLines(uint32_t process, Interval wait) {
+  int64_t AddLines(uint32_t process, job::Interval wait) {
     int64_t total = 0;
-    for (const LineTime& line : FindRunningLines(reader_, {process, "", {wait}, true})) {
-      LineTime& sum = lines_[{line.place.file, line.place.line}];
+    for (const job::LineTime& line : job::FindRunningLines(reader_, {process, "", {wait}, true})) {
+      job::LineTime& sum = lines_[{line.place.file, line.place.line}];
       sum = {line.place, sum.time + line.time};
       total += line.time;
     }
@@ -179,41 +184,43 @@ class LoaderWatcher {
     all_blame_ += time;
   }
 
-  const RankProfile& profile_;
-  Reader& reader_;
+  const job::RankProfile& profile_;
+  job::Reader& reader_;
   LoaderWork work_;
-  std::map<std::pair<std::string, uint32_t>, LineTime> lines_;
+  std::map<std::pair<std::string, uint32_t>, job::LineTime> lines_;
   std::map<size_t, Worker> blame_;
   int64_t all_blame_ = 0;
   int64_t waited_ = 0;
 };
 
-LoaderWork WatchLoader(const RankProfile& profile, std::vector<Interval> waits) {
+LoaderWork WatchLoader(const job::RankProfile& profile, std::vector<job::Interval> waits) {
   constexpr size_t kMaxWaits = 32;
   std::sort(waits.begin(), waits.end(),
-            [](const Interval& a, const Interval& b) { return a.length() > b.length(); });
+            [](const job::Interval& a, const job::Interval& b) { return a.length() > b.length(); });
   waits.resize(std::min(waits.size(), kMaxWaits));
   LoaderWatcher watcher(profile);
-  for (const Interval& wait : waits) watcher.AddWait(wait);
+  for (const job::Interval& wait : waits) watcher.AddWait(wait);
   return watcher.Finish();
 }
 
-std::string Describe(const Account& account, int64_t extra) {
+std::string Describe(const job::Account& account, int64_t extra) {
   const std::string_view cause = NameOf(account.cause).text;
   switch (account.cause) {
-    case Cause::kGarbageCollection:
+    case job::Cause::kGarbageCollection:
       return fmt::format("in {}{}", cause, Clause("started at", account.place));
-    case Cause::kPython:
+    case job::Cause::kPython:
       return fmt::format("in {}{}", cause, Clause("before", account.place));
-    case Cause::kInput:
-    case Cause::kCompile:
+    case job::Cause::kInput:
+    case job::Cause::kCompile:
       return fmt::format("in {}{}", cause, Clause("at", account.place));
     default:
       break;
   }
   const bool stands_alone =
-      (account.cause == Cause::kOp || account.cause == Cause::kKernel) && account.time * 2 > extra;
-  const std::string from = account.place.empty() ? "" : ", from " + FunctionAndPlace(account.place);
+      (account.cause == job::Cause::kOp || account.cause == job::Cause::kKernel) &&
+      account.time * 2 > extra;
+  const std::string from =
+      account.place.empty() ? "" : ", from " + job::FunctionAndPlace(account.place);
   if (account.name.empty()) return fmt::format("in {}{}", cause, from);
   return stands_alone ? fmt::format("in {}{}", account.name, from)
                       : fmt::format("in {}, most of all {}{}", cause, account.name, from);
@@ -221,51 +228,55 @@ std::string Describe(const Account& account, int64_t extra) {
 
 }  // namespace
 
-Extra FindExtra(const Stretches& slow, const Stretches& usual, CauseSet ignored) {
+Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ignored) {
   Contents in_slow = Read(slow);
   Contents in_usual = Read(usual);
   Extra extra;
-  for (size_t i = 0; i < kCauses; ++i) {
-    const auto cause = static_cast<Cause>(i);
+  for (size_t i = 0; i < job::kCauses; ++i) {
+    const auto cause = static_cast<job::Cause>(i);
     const int64_t time = in_slow.causes[cause] - in_usual.causes[cause];
     if (IsIn(cause, ignored) || time <= extra.time) continue;
     extra.cause = cause;
     extra.time = time;
   }
-  Account account = MostGrown(in_slow, in_usual, extra.cause);
+  job::Account account = MostGrown(in_slow, in_usual, extra.cause);
   account.cause = extra.cause;
   extra.place = account.place;
   extra.text = Describe(account, extra.time);
   extra.is_elsewhere = in_slow.collected_elsewhere * 2 > extra.time;
-  if (extra.cause == Cause::kPython) {
-    const LineTime line =
+  if (extra.cause == job::Cause::kPython) {
+    const job::LineTime line =
         MostGrown(LinesOutsideOps(slow, in_slow), LinesOutsideOps(usual, in_usual));
     extra.lacks_line = line.place.empty();
-    if (!extra.lacks_line) extra.text = "in " + FunctionAndPlace(extra.place = line.place);
-  } else if (extra.cause == Cause::kInput) {
-    const LoaderWork work = WatchLoader(*slow.profile, in_slow.IntervalsOf(Cause::kInput));
+    if (!extra.lacks_line) extra.text = "in " + job::FunctionAndPlace(extra.place = line.place);
+  } else if (extra.cause == job::Cause::kInput) {
+    const LoaderWork work = WatchLoader(*slow.profile, in_slow.IntervalsOf(job::Cause::kInput));
     extra.lacks_line = work.place.empty();
     if (!extra.lacks_line) {
-      extra.text = "in waiting for the DataLoader in " + FunctionAndPlace(extra.place = work.place);
+      extra.text =
+          "in waiting for the DataLoader in " + job::FunctionAndPlace(extra.place = work.place);
     }
   }
   return extra;
 }
 
 LoaderWork FindLoaderWork(const Stretches& steps) {
-  return WatchLoader(*steps.profile, Read(steps).IntervalsOf(Cause::kInput));
+  return WatchLoader(*steps.profile, Read(steps).IntervalsOf(job::Cause::kInput));
 }
 
-std::vector<LiveMemory> FindLiveMemory(const RankProfile& profile,
+std::vector<LiveMemory> FindLiveMemory(const job::RankProfile& profile,
                                        const std::vector<int64_t>& times) {
-  Reader& reader = *profile.reader;
-  Grouping grouping(reader.trace(), reader.correlator(), GroupBy::kLine);
-  const auto is_thread = [](const Track& track) { return track.kind == TrackKind::kThread; };
-  MemoryCensus census{times, {}};
-  std::vector<MemoryUse> uses;
-  std::vector<RowMemory> rows;
-  FollowMemory(reader.trace(), profile.process, reader.BlocksOf(profile.process, is_thread),
-               grouping, uses, rows, &census);
+  job::Reader& reader = *profile.reader;
+  analysis::Grouping grouping(reader.trace(), reader.correlator(), analysis::GroupBy::kLine);
+  const auto is_thread = [](const model::Track& track) {
+    return track.kind == model::TrackKind::kThread;
+  };
+  analysis::MemoryCensus census{times, {}};
+  std::vector<analysis::MemoryUse> uses;
+  std::vector<analysis::RowMemory> rows;
+  analysis::FollowMemory(reader.trace(), profile.process,
+                         reader.BlocksOf(profile.process, is_thread), grouping, uses, rows,
+                         &census);
   std::vector<LiveMemory> found;
   for (auto& [key, counts] : census.alive) {
     LiveMemory& live = found.emplace_back();
@@ -275,23 +286,23 @@ std::vector<LiveMemory> FindLiveMemory(const RankProfile& profile,
     if (colon != std::string::npos && absl::SimpleAtoi(name.substr(colon + 1), &live.place.line)) {
       live.place.file = name.substr(0, colon);
     }
-    for (const MemoryCensus::Count& count : counts) live.bytes.push_back(count.bytes);
+    for (const analysis::MemoryCensus::Count& count : counts) live.bytes.push_back(count.bytes);
     live.blocks = counts.back().blocks;
   }
   return found;
 }
 
-std::string NameOf(const RankProfile& profile, const Collective& collective) {
+std::string NameOf(const job::RankProfile& profile, const job::Collective& collective) {
   std::string_view name = profile.reader->NameOf(collective.name);
-  if (profile.reader->MeaningOf(collective.name).role == Role::kPlain) {
+  if (profile.reader->MeaningOf(collective.name).role == job::Role::kPlain) {
     return std::string(name.substr(0, name.find_first_of("(<", 6)));
   }
   name.remove_prefix(name.find(':') + 1);
   return std::string(name.substr(name.starts_with(' ') ? 1 : 0));
 }
 
-Place PlaceOf(const RankProfile& profile, const Collective& collective) {
+job::Place PlaceOf(const job::RankProfile& profile, const job::Collective& collective) {
   return profile.reader->PlaceOf(collective.line);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

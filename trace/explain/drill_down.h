@@ -7,32 +7,32 @@
 
 #include "trace/job/job.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
 struct Stretches {
-  const RankProfile* profile = nullptr;
-  std::string tid;                  // of a request; empty for steps
-  std::vector<Interval> intervals;  // in order, and apart
+  const job::RankProfile* profile = nullptr;
+  std::string tid;                       // of a request; empty for steps
+  std::vector<job::Interval> intervals;  // in order, and apart
 };
 
 // Where most of the time went that slow stretches took beyond usual ones.
 struct Extra {
-  Cause cause = Cause::kPython;
+  job::Cause cause = job::Cause::kPython;
   int64_t time = 0;  // of that cause, in the mean stretch
   std::string text;  // such as "in augment, train.py:21"
-  Place place;
+  job::Place place;
   bool lacks_line = false;    // which samples would give
   bool is_elsewhere = false;  // another thread ran the collection
 };
 
-Extra FindExtra(const Stretches& slow, const Stretches& usual, CauseSet ignored);
+Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ignored);
 
 // What the DataLoader did while those steps waited for it.
 struct LoaderWork {
   size_t workers = 0;
   std::optional<size_t> worker;  // if it was mostly one
   int64_t worker_pid = 0;
-  Place place;
+  job::Place place;
   int64_t time_there = 0;
   int64_t time_seen = 0;
 };
@@ -42,19 +42,19 @@ LoaderWork FindLoaderWork(const Stretches& steps);
 // The tensors that one line allocated on one device, and that were alive at each of some times.
 struct LiveMemory {
   std::string device;
-  Place place;
+  job::Place place;
   std::vector<int64_t> bytes;
   uint64_t blocks = 0;  // at the last
 };
 
-std::vector<LiveMemory> FindLiveMemory(const RankProfile& profile,
+std::vector<LiveMemory> FindLiveMemory(const job::RankProfile& profile,
                                        const std::vector<int64_t>& times);
 
 // A collective's name without its backend, and its line.
-std::string NameOf(const RankProfile& profile, const Collective& collective);
-Place PlaceOf(const RankProfile& profile, const Collective& collective);
+std::string NameOf(const job::RankProfile& profile, const job::Collective& collective);
+job::Place PlaceOf(const job::RankProfile& profile, const job::Collective& collective);
 
 inline constexpr const char* kSamplesWouldTell =
     "record again with --record ops,stacks,samples (and gpu), and explain will name the line";
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -10,7 +10,7 @@
 #include "trace/job/reader.h"
 #include "trace/job/survey.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 // Returns whether too little of its cost is left to report.
@@ -49,10 +49,10 @@ void CountNoWaitTwice(Findings& findings) {
     int64_t largest = 0;
     std::string kind;  // of the largest
   };
-  std::map<const RankProfile*, Delay> delays;
+  std::map<const job::RankProfile*, Delay> delays;
   Delay worst;
   for (const Finding& finding : findings) {
-    if (finding.profile == nullptr || (finding.causes & kInCollectives) != 0) continue;
+    if (finding.profile == nullptr || (finding.causes & job::kInCollectives) != 0) continue;
     Delay& delay = delays[finding.profile];
     delay.cost += finding.cost;
     if (finding.cost > delay.largest) delay = {delay.cost, finding.cost, finding.kind};
@@ -60,8 +60,8 @@ void CountNoWaitTwice(Findings& findings) {
   }
   Findings kept;
   for (Finding& finding : findings) {
-    if (finding.profile != nullptr && IsIn(Cause::kPeerWait, finding.causes)) {
-      const int64_t shared = std::min({finding.cost, finding.profile->causes[Cause::kPeerWait],
+    if (finding.profile != nullptr && IsIn(job::Cause::kPeerWait, finding.causes)) {
+      const int64_t shared = std::min({finding.cost, finding.profile->causes[job::Cause::kPeerWait],
                                        worst.cost - delays[finding.profile].cost});
       if (shared > 0 && DeductSharedCost(finding, shared, worst.kind)) continue;
     }
@@ -106,14 +106,14 @@ void NameOwnCallers(Finding& finding) {
   constexpr size_t kMostCallers = 3;
   if (finding.profile == nullptr) return;
   std::vector<std::string> callers;
-  for (const Place& caller : finding.profile->reader->OwnCallersOf(finding.place))
-    callers.push_back(FunctionAndPlace(caller));
+  for (const job::Place& caller : finding.profile->reader->OwnCallersOf(finding.place))
+    callers.push_back(job::FunctionAndPlace(caller));
   if (callers.empty() || callers.size() > kMostCallers) return;
   finding.evidence.push_back(
       fmt::format("your code reaches that line from {}", fmt::join(callers, " and from ")));
 }
 
-Findings FindAll(const Job& job) {
+Findings FindAll(const job::Job& job) {
   Findings findings;
   for (const Finder& finder : kFinders) {
     finder.find(job, findings);
@@ -133,34 +133,35 @@ Findings FindAll(const Job& job) {
 }
 
 // The others wait for it, so its path is the job's.
-const RankProfile& LeastWaiting(const Job& job) {
-  return *std::min_element(job.profiles.begin(), job.profiles.end(),
-                           [](const auto& a, const auto& b) {
-                             return a.causes.Sum(kWaitingForPeers) < b.causes.Sum(kWaitingForPeers);
-                           });
+const job::RankProfile& LeastWaiting(const job::Job& job) {
+  return *std::min_element(
+      job.profiles.begin(), job.profiles.end(), [](const auto& a, const auto& b) {
+        return a.causes.Sum(job::kWaitingForPeers) < b.causes.Sum(job::kWaitingForPeers);
+      });
 }
 
-const Step& TypicalStep(const RankProfile& profile) {
-  const auto main =
-      std::max_element(profile.kinds.begin(), profile.kinds.end(),
-                       [](const StepKind& a, const StepKind& b) { return a.time < b.time; });
-  const auto distance = [&](const Step& step) {
+const job::Step& TypicalStep(const job::RankProfile& profile) {
+  const auto main = std::max_element(
+      profile.kinds.begin(), profile.kinds.end(),
+      [](const job::StepKind& a, const job::StepKind& b) { return a.time < b.time; });
+  const auto distance = [&](const job::Step& step) {
     return std::tuple(step.is_warm_up, step.kind != main - profile.kinds.begin(), !step.is_detailed,
                       std::abs(step.length() - main->median));
   };
-  return *std::min_element(profile.steps.begin(), profile.steps.end(),
-                           [&](const Step& a, const Step& b) { return distance(a) < distance(b); });
+  return *std::min_element(
+      profile.steps.begin(), profile.steps.end(),
+      [&](const job::Step& a, const job::Step& b) { return distance(a) < distance(b); });
 }
 
 absl::Status AddPath(Explanation& explanation, std::optional<int64_t> number) {
-  const Job& job = *explanation.job;
+  const job::Job& job = *explanation.job;
   if (job.profiles.empty() && !number) return absl::OkStatus();
   if (job.profiles.empty() || (number && !LeastWaiting(job).has_steps)) {
     return absl::NotFoundError("the trace has no steps. Leave out --path-step.");
   }
-  const RankProfile& profile = LeastWaiting(job);
+  const job::RankProfile& profile = LeastWaiting(job);
   const auto named = std::find_if(profile.steps.begin(), profile.steps.end(),
-                                  [&](const Step& step) { return step.number == number; });
+                                  [&](const job::Step& step) { return step.number == number; });
   if (number && named == profile.steps.end()) {
     return absl::NotFoundError(fmt::format("the trace has no step {}. Choose one from {} to {}.",
                                            *number, profile.steps.front().number,
@@ -176,27 +177,27 @@ absl::Status AddPath(Explanation& explanation, std::optional<int64_t> number) {
 
 }  // namespace
 
-absl::StatusOr<Explanation> Explain(std::span<Trace> traces, const ExplainOptions& options) {
+absl::StatusOr<Explanation> Explain(std::span<store::Trace> traces, const ExplainOptions& options) {
   Explanation explanation;
-  explanation.readers = std::make_shared<std::deque<Reader>>();
-  explanation.job = std::make_unique<Job>();
-  Job& job = *explanation.job;
-  for (Trace& trace : traces) {
+  explanation.readers = std::make_shared<std::deque<job::Reader>>();
+  explanation.job = std::make_unique<job::Job>();
+  job::Job& job = *explanation.job;
+  for (store::Trace& trace : traces) {
     job.traces.push_back(&trace);
     if (job.trigger.empty()) job.trigger = trace.info().trigger;
   }
-  job.profiles = FindRanks(traces, *explanation.readers);
-  MatchCollectives(job);
+  job.profiles = job::FindRanks(traces, *explanation.readers);
+  job::MatchCollectives(job);
   for (size_t i = 0; i < job.profiles.size(); ++i) {
     if (options.progress) options.progress(job.profiles.size() + i, 2 * job.profiles.size());
-    KeepAccounts(job.profiles[i]);
+    job::KeepAccounts(job.profiles[i]);
   }
   explanation.verdict = Judge(job);
   explanation.findings = FindAll(job);
   explanation.notes = ListCaveats(job, explanation.findings);
   RETURN_IF_ERROR(AddPath(explanation, options.path_step));
-  for (const Trace& trace : traces) RETURN_IF_ERROR(trace.status());
+  for (const store::Trace& trace : traces) RETURN_IF_ERROR(trace.status());
   return explanation;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -10,22 +10,23 @@
 #include "base/progress.h"
 #include "base/status.h"
 #include "trace/explain/critical_path.h"
+#include "trace/explain/finding.h"
 #include "trace/job/job.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
 struct Verdict {
   // "input", "host", "gpu" or "communication"; empty if there is nothing to judge.
   std::string bound;
   std::string text;
   std::vector<std::string> details;
-  TimeByCause causes;  // of the mean rank
+  job::TimeByCause causes;  // of the mean rank
 };
 
 // An explanation points into itself, and into the traces.
 struct Explanation {
-  std::shared_ptr<std::deque<Reader>> readers;
-  std::unique_ptr<Job> job;
+  std::shared_ptr<std::deque<job::Reader>> readers;
+  std::unique_ptr<job::Job> job;
   Verdict verdict;
   Findings findings;  // the most important first
   // What was left out, what is unsure, and what to record to learn more.
@@ -39,6 +40,6 @@ struct ExplainOptions {
   Progress progress;
 };
 
-absl::StatusOr<Explanation> Explain(std::span<Trace> traces, const ExplainOptions& options);
+absl::StatusOr<Explanation> Explain(std::span<store::Trace> traces, const ExplainOptions& options);
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -4,37 +4,38 @@
 #include <array>
 #include <string_view>
 
+#include "trace/explain/finding.h"
 #include "trace/job/job.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
 // Each appends what it finds, and sees what those before it in the table found.
-void FindDeath(const Job& job, Findings& findings);
-void FindHang(const Job& job, Findings& findings);
-void FindMemoryGrowth(const RankProfile& profile, Findings& findings);
-void FindStraggler(const Job& job, Findings& findings);
-void FindSlowRequests(const Job& job, Findings& findings);
-void FindThrottling(const RankProfile& profile, Findings& findings);
-void FindInputStalls(const RankProfile& profile, Findings& findings);
-void FindGarbageCollection(const RankProfile& profile, Findings& findings);
-void FindRecompilation(const RankProfile& profile, Findings& findings);
-void FindExposedCommunication(const Job& job, Findings& findings);
-void FindSynchronisation(const RankProfile& profile, Findings& findings);
-void FindLaunchBound(const RankProfile& profile, Findings& findings);
-void FindGpuIdle(const RankProfile& profile, Findings& findings);
-void FindLayoutConversions(const RankProfile& profile, Findings& findings);
-void FindDominantOp(const RankProfile& profile, Findings& findings);
-void FindSlowPython(const RankProfile& profile, Findings& findings);
-void FindSlowSteps(const Job& job, Findings& findings);
+void FindDeath(const job::Job& job, Findings& findings);
+void FindHang(const job::Job& job, Findings& findings);
+void FindMemoryGrowth(const job::RankProfile& profile, Findings& findings);
+void FindStraggler(const job::Job& job, Findings& findings);
+void FindSlowRequests(const job::Job& job, Findings& findings);
+void FindThrottling(const job::RankProfile& profile, Findings& findings);
+void FindInputStalls(const job::RankProfile& profile, Findings& findings);
+void FindGarbageCollection(const job::RankProfile& profile, Findings& findings);
+void FindRecompilation(const job::RankProfile& profile, Findings& findings);
+void FindExposedCommunication(const job::Job& job, Findings& findings);
+void FindSynchronisation(const job::RankProfile& profile, Findings& findings);
+void FindLaunchBound(const job::RankProfile& profile, Findings& findings);
+void FindGpuIdle(const job::RankProfile& profile, Findings& findings);
+void FindLayoutConversions(const job::RankProfile& profile, Findings& findings);
+void FindDominantOp(const job::RankProfile& profile, Findings& findings);
+void FindSlowPython(const job::RankProfile& profile, Findings& findings);
+void FindSlowSteps(const job::Job& job, Findings& findings);
 
-template <void (*kFind)(const RankProfile&, Findings&)>
-void InEachRank(const Job& job, Findings& findings) {
-  for (const RankProfile& profile : job.profiles) kFind(profile, findings);
+template <void (*kFind)(const job::RankProfile&, Findings&)>
+void InEachRank(const job::Job& job, Findings& findings) {
+  for (const job::RankProfile& profile : job.profiles) kFind(profile, findings);
 }
 
 struct Finder {
   std::string_view kind;  // scripts rely on it
-  void (*find)(const Job&, Findings&);
+  void (*find)(const job::Job&, Findings&);
 };
 
 inline constexpr std::array kFinders = {
@@ -64,4 +65,4 @@ inline constexpr double kLargeShare = 0.10;
 // After warm-up.
 inline constexpr uint64_t kFewestStepsForGrowth = 5;
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

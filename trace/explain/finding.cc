@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-namespace tracerd {
+namespace tracerd::explain {
 
-Finding FindingAbout(const RankProfile& profile, CauseSet causes) {
+Finding FindingAbout(const job::RankProfile& profile, job::CauseSet causes) {
   Finding finding;
   finding.profile = &profile;
   finding.rank = profile.rank;
@@ -16,4 +16,4 @@ Finding FindingAbout(const RankProfile& profile, CauseSet causes) {
   return finding;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

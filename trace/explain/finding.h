@@ -8,7 +8,7 @@
 
 #include "trace/job/job.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
 // Findings are ordered by this first, and then by cost.
 enum class Urgency : uint8_t {
@@ -36,12 +36,12 @@ struct Finding {
 
   std::optional<int32_t> rank;  // none if it holds for every rank
   std::optional<int64_t> pid;
-  Place place;
+  job::Place place;
 
   // Whose time `cost` is, and of which causes. If the finding `restates` it, as a straggler's does,
   // the findings about those causes give it up.
-  const RankProfile* profile = nullptr;
-  CauseSet causes = 0;
+  const job::RankProfile* profile = nullptr;
+  job::CauseSet causes = 0;
   bool restates = false;
 
   // Such a finding goes ahead of the verdict.
@@ -51,6 +51,6 @@ struct Finding {
 using Findings = std::vector<Finding>;
 
 // A finding about that rank's time of those causes, which is its cost.
-Finding FindingAbout(const RankProfile& profile, CauseSet causes);
+Finding FindingAbout(const job::RankProfile& profile, job::CauseSet causes);
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -6,7 +6,7 @@
 #include "trace/explain/wording.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 // An exception's spans, its report and the last stack need not be in one block.
@@ -18,7 +18,7 @@ constexpr size_t kMostSpansShown = 8;
 
 class LastMomentsReader {
  public:
-  LastMomentsReader(Trace& trace, uint32_t index)
+  LastMomentsReader(store::Trace& trace, uint32_t index)
       : trace_(trace),
         last_{.trace = &trace, .index = index, .step = {}, .exception = {}, .threads = {}} {
     last_.end = last_.process().end != 0 ? last_.process().end : trace.info().end;
@@ -27,18 +27,20 @@ class LastMomentsReader {
   // Newest first.
   void AddBlock(size_t index) {
     const uint32_t id = trace_.blocks()[index].track;
-    const Track& track = trace_.tracks()[id];
+    const model::Track& track = trace_.tracks()[id];
     const size_t age = ages_[id]++;
-    if (track.kind == TrackKind::kSamples && !moved_[id] && age < kMostSampleBlocks) {
+    if (track.kind == model::TrackKind::kSamples && !moved_[id] && age < kMostSampleBlocks) {
       moved_[id] = AddSamples(trace_.ReadEvents(index), threads_[track.tid]);
     }
     const bool needs_steps =
         !last_.process().step_rule.empty() &&
         (steps_.size() < 2 || trace_.blocks()[index].to > steps_.front().start);
-    if (track.kind != TrackKind::kThread || (age >= kBlocksOfAThread && !needs_steps)) return;
-    for (const Event& event : trace_.ReadEvents(index).events) {
-      if (event.kind == EventKind::kStep) AddStep(event, track.tid);
-      if (age < kBlocksOfAThread && !event.Has(Event::kContinues)) AddEvent(event, track.tid);
+    if (track.kind != model::TrackKind::kThread || (age >= kBlocksOfAThread && !needs_steps))
+      return;
+    for (const model::Event& event : trace_.ReadEvents(index).events) {
+      if (event.kind == model::EventKind::kStep) AddStep(event, track.tid);
+      if (age < kBlocksOfAThread && !event.Has(model::Event::kContinues))
+        AddEvent(event, track.tid);
     }
   }
 
@@ -51,20 +53,20 @@ class LastMomentsReader {
     const std::string lead = !raising_tid_.empty()    ? raising_tid_
                              : !stepping_tid_.empty() ? stepping_tid_
                                                       : std::to_string(last_.process().pid);
-    const Process& process = last_.process();
+    const model::Process& process = last_.process();
     const bool could_have_raised = last_.exception || process.exit_code.value_or(0) != 0;
     for (auto& [tid, thread] : threads_) {
-      std::erase_if(thread.spans, [&](const Event& span) {
-        return span.Has(Event::kRaised) && (span.end < thread.went_on || !could_have_raised);
+      std::erase_if(thread.spans, [&](const model::Event& span) {
+        return span.Has(model::Event::kRaised) && (span.end < thread.went_on || !could_have_raised);
       });
-      std::ranges::sort(thread.spans, {}, &Event::start);
+      std::ranges::sort(thread.spans, {}, &model::Event::start);
       if (thread.sample.end > thread.seen) {
         thread.stack = thread.sample.stack;
         thread.seen = thread.sample.end;
         thread.sampled_there_for = thread.sample.end - thread.sample.start;
-        thread.was_running = trace_.strings()[thread.sample.name] == kRunningName;
+        thread.was_running = trace_.strings()[thread.sample.name] == model::kRunningName;
       }
-      if (tid == raising_tid_) thread.stack = last_.exception.value_or(Event{}).stack;
+      if (tid == raising_tid_) thread.stack = last_.exception.value_or(model::Event{}).stack;
       thread.tid = tid;
       const bool has_ended =
           tid != lead && thread.spans.empty() && thread.sample.end < newest_sample_;
@@ -79,12 +81,12 @@ class LastMomentsReader {
 
  private:
   struct Thread : LastThread {
-    Event sample;         // its last runs at one place, as one
+    model::Event sample;  // its last runs at one place, as one
     int64_t went_on = 0;  // when it last began something, and so had caught any earlier exception
   };
 
   // Returns whether it was somewhere else before.
-  bool AddSamples(const EventBlock& block, Thread& thread) {
+  bool AddSamples(const model::EventBlock& block, Thread& thread) {
     for (auto run = block.events.rbegin(); run != block.events.rend(); ++run) {
       if (thread.sample.end == 0) thread.sample = *run;
       if (run->stack != thread.sample.stack) return true;
@@ -94,38 +96,39 @@ class LastMomentsReader {
     return false;
   }
 
-  void AddStep(const Event& step, const std::string& tid) {
+  void AddStep(const model::Event& step, const std::string& tid) {
     if (trace_.strings()[step.name] != last_.process().step_rule) return;
-    steps_.insert(std::ranges::upper_bound(steps_, step.start, {}, &Event::start), step);
+    steps_.insert(std::ranges::upper_bound(steps_, step.start, {}, &model::Event::start), step);
     if (steps_.size() > 2) steps_.erase(steps_.begin());
     if (steps_.back().start == step.start) stepping_tid_ = tid;
   }
 
-  void AddEvent(const Event& event, const std::string& tid) {
-    if (event.kind == EventKind::kCounter) return;
+  void AddEvent(const model::Event& event, const std::string& tid) {
+    if (event.kind == model::EventKind::kCounter) return;
     Thread& thread = threads_[tid];
-    if (event.kind == EventKind::kInstant && event.stack != 0 &&
-        trace_.strings()[event.name].starts_with(kExceptionPrefix)) {
+    if (event.kind == model::EventKind::kInstant && event.stack != 0 &&
+        trace_.strings()[event.name].starts_with(model::kExceptionPrefix)) {
       last_.exception = event;
       raising_tid_ = tid;
       return;
     }
-    if (event.kind == EventKind::kSpan || event.kind == EventKind::kStep)
+    if (event.kind == model::EventKind::kSpan || event.kind == model::EventKind::kStep)
       thread.went_on = std::max(thread.went_on, event.start);
-    if (event.kind == EventKind::kSpan && event.Has(Event::kUnfinished | Event::kRaised))
+    if (event.kind == model::EventKind::kSpan &&
+        event.Has(model::Event::kUnfinished | model::Event::kRaised))
       thread.spans.push_back(event);
-    if (event.stack != 0 && event.start > thread.seen && IsHostSpan(event.kind)) {
+    if (event.stack != 0 && event.start > thread.seen && model::IsHostSpan(event.kind)) {
       thread.stack = event.stack;
       thread.seen = event.start;
     }
   }
 
-  Trace& trace_;
+  store::Trace& trace_;
   LastMoments last_;
   std::map<uint32_t, size_t> ages_;  // by track
   std::map<uint32_t, bool> moved_;
   std::map<std::string, Thread> threads_;
-  std::vector<Event> steps_;  // the last two
+  std::vector<model::Event> steps_;  // the last two
   std::string stepping_tid_;
   std::string raising_tid_;
   int64_t newest_sample_ = 0;
@@ -133,36 +136,39 @@ class LastMomentsReader {
 
 }  // namespace
 
-const Process& LastMoments::process() const { return trace->processes()[index]; }
+const model::Process& LastMoments::process() const { return trace->processes()[index]; }
 
 bool LastMoments::HasDied() const {
   const bool was_in_span =
       std::ranges::any_of(threads, [](const LastThread& thread) { return !thread.spans.empty(); });
-  return DiedAbnormally(process(),
-                        {step.has_value(), was_in_span, exception.has_value(), is_child});
+  return analysis::DiedAbnormally(process(),
+                                  {step.has_value(), was_in_span, exception.has_value(), is_child});
 }
 
 std::string LastMoments::Who() const {
-  if (!IsHelper()) return WhoItIs(process());
+  if (!IsHelper()) return analysis::WhoItIs(process());
   const std::optional<int32_t> rank = process().rank;
   return fmt::format("worker {} of {} {}", process().pid, rank ? "rank" : "process",
                      rank ? *rank : process().parent_pid);
 }
 
-Place LastMoments::PlaceOf(FrameId stack) const {
-  FrameId id = stack;
-  while (id != 0 && trace->frames()[id].role != FrameRole::kUser) id = trace->frames()[id].caller;
-  const Frame& frame = trace->frames()[id != 0 ? id : stack];
+job::Place LastMoments::PlaceOf(model::FrameId stack) const {
+  model::FrameId id = stack;
+  while (id != 0 && trace->frames()[id].role != model::FrameRole::kUser)
+    id = trace->frames()[id].caller;
+  const model::Frame& frame = trace->frames()[id != 0 ? id : stack];
   return {trace->strings()[frame.file], trace->strings()[frame.function], frame.line};
 }
 
-Place LastMoments::place() const { return PlaceOf(threads.empty() ? 0 : threads.front().stack); }
+job::Place LastMoments::place() const {
+  return PlaceOf(threads.empty() ? 0 : threads.front().stack);
+}
 
 std::string LastMoments::DescribeSpans(const LastThread& thread) const {
   if (thread.spans.empty()) return "";
   const size_t hidden = thread.spans.size() - std::min(thread.spans.size(), kMostSpansShown);
   std::string text = hidden != 0 ? "…" : "";
-  for (const Event& span : std::span(thread.spans).subspan(hidden))
+  for (const model::Event& span : std::span(thread.spans).subspan(hidden))
     text += (text.empty() ? "" : " > ") + trace->strings()[span.name];
   return fmt::format("{} ({})", text,
                      FormatDuration(thread.spans.back().end - thread.spans.back().start));
@@ -182,10 +188,11 @@ void LastMoments::AddEvidence(std::vector<std::string>& lines) const {
     lines.push_back(std::move(line));
     // The innermost frame, and then only the user's.
     size_t shown = 0;
-    for (FrameId id = thread.stack; id != 0 && shown < kMostFramesShown;
+    for (model::FrameId id = thread.stack; id != 0 && shown < kMostFramesShown;
          id = trace->frames()[id].caller) {
-      const Frame& frame = trace->frames()[id];
-      if (frame.role == FrameRole::kNode || (shown != 0 && frame.role != FrameRole::kUser))
+      const model::Frame& frame = trace->frames()[id];
+      if (frame.role == model::FrameRole::kNode ||
+          (shown != 0 && frame.role != model::FrameRole::kUser))
         continue;
       lines.push_back(fmt::format("  {} ({}:{})", trace->strings()[frame.function],
                                   trace->strings()[frame.file], frame.line));
@@ -197,9 +204,9 @@ void LastMoments::AddEvidence(std::vector<std::string>& lines) const {
         fmt::format("and {} more", Plural(threads.size() - kMostThreadsShown, "thread")));
 }
 
-std::vector<LastMoments> FindLastMoments(const Job& job) {
+std::vector<LastMoments> FindLastMoments(const job::Job& job) {
   std::vector<LastMoments> all;
-  for (Trace* trace : job.traces) {
+  for (store::Trace* trace : job.traces) {
     std::vector<LastMomentsReader> readers;
     readers.reserve(trace->processes().size());
     for (uint32_t index = 0; index < trace->processes().size(); ++index)
@@ -208,7 +215,7 @@ std::vector<LastMoments> FindLastMoments(const Job& job) {
       readers[trace->tracks()[trace->blocks()[block].track].process].AddBlock(block);
     for (LastMomentsReader& reader : readers) {
       LastMoments& last = all.emplace_back(reader.Finish());
-      last.is_child = std::ranges::any_of(trace->processes(), [&](const Process& other) {
+      last.is_child = std::ranges::any_of(trace->processes(), [&](const model::Process& other) {
         return other.pid == last.process().parent_pid && other.rank == last.process().rank;
       });
     }
@@ -216,4 +223,4 @@ std::vector<LastMoments> FindLastMoments(const Job& job) {
   return all;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -11,44 +11,44 @@
 #include "trace/job/job.h"
 #include "trace/model/event.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
 struct LastThread {
   std::string tid;
-  std::vector<Event> spans;  // still open, or just ended by an exception; outermost first
+  std::vector<model::Event> spans;  // still open, or just ended by an exception; outermost first
   // Its newest stack: a sample's, a span's or an op's.
-  FrameId stack = 0;
+  model::FrameId stack = 0;
   int64_t seen = 0;
   int64_t sampled_there_for = 0;
   bool was_running = false;
 };
 
 struct LastMoments {
-  Trace* trace = nullptr;
+  store::Trace* trace = nullptr;
   uint32_t index = 0;
   int64_t end = 0;
 
   std::optional<int64_t> step;  // the one that had not finished
   int64_t step_began = 0;
   int64_t step_before = 0;  // how long it took, if known
-  std::optional<Event> exception;
+  std::optional<model::Event> exception;
   bool is_child = false;  // as in LastState
   // The one that raised, or that took the steps, or the main one, comes first.
   std::vector<LastThread> threads;
 
-  const Process& process() const;
+  const model::Process& process() const;
   bool IsHelper() const { return is_child && !step; }
   bool HasDied() const;
   std::string Who() const;
   // Of the first thread: the user's innermost line.
-  Place place() const;
-  Place PlaceOf(FrameId stack) const;
+  job::Place place() const;
+  job::Place PlaceOf(model::FrameId stack) const;
   // Such as "step > checkpoint (1.2 s)".
   std::string DescribeSpans(const LastThread& thread) const;
   // Each thread's spans and stack.
   void AddEvidence(std::vector<std::string>& lines) const;
 };
 
-std::vector<LastMoments> FindLastMoments(const Job& job);
+std::vector<LastMoments> FindLastMoments(const job::Job& job);
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

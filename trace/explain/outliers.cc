@@ -4,7 +4,7 @@
 #include "trace/explain/wording.h"
 #include "trace/job/statistics.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 constexpr size_t kMaxExamined = 32;
@@ -16,13 +16,15 @@ struct Examined : Outlier {
   int64_t excess() const { return slow.length() - usual.length(); }
 };
 
-bool Overlap(const Interval& a, const Interval& b) { return a.start < b.end && b.start < a.end; }
+bool Overlap(const job::Interval& a, const job::Interval& b) {
+  return a.start < b.end && b.start < a.end;
+}
 
 // The first of `group` is the worst of those that caused their own delay.
-Finding Describe(const RankProfile& profile, const std::vector<Examined>& group,
+Finding Describe(const job::RankProfile& profile, const std::vector<Examined>& group,
                  std::string_view noun) {
   const Examined& worst = group.front();
-  Finding finding = FindingAbout(profile, AnyOf(worst.extra.cause));
+  Finding finding = FindingAbout(profile, job::AnyOf(worst.extra.cause));
   finding.place = worst.extra.place;
   finding.text = fmt::format(
       "{} took {} (median {}): {} {}", worst.slow.name, FormatDuration(worst.slow.length()),
@@ -44,7 +46,7 @@ Finding Describe(const RankProfile& profile, const std::vector<Examined>& group,
     finding.cost += times.emplace_back(std::min(each.extra.time, each.excess()));
   }
   finding.count = counted.size();
-  finding.each = Median(times);
+  finding.each = job::Median(times);
   constexpr size_t kNamed = 4;
   std::string others;
   for (size_t i = 1; i < std::min(counted.size(), kNamed + 1); ++i) {
@@ -58,7 +60,7 @@ Finding Describe(const RankProfile& profile, const std::vector<Examined>& group,
   }
   stalled.resize(std::min(stalled.size(), kNamed));
   finding.evidence.insert(finding.evidence.end(), stalled.begin(), stalled.end());
-  if (worst.extra.cause == Cause::kGarbageCollection) {
+  if (worst.extra.cause == job::Cause::kGarbageCollection) {
     finding.advice =
         "call gc.freeze() after start-up, so that collections skip what lives for ever";
   } else if (worst.extra.lacks_line) {
@@ -78,14 +80,15 @@ bool IsOutlier(int64_t length, int64_t median, int64_t spread) {
   return excess >= std::max(median, kShortest) && excess / 12 >= spread;
 }
 
-Findings ExplainOutliers(const Job& job, const RankProfile& profile, std::vector<Outlier> outliers,
-                         std::string_view noun, CauseSet ignored) {
+Findings ExplainOutliers(const job::Job& job, const job::RankProfile& profile,
+                         std::vector<Outlier> outliers, std::string_view noun,
+                         job::CauseSet ignored) {
   std::sort(outliers.begin(), outliers.end(), [](const Outlier& a, const Outlier& b) {
     return a.slow.length() - a.usual.length() > b.slow.length() - b.usual.length();
   });
   const size_t all = outliers.size();
   outliers.resize(std::min(all, kMaxExamined));
-  std::map<std::tuple<Cause, std::string, uint32_t>, std::vector<Examined>> groups;
+  std::map<std::tuple<job::Cause, std::string, uint32_t>, std::vector<Examined>> groups;
   for (const Outlier& outlier : outliers) {
     const Extra extra = FindExtra({&profile, outlier.slow.tid, {outlier.slow}},
                                   {&profile, outlier.usual.tid, {outlier.usual}}, 0);
@@ -111,4 +114,4 @@ Findings ExplainOutliers(const Job& job, const RankProfile& profile, std::vector
   return findings;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -4,21 +4,23 @@
 #include <string>
 #include <vector>
 
+#include "trace/explain/finding.h"
 #include "trace/job/job.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
 // `spread` is from the lower quartile to the median: frequent outliers would be the upper one.
 bool IsOutlier(int64_t length, int64_t median, int64_t spread);
 
 struct Outlier {
-  Request slow;
-  Request usual;
+  job::Request slow;
+  job::Request usual;
 };
 
 // One finding for each place where the extra time went, unless that is among `ignored`. `noun` is
 // "step" or "request".
-Findings ExplainOutliers(const Job& job, const RankProfile& profile, std::vector<Outlier> outliers,
-                         std::string_view noun, CauseSet ignored);
+Findings ExplainOutliers(const job::Job& job, const job::RankProfile& profile,
+                         std::vector<Outlier> outliers, std::string_view noun,
+                         job::CauseSet ignored);
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

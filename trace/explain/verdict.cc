@@ -7,37 +7,39 @@
 #include "trace/job/reader.h"
 #include "trace/job/statistics.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 struct Bound {
   const char* key;
   const char* text;
-  CauseSet causes;
+  job::CauseSet causes;
 };
 
 // Waiting for a rank is none of these: the job is bound by whatever holds that rank up.
 constexpr std::array kBounds = {
-    Bound{"host", "host-bound", kHostCauses},
-    Bound{"input", "input-bound", AnyOf(Cause::kInput)},
-    Bound{"gpu", "GPU-bound", kGpuWork | AnyOf(Cause::kQueued)},
-    Bound{"communication", "communication-bound", AnyOf(Cause::kTransfer)},
+    Bound{"host", "host-bound", job::kHostCauses},
+    Bound{"input", "input-bound", job::AnyOf(job::Cause::kInput)},
+    Bound{"gpu", "GPU-bound", job::kGpuWork | job::AnyOf(job::Cause::kQueued)},
+    Bound{"communication", "communication-bound", job::AnyOf(job::Cause::kTransfer)},
 };
 
 // Such as "waiting for launches 61%, kernels 20%".
-std::string ListCauses(const TimeByCause& causes, CauseSet wanted, size_t most) {
-  std::vector<Cause> order;
-  for (size_t i = 0; i < kCauses; ++i) {
-    const auto cause = static_cast<Cause>(i);
-    if (IsIn(cause, wanted) && Ratio(causes[cause], causes.Sum()) >= 0.02) order.push_back(cause);
+std::string ListCauses(const job::TimeByCause& causes, job::CauseSet wanted, size_t most) {
+  std::vector<job::Cause> order;
+  for (size_t i = 0; i < job::kCauses; ++i) {
+    const auto cause = static_cast<job::Cause>(i);
+    if (IsIn(cause, wanted) && job::Ratio(causes[cause], causes.Sum()) >= 0.02)
+      order.push_back(cause);
   }
   std::stable_sort(order.begin(), order.end(),
-                   [&](Cause a, Cause b) { return causes[a] > causes[b]; });
+                   [&](job::Cause a, job::Cause b) { return causes[a] > causes[b]; });
   order.resize(std::min(order.size(), most));
   std::vector<std::string> parts;
   parts.reserve(order.size());
-  for (const Cause cause : order) {
-    parts.push_back(fmt::format("{} {}", NameOf(cause).text, Percent(causes[cause], causes.Sum())));
+  for (const job::Cause cause : order) {
+    parts.push_back(
+        fmt::format("{} {}", job::NameOf(cause).text, Percent(causes[cause], causes.Sum())));
   }
   return fmt::format("{}", fmt::join(parts, ", "));
 }
@@ -49,15 +51,16 @@ std::string Range(const std::vector<int64_t>& times) {
   return low == high ? low : low + " to " + high;
 }
 
-void DescribeGpus(const Job& job, Verdict& verdict) {
+void DescribeGpus(const job::Job& job, Verdict& verdict) {
   std::vector<int64_t> computing;
   std::vector<int64_t> steps;
-  const GpuUse* gpu = nullptr;
-  for (const RankProfile& profile : job.profiles) {
+  const job::GpuUse* gpu = nullptr;
+  for (const job::RankProfile& profile : job.profiles) {
     if (!profile.gpu || profile.judged_steps == 0) continue;
     gpu = &*profile.gpu;
     const auto count = static_cast<int64_t>(profile.judged_steps);
-    computing.push_back(profile.causes.Sum(AnyOf(Cause::kKernel, Cause::kLayoutKernel)) / count);
+    computing.push_back(
+        profile.causes.Sum(job::AnyOf(job::Cause::kKernel, job::Cause::kLayoutKernel)) / count);
     steps.push_back(profile.judged_time / count);
   }
   if (gpu == nullptr) return;
@@ -70,22 +73,23 @@ void DescribeGpus(const Job& job, Verdict& verdict) {
         FormatDuration(gpu->busy), Percent(gpu->busy, gpu->span),
         Percent(gpu->span - gpu->busy, gpu->span)));
   }
-  const std::string idle = ListCauses(verdict.causes, ~(kGpuWork | kInCollectives), kCauses);
+  const std::string idle =
+      ListCauses(verdict.causes, ~(job::kGpuWork | job::kInCollectives), job::kCauses);
   if (!idle.empty()) verdict.details.push_back("GPU idle time by cause, of all time: " + idle);
 }
 
-void DescribeCollectives(const Job& job, Verdict& verdict) {
-  const CollectiveTotals& totals = job.collectives;
+void DescribeCollectives(const job::Job& job, Verdict& verdict) {
+  const job::CollectiveTotals& totals = job.collectives;
   if (totals.time == 0) return;
   verdict.details.push_back(
       fmt::format("{} of the ranks' {} in collectives is waiting for the last rank, not transfer",
                   Percent(totals.wait, totals.time), FormatDuration(totals.time)));
-  if (Ratio(totals.first_wait, totals.wait) < 0.25) return;
+  if (job::Ratio(totals.first_wait, totals.wait) < 0.25) return;
   std::vector<int64_t> starts;
   int64_t skew = 0;
-  for (const RankProfile& profile : job.profiles) {
+  for (const job::RankProfile& profile : job.profiles) {
     starts.push_back(profile.recorded_from);
-    for (const Collective& each : profile.collectives) {
+    for (const job::Collective& each : profile.collectives) {
       if (each.is_first) skew = std::max(skew, each.wait);
     }
   }
@@ -93,11 +97,11 @@ void DescribeCollectives(const Job& job, Verdict& verdict) {
       "{} of that is the first collective, which convicts no rank: they reach it up to {} apart, "
       "and their recordings begin {} apart",
       Percent(totals.first_wait, totals.wait), FormatDuration(skew),
-      FormatDuration(Quantile(starts, 1) - Quantile(starts, 0))));
+      FormatDuration(job::Quantile(starts, 1) - job::Quantile(starts, 0))));
 }
 
 // aten::as_strided only fills in a few numbers, in under a microsecond.
-std::string DescribeInflation(const RankProfile& profile) {
+std::string DescribeInflation(const job::RankProfile& profile) {
   constexpr int64_t kInflated = 5'000;
   constexpr int64_t kCostOfAnOp = 250;
   if (profile.trivial_op >= kInflated) {
@@ -112,39 +116,42 @@ std::string DescribeInflation(const RankProfile& profile) {
   }
   const int64_t time = profile.steps.back().end - profile.steps.front().start;
   const int64_t added = static_cast<int64_t>(profile.ops) * kCostOfAnOp;
-  if (Ratio(added, time) < 0.1) return "";
+  if (job::Ratio(added, time) < 0.1) return "";
   return fmt::format("the ops are so short that recording them may be {} of the time",
                      Percent(std::min(added, time / 2), time));
 }
 
-std::vector<std::string> SuggestSources(const Job& job) {
+std::vector<std::string> SuggestSources(const job::Job& job) {
   const auto any = [&](auto has) {
     return std::any_of(job.profiles.begin(), job.profiles.end(), has);
   };
   const bool is_imported = job.traces.front()->info().imported;
   std::vector<std::string> notes;
-  if (!any([](const RankProfile& r) { return r.ops != 0; })) {
+  if (!any([](const job::RankProfile& r) { return r.ops != 0; })) {
     notes.emplace_back("there are no operators: --record ops,stacks would divide the time further");
-  } else if (!any([](const RankProfile& r) { return r.has_stacks; })) {
+  } else if (!any([](const job::RankProfile& r) { return r.has_stacks; })) {
     notes.push_back(fmt::format("there are no Python lines: {} would give them",
                                 is_imported ? "with_stack=True" : "--record stacks"));
   }
-  const bool is_mostly_python = any(
-      [](const RankProfile& r) { return r.ops != 0 && r.Matters(r.causes[Cause::kPython], 0.5); });
+  const bool is_mostly_python = any([](const job::RankProfile& r) {
+    return r.ops != 0 && r.Matters(r.causes[job::Cause::kPython], 0.5);
+  });
   const std::vector<std::string>& sources = job.traces.front()->info().sources;
   const auto lacks = [&](const char* source) {
     return !is_imported && std::find(sources.begin(), sources.end(), source) == sources.end();
   };
   if (is_mostly_python && lacks("samples") && lacks("python")) {
-    const bool trains = any([](const RankProfile& r) { return r.trains; });
+    const bool trains = any([](const job::RankProfile& r) { return r.trains; });
     notes.push_back(
         fmt::format("most of the time is outside operators: --record samples would say where{}",
                     trains ? "" : ", and leave out a server's wait for requests"));
   }
-  if (!any([](const RankProfile& r) { return r.has_memory; })) {
+  if (!any([](const job::RankProfile& r) { return r.has_memory; })) {
     notes.push_back(fmt::format("memory growth was not checked: that needs {}",
                                 is_imported ? "profile_memory=True" : "--record memory"));
-  } else if (!any([](const RankProfile& r) { return r.judged_steps >= kFewestStepsForGrowth; })) {
+  } else if (!any([](const job::RankProfile& r) {
+               return r.judged_steps >= kFewestStepsForGrowth;
+             })) {
     notes.push_back(fmt::format("memory growth was not checked: that needs {} steps after warm-up",
                                 kFewestStepsForGrowth));
   }
@@ -153,9 +160,9 @@ std::vector<std::string> SuggestSources(const Job& job) {
 
 }  // namespace
 
-Verdict Judge(const Job& job) {
+Verdict Judge(const job::Job& job) {
   Verdict verdict;
-  for (const RankProfile& profile : job.profiles) verdict.causes += profile.causes;
+  for (const job::RankProfile& profile : job.profiles) verdict.causes += profile.causes;
   if (verdict.causes.Sum() == 0) {
     verdict.text = "not applicable: the trace has no steps, operators, spans or GPU work";
     return verdict;
@@ -166,16 +173,16 @@ Verdict Judge(const Job& job) {
         return verdict.causes.Sum(a.causes) < verdict.causes.Sum(b.causes);
       });
   verdict.bound = bound.key;
-  verdict.text = fmt::format("{}: {}", bound.text, ListCauses(verdict.causes, ~CauseSet{}, 3));
+  verdict.text = fmt::format("{}: {}", bound.text, ListCauses(verdict.causes, ~job::CauseSet{}, 3));
   DescribeGpus(job, verdict);
   DescribeCollectives(job, verdict);
   return verdict;
 }
 
-std::vector<std::string> ListCaveats(const Job& job, Findings& findings) {
+std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings) {
   std::vector<std::string> notes;
   uint64_t lost = 0;
-  for (const Trace* trace : job.traces) lost += trace->CountLost();
+  for (const store::Trace* trace : job.traces) lost += trace->CountLost();
   const std::string loss =
       lost != 0 ? Plural(lost, "event") + " lost, whose time counts as outside operators" : "";
   if (lost != 0) notes.push_back(loss + "; `tracectl info` says where and why");
@@ -183,9 +190,9 @@ std::vector<std::string> ListCaveats(const Job& job, Findings& findings) {
 
   for (Finding& finding : findings) {
     if (finding.profile == nullptr || !finding.doubt.empty()) continue;
-    const RankProfile& profile = *finding.profile;
-    constexpr CauseSet kInflatable =
-        AnyOf(Cause::kLaunch, Cause::kOp, Cause::kPython, Cause::kSync);
+    const job::RankProfile& profile = *finding.profile;
+    constexpr job::CauseSet kInflatable =
+        job::AnyOf(job::Cause::kLaunch, job::Cause::kOp, job::Cause::kPython, job::Cause::kSync);
     if ((finding.causes & kInflatable) != 0 && !finding.restates) {
       finding.doubt = DescribeInflation(profile);
     }
@@ -197,7 +204,7 @@ std::vector<std::string> ListCaveats(const Job& job, Findings& findings) {
     }
   }
 
-  const RankProfile& first = job.profiles.front();
+  const job::RankProfile& first = job.profiles.front();
   if (std::string inflation = DescribeInflation(first); !inflation.empty()) {
     notes.push_back(std::move(inflation));
   }
@@ -215,7 +222,7 @@ std::vector<std::string> ListCaveats(const Job& job, Findings& findings) {
                                 FormatDuration(first.idle_time)));
   }
   const auto detailed = std::count_if(first.steps.begin(), first.steps.end(),
-                                      [](const Step& step) { return step.is_detailed; });
+                                      [](const job::Step& step) { return step.is_detailed; });
   if (detailed != std::ssize(first.steps)) {
     notes.push_back(fmt::format("the flight recorder has the operators of {}, which stand for all",
                                 Plural(detailed, "step")));
@@ -228,4 +235,4 @@ std::vector<std::string> ListCaveats(const Job& job, Findings& findings) {
   return notes;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

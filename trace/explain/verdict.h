@@ -2,11 +2,11 @@
 
 #include "trace/explain/explain.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
-Verdict Judge(const Job& job);
+Verdict Judge(const job::Job& job);
 
 // Also gives findings their doubts.
-std::vector<std::string> ListCaveats(const Job& job, Findings& findings);
+std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings);
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -4,7 +4,7 @@
 
 #include "trace/job/statistics.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 std::string Ordinal(int64_t number) {
@@ -17,7 +17,7 @@ std::string Ordinal(int64_t number) {
 int64_t PeriodOf(const std::vector<int64_t>& numbers) {
   std::vector<int64_t> gaps;
   for (size_t i = 1; i < numbers.size(); ++i) gaps.push_back(numbers[i] - numbers[i - 1]);
-  const int64_t period = Quantile(gaps, 0.5);
+  const int64_t period = job::Quantile(gaps, 0.5);
   const auto agreeing = std::count(gaps.begin(), gaps.end(), period);
   return agreeing >= 2 && agreeing * 3 >= std::ssize(gaps) * 2 ? period : 0;
 }
@@ -25,20 +25,20 @@ int64_t PeriodOf(const std::vector<int64_t>& numbers) {
 }  // namespace
 
 std::string Percent(int64_t part, int64_t whole) {
-  const double percent = 100 * Ratio(part, whole);
+  const double percent = 100 * job::Ratio(part, whole);
   return fmt::format("{:.{}f}%", percent, percent > 0 && percent < 1 ? 1 : 0);
 }
 
-std::string Clause(std::string_view lead, const Place& place) {
-  return place.empty() ? "" : fmt::format(", {} {}", lead, ShortPlace(place));
+std::string Clause(std::string_view lead, const job::Place& place) {
+  return place.empty() ? "" : fmt::format(", {} {}", lead, job::ShortPlace(place));
 }
 
-std::string PerStep(const RankProfile& profile, int64_t time) {
+std::string PerStep(const job::RankProfile& profile, int64_t time) {
   if (!profile.has_steps || profile.judged_steps == 0) return FormatDuration(time);
   return FormatDuration(time / static_cast<int64_t>(profile.judged_steps)) + " per step";
 }
 
-std::string WhichSteps(const RankProfile& profile, const std::vector<int64_t>& numbers,
+std::string WhichSteps(const job::RankProfile& profile, const std::vector<int64_t>& numbers,
                        std::string_view verb) {
   if (!profile.has_steps) return fmt::format("the job {}s", verb);
   if (numbers.size() == 1) return fmt::format("step {} {}s", numbers.front(), verb);
@@ -50,18 +50,18 @@ std::string WhichSteps(const RankProfile& profile, const std::vector<int64_t>& n
                      FormatCount(profile.judged_steps), verb);
 }
 
-std::vector<std::string> ListAccounts(const RankProfile& profile,
-                                      const std::vector<Account>& accounts) {
+std::vector<std::string> ListAccounts(const job::RankProfile& profile,
+                                      const std::vector<job::Account>& accounts) {
   constexpr size_t kLines = 3;
   std::vector<std::string> lines;
-  for (const Account& account : accounts) {
+  for (const job::Account& account : accounts) {
     if (lines.size() == kLines || account.time * 20 < accounts.front().time) break;
     const bool is_op = !account.name.empty();
     lines.push_back(fmt::format("{} in {}{}", PerStep(profile, account.time),
-                                is_op ? account.name : NameOf(Cause::kPython).text,
+                                is_op ? account.name : job::NameOf(job::Cause::kPython).text,
                                 Clause(is_op ? "from" : "before", account.place)));
   }
   return lines;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -10,7 +10,7 @@
 #include "trace/analysis/thread_events.h"
 #include "trace/model/args.h"
 
-namespace tracerd::chakra {
+namespace tracerd::exporter::chakra {
 namespace {
 
 constexpr uint64_t kProcessNode = 1;
@@ -30,19 +30,19 @@ struct Node {
 };
 
 std::string_view ArgOr(std::string_view args, std::string_view key, std::string_view otherwise) {
-  const std::string_view json = FindArg(args, key);
+  const std::string_view json = model::FindArg(args, key);
   return json.empty() ? otherwise : json;
 }
 
-bool IsNode(const Event& event, std::string_view args) {
-  return IsHostSpan(event.kind) && !FindArg(args, "Inputs").empty();
+bool IsNode(const model::Event& event, std::string_view args) {
+  return model::IsHostSpan(event.kind) && !model::FindArg(args, "Inputs").empty();
 }
 
-bool HasNodes(Trace& trace, uint32_t process) {
+bool HasNodes(store::Trace& trace, uint32_t process) {
   for (size_t index = 0; index < trace.blocks().size(); ++index) {
     if (trace.tracks()[trace.blocks()[index].track].process != process) continue;
-    const EventBlock block = trace.ReadEvents(index);
-    for (const Event& event : block.events) {
+    const model::EventBlock block = trace.ReadEvents(index);
+    for (const model::Event& event : block.events) {
       if (IsNode(event, block.args[event.args])) return true;
     }
   }
@@ -51,18 +51,18 @@ bool HasNodes(Trace& trace, uint32_t process) {
 
 class Writer {
  public:
-  Writer(Trace& trace, const ByteSink& sink) : trace_(trace), sink_(sink) {}
+  Writer(store::Trace& trace, const ByteSink& sink) : trace_(trace), sink_(sink) {}
 
   absl::Status Run(std::optional<uint32_t> process) {
-    const TraceInfo& info = trace_.info();
+    const model::TraceInfo& info = trace_.info();
     out_ = fmt::format(
         "{{\n\"schema\": \"1.1.1-chakra.0.0.4\", \"pid\": {}, \"time\": \"{:%F %T}\", "
         "\"start_ts\": {},\n\"nodes\": [\n",
         process ? trace_.processes()[*process].pid : 0, fmt::localtime(info.start / 1'000'000'000),
         info.start / 1'000'000);
     for (uint32_t id = 0; id < trace_.tracks().size(); ++id) {
-      const Track& track = trace_.tracks()[id];
-      if (track.process == process && track.kind == TrackKind::kThread) WriteThread(id);
+      const model::Track& track = trace_.tracks()[id];
+      if (track.process == process && track.kind == model::TrackKind::kThread) WriteThread(id);
     }
     RETURN_IF_ERROR(status_);
     RETURN_IF_ERROR(trace_.status());
@@ -90,23 +90,24 @@ class Writer {
     const auto close_before = [&](int64_t end) {
       for (; !open.empty() && open.back().end < end; open.pop_back()) Write(open.back());
     };
-    ForEachThreadEvent(trace_, track, [&](const Event& event, std::string_view args) {
-      if (!IsNode(event, args)) return true;
-      const bool is_async = event.Has(Event::kAsync);
-      close_before(is_async ? event.start : event.end);
-      Node node = MakeNode(event, args, open.empty() ? 0 : open.back().id);
-      if (is_async) {
-        Write(node);
-      } else {
-        open.push_back(std::move(node));
-      }
-      if (out_.size() >= kFlushBytes) status_.Update(sink_(std::exchange(out_, {})));
-      return status_.ok();
-    });
+    analysis::ForEachThreadEvent(
+        trace_, track, [&](const model::Event& event, std::string_view args) {
+          if (!IsNode(event, args)) return true;
+          const bool is_async = event.Has(model::Event::kAsync);
+          close_before(is_async ? event.start : event.end);
+          Node node = MakeNode(event, args, open.empty() ? 0 : open.back().id);
+          if (is_async) {
+            Write(node);
+          } else {
+            open.push_back(std::move(node));
+          }
+          if (out_.size() >= kFlushBytes) status_.Update(sink_(std::exchange(out_, {})));
+          return status_.ok();
+        });
     close_before(INT64_MAX);
   }
 
-  Node MakeNode(const Event& event, std::string_view args, uint64_t parent) {
+  Node MakeNode(const model::Event& event, std::string_view args, uint64_t parent) {
     const std::string_view thread = ArgOr(args, "Torch thread", "0");
     const std::string_view forward_thread = ArgOr(args, "Torch fwd thread", "0");
     Node node{.name = trace_.strings()[event.name],
@@ -118,7 +119,8 @@ class Writer {
       node.forward_parent = forward_thread == thread ? node.parent : ThreadNode(forward_thread);
     }
     // The engine's span around a backward op shows that op's number only in a timeline.
-    if (event.Has(Event::kHasSequence) && (!event.Has(Event::kBackward) || forward_thread != "0")) {
+    if (event.Has(model::Event::kHasSequence) &&
+        (!event.Has(model::Event::kBackward) || forward_thread != "0")) {
       node.sequence = static_cast<int64_t>(abi::SequenceNumber(event.value));
     }
     node.id = NewId();
@@ -150,7 +152,7 @@ class Writer {
     out_.append(separator).push_back('\n');
   }
 
-  Trace& trace_;
+  store::Trace& trace_;
   const ByteSink& sink_;
   absl::Status status_;
   std::string out_;
@@ -160,11 +162,12 @@ class Writer {
 
 }  // namespace
 
-absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options) {
-  Trace* chosen = nullptr;
+absl::Status Export(std::span<store::Trace> traces, const ByteSink& sink,
+                    const ExportOptions& options) {
+  store::Trace* chosen = nullptr;
   std::optional<uint32_t> chosen_process;
   std::vector<int64_t> pids;
-  for (Trace& trace : traces) {
+  for (store::Trace& trace : traces) {
     const std::vector<std::string>& sources = trace.info().sources;
     if (std::find(sources.begin(), sources.end(), "graph") == sources.end()) continue;
     for (uint32_t index = 0; index < trace.processes().size(); ++index) {
@@ -191,4 +194,4 @@ absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const ExportO
   return Writer(*chosen, sink).Run(chosen_process);
 }
 
-}  // namespace tracerd::chakra
+}  // namespace tracerd::exporter::chakra

@@ -16,28 +16,28 @@
 #include "trace/export/profile_export.h"
 #include "trace/query/database.h"
 
-namespace tracerd {
+namespace tracerd::exporter {
 namespace {
 
 namespace fs = std::filesystem;
 
 constexpr size_t kPieceBytes = size_t{1} << 20;
 
-absl::Status ExportTrd(std::span<Trace> traces, const ByteSink& sink,
+absl::Status ExportTrd(std::span<store::Trace> traces, const ByteSink& sink,
                        const ExportOptions& options) {
   if (traces.size() == 1) return CopyFile(traces.front().fd(), sink, options.progress);
-  ASSIGN_OR_RETURN(const Trace merged, Merge(traces, {}, options.progress));
+  ASSIGN_OR_RETURN(const store::Trace merged, edit::Merge(traces, {}, options.progress));
   return CopyFile(merged.fd(), sink);
 }
 
-absl::Status ExportSqlite(std::span<Trace> traces, const ByteSink& sink,
+absl::Status ExportSqlite(std::span<store::Trace> traces, const ByteSink& sink,
                           const ExportOptions& options) {
-  return WriteDatabase(traces, sink, options.progress);
+  return query::WriteDatabase(traces, sink, options.progress);
 }
 
 struct Format {
   std::string_view name;
-  absl::Status (*write)(std::span<Trace>, const ByteSink&, const ExportOptions&);
+  absl::Status (*write)(std::span<store::Trace>, const ByteSink&, const ExportOptions&);
   std::string_view rank_ending;  // in a directory
   // None if only --format picks it.
   std::array<std::string_view, 3> endings;
@@ -71,8 +71,8 @@ Compression CompressionOf(const fs::path& path, Compression otherwise) {
 }
 
 // Gathers small writes.
-absl::Status WriteInPieces(const Format& format, std::span<Trace> traces, const ByteSink& sink,
-                           const ExportOptions& options) {
+absl::Status WriteInPieces(const Format& format, std::span<store::Trace> traces,
+                           const ByteSink& sink, const ExportOptions& options) {
   std::string piece;
   const ByteSink gather = [&](std::string_view bytes) {
     if (piece.empty() && bytes.size() >= kPieceBytes) return sink(bytes);
@@ -83,18 +83,19 @@ absl::Status WriteInPieces(const Format& format, std::span<Trace> traces, const 
   return sink(piece);
 }
 
-absl::StatusOr<std::map<int32_t, std::vector<Trace>>> SplitByRank(std::vector<Trace> traces) {
+absl::StatusOr<std::map<int32_t, std::vector<store::Trace>>> SplitByRank(
+    std::vector<store::Trace> traces) {
   std::optional<int32_t> lowest;
-  for (const Trace& trace : traces) {
-    for (const Process& process : trace.processes()) {
+  for (const store::Trace& trace : traces) {
+    for (const model::Process& process : trace.processes()) {
       if (process.rank) lowest = std::min(*process.rank, lowest.value_or(INT32_MAX));
     }
   }
-  std::map<int32_t, std::vector<Trace>> split;
-  for (Trace& trace : traces) {
+  std::map<int32_t, std::vector<store::Trace>> split;
+  for (store::Trace& trace : traces) {
     const int32_t fallback = lowest.value_or(static_cast<int32_t>(split.size()));
-    std::map<int32_t, Selection> parts;
-    for (const Process& process : trace.processes()) {
+    std::map<int32_t, edit::Selection> parts;
+    for (const model::Process& process : trace.processes()) {
       parts[process.rank.value_or(fallback)].ranks.insert(process.rank);
     }
     if (parts.size() < 2) {
@@ -102,7 +103,7 @@ absl::StatusOr<std::map<int32_t, std::vector<Trace>>> SplitByRank(std::vector<Tr
       continue;
     }
     for (const auto& [rank, selection] : parts) {
-      ASSIGN_OR_RETURN(Trace part, Merge({&trace, 1}, selection));
+      ASSIGN_OR_RETURN(store::Trace part, edit::Merge({&trace, 1}, selection));
       split[rank].push_back(std::move(part));
     }
   }
@@ -141,8 +142,8 @@ std::string ExportFormatOf(const fs::path& path) {
   return {};
 }
 
-absl::Status ExportTraces(std::span<Trace> traces, std::string_view format, OutputFile& output,
-                          const ExportOptions& options) {
+absl::Status ExportTraces(std::span<store::Trace> traces, std::string_view format,
+                          OutputFile& output, const ExportOptions& options) {
   ASSIGN_OR_RETURN(const Format* known, FindFormat(format));
   RETURN_IF_ERROR(Compress(
       CompressionOf(output.path(), known->compression),
@@ -157,7 +158,7 @@ bool IsNamedForRank(const fs::path& path, std::string_view format) {
   return known.ok() && name.starts_with("rank-") && name.ends_with((*known)->rank_ending);
 }
 
-absl::StatusOr<std::vector<fs::path>> ExportByRank(std::vector<Trace> traces,
+absl::StatusOr<std::vector<fs::path>> ExportByRank(std::vector<store::Trace> traces,
                                                    std::string_view format,
                                                    const fs::path& directory,
                                                    ExportOptions options) {
@@ -175,4 +176,4 @@ absl::StatusOr<std::vector<fs::path>> ExportByRank(std::vector<Trace> traces,
   return paths;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::exporter

@@ -12,7 +12,7 @@
 #include "trace/export/stack_profile.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::exporter {
 
 struct ExportOptions {
   // For a format that holds one process.
@@ -32,8 +32,8 @@ std::string ExportEndings();
 std::string ExportFormatOf(const std::filesystem::path& path);
 
 // Compresses if the path ends in ".gz" or ".zst", and commits the file.
-absl::Status ExportTraces(std::span<Trace> traces, std::string_view format, OutputFile& output,
-                          const ExportOptions& options = {});
+absl::Status ExportTraces(std::span<store::Trace> traces, std::string_view format,
+                          OutputFile& output, const ExportOptions& options = {});
 
 // Whether ExportByRank could write a file of that name.
 bool IsNamedForRank(const std::filesystem::path& path, std::string_view format);
@@ -41,7 +41,7 @@ bool IsNamedForRank(const std::filesystem::path& path, std::string_view format);
 // Writes rank-N.json.gz, or the like, for each rank, and returns the paths. Processes without a
 // rank go with the lowest. If none has one, each trace counts as a rank.
 absl::StatusOr<std::vector<std::filesystem::path>> ExportByRank(
-    std::vector<Trace> traces, std::string_view format, const std::filesystem::path& directory,
-    ExportOptions options);
+    std::vector<store::Trace> traces, std::string_view format,
+    const std::filesystem::path& directory, ExportOptions options);
 
-}  // namespace tracerd
+}  // namespace tracerd::exporter

@@ -16,7 +16,7 @@
 #include "trace/model/kineto_names.h"
 #include "trace/model/kineto_numbers.h"
 
-namespace tracerd::kineto {
+namespace tracerd::exporter::kineto {
 namespace {
 
 // Kineto's base time is the clock floored to a quarter of a year, which keeps `ts` exact in
@@ -53,8 +53,8 @@ std::string Shifted(const std::string& events, int64_t by) {
   std::string shifted;
   for (const absl::string_view line : absl::StrSplit(events, '\n', absl::SkipEmpty())) {
     const std::string_view event(line.data(), line.size());
-    const std::string_view old = FindArg(event.substr(1, event.rfind('}') - 1), "ts");
-    const std::optional<int64_t> time = ParseMicroseconds(old);
+    const std::string_view old = model::FindArg(event.substr(1, event.rfind('}') - 1), "ts");
+    const std::optional<int64_t> time = model::kineto::ParseMicroseconds(old);
     if (!shifted.empty()) shifted += '\n';
     shifted.append(event.begin(), time ? old.begin() : event.end());
     if (!time) continue;
@@ -64,7 +64,7 @@ std::string Shifted(const std::string& events, int64_t by) {
   return shifted;
 }
 
-std::optional<std::string> DistributedInfo(const MetadataUpdate& metadata,
+std::optional<std::string> DistributedInfo(const model::MetadataUpdate& metadata,
                                            std::map<std::string, std::string>& keys,
                                            std::optional<int32_t> assumed_rank) {
   const auto imported = keys.extract("distributedInfo");
@@ -83,8 +83,11 @@ std::optional<std::string> DistributedInfo(const MetadataUpdate& metadata,
 
 class Exporter final : public TimelineVisitor {
  public:
-  Exporter(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options)
-      : traces_(traces), sink_(sink), options_(options), placements_(PlaceProcesses(traces)) {}
+  Exporter(std::span<store::Trace> traces, const ByteSink& sink, const ExportOptions& options)
+      : traces_(traces),
+        sink_(sink),
+        options_(options),
+        placements_(analysis::PlaceProcesses(traces)) {}
 
   absl::Status Run() {
     WriteTopLevel();
@@ -140,16 +143,16 @@ class Exporter final : public TimelineVisitor {
 
   void BeginObject() { out_.append(std::exchange(separator_, ",\n")).append("{"); }
 
-  MetadataUpdate MergeMetadata() const {
-    MetadataUpdate merged;
-    TraceInfo& info = merged.info.emplace(traces_.front().info());
+  model::MetadataUpdate MergeMetadata() const {
+    model::MetadataUpdate merged;
+    model::TraceInfo& info = merged.info.emplace(traces_.front().info());
     info.warnings.clear();
     for (size_t i = 0; i < traces_.size(); ++i) {
-      const TraceInfo& own = traces_[i].info();
+      const model::TraceInfo& own = traces_[i].info();
       info.start = std::min(info.start, own.start);
       info.warnings.insert(info.warnings.end(), own.warnings.begin(), own.warnings.end());
       for (size_t index = 0; index < placements_[i].size(); ++index) {
-        Process process = traces_[i].processes()[index];
+        model::Process process = traces_[i].processes()[index];
         // An imported pid that is no number is found again from the events.
         if (process.pid == 0 && traces_.size() == 1 && placements_[i].size() > 1) continue;
         process.pid = placements_[i][index].pid;
@@ -160,15 +163,15 @@ class Exporter final : public TimelineVisitor {
   }
 
   void WriteTopLevel() {
-    MetadataUpdate metadata = MergeMetadata();
-    TraceInfo& info = *metadata.info;  // NOLINT(bugprone-unchecked-optional-access)
+    model::MetadataUpdate metadata = MergeMetadata();
+    model::TraceInfo& info = *metadata.info;  // NOLINT(bugprone-unchecked-optional-access)
     std::map<std::string, std::string> keys = std::exchange(info.imported_keys, {});
-    const auto untimed = keys.extract(kEventsKey);
-    const int64_t own_base =
-        std::clamp<int64_t>(IntegerOfJson(keys[kBaseTimeKey]).value_or(-1), -1, kMaxTime);
+    const auto untimed = keys.extract(model::kineto::kEventsKey);
+    const int64_t own_base = std::clamp<int64_t>(
+        model::IntegerOfJson(keys[model::kineto::kBaseTimeKey]).value_or(-1), -1, model::kMaxTime);
     base_ = KeepsBase(own_base) ? own_base
                                 : std::max<int64_t>(info.start, 0) / kBasePeriod * kBasePeriod;
-    keys[kBaseTimeKey] = std::to_string(base_);
+    keys[model::kineto::kBaseTimeKey] = std::to_string(base_);
     keys.try_emplace("schemaVersion", "1");
     keys.try_emplace("displayTimeUnit", "\"ms\"");
 
@@ -178,7 +181,8 @@ class Exporter final : public TimelineVisitor {
       Print("\"distributedInfo\": {},\n", *ranks);
     }
     for (const auto& [key, json] : keys) Print("\"{}\": {},\n", key, json);
-    Print("\"{}\": {},\n\"{}\": [", kMetadataKey, ToJson(metadata), kEventsKey);
+    Print("\"{}\": {},\n\"{}\": [", model::kineto::kMetadataKey, model::ToJson(metadata),
+          model::kineto::kEventsKey);
     if (!untimed || traces_.size() > 1 || untimed.mapped().size() < 2) return;
     untimed_ = Shifted(untimed.mapped().substr(1, untimed.mapped().size() - 2), own_base - base_);
     has_own_names_ = true;
@@ -188,10 +192,10 @@ class Exporter final : public TimelineVisitor {
   // events no longer nest. A file for Holistic Trace Analysis keeps them, to keep its results.
   bool KeepsBase(int64_t base) const {
     if (base < 0 || traces_.size() > 1) return false;
-    const auto is_rounded = [&](const BlockInfo& block) {
+    const auto is_rounded = [&](const model::BlockInfo& block) {
       return block.to - base > 2 * kBasePeriod && (block.from % 1000 != 0 || block.to % 1000 != 0);
     };
-    const std::vector<BlockInfo>& blocks = traces_.front().blocks();
+    const std::vector<model::BlockInfo>& blocks = traces_.front().blocks();
     return options_.file_rank || std::none_of(blocks.begin(), blocks.end(), is_rounded);
   }
 
@@ -202,19 +206,20 @@ class Exporter final : public TimelineVisitor {
 
   std::string AddSpareThread(const std::string& pid, const std::string& name) {
     std::string place = PlaceOf(pid, std::to_string(next_spare_tid_++));
-    WriteName("thread_name", fmt::format(R"({}, "{}": true)", place, kDerivedKey), name);
+    WriteName("thread_name", fmt::format(R"({}, "{}": true)", place, model::kineto::kDerivedKey),
+              name);
     return place;
   }
 
   void WriteEvent(const Slice& slice) {
-    const Event& event = slice.event;
+    const model::Event& event = slice.event;
     BeginObject();
-    if (const std::string_view own = FindArg(slice.extras, "ph"); !own.empty()) {
+    if (const std::string_view own = model::FindArg(slice.extras, "ph"); !own.empty()) {
       out_.append("\"ph\": ").append(own);
-    } else if (event.kind == EventKind::kCounter) {
+    } else if (event.kind == model::EventKind::kCounter) {
       out_ += R"("ph": "C")";
     } else if (slice.is_instant) {
-      out_ += FindArg(slice.extras, "s").empty() ? R"("ph": "i", "s": "t")" : R"("ph": "i")";
+      out_ += model::FindArg(slice.extras, "s").empty() ? R"("ph": "i", "s": "t")" : R"("ph": "i")";
     } else {
       out_ += R"("ph": "X")";
     }
@@ -222,12 +227,12 @@ class Exporter final : public TimelineVisitor {
     AppendJsonString(out_ += ", \"name\": ", slice.trace.strings()[event.name]);
     out_.append(", ").append(lanes_[slice.lane]);
     if (slice.lane != 0 || is_renumbered_)
-      Print(", \"{}\": {}", kOriginalTidKey, NumberOrQuoted(row_->tid));
+      Print(", \"{}\": {}", model::kineto::kOriginalTidKey, NumberOrQuoted(row_->tid));
     PrintTime("ts", event.start - base_);
     if (!slice.is_instant || event.end != event.start) PrintTime("dur", event.end - event.start);
     std::string_view extras = slice.extras;
-    while (const std::optional<JsonMember> extra = TakeMember(extras)) {
-      if (extra->key != "ph" && extra->key != "cat") AppendMember(out_, *extra);
+    while (const std::optional<model::JsonMember> extra = model::TakeMember(extras)) {
+      if (extra->key != "ph" && extra->key != "cat") model::AppendMember(out_, *extra);
     }
     out_.append(", \"args\": {").append(slice.args).append("}}");
   }
@@ -235,16 +240,17 @@ class Exporter final : public TimelineVisitor {
   void WriteArrowEnd(const char* phase, const Arrow& arrow, const Slice& slice) {
     BeginObject();
     Print(R"("ph": {0}, "cat": "{1}", "name": "{1}", "id": {2}, {3})", phase,
-          arrow.is_launch ? kLaunchArrow : kBackwardArrow, arrow.id, lanes_[slice.lane]);
+          arrow.is_launch ? model::kineto::kLaunchArrow : model::kineto::kBackwardArrow, arrow.id,
+          lanes_[slice.lane]);
     PrintTime("ts", slice.event.start - base_);
     out_ += '}';
   }
 
   // Holistic Trace Analysis knows a step only by a span with torch.profiler's name for it.
   void WriteSteps(size_t index, uint32_t process) {
-    Trace& trace = traces_[index];
+    store::Trace& trace = traces_[index];
     const auto names_step = [](const std::string& name) {
-      return name.starts_with(kProfilerStepPrefix);
+      return name.starts_with(analysis::kProfilerStepPrefix);
     };
     if (trace.processes()[process].step_rule.empty() ||
         std::any_of(trace.strings().begin(), trace.strings().end(), names_step)) {
@@ -252,20 +258,20 @@ class Exporter final : public TimelineVisitor {
     }
     const std::string place =
         AddSpareThread(std::to_string(placements_[index][process].pid), "steps");
-    for (const StepRange& step : FindStepRanges(trace, process)) {
+    for (const analysis::StepRange& step : analysis::FindStepRanges(trace, process)) {
       BeginObject();
       Print(R"("ph": "X", "cat": "user_annotation", "name": "{}{}", {}, "{}": true)",
-            kProfilerStepPrefix, step.number, place, kDerivedKey);
+            analysis::kProfilerStepPrefix, step.number, place, model::kineto::kDerivedKey);
       PrintTime("ts", step.start - base_);
       PrintTime("dur", step.end - step.start);
       out_ += ", \"args\": {}}";
     }
   }
 
-  std::span<Trace> traces_;
+  std::span<store::Trace> traces_;
   const ByteSink& sink_;
   const ExportOptions& options_;
-  std::vector<std::vector<Placement>> placements_;
+  std::vector<std::vector<analysis::Placement>> placements_;
   std::string out_;
   const char* separator_ = "\n";
   int64_t base_ = 0;
@@ -282,8 +288,9 @@ class Exporter final : public TimelineVisitor {
 
 }  // namespace
 
-absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options) {
+absl::Status Export(std::span<store::Trace> traces, const ByteSink& sink,
+                    const ExportOptions& options) {
   return Exporter(traces, sink, options).Run();
 }
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::exporter::kineto

@@ -4,9 +4,10 @@
 
 #include "trace/export/export.h"
 
-namespace tracerd::kineto {
+namespace tracerd::exporter::kineto {
 
 // Writes the traces as one torch.profiler JSON file, which Perfetto opens.
-absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options);
+absl::Status Export(std::span<store::Trace> traces, const ByteSink& sink,
+                    const ExportOptions& options);
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::exporter::kineto

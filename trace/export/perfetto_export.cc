@@ -12,7 +12,7 @@
 #include "trace/model/args.h"
 #include "trace/model/json_members.h"
 
-namespace tracerd::perfetto {
+namespace tracerd::exporter::perfetto {
 namespace {
 
 using Message = protozero::pbf_writer;
@@ -56,9 +56,9 @@ class Exporter final : public TimelineVisitor {
  public:
   explicit Exporter(const ByteSink& sink) : sink_(sink) {}
 
-  absl::Status Run(std::span<Trace> traces, const Progress& progress) {
+  absl::Status Run(std::span<store::Trace> traces, const Progress& progress) {
     // Perfetto drops what comes before 0.
-    for (const Trace& trace : traces) shift_ = std::max(shift_, -trace.info().start);
+    for (const store::Trace& trace : traces) shift_ = std::max(shift_, -trace.info().start);
     WritePacket(
         [](Message& out) { out.add_uint32(packet::kSequenceFlags, packet::kStateCleared); });
     RETURN_IF_ERROR(WalkTimeline(traces, *this, progress));
@@ -74,18 +74,18 @@ class Exporter final : public TimelineVisitor {
   }
 
   absl::Status Begin(const Slice& slice) override {
-    const Event& event = slice.event;
+    const model::Event& event = slice.event;
     const std::string& name = slice.trace.strings()[event.name];
-    if (event.kind == EventKind::kCounter) {
+    if (event.kind == model::EventKind::kCounter) {
       WriteCounter(name, descriptor::kNoUnit, event.start, std::bit_cast<double>(event.value));
-    } else if (FindArg(slice.extras, "ph") == "\"C\"") {
+    } else if (model::FindArg(slice.extras, "ph") == "\"C\"") {
       WriteSeries(name, slice);
     } else {
       WriteSlice(name, slice);
     }
-    if (event.kind == EventKind::kMemory) {
-      WriteCounter("memory on " + DeviceOfMemory(slice.args), descriptor::kBytes, event.start,
-                   static_cast<double>(event.allocated()));
+    if (event.kind == model::EventKind::kMemory) {
+      WriteCounter("memory on " + analysis::DeviceOfMemory(slice.args), descriptor::kBytes,
+                   event.start, static_cast<double>(event.allocated()));
     }
     if (out_.size() < kFlushBytes) return absl::OkStatus();
     RETURN_IF_ERROR(sink_(out_));
@@ -174,19 +174,19 @@ class Exporter final : public TimelineVisitor {
     });
   }
 
-  void WriteAnnotation(Message& event, const JsonMember& arg) {
+  void WriteAnnotation(Message& event, const model::JsonMember& arg) {
     Message out(event, track_event::kDebugAnnotations);
-    out.add_uint64(annotation::kNameIid, Intern(interned::kAnnotationNames, TextOfKey(arg)));
+    out.add_uint64(annotation::kNameIid, Intern(interned::kAnnotationNames, model::TextOfKey(arg)));
     if (arg.value == "true" || arg.value == "false") {
       return out.add_bool(annotation::kBool, arg.value == "true");
     }
     if (!arg.value.starts_with('"')) {
-      if (const auto whole = IntegerOfJson(arg.value))
+      if (const auto whole = model::IntegerOfJson(arg.value))
         return out.add_int64(annotation::kInt, *whole);
-      if (const auto real = RealOfJson(arg.value))
+      if (const auto real = model::RealOfJson(arg.value))
         return out.add_double(annotation::kDouble, *real);
     }
-    const std::string text = TextOfJson(arg.value);
+    const std::string text = model::TextOfJson(arg.value);
     if (interned_bytes_ > kMaxInternedBytes) return out.add_string(annotation::kString, text);
     out.add_uint64(annotation::kStringIid, Intern(interned::kAnnotationStrings, text));
   }
@@ -200,7 +200,7 @@ class Exporter final : public TimelineVisitor {
         event.add_uint64(track_event::kCategoryIids, Intern(interned::kCategories, slice.category));
       }
       for (std::string_view members : {slice.args, slice.extras}) {
-        while (const auto member = TakeMember(members)) WriteAnnotation(event, *member);
+        while (const auto member = model::TakeMember(members)) WriteAnnotation(event, *member);
       }
       for (const Arrow& arrow : slice.arrows_out) {
         if (arrow.is_drawn) event.add_fixed64(track_event::kFlowIds, arrow.id);
@@ -226,9 +226,9 @@ class Exporter final : public TimelineVisitor {
   // In a Chrome trace, each argument of a counter is a series.
   void WriteSeries(const std::string& name, const Slice& slice) {
     std::string_view args = slice.args;
-    while (const std::optional<JsonMember> series = TakeMember(args)) {
-      if (const std::optional<double> value = RealOfJson(series->value)) {
-        WriteCounter(name + ' ' + TextOfKey(*series), descriptor::kNoUnit, slice.event.start,
+    while (const std::optional<model::JsonMember> series = model::TakeMember(args)) {
+      if (const std::optional<double> value = model::RealOfJson(series->value)) {
+        WriteCounter(name + ' ' + model::TextOfKey(*series), descriptor::kNoUnit, slice.event.start,
                      *value);
       }
     }
@@ -251,8 +251,9 @@ class Exporter final : public TimelineVisitor {
 
 }  // namespace
 
-absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options) {
+absl::Status Export(std::span<store::Trace> traces, const ByteSink& sink,
+                    const ExportOptions& options) {
   return Exporter(sink).Run(traces, options.progress);
 }
 
-}  // namespace tracerd::perfetto
+}  // namespace tracerd::exporter::perfetto

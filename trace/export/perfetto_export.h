@@ -4,9 +4,10 @@
 
 #include "trace/export/export.h"
 
-namespace tracerd::perfetto {
+namespace tracerd::exporter::perfetto {
 
 // Writes the traces as Perfetto's protobuf: track events with interned text, arrows and counters.
-absl::Status Export(std::span<Trace> traces, const ByteSink& sink, const ExportOptions& options);
+absl::Status Export(std::span<store::Trace> traces, const ByteSink& sink,
+                    const ExportOptions& options);
 
-}  // namespace tracerd::perfetto
+}  // namespace tracerd::exporter::perfetto

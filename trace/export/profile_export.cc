@@ -7,7 +7,7 @@
 
 #include "trace/export/stack_profile.h"
 
-namespace tracerd {
+namespace tracerd::exporter {
 namespace {
 
 using Message = protozero::pbf_writer;
@@ -90,7 +90,7 @@ std::string FoldedName(const StackProfile::Location& place) {
 
 }  // namespace
 
-absl::Status ExportPprof(std::span<Trace> traces, const ByteSink& sink,
+absl::Status ExportPprof(std::span<store::Trace> traces, const ByteSink& sink,
                          const ExportOptions& options) {
   ASSIGN_OR_RETURN(const StackProfile profile, ProfileStacks(traces, options.progress));
   StringTable text;
@@ -110,7 +110,7 @@ absl::Status ExportPprof(std::span<Trace> traces, const ByteSink& sink,
   }
   int64_t start = traces.front().info().start;
   int64_t end = start;
-  for (const Trace& trace : traces) {
+  for (const store::Trace& trace : traces) {
     start = std::min(start, trace.info().start);
     end = std::max(end, trace.info().end);
   }
@@ -119,7 +119,7 @@ absl::Status ExportPprof(std::span<Trace> traces, const ByteSink& sink,
   return sink(encoded + text.encoded());
 }
 
-absl::Status ExportFolded(std::span<Trace> traces, const ByteSink& sink,
+absl::Status ExportFolded(std::span<store::Trace> traces, const ByteSink& sink,
                           const ExportOptions& options) {
   ASSIGN_OR_RETURN(StackProfile profile, ProfileStacks(traces, options.progress));
   std::vector<std::string> names(profile.locations.size());
@@ -141,4 +141,4 @@ absl::Status ExportFolded(std::span<Trace> traces, const ByteSink& sink,
   return absl::OkStatus();
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::exporter

@@ -5,7 +5,7 @@
 
 #include "trace/export/timeline.h"
 
-namespace tracerd {
+namespace tracerd::exporter {
 namespace {
 
 class Profiler final : public TimelineVisitor {
@@ -16,7 +16,7 @@ class Profiler final : public TimelineVisitor {
   void BeginRow(const TimelineRow& /*row*/) override { open_.clear(); }
 
   absl::Status Begin(const Slice& slice) override {
-    const Event& event = slice.event;
+    const model::Event& event = slice.event;
     trace_ = &slice.trace;
     rank_ = trace_->processes()[slice.track.process].rank;
     // What takes no time, just as an op ends, is still inside that op.
@@ -25,15 +25,16 @@ class Profiler final : public TimelineVisitor {
       open_.pop_back();
     }
     const Open outer = open_.empty() ? Open{} : open_.back();
-    if (event.kind == EventKind::kMemory && event.bytes() > 0) {
+    if (event.kind == model::EventKind::kMemory && event.bytes() > 0) {
       const uint32_t node = outer.node != 0 ? outer.node : Child(0, "(no op)");
       profile_.nodes[node][Weight::kAllocated] += event.bytes();
-    } else if (event.kind == EventKind::kSample) {
+    } else if (event.kind == model::EventKind::kSample) {
       const uint32_t node = AddFrames(Child(0, trace_->strings()[event.name]), 0, event.stack);
       profile_.nodes[node][Weight::kSamples] += static_cast<int64_t>(event.value);
-    } else if (IsDeviceWork(event.kind) && !slice.has_launch) {
+    } else if (model::IsDeviceWork(event.kind) && !slice.has_launch) {
       AddWork(Child(0, "(launch not recorded)"), event.name, event.end - event.start);
-    } else if ((IsThreadSpan(event.kind) && !event.Has(Event::kAsync)) || IsCall(event.kind)) {
+    } else if ((model::IsThreadSpan(event.kind) && !event.Has(model::Event::kAsync)) ||
+               model::IsCall(event.kind)) {
       AddSpan(slice, outer);
     }
     return absl::OkStatus();
@@ -43,19 +44,19 @@ class Profiler final : public TimelineVisitor {
   struct Open {
     int64_t end = INT64_MAX;
     uint32_t node = 0;
-    FrameId stack = 0;       // the frames that the node's path has
-    bool has_calls = false;  // of Python functions, which say more than an op's stack
+    model::FrameId stack = 0;  // the frames that the node's path has
+    bool has_calls = false;    // of Python functions, which say more than an op's stack
     bool is_op = false;
   };
 
   void AddSpan(const Slice& slice, const Open& outer) {
-    const Event& event = slice.event;
+    const model::Event& event = slice.event;
     // A user span begins inside a Python call that ends before it does, and so has no place.
-    if (event.kind == EventKind::kSpan && outer.has_calls && event.end > outer.end) return;
+    if (event.kind == model::EventKind::kSpan && outer.has_calls && event.end > outer.end) return;
     Open inner = outer;
     inner.end = std::min(event.end, outer.end);
-    inner.is_op = event.kind == EventKind::kOp;
-    inner.has_calls |= event.kind == EventKind::kPython;
+    inner.is_op = event.kind == model::EventKind::kOp;
+    inner.has_calls |= event.kind == model::EventKind::kPython;
     if (inner.is_op && event.stack != 0 && !outer.has_calls) {
       inner.node = AddFrames(outer.node, outer.stack, event.stack);
       inner.stack = event.stack;
@@ -66,30 +67,31 @@ class Profiler final : public TimelineVisitor {
     ++profile_.nodes[inner.node][Weight::kCalls];
     open_.push_back(inner);
     for (const Arrow& arrow : slice.arrows_out) {
-      if (IsDeviceWork(arrow.work_kind)) AddWork(inner.node, arrow.work_name, arrow.work_time);
+      if (model::IsDeviceWork(arrow.work_kind))
+        AddWork(inner.node, arrow.work_name, arrow.work_time);
     }
   }
 
-  void AddWork(uint32_t parent, StringId name, int64_t time) {
+  void AddWork(uint32_t parent, model::StringId name, int64_t time) {
     StackProfile::Node& node = profile_.nodes[Child(parent, trace_->strings()[name])];
     node[Weight::kGpu] += time;
     ++node[Weight::kCalls];
   }
 
   // Adds the frames of `stack` that `known` lacks.
-  uint32_t AddFrames(uint32_t parent, FrameId known, FrameId stack) {
+  uint32_t AddFrames(uint32_t parent, model::FrameId known, model::FrameId stack) {
     const auto [cached, is_new] =
         stacks_.try_emplace({trace_, rank_, parent, known, stack}, parent);
     if (!is_new) return cached->second;
-    std::vector<const Frame*> missing;
+    std::vector<const model::Frame*> missing;
     while (stack != known) {
       if (stack > known) missing.push_back(&trace_->frames()[stack]);
-      FrameId& inner = stack > known ? stack : known;
+      model::FrameId& inner = stack > known ? stack : known;
       inner = trace_->frames()[inner].caller;
     }
     for (auto frame = missing.rbegin(); frame != missing.rend(); ++frame) {
       const auto& [caller, file, function, line, role] = **frame;
-      if (role == FrameRole::kNode) continue;
+      if (role == model::FrameRole::kNode) continue;
       parent = Child(parent, trace_->strings()[function], trace_->strings()[file], line);
     }
     return cached->second = parent;
@@ -113,18 +115,21 @@ class Profiler final : public TimelineVisitor {
   absl::flat_hash_map<std::tuple<std::string_view, std::string_view, uint32_t>, uint32_t>
       locations_;
   absl::flat_hash_map<std::tuple<uint32_t, uint32_t, Rank>, uint32_t> nodes_;
-  absl::flat_hash_map<std::tuple<const Trace*, Rank, uint32_t, FrameId, FrameId>, uint32_t> stacks_;
+  absl::flat_hash_map<
+      std::tuple<const store::Trace*, Rank, uint32_t, model::FrameId, model::FrameId>, uint32_t>
+      stacks_;
   std::vector<Open> open_;
-  const Trace* trace_ = nullptr;
+  const store::Trace* trace_ = nullptr;
   Rank rank_;
 };
 
 }  // namespace
 
-absl::StatusOr<StackProfile> ProfileStacks(std::span<Trace> traces, const Progress& progress) {
+absl::StatusOr<StackProfile> ProfileStacks(std::span<store::Trace> traces,
+                                           const Progress& progress) {
   Profiler profiler;
   RETURN_IF_ERROR(WalkTimeline(traces, profiler, progress));
   return profiler.Take();
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::exporter

@@ -13,7 +13,7 @@
 #include "base/progress.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::exporter {
 
 enum class Weight { kCpu, kGpu, kAllocated, kCalls, kSamples };
 inline constexpr std::array<std::string_view, 5> kWeightNames = {"cpu", "gpu", "allocated", "calls",
@@ -39,6 +39,7 @@ struct StackProfile {
   std::vector<Node> nodes = {Node{}};  // the first is not part of any stack
 };
 
-absl::StatusOr<StackProfile> ProfileStacks(std::span<Trace> traces, const Progress& progress);
+absl::StatusOr<StackProfile> ProfileStacks(std::span<store::Trace> traces,
+                                           const Progress& progress);
 
-}  // namespace tracerd
+}  // namespace tracerd::exporter

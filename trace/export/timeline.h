@@ -11,7 +11,7 @@
 #include "base/progress.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::exporter {
 
 // All that lies on one pid and tid, such as a thread's ops, Python calls and CUDA calls.
 struct TimelineRow {
@@ -27,17 +27,17 @@ struct Arrow {
   // From a launch call to its work, or else from a forward op to its backward op.
   bool is_launch = false;
   // Where a launch begins, the work at its end.
-  EventKind work_kind = EventKind::kOther;
-  StringId work_name = 0;
+  model::EventKind work_kind = model::EventKind::kOther;
+  model::StringId work_name = 0;
   int64_t work_time = 0;
   // Clocks can put work before its launch. Viewers refuse such an arrow, so it has no end.
   bool is_drawn = true;
 };
 
 struct Slice {
-  const Trace& trace;
-  const Track& track;
-  const Event& event;
+  const store::Trace& trace;
+  const model::Track& track;
+  const model::Event& event;
   std::string_view category;
   std::string_view args;    // as torch.profiler would give them
   std::string_view extras;  // see kineto_extras.h
@@ -62,7 +62,7 @@ class TimelineVisitor {
   virtual void End(uint32_t /*lane*/, int64_t /*time*/) {}
 };
 
-absl::Status WalkTimeline(std::span<Trace> traces, TimelineVisitor& visitor,
+absl::Status WalkTimeline(std::span<store::Trace> traces, TimelineVisitor& visitor,
                           const Progress& progress);
 
-}  // namespace tracerd
+}  // namespace tracerd::exporter

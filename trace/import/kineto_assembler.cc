@@ -6,72 +6,74 @@
 #include <bit>
 
 #include "base/text.h"
-#include "proto/shm_abi.h"
+#include "proto/stored_values.h"
 #include "trace/analysis/placement.h"
 #include "trace/model/kineto_extras.h"
 #include "trace/model/kineto_names.h"
 #include "trace/store/track_writer.h"
 
-namespace tracerd::kineto {
+namespace tracerd::importer::kineto {
 namespace {
 
 bool HasOnlyValue(const RawEvent& raw) {
   std::string_view rest = raw.args;
-  return raw.arg_value && raw.extras.empty() && TakeMember(rest) && rest.empty();
+  return raw.arg_value && raw.extras.empty() && model::TakeMember(rest) && rest.empty();
 }
 
-bool CanBe(EventKind kind, const RawEvent& raw) {
+bool CanBe(model::EventKind kind, const RawEvent& raw) {
   switch (kind) {
-    case EventKind::kMemory:
+    case model::EventKind::kMemory:
       return false;
-    case EventKind::kCounter:
+    case model::EventKind::kCounter:
       return raw.phase == 'C' && HasOnlyValue(raw);
-    case EventKind::kStep:
+    case model::EventKind::kStep:
       return raw.phase == 'i' && HasOnlyValue(raw);
-    case EventKind::kInstant:
-    case EventKind::kGap:
+    case model::EventKind::kInstant:
+    case model::EventKind::kGap:
       return raw.phase == 'i';
     default:
       return raw.phase == 'X';
   }
 }
 
-EventKind KindOf(const RawEvent& raw) {
-  if (raw.IsMemory()) return EventKind::kMemory;
-  for (const Category& category : kCategories) {
+model::EventKind KindOf(const RawEvent& raw) {
+  if (raw.IsMemory()) return model::EventKind::kMemory;
+  for (const model::kineto::Category& category : model::kineto::kCategories) {
     if (category.name != raw.category || !CanBe(category.kind, raw)) continue;
-    const bool is_module =
-        category.kind == EventKind::kPython && raw.name.starts_with(kModulePrefix);
-    return is_module ? EventKind::kModule : category.kind;
+    const bool is_module = category.kind == model::EventKind::kPython &&
+                           raw.name.starts_with(model::kineto::kModulePrefix);
+    return is_module ? model::EventKind::kModule : category.kind;
   }
-  return raw.phase == 'X' ? EventKind::kOther : EventKind::kInstant;
+  return raw.phase == 'X' ? model::EventKind::kOther : model::EventKind::kInstant;
 }
 
-TrackKind TrackKindOf(EventKind kind, const RawEvent& raw) {
-  if (IsCall(kind)) return TrackKind::kCalls;
-  if (IsDeviceWork(kind)) return TrackKind::kStream;
+model::TrackKind TrackKindOf(model::EventKind kind, const RawEvent& raw) {
+  if (model::IsCall(kind)) return model::TrackKind::kCalls;
+  if (model::IsDeviceWork(kind)) return model::TrackKind::kStream;
   const bool is_foreign_instant =
-      kind == EventKind::kInstant && (raw.category != "instant" || raw.phase != 'i');
-  return kind == EventKind::kOther || is_foreign_instant ? TrackKind::kOther : TrackKind::kThread;
+      kind == model::EventKind::kInstant && (raw.category != "instant" || raw.phase != 'i');
+  return kind == model::EventKind::kOther || is_foreign_instant ? model::TrackKind::kOther
+                                                                : model::TrackKind::kThread;
 }
 
 // False if the event has no room for a correlation id.
-bool SetValue(const RawEvent& raw, Event& event) {
-  if (event.kind == EventKind::kCounter) {
+bool SetValue(const RawEvent& raw, model::Event& event) {
+  if (event.kind == model::EventKind::kCounter) {
     event.value = std::bit_cast<uint64_t>(raw.arg_value.value_or(0));
-  } else if (event.kind == EventKind::kStep) {
+  } else if (event.kind == model::EventKind::kStep) {
     event.value = static_cast<uint64_t>(std::clamp(raw.arg_value.value_or(0), 0.0, 1e18));
-  } else if (event.kind == EventKind::kOp && raw.sequence.value_or(-1) >= 0) {
-    event.flags |= Event::kHasSequence | (raw.forward_thread > 0 ? Event::kBackward : 0);
+  } else if (event.kind == model::EventKind::kOp && raw.sequence.value_or(-1) >= 0) {
+    event.flags |=
+        model::Event::kHasSequence | (raw.forward_thread > 0 ? model::Event::kBackward : 0);
     event.value = abi::PackSequence(raw.forward_thread, raw.sequence.value_or(0));
-  } else if (IsHostSpan(event.kind) && raw.debug_handle.value_or(-1) != -1) {
-    event.flags |= Event::kHasHandle;
+  } else if (model::IsHostSpan(event.kind) && raw.debug_handle.value_or(-1) != -1) {
+    event.flags |= model::Event::kHasHandle;
     event.value = raw.debug_handle.value_or(0);
-  } else if (event.kind == EventKind::kMemory) {
+  } else if (event.kind == model::EventKind::kMemory) {
     event.value = raw.address.value_or(0);
     event.id = raw.bytes.value_or(0);
     event.link = raw.allocated.value_or(0);
-  } else if (!IsPythonCall(event.kind)) {
+  } else if (!model::IsPythonCall(event.kind)) {
     event.value = raw.correlation;
     return true;
   }
@@ -79,21 +81,22 @@ bool SetValue(const RawEvent& raw, Event& event) {
 }
 
 std::string WithExtra(std::string_view stored, std::string_view key, std::string_view text) {
-  const auto [extras, args] = SplitExtras(stored);
+  const auto [extras, args] = model::kineto::SplitExtras(stored);
   std::string value;
   AppendJsonString(value, text);
   std::string more(extras);
-  AppendMember(more, {key, value});
-  return JoinExtras(more, args);
+  model::AppendMember(more, {key, value});
+  return model::kineto::JoinExtras(more, args);
 }
 
 }  // namespace
 
-uint32_t Assembler::BucketOf(EventKind kind, const RawEvent& raw) {
-  const TrackKind track = TrackKindOf(kind, raw);
+uint32_t Assembler::BucketOf(model::EventKind kind, const RawEvent& raw) {
+  const model::TrackKind track = TrackKindOf(kind, raw);
   std::string_view tid = raw.tid;
-  if (track == TrackKind::kStream && tid.starts_with("stream ")) tid.remove_prefix(7);
-  const std::string_view category = track == TrackKind::kOther ? raw.category : std::string_view();
+  if (track == model::TrackKind::kStream && tid.starts_with("stream ")) tid.remove_prefix(7);
+  const std::string_view category =
+      track == model::TrackKind::kOther ? raw.category : std::string_view();
   // No UTF-8 has the separator.
   text_.assign(1, static_cast<char>(track)).append(raw.pid).append(1, '\xff');
   text_.append(tid).append(1, '\xff').append(category);
@@ -103,7 +106,7 @@ uint32_t Assembler::BucketOf(EventKind kind, const RawEvent& raw) {
 }
 
 absl::Status Assembler::Add(const RawEvent& raw, uint64_t order) {
-  Event event;
+  model::Event event;
   event.kind = KindOf(raw);
   event.start = raw.time.value_or(0);
   event.end = event.start + std::max<int64_t>(raw.duration, 0);
@@ -114,23 +117,23 @@ absl::Status Assembler::Add(const RawEvent& raw, uint64_t order) {
   start_ = std::min(start_, event.start);
   end_ = std::max(end_, event.end);
   // Any program may have counters and marks in categories that are named like ours.
-  has_torch_events_ |=
-      event.kind == EventKind::kMemory || (raw.phase == 'X' && event.kind != EventKind::kOther);
+  has_torch_events_ |= event.kind == model::EventKind::kMemory ||
+                       (raw.phase == 'X' && event.kind != model::EventKind::kOther);
 
   const uint32_t bucket = BucketOf(event.kind, raw);
   if (bucket >= kMaxTracks) {
     return absl::InvalidArgumentError("it has more than " + Plural(kMaxTracks, "thread"));
   }
   std::string_view args = raw.args;
-  if (event.kind == EventKind::kCounter || event.kind == EventKind::kStep) args = {};
+  if (event.kind == model::EventKind::kCounter || event.kind == model::EventKind::kStep) args = {};
   if (!holds_correlation && raw.correlation != 0) {
-    AppendMember(text_.assign(args), {"correlation", std::to_string(raw.correlation)});
+    model::AppendMember(text_.assign(args), {"correlation", std::to_string(raw.correlation)});
     args = text_;
   }
-  if (!raw.extras.empty() || args.starts_with(kExtrasStart)) {
-    args = text_ = JoinExtras(raw.extras, args);
+  if (!raw.extras.empty() || args.starts_with(model::kineto::kExtrasStart)) {
+    args = text_ = model::kineto::JoinExtras(raw.extras, args);
   }
-  if (event.kind == EventKind::kInstant && raw.phase != 'i') {
+  if (event.kind == model::EventKind::kInstant && raw.phase != 'i') {
     args = text_ = WithExtra(args, "ph", {&raw.phase, 1});
   }
   return sorter_.Add(bucket, {event, order, bucket}, args);
@@ -141,23 +144,24 @@ Assembler::Tracks Assembler::ListTracks() const {
   Tracks tracks;
   for (uint32_t bucket = 0; bucket < buckets_.size(); ++bucket) {
     const TrackKey& key = buckets_[bucket];
-    tracks[has_torch_events_ ? key : TrackKey{TrackKind::kThread, key.pid, key.tid, {}}].push_back(
-        bucket);
+    tracks[has_torch_events_ ? key : TrackKey{model::TrackKind::kThread, key.pid, key.tid, {}}]
+        .push_back(bucket);
   }
   return tracks;
 }
 
 // A process is a pid with host events. Devices, and the profiler's own rows, have pids too.
 void Assembler::AddProcesses(const Tracks& tracks) {
-  const bool has_ranks = std::any_of(facts_.processes.begin(), facts_.processes.end(),
-                                     [](const Process& each) { return each.rank.has_value(); });
-  for (Process& process : facts_.processes) {
+  const bool has_ranks =
+      std::any_of(facts_.processes.begin(), facts_.processes.end(),
+                  [](const model::Process& each) { return each.rank.has_value(); });
+  for (model::Process& process : facts_.processes) {
     if (!has_ranks) process.rank = facts_.rank;
     const std::string pid = std::to_string(process.pid);
     process_by_pid_[pid] = builder_.AddProcess(std::move(process));
   }
   const auto add = [&](const std::string& pid) {
-    Process process;
+    model::Process process;
     if (!absl::SimpleAtoi(pid, &process.pid)) process.pid = 0;
     process.command = facts_.process_names[pid];
     process.rank = facts_.rank;
@@ -165,18 +169,20 @@ void Assembler::AddProcesses(const Tracks& tracks) {
     process_by_pid_[pid] = builder_.AddProcess(std::move(process));
   };
   for (const auto& [key, buckets] : tracks) {
-    const bool is_host = key.kind == TrackKind::kThread || key.kind == TrackKind::kCalls;
+    const bool is_host =
+        key.kind == model::TrackKind::kThread || key.kind == model::TrackKind::kCalls;
     if (is_host && !process_by_pid_.contains(key.pid)) add(key.pid);
   }
   if (process_by_pid_.empty() && !tracks.empty()) add("");
 }
 
 // Device work does not name its process, so it goes with its launch. Calls are written first.
-uint32_t Assembler::ProcessOf(const TrackKey& key, const Event& event, uint32_t by_pid) {
-  if (process_by_pid_.size() < 2 || key.kind == TrackKind::kThread) return by_pid;
-  if (key.kind == TrackKind::kCalls) {
+uint32_t Assembler::ProcessOf(const TrackKey& key, const model::Event& event, uint32_t by_pid) {
+  if (process_by_pid_.size() < 2 || key.kind == model::TrackKind::kThread) return by_pid;
+  if (key.kind == model::TrackKind::kCalls) {
     correlations_[by_pid].Insert(event.value);
-    if (event.value != 0) process_by_range_.try_emplace(Placement::RangeOf(event.value), by_pid);
+    if (event.value != 0)
+      process_by_range_.try_emplace(analysis::Placement::RangeOf(event.value), by_pid);
     return by_pid;
   }
   for (const auto& [process, ids] : correlations_) {
@@ -184,41 +190,42 @@ uint32_t Assembler::ProcessOf(const TrackKey& key, const Event& event, uint32_t 
     process_by_device_.try_emplace(key.pid, process);
     return process;
   }
-  if (key.kind != TrackKind::kStream && process_by_pid_.contains(key.pid)) return by_pid;
+  if (key.kind != model::TrackKind::kStream && process_by_pid_.contains(key.pid)) return by_pid;
   // Without its launch, it goes by how an export of many processes moves them apart.
-  const auto range = process_by_range_.find(Placement::RangeOf(event.value));
+  const auto range = process_by_range_.find(analysis::Placement::RangeOf(event.value));
   if (event.value != 0 && range != process_by_range_.end()) return range->second;
   const auto device = process_by_device_.find(key.pid);
   return device != process_by_device_.end() ? device->second : by_pid;
 }
 
-Track Assembler::Describe(const TrackKey& key, uint32_t process) {
-  const bool is_stream = key.kind == TrackKind::kStream;
+model::Track Assembler::Describe(const TrackKey& key, uint32_t process) {
+  const bool is_stream = key.kind == model::TrackKind::kStream;
   const bool is_own_pid =
       !is_stream && key.pid == std::to_string(builder_.processes()[process].pid);
   std::string name = facts_.thread_names[{key.pid, key.tid}];
   if (is_stream && name.empty()) name = "stream " + key.tid;
-  const std::string pid = key.pid.empty() ? std::string(kEmptyPid) : key.pid;
+  const std::string pid = key.pid.empty() ? std::string(model::kineto::kEmptyPid) : key.pid;
   return {process, key.kind, is_own_pid ? "" : pid, key.tid, name, key.category};
 }
 
 absl::Status Assembler::WriteTrack(const TrackKey& key, const std::vector<uint32_t>& buckets,
-                                   TraceWriter& writer) {
+                                   store::TraceWriter& writer) {
   const auto owner = process_by_pid_.find(key.pid);
   const uint32_t by_pid =
-      owner != process_by_pid_.end() && key.kind != TrackKind::kStream ? owner->second : 0;
-  std::map<uint32_t, TrackWriter> by_process;
+      owner != process_by_pid_.end() && key.kind != model::TrackKind::kStream ? owner->second : 0;
+  std::map<uint32_t, store::TrackWriter> by_process;
   origins_.BeginThread();
-  const auto write = [&](const EventSorter::Item& item, std::string_view args) {
-    Event event = item.event;
+  const auto write = [&](const store::EventSorter::Item& item, std::string_view args) {
+    model::Event event = item.event;
     event.start += facts_.base_time;
     event.end += facts_.base_time;
     if (key.kind != buckets_[item.tag].kind) {
-      if (event.kind == EventKind::kOther) event.kind = EventKind::kSpan;
+      if (event.kind == model::EventKind::kOther) event.kind = model::EventKind::kSpan;
       args = text_ = WithExtra(args, "cat", buckets_[item.tag].category);
     }
-    if (IsThreadSpan(event.kind)) event.id = ++(IsHostSpan(event.kind) ? last_id_ : last_call_id_);
-    if (key.kind == TrackKind::kThread) origins_.Nest(event);
+    if (model::IsThreadSpan(event.kind))
+      event.id = ++(model::IsHostSpan(event.kind) ? last_id_ : last_call_id_);
+    if (key.kind == model::TrackKind::kThread) origins_.Nest(event);
     const uint32_t process = ProcessOf(key, event, by_pid);
     auto track = by_process.find(process);
     if (track == by_process.end()) {
@@ -231,10 +238,10 @@ absl::Status Assembler::WriteTrack(const TrackKey& key, const std::vector<uint32
   return absl::OkStatus();
 }
 
-absl::Status Assembler::Finish(FileFacts facts, TraceWriter& writer) {
+absl::Status Assembler::Finish(FileFacts facts, store::TraceWriter& writer) {
   facts_ = std::move(facts);
   const Tracks tracks = ListTracks();
-  if (!tracks.empty() && end_ >= kMaxTime - facts_.base_time) {
+  if (!tracks.empty() && end_ >= model::kMaxTime - facts_.base_time) {
     return absl::InvalidArgumentError("its times, with baseTimeNanoseconds, are out of range");
   }
   AddProcesses(tracks);
@@ -242,11 +249,11 @@ absl::Status Assembler::Finish(FileFacts facts, TraceWriter& writer) {
   // the launch of each kernel that has none, and should find the same one in an export.
   for (const bool wants_first : {true, false}) {
     for (const auto& [key, buckets] : tracks) {
-      const bool is_first = key.kind == TrackKind::kThread && buckets.front() == 0;
+      const bool is_first = key.kind == model::TrackKind::kThread && buckets.front() == 0;
       if (is_first == wants_first) RETURN_IF_ERROR(WriteTrack(key, buckets, writer));
     }
   }
-  TraceInfo& info = builder_.EditInfo() = std::move(facts_.info);
+  model::TraceInfo& info = builder_.EditInfo() = std::move(facts_.info);
   info.imported = true;
   info.start = tracks.empty() ? 0 : start_ + facts_.base_time;
   info.end = tracks.empty() ? 0 : end_ + facts_.base_time;
@@ -254,4 +261,4 @@ absl::Status Assembler::Finish(FileFacts facts, TraceWriter& writer) {
   return writer.Finish();
 }
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::importer::kineto

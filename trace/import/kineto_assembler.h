@@ -15,18 +15,18 @@
 #include "trace/store/event_sorter.h"
 #include "trace/store/trace_writer.h"
 
-namespace tracerd::kineto {
+namespace tracerd::importer::kineto {
 
 // What the file says outside its timed events.
 struct FileFacts {
-  TraceInfo info;
+  model::TraceInfo info;
   int64_t base_time = 0;
   std::optional<int32_t> rank;
   std::optional<int32_t> world_size;
   std::map<std::string, std::string> process_names;
   std::map<std::pair<std::string, std::string>, std::string> thread_names;
   // Only in our own exports.
-  std::vector<Process> processes;
+  std::vector<model::Process> processes;
 };
 
 class Assembler {
@@ -37,11 +37,11 @@ class Assembler {
   absl::Status Add(const RawEvent& raw, uint64_t order);
   // The latest time so far.
   int64_t end() const { return end_; }
-  absl::Status Finish(FileFacts facts, TraceWriter& writer);
+  absl::Status Finish(FileFacts facts, store::TraceWriter& writer);
 
  private:
   struct TrackKey {
-    TrackKind kind;
+    model::TrackKind kind;
     std::string pid;
     std::string tid;
     std::string category;
@@ -51,22 +51,22 @@ class Assembler {
   // With the sorter's buckets that hold each one's events.
   using Tracks = std::map<TrackKey, std::vector<uint32_t>>;
 
-  uint32_t BucketOf(EventKind kind, const RawEvent& raw);
+  uint32_t BucketOf(model::EventKind kind, const RawEvent& raw);
   Tracks ListTracks() const;
   void AddProcesses(const Tracks& tracks);
-  uint32_t ProcessOf(const TrackKey& key, const Event& event, uint32_t by_pid);
-  Track Describe(const TrackKey& key, uint32_t process);
+  uint32_t ProcessOf(const TrackKey& key, const model::Event& event, uint32_t by_pid);
+  model::Track Describe(const TrackKey& key, uint32_t process);
   absl::Status WriteTrack(const TrackKey& key, const std::vector<uint32_t>& buckets,
-                          TraceWriter& writer);
+                          store::TraceWriter& writer);
 
-  TraceBuilder builder_;
+  model::TraceBuilder builder_;
   Origins origins_{builder_};
-  EventSorter sorter_;
+  store::EventSorter sorter_;
   std::vector<TrackKey> buckets_;
   absl::flat_hash_map<std::string, uint32_t> bucket_by_text_;
   std::string text_;
-  int64_t start_ = kMaxTime;
-  int64_t end_ = -kMaxTime;
+  int64_t start_ = model::kMaxTime;
+  int64_t end_ = -model::kMaxTime;
   bool has_torch_events_ = false;
 
   FileFacts facts_;
@@ -78,4 +78,4 @@ class Assembler {
   uint64_t last_call_id_ = 0;
 };
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::importer::kineto

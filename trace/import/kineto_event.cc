@@ -9,7 +9,7 @@
 #include "trace/model/json_members.h"
 #include "trace/model/kineto_numbers.h"
 
-namespace tracerd::kineto {
+namespace tracerd::importer::kineto {
 namespace {
 
 using Scalar = JsonScanner::Scalar;
@@ -17,35 +17,38 @@ using Scalar = JsonScanner::Scalar;
 constexpr size_t kShownBytes = 40;
 
 uint8_t FlagNamed(std::string_view key) {
-  if (key == "unfinished") return Event::kUnfinished;
-  if (key == "cut") return Event::kCut;
-  return key == "async" ? Event::kAsync : 0;
+  if (key == "unfinished") return model::Event::kUnfinished;
+  if (key == "cut") return model::Event::kCut;
+  return key == "async" ? model::Event::kAsync : 0;
 }
 
 // True if the event now holds the argument, so that `args` need not.
 bool TakeArg(std::string_view key, const Scalar& value, RawEvent& event) {
   const std::string_view text = value.text;
-  if (key == "correlation") return (event.correlation = ToNumber<uint64_t>(text).value_or(0)) != 0;
-  if (key == "Addr") return (event.address = ToNumber<uint64_t>(text)).has_value();
-  if (key == "Bytes") return (event.bytes = ToNumber<int64_t>(text)).has_value();
-  if (key == "Total Allocated") return (event.allocated = ToNumber<int64_t>(text)).has_value();
+  if (key == "correlation")
+    return (event.correlation = model::kineto::ToNumber<uint64_t>(text).value_or(0)) != 0;
+  if (key == "Addr") return (event.address = model::kineto::ToNumber<uint64_t>(text)).has_value();
+  if (key == "Bytes") return (event.bytes = model::kineto::ToNumber<int64_t>(text)).has_value();
+  if (key == "Total Allocated")
+    return (event.allocated = model::kineto::ToNumber<int64_t>(text)).has_value();
   if (text != "true" || value.is_string) return false;
   event.flags |= FlagNamed(key);
   return FlagNamed(key) != 0;
 }
 
 void NoteArg(std::string_view key, std::string_view text, RawEvent& event) {
-  if (key == "Debug handle") event.debug_handle = ToNumber<int64_t>(text);
+  if (key == "Debug handle") event.debug_handle = model::kineto::ToNumber<int64_t>(text);
   if (key == "stack_trace") event.stack_trace = text;
   if (key == "node_name") event.node_name = text;
   if (key == "Module Hierarchy") event.module_hierarchy = text;
   if (key == "Model") event.model = text;
   if (key == "Module path") event.module_path = text;
-  if (key == "Sequence number") event.sequence = ToNumber<int64_t>(text);
-  if (key == "Fwd thread id") event.forward_thread = ToNumber<int64_t>(text).value_or(0);
+  if (key == "Sequence number") event.sequence = model::kineto::ToNumber<int64_t>(text);
+  if (key == "Fwd thread id")
+    event.forward_thread = model::kineto::ToNumber<int64_t>(text).value_or(0);
   if (key == "Call stack") event.call_stack = text;
   if (key == "name") event.arg_name = text;
-  if (key == "value") event.arg_value = ToNumber<double>(text);
+  if (key == "value") event.arg_value = model::kineto::ToNumber<double>(text);
 }
 
 void ReadArg(const Scalar& key, JsonScanner& json, RawEvent& event) {
@@ -59,7 +62,7 @@ void ReadArg(const Scalar& key, JsonScanner& json, RawEvent& event) {
   JsonScanner::AppendKey(event.args, key);
   // Devices are told apart by the text of these.
   if (key.text == "Device Type" || key.text == "Device Id") {
-    if (const std::optional<int32_t> number = ToNumber<int32_t>(value.text)) {
+    if (const std::optional<int32_t> number = model::kineto::ToNumber<int32_t>(value.text)) {
       event.args += std::to_string(*number);
       return;
     }
@@ -72,7 +75,7 @@ void ReadArg(const Scalar& key, JsonScanner& json, RawEvent& event) {
 void RestoreMemoryArgs(RawEvent& event) {
   if (event.IsMemory()) return;
   const auto restore = [&](const char* key, const auto& value) {
-    if (value) AppendMember(event.args, {key, std::to_string(*value)});
+    if (value) model::AppendMember(event.args, {key, std::to_string(*value)});
   };
   restore("Addr", event.address);
   restore("Bytes", event.bytes);
@@ -85,7 +88,7 @@ void ReadArgs(JsonScanner& json, RawEvent& event) {
   // Chrome writes a string here when it has stripped the arguments.
   std::string value;
   json.CopyValue(value);
-  if (value != "null" && value != "[]") AppendMember(event.args, {"args", value});
+  if (value != "null" && value != "[]") model::AppendMember(event.args, {"args", value});
 }
 
 [[noreturn]] void RefuseAsText(std::string_view key) {
@@ -105,7 +108,7 @@ std::string_view ReadLabel(std::string_view key, JsonScanner& json) {
 
 std::optional<int64_t> ReadTime(std::string_view key, JsonScanner& json) {
   const std::string_view text = ReadText(key, json);
-  const std::optional<int64_t> time = ParseMicroseconds(text);
+  const std::optional<int64_t> time = model::kineto::ParseMicroseconds(text);
   if (time || text.empty()) return time;
   throw BadJson{fmt::format("\"{}\" is {}, which is not a time in microseconds", key,
                             text.substr(0, kShownBytes))};
@@ -121,7 +124,7 @@ char ReadPhase(JsonScanner& json) {
 void ReadExtra(const Scalar& key, JsonScanner& json, RawEvent& event) {
   const size_t before = event.extras.size();
   const bool is_scope = key.text == "s";
-  const bool is_mark = key.text == kDerivedKey;
+  const bool is_mark = key.text == model::kineto::kDerivedKey;
   JsonScanner::AppendKey(event.extras, key);
   json.CopyValue(event.extras);
   if (is_scope && event.extras.ends_with(R"(: "t")")) event.extras.resize(before);  // the default
@@ -159,11 +162,11 @@ void ReadEvent(JsonScanner& json, RawEvent& event) {
       event.has_long_name = name.size() > RawEvent::kMaxNameBytes;
       event.name = name.substr(0, RawEvent::kMaxNameBytes);
     } else if (key == "pid") {
-      event.pid = WithoutPointZero(ReadLabel(key, json));
-    } else if (key == "tid" || key == kOriginalTidKey) {
-      const std::string_view tid = WithoutPointZero(ReadLabel(key, json));
+      event.pid = model::kineto::WithoutPointZero(ReadLabel(key, json));
+    } else if (key == "tid" || key == model::kineto::kOriginalTidKey) {
+      const std::string_view tid = model::kineto::WithoutPointZero(ReadLabel(key, json));
       if (!was_moved) event.tid = tid;
-      was_moved |= key == kOriginalTidKey;
+      was_moved |= key == model::kineto::kOriginalTidKey;
     } else if (key == "ts") {
       event.time = ReadTime(key, json);
     } else if (key == "dur") {
@@ -208,4 +211,4 @@ absl::Status EventParser::CheckUnfinished(std::string_view text) {
   return has_more ? status : absl::OkStatus();
 }
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::importer::kineto

@@ -10,7 +10,7 @@
 #include "base/status.h"
 #include "trace/model/kineto_names.h"
 
-namespace tracerd::kineto {
+namespace tracerd::importer::kineto {
 
 struct RawEvent {
   static constexpr size_t kMaxNameBytes = 65536;
@@ -49,7 +49,7 @@ struct RawEvent {
   std::optional<double> arg_value;
 
   bool IsMemory() const {
-    return name == kMemoryName && phase == 'i' && address && bytes && allocated;
+    return name == model::kineto::kMemoryName && phase == 'i' && address && bytes && allocated;
   }
 };
 
@@ -71,4 +71,4 @@ class EventParser {
   JsonScanner json_;
 };
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::importer::kineto

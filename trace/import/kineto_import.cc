@@ -12,7 +12,7 @@
 #include "trace/model/kineto_names.h"
 #include "trace/model/kineto_numbers.h"
 
-namespace tracerd::kineto {
+namespace tracerd::importer::kineto {
 namespace {
 
 using namespace std::string_view_literals;
@@ -48,8 +48,8 @@ constexpr std::array kSignatures = {
 // These only repeat what correlation ids and sequence numbers say, and an export draws them again.
 bool IsTorchArrow(const RawEvent& event) {
   if (event.phase != 's' && event.phase != 'f') return false;
-  return std::find(kArrowCategories.begin(), kArrowCategories.end(), event.category) !=
-             kArrowCategories.end() ||
+  return std::find(model::kineto::kArrowCategories.begin(), model::kineto::kArrowCategories.end(),
+                   event.category) != model::kineto::kArrowCategories.end() ||
          (event.category == "async" && event.name == "launch");
 }
 
@@ -75,7 +75,7 @@ class Importer {
   Importer(Decompressor& input, const ImportOptions& options)
       : input_(input), splitter_(input), options_(options) {}
 
-  absl::Status Run(TraceWriter& writer) {
+  absl::Status Run(store::TraceWriter& writer) {
     RETURN_IF_ERROR(CheckStart());
     RETURN_IF_ERROR(Judge(ReadDocument()));
     absl::Status status = pairer_.Finish();
@@ -126,9 +126,9 @@ class Importer {
   }
 
   void CompleteFacts() {
-    TraceInfo& info = facts_.info;
-    info.imported_keys[kBaseTimeKey] = std::to_string(facts_.base_time);
-    if (!untimed_.empty()) info.imported_keys[kEventsKey] = '[' + untimed_ + ']';
+    model::TraceInfo& info = facts_.info;
+    info.imported_keys[model::kineto::kBaseTimeKey] = std::to_string(facts_.base_time);
+    if (!untimed_.empty()) info.imported_keys[model::kineto::kEventsKey] = '[' + untimed_ + ']';
     if (pairer_.lone_ends() != 0) {
       info.warnings.push_back(fmt::format(R"(left out {} with no "B" before it)",
                                           Plural(pairer_.lone_ends(), R"("E" event)")));
@@ -171,7 +171,7 @@ class Importer {
       ASSIGN_OR_RETURN(const std::string strict, parser_.Normalize(quoted));
       if (!splitter_.Accept(':')) return Unexpected("':'");
       const std::string key = strict.substr(1, strict.size() - 2);
-      RETURN_IF_ERROR(key == kEventsKey ? ReadEvents(false) : ReadOtherKey(key));
+      RETURN_IF_ERROR(key == model::kineto::kEventsKey ? ReadEvents(false) : ReadOtherKey(key));
       if (!splitter_.Accept(',') && splitter_.Peek() != '}') return Unexpected("',' or '}'");
     }
     return absl::OkStatus();
@@ -262,17 +262,17 @@ class Importer {
     ASSIGN_OR_RETURN(const std::string_view raw, NextValue());
     ASSIGN_OR_RETURN(std::string json, parser_.Normalize(raw));
     RETURN_IF_ERROR(CountKept(key.size() + json.size()));
-    if (key == kBaseTimeKey) {
-      const auto base = ParseWholeNumber(json);
+    if (key == model::kineto::kBaseTimeKey) {
+      const auto base = model::kineto::ParseWholeNumber(json);
       if (!base || *base < 0) return absl::InvalidArgumentError(key + " is not a whole number");
       facts_.base_time = *base;
-    } else if (key == kMetadataKey) {
+    } else if (key == model::kineto::kMetadataKey) {
       return ReadOwnMetadata(json);
     } else {
       if (key == "distributedInfo" && json.starts_with('{')) {
         const std::string_view members = std::string_view(json).substr(1, json.size() - 2);
-        facts_.rank = ParseWholeNumber(FindArg(members, "rank"));
-        facts_.world_size = ParseWholeNumber(FindArg(members, "world_size"));
+        facts_.rank = model::kineto::ParseWholeNumber(model::FindArg(members, "rank"));
+        facts_.world_size = model::kineto::ParseWholeNumber(model::FindArg(members, "world_size"));
       }
       facts_.info.imported_keys[key] = std::move(json);
     }
@@ -280,9 +280,9 @@ class Importer {
   }
 
   absl::Status ReadOwnMetadata(const std::string& json) {
-    std::optional<MetadataUpdate> update = MetadataUpdateFromJson(json);
-    Metadata metadata;
-    if (!update || !Apply(std::move(*update), metadata)) {
+    std::optional<model::MetadataUpdate> update = model::MetadataUpdateFromJson(json);
+    model::Metadata metadata;
+    if (!update || !model::Apply(std::move(*update), metadata)) {
       return absl::InvalidArgumentError("its \"tracerd\" key is damaged");
     }
     metadata.info.imported_keys = std::move(facts_.info.imported_keys);
@@ -309,8 +309,8 @@ class Importer {
 
 }  // namespace
 
-absl::Status Import(Decompressor& input, TraceWriter& writer, const ImportOptions& options) {
+absl::Status Import(Decompressor& input, store::TraceWriter& writer, const ImportOptions& options) {
   return Importer(input, options).Run(writer);
 }
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::importer::kineto

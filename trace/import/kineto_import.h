@@ -6,7 +6,7 @@
 #include "base/progress.h"
 #include "trace/store/trace_writer.h"
 
-namespace tracerd::kineto {
+namespace tracerd::importer::kineto {
 
 struct ImportOptions {
   std::string name;  // for messages
@@ -15,6 +15,6 @@ struct ImportOptions {
 
 // Reads torch.profiler's JSON, or any Chrome trace. A file that was cut short gives what it holds,
 // with a warning. Unimplemented if it is JSON of another kind.
-absl::Status Import(Decompressor& input, TraceWriter& writer, const ImportOptions& options);
+absl::Status Import(Decompressor& input, store::TraceWriter& writer, const ImportOptions& options);
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::importer::kineto

@@ -14,7 +14,7 @@
 #include "base/text.h"
 #include "trace/import/kineto_import.h"
 
-namespace tracerd {
+namespace tracerd::importer {
 namespace {
 
 namespace fs = std::filesystem;
@@ -38,7 +38,7 @@ std::optional<int32_t> RankInName(const fs::path& path) {
 
 // Only "TRD", so that a file that was mangled as text is still reported as a damaged trace.
 bool StartsLikeTrd(std::string_view bytes) {
-  return bytes.size() >= 4 && bytes.substr(1, 3) == trd::kMagic.substr(1, 3);
+  return bytes.size() >= 4 && bytes.substr(1, 3) == store::trd::kMagic.substr(1, 3);
 }
 
 absl::Status Unpack(Decompressor& input, const fs::path& path, int scratch) {
@@ -53,7 +53,7 @@ absl::Status Unpack(Decompressor& input, const fs::path& path, int scratch) {
 
 }  // namespace
 
-absl::StatusOr<Trace> OpenTrace(const fs::path& path, const Progress& progress) {
+absl::StatusOr<store::Trace> OpenTrace(const fs::path& path, const Progress& progress) {
   UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file.valid()) {
     const int error = errno;
@@ -62,16 +62,17 @@ absl::StatusOr<Trace> OpenTrace(const fs::path& path, const Progress& progress) 
                        : error == EMFILE ? "Raise `ulimit -n`, or name fewer traces."
                                          : "Check the path and its permissions.");
   }
-  if (StartsLikeTrd(ReadAt(file.get(), 0, 4))) return Trace::Open(std::move(file), path.string());
+  if (StartsLikeTrd(ReadAt(file.get(), 0, 4)))
+    return store::Trace::Open(std::move(file), path.string());
   ASSIGN_OR_RETURN(UniqueFd scratch, CreateScratchFile());
   Decompressor input(std::move(file));
   if (StartsLikeTrd(input.Peek(4))) {
     RETURN_IF_ERROR(Unpack(input, path, scratch.get()));
   } else {
-    TraceWriter writer(scratch.get());
+    store::TraceWriter writer(scratch.get());
     RETURN_IF_ERROR(kineto::Import(input, writer, {path.string(), progress}));
   }
-  return Trace::Open(std::move(scratch), path.string());
+  return store::Trace::Open(std::move(scratch), path.string());
 }
 
 namespace {
@@ -125,10 +126,11 @@ bool IsToBeSkipped(const Candidate& candidate, const absl::Status& status) {
 }
 
 // What comes after the first failure may be left unopened.
-std::vector<absl::StatusOr<Trace>> OpenAll(const std::vector<Candidate>& candidates,
-                                           const Progress& progress, const ForEach& for_each) {
+std::vector<absl::StatusOr<store::Trace>> OpenAll(const std::vector<Candidate>& candidates,
+                                                  const Progress& progress,
+                                                  const ForEach& for_each) {
   constexpr uint64_t kSharesOfFile = 1000;
-  std::vector<absl::StatusOr<Trace>> opened(candidates.size());
+  std::vector<absl::StatusOr<store::Trace>> opened(candidates.size());
   std::mutex lock;
   uint64_t shares_done = 0;
   size_t first_failure = candidates.size();
@@ -156,16 +158,16 @@ std::vector<absl::StatusOr<Trace>> OpenAll(const std::vector<Candidate>& candida
 }
 
 // Such as a file and its conversion, in one directory.
-void WarnOfCopies(std::vector<Trace>& traces) {
+void WarnOfCopies(std::vector<store::Trace>& traces) {
   using Members = std::vector<std::pair<int64_t, std::optional<int32_t>>>;
-  std::map<std::pair<uint64_t, Members>, const Trace*> seen;
-  for (Trace& trace : traces) {
+  std::map<std::pair<uint64_t, Members>, const store::Trace*> seen;
+  for (store::Trace& trace : traces) {
     Members members;
-    for (const Process& each : trace.processes()) members.emplace_back(each.pid, each.rank);
+    for (const model::Process& each : trace.processes()) members.emplace_back(each.pid, each.rank);
     const auto [first, is_new] = seen.try_emplace({trace.CountEvents(), members}, &trace);
     if (is_new || trace.blocks().empty()) continue;
-    const TraceInfo& a = first->second->info();
-    const TraceInfo& b = trace.info();
+    const model::TraceInfo& a = first->second->info();
+    const model::TraceInfo& b = trace.info();
     const bool is_one_capture = !a.id.empty() && a.id == b.id && a.start < b.end && b.start < a.end;
     if (a.host != b.host || (!is_one_capture && (a.start != b.start || a.end != b.end))) continue;
     trace.AddWarning("it holds the same recording as " + first->second->name() +
@@ -190,7 +192,7 @@ absl::StatusOr<std::vector<fs::path>> ListTraceFiles(const std::vector<std::stri
   return files;
 }
 
-absl::StatusOr<DebugInfo> ReadDebugInfo(const fs::path& path) {
+absl::StatusOr<model::DebugInfo> ReadDebugInfo(const fs::path& path) {
   constexpr size_t kMaxBytes = size_t{256} << 20;
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file.valid()) {
@@ -204,7 +206,7 @@ absl::StatusOr<DebugInfo> ReadDebugInfo(const fs::path& path) {
   if (FileSize(file.get()) > kMaxBytes) return refuse("it is larger than 256 MiB");
   const std::string text = ReadAt(file.get(), 0, FileSize(file.get()));
   if (text.find('\0') < 4) return refuse("it is UTF-16 or binary, and must be JSON in UTF-8");
-  std::optional<DebugInfo> info = DebugInfoFromJson(ToValidUtf8(text));
+  std::optional<model::DebugInfo> info = model::DebugInfoFromJson(ToValidUtf8(text));
   if (!info || (info->handles.empty() && info->nodes.empty())) {
     return refuse(R"(it is not a whole JSON object with entries under "handles" or "nodes")");
   }
@@ -216,12 +218,13 @@ absl::StatusOr<DebugInfo> ReadDebugInfo(const fs::path& path) {
   return *std::move(info);
 }
 
-absl::StatusOr<std::vector<Trace>> OpenTraces(const std::vector<std::string>& paths,
-                                              const Progress& progress, const ForEach& for_each) {
+absl::StatusOr<std::vector<store::Trace>> OpenTraces(const std::vector<std::string>& paths,
+                                                     const Progress& progress,
+                                                     const ForEach& for_each) {
   AllowManyFiles();
   ASSIGN_OR_RETURN(const std::vector<Candidate> candidates, ListCandidates(paths));
-  std::vector<absl::StatusOr<Trace>> opened = OpenAll(candidates, progress, for_each);
-  std::vector<Trace> traces;
+  std::vector<absl::StatusOr<store::Trace>> opened = OpenAll(candidates, progress, for_each);
+  std::vector<store::Trace> traces;
   std::vector<bool> has_trace(paths.size());
   for (size_t i = 0; i < opened.size(); ++i) {
     if (IsToBeSkipped(candidates[i], opened[i].status())) continue;
@@ -238,4 +241,4 @@ absl::StatusOr<std::vector<Trace>> OpenTraces(const std::vector<std::string>& pa
   return traces;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::importer

@@ -9,20 +9,22 @@
 #include "base/progress.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::importer {
 
 // Begins the name of the directory in which `tracectl run` records. It stays if that is killed.
 inline constexpr const char* kPartialDirPrefix = "tracerd-partial-";
 
 // A `.trd` file or trace JSON, compressed or not, told apart by content. All but a plain `.trd`
 // file are converted to a scratch one first.
-absl::StatusOr<Trace> OpenTrace(const std::filesystem::path& path, const Progress& progress = {});
+absl::StatusOr<store::Trace> OpenTrace(const std::filesystem::path& path,
+                                       const Progress& progress = {});
 
 // The same for each path. A directory stands for the traces directly inside it, or in such a
 // partial directory. Among several files, one that states no rank has that of its name, such as
 // rank-3.json.
-absl::StatusOr<std::vector<Trace>> OpenTraces(const std::vector<std::string>& paths,
-                                              const Progress& progress, const ForEach& for_each);
+absl::StatusOr<std::vector<store::Trace>> OpenTraces(const std::vector<std::string>& paths,
+                                                     const Progress& progress,
+                                                     const ForEach& for_each);
 
 // The files that those paths stand for.
 absl::StatusOr<std::vector<std::filesystem::path>> ListTraceFiles(
@@ -32,6 +34,6 @@ absl::StatusOr<std::vector<std::filesystem::path>> ListTraceFiles(
 void AllowManyFiles();
 
 // A file that tracerd.save_debug_info() wrote, or one like it.
-absl::StatusOr<DebugInfo> ReadDebugInfo(const std::filesystem::path& path);
+absl::StatusOr<model::DebugInfo> ReadDebugInfo(const std::filesystem::path& path);
 
-}  // namespace tracerd
+}  // namespace tracerd::importer

@@ -6,7 +6,7 @@
 #include "trace/model/args.h"
 #include "trace/model/json_members.h"
 
-namespace tracerd::kineto {
+namespace tracerd::importer::kineto {
 
 absl::Status SpanPairer::Begin(const RawEvent& raw, uint64_t order) {
   if (++open_ > kMaxOpenSpans) {
@@ -32,8 +32,8 @@ absl::Status SpanPairer::End(const RawEvent& raw) {
   if (!raw.args.empty()) {
     const std::string first = std::exchange(span.event.args, raw.args);
     std::string_view rest = first;
-    while (const std::optional<JsonMember> arg = TakeMember(rest)) {
-      if (FindArg(raw.args, arg->key).empty()) AppendMember(span.event.args, *arg);
+    while (const std::optional<model::JsonMember> arg = model::TakeMember(rest)) {
+      if (model::FindArg(raw.args, arg->key).empty()) model::AppendMember(span.event.args, *arg);
     }
   }
   if (raw.correlation != 0) span.event.correlation = raw.correlation;
@@ -45,7 +45,7 @@ absl::Status SpanPairer::Finish() {
   const int64_t end = std::max(assembler_.end(), last_begin_);
   for (auto& [thread, spans] : threads_) {
     for (Open& span : spans) {
-      span.event.flags |= Event::kUnfinished;
+      span.event.flags |= model::Event::kUnfinished;
       RETURN_IF_ERROR(Close(span, end));
     }
   }
@@ -58,4 +58,4 @@ absl::Status SpanPairer::Close(Open& span, int64_t end) {
   return assembler_.Add(span.event, span.order);
 }
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::importer::kineto

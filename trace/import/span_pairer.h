@@ -8,7 +8,7 @@
 
 #include "trace/import/kineto_assembler.h"
 
-namespace tracerd::kineto {
+namespace tracerd::importer::kineto {
 
 class SpanPairer {
  public:
@@ -35,8 +35,8 @@ class SpanPairer {
   Assembler& assembler_;
   std::map<std::pair<std::string, std::string>, std::vector<Open>> threads_;
   size_t open_ = 0;
-  int64_t last_begin_ = -kMaxTime;
+  int64_t last_begin_ = -model::kMaxTime;
   uint64_t lone_ends_ = 0;
 };
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::importer::kineto

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace tracerd {
+namespace tracerd::job {
 
 enum class Cause : uint8_t {
   kPython,  // outside any op
@@ -94,4 +94,4 @@ struct TimesBy {
 using TimeByCause = TimesBy<Cause, kCauses>;
 using TimeByPhase = TimesBy<Phase, kPhaseNames.size()>;
 
-}  // namespace tracerd
+}  // namespace tracerd::job

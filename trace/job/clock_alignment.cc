@@ -8,7 +8,7 @@
 #include "trace/job/statistics.h"
 #include "trace/job/survey.h"
 
-namespace tracerd {
+namespace tracerd::job {
 namespace {
 
 constexpr int kMaxRounds = 64;
@@ -17,10 +17,10 @@ constexpr int64_t kLargestOffset = int64_t{3600} * 1'000'000'000;
 
 // When one collective had begun on all of some ranks, and when it first ended on one.
 struct Overlap {
-  int64_t last_start = -kMaxTime;
-  int64_t first_end = kMaxTime;
+  int64_t last_start = -model::kMaxTime;
+  int64_t first_end = model::kMaxTime;
 
-  bool is_known() const { return first_end != kMaxTime; }
+  bool is_known() const { return first_end != model::kMaxTime; }
   void Add(const Overlap& other, int64_t shift) {
     last_start = std::max(last_start, other.last_start + shift);
     first_end = std::min(first_end, other.first_end + shift);
@@ -58,7 +58,7 @@ bool NeedsEveryRank(std::string_view name) {
 }
 
 // Empty if a rank ran on two hosts: those are two runs, and have no collective in common.
-Hosts Gather(std::span<Trace> traces, std::span<const std::string> clocks) {
+Hosts Gather(std::span<store::Trace> traces, std::span<const std::string> clocks) {
   Hosts hosts;
   std::map<std::tuple<std::string, uint32_t, int64_t>, size_t> indexes;
   std::map<std::pair<std::string, int32_t>, std::string> clock_of_rank;
@@ -139,8 +139,8 @@ bool Settle(Hosts& hosts) {
 // How far the host could be moved against the reference without contradicting a collective.
 std::optional<int64_t> SlackOf(const Host& host, const Host& reference) {
   if (&host == &reference) return 0;
-  int64_t earlier = kMaxTime;
-  int64_t later = kMaxTime;
+  int64_t earlier = model::kMaxTime;
+  int64_t later = model::kMaxTime;
   const int64_t shift = host.shift - reference.shift;
   for (const auto& [index, own] : host.collectives) {
     const auto theirs = reference.collectives.find(index);
@@ -148,12 +148,13 @@ std::optional<int64_t> SlackOf(const Host& host, const Host& reference) {
     earlier = std::min(earlier, own.first_end + shift - theirs->second.last_start);
     later = std::min(later, theirs->second.first_end - own.last_start - shift);
   }
-  return earlier != kMaxTime ? std::optional(std::max(earlier, later)) : std::nullopt;
+  return earlier != model::kMaxTime ? std::optional(std::max(earlier, later)) : std::nullopt;
 }
 
 }  // namespace
 
-std::string AlignByCollectives(std::span<Trace> traces, std::span<const std::string> clocks) {
+std::string AlignByCollectives(std::span<store::Trace> traces,
+                               std::span<const std::string> clocks) {
   if (std::set(clocks.begin(), clocks.end()).size() < 2) return {};
   Hosts hosts = Gather(traces, clocks);
   SetAllPlaced(hosts, true);
@@ -176,4 +177,4 @@ std::string AlignByCollectives(std::span<Trace> traces, std::span<const std::str
                "are aligned only on average. They may have drifted; a shorter capture helps";
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -7,10 +7,10 @@
 
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::job {
 
 // `clocks` has a name for each trace, the same for those that were recorded on one clock. Nothing
 // moves if the clocks already agree with the collectives. Returns a warning, or nothing.
-std::string AlignByCollectives(std::span<Trace> traces, std::span<const std::string> clocks);
+std::string AlignByCollectives(std::span<store::Trace> traces, std::span<const std::string> clocks);
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -6,7 +6,7 @@
 #include "trace/job/reader.h"
 #include "trace/job/statistics.h"
 
-namespace tracerd {
+namespace tracerd::job {
 namespace {
 
 // The group, then its sequence number; or else the step, the name and the place among their like.
@@ -44,8 +44,8 @@ void AddParts(RankProfile& profile, std::map<Key, Parts>& by_key) {
 // All parts end together, so the shortest is the last rank's, whatever the hosts' clocks say. On a
 // busy CPU the ends are ragged, and the starts are better if the clocks can be believed.
 void SplitWaiting(const Parts& parts) {
-  int64_t last_start = -kMaxTime;
-  int64_t first_end = kMaxTime;
+  int64_t last_start = -model::kMaxTime;
+  int64_t first_end = model::kMaxTime;
   int64_t shortest = INT64_MAX;
   for (const Collective* part : parts) {
     last_start = std::max(last_start, part->start);
@@ -91,4 +91,4 @@ void MatchCollectives(Job& job) {
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -2,7 +2,7 @@
 
 #include "trace/job/job.h"
 
-namespace tracerd {
+namespace tracerd::job {
 
 // A send or a receive, which not every rank takes part in.
 inline bool IsPointToPoint(std::string_view name) {
@@ -12,4 +12,4 @@ inline bool IsPointToPoint(std::string_view name) {
 // Pairs the ranks' parts in each collective, to tell waiting for the last rank from transfer.
 void MatchCollectives(Job& job);
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -5,7 +5,7 @@
 
 #include "trace/job/reader.h"
 
-namespace tracerd {
+namespace tracerd::job {
 namespace {
 
 // A shorter gap may only be two samples that were missed.
@@ -18,10 +18,10 @@ bool EndsWithAny(std::string_view text, std::initializer_list<std::string_view> 
 }
 
 // What a thread that is blocked with that stack waits for.
-Wait WaitOf(const Trace& trace, FrameId stack) {
-  const Frame* innermost = nullptr;
+Wait WaitOf(const store::Trace& trace, model::FrameId stack) {
+  const model::Frame* innermost = nullptr;
   for (; stack != 0; stack = trace.frames()[stack].caller) {
-    const Frame& frame = trace.frames()[stack];
+    const model::Frame& frame = trace.frames()[stack];
     if (frame.line == 0) continue;  // native
     if (innermost == nullptr) innermost = &frame;
     // A wait for a batch or a child blocks in the same calls as an idle server.
@@ -51,14 +51,17 @@ class BusyTime {
   std::vector<Interval> Find() {
     if (!IsServer()) return {};
     std::set<std::string> stepping;
-    ForEachEvent(TrackKind::kThread, [&](const Track& track, const Event& event) {
-      if (event.kind == EventKind::kStep) stepping.insert(track.tid);
-      if (event.kind == EventKind::kStep || IsHostSpan(event.kind)) Add({event.start, event.end});
-    });
-    ForEachEvent(TrackKind::kSamples, [&](const Track& track, const Event& sample) {
-      if (stepping.contains(track.tid) && WaitIn(sample) == Wait::kOther)
-        Add({sample.start, sample.end});
-    });
+    ForEachEvent(model::TrackKind::kThread,
+                 [&](const model::Track& track, const model::Event& event) {
+                   if (event.kind == model::EventKind::kStep) stepping.insert(track.tid);
+                   if (event.kind == model::EventKind::kStep || model::IsHostSpan(event.kind))
+                     Add({event.start, event.end});
+                 });
+    ForEachEvent(model::TrackKind::kSamples,
+                 [&](const model::Track& track, const model::Event& sample) {
+                   if (stepping.contains(track.tid) && WaitIn(sample) == Wait::kOther)
+                     Add({sample.start, sample.end});
+                 });
     std::vector<Interval> unordered = std::exchange(busy_, {});
     std::ranges::sort(unordered, {}, &Interval::start);
     for (const Interval& each : unordered) Add(each);
@@ -67,24 +70,26 @@ class BusyTime {
 
  private:
   template <typename Visit>
-  void ForEachEvent(TrackKind kind, Visit visit) {
+  void ForEachEvent(model::TrackKind kind, Visit visit) {
     for (const size_t block : reader_.BlocksOf(process_)) {
-      const Track& track = reader_.TrackOf(block);
+      const model::Track& track = reader_.TrackOf(block);
       if (track.kind != kind) continue;
-      for (const Event& event : reader_.trace().ReadEvents(block).events) visit(track, event);
+      for (const model::Event& event : reader_.trace().ReadEvents(block).events)
+        visit(track, event);
     }
   }
 
   bool IsServer() {
     bool listens = false;
-    ForEachEvent(TrackKind::kSamples, [&](const Track& /*track*/, const Event& sample) {
-      listens |= WaitIn(sample) == Wait::kForNetwork;
-    });
+    ForEachEvent(model::TrackKind::kSamples,
+                 [&](const model::Track& /*track*/, const model::Event& sample) {
+                   listens |= WaitIn(sample) == Wait::kForNetwork;
+                 });
     return listens;
   }
 
-  Wait WaitIn(const Event& sample) {
-    if (reader_.trace().strings()[sample.name] != kBlockedName) return Wait::kOther;
+  Wait WaitIn(const model::Event& sample) {
+    if (reader_.trace().strings()[sample.name] != model::kBlockedName) return Wait::kOther;
     const auto [known, is_new] = waits_.try_emplace(sample.stack);
     if (is_new) known->second = WaitOf(reader_.trace(), sample.stack);
     return known->second;
@@ -102,14 +107,14 @@ class BusyTime {
 
   Reader& reader_;
   uint32_t process_;
-  absl::flat_hash_map<FrameId, Wait> waits_;
+  absl::flat_hash_map<model::FrameId, Wait> waits_;
   std::vector<Interval> busy_;
 };
 
 }  // namespace
 
 void LeaveOutIdleTime(RankProfile& profile) {
-  const Trace& trace = profile.reader->trace();
+  const store::Trace& trace = profile.reader->trace();
   // A flight recorder has too few samples and ops to tell.
   if (trace.processes()[profile.process].step_rule != "module" || !trace.info().trigger.empty())
     return;
@@ -126,4 +131,4 @@ void LeaveOutIdleTime(RankProfile& profile) {
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::job

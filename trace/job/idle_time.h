@@ -3,10 +3,10 @@
 
 #include "trace/job/job.h"
 
-namespace tracerd {
+namespace tracerd::job {
 
 // Where samples show that the threads which call the model had nothing to do, a step ends as that
 // wait begins, and the next starts as it ends. Sets `idle_time`.
 void LeaveOutIdleTime(RankProfile& profile);
 
-}  // namespace tracerd
+}  // namespace tracerd::job

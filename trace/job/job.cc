@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-namespace tracerd {
+namespace tracerd::job {
 
 const Step* RankProfile::StepAt(int64_t time) const {
   const auto after = std::partition_point(steps.begin(), steps.end(),
@@ -34,4 +34,4 @@ bool RankProfile::Matters(int64_t time, double share) const {
   return time > 0 && static_cast<double>(time) >= share * static_cast<double>(judged_time);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::job

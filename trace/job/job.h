@@ -12,7 +12,7 @@
 #include "trace/job/place.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::job {
 
 class Reader;
 
@@ -171,11 +171,11 @@ struct CollectiveTotals {
 };
 
 struct Job {
-  std::vector<Trace*> traces;
+  std::vector<store::Trace*> traces;
   std::vector<RankProfile> profiles;  // by rank
   CollectiveTotals collectives;
   // As in TraceInfo.
   std::string trigger;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::job

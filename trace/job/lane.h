@@ -7,15 +7,15 @@
 #include "trace/job/cause.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::job {
 
 // A stretch of time that has one cause.
 struct Segment {
   int64_t start = 0;
   int64_t end = 0;
-  int64_t launch = -kMaxTime;  // of device work, if it was recorded
-  StringId name = 0;
-  FrameId line = 0;
+  int64_t launch = -model::kMaxTime;  // of device work, if it was recorded
+  model::StringId name = 0;
+  model::FrameId line = 0;
   uint32_t track = 0;
   Cause cause = Cause::kPython;
   Phase phase = Phase::kOther;
@@ -30,7 +30,7 @@ class Lane {
 
   Lane() = default;
   explicit Lane(std::vector<Segment> segments) : segments_(std::move(segments)) { Sort(); }
-  Lane(const Trace& trace, const std::vector<size_t>& blocks, Convert convert)
+  Lane(const store::Trace& trace, const std::vector<size_t>& blocks, Convert convert)
       : convert_(std::move(convert)) {
     for (const size_t block : blocks) {
       unread_.push_back({trace.blocks()[block].from, trace.blocks()[block].to, block});
@@ -95,4 +95,4 @@ class Lane {
   size_t next_ = 0;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -4,7 +4,7 @@
 #include "trace/job/statistics.h"
 #include "trace/job/sweep.h"
 
-namespace tracerd {
+namespace tracerd::job {
 namespace {
 
 // The length of the union of intervals that come in order of start.
@@ -19,7 +19,7 @@ class Union {
 
  private:
   int64_t length_ = 0;
-  int64_t end_ = -kMaxTime;
+  int64_t end_ = -model::kMaxTime;
 };
 
 // The breakdowns that Holistic Trace Analysis made usual. docs/explain.md lists the differences.
@@ -41,7 +41,7 @@ class GpuTally {
     end = std::max(end, work.end);
   }
 
-  GpuUse Finish(const Trace& trace) const {
+  GpuUse Finish(const store::Trace& trace) const {
     GpuUse use;
     use.span = streams_.empty() ? 0 : all_.end() - start_;
     use.busy = all_.length();
@@ -66,7 +66,7 @@ class GpuTally {
     GpuUse::Idle idle;
   };
 
-  int64_t start_ = kMaxTime;
+  int64_t start_ = model::kMaxTime;
   Union all_;
   Union any_kernel_;
   Union compute_;
@@ -122,11 +122,11 @@ std::vector<Account> Ledger::Accounts(const Reader& reader) const {
   std::vector<Account> accounts;
   accounts.reserve(sums_.size());
   for (const auto& [key, sum] : sums_) {
-    const auto name = static_cast<StringId>(key.first >> 32);
+    const auto name = static_cast<model::StringId>(key.first >> 32);
     accounts.push_back({static_cast<Cause>(key.second >> 8 & 0xff),
                         static_cast<Phase>(key.second & 0xff), key.second >> 16,
                         std::string(reader.NameOf(name)),
-                        reader.PlaceOf(static_cast<FrameId>(key.first)),
+                        reader.PlaceOf(static_cast<model::FrameId>(key.first)),
                         reader.MeaningOf(name).is_arithmetic, sum.time, sum.calls});
   }
   std::sort(accounts.begin(), accounts.end(), [](const Account& a, const Account& b) {
@@ -156,4 +156,4 @@ void KeepAccounts(RankProfile& profile) {
   profile.reader->correlator().Forget();
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::job

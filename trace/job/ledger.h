@@ -9,7 +9,7 @@
 #include "trace/job/job.h"
 #include "trace/job/lane.h"
 
-namespace tracerd {
+namespace tracerd::job {
 
 class Ledger {
  public:
@@ -36,4 +36,4 @@ class Ledger {
 // Fills in the rank's times, accounts and use of the GPU.
 void KeepAccounts(RankProfile& profile);
 
-}  // namespace tracerd
+}  // namespace tracerd::job

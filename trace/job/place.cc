@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-namespace tracerd {
+namespace tracerd::job {
 
 std::string ShortPlace(const Place& place) {
   if (place.empty()) return "";
@@ -14,4 +14,4 @@ std::string FunctionAndPlace(const Place& place) {
   return is_named ? place.function + ", " + ShortPlace(place) : ShortPlace(place);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::job

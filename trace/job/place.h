@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-namespace tracerd {
+namespace tracerd::job {
 
 // A line of the user's Python.
 struct Place {
@@ -20,4 +20,4 @@ std::string ShortPlace(const Place& place);
 // "augment, train.py:21"
 std::string FunctionAndPlace(const Place& place);
 
-}  // namespace tracerd
+}  // namespace tracerd::job

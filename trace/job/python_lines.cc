@@ -5,7 +5,7 @@
 #include "trace/job/reader.h"
 #include "trace/model/origin_text.h"
 
-namespace tracerd {
+namespace tracerd::job {
 namespace {
 
 constexpr std::string_view kFetchFile = "utils/data/_utils/fetch.py";
@@ -27,7 +27,7 @@ std::optional<Place> PlaceOfCall(std::string_view call) {
   uint32_t line = 0;
   if (close == std::string_view::npos || open == std::string_view::npos ||
       !absl::SimpleAtoi(std::string(call.substr(open + 1, close - open - 1)), &line) ||
-      LooksLikeLibrary(call.substr(0, open)) || IsStandard(call.substr(0, open))) {
+      model::LooksLikeLibrary(call.substr(0, open)) || IsStandard(call.substr(0, open))) {
     return std::nullopt;
   }
   return Place{std::string(call.substr(0, open)), std::string(call.substr(close + 3)), line};
@@ -37,14 +37,14 @@ class LineCounter {
  public:
   LineCounter(Reader& reader, const LineQuery& query) : reader_(reader), query_(query) {}
 
-  void Read(TrackKind kind) {
-    Trace& trace = reader_.trace();
+  void Read(model::TrackKind kind) {
+    store::Trace& trace = reader_.trace();
     for (const size_t index : reader_.BlocksOf(query_.process)) {
-      const Track& track = reader_.TrackOf(index);
+      const model::Track& track = reader_.TrackOf(index);
       if (track.kind != kind || (!query_.tid.empty() && track.tid != query_.tid)) continue;
       if (Overlap(trace.blocks()[index].from, trace.blocks()[index].to) == 0) continue;
-      const EventBlock block = trace.ReadEvents(index);
-      kind == TrackKind::kSamples ? AddSamples(block) : AddCalls(block);
+      const model::EventBlock block = trace.ReadEvents(index);
+      kind == model::TrackKind::kSamples ? AddSamples(block) : AddCalls(block);
     }
   }
 
@@ -73,13 +73,13 @@ class LineCounter {
     return &lines_.try_emplace({place.file, place.line}, LineTime{place, 0}).first->second;
   }
 
-  LineTime* LineOfFrame(FrameId stack) {
+  LineTime* LineOfFrame(model::FrameId stack) {
     const auto [known, is_new] = by_frame_.try_emplace(reader_.LineOf(stack));
     if (is_new && known->first != 0) known->second = LineAt(reader_.PlaceOf(known->first));
     return known->second;
   }
 
-  LineTime* LineOfName(StringId name) {
+  LineTime* LineOfName(model::StringId name) {
     const auto [known, is_new] = by_name_.try_emplace(name);
     if (!is_new) return known->second;
     std::optional<Place> place = PlaceOfCall(reader_.trace().strings()[name]);
@@ -93,19 +93,19 @@ class LineCounter {
   }
 
   // Whether a line of the user's runs inside a fetch.
-  bool IsFetching(FrameId stack) const {
-    const Trace& trace = reader_.trace();
+  bool IsFetching(model::FrameId stack) const {
+    const store::Trace& trace = reader_.trace();
     bool has_line = false;
     for (; stack != 0; stack = trace.frames()[stack].caller) {
-      const Frame& frame = trace.frames()[stack];
+      const model::Frame& frame = trace.frames()[stack];
       if (trace.strings()[frame.file].ends_with(kFetchFile)) return has_line;
-      has_line |= frame.role == FrameRole::kUser;
+      has_line |= frame.role == model::FrameRole::kUser;
     }
     return false;
   }
 
-  void AddSamples(const EventBlock& block) {
-    for (const Event& sample : block.events) {
+  void AddSamples(const model::EventBlock& block) {
+    for (const model::Event& sample : block.events) {
       const int64_t time = Overlap(sample.start, sample.end);
       if (time == 0 || (query_.only_fetching && !IsFetching(sample.stack))) continue;
       if (LineTime* line = LineOfFrame(sample.stack)) line->time += time;
@@ -113,7 +113,7 @@ class LineCounter {
   }
 
   // A call of a library or a built-in is its caller's line. A function's own time has its first.
-  void AddCalls(const EventBlock& block) {
+  void AddCalls(const model::EventBlock& block) {
     struct Open {
       int64_t end;
       LineTime* line;
@@ -121,8 +121,8 @@ class LineCounter {
       bool is_users = false;
     };
     std::vector<Open> open = {{INT64_MAX, nullptr, !query_.only_fetching}};
-    for (const Event& call : block.events) {
-      if (call.kind != EventKind::kPython) continue;
+    for (const model::Event& call : block.events) {
+      if (call.kind != model::EventKind::kPython) continue;
       while (open.back().end <= call.start) open.pop_back();
       const Open outer = open.back();
       Open inner{std::min(call.end, outer.end), outer.line, outer.counts};
@@ -146,14 +146,14 @@ class LineCounter {
   Reader& reader_;
   const LineQuery& query_;
   std::map<std::pair<std::string, uint32_t>, LineTime> lines_;
-  absl::flat_hash_map<FrameId, LineTime*> by_frame_;
-  absl::flat_hash_map<StringId, LineTime*> by_name_;
+  absl::flat_hash_map<model::FrameId, LineTime*> by_frame_;
+  absl::flat_hash_map<model::StringId, LineTime*> by_name_;
 };
 
 }  // namespace
 
 std::vector<LineTime> FindRunningLines(Reader& reader, const LineQuery& query) {
-  for (const TrackKind source : {TrackKind::kSamples, TrackKind::kThread}) {
+  for (const model::TrackKind source : {model::TrackKind::kSamples, model::TrackKind::kThread}) {
     LineCounter counter(reader, query);
     counter.Read(source);
     if (std::vector<LineTime> lines = counter.Lines(); !lines.empty()) return lines;
@@ -161,4 +161,4 @@ std::vector<LineTime> FindRunningLines(Reader& reader, const LineQuery& query) {
   return {};
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -6,7 +6,7 @@
 
 #include "trace/job/job.h"
 
-namespace tracerd {
+namespace tracerd::job {
 
 struct LineTime {
   Place place;
@@ -24,4 +24,4 @@ struct LineQuery {
 // The largest first. Empty if the trace has neither source.
 std::vector<LineTime> FindRunningLines(Reader& reader, const LineQuery& query);
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -7,7 +7,7 @@
 #include "trace/analysis/step_ranges.h"
 #include "trace/model/origin_text.h"
 
-namespace tracerd {
+namespace tracerd::job {
 namespace {
 
 constexpr std::string_view kEnginePrefix = "autograd::engine::evaluate_function: ";
@@ -19,7 +19,7 @@ struct Rule {
 
 // The first that matches wins.
 constexpr std::array kRules = {
-    Rule{kProfilerStepPrefix, Role::kProfilerStep},
+    Rule{analysis::kProfilerStepPrefix, Role::kProfilerStep},
     Rule{"enumerate(DataLoader)", Role::kLoader},
     Rule{"Optimizer.step#", Role::kOptimizer},
     Rule{"Optimizer.zero_grad#", Role::kOptimizer},
@@ -73,23 +73,23 @@ bool IsArithmetic(const std::string& name) {
 
 }  // namespace
 
-Reader::Reader(Trace& trace)
+Reader::Reader(store::Trace& trace)
     : trace_(trace),
       correlator_(trace),
       origins_(trace, correlator_),
-      lines_(NearestFrames(trace.frames(), FrameRole::kUser)),
+      lines_(model::NearestFrames(trace.frames(), model::FrameRole::kUser)),
       blocks_(trace.processes().size()),
       marks_(trace.processes().size()) {
   meanings_.reserve(trace.strings().size());
   for (const std::string& name : trace.strings()) {
-    meanings_.push_back({RoleOf(name), IsArithmetic(name), IsCommunicationKernel(name),
+    meanings_.push_back({RoleOf(name), IsArithmetic(name), analysis::IsCommunicationKernel(name),
                          HasAny(name, {"nchwToNhwc", "nhwcToNchw", "nchw2nhwc", "nhwc2nchw",
                                        "tensorTransform", "transpose_readWrite"})});
     roles_ |= 1U << static_cast<int>(meanings_.back().role);
   }
-  absl::flat_hash_map<std::pair<StringId, uint32_t>, FrameId> first_by_line;
-  for (FrameId& line : lines_) {
-    const Frame& frame = trace.frames()[line];
+  absl::flat_hash_map<std::pair<model::StringId, uint32_t>, model::FrameId> first_by_line;
+  for (model::FrameId& line : lines_) {
+    const model::Frame& frame = trace.frames()[line];
     if (line != 0) line = first_by_line.try_emplace({frame.file, frame.line}, line).first->second;
   }
   for (size_t block = 0; block < trace.blocks().size(); ++block) {
@@ -97,8 +97,8 @@ Reader::Reader(Trace& trace)
   }
 }
 
-Place Reader::PlaceOf(FrameId line) const {
-  const Frame& frame = trace_.frames()[line];
+Place Reader::PlaceOf(model::FrameId line) const {
+  const model::Frame& frame = trace_.frames()[line];
   return {trace_.strings()[frame.file], trace_.strings()[frame.function], frame.line};
 }
 
@@ -107,31 +107,31 @@ std::vector<Place> Reader::OwnCallersOf(const Place& place) const {
     return HasAny(file, {"/site-packages/", "/dist-packages/"});
   };
   if (!is_installed(place.file)) return {};
-  const std::vector<Frame>& frames = trace_.frames();
-  std::vector<FrameId> nearest(frames.size());
-  std::set<FrameId> callers;
-  for (FrameId id = 1; id < frames.size(); ++id) {
+  const std::vector<model::Frame>& frames = trace_.frames();
+  std::vector<model::FrameId> nearest(frames.size());
+  std::set<model::FrameId> callers;
+  for (model::FrameId id = 1; id < frames.size(); ++id) {
     const std::string& file = trace_.strings()[frames[id].file];
-    const bool is_own = frames[id].role == FrameRole::kUser && !is_installed(file);
+    const bool is_own = frames[id].role == model::FrameRole::kUser && !is_installed(file);
     nearest[id] = is_own ? lines_[id] : nearest[frames[id].caller];
     if (nearest[id] != 0 && frames[id].line == place.line && file == place.file)
       callers.insert(nearest[id]);
   }
   std::vector<Place> places;
   places.reserve(callers.size());
-  for (const FrameId caller : callers) places.push_back(PlaceOf(caller));
+  for (const model::FrameId caller : callers) places.push_back(PlaceOf(caller));
   return places;
 }
 
-std::string_view Reader::NameOf(StringId name) const {
+std::string_view Reader::NameOf(model::StringId name) const {
   const std::string_view text = trace_.strings()[name];
   return text.substr(text.starts_with(kEnginePrefix) ? kEnginePrefix.size() : 0);
 }
 
-std::vector<Link> Reader::LinksOf(size_t index, const EventBlock& block) {
-  std::vector<Link> links = trace_.ReadLinks(index);
+std::vector<model::Link> Reader::LinksOf(size_t index, const model::EventBlock& block) {
+  std::vector<model::Link> links = trace_.ReadLinks(index);
   correlator_.Complete(block, links);
   return links;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -8,7 +8,7 @@
 #include "trace/analysis/grouping.h"
 #include "trace/job/place.h"
 
-namespace tracerd {
+namespace tracerd::job {
 
 enum class Role : uint8_t {
   kPlain,
@@ -45,30 +45,32 @@ class Reader {
     IdSet pageable_copies;  // by correlation id
   };
 
-  explicit Reader(Trace& trace);
+  explicit Reader(store::Trace& trace);
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
 
-  Trace& trace() const { return trace_; }
-  Correlator& correlator() { return correlator_; }
+  store::Trace& trace() const { return trace_; }
+  correlate::Correlator& correlator() { return correlator_; }
   Marks& marks(uint32_t process) { return marks_[process]; }
-  const Meaning& MeaningOf(StringId name) const { return meanings_[name]; }
+  const Meaning& MeaningOf(model::StringId name) const { return meanings_[name]; }
   bool HasRole(Role role) const { return (roles_ >> static_cast<int>(role) & 1) != 0; }
 
   // The user's innermost frame, or 0. All stacks that point to one line give the same frame.
-  FrameId LineOf(FrameId stack) const { return lines_[stack]; }
+  model::FrameId LineOf(model::FrameId stack) const { return lines_[stack]; }
   // A backward op has its forward op's.
-  FrameId LineOf(uint32_t process, const Event& op) {
+  model::FrameId LineOf(uint32_t process, const model::Event& op) {
     return lines_[op.link == 0 || trace_.frames().size() == 1 ? op.stack
                                                               : origins_.Find(process, op).line];
   }
-  Place PlaceOf(FrameId line) const;
+  Place PlaceOf(model::FrameId line) const;
   // For a line of an installed package, the nearest lines outside all packages that led to it.
   std::vector<Place> OwnCallersOf(const Place& place) const;
   // Without the autograd engine's prefix.
-  std::string_view NameOf(StringId name) const;
+  std::string_view NameOf(model::StringId name) const;
 
-  const Track& TrackOf(size_t block) const { return trace_.tracks()[trace_.blocks()[block].track]; }
+  const model::Track& TrackOf(size_t block) const {
+    return trace_.tracks()[trace_.blocks()[block].track];
+  }
   // In the file's order.
   const std::vector<size_t>& BlocksOf(uint32_t process) const { return blocks_[process]; }
   template <typename Predicate>
@@ -79,17 +81,17 @@ class Reader {
     }
     return found;
   }
-  std::vector<Link> LinksOf(size_t index, const EventBlock& block);
+  std::vector<model::Link> LinksOf(size_t index, const model::EventBlock& block);
 
  private:
-  Trace& trace_;
-  Correlator correlator_;
-  OriginFinder origins_;
+  store::Trace& trace_;
+  correlate::Correlator correlator_;
+  analysis::OriginFinder origins_;
   std::vector<Meaning> meanings_;
   uint32_t roles_ = 0;
-  std::vector<FrameId> lines_;
+  std::vector<model::FrameId> lines_;
   std::vector<std::vector<size_t>> blocks_;
   std::vector<Marks> marks_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -9,7 +9,7 @@
 #include "trace/job/statistics.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::job {
 
 // Each run of digits becomes "N".
 inline std::string WithoutDigits(std::string_view name) {
@@ -26,7 +26,7 @@ inline std::string WithoutDigits(std::string_view name) {
 class RequestTally {
  public:
   // `family` is the same for names that differ only in digits.
-  void Add(uint32_t family, const Event& span, uint32_t track) {
+  void Add(uint32_t family, const model::Event& span, uint32_t track) {
     if (families_.size() == kMaxFamilies && !families_.contains(family)) return;
     Family& kind = families_[family];
     const Seen seen{span.end - span.start, span.start, span.name, track};
@@ -38,7 +38,7 @@ class RequestTally {
   }
 
   // With `needs_ids`, spans that all have the same name are not requests.
-  std::vector<RequestKind> Finish(const Trace& trace, bool needs_ids) {
+  std::vector<RequestKind> Finish(const store::Trace& trace, bool needs_ids) {
     const auto describe = [&](const Seen& seen) {
       return Request{{seen.start, seen.start + seen.length},
                      trace.strings()[seen.name],
@@ -71,7 +71,7 @@ class RequestTally {
   struct Seen {
     int64_t length = 0;
     int64_t start = 0;
-    StringId name = 0;
+    model::StringId name = 0;
     uint32_t track = 0;
 
     bool operator<(const Seen& other) const { return length < other.length; }
@@ -79,7 +79,7 @@ class RequestTally {
   struct Family {
     Reservoir<Seen, 4096> sample;
     std::vector<Seen> slowest;
-    int64_t first_end = kMaxTime;
+    int64_t first_end = model::kMaxTime;
     bool has_ids = false;
   };
 
@@ -91,4 +91,4 @@ class RequestTally {
   std::map<uint32_t, Family> families_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::job

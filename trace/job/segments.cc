@@ -2,7 +2,7 @@
 
 #include "trace/job/reader.h"
 
-namespace tracerd {
+namespace tracerd::job {
 namespace {
 
 // A shorter gap between two ops of one phase is the interpreter's part of that phase.
@@ -10,7 +10,8 @@ constexpr int64_t kDispatchGap = 1'000'000;
 
 class ThreadCutter {
  public:
-  ThreadCutter(const RankProfile& profile, const EventBlock& block, std::vector<Segment>& out)
+  ThreadCutter(const RankProfile& profile, const model::EventBlock& block,
+               std::vector<Segment>& out)
       : profile_(profile),
         reader_(*profile.reader),
         out_(out),
@@ -19,9 +20,9 @@ class ThreadCutter {
     open_.push_back({.end = INT64_MAX, .track = block.track});
   }
 
-  void Add(const Event& event) {
+  void Add(const model::Event& event) {
     const Role role = reader_.MeaningOf(event.name).role;
-    const bool is_op = event.kind == EventKind::kOp;
+    const bool is_op = event.kind == model::EventKind::kOp;
     if (role == Role::kReshape) reshape_end_ = std::max(reshape_end_, event.end);
     const bool is_layout =
         role == Role::kContiguous || (role == Role::kClone && event.start < reshape_end_);
@@ -29,7 +30,8 @@ class ThreadCutter {
     const bool is_section =
         role == Role::kLoader || role == Role::kOptimizer || role == Role::kCompile;
     if (!is_outermost && !is_layout && !is_section) return;
-    if (role == Role::kProfilerStep || role == Role::kGloo || event.Has(Event::kAsync)) return;
+    if (role == Role::kProfilerStep || role == Role::kGloo || event.Has(model::Event::kAsync))
+      return;
 
     Advance(event.start);
     Segment inner = open_.back();
@@ -64,15 +66,15 @@ class ThreadCutter {
   }
 
  private:
-  void Name(Segment& segment, const Event& event) {
+  void Name(Segment& segment, const model::Event& event) {
     segment.name = event.name;
     segment.line = reader_.LineOf(profile_.process, event);
   }
 
-  void BeginOp(Segment& segment, const Event& op, Role role) {
+  void BeginOp(Segment& segment, const model::Event& op, Role role) {
     op_end_ = op.end;
     Name(segment, op);
-    if (role == Role::kBackward || op.link != 0 || op.Has(Event::kBackward)) {
+    if (role == Role::kBackward || op.link != 0 || op.Has(model::Event::kBackward)) {
       segment.phase = Phase::kBackward;
     } else if (segment.phase != Phase::kOptimizer) {
       segment.phase = role == Role::kCollectiveCall ? Phase::kCommunication : Phase::kForward;
@@ -94,14 +96,14 @@ class ThreadCutter {
   size_t first_;
   std::vector<Segment> open_;
   int64_t now_;
-  int64_t op_end_ = -kMaxTime;
-  int64_t reshape_end_ = -kMaxTime;
+  int64_t op_end_ = -model::kMaxTime;
+  int64_t reshape_end_ = -model::kMaxTime;
   Phase last_phase_ = Phase::kOther;
 };
 
-Phase PhaseOfWork(const RankProfile& profile, const Link& link) {
+Phase PhaseOfWork(const RankProfile& profile, const model::Link& link) {
   Reader& reader = *profile.reader;
-  if (!link.Has(Link::kHasOp)) return Phase::kOther;
+  if (!link.Has(model::Link::kHasOp)) return Phase::kOther;
   const std::vector<uint32_t>& backward = reader.marks(profile.process).backward_tracks;
   const bool is_on_backward_thread =
       std::find(backward.begin(), backward.end(), link.op_track) != backward.end() &&
@@ -116,11 +118,11 @@ Phase PhaseOfWork(const RankProfile& profile, const Link& link) {
 
 void CutThread(const RankProfile& profile, size_t block, bool is_helper,
                std::vector<Segment>& out) {
-  const EventBlock events = profile.reader->trace().ReadEvents(block);
+  const model::EventBlock events = profile.reader->trace().ReadEvents(block);
   const auto first = static_cast<ptrdiff_t>(out.size());
   ThreadCutter cutter(profile, events, out);
-  for (const Event& event : events.events) {
-    if (IsHostSpan(event.kind)) cutter.Add(event);
+  for (const model::Event& event : events.events) {
+    if (model::IsHostSpan(event.kind)) cutter.Add(event);
   }
   cutter.Advance(events.to);
   if (!is_helper) return;
@@ -132,25 +134,25 @@ void CutThread(const RankProfile& profile, size_t block, bool is_helper,
 
 void CutStream(const RankProfile& profile, size_t block, std::vector<Segment>& out) {
   Reader& reader = *profile.reader;
-  const EventBlock events = reader.trace().ReadEvents(block);
-  const std::vector<Link> links = reader.LinksOf(block, events);
+  const model::EventBlock events = reader.trace().ReadEvents(block);
+  const std::vector<model::Link> links = reader.LinksOf(block, events);
   const IdSet& layout_ops = reader.marks(profile.process).layout_ops;
   for (size_t i = 0; i < links.size(); ++i) {
-    const Event& work = events.events[i];
-    const Link& link = links[i];
-    if (!IsDeviceWork(work.kind)) continue;
+    const model::Event& work = events.events[i];
+    const model::Link& link = links[i];
+    if (!model::IsDeviceWork(work.kind)) continue;
     const Meaning& meaning = reader.MeaningOf(work.name);
-    const bool has_op = link.Has(Link::kHasOp);
+    const bool has_op = link.Has(model::Link::kHasOp);
     Segment& segment = out.emplace_back();
     segment.start = work.start;
     segment.end = work.end;
-    if (link.Has(Link::kHasLaunch)) segment.launch = link.launch_start;
+    if (link.Has(model::Link::kHasLaunch)) segment.launch = link.launch_start;
     segment.name = has_op && !meaning.is_communication_kernel ? link.op_name : work.name;
     segment.line = reader.LineOf(profile.process, {.link = link.forward, .stack = link.stack});
     segment.track = events.track;
     segment.phase = PhaseOfWork(profile, link);
     segment.is_call = true;
-    if (work.kind != EventKind::kKernel) {
+    if (work.kind != model::EventKind::kKernel) {
       segment.cause = Cause::kCopy;
     } else if (meaning.is_communication_kernel) {
       segment.cause = Cause::kTransfer;
@@ -165,8 +167,8 @@ void CutStream(const RankProfile& profile, size_t block, std::vector<Segment>& o
 void CutCalls(const RankProfile& profile, size_t block, std::vector<Segment>& out) {
   Reader& reader = *profile.reader;
   const IdSet& pageable = reader.marks(profile.process).pageable_copies;
-  const EventBlock events = reader.trace().ReadEvents(block);
-  for (const Event& call : events.events) {
+  const model::EventBlock events = reader.trace().ReadEvents(block);
+  for (const model::Event& call : events.events) {
     const Role role = reader.MeaningOf(call.name).role;
     if (role != Role::kSyncCall && (role != Role::kCopyCall || !pageable.Contains(call.value))) {
       continue;
@@ -183,11 +185,11 @@ void CutPauses(const RankProfile& profile, size_t block, std::vector<Segment>& o
   Reader& reader = *profile.reader;
   const std::string& category = reader.TrackOf(block).category;
   const bool is_overhead = category == "overhead";
-  const bool is_whole_track = is_overhead || category == kGarbageCollectionCategory;
-  const EventBlock events = reader.trace().ReadEvents(block);
-  for (const Event& event : events.events) {
+  const bool is_whole_track = is_overhead || category == model::kGarbageCollectionCategory;
+  const model::EventBlock events = reader.trace().ReadEvents(block);
+  for (const model::Event& event : events.events) {
     if (!is_whole_track && reader.MeaningOf(event.name).role != Role::kGarbageCollection) continue;
-    if (event.Has(Event::kContinues)) continue;
+    if (event.Has(model::Event::kContinues)) continue;
     out.push_back({.start = event.start,
                    .end = event.end,
                    .name = is_overhead ? event.name : 0,
@@ -218,4 +220,4 @@ std::vector<Segment> CutCollectives(const RankProfile& profile, bool on_gpu) {
   return segments;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::job

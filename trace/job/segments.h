@@ -6,7 +6,7 @@
 #include "trace/job/job.h"
 #include "trace/job/lane.h"
 
-namespace tracerd {
+namespace tracerd::job {
 
 // A segment for each outermost op, wait for data and compilation, and for the time between them.
 // With `is_helper`, only the segments that work for the step's own thread: backward ops, or in a
@@ -25,4 +25,4 @@ void CutPauses(const RankProfile& profile, size_t block, std::vector<Segment>& o
 // A segment for the wait in each collective, and one for its transfer.
 std::vector<Segment> CutCollectives(const RankProfile& profile, bool on_gpu);
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -6,7 +6,7 @@
 #include "trace/job/reader.h"
 #include "trace/job/statistics.h"
 
-namespace tracerd {
+namespace tracerd::job {
 namespace {
 
 constexpr size_t kMaxKinds = 8;
@@ -15,7 +15,7 @@ using Tokens = StepTraits::Tokens;
 struct Signature {
   bool trains = false;
   bool evaluates = false;  // as well
-  FrameId entry = 0;
+  model::FrameId entry = 0;
   Tokens tokens = Tokens::kUnknown;
   uint64_t spans = 0;
 
@@ -150,11 +150,11 @@ void MarkDetail(RankProfile& profile, const std::vector<StepTraits>& traits) {
 
 void SortSteps(RankProfile& profile, const std::vector<StepTraits>& traits,
                const std::vector<std::string>& span_names) {
-  const Trace& trace = profile.reader->trace();
+  const store::Trace& trace = profile.reader->trace();
   const bool has_all_ops = trace.info().trigger.empty();
   AssignKinds(profile, SignaturesOf(traits, has_all_ops), span_names);
   MarkWarmUp(profile, !trace.processes()[profile.process].step_rule.empty());
   if (!has_all_ops) MarkDetail(profile, traits);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::job

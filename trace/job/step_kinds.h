@@ -6,7 +6,7 @@
 
 #include "trace/job/job.h"
 
-namespace tracerd {
+namespace tracerd::job {
 
 struct StepTraits {
   enum class Tokens : uint8_t { kUnknown, kOne, kMany };
@@ -25,4 +25,4 @@ struct StepTraits {
 void SortSteps(RankProfile& profile, const std::vector<StepTraits>& traits,
                const std::vector<std::string>& span_names);
 
-}  // namespace tracerd
+}  // namespace tracerd::job

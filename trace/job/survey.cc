@@ -12,7 +12,7 @@
 #include "trace/job/step_kinds.h"
 #include "trace/model/args.h"
 
-namespace tracerd {
+namespace tracerd::job {
 namespace {
 
 constexpr size_t kMaxCollectives = size_t{1} << 17;
@@ -23,11 +23,11 @@ constexpr uint64_t kThrottleBits = 0x4 | 0x8 | 0x20 | 0x40 | 0x80;
 uint32_t HashOf(std::string_view text) { return std::hash<std::string_view>()(text); }
 
 // For each frame, the user's line that called the outermost module, or 0.
-std::vector<FrameId> FindEntries(const Reader& reader) {
-  const Trace& trace = reader.trace();
-  std::vector<FrameId> entries(trace.frames().size());
-  for (FrameId id = 1; id < entries.size(); ++id) {
-    const Frame& frame = trace.frames()[id];
+std::vector<model::FrameId> FindEntries(const Reader& reader) {
+  const store::Trace& trace = reader.trace();
+  std::vector<model::FrameId> entries(trace.frames().size());
+  for (model::FrameId id = 1; id < entries.size(); ++id) {
+    const model::Frame& frame = trace.frames()[id];
     entries[id] = entries[frame.caller];
     if (entries[id] == 0 && trace.strings()[frame.file].ends_with("nn/modules/module.py")) {
       entries[id] = reader.LineOf(frame.caller);
@@ -38,7 +38,7 @@ std::vector<FrameId> FindEntries(const Reader& reader) {
 
 // An embedding's second input holds the tokens: "[[50257, 768], [8, 1], ...]".
 StepTraits::Tokens TokensOf(std::string_view args) {
-  const std::string_view dims = FindArg(args, "Input Dims");
+  const std::string_view dims = model::FindArg(args, "Input Dims");
   const size_t first = dims.find(']');
   if (first == std::string_view::npos) return StepTraits::Tokens::kUnknown;
   const std::string_view two = dims.substr(0, dims.find(']', first + 1));
@@ -48,7 +48,7 @@ StepTraits::Tokens TokensOf(std::string_view args) {
 
 class Survey {
  public:
-  Survey(Reader& reader, const std::vector<FrameId>& entries, uint32_t process)
+  Survey(Reader& reader, const std::vector<model::FrameId>& entries, uint32_t process)
       : reader_(reader), trace_(reader.trace()), entries_(entries), marks_(reader.marks(process)) {
     profile_.reader = &reader;
     profile_.process = process;
@@ -60,11 +60,12 @@ class Survey {
   std::optional<RankProfile> Run() {
     ListSteps();
     for (const size_t block : reader_.BlocksOf(profile_.process)) {
-      if (reader_.TrackOf(block).kind == TrackKind::kThread) AddThread(trace_.ReadEvents(block));
+      if (reader_.TrackOf(block).kind == model::TrackKind::kThread)
+        AddThread(trace_.ReadEvents(block));
     }
     std::sort(calls_.begin(), calls_.end(), ByStart);
     for (const size_t block : reader_.BlocksOf(profile_.process)) {
-      if (reader_.TrackOf(block).kind == TrackKind::kStream) AddStream(block);
+      if (reader_.TrackOf(block).kind == model::TrackKind::kStream) AddStream(block);
     }
     // torch.profiler can file its steps under another pid than the work.
     const bool is_ruled = !trace_.processes()[profile_.process].step_rule.empty();
@@ -83,18 +84,18 @@ class Survey {
   };
   // When the spans that are open in a block end.
   struct Ends {
-    int64_t op = -kMaxTime;
-    int64_t span = -kMaxTime;
-    int64_t reshape = -kMaxTime;
-    int64_t layout = -kMaxTime;
-    int64_t upkeep = -kMaxTime;  // of the loader, the optimizer or a compilation
+    int64_t op = -model::kMaxTime;
+    int64_t span = -model::kMaxTime;
+    int64_t reshape = -model::kMaxTime;
+    int64_t layout = -model::kMaxTime;
+    int64_t upkeep = -model::kMaxTime;  // of the loader, the optimizer or a compilation
   };
 
   static bool ByStart(const Collective& a, const Collective& b) { return a.start < b.start; }
 
   void ListSteps() {
-    int64_t reached = -kMaxTime;
-    for (const StepRange& range : FindStepRanges(trace_, profile_.process)) {
+    int64_t reached = -model::kMaxTime;
+    for (const analysis::StepRange& range : analysis::FindStepRanges(trace_, profile_.process)) {
       Step& step = profile_.steps.emplace_back();
       step.number = range.number;
       step.start = std::max(range.start, reached);
@@ -103,7 +104,7 @@ class Survey {
     LeaveOutIdleTime(profile_);
     profile_.has_steps = !profile_.steps.empty();
     if (!profile_.has_steps) {
-      static_cast<Interval&>(profile_.steps.emplace_back()) = {-kMaxTime, kMaxTime};
+      static_cast<Interval&>(profile_.steps.emplace_back()) = {-model::kMaxTime, model::kMaxTime};
     }
     traits_.resize(profile_.steps.size());
   }
@@ -114,28 +115,29 @@ class Survey {
     return step_ != nullptr ? traits_[step_ - profile_.steps.data()] : outside_steps_;
   }
 
-  void AddThread(const EventBlock& block) {
+  void AddThread(const model::EventBlock& block) {
     Thread& thread = threads_[block.track];
     Ends ends;
-    for (const Event& event : block.events) {
-      if (IsHostSpan(event.kind)) {
+    for (const model::Event& event : block.events) {
+      if (model::IsHostSpan(event.kind)) {
         AddHostSpan(block, event, thread, ends);
-      } else if (event.kind == EventKind::kStep) {
+      } else if (event.kind == model::EventKind::kStep) {
         ++thread.steps;
-      } else if (event.kind == EventKind::kMemory) {
+      } else if (event.kind == model::EventKind::kMemory) {
         profile_.has_memory = true;
-      } else if (event.kind == EventKind::kCounter) {
+      } else if (event.kind == model::EventKind::kCounter) {
         AddCounter(trace_.tracks()[block.track].tid, event);
       }
     }
   }
 
-  void AddHostSpan(const EventBlock& block, const Event& event, Thread& thread, Ends& ends) {
+  void AddHostSpan(const model::EventBlock& block, const model::Event& event, Thread& thread,
+                   Ends& ends) {
     const Role role = reader_.MeaningOf(event.name).role;
     ++thread.spans;
     if (role != Role::kPlain) AddSpecial(block, event, thread, ends);
     if (role == Role::kProfilerStep || role == Role::kGloo) return;
-    if (event.kind == EventKind::kSpan) {
+    if (event.kind == model::EventKind::kSpan) {
       Cover(event);
       if (role == Role::kPlain) AddUserSpan(block.track, event, ends);
       return;
@@ -143,22 +145,22 @@ class Survey {
     ++profile_.ops;
     if (event.start < ends.layout) marks_.layout_ops.Insert(event.id);
     if (event.name == trivial_name_) trivial_.Add(event.end - event.start);
-    if (event.start < ends.op || event.Has(Event::kAsync)) return;
+    if (event.start < ends.op || event.Has(model::Event::kAsync)) return;
     ends.op = event.end;
     Cover(event);
     profile_.has_stacks |= event.stack != 0;
     StepTraits& traits = TraitsAt(event.start);
     ++traits.ops;
-    if (role == Role::kBackward || event.Has(Event::kBackward) || event.link != 0) {
+    if (role == Role::kBackward || event.Has(model::Event::kBackward) || event.link != 0) {
       traits.has_backward = thread.has_backward = profile_.trains = true;
     } else if (event.start >= ends.upkeep) {
       AddForwardOp(event, block.args[event.args], traits);
     }
   }
 
-  void AddForwardOp(const Event& op, std::string_view args, StepTraits& traits) const {
+  void AddForwardOp(const model::Event& op, std::string_view args, StepTraits& traits) const {
     if (entries_[op.stack] != 0) traits.entry = entries_[op.stack];
-    if (reader_.MeaningOf(op.name).is_arithmetic && !op.Has(Event::kHasSequence)) {
+    if (reader_.MeaningOf(op.name).is_arithmetic && !op.Has(model::Event::kHasSequence)) {
       ++traits.gradless_arithmetic;
     }
     if (op.name == embedding_name_ && traits.tokens == StepTraits::Tokens::kUnknown) {
@@ -166,7 +168,8 @@ class Survey {
     }
   }
 
-  void AddSpecial(const EventBlock& block, const Event& event, Thread& thread, Ends& ends) {
+  void AddSpecial(const model::EventBlock& block, const model::Event& event, Thread& thread,
+                  Ends& ends) {
     const Role role = reader_.MeaningOf(event.name).role;
     if (role == Role::kProfilerStep) ++thread.steps;
     if (role == Role::kReshape) ends.reshape = std::max(ends.reshape, event.end);
@@ -178,14 +181,14 @@ class Survey {
     if (role == Role::kOptimizer || role == Role::kLoader || role == Role::kCompile) {
       ends.upkeep = std::max(ends.upkeep, event.end);
     }
-    if (event.Has(Event::kContinues)) return;
+    if (event.Has(model::Event::kContinues)) return;
     if (role == Role::kCollectiveCall) AddCall(event, block.args[event.args]);
-    if (role == Role::kGloo && !event.Has(Event::kUnfinished | Event::kCut)) {
+    if (role == Role::kGloo && !event.Has(model::Event::kUnfinished | model::Event::kCut)) {
       AddCollective(event, event.start, {});
     }
   }
 
-  void AddUserSpan(uint32_t track, const Event& span, Ends& ends) {
+  void AddUserSpan(uint32_t track, const model::Event& span, Ends& ends) {
     const auto [known, is_new] = family_by_name_.try_emplace(span.name);
     if (is_new) {
       std::string name = WithoutDigits(trace_.strings()[span.name]);
@@ -198,17 +201,18 @@ class Survey {
     if (family < span_names_.size() && span.start >= ends.upkeep) {
       TraitsAt(span.start).spans |= uint64_t{1} << family;
     }
-    if (!span.Has(Event::kAsync)) {
+    if (!span.Has(model::Event::kAsync)) {
       if (span.start < ends.span) return;
       ends.span = span.end;
     }
-    if (!span.Has(Event::kContinues | Event::kUnfinished | Event::kCut)) {
+    if (!span.Has(model::Event::kContinues | model::Event::kUnfinished | model::Event::kCut)) {
       requests_.Add(family, span, track);
     }
   }
 
-  void AddCompilation(const Event& event) {
-    if (event.Has(Event::kContinues) || profile_.compilations.size() == kMaxCompilations) return;
+  void AddCompilation(const model::Event& event) {
+    if (event.Has(model::Event::kContinues) || profile_.compilations.size() == kMaxCompilations)
+      return;
     // torch.profiler does not say which it is, but a first compilation is in the first step.
     const std::string& name = trace_.strings()[event.name];
     const bool is_again = name.starts_with("torch.compile: ")
@@ -218,7 +222,7 @@ class Survey {
         {{event.start, event.end}, is_again, reader_.PlaceOf(reader_.LineOf(event.stack))});
   }
 
-  void AddCounter(const std::string& gpu, const Event& counter) {
+  void AddCounter(const std::string& gpu, const model::Event& counter) {
     const std::string& name = trace_.strings()[counter.name];
     const auto value = std::bit_cast<double>(counter.value);
     if (!gpu.starts_with("GPU ") || !(value >= 0 && value < 1e18)) return;
@@ -234,26 +238,27 @@ class Survey {
   }
 
   // The call on the host knows a collective's group, number and line.
-  void AddCall(const Event& event, std::string_view args) {
-    const std::string_view name = FindArg(args, "Collective name");
+  void AddCall(const model::Event& event, std::string_view args) {
+    const std::string_view name = model::FindArg(args, "Collective name");
     if (name.empty() || name == "\"wait\"" || calls_.size() == 2 * kMaxCollectives) return;
     Collective& call = calls_.emplace_back();
     call.start = event.start;
     call.end = event.end;
-    call.group = HashOf(FindArg(args, "Process Group Name"));
+    call.group = HashOf(model::FindArg(args, "Process Group Name"));
     call.line = reader_.LineOf(event.stack);
-    call.is_kernel = FindArg(args, "Backend") != "\"gloo\"";
-    if (!absl::SimpleAtoi(std::string(FindArg(args, "Seq")), &call.sequence)) call.sequence = -1;
+    call.is_kernel = model::FindArg(args, "Backend") != "\"gloo\"";
+    if (!absl::SimpleAtoi(std::string(model::FindArg(args, "Seq")), &call.sequence))
+      call.sequence = -1;
   }
 
-  void AddCollective(const Event& event, int64_t called, const Link& link) {
+  void AddCollective(const model::Event& event, int64_t called, const model::Link& link) {
     profile_.has_more_collectives |= profile_.collectives.size() == kMaxCollectives;
     if (profile_.has_more_collectives) return;
     Collective& collective = profile_.collectives.emplace_back();
     collective.start = collective.began = event.start;
     collective.end = event.end;
     collective.called = called;
-    collective.is_kernel = event.kind == EventKind::kKernel;
+    collective.is_kernel = event.kind == model::EventKind::kKernel;
     // An all-to-all runs as a SendRecv kernel, so the span around the launch knows better.
     const bool is_in_call = reader_.MeaningOf(link.span_name).role == Role::kCollectiveCall;
     collective.name = is_in_call ? link.span_name : event.name;
@@ -261,21 +266,22 @@ class Survey {
   }
 
   void AddStream(size_t index) {
-    const EventBlock block = trace_.ReadEvents(index);
-    EventBlock kernels{block.track, block.from, block.to, {}};
-    for (const Event& event : block.events) {
-      if (!IsDeviceWork(event.kind)) continue;
+    const model::EventBlock block = trace_.ReadEvents(index);
+    model::EventBlock kernels{block.track, block.from, block.to, {}};
+    for (const model::Event& event : block.events) {
+      if (!model::IsDeviceWork(event.kind)) continue;
       Cover(event);
       if (!profile_.gpu) profile_.gpu.emplace();
       const Meaning& meaning = reader_.MeaningOf(event.name);
       if (meaning.role == Role::kPageableCopy) marks_.pageable_copies.Insert(event.value);
       if (meaning.is_communication_kernel) kernels.events.push_back(event);
     }
-    std::vector<Link> links;
+    std::vector<model::Link> links;
     reader_.correlator().Complete(kernels, links);
     for (size_t i = 0; i < links.size(); ++i) {
-      const bool has_launch = links[i].Has(Link::kHasLaunch);
-      AddCollective(kernels.events[i], has_launch ? links[i].launch_start : -kMaxTime, links[i]);
+      const bool has_launch = links[i].Has(model::Link::kHasLaunch);
+      AddCollective(kernels.events[i], has_launch ? links[i].launch_start : -model::kMaxTime,
+                    links[i]);
     }
   }
 
@@ -297,7 +303,7 @@ class Survey {
     std::erase_if(calls_,
                   [](const Collective& call) { return call.is_kernel || call.sequence < 0; });
     auto call = calls_.begin();
-    Interval last{-kMaxTime, -kMaxTime};
+    Interval last{-model::kMaxTime, -model::kMaxTime};
     for (Collective& span : profile_.collectives) {
       if (span.is_kernel || IsPointToPoint(trace_.strings()[span.name])) continue;
       // A call that the workers passed over, and then were idle, has lost its span.
@@ -314,7 +320,7 @@ class Survey {
     }
   }
 
-  void Cover(const Event& event) {
+  void Cover(const model::Event& event) {
     work_ = {std::min(work_.start, event.start), std::max(work_.end, event.end)};
   }
 
@@ -343,25 +349,25 @@ class Survey {
     if (!profile_.trains) profile_.requests = requests_.Finish(trace_, marks_steps);
   }
 
-  StringId IdOf(std::string_view name) const {
+  model::StringId IdOf(std::string_view name) const {
     return std::find(trace_.strings().begin(), trace_.strings().end(), name) -
            trace_.strings().begin();
   }
 
   Reader& reader_;
-  Trace& trace_;
-  const std::vector<FrameId>& entries_;
+  store::Trace& trace_;
+  const std::vector<model::FrameId>& entries_;
   Reader::Marks& marks_;
-  const StringId trivial_name_ = IdOf("aten::as_strided");
-  const StringId embedding_name_ = IdOf("aten::embedding");
+  const model::StringId trivial_name_ = IdOf("aten::as_strided");
+  const model::StringId embedding_name_ = IdOf("aten::embedding");
 
   RankProfile profile_;
-  Interval work_{kMaxTime, -kMaxTime};
+  Interval work_{model::kMaxTime, -model::kMaxTime};
   std::map<uint32_t, Thread> threads_;
   std::vector<StepTraits> traits_;
   StepTraits outside_steps_;
   const Step* step_ = nullptr;
-  absl::flat_hash_map<StringId, uint32_t> family_by_name_;
+  absl::flat_hash_map<model::StringId, uint32_t> family_by_name_;
   absl::flat_hash_map<std::string, uint32_t> families_;
   std::vector<std::string> span_names_;
   RequestTally requests_;
@@ -371,7 +377,7 @@ class Survey {
 };
 
 // Such as a DataLoader's worker, whose spans are no requests, or a launcher.
-void DropHelpers(std::vector<RankProfile>& profiles, const Trace& trace) {
+void DropHelpers(std::vector<RankProfile>& profiles, const store::Trace& trace) {
   const auto leads = [](const RankProfile& profile) {
     return profile.has_steps || profile.gpu || !profile.collectives.empty();
   };
@@ -393,11 +399,11 @@ void DropHelpers(std::vector<RankProfile>& profiles, const Trace& trace) {
 
 }  // namespace
 
-std::vector<RankProfile> FindRanks(std::span<Trace> traces, std::deque<Reader>& readers) {
+std::vector<RankProfile> FindRanks(std::span<store::Trace> traces, std::deque<Reader>& readers) {
   std::vector<RankProfile> all;
-  for (Trace& trace : traces) {
+  for (store::Trace& trace : traces) {
     Reader& reader = readers.emplace_back(trace);
-    const std::vector<FrameId> entries = FindEntries(reader);
+    const std::vector<model::FrameId> entries = FindEntries(reader);
     std::vector<RankProfile> profiles;
     for (uint32_t process = 0; process < trace.processes().size(); ++process) {
       std::optional<RankProfile> profile = Survey(reader, entries, process).Run();
@@ -412,4 +418,4 @@ std::vector<RankProfile> FindRanks(std::span<Trace> traces, std::deque<Reader>& 
   return all;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -9,9 +9,9 @@
 #include "trace/job/job.h"
 #include "trace/job/reader.h"
 
-namespace tracerd {
+namespace tracerd::job {
 
 // By rank. They point into `readers`, which gets one for each trace.
-std::vector<RankProfile> FindRanks(std::span<Trace> traces, std::deque<Reader>& readers);
+std::vector<RankProfile> FindRanks(std::span<store::Trace> traces, std::deque<Reader>& readers);
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -5,7 +5,7 @@
 #include "trace/job/reader.h"
 #include "trace/job/segments.h"
 
-namespace tracerd {
+namespace tracerd::job {
 namespace {
 
 // A shorter gap is put down to the cost of launching, and a longer one to what the host did in it.
@@ -15,7 +15,7 @@ constexpr int64_t kLaunchGap = 1'000'000;
 
 Sweep::Sweep(const RankProfile& profile, const std::string& tid, Scope scope) {
   Reader& reader = *profile.reader;
-  const Trace& trace = reader.trace();
+  const store::Trace& trace = reader.trace();
   const auto lane = [&](auto wants_track, auto cut, auto... arguments) {
     return Lane(trace, reader.BlocksOf(profile.process, wants_track),
                 [&profile, cut, arguments...](size_t block, std::vector<Segment>& out) {
@@ -26,28 +26,31 @@ Sweep::Sweep(const RankProfile& profile, const std::string& tid, Scope scope) {
   for (const uint32_t track : reader.marks(profile.process).backward_tracks) {
     backward_tids.insert(trace.tracks()[track].tid);
   }
-  const auto helps = [&](const Track& track) {
+  const auto helps = [&](const model::Track& track) {
     return scope != Scope::kThread && track.tid != tid &&
            (!profile.trains || backward_tids.contains(track.tid));
   };
-  using T = const Track&;
-  thread_ =
-      lane([&](T t) { return t.kind == TrackKind::kThread && t.tid == tid; }, CutThread, false);
-  helpers_ = lane([&](T t) { return t.kind == TrackKind::kThread && helps(t); }, CutThread, true);
+  using T = const model::Track&;
+  thread_ = lane([&](T t) { return t.kind == model::TrackKind::kThread && t.tid == tid; },
+                 CutThread, false);
+  helpers_ =
+      lane([&](T t) { return t.kind == model::TrackKind::kThread && helps(t); }, CutThread, true);
   pauses_ = lane(
       [&](T t) {
         // torch.profiler does not say which thread CUPTI held up.
         if (t.category == "overhead") return t.tid == tid || t.tid == "0" || helps(t);
-        return t.category == kGarbageCollectionCategory || reader.HasRole(Role::kGarbageCollection);
+        return t.category == model::kGarbageCollectionCategory ||
+               reader.HasRole(Role::kGarbageCollection);
       },
       CutPauses);
   host_collectives_ = Lane(CutCollectives(profile, false));
   if (!profile.gpu) return;
-  syncs_ = lane([&](T t) { return t.kind == TrackKind::kCalls && (t.tid == tid || helps(t)); },
-                CutCalls);
+  syncs_ =
+      lane([&](T t) { return t.kind == model::TrackKind::kCalls && (t.tid == tid || helps(t)); },
+           CutCalls);
   if (scope == Scope::kHost) return;
   has_device_ = true;
-  device_ = lane([](T t) { return t.kind == TrackKind::kStream; }, CutStream);
+  device_ = lane([](T t) { return t.kind == model::TrackKind::kStream; }, CutStream);
   device_collectives_ = Lane(CutCollectives(profile, true));
   // Past the collectives that are kept, their kernels have to stand for them.
   if (profile.has_more_collectives) device_collectives_ = {};
@@ -154,4 +157,4 @@ Segment Sweep::WhileIdle(Segment host, const Segment* next) {
   return host;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -7,7 +7,7 @@
 #include "trace/job/job.h"
 #include "trace/job/lane.h"
 
-namespace tracerd {
+namespace tracerd::job {
 
 class Sweep {
  public:
@@ -24,7 +24,7 @@ class Sweep {
   void WatchDevice(Sink watcher);
   // Cuts the interval into segments. Intervals must come in order.
   void Over(Interval interval, const Sink& sink);
-  void Finish() { device_.Peek(kMaxTime); }
+  void Finish() { device_.Peek(model::kMaxTime); }
 
  private:
   // The segment that covers `now_`, or null. `until_` is lowered to when that changes.
@@ -46,13 +46,13 @@ class Sweep {
 
   int64_t now_ = 0;
   int64_t until_ = 0;
-  int64_t idle_since_ = -kMaxTime;
+  int64_t idle_since_ = -model::kMaxTime;
   // How far the host could be ahead of the GPU had it not waited for it, and where it waited.
   int64_t lead_ = 0;
   Segment lead_lost_in_;
   Segment last_sync_;
   int64_t waited_in_sync_ = 0;
-  int64_t last_interval_start_ = -kMaxTime;
+  int64_t last_interval_start_ = -model::kMaxTime;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::job

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace tracerd {
+namespace tracerd::model {
 namespace {
 
 // Where the member that starts `args` ends.
@@ -39,4 +39,4 @@ std::string_view FindArg(std::string_view args, std::string_view key) {
   return {};
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::model

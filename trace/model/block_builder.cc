@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace tracerd {
+namespace tracerd::model {
 
 EventBlock BlockBuilder::Seal(int64_t from, int64_t to) {
   EventBlock sealed = std::exchange(block_, {});
@@ -30,4 +30,4 @@ EventBlock BlockBuilder::Seal() {
   return Seal(from, to);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::model

@@ -8,7 +8,7 @@
 
 #include "trace/model/event.h"
 
-namespace tracerd {
+namespace tracerd::model {
 
 // Fills one track's blocks, one after another, and stores each distinct `args` once per block.
 class BlockBuilder {
@@ -69,4 +69,4 @@ struct SpanContext {
   }
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::model

@@ -1,6 +1,6 @@
 #include "trace/model/event.h"
 
-namespace tracerd {
+namespace tracerd::model {
 
 std::string_view KindName(EventKind kind) {
   static constexpr std::array<std::string_view, kEventKinds> kNames = {
@@ -37,4 +37,4 @@ BlockInfo Describe(const EventBlock& block) {
   return info;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::model

@@ -12,7 +12,7 @@
 #include "proto/sources.h"
 #include "proto/stored_values.h"
 
-namespace tracerd {
+namespace tracerd::model {
 
 using StringId = uint32_t;  // 0 is the empty string
 using FrameId = uint32_t;   // 0 is no stack
@@ -219,4 +219,4 @@ struct Module {
 };
 static_assert(sizeof(Module) == 20);
 
-}  // namespace tracerd
+}  // namespace tracerd::model

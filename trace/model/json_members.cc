@@ -6,7 +6,7 @@
 #include "base/json_scanner.h"
 #include "trace/model/args.h"
 
-namespace tracerd {
+namespace tracerd::model {
 namespace {
 
 std::string_view WithoutQuotes(std::string_view json) {
@@ -70,4 +70,4 @@ std::optional<double> RealOfJson(std::string_view json) {
   return NumberOf<double>(WithoutQuotes(json));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::model

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace tracerd {
+namespace tracerd::model {
 
 struct JsonMember {
   std::string_view key;  // still escaped, without its quotes
@@ -26,4 +26,4 @@ std::string TextOfKey(const JsonMember& member);
 std::optional<int64_t> IntegerOfJson(std::string_view json);
 std::optional<double> RealOfJson(std::string_view json);
 
-}  // namespace tracerd
+}  // namespace tracerd::model

@@ -7,7 +7,7 @@
 
 #include "trace/model/json_members.h"
 
-namespace tracerd::kineto {
+namespace tracerd::model::kineto {
 
 inline constexpr std::string_view kExtrasStart = R"("tracerd.event": {)";
 
@@ -28,4 +28,4 @@ inline std::string JoinExtras(std::string_view extras, std::string_view args) {
   return std::string(kExtrasStart).append(extras).append(args.empty() ? "}" : "}, ").append(args);
 }
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::model::kineto

@@ -6,7 +6,7 @@
 
 #include "trace/model/event.h"
 
-namespace tracerd::kineto {
+namespace tracerd::model::kineto {
 
 struct Category {
   std::string_view name;
@@ -62,4 +62,4 @@ inline constexpr const char* kEventsKey = "traceEvents";
 // The top-level key under which an export keeps its processes, losses and notes.
 inline constexpr std::string_view kMetadataKey = "tracerd";
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::model::kineto

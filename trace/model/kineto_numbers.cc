@@ -5,7 +5,7 @@
 #include "trace/model/event.h"
 #include "trace/model/json_members.h"
 
-namespace tracerd::kineto {
+namespace tracerd::model::kineto {
 
 std::optional<int64_t> ParseWholeNumber(std::string_view json) {
   // A long double holds any 64-bit integer, also when written as 1.7e+18.
@@ -35,4 +35,4 @@ std::optional<int64_t> ParseMicroseconds(std::string_view number) {
   return std::llround(*with_exponent * 1000);
 }
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::model::kineto

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-namespace tracerd::kineto {
+namespace tracerd::model::kineto {
 
 // Some tools write every number as a float.
 inline std::string_view WithoutPointZero(std::string_view text) {
@@ -27,4 +27,4 @@ std::optional<int64_t> ParseWholeNumber(std::string_view json);
 // Exact, where a double would not be: "1712195495505582.988" is 1712195495505582988.
 std::optional<int64_t> ParseMicroseconds(std::string_view number);
 
-}  // namespace tracerd::kineto
+}  // namespace tracerd::model::kineto

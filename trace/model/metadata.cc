@@ -17,7 +17,7 @@ struct nlohmann::adl_serializer<std::optional<T>> {
   // NOLINTEND(readability-identifier-naming)
 };
 
-namespace tracerd {
+namespace tracerd::model {
 
 // The member names are the keys in files. Keys that are missing or unknown are allowed.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Track, process, kind, pid, tid, name, category)
@@ -84,4 +84,4 @@ bool Apply(MetadataUpdate update, Metadata& metadata) {
   return true;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::model

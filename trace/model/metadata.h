@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace tracerd {
+namespace tracerd::model {
 
 // Stored in files: only append.
 enum class TrackKind : uint8_t {
@@ -136,4 +136,4 @@ std::optional<DebugInfo> DebugInfoFromJson(const std::string& json);
 // False if the update names a process that does not exist.
 bool Apply(MetadataUpdate update, Metadata& metadata);
 
-}  // namespace tracerd
+}  // namespace tracerd::model

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-namespace tracerd {
+namespace tracerd::model {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
@@ -104,4 +104,4 @@ std::vector<FrameId> NearestFrames(const std::vector<Frame>& frames, FrameRole r
   return nearest;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::model

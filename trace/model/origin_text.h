@@ -6,7 +6,7 @@
 
 #include "trace/model/trace_builder.h"
 
-namespace tracerd {
+namespace tracerd::model {
 
 // The stack_trace of a node that has none. It is torch's wording.
 inline constexpr std::string_view kNoStackTrace = "No model stack trace available";
@@ -33,4 +33,4 @@ std::string JoinPath(std::string_view outer, std::string_view inner);
 // For each frame, the nearest frame with that role among it and its callers, or 0.
 std::vector<FrameId> NearestFrames(const std::vector<Frame>& frames, FrameRole role);
 
-}  // namespace tracerd
+}  // namespace tracerd::model

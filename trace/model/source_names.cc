@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-namespace tracerd {
+namespace tracerd::model {
 
 absl::StatusOr<SourceSet> ParseSources(const std::vector<std::string>& names) {
   if (names.empty()) return kDefaultSources;
@@ -46,4 +46,4 @@ std::vector<std::string> SourceNames(SourceSet sources) {
   return names;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::model

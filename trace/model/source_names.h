@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "proto/sources.h"
 
-namespace tracerd {
+namespace tracerd::model {
 
 // Adds what the names imply. No names means the default sources.
 absl::StatusOr<SourceSet> ParseSources(const std::vector<std::string>& names);
@@ -16,4 +16,4 @@ absl::StatusOr<SourceSet> ParseScopes(const std::vector<std::string>& names);
 
 std::vector<std::string> SourceNames(SourceSet sources);
 
-}  // namespace tracerd
+}  // namespace tracerd::model

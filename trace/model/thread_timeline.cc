@@ -1,6 +1,6 @@
 #include "trace/model/thread_timeline.h"
 
-namespace tracerd {
+namespace tracerd::model {
 
 std::optional<size_t> ThreadTimeline::IndexOfOpen(uint64_t key, int64_t time) const {
   for (size_t i = open_.size(); i-- > 0;) {
@@ -129,4 +129,4 @@ EventBlock ThreadTimeline::Seal() {
   return block_.Seal(from, now_);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::model

@@ -9,7 +9,7 @@
 
 #include "trace/model/block_builder.h"
 
-namespace tracerd {
+namespace tracerd::model {
 
 class ThreadTimeline {
  public:
@@ -135,4 +135,4 @@ class ThreadTimeline {
   bool has_news_ = false;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::model

@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-namespace tracerd {
+namespace tracerd::model {
 
 StringId TraceBuilder::Intern(std::string_view text) {
   const auto [entry, is_new] =
@@ -60,4 +60,4 @@ Batch TraceBuilder::TakeBatch() {
   return std::exchange(batch_, {});
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::model

@@ -11,7 +11,7 @@
 #include "trace/model/event.h"
 #include "trace/model/metadata.h"
 
-namespace tracerd {
+namespace tracerd::model {
 
 // Strings, frames and modules take the next free ids, from 1.
 struct Batch {
@@ -60,4 +60,4 @@ class TraceBuilder {
   Batch batch_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::model

@@ -9,7 +9,7 @@
 #include "trace/model/json_members.h"
 #include "trace/query/row_writer.h"
 
-namespace tracerd {
+namespace tracerd::query {
 namespace {
 
 // torch names their spans "backend:collective".
@@ -66,44 +66,46 @@ Cell BytesOf(std::optional<int64_t> elements, std::string_view type) {
 // `args` are those that torch gives record_param_comms, and in newer versions the kernel.
 void EndRow(RowWriter& rows, std::string_view backend, std::string_view fallback_name,
             std::string_view args) {
-  std::string_view collective = CollectiveIn(FindArg(args, "Collective name"));
+  std::string_view collective = CollectiveIn(model::FindArg(args, "Collective name"));
   if (collective.empty()) collective = CollectiveIn(fallback_name);
-  const std::optional<int64_t> elements = IntegerOfJson(FindArg(args, "In msg nelems"));
-  const std::string type = TextOfJson(FindArg(args, "dtype"));
-  const std::string group = TextOfJson(FindArg(args, "Process Group Name"));
+  const std::optional<int64_t> elements =
+      model::IntegerOfJson(model::FindArg(args, "In msg nelems"));
+  const std::string type = model::TextOfJson(model::FindArg(args, "dtype"));
+  const std::string group = model::TextOfJson(model::FindArg(args, "Process Group Name"));
   rows.Add({backend, TextOrNull(collective), NumberOrNull(elements), TextOrNull(type),
             BytesOf(elements, type), TextOrNull(group),
-            NumberOrNull(IntegerOfJson(FindArg(args, "Group size")))})
+            NumberOrNull(model::IntegerOfJson(model::FindArg(args, "Group size")))})
       .End();
 }
 
-void AddSpans(Trace& trace, RowWriter& rows, const Track& track, const EventBlock& block) {
-  const std::vector<Nesting> nesting =
-      MeasureNesting(block, SetOf(EventKind::kOp, EventKind::kSpan));
+void AddSpans(store::Trace& trace, RowWriter& rows, const model::Track& track,
+              const model::EventBlock& block) {
+  const std::vector<analysis::Nesting> nesting =
+      analysis::MeasureNesting(block, model::SetOf(model::EventKind::kOp, model::EventKind::kSpan));
   for (size_t i = 0; i < block.events.size(); ++i) {
-    const Event& span = block.events[i];
-    if (!IsHostSpan(span.kind) || span.Has(Event::kContinues)) continue;
+    const model::Event& span = block.events[i];
+    if (!model::IsHostSpan(span.kind) || span.Has(model::Event::kContinues)) continue;
     const std::string& name = trace.strings()[span.name];
     const std::string_view backend = BackendOfSpan(name);
     if (backend.empty()) continue;
-    const Event& outer = nesting[i].op >= 0 ? block.events[nesting[i].op] : span;
+    const model::Event& outer = nesting[i].op >= 0 ? block.events[nesting[i].op] : span;
     const bool is_described = trace.strings()[outer.name] == "record_param_comms";
     rows.Begin(track.process).Add({std::string_view("host"), rows.Name(span.name)}).AddTimes(span);
     EndRow(rows, backend, name, block.args[(is_described ? outer : span).args]);
   }
 }
 
-void AddKernels(Trace& trace, RowWriter& rows, const Track& track, const EventBlock& block,
-                std::span<const Link> links) {
+void AddKernels(store::Trace& trace, RowWriter& rows, const model::Track& track,
+                const model::EventBlock& block, std::span<const model::Link> links) {
   for (size_t i = 0; i < block.events.size(); ++i) {
-    const Event& kernel = block.events[i];
+    const model::Event& kernel = block.events[i];
     const std::string& name = trace.strings()[kernel.name];
     if (!name.starts_with("nccl") && !name.starts_with("rccl")) continue;
-    const Link& link = links[i];
+    const model::Link& link = links[i];
     rows.Begin(track.process).Add({std::string_view("device"), rows.Name(kernel.name)});
     rows.AddTimes(kernel, link);
     std::string_view args = block.args[kernel.args];
-    if (FindArg(args, "Collective name").empty() && link.Has(Link::kHasOp)) {
+    if (model::FindArg(args, "Collective name").empty() && link.Has(model::Link::kHasOp)) {
       args = rows.correlator().ArgsOfOp(track.process, link.op_id);
     }
     // An all-to-all runs as a SendRecv kernel, so the span around the launch knows better.
@@ -112,11 +114,11 @@ void AddKernels(Trace& trace, RowWriter& rows, const Track& track, const EventBl
   }
 }
 
-void Fill(Trace& trace, const TableTarget& target) {
+void Fill(store::Trace& trace, const TableTarget& target) {
   RowWriter rows(trace, target);
-  rows.ForEachBlock({TrackKind::kThread, TrackKind::kStream},
-                    [&](const Track& track, const EventBlock& block, size_t index) {
-                      if (track.kind == TrackKind::kThread)
+  rows.ForEachBlock({model::TrackKind::kThread, model::TrackKind::kStream},
+                    [&](const model::Track& track, const model::EventBlock& block, size_t index) {
+                      if (track.kind == model::TrackKind::kThread)
                         return AddSpans(trace, rows, track, block);
                       AddKernels(trace, rows, track, block, rows.LinksOf(block, index));
                     });
@@ -132,4 +134,4 @@ TableDefinition CollectivesTable() {
           Fill};
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::query

@@ -2,9 +2,9 @@
 
 #include "trace/query/tables.h"
 
-namespace tracerd {
+namespace tracerd::query {
 
 // A row for each span in which a backend starts a collective, and for each NCCL or RCCL kernel.
 TableDefinition CollectivesTable();
 
-}  // namespace tracerd
+}  // namespace tracerd::query

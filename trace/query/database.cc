@@ -9,7 +9,7 @@
 
 #include "base/scratch_file.h"
 
-namespace tracerd {
+namespace tracerd::query {
 namespace {
 
 using Statement = std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>;
@@ -86,7 +86,7 @@ class Database {
     return absl::OkStatus();
   }
 
-  absl::Status Load(std::span<Trace> traces, const TableDefinition& table,
+  absl::Status Load(std::span<store::Trace> traces, const TableDefinition& table,
                     const Progress& progress) {
     std::string values = "?";
     for (const char c : table.columns) values += c == ',' ? ", ?" : "";
@@ -94,9 +94,9 @@ class Database {
         Compile(fmt::format("INSERT INTO {} VALUES ({})", table.name, values).c_str());
     if (!insert) return Failure();
 
-    TableTarget target{.origin = kMaxTime, .first_process = 0, .add_row = {}};
+    TableTarget target{.origin = model::kMaxTime, .first_process = 0, .add_row = {}};
     uint64_t events = 0;
-    for (const Trace& trace : traces) {
+    for (const store::Trace& trace : traces) {
       if (!trace.blocks().empty()) target.origin = std::min(target.origin, trace.info().start);
       events += trace.CountEvents();
     }
@@ -109,7 +109,7 @@ class Database {
       sqlite3_reset(insert.get());
       if (++rows % 8192 == 0 && progress) progress(rows, events);
     };
-    for (Trace& trace : traces) {
+    for (store::Trace& trace : traces) {
       table.fill(trace, target);
       status.Update(trace.status());
       target.first_process += std::ssize(trace.processes());
@@ -181,7 +181,7 @@ absl::Status CheckQuery(const std::string& sql) {
   return database.Prepare(sql).status();
 }
 
-absl::Status RunQuery(std::span<Trace> traces, const std::string& sql, QueryResult& result,
+absl::Status RunQuery(std::span<store::Trace> traces, const std::string& sql, QueryResult& result,
                       const Progress& progress) {
   Database database;
   RETURN_IF_ERROR(database.Open(""));
@@ -191,7 +191,7 @@ absl::Status RunQuery(std::span<Trace> traces, const std::string& sql, QueryResu
   return database.Run(sql, result);
 }
 
-absl::Status WriteDatabase(std::span<Trace> traces, const ByteSink& sink,
+absl::Status WriteDatabase(std::span<store::Trace> traces, const ByteSink& sink,
                            const Progress& progress) {
   // SQLite needs a name, but only to open the file.
   std::string path;
@@ -206,4 +206,4 @@ absl::Status WriteDatabase(std::span<Trace> traces, const ByteSink& sink,
   return CopyFile(scratch.get(), sink);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::query

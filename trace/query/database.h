@@ -8,7 +8,7 @@
 #include "base/progress.h"
 #include "trace/query/tables.h"
 
-namespace tracerd {
+namespace tracerd::query {
 
 class QueryResult {
  public:
@@ -20,10 +20,11 @@ class QueryResult {
 
 // InvalidArgument unless `sql` is one statement that only reads. It needs no trace.
 absl::Status CheckQuery(const std::string& sql);
-absl::Status RunQuery(std::span<Trace> traces, const std::string& sql, QueryResult& result,
+absl::Status RunQuery(std::span<store::Trace> traces, const std::string& sql, QueryResult& result,
                       const Progress& progress = {});
 
 // Writes an SQLite file with every table.
-absl::Status WriteDatabase(std::span<Trace> traces, const ByteSink& sink, const Progress& progress);
+absl::Status WriteDatabase(std::span<store::Trace> traces, const ByteSink& sink,
+                           const Progress& progress);
 
-}  // namespace tracerd
+}  // namespace tracerd::query

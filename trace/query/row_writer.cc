@@ -2,16 +2,16 @@
 
 #include "trace/model/kineto_extras.h"
 
-namespace tracerd {
+namespace tracerd::query {
 
-std::span<const StepRange> RowWriter::StepsOf(uint32_t process) {
+std::span<const analysis::StepRange> RowWriter::StepsOf(uint32_t process) {
   const auto [known, is_new] = steps_.try_emplace(process);
-  if (is_new) known->second = FindStepRanges(trace_, process);
+  if (is_new) known->second = analysis::FindStepRanges(trace_, process);
   return known->second;
 }
 
-std::vector<Link> RowWriter::LinksOf(const EventBlock& block, size_t index) {
-  std::vector<Link> links = trace_.ReadLinks(index);
+std::vector<model::Link> RowWriter::LinksOf(const model::EventBlock& block, size_t index) {
+  std::vector<model::Link> links = trace_.ReadLinks(index);
   correlator_.Complete(block, links);
   return links;
 }
@@ -19,7 +19,7 @@ std::vector<Link> RowWriter::LinksOf(const EventBlock& block, size_t index) {
 RowWriter& RowWriter::Begin(uint32_t process) {
   process_ = process;
   cells_.clear();
-  const Process& about = trace_.processes()[process];
+  const model::Process& about = trace_.processes()[process];
   return Add({target_.first_process + process, NumberOrNull(about.rank), about.pid});
 }
 
@@ -28,30 +28,30 @@ RowWriter& RowWriter::Add(std::initializer_list<Cell> cells) {
   return *this;
 }
 
-RowWriter& RowWriter::AddTimes(const Event& event, const Link& link) {
-  int64_t time = link.Has(Link::kHasLaunch) ? link.launch_start : event.start;
-  if (event.kind == EventKind::kStep) --time;  // it marks its step's end
-  return Add({NumberOrNull(StepAt(StepsOf(process_), time)), event.start,
+RowWriter& RowWriter::AddTimes(const model::Event& event, const model::Link& link) {
+  int64_t time = link.Has(model::Link::kHasLaunch) ? link.launch_start : event.start;
+  if (event.kind == model::EventKind::kStep) --time;  // it marks its step's end
+  return Add({NumberOrNull(analysis::StepAt(StepsOf(process_), time)), event.start,
               Microseconds(event.start - target_.origin), Microseconds(event.end - event.start)});
 }
 
-RowWriter& RowWriter::AddOrigin(const Link& link) {
-  Add({link.Has(Link::kHasOp) ? Name(link.op_name) : Cell(), IdOrNull(link.op_id)});
+RowWriter& RowWriter::AddOrigin(const model::Link& link) {
+  Add({link.Has(model::Link::kHasOp) ? Name(link.op_name) : Cell(), IdOrNull(link.op_id)});
   return AddPlace({.link = link.forward, .stack = link.stack, .module = link.module});
 }
 
-RowWriter& RowWriter::AddPlace(const Event& op) {
-  const OpOrigin origin = origins_.Find(process_, op);
+RowWriter& RowWriter::AddPlace(const model::Event& op) {
+  const analysis::OpOrigin origin = origins_.Find(process_, op);
   line_ = origins_.LineName(origin.line);
   module_ = origins_.ModuleName(origin.module, origin.module_base);
   return Add({TextOrNull(line_), TextOrNull(module_)});
 }
 
 void RowWriter::EndWithArgs(std::string_view members) {
-  args_.assign("{").append(kineto::SplitExtras(members).args).append("}");
+  args_.assign("{").append(model::kineto::SplitExtras(members).args).append("}");
   Add({std::string_view(args_)}).End();
 }
 
 void RowWriter::End() { target_.add_row(cells_); }
 
-}  // namespace tracerd
+}  // namespace tracerd::query

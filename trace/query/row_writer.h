@@ -10,7 +10,7 @@
 #include "trace/analysis/step_ranges.h"
 #include "trace/query/tables.h"
 
-namespace tracerd {
+namespace tracerd::query {
 
 inline constexpr const char* kProcessColumns = "process INTEGER, rank INTEGER, pid INTEGER, ";
 inline constexpr const char* kTimeColumns =
@@ -27,42 +27,42 @@ Cell NumberOrNull(std::optional<Number> number) {
 
 class RowWriter {
  public:
-  RowWriter(Trace& trace, const TableTarget& target)
+  RowWriter(store::Trace& trace, const TableTarget& target)
       : trace_(trace), target_(target), correlator_(trace), origins_(trace, correlator_) {}
 
-  Correlator& correlator() { return correlator_; }
-  std::span<const StepRange> StepsOf(uint32_t process);
-  Cell Name(StringId id) const { return std::string_view(trace_.strings()[id]); }
+  correlate::Correlator& correlator() { return correlator_; }
+  std::span<const analysis::StepRange> StepsOf(uint32_t process);
+  Cell Name(model::StringId id) const { return std::string_view(trace_.strings()[id]); }
 
   // Calls `visit(track, block, index)` for each block on those kinds of track.
   template <typename Visit>
-  void ForEachBlock(std::initializer_list<TrackKind> kinds, Visit visit) {
+  void ForEachBlock(std::initializer_list<model::TrackKind> kinds, Visit visit) {
     for (size_t index = 0; index < trace_.blocks().size(); ++index) {
-      const Track& track = trace_.tracks()[trace_.blocks()[index].track];
+      const model::Track& track = trace_.tracks()[trace_.blocks()[index].track];
       if (std::find(kinds.begin(), kinds.end(), track.kind) == kinds.end()) continue;
       visit(track, trace_.ReadEvents(index), index);
     }
   }
-  std::vector<Link> LinksOf(const EventBlock& block, size_t index);
+  std::vector<model::Link> LinksOf(const model::EventBlock& block, size_t index);
 
   // A row is Begin, then its other columns in order, then End.
   RowWriter& Begin(uint32_t process);
   RowWriter& Add(std::initializer_list<Cell> cells);
   // Device work belongs to the step of its launch.
-  RowWriter& AddTimes(const Event& event, const Link& link = {});
-  RowWriter& AddOrigin(const Link& link);
+  RowWriter& AddTimes(const model::Event& event, const model::Link& link = {});
+  RowWriter& AddOrigin(const model::Link& link);
   // Only `line` and `module`.
-  RowWriter& AddPlace(const Event& op);
+  RowWriter& AddPlace(const model::Event& op);
   // Ends the row with a JSON object of those members.
   void EndWithArgs(std::string_view members);
   void End();
 
  private:
-  Trace& trace_;
+  store::Trace& trace_;
   const TableTarget& target_;
-  Correlator correlator_;
-  OriginFinder origins_;
-  std::map<uint32_t, std::vector<StepRange>> steps_;
+  correlate::Correlator correlator_;
+  analysis::OriginFinder origins_;
+  std::map<uint32_t, std::vector<analysis::StepRange>> steps_;
 
   uint32_t process_ = 0;
   std::vector<Cell> cells_;
@@ -71,4 +71,4 @@ class RowWriter {
   std::string args_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::query

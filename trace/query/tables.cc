@@ -12,81 +12,88 @@
 #include "trace/query/collectives.h"
 #include "trace/query/row_writer.h"
 
-namespace tracerd {
+namespace tracerd::query {
 namespace {
 
-using enum TrackKind;
+using enum model::TrackKind;
 
 // Ops and spans take time from one another, and so do Python and module calls.
 class SelfTimes {
  public:
-  void Measure(const EventBlock& block) {
-    spans_ = MeasureNesting(block, SetOf(EventKind::kOp, EventKind::kSpan));
-    calls_ = MeasureNesting(block, SetOf(EventKind::kPython, EventKind::kModule));
+  void Measure(const model::EventBlock& block) {
+    spans_ = analysis::MeasureNesting(block,
+                                      model::SetOf(model::EventKind::kOp, model::EventKind::kSpan));
+    calls_ = analysis::MeasureNesting(
+        block, model::SetOf(model::EventKind::kPython, model::EventKind::kModule));
   }
   int32_t OpAround(size_t row) const { return spans_[row].op; }
 
   // Call for each span of each of a thread's blocks. Its last copy gets the sum.
-  int64_t Of(const Event& span, uint32_t track, size_t row) {
-    const bool is_call = IsPythonCall(span.kind);
+  int64_t Of(const model::Event& span, uint32_t track, size_t row) {
+    const bool is_call = model::IsPythonCall(span.kind);
     int64_t self = (is_call ? calls_ : spans_)[row].self;
     const std::tuple key(track, is_call, span.id);
     if (const auto earlier = carried_.extract(key)) self += earlier.mapped();
-    if (span.Has(Event::kContinues)) carried_[key] = self;
+    if (span.Has(model::Event::kContinues)) carried_[key] = self;
     return self;
   }
 
  private:
-  std::vector<Nesting> spans_;
-  std::vector<Nesting> calls_;
+  std::vector<analysis::Nesting> spans_;
+  std::vector<analysis::Nesting> calls_;
   std::map<std::tuple<uint32_t, bool, uint64_t>, int64_t> carried_;
 };
 
-Cell ValueOf(const Event& event) {
-  if (event.kind == EventKind::kCounter) return std::bit_cast<double>(event.value);
-  return event.kind == EventKind::kMemory ? Cell(static_cast<double>(event.bytes())) : Cell();
+Cell ValueOf(const model::Event& event) {
+  if (event.kind == model::EventKind::kCounter) return std::bit_cast<double>(event.value);
+  return event.kind == model::EventKind::kMemory ? Cell(static_cast<double>(event.bytes()))
+                                                 : Cell();
 }
 
 // What a link would say of an event that lies on a thread.
-Link LinkOnThread(const EventBlock& block, size_t row, int32_t op_row) {
-  const Event& event = block.events[row];
-  const Event* op = op_row >= 0 ? &block.events[op_row] : nullptr;
-  Link link;
-  if (event.kind == EventKind::kOp || event.kind == EventKind::kMemory) link.stack = event.stack;
+model::Link LinkOnThread(const model::EventBlock& block, size_t row, int32_t op_row) {
+  const model::Event& event = block.events[row];
+  const model::Event* op = op_row >= 0 ? &block.events[op_row] : nullptr;
+  model::Link link;
+  if (event.kind == model::EventKind::kOp || event.kind == model::EventKind::kMemory)
+    link.stack = event.stack;
   link.module = event.module;
   if (op != nullptr) {
-    link.flags = Link::kHasOp;
+    link.flags = model::Link::kHasOp;
     link.op_id = op->id;
     link.op_name = op->name;
     link.forward = op->link;
     if (link.stack == 0) link.stack = op->stack;
     if (link.module == 0) link.module = op->module;
   }
-  if (event.kind == EventKind::kOp) link.forward = event.link;
+  if (event.kind == model::EventKind::kOp) link.forward = event.link;
   return link;
 }
 
-void FillEvents(Trace& trace, const TableTarget& target) {
+void FillEvents(store::Trace& trace, const TableTarget& target) {
   RowWriter rows(trace, target);
   SelfTimes self_times;
-  const auto add = [&](const Track& track, const EventBlock& block, size_t index) {
+  const auto add = [&](const model::Track& track, const model::EventBlock& block, size_t index) {
     const bool is_thread = track.kind == kThread;
     if (is_thread) self_times.Measure(block);
     // A call is its own launch, so the correlator finds its op too.
-    const std::vector<Link> links = is_thread ? std::vector<Link>() : rows.LinksOf(block, index);
+    const std::vector<model::Link> links =
+        is_thread ? std::vector<model::Link>() : rows.LinksOf(block, index);
     for (size_t i = 0; i < block.events.size(); ++i) {
-      const Event& event = block.events[i];
-      const bool has_self = is_thread && IsThreadSpan(event.kind);
+      const model::Event& event = block.events[i];
+      const bool has_self = is_thread && model::IsThreadSpan(event.kind);
       const Cell self = has_self ? Microseconds(self_times.Of(event, block.track, i)) : Cell();
-      if (event.Has(Event::kContinues) || event.kind == EventKind::kGap) continue;
-      const Link link = is_thread ? LinkOnThread(block, i, self_times.OpAround(i)) : links[i];
+      if (event.Has(model::Event::kContinues) || event.kind == model::EventKind::kGap) continue;
+      const model::Link link =
+          is_thread ? LinkOnThread(block, i, self_times.OpAround(i)) : links[i];
       const std::string& args = block.args[event.args];
-      const std::string category = TextOfJson(FindArg(kineto::SplitExtras(args).extras, "cat"));
+      const std::string category =
+          model::TextOfJson(model::FindArg(model::kineto::SplitExtras(args).extras, "cat"));
       rows.Begin(track.process)
-          .Add({std::string_view(track.tid), KindName(event.kind),
+          .Add({std::string_view(track.tid), model::KindName(event.kind),
                 TextOrNull(is_thread ? category : track.category), rows.Name(event.name)})
           .AddTimes(event, link)
-          .Add({self, IdOrNull(IsHostSpan(event.kind) ? event.id : 0)})
+          .Add({self, IdOrNull(model::IsHostSpan(event.kind) ? event.id : 0)})
           .AddOrigin(link)
           .Add({IdOrNull(is_thread ? 0 : event.value), ValueOf(event)})
           .EndWithArgs(args);
@@ -95,76 +102,85 @@ void FillEvents(Trace& trace, const TableTarget& target) {
   rows.ForEachBlock({kThread, kCalls, kStream, kOther}, add);
 }
 
-void FillLaunches(Trace& trace, const TableTarget& target) {
+void FillLaunches(store::Trace& trace, const TableTarget& target) {
   RowWriter rows(trace, target);
   std::vector<IdSet> launched(trace.processes().size());
-  rows.ForEachBlock({kStream}, [&](const Track& track, const EventBlock& block, size_t) {
-    for (const Event& work : block.events) launched[track.process].Insert(work.value);
-  });
-  rows.ForEachBlock({kCalls}, [&](const Track& track, const EventBlock& block, size_t index) {
-    const std::vector<Link> links = rows.LinksOf(block, index);
-    for (size_t i = 0; i < links.size(); ++i) {
-      const Event& call = block.events[i];
-      if (call.value == 0 || !launched[track.process].Contains(call.value)) continue;
-      rows.Begin(track.process)
-          .Add({std::string_view(track.tid), rows.Name(call.name)})
-          .AddTimes(call)
-          .AddOrigin(links[i])
-          .Add({IdOrNull(call.value)})
-          .End();
-    }
-  });
+  rows.ForEachBlock({kStream},
+                    [&](const model::Track& track, const model::EventBlock& block, size_t) {
+                      for (const model::Event& work : block.events)
+                        launched[track.process].Insert(work.value);
+                    });
+  rows.ForEachBlock({kCalls},
+                    [&](const model::Track& track, const model::EventBlock& block, size_t index) {
+                      const std::vector<model::Link> links = rows.LinksOf(block, index);
+                      for (size_t i = 0; i < links.size(); ++i) {
+                        const model::Event& call = block.events[i];
+                        if (call.value == 0 || !launched[track.process].Contains(call.value))
+                          continue;
+                        rows.Begin(track.process)
+                            .Add({std::string_view(track.tid), rows.Name(call.name)})
+                            .AddTimes(call)
+                            .AddOrigin(links[i])
+                            .Add({IdOrNull(call.value)})
+                            .End();
+                      }
+                    });
 }
 
-void FillKernels(Trace& trace, const TableTarget& target) {
+void FillKernels(store::Trace& trace, const TableTarget& target) {
   RowWriter rows(trace, target);
-  rows.ForEachBlock({kStream}, [&](const Track& track, const EventBlock& block, size_t index) {
-    const std::vector<Link> links = rows.LinksOf(block, index);
-    for (size_t i = 0; i < links.size(); ++i) {
-      const Event& work = block.events[i];
-      const Link& link = links[i];
-      const std::string& args = block.args[work.args];
-      const auto number = [&](std::string_view key, std::string_view otherwise) {
-        const std::string_view json = FindArg(args, key);
-        return NumberOrNull(IntegerOfJson(json.empty() ? otherwise : json));
-      };
-      rows.Begin(track.process)
-          .Add({number("device", track.pid), number("stream", track.tid), KindName(work.kind),
-                rows.Name(work.name)})
-          .AddTimes(work, link)
-          .AddOrigin(link)
-          .Add({link.Has(Link::kHasSpan) ? rows.Name(link.span_name) : Cell(), IdOrNull(work.value),
-                link.Has(Link::kHasLaunch) ? Microseconds(work.start - link.launch_start) : Cell(),
-                number("bytes", ""), TextOrNull(FindArg(args, "grid")),
-                TextOrNull(FindArg(args, "block"))})
-          .EndWithArgs(args);
-    }
-  });
+  rows.ForEachBlock(
+      {kStream}, [&](const model::Track& track, const model::EventBlock& block, size_t index) {
+        const std::vector<model::Link> links = rows.LinksOf(block, index);
+        for (size_t i = 0; i < links.size(); ++i) {
+          const model::Event& work = block.events[i];
+          const model::Link& link = links[i];
+          const std::string& args = block.args[work.args];
+          const auto number = [&](std::string_view key, std::string_view otherwise) {
+            const std::string_view json = model::FindArg(args, key);
+            return NumberOrNull(model::IntegerOfJson(json.empty() ? otherwise : json));
+          };
+          rows.Begin(track.process)
+              .Add({number("device", track.pid), number("stream", track.tid),
+                    model::KindName(work.kind), rows.Name(work.name)})
+              .AddTimes(work, link)
+              .AddOrigin(link)
+              .Add({link.Has(model::Link::kHasSpan) ? rows.Name(link.span_name) : Cell(),
+                    IdOrNull(work.value),
+                    link.Has(model::Link::kHasLaunch) ? Microseconds(work.start - link.launch_start)
+                                                      : Cell(),
+                    number("bytes", ""), TextOrNull(model::FindArg(args, "grid")),
+                    TextOrNull(model::FindArg(args, "block"))})
+              .EndWithArgs(args);
+        }
+      });
 }
 
-void FillAllocations(Trace& trace, const TableTarget& target) {
+void FillAllocations(store::Trace& trace, const TableTarget& target) {
   RowWriter rows(trace, target);
-  rows.ForEachBlock({kThread}, [&](const Track& track, const EventBlock& block, size_t) {
-    const std::vector<Nesting> nesting = MeasureNesting(block, SetOf(EventKind::kOp));
-    for (size_t i = 0; i < nesting.size(); ++i) {
-      const Event& event = block.events[i];
-      if (event.kind != EventKind::kMemory) continue;
-      const std::string device = DeviceOfMemory(block.args[event.args]);
-      rows.Begin(track.process)
-          .Add({std::string_view(track.tid), std::string_view(device)})
-          .AddTimes(event)
-          .AddOrigin(LinkOnThread(block, i, nesting[i].op))
-          .Add({static_cast<int64_t>(event.value), event.bytes(), event.allocated()})
-          .End();
-    }
-  });
+  rows.ForEachBlock(
+      {kThread}, [&](const model::Track& track, const model::EventBlock& block, size_t) {
+        const std::vector<analysis::Nesting> nesting =
+            analysis::MeasureNesting(block, model::SetOf(model::EventKind::kOp));
+        for (size_t i = 0; i < nesting.size(); ++i) {
+          const model::Event& event = block.events[i];
+          if (event.kind != model::EventKind::kMemory) continue;
+          const std::string device = analysis::DeviceOfMemory(block.args[event.args]);
+          rows.Begin(track.process)
+              .Add({std::string_view(track.tid), std::string_view(device)})
+              .AddTimes(event)
+              .AddOrigin(LinkOnThread(block, i, nesting[i].op))
+              .Add({static_cast<int64_t>(event.value), event.bytes(), event.allocated()})
+              .End();
+        }
+      });
 }
 
-void FillSteps(Trace& trace, const TableTarget& target) {
+void FillSteps(store::Trace& trace, const TableTarget& target) {
   RowWriter rows(trace, target);
   for (uint32_t process = 0; process < trace.processes().size(); ++process) {
     const std::string_view rule = trace.processes()[process].step_rule;
-    for (const StepRange& step : rows.StepsOf(process)) {
+    for (const analysis::StepRange& step : rows.StepsOf(process)) {
       rows.Begin(process)
           .Add({step.number, step.start, Microseconds(step.start - target.origin),
                 Microseconds(step.end - step.start), rule.empty() ? "ProfilerStep" : rule})
@@ -173,10 +189,10 @@ void FillSteps(Trace& trace, const TableTarget& target) {
   }
 }
 
-void FillProcesses(Trace& trace, const TableTarget& target) {
+void FillProcesses(store::Trace& trace, const TableTarget& target) {
   RowWriter rows(trace, target);
   for (uint32_t index = 0; index < trace.processes().size(); ++index) {
-    const Process& process = trace.processes()[index];
+    const model::Process& process = trace.processes()[index];
     rows.Begin(index)
         .Add({TextOrNull(trace.HostOf(process)), TextOrNull(process.job),
               TextOrNull(process.command), NumberOrNull(process.world_size),
@@ -186,28 +202,30 @@ void FillProcesses(Trace& trace, const TableTarget& target) {
   }
 }
 
-void FillSamples(Trace& trace, const TableTarget& target) {
+void FillSamples(store::Trace& trace, const TableTarget& target) {
   RowWriter rows(trace, target);
-  const OriginFinder origins(trace, rows.correlator());
-  const std::vector<FrameId> lines = NearestFrames(trace.frames(), FrameRole::kUser);
-  rows.ForEachBlock({kSamples}, [&](const Track& track, const EventBlock& block, size_t) {
-    for (const Event& run : block.events) {
-      std::string stack;
-      for (FrameId id = run.stack; id != 0; id = trace.frames()[id].caller) {
-        const std::string& function = trace.strings()[trace.frames()[id].function];
-        stack += (stack.empty() ? "" : ";") + function + " (" + origins.LineName(id) + ")";
-      }
-      const std::string line = origins.LineName(lines[run.stack]);
-      rows.Begin(track.process)
-          .Add({std::string_view(track.tid)})
-          .AddTimes(run)
-          .Add({static_cast<int64_t>(run.value), rows.Name(run.name),
-                int64_t{run.Has(Event::kHoldsGil) ? 1 : 0},
-                TextOrNull(trace.strings()[trace.frames()[lines[run.stack]].function]),
-                TextOrNull(line), std::string_view(stack)})
-          .End();
-    }
-  });
+  const analysis::OriginFinder origins(trace, rows.correlator());
+  const std::vector<model::FrameId> lines =
+      model::NearestFrames(trace.frames(), model::FrameRole::kUser);
+  rows.ForEachBlock(
+      {kSamples}, [&](const model::Track& track, const model::EventBlock& block, size_t) {
+        for (const model::Event& run : block.events) {
+          std::string stack;
+          for (model::FrameId id = run.stack; id != 0; id = trace.frames()[id].caller) {
+            const std::string& function = trace.strings()[trace.frames()[id].function];
+            stack += (stack.empty() ? "" : ";") + function + " (" + origins.LineName(id) + ")";
+          }
+          const std::string line = origins.LineName(lines[run.stack]);
+          rows.Begin(track.process)
+              .Add({std::string_view(track.tid)})
+              .AddTimes(run)
+              .Add({static_cast<int64_t>(run.value), rows.Name(run.name),
+                    int64_t{run.Has(model::Event::kHoldsGil) ? 1 : 0},
+                    TextOrNull(trace.strings()[trace.frames()[lines[run.stack]].function]),
+                    TextOrNull(line), std::string_view(stack)})
+              .End();
+        }
+      });
 }
 
 }  // namespace
@@ -249,4 +267,4 @@ std::span<const TableDefinition> TableDefinitions() {
   return kTables;
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::query

@@ -13,7 +13,7 @@
 
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::query {
 
 // Null, or a value whose text is borrowed.
 using Cell = std::variant<std::monostate, int64_t, double, std::string_view>;
@@ -28,9 +28,9 @@ struct TableTarget {
 struct TableDefinition {
   std::string_view name;
   std::string columns;  // as CREATE TABLE takes them
-  void (*fill)(Trace& trace, const TableTarget& target);
+  void (*fill)(store::Trace& trace, const TableTarget& target);
 };
 
 std::span<const TableDefinition> TableDefinitions();
 
-}  // namespace tracerd
+}  // namespace tracerd::query

@@ -7,7 +7,7 @@
 
 #include "base/file.h"
 
-namespace tracerd::trd {
+namespace tracerd::store::trd {
 namespace {
 
 constexpr int kZstdLevel = 1;
@@ -67,4 +67,4 @@ std::optional<std::string> BlockDecoder::Payload(const StoredBlock& block) {
   return payload;
 }
 
-}  // namespace tracerd::trd
+}  // namespace tracerd::store::trd

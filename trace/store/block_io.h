@@ -12,7 +12,7 @@
 struct ZSTD_CCtx_s;
 struct ZSTD_DCtx_s;
 
-namespace tracerd::trd {
+namespace tracerd::store::trd {
 
 template <typename Plain>
 std::string_view BytesOf(const Plain& value) {
@@ -62,4 +62,4 @@ class BlockDecoder {
   std::unique_ptr<ZSTD_DCtx_s, size_t (*)(ZSTD_DCtx_s*)> zstd_;
 };
 
-}  // namespace tracerd::trd
+}  // namespace tracerd::store::trd

@@ -8,7 +8,7 @@
 
 #include "trace/store/block_io.h"
 
-namespace tracerd::trd {
+namespace tracerd::store::trd {
 namespace {
 
 constexpr size_t kMaxVarintBytes = 10;
@@ -188,30 +188,30 @@ struct Column {
   };
 };
 
-using EventColumns = std::tuple<                  //
-    Column<1, &Event::start, Delta>,              //
-    Column<2, &Event::end, Wide, &Event::start>,  //
-    Column<3, &Event::id, SparseDelta>,           //
-    Column<4, &Event::value, SparseDelta>,        //
-    Column<5, &Event::link, SparseDelta>,         //
-    Column<6, &Event::name, Wide>,                //
-    Column<7, &Event::stack, Plain>,              //
-    Column<8, &Event::args, Plain>,               //
-    Column<9, &Event::kind, Plain>,               //
-    Column<10, &Event::flags, Plain>,             //
-    Column<11, &Event::module, Plain>>;
+using EventColumns = std::tuple<                                //
+    Column<1, &model::Event::start, Delta>,                     //
+    Column<2, &model::Event::end, Wide, &model::Event::start>,  //
+    Column<3, &model::Event::id, SparseDelta>,                  //
+    Column<4, &model::Event::value, SparseDelta>,               //
+    Column<5, &model::Event::link, SparseDelta>,                //
+    Column<6, &model::Event::name, Wide>,                       //
+    Column<7, &model::Event::stack, Plain>,                     //
+    Column<8, &model::Event::args, Plain>,                      //
+    Column<9, &model::Event::kind, Plain>,                      //
+    Column<10, &model::Event::flags, Plain>,                    //
+    Column<11, &model::Event::module, Plain>>;
 
-using LinkColumns = std::tuple<                   //
-    Column<1, &Link::launch_start, SparseDelta>,  //
-    Column<2, &Link::op_id, SparseDelta>,         //
-    Column<3, &Link::forward, SparseDelta>,       //
-    Column<4, &Link::launch_track, Plain>,        //
-    Column<5, &Link::op_track, Plain>,            //
-    Column<6, &Link::op_name, Plain>,             //
-    Column<7, &Link::span_name, Plain>,           //
-    Column<8, &Link::stack, Plain>,               //
-    Column<9, &Link::flags, Plain>,               //
-    Column<10, &Link::module, Plain>>;
+using LinkColumns = std::tuple<                          //
+    Column<1, &model::Link::launch_start, SparseDelta>,  //
+    Column<2, &model::Link::op_id, SparseDelta>,         //
+    Column<3, &model::Link::forward, SparseDelta>,       //
+    Column<4, &model::Link::launch_track, Plain>,        //
+    Column<5, &model::Link::op_track, Plain>,            //
+    Column<6, &model::Link::op_name, Plain>,             //
+    Column<7, &model::Link::span_name, Plain>,           //
+    Column<8, &model::Link::stack, Plain>,               //
+    Column<9, &model::Link::flags, Plain>,               //
+    Column<10, &model::Link::module, Plain>>;
 
 // So many rows stay in the first-level cache while each column has its turn.
 constexpr size_t kTileRows = 256;
@@ -263,7 +263,7 @@ bool DecodeRows(std::tuple<Columns...> /*layout*/, std::string_view payload, siz
 
 }  // namespace
 
-std::string_view ColumnEncoder::Encode(const EventBlock& block) {
+std::string_view ColumnEncoder::Encode(const model::EventBlock& block) {
   const std::string strings = EncodeStrings(std::span(block.args).subspan(1));
   std::string args;
   if (!strings.empty()) {
@@ -275,7 +275,7 @@ std::string_view ColumnEncoder::Encode(const EventBlock& block) {
   return {buffer_.data(), size + args.size()};
 }
 
-std::string_view ColumnEncoder::Encode(std::span<const Link> links) {
+std::string_view ColumnEncoder::Encode(std::span<const model::Link> links) {
   const size_t size = EncodeRows(LinkColumns{}, links, 0, buffer_);
   return {buffer_.data(), size};
 }
@@ -289,15 +289,16 @@ std::string EncodeStrings(std::span<const std::string> strings) {
   return payload;
 }
 
-std::optional<EventBlock> DecodeEvents(const BlockInfo& info, std::string_view payload) {
-  EventBlock block{info.track, info.from, info.to, {}};
+std::optional<model::EventBlock> DecodeEvents(const model::BlockInfo& info,
+                                              std::string_view payload) {
+  model::EventBlock block{info.track, info.from, info.to, {}};
   if (!DecodeRows(EventColumns{}, payload, info.rows, block.events, block.args))
     return std::nullopt;
   return block;
 }
 
-std::optional<std::vector<Link>> DecodeLinks(size_t rows, std::string_view payload) {
-  std::vector<Link> links;
+std::optional<std::vector<model::Link>> DecodeLinks(size_t rows, std::string_view payload) {
+  std::vector<model::Link> links;
   std::vector<std::string> no_args;
   if (!DecodeRows(LinkColumns{}, payload, rows, links, no_args)) return std::nullopt;
   return links;
@@ -309,4 +310,4 @@ bool DecodeStrings(std::string_view payload, std::vector<std::string>& append_to
   return !in.failed();
 }
 
-}  // namespace tracerd::trd
+}  // namespace tracerd::store::trd

@@ -12,13 +12,13 @@
 
 #include "trace/model/event.h"
 
-namespace tracerd::trd {
+namespace tracerd::store::trd {
 
 // Keeps its buffer from block to block. A result is good until the next call.
 class ColumnEncoder {
  public:
-  std::string_view Encode(const EventBlock& block);
-  std::string_view Encode(std::span<const Link> links);
+  std::string_view Encode(const model::EventBlock& block);
+  std::string_view Encode(std::span<const model::Link> links);
 
  private:
   std::string buffer_;
@@ -27,8 +27,9 @@ class ColumnEncoder {
 std::string EncodeStrings(std::span<const std::string> strings);
 
 // These check the coding, but not what the ids refer to.
-std::optional<EventBlock> DecodeEvents(const BlockInfo& info, std::string_view payload);
-std::optional<std::vector<Link>> DecodeLinks(size_t rows, std::string_view payload);
+std::optional<model::EventBlock> DecodeEvents(const model::BlockInfo& info,
+                                              std::string_view payload);
+std::optional<std::vector<model::Link>> DecodeLinks(size_t rows, std::string_view payload);
 bool DecodeStrings(std::string_view payload, std::vector<std::string>& append_to);
 
-}  // namespace tracerd::trd
+}  // namespace tracerd::store::trd

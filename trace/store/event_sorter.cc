@@ -9,7 +9,7 @@
 #include "base/scratch_file.h"
 #include "trace/store/block_io.h"
 
-namespace tracerd {
+namespace tracerd::store {
 namespace {
 
 using Item = EventSorter::Item;
@@ -178,4 +178,4 @@ absl::Status EventSorter::Drain(std::span<const uint32_t> buckets, const Visit& 
   return absl::OkStatus();
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::store

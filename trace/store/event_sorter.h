@@ -11,12 +11,12 @@
 #include "base/file.h"
 #include "trace/model/event.h"
 
-namespace tracerd {
+namespace tracerd::store {
 
 class EventSorter {
  public:
   struct Item {
-    Event event;
+    model::Event event;
     uint64_t order = 0;       // decides between events with equal times
     uint32_t tag = 0;         // the caller's
     uint32_t text_bytes = 0;  // set by Add
@@ -59,4 +59,4 @@ class EventSorter {
   std::string compressed_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::store

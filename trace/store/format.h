@@ -23,7 +23,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace tracerd::trd {
+namespace tracerd::store::trd {
 
 inline constexpr std::string_view kMagic = "\x89TRD\r\n\x1a\n";
 inline constexpr uint16_t kMajorVersion = 1;
@@ -65,4 +65,4 @@ struct LinksHead {
 static_assert(std::endian::native == std::endian::little);
 static_assert(sizeof(FileHeader) == 16 && sizeof(BlockHeader) == 24);
 
-}  // namespace tracerd::trd
+}  // namespace tracerd::store::trd

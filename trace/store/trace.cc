@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "trace/store/columns.h"
 
-namespace tracerd {
+namespace tracerd::store {
 namespace {
 
 using trd::BlockKind;
@@ -31,26 +31,26 @@ uint64_t TableBytes(const trd::StoredBlock& block, trd::BlockDecoder& decoder) {
 }
 
 bool IsInterval(int64_t start, int64_t end) {
-  return -kMaxTime < start && start <= end && end < kMaxTime;
+  return -model::kMaxTime < start && start <= end && end < model::kMaxTime;
 }
 
-BlockInfo Moved(BlockInfo block, int64_t by) {
+model::BlockInfo Moved(model::BlockInfo block, int64_t by) {
   block.from += by;
   block.to += by;
   return block;
 }
 
-void Move(EventBlock& block, int64_t by) {
+void Move(model::EventBlock& block, int64_t by) {
   block.from += by;
   block.to += by;
-  for (Event& event : block.events) {
+  for (model::Event& event : block.events) {
     event.start += by;
     event.end += by;
   }
 }
 
-void NameThreads(Metadata& metadata) {
-  for (Track& track : metadata.tracks) {
+void NameThreads(model::Metadata& metadata) {
+  for (model::Track& track : metadata.tracks) {
     const auto& names = metadata.processes[track.process].thread_names;
     const auto given = names.find(track.tid);
     if (given != names.end() && track.pid.empty()) track.name = given->second;
@@ -137,11 +137,11 @@ bool Trace::Index(const trd::StoredBlock& block, uint64_t offset) {
     }
     case BlockKind::kMetadata: {
       const auto payload = decoder_.Payload(block);
-      auto update = payload ? MetadataUpdateFromJson(*payload) : std::nullopt;
-      return update && Apply(std::move(*update), metadata_);
+      auto update = payload ? model::MetadataUpdateFromJson(*payload) : std::nullopt;
+      return update && model::Apply(std::move(*update), metadata_);
     }
     case BlockKind::kEvents: {
-      const auto info = trd::FromBytes<BlockInfo>(block.head());
+      const auto info = trd::FromBytes<model::BlockInfo>(block.head());
       if (!info || info->track >= tracks().size() || info->rows > trd::kMaxRows ||
           !IsInterval(info->from, info->to)) {
         return false;
@@ -170,40 +170,40 @@ bool Trace::Index(const trd::StoredBlock& block, uint64_t offset) {
 }
 
 bool Trace::IndexFrames(std::string_view payload) {
-  while (const std::optional<Frame> frame = trd::FromBytes<Frame>(payload)) {
+  while (const std::optional<model::Frame> frame = trd::FromBytes<model::Frame>(payload)) {
     if (frame->caller >= frames_.size() || frame->file >= strings_.size() ||
         frame->function >= strings_.size()) {
       return false;
     }
     frames_.push_back(*frame);
-    payload.remove_prefix(sizeof(Frame));
+    payload.remove_prefix(sizeof(model::Frame));
   }
   return payload.empty();
 }
 
 bool Trace::IndexModules(std::string_view payload) {
-  while (const std::optional<Module> module = trd::FromBytes<Module>(payload)) {
+  while (const std::optional<model::Module> module = trd::FromBytes<model::Module>(payload)) {
     if (module->caller >= modules_.size() ||
         std::max({module->model, module->path, module->type, module->scope}) >= strings_.size()) {
       return false;
     }
     modules_.push_back(*module);
-    payload.remove_prefix(sizeof(Module));
+    payload.remove_prefix(sizeof(model::Module));
   }
   return payload.empty();
 }
 
-Trace::Shift Trace::Extend(const Batch& batch) {
+Trace::Shift Trace::Extend(const model::Batch& batch) {
   const uint32_t strings = strings_.size() - 1;
   const Shift shift{static_cast<uint32_t>(frames_.size() - 1),
                     static_cast<uint32_t>(modules_.size() - 1)};
   const auto move = [](uint32_t id, uint32_t by) { return id != 0 ? id + by : 0; };
   strings_.insert(strings_.end(), batch.strings.begin(), batch.strings.end());
-  for (const Frame& frame : batch.frames) {
+  for (const model::Frame& frame : batch.frames) {
     frames_.push_back({move(frame.caller, shift.frames), move(frame.file, strings),
                        move(frame.function, strings), frame.line, frame.role});
   }
-  for (const Module& module : batch.modules) {
+  for (const model::Module& module : batch.modules) {
     modules_.push_back({move(module.caller, shift.modules), move(module.model, strings),
                         move(module.path, strings), move(module.type, strings),
                         move(module.scope, strings)});
@@ -211,15 +211,16 @@ Trace::Shift Trace::Extend(const Batch& batch) {
   return shift;
 }
 
-void Trace::MoveInTime(const ClockFit& fit) {
-  TraceInfo& info = metadata_.info;
-  if (std::abs(fit.shift) >= kMaxTime || !IsInterval(info.start + fit.shift, info.end + fit.shift))
+void Trace::MoveInTime(const model::ClockFit& fit) {
+  model::TraceInfo& info = metadata_.info;
+  if (std::abs(fit.shift) >= model::kMaxTime ||
+      !IsInterval(info.start + fit.shift, info.end + fit.shift))
     return;
   time_shift_ += fit.shift;
   info.start += fit.shift;
   info.end += fit.shift;
-  for (BlockInfo& block : blocks_) block = Moved(block, fit.shift);
-  for (Process& process : metadata_.processes) {
+  for (model::BlockInfo& block : blocks_) block = Moved(block, fit.shift);
+  for (model::Process& process : metadata_.processes) {
     if (process.end != 0) process.end += fit.shift;
     if (process.steps_from) *process.steps_from += fit.shift;
     process.clock_fit = {fit.method, process.clock_fit.shift + fit.shift, fit.error};
@@ -227,24 +228,24 @@ void Trace::MoveInTime(const ClockFit& fit) {
 }
 
 void Trace::AssumeRank(int32_t rank) {
-  const auto has_rank = [](const Process& process) { return process.rank.has_value(); };
+  const auto has_rank = [](const model::Process& process) { return process.rank.has_value(); };
   if (std::any_of(processes().begin(), processes().end(), has_rank)) return;
-  for (Process& process : metadata_.processes) process.rank = rank;
+  for (model::Process& process : metadata_.processes) process.rank = rank;
 }
 
 // What is open in a thread's last block never ended, so that block lasts as long as its process.
 void Trace::ExtendOpenSpans() {
-  TraceInfo& info = metadata_.info;
+  model::TraceInfo& info = metadata_.info;
   info.end = std::max(info.end, info.start);
-  for (const BlockInfo& block : blocks_) {
+  for (const model::BlockInfo& block : blocks_) {
     info.start = std::min(info.start, block.from);
     info.end = std::max(info.end, block.to);
   }
   std::vector<bool> seen(tracks().size());
   for (size_t i = blocks_.size(); i-- > 0;) {
-    BlockInfo& block = blocks_[i];
-    const Track& track = tracks()[block.track];
-    if (track.kind != TrackKind::kThread || seen[block.track]) continue;
+    model::BlockInfo& block = blocks_[i];
+    const model::Track& track = tracks()[block.track];
+    if (track.kind != model::TrackKind::kThread || seen[block.track]) continue;
     seen[block.track] = places_[i].is_last = true;
     const int64_t process_end = processes()[track.process].end;
     block.to = std::max(block.to, process_end != 0 ? std::min(process_end, info.end) : info.end);
@@ -261,7 +262,7 @@ uint64_t Trace::CountEvents() const {
 
 uint64_t Trace::CountLost() const {
   uint64_t total = 0;
-  for (const Process& process : processes()) total += process.LostEvents();
+  for (const model::Process& process : processes()) total += process.LostEvents();
   return total;
 }
 
@@ -270,21 +271,21 @@ std::optional<std::string> Trace::ReadPayload(uint64_t offset) {
   return stored ? decoder_.Payload(*stored) : std::nullopt;
 }
 
-EventBlock Trace::ReadEvents(size_t block) {
-  const BlockInfo& info = blocks_[block];
+model::EventBlock Trace::ReadEvents(size_t block) {
+  const model::BlockInfo& info = blocks_[block];
   const std::optional<std::string> payload = ReadPayload(places_[block].events);
-  std::optional<EventBlock> read =
+  std::optional<model::EventBlock> read =
       payload ? trd::DecodeEvents(Moved(info, -time_shift_), *payload) : std::nullopt;
   if (!read || !std::all_of(read->events.begin(), read->events.end(),
-                            [&](const Event& event) { return IsValid(event, *read); })) {
+                            [&](const model::Event& event) { return IsValid(event, *read); })) {
     ReportUnreadable(places_[block].events);
     return {info.track, info.from, info.to, {}};
   }
   if (time_shift_ != 0) Move(*read, time_shift_);
   if (places_[block].is_last) {
-    for (Event& event : read->events) {
-      if (!event.Has(Event::kContinues)) continue;
-      event.flags ^= Event::kContinues | Event::kUnfinished;
+    for (model::Event& event : read->events) {
+      if (!event.Has(model::Event::kContinues)) continue;
+      event.flags ^= model::Event::kContinues | model::Event::kUnfinished;
       event.end = std::max(event.end, info.to);
     }
   }
@@ -292,29 +293,30 @@ EventBlock Trace::ReadEvents(size_t block) {
   return std::move(*read);
 }
 
-std::vector<Link> Trace::ReadLinks(size_t block) {
+std::vector<model::Link> Trace::ReadLinks(size_t block) {
   const size_t rows = blocks_[block].rows;
   if (const uint64_t offset = places_[block].links; offset != 0 && !amend_) {
     const std::optional<std::string> payload = ReadPayload(offset);
     auto links = payload ? trd::DecodeLinks(rows, *payload) : std::nullopt;
     if (links && std::all_of(links->begin(), links->end(),
-                             [&](const Link& link) { return IsValid(link); })) {
-      for (Link& link : *links) link.launch_start += link.Has(Link::kHasLaunch) ? time_shift_ : 0;
+                             [&](const model::Link& link) { return IsValid(link); })) {
+      for (model::Link& link : *links)
+        link.launch_start += link.Has(model::Link::kHasLaunch) ? time_shift_ : 0;
       return std::move(*links);
     }
     ReportUnreadable(offset);
   }
-  return std::vector<Link>(rows);
+  return std::vector<model::Link>(rows);
 }
 
-[[gnu::always_inline]] inline bool Trace::IsValid(const Event& event,
-                                                  const EventBlock& block) const {
+[[gnu::always_inline]] inline bool Trace::IsValid(const model::Event& event,
+                                                  const model::EventBlock& block) const {
   return event.name < strings_.size() && event.stack < frames_.size() &&
          event.module < modules_.size() && event.args < block.args.size() &&
          IsInterval(event.start, event.end);
 }
 
-bool Trace::IsValid(const Link& link) const {
+bool Trace::IsValid(const model::Link& link) const {
   return link.op_name < strings_.size() && link.span_name < strings_.size() &&
          link.stack < frames_.size() && link.module < modules_.size() &&
          link.launch_track < tracks().size() && link.op_track < tracks().size() &&
@@ -327,4 +329,4 @@ void Trace::ReportUnreadable(uint64_t offset) {
                   name_, FormatCount(offset))));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::store

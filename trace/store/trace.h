@@ -8,7 +8,7 @@
 #include "trace/model/trace_builder.h"
 #include "trace/store/block_io.h"
 
-namespace tracerd {
+namespace tracerd::store {
 
 // An open `.trd` file. Names and metadata are in memory; events are read a block at a time.
 class Trace {
@@ -22,25 +22,25 @@ class Trace {
   // Whether the writer finished, and every block is intact.
   bool is_complete() const { return is_complete_; }
 
-  const TraceInfo& info() const { return metadata_.info; }
-  const std::vector<Process>& processes() const { return metadata_.processes; }
-  const std::vector<Track>& tracks() const { return metadata_.tracks; }
-  const std::string& HostOf(const Process& process) const {
+  const model::TraceInfo& info() const { return metadata_.info; }
+  const std::vector<model::Process>& processes() const { return metadata_.processes; }
+  const std::vector<model::Track>& tracks() const { return metadata_.tracks; }
+  const std::string& HostOf(const model::Process& process) const {
     return process.host.empty() ? info().host : process.host;
   }
   const std::vector<std::string>& strings() const { return strings_; }
   // A frame's caller has a lower id.
-  const std::vector<Frame>& frames() const { return frames_; }
+  const std::vector<model::Frame>& frames() const { return frames_; }
   // A module's caller has a lower id.
-  const std::vector<Module>& modules() const { return modules_; }
-  const std::vector<BlockInfo>& blocks() const { return blocks_; }
+  const std::vector<model::Module>& modules() const { return modules_; }
+  const std::vector<model::BlockInfo>& blocks() const { return blocks_; }
   uint64_t CountEvents() const;
   uint64_t CountLost() const;
 
   // Every id in the result is valid. A block that cannot be read is empty, and sets status().
-  EventBlock ReadEvents(size_t block);
+  model::EventBlock ReadEvents(size_t block);
   // One for each event, blank where none was stored.
-  std::vector<Link> ReadLinks(size_t block);
+  std::vector<model::Link> ReadLinks(size_t block);
   const absl::Status& status() const { return status_; }
 
   // How far ids move when Extend puts a batch's after the trace's own.
@@ -49,11 +49,11 @@ class Trace {
     uint32_t modules;
   };
   // Adds a batch's strings, frames and modules, in memory only.
-  Shift Extend(const Batch& batch);
+  Shift Extend(const model::Batch& batch);
   // Passes each block that is read from now on through `amend`. Stored links are then ignored.
-  void Amend(std::function<void(EventBlock&)> amend) { amend_ = std::move(amend); }
+  void Amend(std::function<void(model::EventBlock&)> amend) { amend_ = std::move(amend); }
   // Moves every time by `fit.shift`, in memory only, unless that would leave the range of times.
-  void MoveInTime(const ClockFit& fit);
+  void MoveInTime(const model::ClockFit& fit);
   // Gives every process that rank, in memory only, unless one has a rank.
   void AssumeRank(int32_t rank);
   void AddWarning(std::string warning) { metadata_.info.warnings.push_back(std::move(warning)); }
@@ -73,23 +73,23 @@ class Trace {
   bool IndexModules(std::string_view payload);
   void ExtendOpenSpans();
   std::optional<std::string> ReadPayload(uint64_t offset);
-  bool IsValid(const Event& event, const EventBlock& block) const;
-  bool IsValid(const Link& link) const;
+  bool IsValid(const model::Event& event, const model::EventBlock& block) const;
+  bool IsValid(const model::Link& link) const;
   void ReportUnreadable(uint64_t offset);
 
   UniqueFd file_;
   std::string name_;
   trd::BlockDecoder decoder_;
   bool is_complete_ = false;
-  Metadata metadata_;
+  model::Metadata metadata_;
   std::vector<std::string> strings_ = {""};
-  std::vector<Frame> frames_ = {Frame{}};
-  std::vector<Module> modules_ = {Module{}};
-  std::function<void(EventBlock&)> amend_;
-  std::vector<BlockInfo> blocks_;
+  std::vector<model::Frame> frames_ = {model::Frame{}};
+  std::vector<model::Module> modules_ = {model::Module{}};
+  std::function<void(model::EventBlock&)> amend_;
+  std::vector<model::BlockInfo> blocks_;
   std::vector<Place> places_;
   int64_t time_shift_ = 0;  // `blocks_` has it, and the file does not
   absl::Status status_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::store

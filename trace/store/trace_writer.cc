@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 
-namespace tracerd {
+namespace tracerd::store {
 
 using trd::BlockKind;
 
@@ -26,7 +26,7 @@ absl::Status TraceWriter::Append(std::string_view bytes, uint64_t max_bytes) {
   return absl::OkStatus();
 }
 
-absl::Status TraceWriter::WriteDefinitions(const Batch& batch) {
+absl::Status TraceWriter::WriteDefinitions(const model::Batch& batch) {
   // In pieces, so that no number of strings can exceed a block.
   constexpr size_t kStringsPerBlock = 1024;
   for (std::span rest(batch.strings); !rest.empty();) {
@@ -42,11 +42,11 @@ absl::Status TraceWriter::WriteDefinitions(const Batch& batch) {
   RETURN_IF_ERROR(write_table(BlockKind::kFrames, batch.frames));
   RETURN_IF_ERROR(write_table(BlockKind::kModules, batch.modules));
   if (batch.metadata.empty()) return failure_;
-  return Append(encoder_.Encode(BlockKind::kMetadata, {}, ToJson(batch.metadata)));
+  return Append(encoder_.Encode(BlockKind::kMetadata, {}, model::ToJson(batch.metadata)));
 }
 
-absl::Status TraceWriter::WriteEvents(const EventBlock& block, uint64_t max_bytes) {
-  const BlockInfo info = Describe(block);
+absl::Status TraceWriter::WriteEvents(const model::EventBlock& block, uint64_t max_bytes) {
+  const model::BlockInfo info = model::Describe(block);
   const uint64_t offset = bytes_;
   RETURN_IF_ERROR(Append(
       encoder_.Encode(BlockKind::kEvents, trd::BytesOf(info), columns_.Encode(block)), max_bytes));
@@ -55,16 +55,16 @@ absl::Status TraceWriter::WriteEvents(const EventBlock& block, uint64_t max_byte
   return absl::OkStatus();
 }
 
-absl::Status TraceWriter::WriteLinks(size_t event_block, std::span<const Link> links,
+absl::Status TraceWriter::WriteLinks(size_t event_block, std::span<const model::Link> links,
                                      uint64_t max_bytes) {
   const trd::LinksHead head{event_block};
   return Append(encoder_.Encode(BlockKind::kLinks, trd::BytesOf(head), columns_.Encode(links)),
                 max_bytes);
 }
 
-absl::Status TraceWriter::Write(const Batch& batch) {
+absl::Status TraceWriter::Write(const model::Batch& batch) {
   RETURN_IF_ERROR(WriteDefinitions(batch));
-  for (const EventBlock& block : batch.blocks) RETURN_IF_ERROR(WriteEvents(block));
+  for (const model::EventBlock& block : batch.blocks) RETURN_IF_ERROR(WriteEvents(block));
   return absl::OkStatus();
 }
 
@@ -73,11 +73,11 @@ absl::Status TraceWriter::Finish() {
   return Append(encoder_.Encode(BlockKind::kEnd, trd::BytesOf(OurHeader()), {}));
 }
 
-EventBlock TraceWriter::ReadBack(size_t event_block) {
+model::EventBlock TraceWriter::ReadBack(size_t event_block) {
   const std::optional<trd::StoredBlock> stored = decoder_.Read(offsets_[event_block]);
   const std::optional<std::string> payload = stored ? decoder_.Payload(*stored) : std::nullopt;
   if (!payload) return {};
-  return trd::DecodeEvents(blocks_[event_block], *payload).value_or(EventBlock{});
+  return trd::DecodeEvents(blocks_[event_block], *payload).value_or(model::EventBlock{});
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::store

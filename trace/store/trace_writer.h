@@ -9,7 +9,7 @@
 #include "trace/store/block_io.h"
 #include "trace/store/columns.h"
 
-namespace tracerd {
+namespace tracerd::store {
 
 // Appends to a `.trd` file (store/format.h). After a failed write, every later one fails too.
 class TraceWriter {
@@ -18,18 +18,18 @@ class TraceWriter {
   explicit TraceWriter(int fd);
 
   // Everything but the batch's event blocks. Call it first.
-  absl::Status WriteDefinitions(const Batch& batch);
+  absl::Status WriteDefinitions(const model::Batch& batch);
   // OutOfRange, and nothing is written, if the file would grow past `max_bytes`.
-  absl::Status WriteEvents(const EventBlock& block, uint64_t max_bytes = UINT64_MAX);
-  absl::Status WriteLinks(size_t event_block, std::span<const Link> links,
+  absl::Status WriteEvents(const model::EventBlock& block, uint64_t max_bytes = UINT64_MAX);
+  absl::Status WriteLinks(size_t event_block, std::span<const model::Link> links,
                           uint64_t max_bytes = UINT64_MAX);
-  absl::Status Write(const Batch& batch);
+  absl::Status Write(const model::Batch& batch);
   absl::Status Finish();
 
   uint64_t bytes() const { return bytes_; }
-  const std::vector<BlockInfo>& blocks() const { return blocks_; }
+  const std::vector<model::BlockInfo>& blocks() const { return blocks_; }
   // Empty if it cannot be read back.
-  EventBlock ReadBack(size_t event_block);
+  model::EventBlock ReadBack(size_t event_block);
 
  private:
   absl::Status Append(std::string_view bytes, uint64_t max_bytes = UINT64_MAX);
@@ -40,8 +40,8 @@ class TraceWriter {
   trd::ColumnEncoder columns_;
   trd::BlockEncoder encoder_;
   trd::BlockDecoder decoder_;
-  std::vector<BlockInfo> blocks_;
+  std::vector<model::BlockInfo> blocks_;
   std::vector<uint64_t> offsets_;
 };
 
-}  // namespace tracerd
+}  // namespace tracerd::store

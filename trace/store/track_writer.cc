@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-namespace tracerd {
+namespace tracerd::store {
 
-absl::Status TrackWriter::Add(Event event, std::string_view args) {
+absl::Status TrackWriter::Add(model::Event event, std::string_view args) {
   if (!block_) {
     block_.emplace(builder_.AddTrack(track_));
     from_ = event.start;
   }
-  BlockBuilder& block = *block_;
+  model::BlockBuilder& block = *block_;
   if (block.IsFull()) RETURN_IF_ERROR(Seal(block, event.start));
   event.args = block.InternArgs(args);
   block.events().push_back(event);
@@ -19,13 +19,14 @@ absl::Status TrackWriter::Add(Event event, std::string_view args) {
 
 absl::Status TrackWriter::Finish() { return block_ ? Seal(*block_, last_end_) : absl::OkStatus(); }
 
-absl::Status TrackWriter::Seal(BlockBuilder& block, int64_t to) {
-  if (track_.kind == TrackKind::kThread) {
+absl::Status TrackWriter::Seal(model::BlockBuilder& block, int64_t to) {
+  if (track_.kind == model::TrackKind::kThread) {
     size_t carried = 0;
-    for (Event& event : block.events()) {
+    for (model::Event& event : block.events()) {
       const bool continues =
-          IsThreadSpan(event.kind) && event.end > to && ++carried <= trd::kMaxRows / 2;
-      event.flags = (event.flags & ~Event::kContinues) | (continues ? Event::kContinues : 0);
+          model::IsThreadSpan(event.kind) && event.end > to && ++carried <= trd::kMaxRows / 2;
+      event.flags =
+          (event.flags & ~model::Event::kContinues) | (continues ? model::Event::kContinues : 0);
     }
     builder_.AddBlock(block.Seal(std::exchange(from_, to), to));
   } else {
@@ -34,4 +35,4 @@ absl::Status TrackWriter::Seal(BlockBuilder& block, int64_t to) {
   return writer_.Write(builder_.TakeBatch());
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::store

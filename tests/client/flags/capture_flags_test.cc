@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-namespace tracerd {
+namespace tracerd::flags {
 namespace {
 
 using testing::ElementsAre;
@@ -36,4 +36,4 @@ TEST(ToRequestTest, NoTypoBecomesNoLimit) {
 }
 
 }  // namespace
-}  // namespace tracerd
+}  // namespace tracerd::flags

@@ -5,7 +5,7 @@
 #include "client/fleet/host_list.h"
 #include "client/fleet/same_steps.h"
 
-namespace tracerd {
+namespace tracerd::fleet {
 namespace {
 
 using testing::ElementsAre;
@@ -29,7 +29,7 @@ TEST(HostListTest, RefusesWhatIsMalformedOrHuge) {
 
 TEST(ClockFitTest, MovesOnlyWhatIsMeasurablyOffTheMedian) {
   const std::vector<ClockOffset> offsets = {{5000, 10}, {5015, 20}, {9000, 30}};
-  const std::vector<ClockFit> fits = FitToMedianClock(offsets, 100'000);
+  const std::vector<model::ClockFit> fits = FitToMedianClock(offsets, 100'000);
   const auto both = [&](size_t i) { return std::pair(fits[i].shift, *fits[i].error); };
   EXPECT_THAT(both(0), testing::Pair(0, 10 + 20 + 10 + 15));
   EXPECT_THAT(both(1), testing::Pair(0, 0));
@@ -56,4 +56,4 @@ TEST(CommonStepTest, IsAheadOfEveryRankOfOneJob) {
 }
 
 }  // namespace
-}  // namespace tracerd
+}  // namespace tracerd::fleet

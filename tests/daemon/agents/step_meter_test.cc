@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-namespace tracerd {
+namespace tracerd::agents {
 namespace {
 
 using namespace std::chrono_literals;
@@ -19,4 +19,4 @@ TEST(StepMeterTest, FollowsShortAndLongStepsAndForgetsTheStartUp) {
 }
 
 }  // namespace
-}  // namespace tracerd
+}  // namespace tracerd::agents

@@ -10,7 +10,7 @@
 #include "daemon/decode/record_decoder.h"
 #include "tests/trace/test_trace.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 namespace {
 
 using abi::RecordType;
@@ -106,22 +106,22 @@ class GapTest : public testing::TestWithParam<int> {
     decoder_.Finish();
   }
 
-  void CheckBlock(const Trace& trace, const EventBlock& block) {
-    std::vector<Event> around;
-    for (const Event& span : block.events) {
-      if (span.kind != EventKind::kSpan) continue;
+  void CheckBlock(const store::Trace& trace, const model::EventBlock& block) {
+    std::vector<model::Event> around;
+    for (const model::Event& span : block.events) {
+      if (span.kind != model::EventKind::kSpan) continue;
       const TrueSpan& truth = truth_.at(span.start);
       ASSERT_EQ(trace.tracks()[block.track].tid, std::to_string(truth.thread));
       ASSERT_EQ(trace.strings()[span.name], std::string(1, 'a' + NameOf(span.start)));
-      std::erase_if(around, [&](const Event& outer) { return outer.end < span.start; });
+      std::erase_if(around, [&](const model::Event& outer) { return outer.end < span.start; });
       ASSERT_TRUE(around.empty() || around.back().start == truth.parent) << span.start;
       around.push_back(span);
-      if (span.Has(Event::kContinues)) continue;
+      if (span.Has(model::Event::kContinues)) continue;
       ++stored_[truth.thread];
-      if (span.Has(Event::kCut)) {
+      if (span.Has(model::Event::kCut)) {
         ASSERT_TRUE(truth.end == 0 || span.end < truth.end) << span.start;
       } else {
-        ASSERT_EQ(span.Has(Event::kUnfinished) ? 0 : span.end, truth.end) << span.start;
+        ASSERT_EQ(span.Has(model::Event::kUnfinished) ? 0 : span.end, truth.end) << span.start;
       }
     }
   }
@@ -152,7 +152,7 @@ class GapTest : public testing::TestWithParam<int> {
 
 TEST_P(GapTest, EachThreadsAccountsAreExactAndNoParentDurationOrNameIsWrong) {
   RunProgram();
-  Trace trace = trace_.Finish();
+  store::Trace trace = trace_.Finish();
   for (size_t i = 0; i < trace.blocks().size() && !HasFailure(); ++i) {
     CheckBlock(trace, trace.ReadEvents(i));
   }
@@ -165,4 +165,4 @@ TEST_P(GapTest, EachThreadsAccountsAreExactAndNoParentDurationOrNameIsWrong) {
 INSTANTIATE_TEST_SUITE_P(Seeds, GapTest, testing::Range(0, 12));
 
 }  // namespace
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -4,7 +4,7 @@
 
 #include "proto/clock.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 namespace {
 
 TEST(HostClockTest, FollowsAChangeOfRateAndExtrapolatesAtBothEnds) {
@@ -41,4 +41,4 @@ TEST(StampConverterTest, NoClaimedShiftPutsAStampBeyondTheTimesThatAFileCanHold)
 }
 
 }  // namespace
-}  // namespace tracerd
+}  // namespace tracerd::decode

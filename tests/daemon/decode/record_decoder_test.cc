@@ -6,7 +6,7 @@
 #include "tests/trace/test_trace.h"
 #include "trace/analysis/summary.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 namespace {
 
 using abi::PackHead;
@@ -24,14 +24,14 @@ class RecordDecoderTest : public testing::Test {
     return decoder_.Decode({ring, ring, ""}, words);
   }
 
-  std::vector<Event> Events() {
+  std::vector<model::Event> Events() {
     decoder_.Finish();
-    Trace trace = trace_.Finish();
-    std::vector<Event> events;
+    store::Trace trace = trace_.Finish();
+    std::vector<model::Event> events;
     for (size_t i = 0; i < trace.blocks().size(); ++i) {
-      for (const Event& event : trace.ReadEvents(i).events) events.push_back(event);
+      for (const model::Event& event : trace.ReadEvents(i).events) events.push_back(event);
     }
-    EXPECT_TRUE(Summarize({&trace, 1}, GroupBy::kLine).ok());
+    EXPECT_TRUE(analysis::Summarize({&trace, 1}, analysis::GroupBy::kLine).ok());
     return events;
   }
 
@@ -56,24 +56,24 @@ TEST_F(RecordDecoderTest, EndThatIsReadOnePassBeforeItsBeginStillMatches) {
   decoder_.MatchEndsAcrossThreads();
   Decode(0, {kBegin, 10, 99});
   decoder_.MatchEndsAcrossThreads();
-  const std::vector<Event> events = Events();
+  const std::vector<model::Event> events = Events();
   ASSERT_EQ(events.size(), 1U);
   EXPECT_EQ(events[0].end, 30);
-  EXPECT_EQ(events[0].flags, Event::kAsync);
+  EXPECT_EQ(events[0].flags, model::Event::kAsync);
 }
 
 TEST_F(RecordDecoderTest, EndAfterAGapNeverClosesASpanFromBeforeIt) {
   Decode(0, {kBegin, 10, 99, PackHead(RecordType::kGap, 2), 500, kEnd, 600, 99});
   decoder_.MatchEndsAcrossThreads();
-  const std::vector<Event> events = Events();
+  const std::vector<model::Event> events = Events();
   ASSERT_EQ(events.size(), 2U);
   EXPECT_EQ(events[0].end, 10);
-  EXPECT_EQ(events[0].flags, Event::kCut);
-  EXPECT_EQ(events[1].kind, EventKind::kGap);
+  EXPECT_EQ(events[0].flags, model::Event::kCut);
+  EXPECT_EQ(events[1].kind, model::EventKind::kGap);
 }
 
 TEST_F(RecordDecoderTest, RecursionPastTheLimitDoesNotShortenTheCallsThatAreKept) {
-  constexpr uint64_t kDepth = ThreadTimeline::kMaxOpenSpans + 5;
+  constexpr uint64_t kDepth = model::ThreadTimeline::kMaxOpenSpans + 5;
   for (uint64_t n = 1; n <= kDepth; ++n) {
     Decode(0, {PackHead(RecordType::kEnter, 3), 10 * n, abi::PackCall(7, 0)});
   }
@@ -81,8 +81,9 @@ TEST_F(RecordDecoderTest, RecursionPastTheLimitDoesNotShortenTheCallsThatAreKept
     Decode(0, {PackHead(RecordType::kLeave, 2, 0, 7), 1'000'000 - 10 * n});
   }
   EXPECT_EQ(trace_.processes()[0].LostEvents(), 5U);
-  for (const Event& call : Events()) {
-    ASSERT_TRUE(call.Has(Event::kContinues) || call.end == 1'000'000 - call.start) << call.start;
+  for (const model::Event& call : Events()) {
+    ASSERT_TRUE(call.Has(model::Event::kContinues) || call.end == 1'000'000 - call.start)
+        << call.start;
   }
 }
 
@@ -131,4 +132,4 @@ TEST(FormatInputsTest, ListsNestAndCountsThatLieAreBounded) {
 }
 
 }  // namespace
-}  // namespace tracerd
+}  // namespace tracerd::decode

@@ -10,7 +10,7 @@
 #include "agent/core/ring_writer.h"
 #include "daemon/decode/ring_reader.h"
 
-namespace tracerd {
+namespace tracerd::decode {
 namespace {
 
 using agent::RingWriter;
@@ -174,4 +174,4 @@ TEST_F(RingTest, ImpossibleHeadClosesTheRing) {
 }
 
 }  // namespace
-}  // namespace tracerd
+}  // namespace tracerd::decode

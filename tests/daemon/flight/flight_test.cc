@@ -3,7 +3,7 @@
 #include "daemon/flight/detail_pacer.h"
 #include "daemon/flight/phases.h"
 
-namespace tracerd {
+namespace tracerd::flight {
 namespace {
 
 constexpr int64_t kMillisecond = 1'000'000;
@@ -39,4 +39,4 @@ TEST(PhasesTest, SideWorkIsToldByTheStartOfAWord) {
 }
 
 }  // namespace
-}  // namespace tracerd
+}  // namespace tracerd::flight

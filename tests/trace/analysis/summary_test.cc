@@ -5,13 +5,13 @@
 #include "tests/trace/test_trace.h"
 #include "trace/model/thread_timeline.h"
 
-namespace tracerd {
+namespace tracerd::analysis {
 namespace {
 
 using Times = std::map<std::string, std::pair<int64_t, int64_t>>;  // total, self
 
 Times TimesOf(TestTrace& builder) {
-  Trace trace = builder.Finish();
+  store::Trace trace = builder.Finish();
   const Summary summary = Summarize({&trace, 1}, GroupBy::kOp).value();
   EXPECT_EQ(summary.events, trace.CountEvents());
   Times times;
@@ -21,7 +21,7 @@ Times TimesOf(TestTrace& builder) {
 
 Times RandomTree(uint32_t seal_one_in) {
   TestTrace builder;
-  ThreadTimeline thread(builder.NewTrack(TrackKind::kThread, 1));
+  model::ThreadTimeline thread(builder.NewTrack(model::TrackKind::kThread, 1));
   std::mt19937 shape(1);
   std::mt19937 seals(2);
   uint64_t depth = 0;
@@ -51,7 +51,7 @@ TEST(SummaryTest, SpanThatNeverEndsLastsAsLongAsItsProcess) {
   TestTrace builder;
   builder.EditInfo().end = 1000;
   builder.EditProcess(0).end = 500;
-  ThreadTimeline thread(builder.NewTrack(TrackKind::kThread, 1));
+  model::ThreadTimeline thread(builder.NewTrack(model::TrackKind::kThread, 1));
   thread.Begin({.start = 100, .name = builder.Intern("stuck")}, 1);
   builder.AddBlock(thread.Seal());
   EXPECT_EQ(TimesOf(builder), (Times{{"stuck", {400, 400}}}));
@@ -59,9 +59,9 @@ TEST(SummaryTest, SpanThatNeverEndsLastsAsLongAsItsProcess) {
 
 TEST(SummaryTest, AsyncSpanIsNeitherParentNorChild) {
   TestTrace builder;
-  ThreadTimeline thread(builder.NewTrack(TrackKind::kThread, 1));
+  model::ThreadTimeline thread(builder.NewTrack(model::TrackKind::kThread, 1));
   thread.Begin({.start = 10, .name = builder.Intern("outer")}, 1);
-  thread.Begin({.start = 20, .name = builder.Intern("async"), .flags = Event::kAsync}, 2);
+  thread.Begin({.start = 20, .name = builder.Intern("async"), .flags = model::Event::kAsync}, 2);
   thread.End(1, 30);
   thread.End(2, 70);
   builder.AddBlock(thread.Seal());
@@ -69,4 +69,4 @@ TEST(SummaryTest, AsyncSpanIsNeitherParentNorChild) {
 }
 
 }  // namespace
-}  // namespace tracerd
+}  // namespace tracerd::analysis

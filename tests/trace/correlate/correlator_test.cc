@@ -5,7 +5,7 @@
 #include "tests/trace/test_trace.h"
 #include "trace/model/thread_timeline.h"
 
-namespace tracerd {
+namespace tracerd::correlate {
 namespace {
 
 constexpr int64_t kHour = 3'600'000'000'000;
@@ -13,43 +13,43 @@ constexpr int64_t kHour = 3'600'000'000'000;
 class CorrelatorTest : public testing::Test {
  protected:
   void AddOp(int tid, uint64_t id, int64_t start, int64_t end, uint8_t flags = 0) {
-    Add(TrackKind::kThread, tid, {.start = start, .end = end, .id = id, .flags = flags});
+    Add(model::TrackKind::kThread, tid, {.start = start, .end = end, .id = id, .flags = flags});
   }
 
   void AddLaunch(int tid, uint64_t correlation, int64_t start, uint64_t link = 0,
                  uint32_t process = 0) {
-    Add(TrackKind::kCalls, tid,
+    Add(model::TrackKind::kCalls, tid,
         {.start = start,
          .end = start + 1,
          .value = correlation,
          .link = link,
-         .kind = EventKind::kRuntimeCall},
+         .kind = model::EventKind::kRuntimeCall},
         process);
   }
 
-  void Add(TrackKind kind, int tid, const Event& event, uint32_t process = 0) {
+  void Add(model::TrackKind kind, int tid, const model::Event& event, uint32_t process = 0) {
     builder_.AddBlock({builder_.NewTrack(kind, tid, process), event.start, event.end, {event}});
   }
 
   void AddKernel(uint64_t correlation, int64_t start) {
     kernels_.events.push_back(
-        {.start = start, .end = start, .value = correlation, .kind = EventKind::kKernel});
+        {.start = start, .end = start, .value = correlation, .kind = model::EventKind::kKernel});
   }
 
   // For each kernel, its op's id, or 0.
   std::vector<uint64_t> Owners() {
-    kernels_.track = builder_.NewTrack(TrackKind::kStream, 7);
-    Trace trace = builder_.Finish();
-    std::vector<Link> links;
+    kernels_.track = builder_.NewTrack(model::TrackKind::kStream, 7);
+    store::Trace trace = builder_.Finish();
+    std::vector<model::Link> links;
     Correlator(trace).Complete(kernels_, links);
     std::vector<uint64_t> owners;
     owners.reserve(links.size());
-    for (const Link& link : links) owners.push_back(link.op_id);
+    for (const model::Link& link : links) owners.push_back(link.op_id);
     return owners;
   }
 
   TestTrace builder_;
-  EventBlock kernels_;
+  model::EventBlock kernels_;
 };
 
 using Ids = std::vector<uint64_t>;
@@ -67,7 +67,7 @@ TEST_F(CorrelatorTest, ExplicitLinkIsLookedUpAmongHostSpansOnly) {
 TEST_F(CorrelatorTest, ExplicitLinkWinsOverContainmentEvenIfItMatchesNothing) {
   AddOp(1, 1, 10, 30);
   AddOp(2, 2, 10, 30);
-  AddOp(3, 3, 10, 30, Event::kAsync);
+  AddOp(3, 3, 10, 30, model::Event::kAsync);
   for (const uint64_t link : {2, 3, 404}) {
     AddLaunch(1, link, 12, link);
     AddKernel(link, 40);
@@ -96,7 +96,7 @@ TEST_F(CorrelatorTest, RandomNestingAcrossManyBlocksGivesTheInnermostOpenOp) {
   Ids expected;
   uint64_t last_id = 0;
   for (int tid = 1; tid <= 3; ++tid) {
-    ThreadTimeline thread(builder_.NewTrack(TrackKind::kThread, tid));
+    model::ThreadTimeline thread(builder_.NewTrack(model::TrackKind::kThread, tid));
     Ids open;
     for (int64_t now = 10; now < 30'000; now += 10) {
       const uint32_t action = random() % 3;
@@ -119,4 +119,4 @@ TEST_F(CorrelatorTest, RandomNestingAcrossManyBlocksGivesTheInnermostOpenOp) {
 }
 
 }  // namespace
-}  // namespace tracerd
+}  // namespace tracerd::correlate

@@ -4,7 +4,7 @@
 
 #include "tests/trace/test_trace.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 using testing::HasSubstr;
@@ -17,24 +17,25 @@ class Snapshot : public TestTrace {
   explicit Snapshot(int64_t slow_step) {
     EditInfo().trigger = "slow";
     EditProcess(0).step_rule = "optimizer";
-    EventBlock thread{NewTrack(TrackKind::kThread, 1), 1, 1, {}};
-    EventBlock samples{NewTrack(TrackKind::kSamples, 1), 1, 1, {}};
+    model::EventBlock thread{NewTrack(model::TrackKind::kThread, 1), 1, 1, {}};
+    model::EventBlock samples{NewTrack(model::TrackKind::kSamples, 1), 1, 1, {}};
     for (int64_t step = 0; step < 2000; ++step) {
-      if (step == slow_step) Add(samples, EventKind::kSample, "blocked", 400, Line("save", 57));
+      if (step == slow_step)
+        Add(samples, model::EventKind::kSample, "blocked", 400, Line("save", 57));
       if (step % 10 == 5) {
         samples.events.push_back({.start = now_,
                                   .end = now_ + 10 * kMillisecond,
                                   .stack = Line("main", 30),
-                                  .kind = EventKind::kSample});
+                                  .kind = model::EventKind::kSample});
       }
       if (step % 50 == 25) {
-        Add(thread, EventKind::kOp, "aten::sort", 6, Line("main", 20));
-        Add(thread, EventKind::kOp, "aten::add", 3, Line("main", 21));
+        Add(thread, model::EventKind::kOp, "aten::sort", 6, Line("main", 20));
+        Add(thread, model::EventKind::kOp, "aten::add", 3, Line("main", 21));
       } else if (step != 0) {
         now_ += 9 * kMillisecond;
       }
-      Add(thread, EventKind::kSpan, "Optimizer.step#SGD.step", 1, 0);
-      Add(thread, EventKind::kStep, "optimizer", 0, 0).value = step;
+      Add(thread, model::EventKind::kSpan, "Optimizer.step#SGD.step", 1, 0);
+      Add(thread, model::EventKind::kStep, "optimizer", 0, 0).value = step;
     }
     thread.to = samples.to = now_;
     AddBlock(std::move(thread));
@@ -42,14 +43,16 @@ class Snapshot : public TestTrace {
   }
 
  private:
-  FrameId Line(const char* function, uint32_t line) {
-    return Intern(Frame{0, Intern("train.py"), Intern(function), line, FrameRole::kUser});
+  model::FrameId Line(const char* function, uint32_t line) {
+    return Intern(
+        model::Frame{0, Intern("train.py"), Intern(function), line, model::FrameRole::kUser});
   }
 
-  Event& Add(EventBlock& block, EventKind kind, const char* name, int64_t ms, FrameId stack) {
+  model::Event& Add(model::EventBlock& block, model::EventKind kind, const char* name, int64_t ms,
+                    model::FrameId stack) {
     const int64_t start = std::exchange(now_, now_ + ms * kMillisecond);
-    return block.events.emplace_back(
-        Event{.start = start, .end = now_, .name = Intern(name), .stack = stack, .kind = kind});
+    return block.events.emplace_back(model::Event{
+        .start = start, .end = now_, .name = Intern(name), .stack = stack, .kind = kind});
   }
 
   int64_t now_ = 1;
@@ -58,7 +61,7 @@ class Snapshot : public TestTrace {
 class SnapshotTest : public testing::TestWithParam<int64_t> {};
 
 TEST_P(SnapshotTest, TheSlowStepComesFirstWithItsLineAndFewDetailedStepsStandForAll) {
-  Trace trace = Snapshot(GetParam()).Finish();
+  store::Trace trace = Snapshot(GetParam()).Finish();
   const Explanation explanation = Explain({&trace, 1}, {}).value();
 
   ASSERT_EQ(explanation.findings.size(), 2);
@@ -76,4 +79,4 @@ TEST_P(SnapshotTest, TheSlowStepComesFirstWithItsLineAndFewDetailedStepsStandFor
 INSTANTIATE_TEST_SUITE_P(Steps, SnapshotTest, testing::Values(1500, 1525));
 
 }  // namespace
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -3,21 +3,22 @@
 
 #include "tests/trace/test_trace.h"
 
-namespace tracerd {
+namespace tracerd::store {
 namespace {
 
-EventBlock RandomBlock(uint32_t track, size_t rows, std::mt19937_64& random) {
+model::EventBlock RandomBlock(uint32_t track, size_t rows, std::mt19937_64& random) {
   const auto any = [&]() -> uint64_t {
     constexpr std::array<uint64_t, 5> kEdges = {0, 0, 1ULL << 63, (1ULL << 63) - 1, UINT64_MAX};
     return random() % 2 == 0 ? kEdges[random() % kEdges.size()] : random() >> random() % 64;
   };
-  EventBlock block{track, 0, 1, {}, {"", "\"a\": 1"}};
+  model::EventBlock block{track, 0, 1, {}, {"", "\"a\": 1"}};
   for (size_t i = 0; i < rows; ++i) {
     const auto start = static_cast<int64_t>(any() >> 4) - (int64_t{1} << 59);
-    block.events.push_back(
-        {start, start + static_cast<int64_t>(any() >> 4), any(), any(), any(),
-         static_cast<StringId>(random() % 2), 0, 0, static_cast<uint32_t>(random() % 2),
-         static_cast<EventKind>(random() % kEventKinds), static_cast<uint8_t>(random())});
+    block.events.push_back({start, start + static_cast<int64_t>(any() >> 4), any(), any(), any(),
+                            static_cast<model::StringId>(random() % 2), 0, 0,
+                            static_cast<uint32_t>(random() % 2),
+                            static_cast<model::EventKind>(random() % model::kEventKinds),
+                            static_cast<uint8_t>(random())});
   }
   return block;
 }
@@ -27,7 +28,7 @@ class StoreTest : public testing::Test {
   std::string WriteBlocks(size_t count, size_t rows) {
     TestTrace trace;
     trace.Intern("name");
-    const uint32_t track = trace.NewTrack(TrackKind::kOther, 1);
+    const uint32_t track = trace.NewTrack(model::TrackKind::kOther, 1);
     std::mt19937_64 random(1);
     for (size_t i = 0; i < count; ++i)
       trace.AddBlock(written_.emplace_back(RandomBlock(track, rows, random)));
@@ -37,13 +38,13 @@ class StoreTest : public testing::Test {
   // How many blocks the file gives. Each must be exactly as written.
   size_t IntactBlocks(Trace& trace) const {
     for (size_t i = 0; i < trace.blocks().size(); ++i) {
-      const EventBlock read = trace.ReadEvents(i);
+      const model::EventBlock read = trace.ReadEvents(i);
       EXPECT_TRUE(read.events == written_[i].events && read.args == written_[i].args);
     }
     return trace.blocks().size();
   }
 
-  std::vector<EventBlock> written_;
+  std::vector<model::EventBlock> written_;
 };
 
 TEST_F(StoreTest, AnyValuesComeBackExactly) {
@@ -82,15 +83,15 @@ class DamageTest : public testing::Test {
     TraceWriter writer(file.get());
     TestTrace trace;
     std::mt19937_64 random(1);
-    const StringId name = trace.Intern("name");
-    trace.Intern(Frame{0, name, name, 7});
-    trace.Intern(Module{0, name, name, name});
+    const model::StringId name = trace.Intern("name");
+    trace.Intern(model::Frame{0, name, name, 7});
+    trace.Intern(model::Module{0, name, name, name});
     for (int tid = 0; tid < 2; ++tid) {
-      trace.AddBlock(RandomBlock(trace.NewTrack(TrackKind::kStream, tid), 2, random));
+      trace.AddBlock(RandomBlock(trace.NewTrack(model::TrackKind::kStream, tid), 2, random));
       EXPECT_TRUE(writer.Write(trace.TakeBatch()).ok());
       block_ends_.push_back(writer.bytes());
     }
-    const std::array<Link, 2> links = {Link{.op_id = 5, .op_name = name}};
+    const std::array<model::Link, 2> links = {model::Link{.op_id = 5, .op_name = name}};
     EXPECT_TRUE(writer.WriteLinks(0, links).ok() && writer.Finish().ok());
     bytes_ = ReadAt(file.get(), 0, writer.bytes());
     Trace whole = TestTrace::Open(bytes_).value();
@@ -139,10 +140,12 @@ TEST_F(StoreTest, SmallFileThatUnpacksToMillionsOfNamesIsRefused) {
 }
 
 TEST(MetadataTest, NumberThatNoIntegerHoldsIsRefusedAsATime) {
-  Metadata metadata;
-  EXPECT_TRUE(Apply(MetadataUpdateFromJson(R"({"info": {"start": 1e3}})").value(), metadata));
+  model::Metadata metadata;
+  EXPECT_TRUE(
+      model::Apply(model::MetadataUpdateFromJson(R"({"info": {"start": 1e3}})").value(), metadata));
   EXPECT_EQ(metadata.info.start, 1000);
-  EXPECT_FALSE(Apply(MetadataUpdateFromJson(R"({"info": {"start": 1e28}})").value(), metadata));
+  EXPECT_FALSE(model::Apply(model::MetadataUpdateFromJson(R"({"info": {"start": 1e28}})").value(),
+                            metadata));
 }
 
 TEST_F(StoreTest, UnknownKindOfBlockIsSkipped) {
@@ -156,11 +159,11 @@ TEST_F(StoreTest, UnknownKindOfBlockIsSkipped) {
 
 TEST_F(StoreTest, EventThatNamesNoStringIsAnErrorNotACrash) {
   TestTrace builder;
-  builder.AddBlock({builder.NewTrack(TrackKind::kThread, 1), 0, 1, {{.name = 12345}}});
+  builder.AddBlock({builder.NewTrack(model::TrackKind::kThread, 1), 0, 1, {{.name = 12345}}});
   Trace trace = builder.Finish();
   EXPECT_TRUE(trace.ReadEvents(0).events.empty());
   EXPECT_TRUE(absl::IsDataLoss(trace.status()));
 }
 
 }  // namespace
-}  // namespace tracerd
+}  // namespace tracerd::store

@@ -5,22 +5,23 @@
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
-void FindExposedCommunication(const Job& job, Findings& findings) {
+void FindExposedCommunication(const job::Job& job, Findings& findings) {
   constexpr int64_t kGlooLatency = 5'000'000;
   const bool is_waiting_explained = std::any_of(
       findings.begin(), findings.end(), [](const Finding& f) { return f.kind == "straggler"; });
-  for (const RankProfile& profile : job.profiles) {
-    Finding finding = FindingAbout(
-        profile, AnyOf(Cause::kTransfer) | (is_waiting_explained ? 0 : AnyOf(Cause::kPeerWait)));
+  for (const job::RankProfile& profile : job.profiles) {
+    Finding finding =
+        FindingAbout(profile, job::AnyOf(job::Cause::kTransfer) |
+                                  (is_waiting_explained ? 0 : job::AnyOf(job::Cause::kPeerWait)));
     // gloo runs on the cores that compute, so little of it can be hidden.
     const bool is_usual =
         !profile.gpu && (!profile.Matters(finding.cost, 0.5) || finding.each < kGlooLatency);
     if (is_usual || !profile.Matters(finding.cost, kLargeShare)) continue;
-    const int64_t transfer = profile.causes[Cause::kTransfer];
+    const int64_t transfer = profile.causes[job::Cause::kTransfer];
     const int64_t wait = finding.cost - transfer;
-    const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
+    const std::vector<job::Account> accounts = profile.AccountsOf(finding.causes);
     finding.place = accounts.front().place;
     finding.text = fmt::format("{} of communication is not hidden behind compute",
                                PerStep(profile, finding.cost));
@@ -46,4 +47,4 @@ void FindExposedCommunication(const Job& job, Findings& findings) {
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -7,7 +7,7 @@
 #include "trace/explain/wording.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 constexpr size_t kMostFollowers = 8;
@@ -17,13 +17,13 @@ constexpr int64_t kSoon = 6'000'000'000;  // a DataLoader looks at its workers e
 int64_t TimeOfDeath(const LastMoments& last) {
   int64_t time = last.exception ? last.exception->start : last.end;
   if (last.threads.empty()) return time;
-  for (const Event& span : last.threads.front().spans) time = std::min(time, span.end);
+  for (const model::Event& span : last.threads.front().spans) time = std::min(time, span.end);
   return time;
 }
 
 std::string How(const LastMoments& last) {
   if (!last.exception || last.process().exit_signal.value_or(SIGINT) != SIGINT)
-    return HowItEnded(last.process());
+    return analysis::HowItEnded(last.process());
   return fmt::format("by an {} (exit {})", last.trace->strings()[last.exception->name],
                      last.process().exit_signal
                          ? "by SIGINT"
@@ -53,7 +53,7 @@ const char* AdviceFor(const LastMoments& last) {
 
 }  // namespace
 
-void FindDeath(const Job& job, Findings& findings) {
+void FindDeath(const job::Job& job, Findings& findings) {
   std::vector<LastMoments> dead = FindLastMoments(job);
   std::vector<int64_t> main_deaths;
   for (const LastMoments& last : dead) {
@@ -98,4 +98,4 @@ void FindDeath(const Job& job, Findings& findings) {
   finding.advice = AdviceFor(first);
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

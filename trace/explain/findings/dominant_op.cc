@@ -4,15 +4,16 @@
 #include "trace/explain/wording.h"
 #include "trace/job/statistics.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 // Rewriting the line also removes its other ops in that phase, and the time between them.
-int64_t TimeOfLine(const RankProfile& profile, const Account& op) {
+int64_t TimeOfLine(const job::RankProfile& profile, const job::Account& op) {
   if (op.place.empty()) return op.time;
-  const CauseSet causes = profile.gpu ? AnyOf(op.cause) : AnyOf(op.cause, Cause::kPython);
+  const job::CauseSet causes =
+      profile.gpu ? job::AnyOf(op.cause) : job::AnyOf(op.cause, job::Cause::kPython);
   int64_t time = 0;
-  for (const Account& other : profile.accounts) {
+  for (const job::Account& other : profile.accounts) {
     const bool is_beside =
         other.place == op.place && other.phase == op.phase && other.kind == op.kind;
     if (is_beside && IsIn(other.cause, causes) && !other.is_arithmetic) time += other.time;
@@ -22,22 +23,22 @@ int64_t TimeOfLine(const RankProfile& profile, const Account& op) {
 
 }  // namespace
 
-void FindDominantOp(const RankProfile& profile, Findings& findings) {
+void FindDominantOp(const job::RankProfile& profile, Findings& findings) {
   constexpr int64_t kLeastPerStep = 1'000'000;
-  const Cause cause = profile.gpu ? Cause::kKernel : Cause::kOp;
+  const job::Cause cause = profile.gpu ? job::Cause::kKernel : job::Cause::kOp;
   std::vector<bool> is_done(profile.kinds.size());
-  for (const Account& op : profile.accounts) {
+  for (const job::Account& op : profile.accounts) {
     if (op.cause != cause || is_done[op.kind]) continue;
-    const StepKind& kind = profile.kinds[op.kind];
+    const job::StepKind& kind = profile.kinds[op.kind];
     const auto steps = static_cast<int64_t>(kind.steps);
     const bool is_regular = op.calls * 2 >= kind.steps;
     if (!is_regular || op.time / steps < kLeastPerStep ||
         !profile.Matters(op.time, kNotableShare) ||
-        Ratio(op.time, kind.time) < (op.is_arithmetic ? 2.0 / 3 : 1.0 / 3)) {
+        job::Ratio(op.time, kind.time) < (op.is_arithmetic ? 2.0 / 3 : 1.0 / 3)) {
       continue;
     }
     is_done[op.kind] = true;
-    Finding& finding = findings.emplace_back(FindingAbout(profile, AnyOf(cause)));
+    Finding& finding = findings.emplace_back(FindingAbout(profile, job::AnyOf(cause)));
     // Arithmetic is the work itself, so nothing is promised.
     finding.cost = op.is_arithmetic ? 0 : TimeOfLine(profile, op);
     finding.count = kind.steps;
@@ -49,8 +50,8 @@ void FindDominantOp(const RankProfile& profile, Findings& findings) {
                                                          : "step";
     finding.text = fmt::format(
         "{} is {} of the {}: {}, {}{}{}",
-        op.phase == Phase::kOther ? "one op" : kPhaseNames[static_cast<size_t>(op.phase)],
-        Percent(op.phase == Phase::kOther ? finding.each : kind.phases[op.phase],
+        op.phase == job::Phase::kOther ? "one op" : job::kPhaseNames[static_cast<size_t>(op.phase)],
+        Percent(op.phase == job::Phase::kOther ? finding.each : kind.phases[op.phase],
                 kind.phases.Sum()),
         whole, op.name, Plural(calls, profile.gpu ? "kernel" : "call"),
         profile.has_steps ? " per step" : "", Clause("from", op.place));
@@ -68,4 +69,4 @@ void FindDominantOp(const RankProfile& profile, Findings& findings) {
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -2,22 +2,22 @@
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
-void FindGarbageCollection(const RankProfile& profile, Findings& findings) {
-  Finding finding = FindingAbout(profile, AnyOf(Cause::kGarbageCollection));
+void FindGarbageCollection(const job::RankProfile& profile, Findings& findings) {
+  Finding finding = FindingAbout(profile, job::AnyOf(job::Cause::kGarbageCollection));
   if (!profile.Matters(finding.cost, kNotableShare)) return;
-  const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
+  const std::vector<job::Account> accounts = profile.AccountsOf(finding.causes);
   int64_t longest = 0;
-  for (const Step& step : profile.steps) {
-    if (!step.is_warm_up) longest = std::max(longest, step.causes[Cause::kGarbageCollection]);
+  for (const job::Step& step : profile.steps) {
+    if (!step.is_warm_up) longest = std::max(longest, step.causes[job::Cause::kGarbageCollection]);
   }
   std::vector<int64_t> numbers;
   int64_t paused = 0;
-  for (const Step& step : profile.steps) {
-    if (step.is_warm_up || step.causes[Cause::kGarbageCollection] * 4 < longest) continue;
+  for (const job::Step& step : profile.steps) {
+    if (step.is_warm_up || step.causes[job::Cause::kGarbageCollection] * 4 < longest) continue;
     numbers.push_back(step.number);
-    paused += step.causes[Cause::kGarbageCollection];
+    paused += step.causes[job::Cause::kGarbageCollection];
   }
   finding.count = numbers.size();
   finding.each = paused / std::ssize(numbers);
@@ -34,4 +34,4 @@ void FindGarbageCollection(const RankProfile& profile, Findings& findings) {
   findings.push_back(std::move(finding));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -3,27 +3,27 @@
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
-void FindGpuIdle(const RankProfile& profile, Findings& findings) {
+void FindGpuIdle(const job::RankProfile& profile, Findings& findings) {
   if (!profile.gpu) return;
-  if (Finding finding = FindingAbout(profile, AnyOf(Cause::kPython, Cause::kOp));
+  if (Finding finding = FindingAbout(profile, job::AnyOf(job::Cause::kPython, job::Cause::kOp));
       profile.Matters(finding.cost, kLargeShare)) {
-    const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
-    const Account& worst = accounts.front();
+    const std::vector<job::Account> accounts = profile.AccountsOf(finding.causes);
+    const job::Account& worst = accounts.front();
     const bool is_op = !worst.name.empty();
     finding.place = worst.place;
     finding.text = fmt::format(
         "the GPU idles {} in long gaps while the host works, most of all in {}{}",
-        PerStep(profile, finding.cost), is_op ? worst.name : NameOf(Cause::kPython).text,
+        PerStep(profile, finding.cost), is_op ? worst.name : job::NameOf(job::Cause::kPython).text,
         Clause(is_op ? "from" : "before", worst.place));
     finding.evidence = ListAccounts(profile, accounts);
     finding.advice = "do that work ahead of time, on another thread or on the GPU";
     findings.push_back(std::move(finding));
   }
-  if (Finding finding = FindingAbout(profile, AnyOf(Cause::kQueued));
+  if (Finding finding = FindingAbout(profile, job::AnyOf(job::Cause::kQueued));
       profile.Matters(finding.cost, kLargeShare)) {
-    const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
+    const std::vector<job::Account> accounts = profile.AccountsOf(finding.causes);
     finding.place = accounts.front().place;
     finding.text = fmt::format(
         "the GPU idles {} with work already launched, most of all before {}{}",
@@ -35,4 +35,4 @@ void FindGpuIdle(const RankProfile& profile, Findings& findings) {
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -6,7 +6,7 @@
 #include "trace/explain/wording.h"
 #include "trace/store/trace.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 // For traces that no hang trigger vouches for.
@@ -17,7 +17,7 @@ constexpr size_t kMostProcessesShown = 4;
 int64_t TimeStill(const LastMoments& last) {
   if (last.threads.empty()) return 0;
   const LastThread& lead = last.threads.front();
-  const bool is_in_span = !lead.spans.empty() && lead.spans.back().Has(Event::kUnfinished) &&
+  const bool is_in_span = !lead.spans.empty() && lead.spans.back().Has(model::Event::kUnfinished) &&
                           lead.seen <= lead.spans.back().start;
   return is_in_span ? last.end - lead.spans.back().start : lead.sampled_there_for;
 }
@@ -53,7 +53,7 @@ std::string Name(const std::vector<const LastMoments*>& processes) {
 }
 
 std::string Whereabouts(const LastMoments& last) {
-  if (last.process().is_gone) return ", having ended " + HowItEnded(last.process());
+  if (last.process().is_gone) return ", having ended " + analysis::HowItEnded(last.process());
   const bool is_running = !last.threads.empty() && last.threads.front().was_running;
   return Clause(is_running ? "running at" : "waiting at", last.place());
 }
@@ -70,7 +70,7 @@ void FollowIntoWorkers(const std::vector<LastMoments>& all, Finding& finding) {
     return last.process().pid == finding.pid && last.process().rank == finding.rank;
   });
   if (blamed == all.end() || blamed->threads.empty()) return;
-  const auto is_loading = [&](const Event& span) {
+  const auto is_loading = [&](const model::Event& span) {
     return blamed->trace->strings()[span.name].starts_with("enumerate(DataLoader)");
   };
   if (std::ranges::none_of(blamed->threads.front().spans, is_loading)) return;
@@ -86,8 +86,9 @@ void FollowIntoWorkers(const std::vector<LastMoments>& all, Finding& finding) {
   });
   finding.advice = "it waits for its DataLoader; look at what the dataset's code waits for";
   if (workers.empty()) return;
-  if (const Place place = workers.front()->place(); !place.empty() && place != blamed->place()) {
-    finding.text += fmt::format("; its DataLoader's worker is at {}", ShortPlace(place));
+  if (const job::Place place = workers.front()->place();
+      !place.empty() && place != blamed->place()) {
+    finding.text += fmt::format("; its DataLoader's worker is at {}", job::ShortPlace(place));
     finding.place = place;
   }
   for (const LastMoments* worker :
@@ -102,7 +103,7 @@ void DescribeStuck(const StuckCollective& stuck, Finding& finding) {
   for (const CollectiveCall& each : stuck.entered) entered.push_back(each.caller);
   finding.each = call.caller->end - call.start;
   finding.text = fmt::format("hang: {} in {}{} for {}", Name(entered), call.Name(),
-                             call.stack != 0 ? " (" + ShortPlace(call.place()) + ")" : "",
+                             call.stack != 0 ? " (" + job::ShortPlace(call.place()) + ")" : "",
                              FormatDuration(finding.each));
   finding.place = call.place();
   if (!stuck.missing.empty()) {
@@ -149,7 +150,7 @@ void DescribeStandstill(const std::vector<LastMoments>& all, Finding& finding) {
   const LastMoments& last = *suspects.front();
   Blame(last, finding);
   finding.each = IsTraining(last) ? last.end - last.step_began : TimeStill(last);
-  finding.text = fmt::format("hang: {} made no progress for {}", WhoItIs(last.process()),
+  finding.text = fmt::format("hang: {} made no progress for {}", analysis::WhoItIs(last.process()),
                              FormatDuration(finding.each));
   if (last.step) finding.text += fmt::format(" in step {}", *last.step);
   finding.text += Whereabouts(last);
@@ -174,7 +175,7 @@ std::string DescribeSkip(const SkippedCollective& skipped) {
 
 }  // namespace
 
-void FindHang(const Job& job, Findings& findings) {
+void FindHang(const job::Job& job, Findings& findings) {
   const std::vector<LastMoments> all = FindLastMoments(job);
   const bool is_hung = job.trigger == "hang" || LooksHung(all);
   if (!is_hung && std::ranges::none_of(all, &LastMoments::HasDied)) return;
@@ -199,4 +200,4 @@ void FindHang(const Job& job, Findings& findings) {
   if (!finding.text.empty()) findings.push_back(std::move(finding));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

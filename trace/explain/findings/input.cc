@@ -5,25 +5,26 @@
 #include "trace/explain/wording.h"
 #include "trace/job/statistics.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 // The steps whose waits make up the cost, without the many that only pick up a ready batch.
-std::vector<const Step*> FindStalls(const RankProfile& profile) {
+std::vector<const job::Step*> FindStalls(const job::RankProfile& profile) {
   // Picking up a batch takes time too, which only counts if the job is bound by it.
-  const int64_t input = profile.causes[Cause::kInput];
-  const bool is_bound = input > profile.causes.Sum(kHostCauses) && profile.Matters(input, 1.0 / 3);
+  const int64_t input = profile.causes[job::Cause::kInput];
+  const bool is_bound =
+      input > profile.causes.Sum(job::kHostCauses) && profile.Matters(input, 1.0 / 3);
   const int64_t shortest = is_bound ? 1 : 2'000'000;
   std::vector<std::pair<double, double>> waits;
-  for (const Step& step : profile.steps) {
-    const int64_t wait = step.causes[Cause::kInput];
+  for (const job::Step& step : profile.steps) {
+    const int64_t wait = step.causes[job::Cause::kInput];
     if (!step.is_warm_up && wait >= shortest) waits.emplace_back(wait, wait);
   }
   // Each wait is weighted by its length, so half of the time is in waits at least this long.
-  const auto typical = static_cast<int64_t>(WeightedMedian(waits, std::greater()).value_or(0));
-  std::vector<const Step*> stalls;
-  for (const Step& step : profile.steps) {
-    const bool is_stall = step.causes[Cause::kInput] >= std::max(typical / 3, shortest);
+  const auto typical = static_cast<int64_t>(job::WeightedMedian(waits, std::greater()).value_or(0));
+  std::vector<const job::Step*> stalls;
+  for (const job::Step& step : profile.steps) {
+    const bool is_stall = step.causes[job::Cause::kInput] >= std::max(typical / 3, shortest);
     if (is_stall && !step.is_warm_up && (step.is_detailed || !profile.gpu)) stalls.push_back(&step);
   }
   return stalls;
@@ -31,35 +32,35 @@ std::vector<const Step*> FindStalls(const RankProfile& profile) {
 
 }  // namespace
 
-void FindInputStalls(const RankProfile& profile, Findings& findings) {
-  if (!profile.Matters(profile.causes[Cause::kInput], kLargeShare)) return;
-  const std::vector<const Step*> stalls = FindStalls(profile);
-  Finding finding = FindingAbout(profile, AnyOf(Cause::kInput));
+void FindInputStalls(const job::RankProfile& profile, Findings& findings) {
+  if (!profile.Matters(profile.causes[job::Cause::kInput], kLargeShare)) return;
+  const std::vector<const job::Step*> stalls = FindStalls(profile);
+  Finding finding = FindingAbout(profile, job::AnyOf(job::Cause::kInput));
   std::vector<int64_t> numbers;
   std::vector<int64_t> waits;
-  std::vector<Interval> intervals;
+  std::vector<job::Interval> intervals;
   int64_t stalled = 0;
-  for (const Step* step : stalls) {
+  for (const job::Step* step : stalls) {
     numbers.push_back(step->number);
-    stalled += waits.emplace_back(step->causes[Cause::kInput]);
+    stalled += waits.emplace_back(step->causes[job::Cause::kInput]);
     intervals.push_back(*step);
   }
   // On a GPU, a flight recorder's detailed steps stand for the others.
   if (!profile.gpu || stalls.empty()) finding.cost = stalled;
   if (!profile.Matters(finding.cost, kLargeShare)) return;
 
-  const LoaderWork work = FindLoaderWork({&profile, "", Thinned(intervals, 32)});
-  const Place loop = profile.AccountsOf(finding.causes).front().place;
+  const LoaderWork work = FindLoaderWork({&profile, "", job::Thinned(intervals, 32)});
+  const job::Place loop = profile.AccountsOf(finding.causes).front().place;
   finding.count = stalls.size();
-  finding.each = Median(waits);
+  finding.each = job::Median(waits);
   finding.place = work.place.empty() ? loop : work.place;
   finding.text = fmt::format(
       "{} {} for {}{}", WhichSteps(profile, numbers, "wait"), FormatDuration(finding.each),
       work.worker ? fmt::format("DataLoader worker {}", *work.worker) : "the DataLoader",
-      work.place.empty() ? Clause("at", loop) : " in " + FunctionAndPlace(work.place));
+      work.place.empty() ? Clause("at", loop) : " in " + job::FunctionAndPlace(work.place));
   finding.evidence.push_back(
       fmt::format("{} of {} to {}, the first in step {}{}", Plural(stalls.size(), "wait"),
-                  FormatDuration(Quantile(waits, 0)), FormatDuration(Quantile(waits, 1)),
+                  FormatDuration(job::Quantile(waits, 0)), FormatDuration(job::Quantile(waits, 1)),
                   numbers.front(), Clause("at", loop)));
   if (work.place.empty()) {
     finding.advice = kSamplesWouldTell;
@@ -78,4 +79,4 @@ void FindInputStalls(const RankProfile& profile, Findings& findings) {
   findings.push_back(std::move(finding));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -2,13 +2,13 @@
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
-void FindLaunchBound(const RankProfile& profile, Findings& findings) {
-  Finding finding = FindingAbout(profile, AnyOf(Cause::kLaunch));
+void FindLaunchBound(const job::RankProfile& profile, Findings& findings) {
+  Finding finding = FindingAbout(profile, job::AnyOf(job::Cause::kLaunch));
   if (!profile.gpu || !profile.Matters(finding.cost, kLargeShare)) return;
-  const GpuUse& gpu = *profile.gpu;
-  const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
+  const job::GpuUse& gpu = *profile.gpu;
+  const std::vector<job::Account> accounts = profile.AccountsOf(finding.causes);
   finding.place = accounts.front().place;
   finding.text = fmt::format(
       "{} the GPU spends {} waiting for launches; it runs {} of median {}, {} CUDA graphs",
@@ -24,4 +24,4 @@ void FindLaunchBound(const RankProfile& profile, Findings& findings) {
   findings.push_back(std::move(finding));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -3,15 +3,16 @@
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
-void FindLayoutConversions(const RankProfile& profile, Findings& findings) {
+void FindLayoutConversions(const job::RankProfile& profile, Findings& findings) {
   constexpr int64_t kLeastPerStep = 500'000;
-  Finding finding = FindingAbout(profile, AnyOf(Cause::kLayout, Cause::kLayoutKernel));
+  Finding finding =
+      FindingAbout(profile, job::AnyOf(job::Cause::kLayout, job::Cause::kLayoutKernel));
   const double share = profile.gpu ? kNotableShare : kLargeShare;
   if (!profile.Matters(finding.cost, share) || finding.each < kLeastPerStep) return;
-  const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
-  const Account& worst = accounts.front();
+  const std::vector<job::Account> accounts = profile.AccountsOf(finding.causes);
+  const job::Account& worst = accounts.front();
   finding.place = worst.place;
   finding.text =
       fmt::format("layout conversions take {}, most of all in {}{}", PerStep(profile, finding.cost),
@@ -23,4 +24,4 @@ void FindLayoutConversions(const RankProfile& profile, Findings& findings) {
   findings.push_back(std::move(finding));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

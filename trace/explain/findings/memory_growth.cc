@@ -6,9 +6,9 @@
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
-void FindMemoryGrowth(const RankProfile& profile, Findings& findings) {
+void FindMemoryGrowth(const job::RankProfile& profile, Findings& findings) {
   constexpr size_t kParts = 8;
   constexpr int64_t kLeastPerStep = 16 << 10;
   constexpr int64_t kLeastInAll = 64 << 20;
@@ -45,4 +45,4 @@ void FindMemoryGrowth(const RankProfile& profile, Findings& findings) {
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

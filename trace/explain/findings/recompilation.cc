@@ -3,18 +3,18 @@
 #include "trace/explain/wording.h"
 #include "trace/job/statistics.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
-void FindRecompilation(const RankProfile& profile, Findings& findings) {
-  Finding finding = FindingAbout(profile, AnyOf(Cause::kCompile));
+void FindRecompilation(const job::RankProfile& profile, Findings& findings) {
+  Finding finding = FindingAbout(profile, job::AnyOf(job::Cause::kCompile));
   finding.cost = 0;
   std::vector<int64_t> lengths;
   std::vector<int64_t> numbers;
   std::map<std::pair<std::string, uint32_t>, int64_t> by_line;
   int64_t most = -1;
   size_t in_warm_up = 0;
-  for (const Compilation& each : profile.compilations) {
-    const Step* step = profile.StepAt(each.start);
+  for (const job::Compilation& each : profile.compilations) {
+    const job::Step* step = profile.StepAt(each.start);
     if (!each.is_again || step == nullptr) continue;
     in_warm_up += step->is_warm_up ? 1 : 0;
     numbers.push_back(step->number);
@@ -27,14 +27,14 @@ void FindRecompilation(const RankProfile& profile, Findings& findings) {
   const bool is_start_up = lengths.size() == 1 && in_warm_up == 1;
   if (is_start_up || !profile.Matters(finding.cost, kNotableShare)) return;
   finding.count = lengths.size();
-  finding.each = Median(lengths);
+  finding.each = job::Median(lengths);
   finding.text =
       fmt::format("torch.compile recompiles {}, for {} in all{}", Plural(lengths.size(), "time"),
                   FormatDuration(finding.cost), Clause("called from", finding.place));
   if (profile.has_steps) {
     finding.evidence.push_back(fmt::format("typically {} each, from step {} to step {}",
-                                           FormatDuration(finding.each), Quantile(numbers, 0),
-                                           Quantile(numbers, 1)));
+                                           FormatDuration(finding.each), job::Quantile(numbers, 0),
+                                           job::Quantile(numbers, 1)));
   }
   if (in_warm_up == lengths.size()) finding.doubt = "all were in warm-up, and may not come again";
   finding.advice =
@@ -43,4 +43,4 @@ void FindRecompilation(const RankProfile& profile, Findings& findings) {
   findings.push_back(std::move(finding));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -2,13 +2,13 @@
 #include "trace/explain/finders.h"
 #include "trace/explain/outliers.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
-void FindSlowRequests(const Job& job, Findings& findings) {
-  for (const RankProfile& profile : job.profiles) {
+void FindSlowRequests(const job::Job& job, Findings& findings) {
+  for (const job::RankProfile& profile : job.profiles) {
     std::vector<Outlier> outliers;
-    for (const RequestKind& kind : profile.requests) {
-      for (const Request& request : kind.slowest) {
+    for (const job::RequestKind& kind : profile.requests) {
+      for (const job::Request& request : kind.slowest) {
         if (IsOutlier(request.length(), kind.median.length(), kind.spread)) {
           outliers.push_back({request, kind.median});
         }
@@ -21,4 +21,4 @@ void FindSlowRequests(const Job& job, Findings& findings) {
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

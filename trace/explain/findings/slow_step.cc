@@ -3,28 +3,31 @@
 #include "trace/explain/outliers.h"
 #include "trace/job/statistics.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 constexpr size_t kFewestSteps = 5;
 
-Request AsRequest(const Step& step) { return {step, "step " + std::to_string(step.number), ""}; }
+job::Request AsRequest(const job::Step& step) {
+  return {step, "step " + std::to_string(step.number), ""};
+}
 
-void AddOutliers(std::vector<const Step*> steps, std::vector<Outlier>& outliers) {
+void AddOutliers(std::vector<const job::Step*> steps, std::vector<Outlier>& outliers) {
   if (steps.size() < kFewestSteps) return;
-  std::stable_sort(steps.begin(), steps.end(),
-                   [](const Step* a, const Step* b) { return a->length() < b->length(); });
+  std::stable_sort(steps.begin(), steps.end(), [](const job::Step* a, const job::Step* b) {
+    return a->length() < b->length();
+  });
   const size_t middle = (steps.size() - 1) / 2;
   const int64_t spread = steps[middle]->length() - steps[steps.size() / 4]->length();
   // A flight recorder's step without ops must not be compared with one that has them.
-  const auto usual_like = [&](const Step* slow) {
+  const auto usual_like = [&](const job::Step* slow) {
     const auto like = std::find_if(
-        steps.begin() + static_cast<ptrdiff_t>(middle), steps.end(), [&](const Step* step) {
-          return (step->causes[Cause::kOp] > 0) == (slow->causes[Cause::kOp] > 0);
+        steps.begin() + static_cast<ptrdiff_t>(middle), steps.end(), [&](const job::Step* step) {
+          return (step->causes[job::Cause::kOp] > 0) == (slow->causes[job::Cause::kOp] > 0);
         });
     return (*like)->length() / 2 < steps[middle]->length() ? *like : steps[middle];
   };
-  for (const Step* step : steps) {
+  for (const job::Step* step : steps) {
     if (IsOutlier(step->length(), steps[middle]->length(), spread)) {
       outliers.push_back({AsRequest(*step), AsRequest(*usual_like(step))});
     }
@@ -33,22 +36,23 @@ void AddOutliers(std::vector<const Step*> steps, std::vector<Outlier>& outliers)
 
 }  // namespace
 
-void FindSlowSteps(const Job& job, Findings& findings) {
-  constexpr CauseSet kCommon = AnyOf(Cause::kPython, Cause::kOp, Cause::kKernel);
-  for (const RankProfile& profile : job.profiles) {
+void FindSlowSteps(const job::Job& job, Findings& findings) {
+  constexpr job::CauseSet kCommon =
+      job::AnyOf(job::Cause::kPython, job::Cause::kOp, job::Cause::kKernel);
+  for (const job::RankProfile& profile : job.profiles) {
     if (!profile.requests.empty()) continue;
     // A rank that waits is slow because another is. That one gets the finding.
-    CauseSet explained = kWaitingForPeers;
+    job::CauseSet explained = job::kWaitingForPeers;
     for (Finding& finding : findings) {
       if (finding.profile != &profile) continue;
       explained |= finding.restates ? finding.causes : finding.causes & ~kCommon;
     }
-    std::vector<std::vector<const Step*>> by_kind(profile.kinds.size());
-    for (const Step& step : profile.steps) {
+    std::vector<std::vector<const job::Step*>> by_kind(profile.kinds.size());
+    for (const job::Step& step : profile.steps) {
       if (!step.is_warm_up) by_kind[step.kind].push_back(&step);
     }
     std::vector<Outlier> outliers;
-    for (std::vector<const Step*>& steps : by_kind) {
+    for (std::vector<const job::Step*>& steps : by_kind) {
       // A kind that first runs later in the job warms up then.
       if (&steps != &by_kind.front() && !steps.empty()) steps.erase(steps.begin());
       AddOutliers(steps, outliers);
@@ -60,4 +64,4 @@ void FindSlowSteps(const Job& job, Findings& findings) {
   }
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -5,24 +5,24 @@
 #include "trace/explain/wording.h"
 #include "trace/job/statistics.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 namespace {
 
 constexpr int64_t kLeastLateness = 1'000'000;
 
 struct Record {
-  const RankProfile* profile = nullptr;
+  const job::RankProfile* profile = nullptr;
   int64_t total = 0;
-  std::map<const Step*, int64_t> by_step;
-  const Collective* worst = nullptr;
+  std::map<const job::Step*, int64_t> by_step;
+  const job::Collective* worst = nullptr;
 };
 
-Record RecordOf(const RankProfile& profile) {
+Record RecordOf(const job::RankProfile& profile) {
   Record record;
   record.profile = &profile;
   int64_t counted_until = INT64_MIN;
-  for (const Collective& collective : profile.collectives) {
-    const Step* step = profile.StepAt(collective.start);
+  for (const job::Collective& collective : profile.collectives) {
+    const job::Step* step = profile.StepAt(collective.start);
     if (collective.lateness == 0 || collective.is_first) continue;
     // Collectives that are in flight together, such as DDP's buckets, are late for one reason.
     const bool is_new = collective.start - collective.lateness >= counted_until;
@@ -38,40 +38,42 @@ Record RecordOf(const RankProfile& profile) {
 }
 
 // Against the same steps of the rank that waited most.
-Extra CompareWithPeer(const Job& job, const RankProfile& late,
-                      const std::vector<const Step*>& steps) {
-  const RankProfile* peer = nullptr;
-  for (const RankProfile& profile : job.profiles) {
+Extra CompareWithPeer(const job::Job& job, const job::RankProfile& late,
+                      const std::vector<const job::Step*>& steps) {
+  const job::RankProfile* peer = nullptr;
+  for (const job::RankProfile& profile : job.profiles) {
     if (&profile == &late) continue;
-    if (peer == nullptr || profile.causes[Cause::kPeerWait] > peer->causes[Cause::kPeerWait]) {
+    if (peer == nullptr ||
+        profile.causes[job::Cause::kPeerWait] > peer->causes[job::Cause::kPeerWait]) {
       peer = &profile;
     }
   }
   Stretches own{&late, "", {}};
   Stretches theirs{peer, "", {}};
-  for (const Step* step : Thinned(steps, 32)) {
-    const auto same = std::find_if(peer->steps.begin(), peer->steps.end(),
-                                   [&](const Step& each) { return each.number == step->number; });
+  for (const job::Step* step : job::Thinned(steps, 32)) {
+    const auto same =
+        std::find_if(peer->steps.begin(), peer->steps.end(),
+                     [&](const job::Step& each) { return each.number == step->number; });
     own.intervals.push_back(*step);
     if (same != peer->steps.end()) theirs.intervals.push_back(*same);
   }
-  return FindExtra(own, theirs, kInCollectives);
+  return FindExtra(own, theirs, job::kInCollectives);
 }
 
 }  // namespace
 
-void FindStraggler(const Job& job, Findings& findings) {
+void FindStraggler(const job::Job& job, Findings& findings) {
   Record late;
   int64_t total = 0;
-  for (const RankProfile& profile : job.profiles) {
+  for (const job::RankProfile& profile : job.profiles) {
     Record record = RecordOf(profile);
     total += record.total;
     if (record.total > late.total) late = std::move(record);
   }
-  if (late.total == 0 || Ratio(late.total, total) < 0.75) return;
-  const RankProfile& profile = *late.profile;
+  if (late.total == 0 || job::Ratio(late.total, total) < 0.75) return;
+  const job::RankProfile& profile = *late.profile;
   const int64_t mean = late.total / std::ssize(late.by_step);
-  std::vector<const Step*> steps;
+  std::vector<const job::Step*> steps;
   std::vector<int64_t> delays;
   int64_t cost = 0;
   for (const auto& [step, lateness] : late.by_step) {
@@ -82,11 +84,11 @@ void FindStraggler(const Job& job, Findings& findings) {
   if (steps.size() < 3 || !profile.Matters(cost, kLargeShare)) return;
 
   const Extra extra = CompareWithPeer(job, profile, steps);
-  Finding& finding = findings.emplace_back(FindingAbout(profile, AnyOf(extra.cause)));
+  Finding& finding = findings.emplace_back(FindingAbout(profile, job::AnyOf(extra.cause)));
   finding.restates = true;
   finding.cost = cost;
   finding.count = steps.size();
-  finding.each = Median(delays);
+  finding.each = job::Median(delays);
   finding.place = extra.place;
   const std::string who =
       profile.rank ? fmt::format("rank {}", *profile.rank) : fmt::format("process {}", profile.pid);
@@ -104,4 +106,4 @@ void FindStraggler(const Job& job, Findings& findings) {
                                       "rank's host and GPU";
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

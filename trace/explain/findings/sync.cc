@@ -3,13 +3,13 @@
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
-void FindSynchronisation(const RankProfile& profile, Findings& findings) {
-  Finding finding = FindingAbout(profile, AnyOf(Cause::kSync));
+void FindSynchronisation(const job::RankProfile& profile, Findings& findings) {
+  Finding finding = FindingAbout(profile, job::AnyOf(job::Cause::kSync));
   if (!profile.Matters(finding.cost, kNotableShare)) return;
-  const std::vector<Account> accounts = profile.AccountsOf(finding.causes);
-  const Account& worst = accounts.front();
+  const std::vector<job::Account> accounts = profile.AccountsOf(finding.causes);
+  const job::Account& worst = accounts.front();
   finding.place = worst.place;
   finding.text = fmt::format("the GPU loses {} because the host waits for it in {}{}",
                              PerStep(profile, finding.cost), worst.name, Clause("at", worst.place));
@@ -21,4 +21,4 @@ void FindSynchronisation(const RankProfile& profile, Findings& findings) {
   findings.push_back(std::move(finding));
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain

@@ -3,12 +3,12 @@
 #include "trace/explain/wording.h"
 #include "trace/job/statistics.h"
 
-namespace tracerd {
+namespace tracerd::explain {
 
-void FindThrottling(const RankProfile& profile, Findings& findings) {
+void FindThrottling(const job::RankProfile& profile, Findings& findings) {
   constexpr uint64_t kThermal = 0x20 | 0x40;
   constexpr uint64_t kPowerCap = 0x4;
-  const GpuClock* worst = nullptr;
+  const job::GpuClock* worst = nullptr;
   std::string name;
   for (const auto& [gpu, clock] : profile.clocks) {
     if (clock.throttled * 10 < clock.readings || clock.throttled == 0) continue;
@@ -23,10 +23,10 @@ void FindThrottling(const RankProfile& profile, Findings& findings) {
   const double slowdown = worst->highest_mhz > 0 ? std::max(1 - mhz / worst->highest_mhz, 0.0) : 0;
   const bool is_hot = (worst->reasons & kThermal) != 0;
 
-  Finding& finding = findings.emplace_back(FindingAbout(profile, AnyOf(Cause::kKernel)));
+  Finding& finding = findings.emplace_back(FindingAbout(profile, job::AnyOf(job::Cause::kKernel)));
   finding.restates = true;
-  finding.cost = Scaled(finding.cost, slowdown * Ratio(throttled, readings));
-  finding.each = Scaled(finding.each, slowdown * Ratio(throttled, readings));
+  finding.cost = job::Scaled(finding.cost, slowdown * job::Ratio(throttled, readings));
+  finding.each = job::Scaled(finding.each, slowdown * job::Ratio(throttled, readings));
   finding.text = fmt::format("{} is throttled by {} {} of the time, to {:.0f} MHz", name,
                              is_hot                        ? "heat"
                              : worst->reasons == kPowerCap ? "its power limit"
@@ -40,4 +40,4 @@ void FindThrottling(const RankProfile& profile, Findings& findings) {
       is_hot ? "check that GPU's cooling" : "check `nvidia-smi -q -d POWER,PERFORMANCE`";
 }
 
-}  // namespace tracerd
+}  // namespace tracerd::explain
