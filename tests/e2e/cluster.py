@@ -6,6 +6,7 @@ import importlib
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -49,6 +50,25 @@ def port_of(daemon, what="gRPC"):
     return int(re.findall(rf"serving {what} on \S+:(\d+)", daemon.log.read_text())[-1])
 
 
+@contextlib.contextmanager
+def reserved_port():
+    """A port that a daemon can listen on again and again, and that nothing else is given."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+@contextlib.contextmanager
+def ranks_held():
+    """Holds reduce_for_ever.py, so that no rank runs past the step that `start` chooses."""
+    (hold := Path("hold")).touch()
+    try:
+        yield
+    finally:
+        hold.unlink()
+
+
 @functools.cache
 def generated():
     """The messages and the stub that protoc makes from the .proto alone."""
@@ -90,10 +110,11 @@ class Caller:
     """`caller.StartCapture(steps=2)` makes that call, on a connection of its own."""
 
     def __init__(self, uid=None, port=None, tls=None, options=()):
+        generated()  # Before threads can share this caller, and each generate it.
         options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0), *options]
         if port is None:
-            socket = f"unix:{os.environ['TRACERD_RUNTIME_DIR']}/control.sock"
-            self.channel = grpc.insecure_channel(socket, options)
+            target = f"unix:{os.environ['TRACERD_RUNTIME_DIR']}/control.sock"
+            self.channel = grpc.insecure_channel(target, options)
             _connect_as(os.geteuid() if uid is None else uid, self.channel)
         elif tls is None:
             self.channel = grpc.insecure_channel(f"127.0.0.1:{port}", options)

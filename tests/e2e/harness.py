@@ -1,7 +1,9 @@
 """Runs the built programs, and reads what they write."""
 
+import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -18,6 +20,7 @@ FIXTURES = ROOT / "tests/fixtures"
 JOBS = ROOT / "tests/e2e/jobs"
 WORKLOADS = ROOT / "tests/bench/workloads.py"
 RECORDINGS = Path(os.environ.get("TRACERD_RECORDINGS", ROOT.parent / "shared/traces"))
+RELEASED = Path(os.environ.get("TRACERD_RELEASED", RECORDINGS.parent / "released"))
 PYTHON = sys.executable
 PATIENCE_S = int(os.environ.get("TRACERD_PATIENCE_S", "180"))
 
@@ -91,11 +94,25 @@ def events(trace, category=None):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_S
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < PATIENCE_S, "the condition never came true"
+        # Asking often starts a program, which must not starve what is waited for.
+        time.sleep(min(max(waited / 10, 0.01), 0.1))
     return result
+
+
+def read_terminal(primary):
+    """All that is written to a terminal, until its other end is closed everywhere."""
+    pieces = []
+    try:
+        while piece := os.read(primary, 65536):
+            pieces.append(piece)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+    return b"".join(pieces)
 
 
 def attached_pids():
@@ -128,6 +145,12 @@ def snapshots(trigger=None):
 def fetch(capture):
     tracectl("get", capture["id"], "-o", path := Path(f"{capture['id']}.trd"))
     return path
+
+
+def so_far(capture):
+    """A copy of what the test's daemon has written of a capture that is still running."""
+    (stored,) = Path("state").rglob(f"{capture}.trd")
+    return Path(shutil.copy(stored, "so-far.trd"))
 
 
 def line_of(path, marker):

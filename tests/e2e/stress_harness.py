@@ -65,6 +65,16 @@ def cpu_seconds(process):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def wait_until_asleep(process):
+    """Until each of its threads waits in the kernel, as the agent's does between messages."""
+
+    def states():
+        threads = Path(f"/proc/{process.pid}/task").glob("*/stat")
+        return {thread.read_text().rpartition(")")[2].split()[0] for thread in threads}
+
+    wait_until(lambda: states() == {"S"})
+
+
 def attached(job):
     assert job.read() == "ready"
     wait_until(lambda: job.pid in attached_pids())

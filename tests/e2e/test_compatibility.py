@@ -8,7 +8,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from harness import BUILD, FIXTURES, JOBS, PYTHON, ROOT, report
+from harness import BUILD, FIXTURES, JOBS, PYTHON, ROOT, info, report, so_far, wait_until
 from stress_harness import attached
 
 
@@ -108,9 +108,10 @@ def test_the_json_keys(start_daemon, spawn):
     start_daemon("--flight-recorder")
     environment = {"RANK": "0", "WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"}
     job = attached(spawn(PYTHON, JOBS / "every_source.py", env=environment))
-    call("start", "--record", "shapes,modules,memory,samples")
+    capture = call("start", "--record", "shapes,modules,memory,samples")["id"]
     for _ in range(3):
         job.ask("step")
+    wait_until(lambda: any(each["samples"] for each in info(so_far(capture))["processes"]))
     for command in ("ps", "stacks", "status", "list"):
         call(command)
     call("top", "--interval", "100ms")

@@ -26,9 +26,15 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def tier_of(page, block):
+    """Each run of train.py imports torch, so only the README's plain one is in the default run."""
+    is_slow = "torchrun" in block or ("train.py" in block and page != PAGES[0])
+    return [pytest.mark.slow] if is_slow else []
+
+
 def runnable_blocks():
     return [
-        pytest.param(block, id=f"{page.stem}-{number}")
+        pytest.param(block, id=f"{page.stem}-{number}", marks=tier_of(page, block))
         for page in PAGES
         for number, block in enumerate(blocks(page, "sh"), 1)
         if not re.search(ELSEWHERE, block)

@@ -11,6 +11,7 @@ from harness import BUILD, JOBS, PYTHON, events, report, run
 pytestmark = pytest.mark.matrix
 
 
+@pytest.mark.slow
 def test_gloos_collectives_are_described_and_one_that_a_rank_missed_never_completes():
     os.mkfifo("rank-0-lives")
     launcher = (PYTHON, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")

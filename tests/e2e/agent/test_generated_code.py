@@ -26,6 +26,7 @@ def marked(*markers):
     return [line_of(JOB, marker) for marker in markers]
 
 
+@pytest.mark.slow
 def test_each_run_of_an_exported_node_is_a_span_that_holds_its_ops_and_its_source(recorded):
     main, other = threads(recorded / "exported.trd")
     nodes = main.all("^## ")
@@ -49,6 +50,7 @@ def test_each_run_of_an_exported_node_is_a_span_that_holds_its_ops_and_its_sourc
     assert inner[1]["args"]["stack_trace"] == by_node["linear_1"]["stack_trace"]
 
 
+@pytest.mark.slow
 def test_module_function_and_method_nodes_are_mapped_and_a_missing_stack_is_no_error(recorded):
     nodes = tree(recorded / "traced.trd").all("^## ")
 
@@ -60,6 +62,7 @@ def test_module_function_and_method_nodes_are_mapped_and_a_missing_stack_is_no_e
     assert nodes[-1]["stack_trace"] == NO_STACK
 
 
+@pytest.mark.slow
 def test_torch_profilers_markers_are_mapped_with_a_saved_table(recorded):
     table = ("--debug-info", recorded / "marked.info")
     linears = tree(recorded / "marked.json", *table).all("^linear$")
@@ -105,6 +108,7 @@ def test_a_marker_owns_only_what_it_holds_on_its_thread():
     assert report("summary", "empty.json", "--by", "node", "--debug-info", "info")["rows"] == []
 
 
+@pytest.mark.slow
 def test_compiling_and_recompiling_are_shown_with_the_users_line(recorded):
     compilations = tree(recorded / "compiling.trd", "--match", "torch.compile:", "--depth", "1")
 
@@ -115,6 +119,7 @@ def test_compiling_and_recompiling_are_shown_with_the_users_line(recorded):
 
 
 @pytest.mark.parametrize("record", ["modules", "python"])
+@pytest.mark.slow
 def test_a_compiled_graphs_ops_have_their_own_lines_and_modules_in_both_passes(recorded, record):
     root = tree(recorded / f"compiled-{record}.trd")
     forward = root.one("^Torch-Compiled Region").all("^addmm$")
@@ -130,6 +135,7 @@ def test_a_compiled_graphs_ops_have_their_own_lines_and_modules_in_both_passes(r
     assert layer["model"] == "Net_0" and 0 < layer["backward_us"] < layer["self_us"]
 
 
+@pytest.mark.slow
 def test_inductors_kernels_are_ops_with_the_users_line_also_from_its_cache():
     command = job("""
         @torch.compile
@@ -149,6 +155,7 @@ def test_inductors_kernels_are_ops_with_the_users_line_also_from_its_cache():
         assert lines(regions[-1].all("^mm$")) == [line_of(command[1], "product")]
 
 
+@pytest.mark.slow
 def test_a_triton_kernels_launch_is_an_op_and_the_kernel_stays_usable():
     Path("generated.py").write_text(
         "class CachingAutotuner:\n"
@@ -168,6 +175,7 @@ def test_a_triton_kernels_launch_is_an_op_and_the_kernel_stays_usable():
     assert lines(tree(run(*command)).all("^triton_poi_0$")) == ["model.py:9"]
 
 
+@pytest.mark.slow
 def test_torchscripts_own_stack_and_modules_win_over_pythons(recorded):
     root = tree(recorded / "script.trd")
     assert lines(root.all("^(mul|add|sin)$")[:3]) == marked("multiply", "eager", "child")
@@ -180,6 +188,7 @@ def test_torchscripts_own_stack_and_modules_win_over_pythons(recorded):
     assert child["args"]["Module Hierarchy"] == "TOP(Parent)::forward.child(Child)::forward."
 
 
+@pytest.mark.slow
 def test_the_lite_interpreters_handles_resolve_from_a_supplied_or_a_registered_table(recorded):
     unresolved = tree(recorded / "lite.trd").all("^mul$")[0]
     assert unresolved["debug_handle"] >= 0 and lines([unresolved]) == marked("lite")

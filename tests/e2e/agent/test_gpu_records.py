@@ -16,6 +16,7 @@ from harness import (
     listed,
     report,
     run,
+    so_far,
     start,
     stop,
     tracectl,
@@ -263,9 +264,7 @@ def test_nvmls_counters_follow_the_gpu_whatever_the_job_calls_it(start_daemon, s
     wait_until(lambda: replay.pid in attached_pids())
     capture = start()
     replay.ask("")
-    wait_until(lambda: listed(capture)["events"] > 60)
-
-    assert {e["name"]: e["args"]["value"] for e in events(stop(capture), "counter")} == {
+    expected = {
         "GPU 0 utilization (%)": 92,
         "GPU 0 memory utilization (%)": 42,
         "GPU 0 memory used (bytes)": 2**33 + 2,
@@ -278,6 +277,13 @@ def test_nvmls_counters_follow_the_gpu_whatever_the_job_calls_it(start_daemon, s
         **{f"GPU {n} memory clock (MHz)": 1215 for n in (0, 1)},
         **{f"GPU {n} throttle reasons (bits)": 4 for n in (0, 1)},
     }
+
+    def counters(trace):
+        return {e["name"]: e["args"]["value"] for e in events(trace, "counter")}
+
+    wait_until(lambda: listed(capture)["events"] > 0)
+    wait_until(lambda: len(counters(so_far(capture))) >= len(expected))
+    assert counters(stop(capture)) == expected
 
 
 def test_without_nvml_the_trace_says_so(start_daemon, spawn):

@@ -30,6 +30,7 @@ def recorded(tmp_path_factory):
     return run_once(JOB.name, tmp_path_factory.mktemp("handles"))
 
 
+@pytest.mark.slow
 def test_a_scope_carries_its_debug_handle_and_others_carry_minus_one(recorded):
     root = tree(recorded / "all.trd")
     assert [(node.name, node["debug_handle"]) for node in root.all("^(edge|user)$")] == [
@@ -43,21 +44,25 @@ def test_a_scope_carries_its_debug_handle_and_others_carry_minus_one(recorded):
     ("name", "kept"),
     [("lite", ["edge"]), ("user", ["user"]), ("backward", ["NegBackward0", "ACC"])],
 )
+@pytest.mark.slow
 def test_a_scope_filter_keeps_those_scopes_alone(recorded, name, kept):
     assert tree(recorded / f"{name}.trd").outline() == kept
 
 
+@pytest.mark.slow
 def test_outermost_keeps_the_roots_and_backward_still_finds_its_line(recorded):
     root = tree(recorded / "outermost.trd")
     assert root.outline() == tree(recorded / "all.trd").names()
     assert rows(recorded / "outermost.trd", "line")[line_of(JOB, "negate")]["backward_us"] > 0
 
 
+@pytest.mark.slow
 def test_one_captures_filter_costs_another_nothing(recorded):
     assert repr(tree(recorded / "wide.trd").children) == "[ones{empty, fill_}]"
     assert repr(tree(recorded / "narrow.trd").children) == "[ones]"
 
 
+@pytest.mark.slow
 def test_registered_handles_resolve_and_an_unknown_one_leaves_the_event_as_it_is(recorded):
     spans = tree(recorded / "handles.trd").children
     own_line = line_of(JOB, "unresolved")
@@ -105,6 +110,7 @@ def test_an_unknown_scope_is_wrong_usage():
     )
 
 
+@pytest.mark.slow
 def test_the_cuda_allocators_reports_are_kept_by_device(recorded):
     if not (recorded / "cuda.trd").exists():
         pytest.skip("this torch has no CUDA, or CUDA's headers were not found")
@@ -130,6 +136,7 @@ def test_an_old_torch_is_left_alone_with_a_note_in_the_trace_and_in_doctor():
     assert note in tracectl("doctor", "--python", PYTHON, env=environment, status=1).stdout
 
 
+@pytest.mark.slow
 def test_an_unknown_python_loses_only_its_own_sources_with_a_note_in_the_trace_and_in_doctor():
     # It passes for a free-threaded build, from before the agent loads.
     Path("python3").write_text(

@@ -109,8 +109,10 @@ def test_tree_filters(recorded):
         "[nn.Module: ReLU_1{relu{clamp_min}}]"
     )
     assert tree(trace, "--match", "blocks.1.mlp.1", "--depth", "1").names() == ["nn.Module: ReLU_1"]
-    longest = max(node["duration_us"] for node in tree(trace).walk())
-    assert len(list(tree(trace, "--min-time", f"{int(longest)}us").walk())) == 1
+    durations = [node["duration_us"] for node in tree(trace).walk()]
+    least = int(max(durations))
+    kept = [node["duration_us"] for node in tree(trace, "--min-time", f"{least}us").walk()]
+    assert kept == [duration for duration in durations if duration >= least]
     assert tree(trace, "--step", "0", "--depth", "1").names() == ["nn.Module: Net_0"]
 
     text = tracectl("tree", trace, "--lines", "4")

@@ -167,12 +167,16 @@ def test_stacks_and_step_hooks_work_in_each_cpython(minor):
     assert steps["module"] > 0 and steps["optimizer"] == 1
 
 
-def test_capture_includes_a_child_that_was_forked_before_it():
-    execute("""
-        import multiprocessing
+@pytest.mark.parametrize("child_waits", [True, pytest.param(False, marks=pytest.mark.timed)])
+def test_capture_includes_a_child_that_was_forked_before_it(child_waits):
+    # `capture` gives children a fixed time to find its daemon, which a busy machine can exceed.
+    execute(f"""
+        import multiprocessing, time
         ours, theirs = multiprocessing.Pipe()
         def work():
             while theirs.recv():
+                while {child_waits} and not tracerd._agent.active():
+                    time.sleep(0.01)
                 with tracerd.span("child"): pass
                 theirs.send(None)
         multiprocessing.get_context("fork").Process(target=work).start()

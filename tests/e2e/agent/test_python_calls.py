@@ -1,7 +1,6 @@
 """`--record python`, in jobs without torch."""
 
 import json
-import signal
 import subprocess
 import sys
 import textwrap
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import PYTHON, attached_pids, info, listed, run, start, stop, tracectl, wait_until
+from stress_harness import freeze, thaw
 from trees import threads, tree
 
 pytestmark = pytest.mark.matrix
@@ -136,9 +136,9 @@ def test_after_dropped_events_calls_have_their_true_ancestors_again(daemon, spaw
     job.stdout.readline()
     wait_until(lambda: job.pid in attached_pids())
     capture = start(*RECORD)
-    daemon.send_signal(signal.SIGSTOP)
+    freeze(daemon)
     job.ask("")
-    daemon.send_signal(signal.SIGCONT)
+    thaw(daemon)
     wait_until(lambda: listed(capture)["lost"] > 0)
     job.ask("")
     trace = stop(capture)

@@ -37,6 +37,7 @@ def test_a_job_and_its_workers_are_in_one_trace_with_their_lines():
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.slow
 def test_workers_that_are_not_forked_are_traced_too(method):
     command = job(f"""
         from torch.utils.data import DataLoader
@@ -131,8 +132,22 @@ def test_steps_are_found_by_the_best_rule(rule):
 
 
 def test_workers_follow_their_parents_step_window():
-    flags = ["--skip-steps", "3", "--steps", "20"]
-    trace = run(PYTHON, WORKLOADS, "gpt_train", "--steps", 30, "--workers", 1, flags=flags)
+    command = job("""
+        import time, tracerd
+        def collate(items):
+            # The daemon opens a worker's window, and this batch cannot be had until it has.
+            while items == [10] and not tracerd._agent.active():
+                time.sleep(0.01)
+            return torch.ones(2)
+        model = torch.nn.Linear(2, 2)
+        optimizer = torch.optim.AdamW(model.parameters())
+        for batch in torch.utils.data.DataLoader(
+            range(30), num_workers=1, multiprocessing_context="fork", collate_fn=collate
+        ):
+            model(batch).sum().backward()
+            optimizer.step()
+    """)
+    trace = run(*command, flags=["--skip-steps", "3", "--steps", "20"])
 
     main, worker = report("summary", trace)["processes"]
     assert main["steps"] == counts(trace)["Optimizer.step#AdamW.step"] == 20
@@ -154,6 +169,7 @@ def test_tracing_breaks_no_compiled_graph_and_changes_no_model():
     assert counts(run(*command))["aten::linear"] >= 1
 
 
+@pytest.mark.slow
 def test_without_an_adapter_the_rest_works_and_doctor_builds_one(monkeypatch, tmp_path):
     monkeypatch.setenv("TRACERD_CACHE_DIR", str(tmp_path / "cache"))
     command = job("""

@@ -36,6 +36,7 @@ def attach(spawn):
 
 
 @pytest.mark.usefixtures("daemon")
+@pytest.mark.slow
 def test_a_hundred_captures_change_no_loss_and_leak_no_memory(attach):
     job = attach(*TRAIN)
     memory = []
@@ -55,14 +56,17 @@ def test_a_hundred_captures_change_no_loss_and_leak_no_memory(attach):
 
 
 @pytest.mark.usefixtures("daemon")
+@pytest.mark.slow
 def test_captures_that_come_and_go_while_workers_fork_hang_no_child(attach):
     job = attach(PYTHON, JOBS / "fork_workers.py", WORKLOADS)
-    workers_seen = 0
-    for _ in range(60):
-        workers_seen += report("stop", start("--pid", job.pid))["processes"] - 1
-    stdout, stderr = job.finish()
 
-    assert int(stdout) > 0 and workers_seen > 0 and stderr == ""
+    def count_workers():
+        return report("stop", start("--pid", job.pid))["processes"] - 1
+
+    workers_seen = sum(count_workers() for _ in range(60))
+    wait_until(lambda: workers_seen > 0 or count_workers() > 0)
+    stdout, stderr = job.finish()
+    assert int(stdout) > 0 and stderr == ""
 
 
 def test_a_job_outlives_its_daemon_and_the_next_one_captures_it(start_daemon, attach):
@@ -98,28 +102,35 @@ with torch.profiler.record_function("checkpoint"):
 
 
 def test_other_captures_that_come_and_go_neither_hide_nor_repeat_an_op(daemon, spawn):
+    # Three bursts fit in the ring even with `graph`, and each `stop` empties it. So nothing is
+    # dropped, however late the daemon runs.
     command = harness.job("""
         import select, sys, tracerd
-        print("ready", flush=True), input()
-        count = 0
-        while not select.select([sys.stdin], [], [], 0)[0]:
-            for _ in range(50):
-                torch.ones(1)
-            count += 50
-        print(count, flush=True), input(), input()
+        print("ready", flush=True)
+        while input():
+            print("running", flush=True)
+            count = 0
+            while count < 10_000 and not select.select([sys.stdin], [], [], 0)[0]:
+                for _ in range(50):
+                    torch.ones(1)
+                count += 50
+            input(), print(count, flush=True)
     """)
     worker = spawn(*command)
     worker.read()
     wait_until(lambda: worker.pid in attached_pids())
     whole = start("--record", "ops")
-    print(file=worker.stdin, flush=True)
+    count = 0
     for record in ["shapes", "graph"] * 5:
-        tracectl("stop", start("--record", record))
-    count = int(worker.ask(""))
+        worker.ask("run")
+        other = start("--record", record)
+        count += int(worker.ask("rest"))
+        worker.ask("run")
+        tracectl("stop", other)
+        count += int(worker.ask("rest"))
 
     summary = report("summary", stop(whole))
-    missing = {row["name"]: count - row["count"] for row in summary["rows"]}
-    assert missing.keys() == {"aten::ones", "aten::empty", "aten::fill_"}
-    # With `graph`, this loop can fill its ring. Those ops are counted as lost; no other may go.
-    assert min(missing.values()) >= 0 and sum(missing.values()) == summary["lost"]
-    assert summary["unfinished"] == 0
+    assert {row["name"]: row["count"] for row in summary["rows"]} == dict.fromkeys(
+        ("aten::ones", "aten::empty", "aten::fill_"), count
+    )
+    assert (summary["lost"], summary["unfinished"]) == (0, 0)

@@ -11,6 +11,7 @@ from trees import oracle, tree
 
 pytestmark = [
     pytest.mark.matrix,
+    pytest.mark.slow,
     pytest.mark.parametrize("name", ["tiny_ops", "gpt_train", "decode"]),
 ]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, C_JOB, FIXTURES, run, tracectl
+from harness import BUILD, C_JOB, FIXTURES, read_terminal, run, tracectl
 
 pytestmark = pytest.mark.native
 
@@ -118,11 +118,11 @@ def test_colour_appears_only_on_a_terminal():
     trace = run(C_JOB, "basics")
     primary, secondary = pty.openpty()
     environment = {**os.environ, "TERM": "xterm", "NO_COLOR": ""}
-    subprocess.check_call(
+    summary = subprocess.Popen(
         [BUILD / "bin/tracectl", "summary", trace], stdout=secondary, env=environment
     )
-
-    assert b"\x1b[1m" in os.read(primary, 65536)
-    assert "\x1b" not in tracectl("summary", trace).stdout
-    os.close(primary)
     os.close(secondary)
+    shown = read_terminal(primary)
+    os.close(primary)
+    assert summary.wait() == 0 and b"\x1b[1m" in shown
+    assert "\x1b" not in tracectl("summary", trace).stdout

@@ -1,5 +1,6 @@
 """One command, many daemons."""
 
+import contextlib
 import os
 import signal
 from collections import defaultdict
@@ -7,10 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from cluster import Host, make_certificates, needs_root, port_of
+from cluster import Host, make_certificates, needs_root, ranks_held, reserved_port
 from harness import C_JOB, JOBS, PYTHON, counts, info, report, start, tracectl, wait_until
+from stress_harness import freeze
 
 SKEWS_S = (0.9, 0, 2, 1.4)
+# A silent host costs a test this long, and the others must answer within it however busy they are.
+TIMEOUT = "10s"
 
 
 def runtime_dir(number):
@@ -18,25 +22,28 @@ def runtime_dir(number):
 
 
 @pytest.fixture
-def three(start_daemon, spawn, monkeypatch):
+def addresses():
+    with contextlib.ExitStack() as held:
+        yield [f"127.0.0.1:{held.enter_context(reserved_port())}" for _ in range(3)]
+
+
+@pytest.fixture
+def three(addresses, start_daemon, spawn, monkeypatch):
     """Three daemons on loopback, of which the first two have a rank of the job "j"."""
     ca = make_certificates("--host", "127.0.0.1,localhost", "--client", "boss")
     monkeypatch.setenv("TRACERD_TLS_DIR", str(ca / "boss"))
-    flags = (
-        "--listen=127.0.0.1:0",
-        "--tls-dir",
-        ca / "127.0.0.1",
-        "--tls-operators=boss",
-        "--flight-recorder",
-    )
-    daemons = [start_daemon(*flags, state=f"state-{n}", env=runtime_dir(n)) for n in range(3)]
+    flags = ("--tls-dir", ca / "127.0.0.1", "--tls-operators=boss", "--flight-recorder")
+    daemons = [
+        start_daemon("--listen", address, *flags, state=f"state-{n}", env=runtime_dir(n))
+        for n, address in enumerate(addresses)
+    ]
     jobs = [
         spawn(C_JOB, "serve", env={**runtime_dir(n), "RANK": str(n), "TRACERD_JOB": "j"})
         for n in range(2)
     ]
     for job in jobs:
         job.read()
-    return daemons, jobs, [f"127.0.0.1:{port_of(daemon)}" for daemon in daemons]
+    return daemons, jobs, addresses
 
 
 def test_a_capture_of_several_hosts_has_one_id_and_becomes_one_trace(three):
@@ -71,20 +78,23 @@ def test_a_capture_of_several_hosts_has_one_id_and_becomes_one_trace(three):
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 def test_every_command_names_a_dead_host_and_keeps_the_rest(three, fate):
     daemons, jobs, names = three
-    hosts = ("--host", ",".join(names[:2]), "--timeout", "3s" if fate == signal.SIGSTOP else "1m")
+    hosts = ("--host", ",".join(names[:2]))
+    timeout = TIMEOUT if fate == signal.SIGSTOP else "1m"
     capture = start(*hosts)
     jobs[0].ask("spans kept 2")
-    daemons[1].send_signal(fate)
     if fate == signal.SIGKILL:
+        daemons[1].kill()
         daemons[1].wait()
+    else:
+        freeze(daemons[1])
     commands = [("stop", capture, "-o", "t.trd"), ("ps",), ("top",), ("snapshot",), ("start",)]
     for command in commands if fate == signal.SIGKILL else commands[:1]:
-        result = tracectl(*command, *hosts, "--json", status=3)
+        result = tracectl(*command, *hosts, "--timeout", timeout, "--json", status=3)
         assert f"missing host {names[1]}: " in result.stderr
         assert names[1] in result.stdout
     assert counts("t.trd") == {"kept": 2}
     assert [w.split(": ")[0] for w in info("t.trd")["warnings"]] == [f"missing host {names[1]}"]
-    assert names[1] in tracectl("ps", "--host", names[1], *hosts[2:], status=1).stderr
+    assert names[1] in tracectl("ps", "--host", names[1], "--timeout=1s", status=1).stderr
 
 
 def test_a_start_that_is_repeated_for_one_host_is_still_stopped_on_all(three):
@@ -142,13 +152,13 @@ def test_top_goes_on_when_a_host_falls_silent(three, spawn):
         "--json",
         "--count=0",
         "--interval=100ms",
-        "--timeout=4s",
+        f"--timeout={TIMEOUT}",
         "--host",
         ",".join(names),
     )
     assert top.read().count('"rank"') == 2
-    daemons[1].send_signal(signal.SIGSTOP)
-    assert names[1] in wait_until(lambda: (line := top.read()).count('"rank"') == 1 and line)
+    freeze(daemons[1])
+    assert names[1] in next(line for line in iter(top.read, None) if line.count('"rank"') == 1)
 
 
 def test_a_service_is_every_address_of_its_name(three):
@@ -156,7 +166,7 @@ def test_a_service_is_every_address_of_its_name(three):
     assert [p["host"] for p in report("ps", "--service", service)["processes"]] == three[2][:1]
 
 
-def early_ends(*traces):
+def early_ends(*traces, slack_us=0):
     """How many all-reduces end on one rank before they begin on another, and how many were seen."""
     sql = """SELECT s.step, e.rank, e.start_us, e.start_us + e.dur_us AS end_us FROM events e
              JOIN steps s ON s.rank = e.rank
@@ -166,13 +176,22 @@ def early_ends(*traces):
     for row in report("query", *traces, "--sql", sql)["rows"]:
         by_step[row["step"]].append(row)
     whole = [parts for parts in by_step.values() if len(parts) == 4]
-    return sum(
-        min(p["end_us"] for p in parts) < max(p["start_us"] for p in parts) for parts in whole
-    ), len(whole)
+    gaps = [max(p["start_us"] for p in parts) - min(p["end_us"] for p in parts) for parts in whole]
+    return sum(gap > slack_us for gap in gaps), len(whole)
 
 
 @needs_root
-def test_four_hosts_with_wrong_clocks_give_one_true_trace(spawn, start_daemon, monkeypatch):
+@pytest.mark.parametrize(
+    "is_exact",
+    [pytest.param(False, marks=pytest.mark.slow), pytest.param(True, marks=pytest.mark.timed)],
+)
+def test_four_hosts_with_wrong_clocks_give_one_true_trace(
+    spawn, start_daemon, monkeypatch, is_exact
+):
+    def slack_us(processes):
+        """Only on a quiet machine is the clocks' stated error less than an all-reduce takes."""
+        return 0 if is_exact else 2 * max(p["clock_error_us"] + 50 for p in processes)
+
     login = Host(spawn, "login")
     login.ip("link add hub type bridge", "address add 192.0.2.100/24 dev hub", "link set hub up")
     monkeypatch.setenv("TRACERD_TLS_DIR", str(make_certificates("--client", "boss") / "boss"))
@@ -209,13 +228,14 @@ def test_four_hosts_with_wrong_clocks_give_one_true_trace(spawn, start_daemon, m
     assert [job.read() for job in jobs] == ["training"] * 4
 
     there, hosts = {"via": login.enter}, ("--host", "192.0.2.[1-4]")
-    capture = start(*hosts, "--job", "j", "--steps", 20, **there)
+    with ranks_held():
+        capture = start(*hosts, "--job", "j", "--steps", 20, **there)
     wait_until(
         lambda: {c["state"] for c in report("list", *hosts, **there)["captures"]} == {"finished"}
     )
     tracectl("stop", capture, "-o", "t.trd", **there)
-    assert early_ends("t.trd") == (0, 20)
     processes = info("t.trd")["processes"]
+    assert early_ends("t.trd", slack_us=slack_us(processes)) == (0, 20)
     assert [p["host"] for p in processes] == [f"node{rank}" for rank in range(4)]
     assert_aligned_within_their_bounds(processes)
     tracectl("get", capture, "--no-align", "-o", "raw.trd", **there)
@@ -224,9 +244,9 @@ def test_four_hosts_with_wrong_clocks_give_one_true_trace(spawn, start_daemon, m
     # As `tracectl run -o DIR/` leaves them: nothing is measured, so only the collectives tell.
     for rank in range(4):
         tracectl("get", capture, "--host", f"192.0.2.{rank + 1}", "-o", "apart/", **there)
-    assert early_ends("apart/") == (0, 20)
-    assert early_ends("apart/", "--no-align") == (20, 20)
     apart = [trace["processes"][0] for trace in report("info", "apart/")["traces"]]
+    assert early_ends("apart/", slack_us=slack_us(apart)) == (0, 20)
+    assert early_ends("apart/", "--no-align") == (20, 20)
     assert {p["clock_aligned_by"] for p in apart} == {"collectives"}
     assert_aligned_within_their_bounds(apart)
 
@@ -238,7 +258,7 @@ def test_four_hosts_with_wrong_clocks_give_one_true_trace(spawn, start_daemon, m
         lambda: all(h["running"][0]["events"] for h in report("status", *hosts, **there)["hosts"])
     )
     login.ip("link set v2 nomaster")
-    cut = tracectl("stop", capture, "-o", "cut.trd", "--timeout", "5s", status=3, **there)
+    cut = tracectl("stop", capture, "-o", "cut.trd", "--timeout", TIMEOUT, status=3, **there)
     assert "missing host 192.0.2.3" in cut.stderr
     assert [(p["rank"], p["events"] > 0) for p in report("summary", "cut.trd")["processes"]] == [
         (0, True),

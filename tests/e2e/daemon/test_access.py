@@ -184,6 +184,7 @@ def test_one_users_short_jobs_leave_anothers_ended_history_alone(start_daemon, j
     start_daemon("--flight-recorder")
     for uid, name in ((ALICE, "hers"), *((BOB, f"his-{n}") for n in range(36))):
         job = job_of(uid, TRACERD_JOB=name)
+        job.ask("await_capture - 0")
         job.ask("spans work 1")
         job.finish()
     root = Caller()
@@ -195,6 +196,7 @@ def test_one_users_short_jobs_leave_anothers_ended_history_alone(start_daemon, j
 def test_a_crash_snapshot_holds_one_users_job_and_is_theirs(start_daemon, job_of, by):
     start_daemon("--flight-recorder")
     alices, _ = job_of(ALICE, TRACERD_JOB="same"), job_of(BOB, TRACERD_JOB="same")
+    alices.ask("await_capture - 0")
     alices.ask("steps work 3")
     alices.kill()
     alices.wait()

@@ -21,7 +21,7 @@ from harness import (
     tracectl,
     wait_until,
 )
-from stress_harness import BAD_AGENT, IS_LONG, freeze, open_files
+from stress_harness import BAD_AGENT, IS_LONG, freeze, open_files, wait_until_asleep
 
 pytestmark = pytest.mark.native
 
@@ -112,6 +112,7 @@ def test_with_a_stalled_daemon_every_event_is_stored_or_counted(daemon, serve):
 @pytest.mark.usefixtures("daemon")
 def test_a_program_that_closes_every_descriptor_keeps_its_files_and_is_found_again(serve):
     job = serve()
+    wait_until_asleep(job)
     job.ask("close_all own.txt 0")
     tracectl("stop", start())  # Wakes the agent, which finds its socket gone.
     wait_until(lambda: job.pid in attached_pids())

@@ -26,6 +26,7 @@ from harness import (
     wait_until,
     wait_until_finished,
 )
+from stress_harness import open_files
 
 MIB = 1 << 20
 
@@ -165,6 +166,7 @@ def test_a_start_time_and_a_job_that_is_yet_to_come(daemon, serve):
     at = int(time.time()) + 2
     capture = start("--job", "later", "--wait", "--at", f"@{at}")
     process = serve(TRACERD_JOB="later")
+    process.ask("await_capture - 0")
     wait_until(lambda: listed(capture)["state"] == "recording")
     process.ask("spans work 2")
     tracectl("stop", "--job", "later", "-o", "t.trd")
@@ -200,21 +202,14 @@ def peak_memory(process):
 
 
 def test_a_reader_that_stalls_costs_little_and_is_dropped(big_trace, start_daemon, serve):
-    daemon = start_daemon("--stall-limit=500ms")
+    daemon = start_daemon("--stall-limit=5s")  # The first piece must be read within it.
     before = peak_memory(daemon)
     stream = Caller(options=[("grpc.http2.bdp_probe", 0)]).DownloadTrace(id="0000000b")
     next(stream)
     process, capture = serve(), start()
     process.ask("spans meanwhile 3")
     assert counts(stop(capture)) == {"meanwhile": 3}
-
-    def is_open():
-        return any(
-            os.path.realpath(fd).endswith("0000000b.trd")
-            for fd in Path(f"/proc/{daemon.pid}/fd").iterdir()
-        )
-
-    wait_until(lambda: not is_open())
+    wait_until(lambda: not any(path.endswith("0000000b.trd") for path in open_files(daemon)))
     assert peak_memory(daemon) - before < 50 * MIB
     with pytest.raises(grpc.RpcError):
         list(stream)

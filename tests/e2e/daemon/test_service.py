@@ -93,9 +93,14 @@ def test_sighup_applies_a_good_file_and_survives_a_bad_one(start_daemon, serve):
 
 
 def test_a_capture_whose_client_vanished_ends_by_itself(start_daemon, serve):
-    start_daemon("--max-duration=300ms", "--max-wait=600ms")
+    # One limit at a time, or a job that is slow to begin recording would meet max-wait first.
+    (config := Path("c.toml")).write_text('max-duration = "300ms"\n')
+    daemon = start_daemon("--config", config)
     serve()
     assert "max-duration" in wait_until_finished(start())["end_reason"]
+    config.write_text('max-duration = "300ms"\nmax-wait = "600ms"\n')
+    daemon.send_signal(signal.SIGHUP)
+    wait_until(lambda: "reloaded" in daemon.log.read_text())
     assert "max-wait" in wait_until_finished(start("--skip-steps", 5))["end_reason"]
     assert "max-wait" in wait_until_finished(start("--job", "never", "--wait"))["end_reason"]
     assert "max-duration" in tracectl("start", "--duration", "1s", status=2).stderr
@@ -156,6 +161,11 @@ def notifications():
         yield listener
 
 
+def read_until(notifications, wanted):
+    while notifications.recv(99) != wanted:
+        pass
+
+
 def test_the_watchdog_is_fed_only_while_the_loop_runs(spawn, notifications):
     reader, writer = os.pipe()
     log = os.fstat(writer)
@@ -172,7 +182,7 @@ def test_the_watchdog_is_fed_only_while_the_loop_runs(spawn, notifications):
     size = fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)
     os.write(writer, bytes(size))
     daemon.send_signal(signal.SIGHUP)
-    wait_until(lambda: notifications.recv(99) == b"RELOADING=1")
+    read_until(notifications, b"RELOADING=1")
     notifications.settimeout(0.5)
     with pytest.raises(TimeoutError):
         notifications.recv(99)
@@ -180,7 +190,7 @@ def test_the_watchdog_is_fed_only_while_the_loop_runs(spawn, notifications):
     notifications.settimeout(PATIENCE_S)
     assert [notifications.recv(99) for _ in range(2)] == [b"READY=1", b"WATCHDOG=1"]
     daemon.terminate()
-    wait_until(lambda: notifications.recv(99) == b"STOPPING=1")
+    read_until(notifications, b"STOPPING=1")
     assert daemon.wait() == 0
     os.close(reader), os.close(writer)
 
@@ -225,6 +235,12 @@ def allowed_calls(filters):
     return allowed
 
 
+def is_listening(path):
+    """The file appears before that, and connecting to find out would activate the daemon."""
+    sockets = map(str.split, Path("/proc/net/unix").read_text(errors="replace").splitlines())
+    return any(each[3] == "00010000" for each in sockets if each[7:] == [str(path)])
+
+
 @needs_root
 def test_it_works_socket_activated_with_only_what_the_unit_grants(spawn, public, notifications):
     service = unit("tracerd.service")
@@ -263,7 +279,8 @@ def test_it_works_socket_activated_with_only_what_the_unit_grants(spawn, public,
     )
 
     def open_to_all(name):
-        wait_until((path := runtime_dir / f"{name}.sock").exists)
+        path = runtime_dir / f"{name}.sock"
+        wait_until(lambda: is_listening(path))
         path.chmod(int(*unit(f"tracerd-{name}.socket")["SocketMode"], 8))
 
     open_to_all("agent")
@@ -287,8 +304,12 @@ def test_it_works_socket_activated_with_only_what_the_unit_grants(spawn, public,
     assert stacks.threads[0].frames[0].function == "waiting_here"
     start("--record", "samples", **alice)
     tracectl("stop", "-o", "t.trd", **alice)
-    tracectl("snapshot", "-o", "s.trd", **alice)
-    assert "waiting_here" in str(report("summary", "s.trd", "--by", "sample"))
+
+    def has_been_sampled():
+        tracectl("snapshot", "-o", "s.trd", **alice)
+        return "waiting_here" in str(report("summary", "s.trd", "--by", "sample"))
+
+    wait_until(has_been_sampled)
     daemon.terminate()
     assert daemon.wait() == 0
     assert (runtime_dir / "control.sock").exists()

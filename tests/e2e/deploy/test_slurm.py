@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster import Host, make_certificates, needs_root, shell
+from cluster import Host, make_certificates, needs_root, ranks_held, shell
 from harness import (
     BUILD,
     C_JOB,
@@ -23,7 +23,7 @@ from harness import (
     wait_until,
 )
 
-pytestmark = needs_root
+pytestmark = [pytest.mark.slurm, needs_root]
 TORCHRUN = (
     f"{PYTHON} -m torch.distributed.run --standalone --local-addr=127.0.0.1 "
     f"--nproc-per-node=2 {JOBS}/reduce_for_ever.py"
@@ -82,7 +82,7 @@ SlurmdPidFile={home}/node.pid
 ProctrackType=proctrack/linuxproc
 MpiDefault=none
 MailProg=/bin/true
-KillWait=10
+KillWait=30
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
 TaskProlog={ROOT}/deploy/slurm/task-prolog
 Epilog={home}/epilog
@@ -135,7 +135,8 @@ def test_a_job_is_traced_by_its_id_and_leaves_a_snapshot_when_killed(slurm, star
         "env": {"TRACERD_TLS_DIR": str(ca / "boss"), "TRACERD_RUNTIME_DIR": "none"},
     }
     for place in (slurm.here, login):
-        capture = start("--job", job, "--steps", 3, **place)
+        with ranks_held():
+            capture = start("--job", job, "--steps", 3, **place)
         wait_until(lambda: not report("status")["running"])
         tracectl("stop", capture, "-o", "t.trd", **place)
         steps = report(
@@ -180,7 +181,7 @@ def test_without_a_daemon_each_host_writes_its_file_when_slurm_ends_the_job(slur
 
 
 def test_a_job_that_has_to_be_killed_still_leaves_its_trace(slurm):
-    Path("stubborn").write_text(f"trap '' TERM; (echo spans work 5; sleep 100) | {C_JOB} serve")
+    Path("stubborn").write_text(f"trap '' TERM; (echo spans work 5; sleep 600) | {C_JOB} serve")
     both = (
         "tracectl run -o full/ -- sh stubborn & "
         "tracectl run --flight-recorder -o flight/ -- sh stubborn & trap '' TERM; wait"

@@ -1,10 +1,16 @@
-"""Trains a tiny model with gloo, and says when it has begun."""
+"""Trains a tiny model with gloo, and says when it has begun. It waits while `hold` exists."""
 
 import itertools
+import os
 import select
 
 import torch
 import torch.distributed as dist
+
+
+def pause():
+    select.select([], [], [], 0.03)  # time.sleep fails under libfaketime
+
 
 dist.init_process_group("gloo")
 model = torch.nn.Linear(8, 8)
@@ -16,4 +22,6 @@ for step in itertools.count():
     optimizer.step()
     if step == 3:
         print("training", flush=True)
-    select.select([], [], [], 0.03)  # time.sleep fails under libfaketime
+    pause()
+    while os.path.exists("hold"):
+        pause()

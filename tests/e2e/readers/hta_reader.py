@@ -1,13 +1,15 @@
-"""Asks Holistic Trace Analysis about a directory with one file a rank."""
+"""Asks Holistic Trace Analysis about a directory with one file a rank.
+
+HTA is imported only when it is used, so that the other tiers run without it.
+"""
 
 import warnings
-
-from hta.common.trace import Trace
-from hta.trace_analysis import TraceAnalysis
 
 
 def load(directory):
     """Each rank's events, as data frames with their names spelled out."""
+    from hta.common.trace import Trace
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         trace = Trace(trace_dir=str(directory))
@@ -29,6 +31,8 @@ def _attempt(compute):
 
 
 def breakdowns(directory):
+    from hta.trace_analysis import TraceAnalysis
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         analysis = TraceAnalysis(trace_dir=str(directory))

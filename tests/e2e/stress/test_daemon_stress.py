@@ -61,7 +61,10 @@ def test_stopped_at_random_moments_under_several_threads(daemon, job):
         job.collect()
         thaw(daemon)
         job.do("churn", 16, 100)
-
+    # Each of those moments may have come too late to cost an event, but this one cannot.
+    freeze(daemon)
+    job.do("together", 4, 200_000)
+    thaw(daemon)
     assert check_accounts(stop(capture), job.written) > 0
 
 
@@ -148,6 +151,7 @@ def test_without_descriptors_it_goes_on_recording_and_serves_those_who_waited(da
     client = spawn(BUILD / "bin/tracectl", "status", stderr=subprocess.DEVNULL)
     wait_until(lambda: daemon.log.read_text().count("out of file descriptors") >= 2)
     job.do("spans", 1000)
+    time.sleep(1)  # CPU time is counted in ticks, which a short stretch has too few of.
     assert cpu_seconds(daemon) - cpu_before < (time.monotonic() - began) / 2, "it spins"
     limit(daemon, resource.RLIMIT_NOFILE, usual)
 

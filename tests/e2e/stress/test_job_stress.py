@@ -27,6 +27,7 @@ from stress_harness import (
     freeze,
     thaw,
     times,
+    wait_until_asleep,
 )
 
 pytestmark = [
@@ -95,6 +96,7 @@ def test_a_capture_of_a_pid_follows_it_through_exec(job):
 
 def test_closing_every_descriptor_loses_nothing_or_says_so(job):
     capture = start("--pid", job.pid)
+    wait_until_asleep(job)  # An agent that is still awake would notice at once, and detach.
     job.do("close_all")
     job.do("spans", 10)
     tracectl("stop", start())  # Wakes the agent, which finds its socket gone.

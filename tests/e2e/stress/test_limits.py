@@ -37,6 +37,7 @@ from stress_harness import (
     status_of,
     thaw,
     times,
+    wait_until_asleep,
 )
 
 
@@ -124,6 +125,7 @@ def test_a_debug_info_file_that_is_too_large_is_refused_unread():
     assert result.returncode == 1 and "larger than 256 MiB" in result.stderr
 
 
+@pytest.mark.slow
 def test_stacks_shapes_graph_values_and_samples_beside_torch_profiler(daemon, spawn):
     cap(daemon, cpu_s=60)
     script, threads = JOBS / "past_limits.py", times(0, 4200)
@@ -143,6 +145,12 @@ def test_stacks_shapes_graph_values_and_samples_beside_torch_profiler(daemon, sp
     assert arguments["long text"]["Inputs"]["values"] == ["t" * 8192]
 
     assert job.ask("") == "waiting"
-    stacks = report("stacks", "--pid", job.pid)["stacks"]
+
+    def stacks_of_every_thread():
+        """The main thread has no frame for a moment, between its script and its wait at exit."""
+        found = report("stacks", "--pid", job.pid)["stacks"]
+        return sum(len(stack["threads"]) for stack in found) == min(threads + 2, 4096) and found
+
+    wait_until_asleep(job)
+    stacks = wait_until(stacks_of_every_thread)
     assert ["w" * 4096] * 256 in [[frame["function"] for frame in s["frames"]] for s in stacks]
-    assert sum(len(stack["threads"]) for stack in stacks) == min(threads + 2, 4096)

@@ -10,6 +10,8 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
+import pytest
+
 from harness import (
     BUILD,
     JOBS,
@@ -87,7 +89,7 @@ class Rig:
         client.communicate()
 
     def fail_disk(self):
-        capture = start("--record", "ops")
+        capture = start("--record", "ops", "--wait")  # The job may be between two attachments.
         (path,) = Path("state").rglob(f"{capture}.trd")
         room = max(path.stat().st_size, self.daemon.log.stat().st_size) + self.chance.randrange(999)
         usual = limit(self.daemon, resource.RLIMIT_FSIZE, room)
@@ -154,6 +156,7 @@ class Rig:
             self.traces[state] += 1
 
 
+@pytest.mark.slow
 def test_random_faults_never_crash_or_hang_the_job_or_change_a_loss(start_daemon, spawn):
     rig = Rig(start_daemon, spawn)
     faults = rig.faults()
@@ -170,7 +173,7 @@ def test_random_faults_never_crash_or_hang_the_job_or_change_a_loss(start_daemon
         assert rig.daemon.poll() is None, rig.daemon.log.read_text()
         rig.read_traces(keep_running=0.5)
 
-    tracectl("stop", start())  # Wakes an agent whose socket was closed.
+    tracectl("stop", start("--wait"))  # Wakes an agent whose socket was closed.
     wait_until(lambda: rig.job.pid in attached_pids())
     capture = start()
     rig.job.ask("train")

@@ -253,6 +253,7 @@ def write_unordered(path, ops):
     return path
 
 
+@pytest.mark.slow
 def test_a_file_five_times_as_big_needs_no_more_memory():
     small, big = write_unordered("small.json", 100_000), write_unordered("big.json", 500_000)
     peaks = [peak_mib("export", trace, "-o", "t.trd")[0] for trace in (small, big)]

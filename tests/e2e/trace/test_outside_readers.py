@@ -12,6 +12,8 @@ from harness import PYTHON, report, rows, run, tracectl
 from json_traces import ODD_NAMES, SAMPLE, RandomTrace, arrows, odd_trace, read
 from readers import hta_reader, perfetto_reader
 
+pytestmark = pytest.mark.readers
+
 PROBLEMS = "SELECT name, value FROM stats WHERE value > 0 AND severity IN ('error', 'data_loss')"
 
 

@@ -6,8 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
-import duckdb
-from jupyter_client.manager import KernelManager
+import pytest
 
 from harness import PATIENCE_S, PYTHON, ROOT, counts, report
 from json_traces import ODD_NAMES, SAMPLE, odd_trace
@@ -41,7 +40,10 @@ def test_a_filter_takes_numpys_integers():
     assert python(f"import numpy; print({tables}.arrow('processes').num_rows)") == "1\n"
 
 
+@pytest.mark.readers
 def test_duckdb_reads_the_parquet_of_several_jobs_by_rank():
+    import duckdb
+
     Path("second.json").write_text(SAMPLE.read_text().replace('"rank": 0', '"rank": 1'))
     python(
         f"load([{str(SAMPLE)!r}, 'second.json']).to_parquet('fleet')\n"
@@ -89,7 +91,10 @@ def test_importing_it_needs_only_the_standard_library():
     assert not {"pandas", "pyarrow", "sqlite3", "numpy"} & set(loaded)
 
 
+@pytest.mark.slow
 def test_a_capture_in_a_notebook_shows_its_summary_with_the_lines_of_cells():
+    from jupyter_client.manager import KernelManager
+
     cells = [
         "import torch, tracerd\ndef work(x):\n    return x @ x  # <b>bold</b>",
         "with tracerd.capture('t.trd'), tracerd.span('<i>mine</i>'):\n    work(torch.ones(8, 8))",
@@ -117,6 +122,7 @@ def test_a_capture_in_a_notebook_shows_its_summary_with_the_lines_of_cells():
     assert "&lt;i&gt;mine" in shown["text/html"] and "<b>" not in shown["text/html"]
 
 
+@pytest.mark.slow
 def test_the_manuals_recipe_records_the_steps_that_torchs_schedule_does():
     section = (ROOT / "docs/python.md").read_text().partition("## From torch.profiler")[2]
     before, after = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
