@@ -1,16 +1,18 @@
 """The HTML report, in headless Chromium. TRACERD_SCREENSHOTS names a directory for pictures."""
 
+import json
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import json_traces
-from harness import PYTHON, WORKLOADS, report, run, tracectl
+from harness import FIXTURES, report, run_once, tracectl
 from json_traces import launch, recording, span
 
+RECORDED = FIXTURES / "recordings"
 MARKUP = [
     "</script><script>document.title='broken'</script>",
     "<img src=missing.png onerror=\"document.title='broken'\">",
@@ -21,6 +23,8 @@ MARKUP = [
 
 @pytest.fixture(scope="module")
 def browser():
+    from playwright.sync_api import sync_playwright  # Only the browser tier installs it.
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
@@ -64,9 +68,16 @@ def column(page, index):
     return page.locator(f"#tables tbody td:nth-child({index})").all_text_contents()
 
 
-def test_a_live_cpu_trace_can_be_explored_by_keyboard(show):
-    command = PYTHON, WORKLOADS, "gpt_train", "--steps", 20, "--workers", 2
-    page = show(run(*command, flags=["--record", "ops,stacks,modules,memory"]))
+@pytest.fixture(params=["recorded", pytest.param("live", marks=pytest.mark.timed)])
+def cpu_trace(request, tmp_path):
+    if request.param == "recorded":
+        return RECORDED / "transformer/transformer.trd"
+    return run_once(RECORDED / "scenes.py", tmp_path, "transformer", "0") / "transformer.trd"
+
+
+@pytest.mark.browser
+def test_a_cpu_trace_can_be_explored_by_keyboard(show, cpu_trace):
+    page = show(cpu_trace)
 
     assert page.text_content("h1") == "host-bound"
     assert sections(page) == [
@@ -102,6 +113,7 @@ def test_a_live_cpu_trace_can_be_explored_by_keyboard(show):
     assert reached >= {"steps", "timeline", "flames", "memory", "tables"}
 
 
+@pytest.mark.browser
 def test_eight_gpu_ranks_have_a_heat_map_and_links_from_ops_to_kernels(show):
     trace = recording("v100-dlrm-8rank")
     page = show(trace)
@@ -119,6 +131,7 @@ def test_eight_gpu_ranks_have_a_heat_map_and_links_from_ops_to_kernels(show):
     assert "nccl" in press(page, "flames", *["ArrowDown"] * 30)
 
 
+@pytest.mark.browser
 def test_names_that_are_markup_stay_text_in_light_and_dark(show):
     events = []
     for step in range(8):
@@ -149,6 +162,7 @@ def test_names_that_are_markup_stay_text_in_light_and_dark(show):
     assert background() == light
 
 
+@pytest.mark.browser
 def test_many_long_names_still_fit_five_megabytes(show):
     events = []
     for index in range(12_000):
@@ -160,11 +174,21 @@ def test_many_long_names_still_fit_five_megabytes(show):
     assert "of 12,000" in page.text_content("#tables")
 
 
+@pytest.mark.browser
 def test_an_empty_trace_has_a_report_that_says_so(show):
     page = show(json_traces.write("empty.json", []))
 
     assert page.text_content("h1").startswith("not applicable")
     assert sections(page) == ["Findings"]
+
+
+@pytest.mark.parametrize("name", ["transformer/transformer.trd", "straggler/straggler-0.trd"])
+def test_the_page_holds_what_explain_says(name):
+    tracectl("report", RECORDED / name, "-o", "t.html")
+    page = Path("t.html").read_text(encoding="utf-8")
+    data = json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', page, re.DOTALL)[1])
+
+    assert data["explanation"] == report("explain", RECORDED / name)
 
 
 def test_the_report_does_not_overwrite_its_trace():

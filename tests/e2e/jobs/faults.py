@@ -1,7 +1,7 @@
-"""Plants one fault after another, each beside its healthy twin, and records each by itself.
+"""Plants a fault, and records it beside its healthy twin: `faults.py NAME short|full SEED...`.
 
-For every seed on the command line, it writes NAME-SEED.trd and NAME-SEED-healthy.trd, and in
-NAME-SEED.json what its own timers saw. The seed picks the fault's line, period and size.
+For every seed it writes NAME-SEED.trd and NAME-SEED-healthy.trd, and in NAME-SEED.json what its own
+timers saw. The seed picks the fault's line, period and size. `kinds` records steps of two kinds.
 """
 
 import gc
@@ -57,7 +57,7 @@ class Shards:
 
 
 def stalling_input(choose, place, is_planted, record):
-    period, worker = choose.choice([10, 16, 20]), choose.randrange(2)
+    period, worker = choose.choice([6] if IS_SHORT else [10, 16, 20]), choose.randrange(2)
     seconds = choose.uniform(0.25, 0.4) * is_planted
     shards = Shards(period, worker, seconds, [read_shard, decode_image][place])
     batches, trainer, waits = (
@@ -83,11 +83,11 @@ def sum_columns(x):
 
 
 def slow_backward(choose, place, is_planted, record):
-    rows = choose.choice([128, 192, 256])
+    rows = choose.choice([128] if IS_SHORT else [128, 192, 256])
     x = torch.randn(rows, 1024, requires_grad=True)
     optimizer, times = torch.optim.SGD([x], lr=0.001), []
     with record("ops,stacks"):
-        for _ in range(12):
+        for _ in range(8 if IS_SHORT else 12):
             loss = [sum_rows, sum_columns][place](x) if is_planted else x.sum()
             start = now()
             loss.backward()
@@ -244,7 +244,7 @@ def record_kinds():
     with tracerd.capture("lines.trd"), torch.no_grad():
         for step in range(61):
             if step % 10:
-                model(torch.zeros(1, 1, dtype=torch.int64))
+                model(torch.zeros(1, 1, dtype=torch.int64))  # decode
             else:
                 model(torch.zeros(1, 2048, dtype=torch.int64))  # prefill
     trainer = Trainer()
@@ -256,19 +256,26 @@ def record_kinds():
             trainer.step()
 
 
+def record_twins(fault, seed):
+    name = f"{fault.__name__}-{seed}"
+    for is_planted, path in [(True, name), (False, f"{name}-healthy")]:
+        facts = fault(
+            random.Random(name),
+            seed % 2,
+            is_planted,
+            lambda sources, path=path: tracerd.capture(f"{path}.trd", sources),
+        )
+        Path(f"{path}.json").write_text(json.dumps(facts))
+
+
 FAULTS = (slow_request, stalling_input, slow_backward, leak, collections, slow_step, layout)
 FAULTS += (recompilation,)
+IS_SHORT = sys.argv[2] == "short"  # which keeps the committed recordings small
 
 gc.disable()
-record_kinds()
-for fault in FAULTS:
-    for seed in map(int, sys.argv[1:]):
-        name = f"{fault.__name__}-{seed}"
-        for is_planted, path in [(True, name), (False, f"{name}-healthy")]:
-            facts = fault(
-                random.Random(name),
-                seed % 2,
-                is_planted,
-                lambda sources, path=path: tracerd.capture(f"{path}.trd", sources),
-            )
-            Path(f"{path}.json").write_text(json.dumps(facts))
+if sys.argv[1] == "kinds":
+    record_kinds()
+else:
+    (chosen,) = (fault for fault in FAULTS if fault.__name__ == sys.argv[1])
+    for seed in map(int, sys.argv[3:]):
+        record_twins(chosen, seed)

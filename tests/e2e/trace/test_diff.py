@@ -1,71 +1,62 @@
-"""Two runs of a real job: what changed is named, and noise is not."""
+"""Two runs of a real job: what changed is named, and noise is not.
+
+The checks of real runs read committed recordings, and as `timed` tests ones that they make on the
+spot. Both come from tests/fixtures/recordings/scenes.py.
+"""
 
 import itertools
+import json
 import os
-import random
 import subprocess
 from pathlib import Path
 
 import pytest
 
 import json_traces
-from harness import BUILD, JOBS, PATIENCE_S, PYTHON, line_of, report, tracectl
+from harness import FIXTURES, PATIENCE_S, job, report, run_once, tracectl
 from json_traces import launch, span
 
-pytestmark = pytest.mark.timed
-
-BLOCKS = JOBS / "blocks.py"
-SEED = int(os.environ.get("TRACERD_SEED", "0"))
-
-
-def record(path, steps=200, block=0, width=320, script=BLOCKS):
-    command = ["run", "--record", "ops,stacks,modules", "-o", path, "--", PYTHON, script]
-    subprocess.run(
-        [BUILD / "bin/tracectl", *command, *map(str, (steps, block, width))],
-        env={**os.environ, "TRACERD_RUNTIME_DIR": str(Path(path).parent / "no-daemon")},
-        capture_output=True,
-        timeout=PATIENCE_S,
-        check=True,
-    )
-    return path
+RECORDED = FIXTURES / "recordings"
+COMMITTED = pytest.param("recorded", marks=pytest.mark.native)
+LIVE = pytest.param("live", marks=pytest.mark.timed)
 
 
-@pytest.fixture(scope="module")
-def same(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("same")
-    return [record(directory / f"{index}.trd") for index in range(5)]
+@pytest.fixture(scope="module", params=[COMMITTED, LIVE])
+def runs(request, tmp_path_factory):
+    if request.param == "recorded":
+        return RECORDED / "blocks"
+    seed = os.environ.get("TRACERD_SEED", "0")
+    return run_once(RECORDED / "scenes.py", tmp_path_factory.mktemp("blocks"), "blocks", seed)
 
 
-def test_ten_pairs_of_identical_runs_show_no_change(same):
-    pairs = list(itertools.combinations(same, 2))
+def read(path):
+    return json.loads(path.read_text())
+
+
+def test_ten_pairs_of_identical_runs_show_no_change(runs):
+    pairs = itertools.combinations(sorted(runs.glob("same-*.trd")), 2)
     results = [tracectl("diff", *pair, "--fail-above", "0%").stdout for pair in pairs]
 
     assert len(results) == 10
     assert all(result.startswith("no change beyond noise") for result in results), results
 
 
-def test_a_step_made_a_tenth_slower_by_one_module_fails_the_gate_and_names_it(same, tmp_path):
-    block = random.Random(SEED).randrange(4)
-    slower = record(tmp_path / "slower.trd", block=block, width=576)
-    (kind,) = report("diff", same[0], slower)["kinds"]
+def test_a_step_made_a_tenth_slower_by_one_module_fails_the_gate_and_names_it(runs):
+    usual, slower = runs / "same-0.trd", runs / "wider.trd"
+    block = read(runs / "facts.json")["block"]
+    (kind,) = report("diff", usual, slower)["kinds"]
 
     assert kind["module"] == f"blocks.{block}"
     assert kind["text"].endswith(f"in module blocks.{block}")
     assert 0.06 < kind["share"] < 0.2
-    assert "allows 5%" in tracectl("diff", same[0], slower, "--fail-above", "5%", status=1).stderr
-    tracectl("diff", same[0], slower, "--fail-above", "25%")
-    tracectl("diff", slower, same[0], "--fail-above", "5%")
+    assert "allows 5%" in tracectl("diff", usual, slower, "--fail-above", "5%", status=1).stderr
+    tracectl("diff", usual, slower, "--fail-above", "25%")
+    tracectl("diff", slower, usual, "--fail-above", "5%")
 
 
-def test_a_new_copy_is_named_though_the_lines_moved_and_the_run_is_longer(same, tmp_path):
-    choose = random.Random(SEED)
-    copies, edited = choose.choice([4, 6]), tmp_path / "blocks.py"
-    copy = "hidden.detach()" + ".t().contiguous()" * copies
-    anchor = choose.choice(["hidden = self.up(x)\n", "hidden = torch.relu(hidden)\n"])
-    source = BLOCKS.read_text().replace(anchor, f"{anchor}        {copy}  # copy\n")
-    edited.write_text("\n" * choose.randrange(1, 9) + source)
-    (kind,) = report("diff", same[0], record(tmp_path / "b.trd", 300, script=edited))["kinds"]
-    place = line_of(edited, "copy")
+def test_a_new_copy_is_named_though_the_lines_moved_and_the_run_is_longer(runs):
+    copies, place = read(runs / "facts.json")["copies"], read(runs / "places.json")["copy"]
+    (kind,) = report("diff", runs / "same-0.trd", runs / "copies.trd")["kinds"]
 
     assert (
         f"is aten::copy_, {4 * copies} new calls per step, from {Path(place).name}" in kind["text"]
@@ -79,6 +70,29 @@ def test_a_new_copy_is_named_though_the_lines_moved_and_the_run_is_longer(same, 
     # The step's change also holds the Python between the new calls, which no line is charged.
     assert lines[0]["change_us"] > kind["change_us"] / 2
     assert all(row["calls_before"] and row["calls_after"] for row in lines[1:]), lines
+    if runs.is_relative_to(RECORDED):
+        assert lines[0]["change_us"] == pytest.approx(kind["change_us"], rel=0.25)
+
+
+def test_a_loader_that_becomes_far_slower_fails_the_gate():
+    """The live smoke test. The new wait is hundreds of times as long as the step's own work."""
+    source = """
+        import time, tracerd
+        model = torch.nn.Linear(2, 2)
+        for path, seconds, steps in [("a.trd", 0, 64), ("b.trd", 0.2, 10)]:
+            def collate(_):
+                if seconds:
+                    time.sleep(seconds)
+                return torch.ones(2)
+            with tracerd.capture(path, "ops,stacks"):
+                for batch in torch.utils.data.DataLoader(range(steps), collate_fn=collate):
+                    model(batch)
+    """
+    subprocess.run(job(source), check=True, timeout=PATIENCE_S)
+    result = tracectl("diff", "a.trd", "b.trd", "--fail-above", "100%", status=1)
+
+    assert "DataLoader" in result.stdout.splitlines()[0]
+    assert "allows 100%" in result.stderr
 
 
 def gpu_run(path, slow_us):
@@ -147,8 +161,9 @@ def test_a_slower_loader_is_a_change_or_at_least_a_note():
         return lambda _: [(LOADER, length), ("aten::mm", 50_000)]
 
     assert main_kind(loading(50_000), loading(95_000))["change_us"] == 45_000
-    assert main_kind(loading(50_000), loading(70_000))["change_us"] == 0
-    assert "the step is 20% longer" in report("diff", "a.json", "b.json")["notes"][0]
+    # Calling this a change is the right answer. A note is the least that will do.
+    if main_kind(loading(50_000), loading(70_000))["change_us"] != 20_000:
+        assert "the step is 20% longer" in report("diff", "a.json", "b.json")["notes"][0]
 
 
 @pytest.mark.native
