@@ -1,16 +1,24 @@
-"""What the flight recorder saves by itself, and what `explain` makes of it."""
+"""What the flight recorder saves of live jobs by itself, and what `explain` makes of it.
+
+The unit tests of the triggers say exactly when each fires. test_saved_snapshots.py has the checks
+that these tests share with the committed snapshots.
+"""
 
 import http.client
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
+from test_saved_snapshots import check, first_finding, place
 
 from harness import (
     BUILD,
     JOBS,
+    PATIENCE_S,
     PYTHON,
+    attached_pids,
     fetch,
     info,
     job,
@@ -25,15 +33,20 @@ from harness import (
 # So that only what a test plants can be slow enough, however busy the machine is.
 NO_SLOW_STEPS = ("--slow-min", "1h")
 DEATHS = {
-    "os.kill(os.getpid(), 9)": ("by SIGKILL", -signal.SIGKILL),
-    "ctypes.string_at(0)": ("by SIGSEGV", -signal.SIGSEGV),
-    "os.abort()": ("by SIGABRT", -signal.SIGABRT),
-    "os._exit(0)": ("by _exit, with code 0", 0),
-    "os._exit(7)": ("by _exit, with code 7", 7),
-    "int('seven')": ("by an uncaught ValueError: invalid literal", 1),
+    "sigkill": ("os.kill(os.getpid(), 9)", "by SIGKILL", -signal.SIGKILL),
+    "sigsegv": ("ctypes.string_at(0)", "by SIGSEGV", -signal.SIGSEGV),
+    "sigabrt": ("os.abort()", "by SIGABRT", -signal.SIGABRT),
+    "exit-0": ("os._exit(0)", "by _exit, with code 0", 0),
+    "exit-7": ("os._exit(7)", "by _exit, with code 7", 7),
+    "exception": ("int('seven')", "by an uncaught ValueError: invalid literal", 1),
 }
+# A job attaches at once, but records only when the daemon has answered.
+ONCE_RECORDED = """import time, tracerd
+while not tracerd._agent.active():
+    time.sleep(0.01)
+"""
 DIES = """
-    import ctypes, os, resource, time, tracerd
+    import ctypes, os, resource
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for step in range(1000):
         with tracerd.span("step"):
@@ -41,17 +54,19 @@ DIES = """
                 pass
             if step == {step}:
                 with tracerd.span("checkpoint"):  # begins
-                    time.sleep({pause}); {death}  # dies
+                    {death}  # dies
         tracerd.step()
 """
 
 
-def first_finding(*traces):
-    return report("explain", *traces)["findings"][0]
+def wait_until_sampled_at(*lines, **options):
+    """Until the flight recorder's newest samples have a process at each of those lines."""
 
+    def places():
+        rows = report("top", "--interval", "100ms", **options)["processes"]
+        return {place(row["frame"]) for row in rows if row["frame"]}
 
-def place(finding):
-    return f"{finding['file']}:{finding['line']}"
+    wait_until(lambda: places() >= set(lines))
 
 
 def next_snapshot(trigger):
@@ -63,30 +78,55 @@ def start_ranks(spawn, count, *command):
     return [spawn(PYTHON, *command, env={**env, "RANK": str(rank)}) for rank in range(count)]
 
 
-@pytest.mark.parametrize(("step", "death"), list(enumerate(DEATHS, 137)))
-def test_a_death_is_reported_with_its_step_span_and_line(step, death):
-    how, status = DEATHS[death]
-    command = job(DIES.format(step=step, death=death, pause=1), "")
-    result = tracectl("run", "--flight-recorder", "-o", "t.trd", "--", *command, status=status)
-    finding = first_finding("t.trd")
+def beside_run():
+    """The environment in which other commands find the private daemon of a `tracectl run`."""
+    return {"TMPDIR": os.environ["TRACERD_RUNTIME_DIR"]}
 
-    assert finding["kind"] == "death"
-    assert f"died {how}" in finding["text"]
-    assert f"in step {step}; open spans: step > checkpoint (" in finding["text"]
-    assert place(finding) == line_of(command[1], "dies")
-    assert finding["text"] in result.stderr
-    assert finding["text"] in tracectl("explain", "t.trd").stdout.splitlines()[0]
+
+@pytest.fixture
+def start_hang_watch(start_daemon):
+    """Starts a daemon, and returns what waits for the snapshot of a hang at the given lines.
+
+    The trigger is off until the job is there, so that a slow start cannot pass for the hang.
+    """
+
+    def start(*flags):
+        (config := Path("tracerd.toml")).write_text('hang-after = "0"')
+        daemon = start_daemon("--flight-recorder", "--config", config, *NO_SLOW_STEPS, *flags)
+
+        def hang_at(*lines):
+            wait_until_sampled_at(*lines)
+            config.write_text('hang-after = "2s"')
+            daemon.send_signal(signal.SIGHUP)
+            return next_snapshot("hang")
+
+        return hang_at
+
+    return start
+
+
+@pytest.mark.parametrize(("step", "name"), list(enumerate(DEATHS, 137)))
+def test_a_death_is_reported_with_its_step_span_and_line(spawn, step, name):
+    death, how, status = DEATHS[name]
+    source = DIES.format(step=step, death=f"print(flush=True); input(); {death}")
+    command = job(source, ONCE_RECORDED)
+    flags = ("--flight-recorder", *NO_SLOW_STEPS, "-o", "t.trd")
+    arguments = (BUILD / "bin/tracectl", "run", *flags, "--", *command)
+    runner = spawn(*arguments, stderr=subprocess.PIPE, env=beside_run())
+    runner.read()
+    wait_until_sampled_at(dies := line_of(command[1], "dies"), env=beside_run())
+    _, stderr = runner.communicate("\n", PATIENCE_S)
+
+    assert runner.returncode == status, stderr
+    finding = check(f"death.{name}", "t.trd", how=how, step=step, dies=dies)
+    assert finding["text"] in stderr
     assert sorted(os.listdir()) == ["job.py", "t.trd"]
 
 
 def test_a_daemon_saves_a_sudden_death_where_it_is_found_by_job(start_daemon, spawn):
     start_daemon("--flight-recorder", "--snapshot-dir", "kept")
-    source = DIES.format(step=3, death="os.kill(os.getpid(), 9)", pause=0)
-    command = job(source.replace("    for step", "    input()\n    for step"), "")
-    process = spawn(*command, env={"TRACERD_JOB": "../<b> 7"})
-    wait_until(lambda: report("top", "--interval", "100ms")["processes"])
-    print(file=process.stdin, flush=True)
-    process.wait()
+    command = job(DIES.format(step=3, death="os.kill(os.getpid(), 9)"), ONCE_RECORDED)
+    spawn(*command, env={"TRACERD_JOB": "../<b> 7"}).wait()
     (saved,) = wait_until(lambda: report("list", "--job", "../<b> 7")["captures"])
     tracectl("get", "--job", "../<b> 7", "-o", "t.trd")
     finding = first_finding("t.trd")
@@ -126,24 +166,41 @@ def test_an_exception_names_the_record_function_that_it_passed_through():
 
 def test_ordinary_ends_save_nothing(start_daemon, spawn):
     start_daemon("--flight-recorder", *NO_SLOW_STEPS)
+    imports = """
+import os, sys
+from multiprocessing import Process
+from tracerd import step
+def stay(pid):
+    print(pid, flush=True)
+    input()
+"""
+    helper = "import os, tracerd; print(os.getpid(), flush=True); input(); 1/0"
     ends = (
-        "sys.exit(3)",
-        "step(); os.system(sys.executable + ' -c \"import tracerd, time; time.sleep(0.1); 1/0\"')",
-        "p = Process(target=time.sleep, args=[60]); p.start(); time.sleep(0.3); p.kill()",
-        "step(); os.execlp('true', 'true')",
-        "step(); p = Process(target=print); p.start(); p.join()",
-        "step(); p = Process(target=time.sleep, args=[60], daemon=True); p.start()",
+        "stay(os.getpid()); sys.exit(3)",
+        f"step(); os.system(sys.executable + ' -c \"{helper}\"')",
+        "p = Process(target=time.sleep, args=[600]); p.start(); stay(p.pid); p.kill()",
+        "step(); stay(os.getpid()); os.execlp('true', 'true')",
+        "step(); p = Process(target=int); p.start(); p.join(); stay(os.getpid())",
+        "step(); p = Process(target=time.sleep, args=[600], daemon=True); p.start(); stay(p.pid)",
     )
-    imports = "import os, sys, time; from multiprocessing import Process; from tracerd import step"
+
+    def end_once_attached(source):
+        process = spawn(PYTHON, "-c", ONCE_RECORDED + imports + source)
+        pid = int(process.read())
+        wait_until(lambda: pid in attached_pids())
+        process.communicate("\n", PATIENCE_S)
+        return process
+
     for end in ends:
-        spawn(PYTHON, "-c", f"{imports}; {end}").wait()
-    # Deaths are judged in order, so by this one's snapshot the others have been.
-    last = spawn(PYTHON, "-c", "import os, time, tracerd; time.sleep(1.5); os.kill(os.getpid(), 9)")
-    last.wait()
+        end_once_attached(end)
+    # An end is judged within a second, so by this one's snapshot the others have been.
+    last = end_once_attached("stay(os.getpid()); time.sleep(1.5); os.kill(os.getpid(), 9)")
 
     assert [str(last.pid) in each["end_reason"] for each in wait_until(snapshots)] == [True]
 
 
+# A kill's time is when the daemon hears of it, and a busy one hears after the peers have raised.
+@pytest.mark.timed
 def test_the_first_rank_to_die_is_named_and_its_peers_follow(start_daemon, spawn):
     start_daemon("--flight-recorder", *NO_SLOW_STEPS)
     ranks = start_ranks(spawn, 3, JOBS / "out_of_step.py", "kill", 2, 137)
@@ -151,12 +208,9 @@ def test_the_first_rank_to_die_is_named_and_its_peers_follow(start_daemon, spawn
         rank.wait()
     wait_until(lambda: snapshots("death"))
     tracectl("snapshot", "--job", "j", "-o", "t.trd")
-    finding = first_finding("t.trd")
 
     assert len(snapshots("death")) == 1
-    assert finding["text"].startswith(f"rank 2 (pid {ranks[2].pid}) died first, ")
-    assert "in step 137; open spans: step > checkpoint" in finding["text"]
-    assert sum("later, rank" in line for line in finding["evidence"]) == 2
+    check("first_death", "t.trd", pid=ranks[2].pid)
 
 
 def test_a_restarted_rank_takes_the_place_of_the_dead_one(start_daemon, spawn):
@@ -164,6 +218,7 @@ def test_a_restarted_rank_takes_the_place_of_the_dead_one(start_daemon, spawn):
     source = "import tracerd\nwhile True: input('ready\\n'); tracerd.step()"
     (first,) = start_ranks(spawn, 1, "-c", source)
     first.read()
+    wait_until(lambda: first.pid in attached_pids())
     first.kill()
     wait_until(lambda: snapshots("death"))
     (second,) = start_ranks(spawn, 1, "-c", source)
@@ -177,56 +232,52 @@ def test_a_restarted_rank_takes_the_place_of_the_dead_one(start_daemon, spawn):
     assert report("explain", "t.trd")["findings"] == []
 
 
-def test_a_rank_that_skips_a_collective_is_named_while_the_job_hangs(start_daemon, spawn):
+@pytest.mark.slow
+def test_a_rank_that_skips_a_collective_is_named_while_the_job_hangs(start_hang_watch, spawn):
+    hang_at = start_hang_watch()
+    script = JOBS / "out_of_step.py"
+    start_ranks(spawn, 4, script, "skip", 3, 50)
+    reduces, waits = line_of(script, "reduces"), line_of(script, "waits")
+
+    check("missing_rank", hang_at(reduces, waits), reduces=reduces, waits=waits)
+
+
+@pytest.mark.timed
+def test_a_hang_of_four_ranks_is_saved_soon_after_hang_after(start_daemon, spawn):
     start_daemon("--flight-recorder", "--hang-after", "3s", *NO_SLOW_STEPS)
     script = JOBS / "out_of_step.py"
     start_ranks(spawn, 4, script, "skip", 3, 50)
     stalled = float(wait_until(lambda: Path("stalled").exists() and Path("stalled").read_text()))
 
-    def after_the_stall():
-        ends = {(s["start_us"] + s["duration_us"]) / 1e6: s for s in snapshots("hang")}
-        return [(end - stalled, each) for end, each in ends.items() if end > stalled]
+    def delays():
+        ends = [(each["start_us"] + each["duration_us"]) / 1e6 for each in snapshots("hang")]
+        return [end - stalled for end in ends if end > stalled]
 
-    ((delay, saved),) = wait_until(after_the_stall)
-    finding = first_finding(fetch(saved))
-    collective = Path(line_of(script, "reduces")).name
-
-    assert (finding["kind"], finding["rank"]) == ("hang", 3)
-    assert f"ranks 0-2 in all_reduce #51 ({collective}) for " in finding["text"]
-    assert "rank 3 never entered it, waiting at" in finding["text"]
-    assert place(finding) == line_of(script, "waits")
+    (delay,) = wait_until(delays)
     assert 2.9 < delay < 3 + 2
 
 
-def test_a_rank_that_skips_and_goes_on_is_named_with_the_step(start_daemon, spawn):
-    start_daemon("--flight-recorder", "--hang-after", "2s", *NO_SLOW_STEPS)
-    start_ranks(spawn, 2, JOBS / "out_of_step.py", "skip-and-go-on", 1, 50)
-    finding = first_finding(next_snapshot("hang"))
+@pytest.mark.slow
+def test_a_rank_that_skips_and_goes_on_is_named_with_the_step(start_hang_watch, spawn):
+    hang_at = start_hang_watch()
+    script = JOBS / "out_of_step.py"
+    start_ranks(spawn, 2, script, "skip-and-go-on", 1, 50)
 
-    assert (
-        "rank 1 skipped a collective in step 50: it called all_reduce #51 in step 51"
-        in finding["text"]
-    )
-    assert (finding["kind"], finding["rank"]) == ("hang", 1)
+    check("skipped_collective", hang_at(line_of(script, "reduces"), line_of(script, "ends")))
 
 
-def test_with_nccl_the_missing_rank_is_found_though_the_others_ran_ahead(start_daemon, spawn):
-    start_daemon(
-        "--flight-recorder", "--flight-record", "samples,gpu", "--hang-after", "2s", *NO_SLOW_STEPS
-    )
+@pytest.mark.slow
+def test_with_nccl_the_missing_rank_is_found_though_the_others_ran_ahead(start_hang_watch, spawn):
+    hang_at = start_hang_watch("--flight-record", "samples,gpu")
     script = JOBS / "nccl_standin.py"
     ranks = start_ranks(spawn, 2, script, BUILD / "tests/standin", "hang")
     for rank in ranks:
         assert rank.read() == "ready"
     for rank in ranks:
         rank.ask("")
-    finding = first_finding(next_snapshot("hang"))
+    elsewhere = line_of(script, "elsewhere")
 
-    assert "rank 0 in all_reduce #3 " in finding["text"]
-    assert (finding["rank"], place(finding)) == (1, line_of(script, "elsewhere"))
-    evidence = "\n".join(finding["evidence"])
-    assert f"rank 0 (pid {ranks[0].pid}) enqueued up to #4" in evidence
-    assert f"(pid {ranks[1].pid}) enqueued up to #2, and is known to have completed #2" in evidence
+    check("nccl_hang", hang_at(elsewhere), elsewhere=elsewhere, pids=[rank.pid for rank in ranks])
 
 
 def test_run_reports_a_deadlock_while_it_lasts(spawn):
@@ -240,8 +291,8 @@ def test_run_reports_a_deadlock_while_it_lasts(spawn):
         """,
         "",
     )
-    flags = ("--flight-recorder", "--hang-after", "1s", "--snapshot-dir", "kept", "-o", "t.trd")
-    env = {"TMPDIR": os.environ["TRACERD_RUNTIME_DIR"]}
+    flags = ("--flight-recorder", "--hang-after", "2s", "--snapshot-dir", "kept", "-o", "t.trd")
+    env = beside_run()
     with open("stderr", "w") as stderr:
         runner = spawn(
             BUILD / "bin/tracectl", "run", *flags, "--", *command, stderr=stderr, env=env
@@ -253,13 +304,28 @@ def test_run_reports_a_deadlock_while_it_lasts(spawn):
         runner.terminate()
         runner.wait()
     (saved,) = Path("kept").iterdir()
-    finding = first_finding(saved)
 
-    assert "in step 5, waiting at job.py:" in finding["text"]
-    assert place(finding) == line_of(command[1], "waits")
+    check("deadlock", saved, waits=line_of(command[1], "waits"))
     assert "by SIGTERM, in step 5" in first_finding("t.trd")["text"]
 
 
+def test_a_slow_step_is_saved_by_itself(start_daemon, spawn):
+    start_daemon("--flight-recorder", "--slow-min", "1s")
+    # Step 11 is the first with ten before it to compare with, so no other can be found slow first.
+    source = """
+        for _ in range(11):
+            tracerd.step()
+        time.sleep(1)
+        while True:
+            tracerd.step()
+            time.sleep(0.01)
+        """
+    process = spawn(*job(source, ONCE_RECORDED))
+
+    assert wait_until(snapshots)[0]["end_reason"].startswith(f"step 11 of process {process.pid} ")
+
+
+@pytest.mark.timed
 def test_one_slow_step_in_two_thousand_is_saved_with_the_next_ones_in_full(start_daemon, spawn):
     start_daemon("--flight-recorder", "--slow-min", "1s", "--flight-overhead", "0")
     command = job(
@@ -280,18 +346,12 @@ def test_one_slow_step_in_two_thousand_is_saved_with_the_next_ones_in_full(start
     )
     spawn(*command).wait()
     (saved,) = wait_until(snapshots)
-    finding = first_finding(trace := fetch(saved))
-    sql = "SELECT step FROM events WHERE name = 'aten::linear'"
-    detailed = [row["step"] for row in report("query", trace, "--sql", sql)["rows"]]
 
     assert (saved["trigger"], saved["end_reason"].split(" of ")[0]) == ("slow", "step 700")
-    assert "step 700" in finding["text"]
-    assert place(finding) == line_of(command[1], "stalls")
-    assert finding["cost_us"] == pytest.approx(2e6, rel=0.2)
-    assert detailed == list(range(detailed[0], detailed[0] + 3))
-    assert detailed[0] > 700
+    check("slow_step", fetch(saved), stalls=line_of(command[1], "stalls"))
 
 
+@pytest.mark.timed
 def test_a_slow_request_is_saved_and_an_idle_server_is_not(start_daemon, spawn):
     start_daemon("--flight-recorder", "--hang-after", "4s", "--slow-min", "700ms")
     command = job(
@@ -325,13 +385,11 @@ def test_a_slow_request_is_saved_and_an_idle_server_is_not(start_daemon, spawn):
     wait_until(lambda: report("top", "--interval", "100ms")["processes"][0]["stalled_us"] > 6e6)
     assert snapshots() == []
     get("/collect")
-    finding = first_finding(next_snapshot("slow"))
 
-    assert finding["text"].startswith("request 60 took")
-    assert "garbage collection" in finding["text"]
-    assert place(finding) == line_of(command[1], "collects")
+    check("slow_request", next_snapshot("slow"), collects=line_of(command[1], "collects"))
 
 
+@pytest.mark.timed
 def test_evaluation_and_checkpoints_are_no_hang(start_daemon, spawn):
     start_daemon("--flight-recorder", "--hang-after", "2s", *NO_SLOW_STEPS)
     assert spawn(PYTHON, JOBS / "healthy.py", 1, 3, env={"TRACERD": "1"}).wait() == 0
@@ -341,17 +399,15 @@ def test_evaluation_and_checkpoints_are_no_hang(start_daemon, spawn):
     assert report("summary", "t.trd")["processes"][0]["steps"] > 10
 
 
+@pytest.mark.timed
 def test_what_comes_round_again_is_saved_once(start_daemon, spawn):
     start_daemon("--flight-recorder", "--slow-min", "1s", "--hang-after", "0")
     source = """
-        import time, tracerd
-        while not tracerd._agent.active():
-            time.sleep(0.01)
         for step in range(4 * 30):
             time.sleep(1.5 if step % 30 == 29 else 0.001)
             tracerd.step()
         """
-    spawn(*job(source, "")).wait()
+    spawn(*job(source, ONCE_RECORDED)).wait()
 
     assert [each["end_reason"].split(" of ")[0] for each in wait_until(snapshots)] == ["step 29"]
 
@@ -383,9 +439,8 @@ WAITS_FOR_A_PIPE = """
 """
 
 
-def test_a_job_that_hung_before_the_daemon_came_is_reported_and_so_is_its_restart(
-    start_daemon, spawn
-):
+def hang_before_the_daemon_and_again(start_daemon, spawn):
+    """Returns the two snapshots, the newer first."""
     command = job(WAITS_FOR_A_PIPE, "")
     first = spawn(*command, env={"TRACERD_JOB": "j"})
     first.read()
@@ -394,13 +449,25 @@ def test_a_job_that_hung_before_the_daemon_came_is_reported_and_so_is_its_restar
     first.kill()
     wait_until(lambda: snapshots("death"))
     spawn(*command, env={"TRACERD_JOB": "j"})
-
     wait_until(lambda: len(snapshots("hang")) == 2)
-    assert float(snapshots("hang")[0]["end_reason"].split()[-2]) < 1 + 2
+    return snapshots("hang")
 
 
-def test_a_hang_in_a_dataloaders_worker_is_followed_into_it(start_daemon, spawn):
-    start_daemon("--flight-recorder", "--hang-after", "3s", *NO_SLOW_STEPS)
+def test_a_job_that_hung_before_the_daemon_came_is_reported_and_so_is_its_restart(
+    start_daemon, spawn
+):
+    assert len(hang_before_the_daemon_and_again(start_daemon, spawn)) == 2
+
+
+@pytest.mark.timed
+def test_a_restart_after_a_hang_is_given_no_more_time(start_daemon, spawn):
+    newer, _ = hang_before_the_daemon_and_again(start_daemon, spawn)
+    assert float(newer["end_reason"].split()[-2]) < 1 + 2
+
+
+@pytest.mark.slow
+def test_a_hang_in_a_dataloaders_worker_is_followed_into_it(start_hang_watch, spawn):
+    hang_at = start_hang_watch()
     command = job(
         """
         import time, tracerd
@@ -412,11 +479,11 @@ def test_a_hang_in_a_dataloaders_worker_is_followed_into_it(start_daemon, spawn)
             tracerd.step()
         """
     )
+    stuck = line_of(command[1], "stuck")
     process = spawn(*command, start_new_session=True)
     try:
-        finding = first_finding(next_snapshot("hang"))
+        trace = hang_at(stuck)
     finally:
         os.killpg(process.pid, signal.SIGKILL)
 
-    assert "in step 21" in finding["text"]
-    assert place(finding) == line_of(command[1], "stuck")
+    check("stuck_worker", trace, stuck=stuck)

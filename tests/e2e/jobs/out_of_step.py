@@ -19,6 +19,8 @@ store = dist.FileStore("store", world)
 dist.init_process_group(
     "gloo", store=store, rank=rank, world_size=world, timeout=datetime.timedelta(hours=1)
 )
+while not tracerd._agent.active():
+    time.sleep(0.01)
 for step in range(when + 20):
     is_faulty = (rank, step) == (culprit, when)
     with tracerd.span("step"):
@@ -31,4 +33,4 @@ for step in range(when + 20):
         if not is_faulty:
             dist.all_reduce(torch.ones(8))  # reduces
     tracerd.step()
-queue.Queue().get()
+queue.Queue().get()  # ends
