@@ -14,6 +14,7 @@ from harness import (
     info,
     job,
     line_of,
+    read_terminal,
     report,
     start,
     stop,
@@ -101,11 +102,14 @@ def test_some_steps_are_recorded_in_full_and_the_rest_in_outline(start_daemon, s
     )
     spawn(*command)
     wait_until(lambda: report("top")["processes"])
-    wait_until(lambda: counts(snapshot()).get("aten::neg", 0) >= 3)
-    found = counts("snapshot.trd")
+
+    def has_some_in_full_and_most_in_outline():
+        found = counts(snapshot())
+        return 3 <= found.get("aten::neg", 0) < found.get("work", 0) / 10
+
+    wait_until(has_some_in_full_and_most_in_outline)
     sql = "SELECT DISTINCT line FROM events WHERE name = 'aten::neg'"
 
-    assert found["work"] > 10 * found["aten::neg"]
     assert report("query", "snapshot.trd", "--sql", sql)["rows"] == [
         {"line": line_of(command[1], "negates")}
     ]
@@ -154,9 +158,9 @@ def test_a_bad_configuration_is_refused_with_its_line(text, message):
     assert (result.returncode, message in result.stderr) == (2, True), result.stderr
 
 
-def test_top_shows_steps_data_wait_gpu_and_the_place_without_the_flight_recorder(
-    start_daemon, spawn
-):
+@pytest.fixture
+def watched(start_daemon, spawn):
+    """A job that waits for data 60 ms in 100, its script, and what waits for its row of `top`."""
     command = job(
         """
         import select, sys, time, tracerd
@@ -184,15 +188,28 @@ def test_top_shows_steps_data_wait_gpu_and_the_place_without_the_flight_recorder
             lambda: [row for row in json.loads(top.read())["processes"] if condition(row)]
         )[0]
 
+    return process, command[1], watch
+
+
+@pytest.mark.timed
+def test_top_gives_the_share_of_the_time_that_waits_for_data(watched):
+    _, _, watch = watched
     row = watch(
         lambda row: row["steps"] > 30 and row["step_us"] and 0.5 < row["data_wait_share"] < 0.7
     )
+    assert 0 < row["steps_per_second"] <= 10
+
+
+def test_top_shows_steps_data_wait_gpu_and_the_place_without_the_flight_recorder(watched):
+    process, script, watch = watched
+    row = watch(lambda row: row["steps_per_second"] and row["data_wait_share"])
+    # A sleep is never short, so these bounds hold on a machine of any speed.
     assert (row["rank"], row["gpu_percent"]) == (5, 91)
     assert row["step_us"] >= 100_000
     assert 0 < row["steps_per_second"] <= 10
 
     print(file=process.stdin, flush=True)
-    rests = line_of(command[1], "rests")
+    rests = line_of(script, "rests")
     watch(
         lambda row: (
             row["open_spans"] == ["esc\x1b[2J"] and "{file}:{line}".format(**row["frame"]) == rests
@@ -200,7 +217,8 @@ def test_top_shows_steps_data_wait_gpu_and_the_place_without_the_flight_recorder
     )
     screen, terminal = pty.openpty()
     subprocess.run([BUILD / "bin/tracectl", "top", "--count", "1"], stdout=terminal, check=True)
-    shown = os.read(screen, 4096).decode()
+    os.close(terminal)
+    shown = read_terminal(screen).decode()
     assert shown.startswith("\x1b[H")
     assert f"<module> ({Path(rests).name})" in shown
     assert "\x1b[2J" not in shown

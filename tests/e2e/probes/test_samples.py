@@ -20,6 +20,7 @@ from harness import (
     report,
     rows,
     run,
+    so_far,
     start,
     stop,
     tracectl,
@@ -83,6 +84,32 @@ def stack_at(line, *flags, **options):
     return wait_until(find)[0]
 
 
+def wait_until_blocked_at(line, count, pid):
+    """Returns the threads, once so many sleep there. One that has just come may still run."""
+
+    def find():
+        threads = stack_at(line, "--pid", pid)["threads"]
+        return len(threads) == count and not any(each["running"] for each in threads) and threads
+
+    return wait_until(find)
+
+
+def start_attached(spawn, command):
+    """Starts a job that prints a line when it is ready."""
+    process = spawn(*command, env={"TRACERD": "1"})
+    process.read()
+    wait_until(lambda: process.pid in attached_pids())
+    return process
+
+
+def capture_until(is_enough, *flags):
+    """Records until the trace has enough, as a busy machine gives fewer samples."""
+    capture = start(*flags)
+    wait_until(lambda: report("status")["running"][0]["events"] > 0)
+    wait_until(lambda: is_enough(so_far(capture)))
+    return stop(capture)
+
+
 def deadlock(spawn, **env):
     command = job(DEADLOCK, "")
     process = spawn(*command, env=env)
@@ -90,6 +117,7 @@ def deadlock(spawn, **env):
     return process, command[1]
 
 
+@pytest.mark.timed
 def test_samples_give_each_functions_share_of_the_time():
     command = job(SPLIT, "")
     trace = run(*command, flags=["--record", "samples", "--sample-rate", "500"])
@@ -106,41 +134,58 @@ def test_samples_give_each_functions_share_of_the_time():
     assert process["samples"] > 200
 
 
-def test_a_stack_that_changes_all_the_time_is_right_or_is_dropped():
-    command = job(
-        """
-        import time
-        def leaf(): return 1
-        def branch(depth): return leaf() + (branch(depth - 1) if depth else 0)
-        def other(): return sum(leaf() for _ in range(3))
-        end = time.monotonic() + 2
-        while time.monotonic() < end:
-            branch(5), other()
-        """,
-        "",
-    )
-    trace = run(*command, flags=["--record", "samples", "--sample-rate", "1000"])
+CHANGES = """
+    import sys, time
+    def leaf(): return 1
+    def branch(depth): return leaf() + (branch(depth - 1) if depth else 0)
+    def other(): return sum(leaf() for _ in range(3))
+    print(flush=True)
+    end = time.monotonic() + float(sys.argv[1])
+    while time.monotonic() < end:
+        branch(5), other()
+"""
+
+
+def stacks_of_leaf(trace):
     sql = "SELECT stack, sum(count) AS n FROM samples WHERE stack LIKE '%leaf%' GROUP BY stack"
-    found = report("query", trace, "--sql", sql)["rows"]
+    return report("query", trace, "--sql", sql)["rows"]
+
+
+def roots_of_leaf(trace):
+    return {row["stack"].split(";")[-1].split(" ")[0] for row in stacks_of_leaf(trace)}
+
+
+def test_a_stack_that_changes_all_the_time_is_right_or_is_dropped(daemon, spawn):
+    start_attached(spawn, (*job(CHANGES, ""), "inf"))
+
+    def is_enough(trace):
+        return sum(row["n"] for row in stacks_of_leaf(trace)) >= 100
+
+    trace = capture_until(is_enough, "--record", "samples", "--sample-rate", "1000")
+    assert roots_of_leaf(trace) == {"<module>"}
+
+
+@pytest.mark.timed
+def test_a_stack_that_changes_all_the_time_is_seldom_dropped():
+    trace = run(*job(CHANGES, ""), 2, flags=["--record", "samples", "--sample-rate", "1000"])
     (process,) = info(trace)["processes"]
 
-    assert found
-    assert {row["stack"].split(";")[-1].split(" ")[0] for row in found} == {"<module>"}
+    assert roots_of_leaf(trace) == {"<module>"}
     assert process["samples"] >= 50 * process["torn_samples"]
 
 
 def test_a_deadlocked_job_is_sampled_and_the_gils_holder_is_marked(daemon, spawn):
     process, path = deadlock(spawn, TRACERD="1", PYTHONPATH=str(BUILD / "lib/tracerd/python"))
     wait_until(lambda: process.pid in attached_pids())
-    stack_at(line_of(path, "waits"), "--pid", process.pid)
+    wait_until_blocked_at(line_of(path, "waits"), 3, process.pid)
     print(file=process.stdin, flush=True)
-    holder = stack_at(line_of(path, "keeps the GIL"), "--pid", process.pid)
+    holders = wait_until_blocked_at(line_of(path, "keeps the GIL"), 1, process.pid)
     capture = start("--record", "samples")
     wait_until(lambda: report("status")["running"][0]["events"] > 8)
     sql = "SELECT line, state, gil, count(DISTINCT tid) AS n FROM samples GROUP BY line, state, gil"
     found = report("query", trace := stop(capture), "--sql", sql)["rows"]
 
-    assert [(t["tid"], t["gil"]) for t in holder["threads"]] == [(process.pid, True)]
+    assert [(t["tid"], t["gil"]) for t in holders] == [(process.pid, True)]
     assert (line_of(path, "keeps the GIL"), "blocked", 1, 1) in [tuple(r.values()) for r in found]
     assert not [row for row in found if row["gil"] and row["line"] == line_of(path, "waits")]
     tracectl("export", trace, "-o", "t.folded", "--weight", "samples")
@@ -151,7 +196,7 @@ def test_a_deadlocked_job_is_sampled_and_the_gils_holder_is_marked(daemon, spawn
 def test_stacks_reads_a_process_without_an_agent_or_a_daemon(spawn):
     process, path = deadlock(spawn)
     waiting = line_of(path, "waits")
-    wait_until(lambda: len(stack_at(waiting, "--pid", process.pid)["threads"]) == 3)
+    wait_until_blocked_at(waiting, 3, process.pid)
     frames = stack_at(waiting, "--pid", process.pid)["frames"]
 
     assert [frame["function"] for frame in frames[:3]] == ["wait", "größe_測定", "<lambda>"]
@@ -185,24 +230,27 @@ def test_stacks_groups_the_ranks_of_a_job_and_sees_a_forked_child(daemon, spawn)
     assert "ranks 0-1, 3 (pids" in tracectl("stacks", "--job", "j").stdout
 
 
-def test_native_stacks_of_running_and_blocked_threads_and_no_call_is_interrupted():
-    command = job(
-        """
-        import ctypes, select, threading, time, zlib
-        libc, poller, results = ctypes.CDLL(None), select.epoll(), []
-        def wait():
-            results.append(libc.epoll_wait(poller.fileno(), ctypes.c_buffer(16), 1, 3000))
-        (waiter := threading.Thread(target=wait)).start()
-        def rest(): time.sleep(600)
-        threading.Thread(target=rest, daemon=True).start()
-        data = bytes(range(256)) * 4096
-        while waiter.is_alive():
-            zlib.compress(data)  # compresses
-        assert results == [0], "the call was interrupted"
-        """,
-        "",
-    )
-    trace = run(*command, flags=["--record", "native"])
+WAITS_AND_COMPRESSES = """
+    import ctypes, select, sys, threading, time, zlib
+    libc, poller, results = ctypes.CDLL(None), select.epoll(), []
+    timeout_ms = int(sys.argv[1])
+    if timeout_ms < 0:
+        poller.register(sys.stdin, select.EPOLLIN)
+    def wait():
+        arguments = poller.fileno(), ctypes.c_buffer(16), 1, timeout_ms
+        results.append(libc.epoll_wait(*arguments))  # polls
+    (waiter := threading.Thread(target=wait)).start()
+    def rest(): time.sleep(600)
+    threading.Thread(target=rest, daemon=True).start()
+    data = bytes(range(256)) * 4096
+    print(flush=True)
+    while waiter.is_alive():
+        zlib.compress(data)  # compresses
+    assert results == [1 if timeout_ms < 0 else 0], "the call was interrupted"
+"""
+
+
+def missing_native_frames(trace):
     note = info(trace)["processes"][0]["notes"].get("native", "")
     if "ptrace_scope" in note or "container" in note:
         pytest.skip(note)
@@ -213,28 +261,65 @@ def test_native_stacks_of_running_and_blocked_threads_and_no_call_is_interrupted
         stacks = [r["stack"] for r in found if (r["state"], r["function"]) == (state, caller)]
         return {frame.split(" (")[0] for stack in stacks for frame in stack.split(";")}
 
-    assert "deflate" in functions("running", "<module>")
-    assert "epoll_wait" in functions("blocked", "wait")
-    assert any("sleep" in name or "select" in name for name in functions("blocked", "rest"))
+    seen = {
+        "deflate": "deflate" in functions("running", "<module>"),
+        "epoll_wait": "epoll_wait" in functions("blocked", "wait"),
+        "sleep": any("sleep" in name or "select" in name for name in functions("blocked", "rest")),
+    }
+    return [name for name, is_seen in seen.items() if not is_seen]
+
+
+def test_native_stacks_of_running_and_blocked_threads_and_no_call_is_interrupted(daemon, spawn):
+    command = job(WAITS_AND_COMPRESSES, "")
+    process = start_attached(spawn, (*command, -1))
+    wait_until_blocked_at(line_of(command[1], "polls"), 1, process.pid)
+    trace = capture_until(lambda trace: not missing_native_frames(trace), "--record", "native")
+    process.finish()
+
+    assert missing_native_frames(trace) == []
+    assert rows(trace, "sample")[line_of(command[1], "compresses")]["function"] == "<module>"
+
+
+@pytest.mark.timed
+def test_a_run_of_three_seconds_has_native_stacks_and_no_call_is_interrupted():
+    command = job(WAITS_AND_COMPRESSES, "")
+    trace = run(*command, 3000, flags=["--record", "native"])
+
+    assert missing_native_frames(trace) == []
     assert line_of(command[1], "compresses") in rows(trace, "sample")
 
 
-def test_cpu_memory_and_io_become_counters():
-    command = job(
-        """
-        import time
-        kept = b"x" * (200 << 20)
-        end = time.monotonic() + 1.5
-        with open("/dev/null", "wb", buffering=0) as sink:
-            while time.monotonic() < end:
-                sink.write(kept[:4096])
-        """,
-        "",
-    )
+HOLDS_AND_WRITES = """
+    import sys, time
+    kept = b"x" * (200 << 20)
+    print(flush=True)
+    end = time.monotonic() + float(sys.argv[1])
+    with open("/dev/null", "wb", buffering=0) as sink:
+        while time.monotonic() < end:
+            sink.write(kept[:4096])
+"""
+
+
+def usage(trace):
     sql = """SELECT name, iif(name LIKE 'CPU%', min(nullif(value, 0)), max(value)) AS figure
              FROM events WHERE kind = 'counter' GROUP BY name"""
-    trace = run(*command, flags=["--record", "samples"])
-    found = {row["name"]: row["figure"] for row in report("query", trace, "--sql", sql)["rows"]}
+    return {row["name"]: row["figure"] for row in report("query", trace, "--sql", sql)["rows"]}
+
+
+def test_cpu_memory_and_io_become_counters(daemon, spawn):
+    start_attached(spawn, (*job(HOLDS_AND_WRITES, ""), "inf"))
+
+    def has_rates(trace):
+        found = usage(trace)
+        return found.get("CPU (%)") and found.get("written (bytes/s)")
+
+    found = usage(capture_until(has_rates, "--record", "samples"))
+    assert 200 << 20 < found["RSS (bytes)"] < 300 << 20
+
+
+@pytest.mark.timed
+def test_the_counters_of_a_busy_writer_have_its_rates():
+    found = usage(run(*job(HOLDS_AND_WRITES, ""), 1.5, flags=["--record", "samples"]))
 
     assert 200 << 20 < found["RSS (bytes)"] < 300 << 20
     assert 0 < found["CPU (%)"] < 150
@@ -301,7 +386,8 @@ def test_stacks_says_why_it_has_none(spawn):
     cat = spawn("cat")
     assert cat.ask("hello") == "hello"
     assert "--native shows" in tracectl("stacks", "--pid", cat.pid, status=1).stderr
-    assert "read [libc" in tracectl("stacks", "--pid", cat.pid, "--native").stdout
+    # It may not yet be back from its answer.
+    wait_until(lambda: "read [libc" in tracectl("stacks", "--pid", cat.pid, "--native").stdout)
     cat.finish()
     assert "may have exited" in tracectl("stacks", "--pid", cat.pid, status=1).stderr
     assert "no daemon" in tracectl("stacks", "--job", "j", status=1).stderr
