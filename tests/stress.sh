@@ -1,7 +1,7 @@
-# The long tests. `./dev test --stress [ARGS]` sources this, after the release build.
+# The long tests. `./dev test --stress [ARGS]` sources this.
 #
 #   --quick      the C++ tests under ASan/UBSan and TSan, and a short seeded run of each fuzzer
-#   PART...      any of sanitize, faults, limits, random, fuzz and soak; without one, all of them
+#   PART...      any of sanitize, timed, faults, limits, random, fuzz and soak; without one, all of them
 #
 # docs/reliability.md describes them, and the variables that set their seed and length.
 
@@ -40,6 +40,9 @@ stress_sanitize() {
   TSAN_OPTIONS=halt_on_error=1 build/quick-tsan/tests/threads_test --gtest_brief
 }
 
+# One at a time, as they compare the times of real jobs. They need a machine that is otherwise idle.
+stress_timed() { TRACERD_STRESS='' pytest -m timed; }
+
 stress_faults() {
   pytest tests/e2e/{daemon/test_faults,stress/test_{job,daemon}_stress,test_compatibility}.py
 }
@@ -50,7 +53,8 @@ stress_limits() {
   local capped=(prlimit --data=$((2 << 30)) --cpu=120)
   "${capped[@]}" "$release/tests/agent_test" --gtest_brief --gtest_filter='LiveBlocks*'
   "${capped[@]}" "$release/tests/daemon_test" --gtest_brief --gtest_filter='RecordDecoder*'
-  "${capped[@]}" "$release/tests/trace_test" --gtest_brief --gtest_filter='StoreTest*:Demangle*'
+  "${capped[@]}" "$release/tests/trace_test" --gtest_brief --gtest_filter='StoreTest*'
+  "${capped[@]}" "$release/tests/base_test" --gtest_brief --gtest_filter='Demangle*'
   "${capped[@]}" pytest \
     tests/e2e/agent/test_c_api.py::test_names_past_the_limit_become_a_placeholder_and_are_reported \
     tests/e2e/daemon/test_captures.py::test_the_size_limit_ends_the_capture_and_the_job_goes_on \
@@ -73,10 +77,14 @@ stress_soak() { pytest --capture=no tests/e2e/stress/test_soak.py; }
 
 parts=("$@")
 [[ ${1:-} != --quick ]] || parts=(sanitize)
-(($#)) || parts=(sanitize faults limits random fuzz soak)
+(($#)) || parts=(sanitize timed faults limits random fuzz soak)
 for part in "${parts[@]}"; do
-  declare -F "stress_$part" >/dev/null || die "there is no part \"$part\". Choose from --quick, sanitize, faults, limits, random, fuzz and soak."
+  declare -F "stress_$part" >/dev/null || die "there is no part \"$part\". Choose from --quick, sanitize, timed, faults, limits, random, fuzz and soak."
 done
+if [[ ${parts[*]} != sanitize ]]; then
+  build
+  install_for_tests "${tiers[@]}"
+fi
 for part in "${parts[@]}"; do
   say "stress: $part"
   TRACERD_STRESS=1 "stress_$part"
