@@ -1,5 +1,6 @@
 """The manual's commands run as they are written, and its links lead somewhere."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -78,7 +79,8 @@ def test_the_commands_run(block, examples, spawn, monkeypatch):
     try:
         assert shell.wait(2 * PATIENCE_S) == 0, Path("log").read_text()[-4000:]
     finally:
-        subprocess.run(["kill", f"-{signal.SIGKILL}", "--", f"-{shell.pid}"], check=False)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
     for output in re.findall(r" -o (\S+)", script):
         assert os.listdir(output) if output.endswith("/") else os.path.getsize(output)
 
