@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-MOST_FILES_IN_A_FOLDER = 35
+MOST_FILES = 35  # in one folder
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
 
 
@@ -63,10 +63,9 @@ def _forbidden_includes(file: Path, rooms: dict[str, Room]) -> Iterator[str]:
 
 
 def _crowded_folders(files: list[Path]) -> Iterator[str]:
-    sources = (file for file in files if not file.is_relative_to("tests/fixtures"))
-    for folder, count in Counter(file.parent for file in sources).items():
-        if count > MOST_FILES_IN_A_FOLDER:
-            yield f"{folder} has {count} files, and the limit is {MOST_FILES_IN_A_FOLDER}. Split it."
+    for folder, count in Counter(file.parent for file in files).items():
+        if count > MOST_FILES:
+            yield f"{folder} has {count} files. Split it: the limit is {MOST_FILES}."
 
 
 def main(rooms: dict[str, Room], files: list[Path]) -> int:

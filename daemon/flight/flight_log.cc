@@ -1,7 +1,6 @@
 #include "daemon/flight/flight_log.h"
 
 #include "daemon/capture/process_exit.h"
-#include "proto/clock.h"
 
 namespace tracerd::flight {
 namespace {
@@ -16,10 +15,10 @@ constexpr int64_t kDetailPatience = 5;
 }  // namespace
 
 FlightLog::FlightLog(agents::TracedProcess& process, const runtime::FlightSettings& settings,
-                     const decode::HostClock& clock, int64_t epoch_offset)
+                     const decode::HostClock& clock, int64_t epoch_offset, int64_t now)
     : settings_(settings),
       epoch_offset_(epoch_offset),
-      attached_(abi::ReadClockNs(CLOCK_MONOTONIC) + epoch_offset),
+      attached_(now),
       identity_(process.identity()),
       exit_watch_(process.exit_watch()),
       history_(settings.is_on ? settings.memory_bytes : 0),

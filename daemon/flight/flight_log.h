@@ -12,7 +12,7 @@ class FlightLog {
  public:
   // `settings` must outlive it.
   FlightLog(agents::TracedProcess& process, const runtime::FlightSettings& settings,
-            const decode::HostClock& clock, int64_t epoch_offset);
+            const decode::HostClock& clock, int64_t epoch_offset, int64_t now);
   FlightLog(const FlightLog&) = delete;
   FlightLog& operator=(const FlightLog&) = delete;
 

@@ -61,8 +61,8 @@ FlightLog& FlightRecorder::Follow(agents::TracedProcess& process) {
                  .first->second;
   job.uid = process.identity().uid;
   job.last_seen = Now();
-  return *(
-      log = &job.logs.emplace_back(process, settings_.flight, clock_, epoch_offset_.value_or(0)));
+  log = &job.logs.emplace_back(process, settings_.flight, clock_, epoch_offset_.value_or(0), Now());
+  return *log;
 }
 
 void FlightRecorder::OnAttached(agents::TracedProcess& process) {

@@ -118,7 +118,7 @@ def test_a_death_is_reported_with_its_step_span_and_line(spawn, step, name):
     _, stderr = runner.communicate("\n", PATIENCE_S)
 
     assert runner.returncode == status, stderr
-    finding = check(f"death.{name}", "t.trd", how=how, step=step, dies=dies)
+    finding = check(f"death/{name}", "t.trd", how=how, step=step, dies=dies)
     assert finding["text"] in stderr
     assert sorted(os.listdir()) == ["job.py", "t.trd"]
 

@@ -14,7 +14,9 @@ import pytest
 from harness import FIXTURES, report, tracectl
 
 SNAPSHOTS = FIXTURES / "snapshots"
-NAMES = sorted(path.stem for path in SNAPSHOTS.glob("*.trd"))
+NAMES = sorted(
+    str(path.relative_to(SNAPSHOTS).with_suffix("")) for path in SNAPSHOTS.rglob("*.trd")
+)
 # The rest of these reports is not right yet, so only their findings' sentences are compared.
 PARTLY_WRONG = {
     "slow_request",  # The server's idle time is judged as work, which makes it "host-bound".
@@ -113,9 +115,9 @@ CHECKS = {
 
 
 def check(name, trace, **planted):
-    """Checks the first finding, and returns it. The name is a check's, or CHECK.VARIANT."""
+    """Checks the first finding, and returns it. The name is a check's, or CHECK/VARIANT."""
     finding = first_finding(trace)
-    CHECKS[name.partition(".")[0]](trace, finding, **planted)
+    CHECKS[name.partition("/")[0]](trace, finding, **planted)
     if folder := os.environ.get("TRACERD_KEEP_SNAPSHOTS"):
         shutil.copyfile(trace, Path(folder, f"{name}.trd"))
         Path(folder, f"{name}.json").write_text(json.dumps(planted) + "\n")
@@ -124,7 +126,7 @@ def check(name, trace, **planted):
 
 
 def test_every_check_has_a_snapshot():
-    assert {name.partition(".")[0] for name in NAMES} == set(CHECKS)
+    assert {name.partition("/")[0] for name in NAMES} == set(CHECKS)
 
 
 @pytest.mark.native
