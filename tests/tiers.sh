@@ -46,9 +46,10 @@ install_for_tests() {
 any_of() { local words=$*; printf '%s' "${words// / or }"; }
 
 # By file, as a file's tests often share one recording. The tests spend much of their time waiting,
-# so there are more workers than cores.
+# so there are more workers than cores. In the files' own order, the agent's long ones come first.
 pytest_in_parallel() {
-  pytest --numprocesses $(($(nproc) * 2)) --maxprocesses 8 --dist loadfile --durations 20 "$@"
+  pytest --numprocesses $(($(nproc) * 2)) --maxprocesses 8 --dist loadfile --no-loadscope-reorder \
+    --durations 20 "$@"
 }
 
 run_tiers() {
