@@ -49,6 +49,11 @@ absl::Status OutputFile::OpenUnfinished() {
   return absl::OkStatus();
 }
 
+void OutputFile::RestoreDirectory() const {
+  std::error_code ignored;  // the next write says what is wrong
+  fs::create_directories(target_.parent_path(), ignored);
+}
+
 absl::Status OutputFile::Write(std::string_view bytes) {
   RETURN_IF_ERROR(OpenUnfinished());
   const int error = WriteAll(fd_.get(), bytes);
@@ -70,7 +75,17 @@ absl::Status OutputFile::Failure(int error) const {
                        : error == EISDIR ? "Name a file."
                        : error == ENOSPC ? "Free some space, or choose another disk."
                                          : "Choose a path that you can write to.";
-  return SystemError(error, "cannot write " + path_.string(), advice);
+  return WriteError(error, "cannot write " + path_.string(), advice);
+}
+
+absl::Status WriteError(int error, const std::string& what, const std::string& advice) {
+  const absl::Status status = SystemError(error, what, advice);
+  const bool is_failing = error == EROFS || error == EIO || error == ESTALE;
+  return is_failing ? absl::UnavailableError(status.message()) : status;
+}
+
+bool IsDiskTrouble(const absl::Status& status) {
+  return absl::IsResourceExhausted(status) || absl::IsUnavailable(status);
 }
 
 }  // namespace tracerd

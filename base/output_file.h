@@ -18,6 +18,8 @@ class OutputFile {
   ~OutputFile();
 
   const std::filesystem::path& path() const { return path_; }
+  // Makes the file's directory again, if that has been removed since Create.
+  void RestoreDirectory() const;
   absl::Status Write(std::string_view bytes);
   absl::Status Commit();
 
@@ -31,5 +33,10 @@ class OutputFile {
   std::filesystem::path unfinished_;
   UniqueFd fd_;
 };
+
+// A SystemError for a path that cannot be written.
+absl::Status WriteError(int error, const std::string& what, const std::string& advice);
+// Whether such an error lies with the disk, and not with the choice of path.
+bool IsDiskTrouble(const absl::Status& status);
 
 }  // namespace tracerd

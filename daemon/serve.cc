@@ -20,6 +20,8 @@ using Watches = std::vector<runtime::EventLoop::Watch>;
 
 // Between a scheduler's SIGTERM and its SIGKILL, which comes for us too, there are usually 30 s.
 constexpr auto kTimeToExit = 5s;
+// What kills tracectl often kills its job next, and the snapshot should then show that death.
+constexpr auto kTimeToDie = 500ms;
 
 // Each attached process takes three descriptors.
 void RaiseDescriptorLimit() {
@@ -54,11 +56,21 @@ absl::Status Reload(const runtime::SettingSources& sources, core::Daemon& daemon
 // A private daemon ends when its tracectl does. A scheduler signals every process of a job, and the
 // trace must still be saved afterwards.
 Watches FollowTracectl(runtime::EventLoop& loop, core::Daemon& daemon) {
-  for (const int signal : {SIGINT, SIGHUP, SIGUSR1, SIGUSR2}) std::signal(signal, SIG_IGN);
+  for (const int signal : {SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU})
+    std::signal(signal, SIG_IGN);
   const auto lifeline = std::make_shared<runtime::EventLoop::Watch>();
   *lifeline = loop.WhenReadable(STDIN_FILENO, [&, watch = lifeline.get()] {
-    *watch = nullptr;
-    daemon.Shutdown([&] { loop.Stop(); });
+    const auto shut_down = [&] { daemon.Shutdown([&] { loop.Stop(); }); };
+    char farewell = 0;
+    const bool was_killed = read(STDIN_FILENO, &farewell, 1) != 1;
+    if (!was_killed || daemon.settings().flight.snapshot_dir.empty()) {
+      *watch = nullptr;
+      return shut_down();
+    }
+    *watch = loop.After(kTimeToDie, [&, shut_down] {
+      daemon.SnapshotRunningJobs("`tracectl run` was killed");
+      shut_down();
+    });
   });
   return {lifeline,
           loop.OnSignal({SIGTERM}, [&, timer = std::make_shared<runtime::EventLoop::Watch>()] {

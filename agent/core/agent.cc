@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "agent/core/absence.h"
 #include "agent/core/daemon_socket.h"
 #include "agent/core/dictionary.h"
 #include "agent/core/gate.h"
@@ -210,7 +211,7 @@ void AttachLocked(bool is_forked_child) {
     on_exit(RecordExit, nullptr);
   }
   process->hello = DescribeProcess();
-  if (!UseNewRegion()) return;
+  if (!UseNewRegion()) return ReportAbsence();
 
   // The windows are published before the hello, so the daemon never sees the process without them.
   if (is_forked_child) {
@@ -221,6 +222,7 @@ void AttachLocked(bool is_forked_child) {
   }
   inherited->schedule.PublishTo(process->shared.region->header);
   const bool connected = Connect();
+  if (!connected) ReportAbsence();
   if (StartThread("tracerd", RunControlThread) && connected) {
     PutScheduleInForce();
   } else {

@@ -11,6 +11,7 @@
 #include "client/flags/selector_flags.h"
 #include "client/fleet/capture_session.h"
 #include "client/fleet/download.h"
+#include "client/launch/absences.h"
 #include "client/launch/signal_relay.h"
 #include "client/launch/subprocess.h"
 #include "client/launch/torch_adapter.h"
@@ -18,6 +19,7 @@
 #include "client/output/explain_output.h"
 #include "client/output/terminal.h"
 #include "client/output/trace_text.h"
+#include "proto/absence.h"
 #include "proto/handshake.h"
 #include "trace/export/export.h"
 #include "trace/import/open_trace.h"
@@ -45,6 +47,7 @@ using namespace std::chrono_literals;
 constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
 constexpr size_t kClosingRows = 10;
+constexpr auto kPatienceWithHostsDaemon = 5s;
 
 // The job is gone. The first request to end gets an answer, and the second is obeyed.
 absl::Status WaitUntilSaved(std::future<absl::Status> saved, const fleet::CaptureSession& session) {
@@ -149,31 +152,36 @@ absl::StatusOr<std::vector<std::string>> FlightDaemonArguments(const Flags& flag
   return arguments;
 }
 
-absl::StatusOr<fleet::CaptureSession> OpenSession(const Flags& flags, OutputFile output) {
-  if (!flags.flight.is_on)
-    return fleet::CaptureSession::Open(fleet::DaemonClient::Find(), std::move(output));
+// A daemon that waits for the job.
+struct Recorder {
+  fleet::CaptureSession session;
+  std::string run_variable;  // the job's TRACERD_RUN
+};
+
+absl::StatusOr<Recorder> StartFlightRecorder(const Flags& flags, OutputFile output) {
   ASSIGN_OR_RETURN(const std::vector<std::string> arguments, FlightDaemonArguments(flags, output));
-  return fleet::CaptureSession::OpenFlight(arguments, std::move(output));
+  ASSIGN_OR_RETURN(auto session, fleet::CaptureSession::OpenFlight(arguments, std::move(output)));
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, session.daemon().GetStatus());
+  return Recorder{std::move(session), status.flight_run_variable()};
 }
 
-// Returns the job's TRACERD_RUN.
-absl::StatusOr<std::string> Begin(fleet::CaptureSession& session, v1::StartCaptureRequest request,
-                                  bool is_flight) {
-  if (is_flight) {
-    ASSIGN_OR_RETURN(const v1::GetStatusResponse status, session.daemon().GetStatus());
-    return status.flight_run_variable();
-  }
+absl::StatusOr<Recorder> StartCapture(v1::StartCaptureRequest request, OutputFile output) {
+  ASSIGN_OR_RETURN(auto session,
+                   fleet::CaptureSession::Open(fleet::DaemonClient::Find(), std::move(output)));
   request.mutable_selector()->set_run(true);
-  absl::StatusOr<v1::Capture> capture = session.Start(request);
-  // A rank that never starts would hang all the others.
-  if (absl::IsResourceExhausted(capture.status()) && !session.has_private_daemon()) {
-    output::Warn("using a private daemon, as the host's has no room: " +
+  const bool is_shared = session.private_daemon() == nullptr;
+  fleet::DaemonClient impatient = session.daemon();
+  impatient.set_timeout(kPatienceWithHostsDaemon);
+  const absl::Status answer = is_shared ? impatient.GetStatus().status() : absl::OkStatus();
+  absl::StatusOr<v1::Capture> capture = answer.ok() ? session.Start(request) : answer;
+  if (!capture.ok() && !IsUsageError(capture.status()) && is_shared) {
+    output::Warn("using a private daemon, as the host's cannot record the job: " +
                  MessageOf(capture.status()));
     RETURN_IF_ERROR(session.ChangeToPrivateDaemon());
     capture = session.Start(request);
   }
   RETURN_IF_ERROR(capture.status());
-  return capture->run_variable();
+  return Recorder{std::move(session), capture->run_variable()};
 }
 
 // Passes warnings on while the job runs, and saves the trace as soon as the capture or the job
@@ -202,12 +210,13 @@ absl::Status Supervise(fleet::CaptureSession& session, std::future<v1::ProcessEx
   return absl::OkStatus();
 }
 
-std::map<std::string, std::string> JobEnvironment(const std::string& run_variable,
-                                                  fleet::CaptureSession& session) {
+std::map<std::string, std::string> JobEnvironment(const Recorder& recorder,
+                                                  const launch::Absences& absences) {
   std::map<std::string, std::string> environment = {
       {"TRACERD", "1"},
-      {abi::kRunVariable, run_variable},
-      {abi::kRuntimeDirVariable, session.daemon().runtime_dir()},
+      {abi::kRunVariable, recorder.run_variable},
+      {abi::kAbsenceVariable, absences.name()},
+      {abi::kRuntimeDirVariable, recorder.session.daemon().runtime_dir()},
       {"PYTHONPATH", launch::PythonPathWithAgent()}};
   // Each names one library, so another profiler's is left in place.
   for (const char* variable : {"CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"}) {
@@ -218,60 +227,108 @@ std::map<std::string, std::string> JobEnvironment(const std::string& run_variabl
   return environment;
 }
 
-// Returns waitpid's status for the job, and how saving its trace went.
-absl::StatusOr<std::pair<int, absl::Status>> RunTraced(const Flags& flags,
-                                                       v1::StartCaptureRequest request,
-                                                       OutputFile output) {
-  launch::SignalRelay relay;
-  ASSIGN_OR_RETURN(fleet::CaptureSession session, OpenSession(flags, std::move(output)));
-  ASSIGN_OR_RETURN(const std::string run_variable,
-                   Begin(session, std::move(request), flags.flight.is_on));
-  if (const int signal = launch::SignalRelay::TakeRequestToEnd()) {
-    session.Discard();
-    return std::pair(W_EXITCODE(0, signal), absl::OkStatus());
-  }
-  const absl::StatusOr<pid_t> job = launch::Spawn(
-      {.command = flags.command, .environment = JobEnvironment(run_variable, session)});
+// As from `env`, and as waitpid would give it.
+int StatusOfFailedStart(const absl::Status& failure) {
+  output::Complain(MessageOf(failure));
+  return W_EXITCODE(absl::IsNotFound(failure) ? kNotFound : kCannotRun, 0);
+}
+
+// These two return waitpid's status for the job.
+int RunUntraced(const Flags& flags, launch::SignalRelay& relay, const absl::Status& cause) {
+  output::Warn("the job runs untraced: " + MessageOf(cause));
+  const absl::StatusOr<pid_t> job = launch::Spawn({.command = flags.command, .environment = {}});
+  return job.ok() ? relay.ForwardUntilExit(*job, [](int) {}) : StatusOfFailedStart(job.status());
+}
+
+int RunTraced(const Flags& flags, launch::SignalRelay& relay, Recorder recorder) {
+  fleet::CaptureSession& session = recorder.session;
+  launch::Absences absences;
+  const absl::StatusOr<pid_t> job =
+      launch::Spawn({.command = flags.command, .environment = JobEnvironment(recorder, absences)});
   if (!job.ok()) {
     session.Discard();
-    return std::pair(W_EXITCODE(kCannotRun, 0), job.status());
+    return StatusOfFailedStart(job.status());
   }
 
   std::promise<v1::ProcessExit> exited;
-  auto saved = std::async(std::launch::async, flags.flight.is_on ? SuperviseFlight : Supervise,
-                          std::ref(session), exited.get_future());
-  const int status = relay.ForwardUntilExit(*job);
+  auto saving = std::async(std::launch::async, flags.flight.is_on ? SuperviseFlight : Supervise,
+                           std::ref(session), exited.get_future());
+  const int status = relay.ForwardUntilExit(*job, [&](int signal) {
+    if (signal == SIGTERM && flags.flight.is_on) session.private_daemon()->TellOfTermination();
+  });
   v1::ProcessExit exit;
   exit.set_pid(*job);
   WIFSIGNALED(status) ? exit.set_signal(WTERMSIG(status)) : exit.set_code(WEXITSTATUS(status));
   exited.set_value(exit);
-  return std::pair(status, WaitUntilSaved(std::move(saved), session));
+  if (const absl::Status saved = WaitUntilSaved(std::move(saving), session); !saved.ok())
+    output::Warn("the trace was not saved: " + MessageOf(saved));
+  for (const std::string& process : absences.Take()) {
+    output::Warn(fmt::format(
+        "process {} could not attach when it started, so the trace lacks some or all of it. It "
+        "needs access to {}, and a `ulimit -f` of {}",
+        process, session.daemon().runtime_dir(), FormatBytes(sizeof(abi::Region))));
+  }
+  return status;
+}
+
+absl::StatusOr<Recorder> StartRecorder(const Flags& flags, v1::StartCaptureRequest request,
+                                       absl::StatusOr<OutputFile> output) {
+  RETURN_IF_ERROR(output.status());
+  RETURN_IF_ERROR(CheckFileSizeLimit());
+  return flags.flight.is_on ? StartFlightRecorder(flags, *std::move(output))
+                            : StartCapture(std::move(request), *std::move(output));
+}
+
+// Returns waitpid's status for the job. Only a mistake on the command line keeps the job from
+// starting, as a rank that never starts would hang all the others.
+absl::StatusOr<int> RunJob(const Flags& flags, v1::StartCaptureRequest request) {
+  absl::StatusOr<OutputFile> output =
+      fleet::CreateOutput(flags.output.empty() ? "trace.trd" : flags.output);
+  if (!output.ok() && !flags.output.empty() && !IsDiskTrouble(output.status()))
+    return output.status();
+  if (output.ok()) PrepareTorch(flags);
+
+  launch::SignalRelay relay;
+  absl::StatusOr<Recorder> recorder = StartRecorder(flags, std::move(request), std::move(output));
+  if (IsUsageError(recorder.status())) return recorder.status();
+  if (const int signal = launch::SignalRelay::TakeRequestToEnd()) {
+    if (recorder.ok()) recorder->session.Discard();
+    return W_EXITCODE(0, signal);
+  }
+  return recorder.ok() ? RunTraced(flags, relay, *std::move(recorder))
+                       : RunUntraced(flags, relay, recorder.status());
+}
+
+// Sets the variables of leading NAME=VALUE words, as `env` does, and returns the rest.
+std::vector<std::string> ApplyAssignments(const std::vector<std::string>& words) {
+  auto word = words.begin();
+  for (; word != words.end() && word->find('=') != std::string::npos && !launch::FindProgram(*word);
+       ++word) {
+    const size_t equals = word->find('=');
+    setenv(word->substr(0, equals).c_str(), word->c_str() + equals + 1, 1);
+  }
+  return {word, words.end()};
 }
 
 // If the job died of a signal, so do we.
-absl::StatusOr<int> Run(const Flags& flags) {
+absl::StatusOr<int> Run(const Flags& typed) {
+  Flags flags = typed;
   ASSIGN_OR_RETURN(v1::StartCaptureRequest request, flags::ToRequest(flags.capture));
   ASSIGN_OR_RETURN(*request.mutable_selector(), flags::ToSelector(flags.selector));
-  if (!launch::FindProgram(flags.command.front())) {
+  flags.command = ApplyAssignments(typed.command);
+  if (flags.command.empty()) return UsageError("name a program after the variables.");
+  const std::string& program = flags.command.front();
+  if (program.find('/') == std::string::npos && !launch::FindProgram(program)) {
     output::Complain(
         fmt::format("cannot run {}: there is no such program. Check PATH; to run a script, put "
                     "its interpreter first, as in `tracectl run -- python train.py`.",
-                    flags.command.front()));
+                    program));
     return kNotFound;
   }
-  ASSIGN_OR_RETURN(OutputFile output,
-                   fleet::CreateOutput(flags.output.empty() ? "trace.trd" : flags.output));
-  RETURN_IF_ERROR(CheckFileSizeLimit());
-  PrepareTorch(flags);
-
-  ASSIGN_OR_RETURN(const auto outcome, RunTraced(flags, std::move(request), std::move(output)));
-  const auto& [status, saved] = outcome;
-  if (!saved.ok()) output::Complain(MessageOf(saved));
-  if (WIFSIGNALED(status)) {
-    launch::DieOf(WTERMSIG(status));
-    return 128 + WTERMSIG(status);
-  }
-  return WEXITSTATUS(status) == 0 && !saved.ok() ? 1 : WEXITSTATUS(status);
+  ASSIGN_OR_RETURN(const int status, RunJob(flags, std::move(request)));
+  if (!WIFSIGNALED(status)) return WEXITSTATUS(status);
+  launch::DieOf(WTERMSIG(status));
+  return 128 + WTERMSIG(status);
 }
 
 void AddFlightFlags(flags::Command& command, FlightFlags& flags) {

@@ -35,6 +35,7 @@ absl::StatusOr<v1::Capture> CaptureSession::SaveLastSnapshot(const v1::ProcessEx
   *request.add_exits() = exit;
   ASSIGN_OR_RETURN(v1::Capture snapshot, daemon_.TakeSnapshot(request));
   id_ = snapshot.id();
+  output_.RestoreDirectory();
   if (const absl::Status status = Download(daemon_, id_, output_); !status.ok()) {
     return absl::Status(status.code(), MessageOf(status) + " " + WhereTheTraceIs());
   }
@@ -50,14 +51,18 @@ absl::StatusOr<v1::Capture> CaptureSession::Start(const v1::StartCaptureRequest&
 
 absl::StatusOr<v1::Capture> CaptureSession::StopAndSave(v1::StopCaptureRequest request) {
   request.set_id(id_);
-  const absl::StatusOr<v1::StopCaptureResponse> stopped = daemon_.Stop(request);
+  // A stop may take minutes, which a daemon that does not answer at all must not be given.
+  const absl::Status answer = daemon_.GetStatus().status();
+  const absl::StatusOr<v1::StopCaptureResponse> stopped =
+      answer.ok() ? daemon_.Stop(request) : answer;
+  output_.RestoreDirectory();
   const absl::Status status = stopped.ok() ? Download(daemon_, id_, output_) : stopped.status();
   if (status.ok()) {
     // Someone else who stopped it may want it too.
     if (own_daemon_ || !stopped->is_repeat()) daemon_.Delete(id_).IgnoreError();
     return stopped->capture();
   }
-  const bool has_died = own_daemon_ && !stopped.ok();
+  const bool has_died = own_daemon_ && absl::IsUnavailable(stopped.status());
   return absl::Status(status.code(), (has_died ? "the private daemon died." : MessageOf(status)) +
                                          " " + WhereTheTraceIs());
 }
@@ -70,6 +75,7 @@ std::string CaptureSession::WhereTheTraceIs() const {
 }
 
 void CaptureSession::Discard() {
+  if (id_.empty()) return;
   v1::StopCaptureRequest request;
   request.set_id(id_);
   if (daemon_.Stop(request).ok()) daemon_.Delete(id_).IgnoreError();

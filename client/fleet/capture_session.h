@@ -26,7 +26,8 @@ class CaptureSession {
 
   // Before Start, or after it failed.
   absl::Status ChangeToPrivateDaemon();
-  bool has_private_daemon() const { return own_daemon_ != nullptr; }
+  // Null on the host's daemon.
+  const launch::PrivateDaemon* private_daemon() const { return own_daemon_.get(); }
 
   absl::StatusOr<v1::Capture> Start(const v1::StartCaptureRequest& request);
   // Moves the trace to the output. If that fails, the error says where the trace still is.

@@ -58,7 +58,7 @@ absl::StatusOr<OutputFile> CreateOutput(const std::string& path) {
   std::error_code error;
   if (!path.ends_with('/') && !fs::is_directory(path, error)) return OutputFile::Create(path);
   fs::create_directories(path, error);
-  if (error) return SystemError(error.value(), "cannot make " + path, "Choose another directory.");
+  if (error) return WriteError(error.value(), "cannot make " + path, "Choose another directory.");
   return OutputFile::Create(fs::path(path) / fmt::format("{}-{}.trd", HostName(), getpid()));
 }
 

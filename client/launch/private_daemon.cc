@@ -3,10 +3,11 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 
 #include "client/launch/subprocess.h"
-#include "trace/import/open_trace.h"
+#include "trace/import/partial_traces.h"
 
 namespace tracerd::launch {
 namespace {
@@ -15,6 +16,7 @@ namespace fs = std::filesystem;
 
 // Longer, and a socket's path would not fit.
 constexpr size_t kLongestTemporaryDir = 70;
+constexpr uint64_t kUsualMinFree = uint64_t{256} << 20;
 constexpr const char* kFlightPrefix = "tracerd-flight-";
 
 absl::StatusOr<fs::path> MakeDirectory(const fs::path& prefix) {
@@ -22,13 +24,15 @@ absl::StatusOr<fs::path> MakeDirectory(const fs::path& prefix) {
   if (mkdtemp(path.data()) != nullptr) return path;
   const int error = errno;
   return SystemError(error, "cannot make a directory in " + prefix.parent_path().string(),
-                     "Choose a writable output directory and TMPDIR.");
+                     "Set TMPDIR to a directory that you can write to.");
 }
 
 fs::path TemporaryDir() {
   std::error_code error;
   const fs::path dir = fs::temp_directory_path(error);
-  return error || dir.native().size() > kLongestTemporaryDir ? "/tmp" : dir;
+  const bool is_usable =
+      !error && dir.native().size() <= kLongestTemporaryDir && access(dir.c_str(), W_OK) == 0;
+  return is_usable ? dir : "/tmp";
 }
 
 }  // namespace
@@ -38,20 +42,23 @@ absl::StatusOr<std::unique_ptr<PrivateDaemon>> PrivateDaemon::Start(
   auto daemon = std::make_unique<PrivateDaemon>();
   std::error_code ignored;
   const bool is_device = fs::exists(output, ignored) && !fs::is_regular_file(output, ignored);
+  const bool is_flight = std::ranges::count(flags, "--flight-recorder") != 0;
   daemon->runtime_dir_ = runtime_dir;
   if (runtime_dir.empty()) {
-    const bool is_flight = std::ranges::count(flags, "--flight-recorder") != 0;
     ASSIGN_OR_RETURN(daemon->runtime_dir_,
                      MakeDirectory(TemporaryDir() / (is_flight ? kFlightPrefix : "tracerd-run-")));
   }
   ASSIGN_OR_RETURN(daemon->state_dir_,
-                   MakeDirectory((is_device ? TemporaryDir() : output.parent_path()) /
-                                 importer::kPartialDirPrefix));
+                   importer::MakePartialDir(is_device ? TemporaryDir() : output.parent_path()));
+  // A snapshot is small, and is most wanted when the job has filled the disk.
+  const uint64_t min_free =
+      is_flight ? 0 : std::min(kUsualMinFree, FreeBytes(daemon->state_dir_) / 2);
   ASSIGN_OR_RETURN(Pipe lifeline, MakePipe());
   ASSIGN_OR_RETURN(Pipe ready, MakePipe());
   std::vector<std::string> command = {InstallPrefix() / "bin/tracerd",
                                       "--private",
                                       "--log-level=warning",
+                                      "--min-free=" + std::to_string(min_free),
                                       "--runtime-dir",
                                       daemon->runtime_dir_,
                                       "--state-dir",
@@ -84,12 +91,18 @@ std::vector<std::string> PrivateDaemon::FlightRuntimeDirs() {
   return dirs;
 }
 
+void PrivateDaemon::TellOfTermination() const { kill(pid_, SIGTERM); }
+
 PrivateDaemon::~PrivateDaemon() {
+  WriteAll(lifeline_.get(), "\n");  // without this, the daemon takes us to have been killed
   lifeline_ = UniqueFd();
-  if (pid_ != 0) WaitFor(pid_);
+  if (pid_ != 0) {
+    kill(pid_, SIGCONT);  // a stopped daemon would never end
+    WaitFor(pid_);
+  }
   std::error_code ignored;
   fs::remove(runtime_dir_, ignored);
-  fs::remove(state_dir_, ignored);
+  importer::RemovePartialDir(state_dir_);
 }
 
 }  // namespace tracerd::launch

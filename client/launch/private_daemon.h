@@ -14,7 +14,7 @@ namespace tracerd::launch {
 // we are killed.
 class PrivateDaemon {
  public:
-  // It writes to a directory beside `output`, so that it fills and checks the right disk.
+  // The daemon records on `output`'s volume if it can, and leaves room there for the job.
   // With an empty `runtime_dir` it makes up a new one.
   static absl::StatusOr<std::unique_ptr<PrivateDaemon>> Start(
       const std::filesystem::path& output, const std::string& runtime_dir,
@@ -27,6 +27,9 @@ class PrivateDaemon {
   PrivateDaemon& operator=(const PrivateDaemon&) = delete;
   // Leaves the state directory if it still holds a trace.
   ~PrivateDaemon();
+
+  // The job has been sent SIGTERM. A flight recorder saves a snapshot if the job goes on.
+  void TellOfTermination() const;
 
   const std::filesystem::path& runtime_dir() const { return runtime_dir_; }
   const std::filesystem::path& state_dir() const { return state_dir_; }

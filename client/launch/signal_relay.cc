@@ -24,6 +24,14 @@ sigset_t SetOf(std::initializer_list<int> signals) {
   return set;
 }
 
+// Lets a blocked signal take its effect on this process.
+void RaiseNow(int signal) {
+  const sigset_t only = SetOf({signal});
+  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+  raise(signal);
+  pthread_sigmask(SIG_BLOCK, &only, nullptr);
+}
+
 bool IsPendingIn(pid_t process, int signal) {
   const std::string path = "/proc/" + std::to_string(process) + "/status";
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -36,12 +44,10 @@ bool IsPendingIn(pid_t process, int signal) {
 
 }  // namespace
 
-SignalRelay::SignalRelay()
-    : relayed_(SetOf({SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2})) {
+SignalRelay::SignalRelay() {
   std::signal(SIGCHLD, SIG_DFL);
-  sigset_t blocked = relayed_;
-  sigaddset(&blocked, SIGPIPE);  // a closed stderr must not cost the trace
-  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+  sigfillset(&relayed_);
+  pthread_sigmask(SIG_BLOCK, &relayed_, nullptr);
   StartSentinel();
 }
 
@@ -58,7 +64,9 @@ void SignalRelay::StartSentinel() {
 
 void SignalRelay::EndSentinel() {
   sentinel_input_ = UniqueFd();
-  if (sentinel_ != 0) WaitFor(std::exchange(sentinel_, 0));
+  if (sentinel_ == 0) return;
+  kill(sentinel_, SIGKILL);  // it may have been stopped along with the job
+  WaitFor(std::exchange(sentinel_, 0));
 }
 
 bool SignalRelay::SentinelGot(int signal) const {
@@ -70,18 +78,38 @@ bool SignalRelay::SentinelGot(int signal) const {
   return true;
 }
 
-int SignalRelay::ForwardUntilExit(pid_t job) {
-  int status = 0;
-  while (waitpid(job, &status, WNOHANG) == 0) {
-    const int signal = sigwaitinfo(&relayed_, nullptr);
-    if (signal <= 0 || signal == SIGCHLD) continue;
-    const bool was_shared = SentinelGot(signal);
-    if (!was_shared || getpgid(job) != getpgrp()) kill(job, signal);
-    if (!was_shared) continue;
-    EndSentinel();
-    StartSentinel();
+void SignalRelay::Forward(const siginfo_t& info, pid_t job) {
+  const bool was_shared = SentinelGot(info.si_signo);
+  if (!was_shared || getpgid(job) != getpgrp()) {
+    info.si_code == SI_QUEUE ? sigqueue(job, info.si_signo, info.si_value)
+                             : kill(job, info.si_signo);
   }
-  return status;
+  if (!was_shared) return;
+  EndSentinel();
+  StartSentinel();
+}
+
+int SignalRelay::ForwardUntilExit(pid_t job, const std::function<void(int)>& on_signal) {
+  int request_to_stop = 0;
+  bool is_job_stopped = false;
+  for (;;) {
+    for (int status = 0; waitpid(job, &status, WNOHANG | WUNTRACED | WCONTINUED) != 0;) {
+      if (!WIFSTOPPED(status) && !WIFCONTINUED(status)) return status;
+      is_job_stopped = WIFSTOPPED(status);
+    }
+    // A shell waits for us to stop, but a job may handle the request and go on.
+    if (request_to_stop != 0 && is_job_stopped) RaiseNow(std::exchange(request_to_stop, 0));
+
+    siginfo_t info{};
+    const int signal = sigwaitinfo(&relayed_, &info);
+    // Our own writes raise SIGPIPE and SIGXFSZ, which must cost neither the job nor the trace.
+    const bool is_our_own = info.si_code == SI_USER && info.si_pid == getpid();
+    if (signal <= 0 || signal == SIGCHLD || is_our_own) continue;
+    if (signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU) request_to_stop = signal;
+    if (signal == SIGCONT) request_to_stop = 0;
+    Forward(info, job);
+    on_signal(signal);
+  }
 }
 
 int SignalRelay::TakeRequestToEnd() {
@@ -95,9 +123,7 @@ void DieOf(int signal) {
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
   std::signal(signal, SIG_DFL);
-  const sigset_t only = SetOf({signal});
-  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
-  raise(signal);
+  RaiseNow(signal);
 }
 
 }  // namespace tracerd::launch

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <csignal>
+#include <functional>
 
 #include "base/file.h"
 
@@ -17,8 +18,8 @@ class SignalRelay {
   SignalRelay& operator=(const SignalRelay&) = delete;
   ~SignalRelay() { EndSentinel(); }
 
-  // Returns waitpid's status.
-  int ForwardUntilExit(pid_t job);
+  // Returns waitpid's status. `on_signal` hears of each signal, whoever gave it to the job.
+  int ForwardUntilExit(pid_t job, const std::function<void(int)>& on_signal);
   // While there is no job: a pending request to end, or 0.
   static int TakeRequestToEnd();
 
@@ -26,6 +27,7 @@ class SignalRelay {
   void StartSentinel();
   void EndSentinel();
   bool SentinelGot(int signal) const;
+  void Forward(const siginfo_t& info, pid_t job);
 
   sigset_t relayed_{};
   // A terminal, `killpg` or a scheduler signals the job as well as us, and many jobs take a second

@@ -59,13 +59,24 @@ absl::StatusOr<pid_t> Spawn(const SpawnOptions& options) {
   std::vector<std::string> command = options.command;
   std::vector<std::string> environment = EnvironmentWith(options.environment);
   pid_t child = 0;
-  const int error = posix_spawnp(&child, command.front().c_str(), &actions, &attributes,
-                                 Pointers(command).data(), Pointers(environment).data());
+  const auto spawn = [&] {
+    return posix_spawnp(&child, command.front().c_str(), &actions, &attributes,
+                        Pointers(command).data(), Pointers(environment).data());
+  };
+  int error = spawn();
+  // Unlike execvp, posix_spawnp does not give a script without #! to the shell.
+  if (error == ENOEXEC) {
+    command.front() = FindProgram(command.front()).value_or(command.front());
+    command.insert(command.begin(), {"/bin/sh", "--"});
+    error = spawn();
+  }
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error == 0) return child;
-  return SystemError(error, "cannot run " + command.front(),
-                     "Check that it is a program, or a script with a valid #! line.");
+  const absl::Status failure =
+      SystemError(error, "cannot run " + options.command.front(),
+                  "Check that it is executable, and that a script's #! line is valid.");
+  return error == ENOENT ? absl::NotFoundError(failure.message()) : failure;
 }
 
 int WaitFor(pid_t child) {

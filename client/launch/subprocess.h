@@ -31,6 +31,7 @@ struct SpawnOptions {
   bool keeps_blocked_signals = false;
 };
 
+// NotFound if the program, or its interpreter, does not exist.
 absl::StatusOr<pid_t> Spawn(const SpawnOptions& options);
 
 // Returns waitpid's status.

@@ -1,6 +1,8 @@
 #include "client/launch/torch_adapter.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <sys/wait.h>
@@ -15,6 +17,7 @@ namespace {
 constexpr const char* kScript =
     "import sys\n"
     "if sys.version_info < (3, 10): sys.exit(4)\n"
+    "sys.path[:] = filter(None, sys.path)\n"  // no file of the current directory may be run
     "from tracerd._adapter import main\n"
     "sys.exit(main(sys.argv[1:]))";
 
@@ -33,6 +36,14 @@ std::vector<std::string> ShebangOf(const std::string& program) {
   const std::string start = ReadAt(file.get(), 0, 512);
   if (!start.starts_with("#!")) return {};
   return absl::StrSplit(start.substr(2, start.find('\n') - 2), absl::ByAnyChar(" \t\r"));
+}
+
+// Relative entries would lead back to the current directory.
+std::string AbsolutePythonPath() {
+  const std::vector<std::string> entries =
+      absl::StrSplit(PythonPathWithAgent(), ':',
+                     [](absl::string_view entry) { return absl::StartsWith(entry, "/"); });
+  return absl::StrJoin(entries, ":");
 }
 
 }  // namespace
@@ -55,7 +66,7 @@ AdapterCheck CheckAdapter(const std::string& python, bool build_if_missing) {
   const int output = answer.ok() ? answer->get() : nothing.get();
   const absl::StatusOr<pid_t> child =
       Spawn({.command = {python, "-c", kScript, build_if_missing ? "--build" : "--check"},
-             .environment = {{"TRACERD", "0"}, {"PYTHONPATH", PythonPathWithAgent()}},
+             .environment = {{"TRACERD", "0"}, {"PYTHONPATH", AbsolutePythonPath()}},
              .input = nothing.get(),
              .output = output});
   const int status = child.ok() ? WaitFor(*child) : -1;

@@ -1,5 +1,6 @@
 #include "daemon/api/rpc_server.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
@@ -102,7 +103,7 @@ class Servers final : public RpcServer {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   }
 
-  // Starts the server of the daemon's own user, which stays, and so keeps gRPC initialised.
+  // Starts the server of the daemon's own user, which stays.
   bool Start() {
     own_ = LocalServerFor(OwnCredentials());
     return own_ != nullptr;
@@ -239,6 +240,9 @@ class Servers final : public RpcServer {
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(UniqueFd control_listener,
                                                             runtime::EventLoop& loop,
                                                             core::Daemon& daemon) {
+  // This is never undone. After a write that had to wait, as a large download's does, shutting gRPC
+  // down blocks until a poller's ten seconds are up.
+  grpc_init();
   auto servers = std::make_unique<Servers>(std::move(control_listener), loop, daemon);
   if (!servers->Start()) return absl::InternalError("cannot start gRPC; its message is above.");
   RETURN_IF_ERROR(servers->Reconfigure(daemon.settings()));

@@ -178,7 +178,14 @@ bool Daemon::Advance(Active& active) {
 void Daemon::Shutdown(std::function<void()> done) {
   if (std::exchange(is_shutting_down_, true)) return;
   agents_.CatchUp();
-  on_shut_down_ = std::move(done);
+  on_shut_down_ = [this, done = std::move(done)] {
+    // What a private daemon leaves is read with the output's directory, which holds these already.
+    for (const auto& [id, capture] : std::map(store_.captures())) {
+      if (settings_.is_private && !capture.copy_path().empty())
+        store_.Delete(capture).IgnoreError();
+    }
+    done();
+  };
   for (Active& active : active_) active.capture->Stop("the daemon shut down");
   Tick();
 }

@@ -59,7 +59,8 @@ v1::Capture Save(Snapshot snapshot, const capture::CaptureStore::NewFile& file,
   if (status.ok() && !copy_dir.empty()) {
     const std::string path =
         std::filesystem::path(copy_dir) / FileNameOf(capture, snapshot.info.host);
-    status = Copy(file.file.get(), path);
+    status = PrepareSnapshotDir(copy_dir);  // the job may have removed it
+    if (status.ok()) status = Copy(file.file.get(), path);
     if (status.ok()) capture.set_copy_path(ToValidUtf8(path));
   }
   if (!status.ok()) capture.add_warnings(ToValidUtf8(MessageOf(status)));

@@ -7,6 +7,7 @@ import re
 import runpy
 from pathlib import Path
 
+import exits
 import explaining
 import fleet
 import flight
@@ -19,7 +20,7 @@ import rig
 # Inference first: once an optimizer exists, module calls are no longer steps.
 WORKLOADS = ("decode", "tiny_ops", "gpt_train")
 PARTS = (*WORKLOADS, "pauses", "memory", *idle.PARTS, *native.PARTS, *reading.PARTS)
-PARTS += flight.PARTS + explaining.PARTS + fleet.PARTS
+PARTS += flight.PARTS + explaining.PARTS + fleet.PARTS + exits.PARTS
 
 
 def parse_arguments():
@@ -64,6 +65,7 @@ def main():
     idle.measure(arguments.only, arguments.workloads, scale)
     if "memory" in arguments.only:
         memory.measure(arguments.workloads, scale)
+    exits.measure(arguments.only, scale)
     fleet.measure(arguments.only, scale)
     explaining.measure(arguments.only, arguments.workloads, scale)
     flight.measure(arguments.only, arguments.workloads, scale)

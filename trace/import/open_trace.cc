@@ -13,6 +13,7 @@
 #include "base/scratch_file.h"
 #include "base/text.h"
 #include "trace/import/kineto_import.h"
+#include "trace/import/partial_traces.h"
 
 namespace tracerd::importer {
 namespace {
@@ -86,7 +87,11 @@ struct Candidate {
   fs::path file;
   size_t argument;  // the index of the path that led to it
   bool is_in_directory;
+  bool is_partial = false;
 };
+
+// The first release kept unfinished traces inside the output directory.
+constexpr const char* kOldPartialDirPrefix = "tracerd-partial-";
 
 absl::Status ListDirectory(const fs::path& dir, size_t argument, std::vector<Candidate>& found) {
   std::error_code error;
@@ -94,7 +99,7 @@ absl::Status ListDirectory(const fs::path& dir, size_t argument, std::vector<Can
   for (const fs::directory_entry& entry : fs::directory_iterator(dir, error)) {
     if (!entry.is_directory(error)) {
       if (IsNamedLikeTrace(entry.path())) files.push_back(entry.path());
-    } else if (entry.path().filename().native().starts_with(kPartialDirPrefix)) {
+    } else if (entry.path().filename().native().starts_with(kOldPartialDirPrefix)) {
       for (const fs::path& file : fs::directory_iterator(entry.path(), error)) {
         if (IsNamedLikeTrace(file)) files.push_back(file);
       }
@@ -105,6 +110,11 @@ absl::Status ListDirectory(const fs::path& dir, size_t argument, std::vector<Can
   }
   std::sort(files.begin(), files.end(), InRankOrder);
   for (fs::path& file : files) found.push_back({std::move(file), argument, true});
+  for (const fs::path& partial : FindPartialDirs(dir)) {
+    for (const fs::path& file : fs::directory_iterator(partial, error)) {
+      if (IsNamedLikeTrace(file)) found.push_back({file, argument, true, true});
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -230,6 +240,10 @@ absl::StatusOr<std::vector<store::Trace>> OpenTraces(const std::vector<std::stri
     if (IsToBeSkipped(candidates[i], opened[i].status())) continue;
     RETURN_IF_ERROR(opened[i].status());
     traces.push_back(*std::move(opened[i]));
+    if (candidates[i].is_partial) {
+      traces.back().AddWarning(
+          "it is from a `tracectl run` that was killed or still runs. Delete it to leave it out");
+    }
     has_trace[candidates[i].argument] = true;
   }
   for (size_t i = 0; i < paths.size(); ++i) {

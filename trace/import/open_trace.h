@@ -11,17 +11,14 @@
 
 namespace tracerd::importer {
 
-// Begins the name of the directory in which `tracectl run` records. It stays if that is killed.
-inline constexpr const char* kPartialDirPrefix = "tracerd-partial-";
-
 // A `.trd` file or trace JSON, compressed or not, told apart by content. All but a plain `.trd`
 // file are converted to a scratch one first.
 absl::StatusOr<store::Trace> OpenTrace(const std::filesystem::path& path,
                                        const Progress& progress = {});
 
-// The same for each path. A directory stands for the traces directly inside it, or in such a
-// partial directory. Among several files, one that states no rank has that of its name, such as
-// rank-3.json.
+// The same for each path. A directory stands for the traces directly inside it, and those that
+// `tracectl run` has not finished writing there. Among several files, one that states no rank has
+// that of its name, such as rank-3.json.
 absl::StatusOr<std::vector<store::Trace>> OpenTraces(const std::vector<std::string>& paths,
                                                      const Progress& progress,
                                                      const ForEach& for_each);

@@ -17,6 +17,13 @@ if TYPE_CHECKING:
 
 # Agents look for a new daemon at least once a second.
 _ATTACH_SECONDS = 1.1
+# `python -m` would put the current directory before the standard library.
+_BUILD_ADAPTER = """
+import sys
+sys.path[:] = filter(None, sys.path)
+from tracerd._adapter import main
+main([])
+"""
 
 
 class CaptureError(RuntimeError):
@@ -56,7 +63,10 @@ def _environment_for_children(runtime_dir: str) -> dict[str, str]:
 
 
 def _helper_environment() -> dict[str, str]:
-    python_path = os.pathsep.join(filter(None, [_layout.PYTHON_PATH, *sys.path]))
+    """The helper sees this process's torch, but no file of the job in place of a standard one."""
+    standard = os.path.dirname(os.__file__)
+    first = [_layout.PYTHON_PATH, standard, os.path.join(standard, "lib-dynload")]
+    python_path = os.pathsep.join(filter(None, [*first, *sys.path]))
     return {**os.environ, "TRACERD": "0", "PYTHONPATH": python_path}
 
 
@@ -67,7 +77,7 @@ def _ensure_adapter() -> None:
     hooks = sys.modules.get("tracerd._torch")
     if not (hooks and hooks.adapter_loaded):
         subprocess.run(
-            [sys.executable, "-m", "tracerd._adapter"],
+            [sys.executable, "-c", _BUILD_ADAPTER],
             env=_helper_environment(),
             stdout=subprocess.DEVNULL,
             check=False,

@@ -91,7 +91,10 @@ with tracerd.capture("second.json", record=["spans"]), tracerd.span("mine"):
 
     assert counts("first.trd") == {"aten::empty": 100}
     assert counts("second.json") == {"mine": 1}
-    assert not list(Path().glob("tracerd-partial-*"))
+    assert [each["path"] for each in report("info", ".")["traces"]] == [
+        "./first.trd",
+        "./second.json",
+    ]
 
 
 def test_capture_saves_the_trace_when_the_block_raises_and_restores_the_environment():

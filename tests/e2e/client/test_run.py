@@ -58,12 +58,17 @@ def test_ctrl_c_on_a_terminal_leaves_a_trace():
     os.close(secondary)
 
 
-def test_if_tracectl_is_killed_its_daemon_saves_the_trace_and_exits(running):
+def test_if_tracectl_is_killed_its_daemon_saves_the_trace_and_exits(spawn):
+    running = spawn(BUILD / "bin/tracectl", "run", "-o", "out/", "--", C_JOB, "serve")
+    running.read()
+    running.ask("spans work 4")
     running.kill()
-    (partial,) = Path().glob("tracerd-partial-*")
 
-    wait_until(lambda: list(partial.glob("*.info")))
-    assert counts(partial) == {"work": 4}
+    wait_until(lambda: list(Path().glob(".tracerd-partial-*/*/*.info")))
+    wait_until(lambda: info("out")["complete"])
+    assert counts("out") == {"work": 4}
+    assert os.listdir("out") == []
+    assert "was killed or still runs" in tracectl("info", "out").stderr
 
 
 def test_a_window_that_ends_first_is_saved_while_the_job_goes_on(spawn):
