@@ -22,6 +22,8 @@ using Watches = std::vector<runtime::EventLoop::Watch>;
 constexpr auto kTimeToExit = 5s;
 // What kills tracectl often kills its job next, and the snapshot should then show that death.
 constexpr auto kTimeToDie = 500ms;
+// Repairing at once, by inotify, would fail an `rm -r` that is still emptying the directory.
+constexpr auto kRepairPeriod = 500ms;
 
 // Each attached process takes three descriptors.
 void RaiseDescriptorLimit() {
@@ -120,15 +122,16 @@ absl::Status ServeOn(runtime::Listeners& listeners, const runtime::SettingSource
   ASSIGN_OR_RETURN(capture::CaptureStore store, capture::CaptureStore::Open(settings.state_dir));
   RETURN_IF_ERROR(flight::PrepareSnapshotDir(settings.flight.snapshot_dir));
   runtime::EventLoop loop;
-  core::Daemon daemon(loop, std::move(listeners.agents), std::move(store), settings);
+  core::Daemon daemon(loop, listeners.agents(), std::move(store), settings);
   ASSIGN_OR_RETURN(const auto server,
-                   api::RpcServer::Start(std::move(listeners.control), loop, daemon));
+                   api::RpcServer::Start(listeners.control(), loop, daemon));
   ASSIGN_OR_RETURN(const auto metrics, StartMetrics(loop, daemon));
   const Watches watches = settings.is_private
                               ? FollowTracectl(loop, daemon)
                               : FollowServiceManager(sources, loop, daemon, *server);
+  const auto repairing = loop.Every(kRepairPeriod, [&] { listeners.Repair(); });
   spdlog::info("tracerd {} is listening {} and keeps traces in {}", TRACERD_VERSION,
-               listeners.paths.empty() ? "on systemd's sockets" : "in " + settings.runtime_dir,
+               listeners.are_all_passed() ? "on systemd's sockets" : "in " + settings.runtime_dir,
                settings.state_dir);
   settings.is_private ? WriteAll(STDOUT_FILENO, "\n") : sd_notify(0, "READY=1");
   loop.Run();
@@ -144,10 +147,9 @@ absl::Status Serve(const runtime::SettingSources& sources, const runtime::Settin
   for (const int signal : {SIGPIPE, SIGXFSZ, SIGHUP}) std::signal(signal, SIG_IGN);
   runtime::StartLogging();
   runtime::SetLogLevel(settings.log_level);
-  ASSIGN_OR_RETURN(runtime::Listeners listeners, runtime::OpenListeners(settings));
-  absl::Status status = ServeOn(listeners, sources, settings);
-  for (const std::string& path : listeners.paths) unlink(path.c_str());
-  if (settings.is_private) rmdir(settings.runtime_dir.c_str());
+  ASSIGN_OR_RETURN(const auto listeners, runtime::Listeners::Open(settings));
+  absl::Status status = ServeOn(*listeners, sources, settings);
+  listeners->Remove();
   return status;
 }
 

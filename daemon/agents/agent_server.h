@@ -23,8 +23,8 @@ class AgentServer {
     std::function<void(uint32_t uid)> on_over_quota = [](uint32_t) {};
   };
 
-  // `limits` must outlive it.
-  AgentServer(runtime::EventLoop& loop, UniqueFd listener, const runtime::Limits& limits,
+  // `listener` and `limits` must outlive it.
+  AgentServer(runtime::EventLoop& loop, runtime::Listener& listener, const runtime::Limits& limits,
               Callbacks callbacks);
 
   uint64_t refusals() const { return refusals_; }

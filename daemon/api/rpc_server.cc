@@ -90,10 +90,10 @@ class Connections {
 
 class Servers final : public RpcServer {
  public:
-  Servers(UniqueFd control_listener, runtime::EventLoop& loop, core::Daemon& daemon)
+  Servers(runtime::Listener& control, runtime::EventLoop& loop, core::Daemon& daemon)
       : loop_(loop),
         daemon_(daemon),
-        acceptor_(loop, std::move(control_listener),
+        acceptor_(loop, control,
                   [this](UniqueFd socket) { Adopt(std::move(socket)); }),
         stall_check_(loop.Every(1s, [this] {
           const uint64_t limit = daemon_.settings().limits.stall_limit;
@@ -237,13 +237,13 @@ class Servers final : public RpcServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(UniqueFd control_listener,
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(runtime::Listener& control,
                                                             runtime::EventLoop& loop,
                                                             core::Daemon& daemon) {
   // This is never undone. After a write that had to wait, as a large download's does, shutting gRPC
   // down blocks until a poller's ten seconds are up.
   grpc_init();
-  auto servers = std::make_unique<Servers>(std::move(control_listener), loop, daemon);
+  auto servers = std::make_unique<Servers>(control, loop, daemon);
   if (!servers->Start()) return absl::InternalError("cannot start gRPC; its message is above.");
   RETURN_IF_ERROR(servers->Reconfigure(daemon.settings()));
   return servers;

@@ -4,16 +4,16 @@
 
 #include <memory>
 
-#include "base/file.h"
 #include "daemon/core/daemon.h"
 #include "daemon/runtime/event_loop.h"
+#include "daemon/runtime/listeners.h"
 #include "daemon/runtime/settings.h"
 
 namespace tracerd::api {
 
 class RpcServer {
  public:
-  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(UniqueFd control_listener,
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(runtime::Listener& control,
                                                           runtime::EventLoop& loop,
                                                           core::Daemon& daemon);
 

@@ -28,12 +28,12 @@ std::chrono::milliseconds DrainPeriod(uint64_t words_last_time, bool is_awaited)
 
 }  // namespace
 
-Daemon::Daemon(runtime::EventLoop& loop, UniqueFd agent_listener, capture::CaptureStore store,
+Daemon::Daemon(runtime::EventLoop& loop, runtime::Listener& agent_listener, capture::CaptureStore store,
                runtime::Settings settings)
     : loop_(loop),
       store_(std::move(store)),
       settings_(std::move(settings)),
-      agents_(loop, std::move(agent_listener), settings_.limits,
+      agents_(loop, agent_listener, settings_.limits,
               {.on_attached = [this](agents::TracedProcess& process) { OnAttached(process); },
                .on_applied = [this] { TickSoon(); },
                .on_gone = [this](agents::TracedProcess& process) { OnGone(process); },

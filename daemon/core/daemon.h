@@ -25,7 +25,7 @@ class Daemon {
   template <typename Response>
   using Reply = std::function<void(absl::StatusOr<Response>)>;
 
-  Daemon(runtime::EventLoop& loop, UniqueFd agent_listener, capture::CaptureStore store,
+  Daemon(runtime::EventLoop& loop, runtime::Listener& agent_listener, capture::CaptureStore store,
          runtime::Settings settings);
 
   const runtime::Settings& settings() const { return settings_; }

@@ -18,14 +18,14 @@ constexpr uint64_t kCapture = 1;
 std::string SocketPath() { return ScratchDirectory() + abi::kAgentSocket; }
 
 agents::AgentServer MakeServer(runtime::EventLoop& loop, agents::AgentServer::Callbacks callbacks) {
-  static const runtime::Listeners listeners = [] {
+  static const auto listeners = [] {
     runtime::Settings settings;
     settings.runtime_dir = ScratchDirectory();
-    return runtime::OpenListeners(settings).value();
+    return runtime::Listeners::Open(settings).value();
   }();
   static const runtime::Limits no_limits;
   spdlog::set_level(spdlog::level::off);
-  return {loop, UniqueFd(dup(listeners.agents.get())), no_limits, std::move(callbacks)};
+  return {loop, listeners->agents(), no_limits, std::move(callbacks)};
 }
 
 }  // namespace
