@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "daemon/runtime/caller.h"
 #include "daemon/runtime/runtime_dir.h"
+#include "daemon/runtime/toml_marks.h"
 #include "trace/model/source_names.h"
 
 namespace tracerd::runtime {
@@ -22,6 +23,10 @@ namespace {
 using Text = const std::string&;
 
 constexpr size_t kMaxFileBytes = size_t{1} << 20;
+// A file that gives every setting has under a hundred.
+constexpr size_t kMaxMarks = 256;
+// A message may quote a key or a value, which can be as long as the file.
+constexpr size_t kMaxMessageBytes = 600;
 
 template <typename Value, typename Field>
 absl::Status Store(const absl::StatusOr<Value>& value, Field& field, int unit = 1) {
@@ -267,6 +272,13 @@ Settings DefaultSettings(bool is_private) {
   return settings;
 }
 
+// The end stays, as it says what to do.
+std::string Shortened(const std::string& message) {
+  if (message.size() <= kMaxMessageBytes) return message;
+  constexpr size_t kHalf = kMaxMessageBytes / 2;
+  return message.substr(0, kHalf) + "..." + message.substr(message.size() - kHalf);
+}
+
 absl::Status ReadSettingsFile(const std::string& path, Settings& settings) {
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   const int error = errno;
@@ -281,10 +293,17 @@ absl::Status ReadSettingsFile(const std::string& path, Settings& settings) {
     return fmt::format("{}:{}: ", path, region.begin.line);
   };
   const auto at = [&](const toml::source_region& region, const std::string& message) {
-    return absl::InvalidArgumentError(ForTerminal(place_of(region) + message));
+    return absl::InvalidArgumentError(ForTerminal(place_of(region) + Shortened(message)));
   };
+  const std::string text = ReadAt(file.get(), 0, kMaxFileBytes);
+  if (const std::optional<size_t> line = FindLineOfExcessMark(text, kMaxMarks)) {
+    return absl::InvalidArgumentError(ForTerminal(
+        fmt::format("{}:{}: there are more than {} keys, parts of keys, lists and tables. Write "
+                    "each setting once, such as hang-after = \"10m\".",
+                    path, *line, kMaxMarks)));
+  }
   try {
-    const toml::table table = toml::parse(ReadAt(file.get(), 0, kMaxFileBytes));
+    const toml::table table = toml::parse(text);
     for (const auto& [key, value] : table) {
       const absl::Status status =
           ApplyKey(std::string(key.str()), value, place_of(key.source()), settings);
