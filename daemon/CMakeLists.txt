@@ -10,7 +10,7 @@ tracerd_add_room(daemon/capture USES daemon/agents rpc trace/correlate PRECOMPIL
 tracerd_add_room(daemon/flight USES daemon/capture trace/analysis PRECOMPILED daemon)
 tracerd_add_room(daemon/core USES daemon/flight PRECOMPILED daemon)
 tracerd_add_room(daemon/api USES daemon/core PRECOMPILED daemon
-                 LIBRARIES PkgConfig::httplib PkgConfig::prometheus ${GRPC_REFLECTION_LIBRARY})
+                 LIBRARIES Boost::headers PkgConfig::prometheus ${GRPC_REFLECTION_LIBRARY})
 
 tracerd_declare_room(tracerd PATHS daemon/main. daemon/serve. USES daemon/api)
 add_executable(tracerd main.cc serve.cc)

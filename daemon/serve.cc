@@ -104,10 +104,10 @@ Watches FollowServiceManager(const runtime::SettingSources& sources, runtime::Ev
   return watches;
 }
 
-absl::StatusOr<std::unique_ptr<api::MetricsServer>> StartMetrics(runtime::EventLoop& loop,
+absl::StatusOr<std::unique_ptr<api::PageServer>> StartMetrics(runtime::EventLoop& loop,
                                                                  core::Daemon& daemon) {
   if (daemon.settings().metrics.empty()) return nullptr;
-  return api::MetricsServer::Start(
+  return api::StartMetricsServer(
       daemon.settings().metrics, [&]() -> std::optional<runtime::Readings> {
         const auto promise = std::make_shared<std::promise<runtime::Readings>>();
         std::future<runtime::Readings> future = promise->get_future();

@@ -1,18 +1,15 @@
 #include "daemon/api/metrics_server.h"
 
-#include <httplib.h>
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 #include <spdlog/spdlog.h>
-
-#include <thread>
+#include <unistd.h>
 
 #include "probes/proc_files.h"
 
 namespace tracerd::api {
 namespace {
 
-using namespace std::chrono_literals;
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 
 class Page {
@@ -82,68 +79,27 @@ std::string Render(const runtime::Readings& readings) {
   return page.Text();
 }
 
-class HttpServer final : public MetricsServer {
- public:
-  explicit HttpServer(std::function<std::optional<runtime::Readings>()> read) {
-    server_.new_task_queue = [] { return new httplib::ThreadPool(2); };
-    server_.set_keep_alive_max_count(1).set_keep_alive_timeout(1).set_payload_max_length(0);
-    // The library's default, SO_REUSEPORT, would let two daemons share the port.
-    server_.set_socket_options([](int socket) {
-      const int on = 1;
-      setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
-    });
-    server_.Get(
-        "/metrics", [read = std::move(read)](const auto& /*request*/, httplib::Response& response) {
-          const std::optional<runtime::Readings> readings = read();
-          response.status = readings ? 200 : 503;
-          response.set_content(readings ? Render(*readings) : "the daemon does not answer\n",
-                               "text/plain; version=0.0.4; charset=utf-8");
-        });
-  }
-  HttpServer(const HttpServer&) = delete;
-  HttpServer& operator=(const HttpServer&) = delete;
-  ~HttpServer() override {
-    server_.stop();
-    if (thread_.joinable()) thread_.join();
-  }
-
-  // Returns the port, or less than 1.
-  int Listen(const std::string& host, int port) {
-    if (port == 0) {
-      port = server_.bind_to_any_port(host);
-    } else if (!server_.bind_to_port(host, port)) {
-      port = 0;
-    }
-    if (port < 1) return port;
-    thread_ = std::thread([this] {
-      server_.listen_after_bind();
-      has_ended_ = true;
-    });
-    // Until then, stop() would do nothing.
-    while (!server_.is_running() && !has_ended_) std::this_thread::sleep_for(1ms);
-    return port;
-  }
-
- private:
-  httplib::Server server_;
-  std::atomic<bool> has_ended_ = false;
-  std::thread thread_;
-};
-
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(
+absl::StatusOr<std::unique_ptr<PageServer>> StartMetricsServer(
     const std::string& address, std::function<std::optional<runtime::Readings>()> read) {
   const size_t colon = address.rfind(':');
   std::string host = address.substr(0, colon);
   std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
-  auto server = std::make_unique<HttpServer>(std::move(read));
-  const int port = server->Listen(host, std::stoi(address.substr(colon + 1)));
-  if (port < 1) {
-    return absl::UnavailableError("cannot serve metrics on " + address +
-                                  ". Check that the address is this host's, and the port free.");
+  auto make = [read = std::move(read)]() -> PageServer::Page {
+    const std::optional<runtime::Readings> readings = read();
+    if (!readings) return {503, "the daemon does not answer\n"};
+    return {200, Render(*readings)};
+  };
+  auto server =
+      PageServer::Start(host, std::to_string(std::stoi(address.substr(colon + 1))),
+                        {"/metrics", "text/plain; version=0.0.4; charset=utf-8", std::move(make)});
+  if (!server.ok()) {
+    return absl::UnavailableError(fmt::format(
+        "cannot serve metrics on {}: {}. Check that the address is this host's, and the port free.",
+        address, MessageOf(server.status())));
   }
-  spdlog::info("serving metrics on {}:{}", address.substr(0, colon), port);
+  spdlog::info("serving metrics on {}:{}", address.substr(0, colon), (*server)->port());
   return server;
 }
 

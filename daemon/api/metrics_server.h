@@ -1,4 +1,4 @@
-// Serves Prometheus's text format at /metrics, from threads of its own.
+// Serves Prometheus's text format at /metrics, from a thread of its own.
 #pragma once
 
 #include <functional>
@@ -7,17 +7,13 @@
 #include <string>
 
 #include "base/status.h"
+#include "daemon/api/page_server.h"
 #include "daemon/runtime/readings.h"
 
 namespace tracerd::api {
 
-class MetricsServer {
- public:
-  // `read` gives nothing if the daemon's loop does not answer.
-  static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(
-      const std::string& address, std::function<std::optional<runtime::Readings>()> read);
-
-  virtual ~MetricsServer() = default;
-};
+// `read` gives nothing if the daemon's loop does not answer.
+absl::StatusOr<std::unique_ptr<PageServer>> StartMetricsServer(
+    const std::string& address, std::function<std::optional<runtime::Readings>()> read);
 
 }  // namespace tracerd::api
