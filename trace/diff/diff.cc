@@ -31,21 +31,38 @@ using Series = std::vector<double>;
 
 using Counts = std::array<size_t, 2>;  // of each run's sampled steps
 
+using Times = std::array<Series, 2>;  // in each sampled step of each run
+
 struct Row {
+  struct Part {
+    const Cell* cell;
+    size_t run;
+    double factor;
+  };
+
   Change change;
   bool is_loader = false;
+  bool is_uneven = false;
   bool has_changed = false;
-  std::array<Series, 2> times;  // in each sampled step of each run
+  std::vector<Part> parts;
   std::array<double, 2> calls{};
   // Over its cells in both runs: their time, and the part of it that may be noise.
   double weight = 0;
   double tolerated = 0;
 
-  void Add(const Cell& cell, size_t run, const Counts& steps, double factor = 1) {
+  void Add(const Cell& cell, size_t run, double factor = 1) {
     is_loader |= cell.is_loader;
     calls[run] += cell.calls;
-    for (size_t each = 0; each < 2; ++each) times[each].resize(steps[each]);
-    for (size_t i = 0; i < steps[run]; ++i) times[run][i] += factor * cell.times[i];
+    parts.push_back({&cell, run, factor});
+  }
+  // Not kept: where ranks run different ops, both the rows and the steps grow with the ranks.
+  Times AddUp(const Counts& steps) const {
+    Times times = {Series(steps[0]), Series(steps[1])};
+    for (const auto& [cell, run, factor] : parts) {
+      for (size_t i = 0; i < cell->times.size(); ++i)
+        times[run][cell->first_step + i] += factor * cell->times[i];
+    }
+    return times;
   }
   bool HasSameCalls() const { return std::abs(calls[0] - calls[1]) <= 0.01 * calls[0]; }
 };
@@ -54,6 +71,7 @@ using Rows = std::map<std::tuple<DiffBy, bool, std::string, std::string, uint32_
 // An op on one line of one module, or that module's Python, which both runs call equally often.
 struct ReferenceOp {
   Row row;
+  Times times;
   double usual = 0;
 };
 
@@ -65,13 +83,15 @@ std::vector<ReferenceOp> FindReferenceOps(const std::array<const StepSamples*, 2
       if ((!cell.is_op && cell.module.empty()) || cell.on_gpu()) continue;
       Row& row = rows[{cell.name, cell.module, cell.place.file, cell.place.line}];
       row.change.name = cell.name;
-      row.Add(cell, run, steps);
+      row.Add(cell, run);
     }
   }
   std::vector<ReferenceOp> references;
   for (auto& [key, row] : rows) {
-    const double usual = job::Median(row.times[0]);
-    if (usual > 0 && row.HasSameCalls()) references.push_back({std::move(row), usual});
+    if (!row.HasSameCalls()) continue;
+    Times times = row.AddUp(steps);
+    const double usual = job::Median(times[0]);
+    if (usual > 0) references.push_back({std::move(row), std::move(times), usual});
   }
   std::stable_sort(references.begin(), references.end(),
                    [](const ReferenceOp& a, const ReferenceOp& b) { return a.usual > b.usual; });
@@ -90,7 +110,7 @@ int64_t MeanLength(const StepSamples& run) {
 bool AreMostUnchanged(const std::vector<ReferenceOp>& references) {
   const auto unchanged = static_cast<size_t>(
       std::count_if(references.begin(), references.end(), [](const ReferenceOp& each) {
-        return std::abs(job::Median(each.row.times[1]) / each.usual - 1) <= kToleranceBesidePeers;
+        return std::abs(job::Median(each.times[1]) / each.usual - 1) <= kToleranceBesidePeers;
       }));
   return unchanged >= kFewestReferenceOps && unchanged * 2 >= references.size();
 }
@@ -105,8 +125,8 @@ std::array<Series, 2> FindPaces(const std::vector<ReferenceOp>& references, cons
   for (size_t run = 0; run < 2; ++run) {
     for (size_t i = 0; i < steps[run]; ++i) {
       std::vector<std::pair<double, double>> ratios;
-      for (const auto& [row, usual] : references) {
-        const double time = row.times[run][i];
+      for (const auto& [row, times, usual] : references) {
+        const double time = times[run][i];
         if (time > 0) ratios.emplace_back(time / usual, std::min(usual, cap));
       }
       paces[run][i] = job::WeightedMedian(std::move(ratios)).value_or(1);
@@ -131,10 +151,10 @@ std::map<std::string, double> FindDrifts(const std::vector<ReferenceOp>& referen
                                          const std::array<Series, 2>& paces, double limit) {
   std::map<std::string, Series> ratios;
   std::map<std::string, double> longest;
-  for (const auto& [row, usual] : references) {
+  for (const auto& [row, times, usual] : references) {
     longest[row.change.name] = std::max(longest[row.change.name], usual / row.calls[0]);
-    ratios[row.change.name].push_back(job::Median(AtOnePace(row.times[1], paces[1])) /
-                                      job::Median(AtOnePace(row.times[0], paces[0])));
+    ratios[row.change.name].push_back(job::Median(AtOnePace(times[1], paces[1])) /
+                                      job::Median(AtOnePace(times[0], paces[0])));
   }
   std::map<std::string, double> drifts;
   for (const auto& [op, each] : ratios) {
@@ -198,9 +218,9 @@ class Comparison {
       const int64_t delta = std::abs(row.change.delta());
       row.has_changed =
           delta > row.change.noise &&
-          job::Ratio(delta, step_) >= (IsUneven(row) ? kLeastOfStepIfUneven : kLeastOfStep);
+          job::Ratio(delta, step_) >= (row.is_uneven ? kLeastOfStepIfUneven : kLeastOfStep);
       if (row.has_changed) diff_.changes.push_back(row.change);
-      is_by_mean_ |= row.has_changed && IsUneven(row);
+      is_by_mean_ |= row.has_changed && row.is_uneven;
     }
     if (is_by_mean_) {
       diff_.before = MeanLength(*runs_[0]);
@@ -238,7 +258,7 @@ class Comparison {
       row.change.place = place;
       // A module is compared with the others that run its ops.
       const bool has_peers = by == DiffBy::kModule && drift != drifts_.end();
-      row.Add(cell, run, steps_, has_peers && run == 1 ? 1 / drift->second : 1);
+      row.Add(cell, run, has_peers && run == 1 ? 1 / drift->second : 1);
       row.weight += time;
       row.tolerated += time * (has_peers ? kToleranceBesidePeers : ToleranceOf(cell, time));
     };
@@ -254,24 +274,20 @@ class Comparison {
   }
 
   // A median would miss what happens in only some steps.
-  static bool IsUneven(const Row& row) {
-    return row.is_loader ||
-           std::any_of(row.times.begin(), row.times.end(), [](const Series& times) {
-             return job::Median(times) == 0 && Mean(times) > 0;
-           });
-  }
+  static bool IsUneven(const Series& times) { return job::Median(times) == 0 && Mean(times) > 0; }
 
   void Measure(Row& row) {
     const bool is_paced = !row.change.on_gpu;
-    const bool is_uneven = IsUneven(row);
+    const Times times = row.AddUp(steps_);
+    row.is_uneven = row.is_loader || std::ranges::any_of(times, IsUneven);
     std::array<Level, 2> levels;
     for (size_t run = 0; run < 2; ++run) {
       levels[run] =
-          LevelOf(is_paced ? AtOnePace(row.times[run], paces_[run]) : row.times[run], is_uneven);
+          LevelOf(is_paced ? AtOnePace(times[run], paces_[run]) : times[run], row.is_uneven);
     }
     double least = row.weight > 0 ? row.tolerated / row.weight : 0;
     if (std::min(steps_[0], steps_[1]) < 3) least += kToleranceInFewSteps;
-    if (is_uneven) least = std::max(least, kToleranceOfShortOps);
+    if (row.is_uneven) least = std::max(least, kToleranceOfShortOps);
     const double noise = least * std::min(levels[0].value, levels[1].value) +
                          3 * std::hypot(levels[0].error, levels[1].error);
     row.change.before = std::llround(levels[0].value);

@@ -40,19 +40,21 @@ class Sampler {
         AddThread(block);
       if (kind == model::TrackKind::kStream) AddStream(block);
     }
-    Cell& rest = samples_.cells.emplace_back();
+    Cell& rest = NewCell();
     rest.name = kOutsideOps;
-    rest.times.resize(first_);
-    for (size_t i = 0; i < steps_.size(); ++i) {
-      rest.times.push_back(
-          static_cast<float>(std::max<int64_t>(steps_[i]->length() - accounted_[i], 0)));
-    }
+    for (size_t i = 0; i < steps_.size(); ++i)
+      rest.times[i] = static_cast<float>(std::max<int64_t>(steps_[i]->length() - accounted_[i], 0));
     reader_.correlator().Forget();
     SeparateDelays();
   }
 
  private:
-  std::span<float> OwnTimes(Cell& cell) const { return std::span(cell.times).subspan(first_); }
+  Cell& NewCell() {
+    Cell& cell = samples_.cells.emplace_back();
+    cell.first_step = first_;
+    cell.times.resize(steps_.size());
+    return cell;
+  }
 
   // A busy machine interrupts most steps somewhere, but any one op in few of them. Long stalls that
   // keep coming in one place are the job's own, and get a cell.
@@ -61,9 +63,8 @@ class Sampler {
     const std::span<Cell> cells = std::span(samples_.cells).subspan(first_cell_);
     std::array<double, 2> all_stalled{};  // on the host, and on the GPU
     for (Cell& cell : cells) {
-      const std::span<float> times = OwnTimes(cell);
-      cell.usual = job::Median(std::vector(times.begin(), times.end()));
-      for (const float time : times)
+      cell.usual = job::Median(cell.times);
+      for (const float time : cell.times)
         all_stalled[cell.on_gpu() ? 1 : 0] += StallIn(time, cell.usual);
     }
     std::vector<Cell> recurring;
@@ -72,10 +73,10 @@ class Sampler {
       Cell stalls = cell;
       stalls.name += ", in some steps";
       stalls.calls = stalls.usual = 0;
-      stalls.times.resize(first_);
+      stalls.times.clear();
       double stalled = 0;
       size_t count = 0;
-      for (float& time : OwnTimes(cell)) {
+      for (float& time : cell.times) {
         const float stall = stalls.times.emplace_back(StallIn(time, cell.usual));
         stalled += stall;
         count += stall > 0 ? 1 : 0;
@@ -157,7 +158,7 @@ class Sampler {
         std::array{is_module ? 0 : event.name, kernel, line, origin.module, origin.module_base},
         samples_.cells.size());
     if (!is_new) return samples_.cells[known->second];
-    Cell& cell = samples_.cells.emplace_back();
+    Cell& cell = NewCell();
     cell.is_op = event.kind == model::EventKind::kOp;
     cell.is_loader = reader_.MeaningOf(event.name).role == job::Role::kLoader;
     cell.name = is_module    ? kOutsideOps
@@ -169,9 +170,8 @@ class Sampler {
     return cell;
   }
 
-  void Add(Cell& cell, size_t sample, int64_t time, bool is_call) const {
-    cell.times.resize(first_ + steps_.size());
-    cell.times[first_ + sample] += static_cast<float>(time);
+  static void Add(Cell& cell, size_t sample, int64_t time, bool is_call) {
+    cell.times[sample] += static_cast<float>(time);
     cell.calls += is_call ? 1 : 0;
   }
 
@@ -228,7 +228,6 @@ absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<store::Trace> tra
   std::vector<StepSamples> kinds;
   for (auto& [name, samples] : by_kind) {
     for (Cell& cell : samples.cells) {
-      cell.times.resize(samples.lengths.size());
       cell.calls /= static_cast<double>(samples.lengths.size());
       cell.usual /= static_cast<float>(samples.lengths.size());
     }

@@ -20,7 +20,8 @@ struct Cell {
   job::Place place;
   bool is_op = false;
   bool is_loader = false;
-  std::vector<float> times;  // its own, in each sampled step
+  size_t first_step = 0;     // of its rank, among all ranks' sampled steps
+  std::vector<float> times;  // its own, in each sampled step of its rank
   double calls = 0;          // per step
   float usual = 0;           // its rank's median, times that rank's share of the steps
 
