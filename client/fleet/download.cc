@@ -32,9 +32,12 @@ absl::StatusOr<store::Trace> DownloadToScratch(const DaemonClient& daemon, const
 absl::Status ExportOne(store::Trace trace, OutputFile& output) {
   const std::string format = exporter::ExportFormatOf(output.path());
   correlate::Resolve(trace, {});
-  output::ProgressLine line("exporting");
-  return exporter::ExportTraces({&trace, 1}, format.empty() ? "trd" : format, output,
-                                {{}, line.callback()});
+  std::set<std::string> warnings;
+  RETURN_IF_ERROR(exporter::ExportTraces(
+      {&trace, 1}, format.empty() ? "trd" : format, output,
+      {.pid = {}, .progress = output::ProgressLine("exporting").callback(), .warnings = &warnings}));
+  std::ranges::for_each(warnings, output::Warn);
+  return absl::OkStatus();
 }
 
 // By what was measured, and then by the collectives, which may know better.

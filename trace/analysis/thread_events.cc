@@ -7,11 +7,21 @@ namespace tracerd::analysis {
 bool ForEachThreadEvent(
     store::Trace& trace, uint32_t track,
     const std::function<bool(const model::Event&, std::string_view args)>& visit) {
+  std::vector<size_t> blocks;
+  for (size_t block = 0; block < trace.blocks().size(); ++block) {
+    if (trace.blocks()[block].track == track) blocks.push_back(block);
+  }
+  return ForEachThreadEvent(trace, blocks, visit);
+}
+
+bool ForEachThreadEvent(
+    store::Trace& trace, std::span<const size_t> blocks,
+    const std::function<bool(const model::Event&, std::string_view args)>& visit) {
   // Each block starts with copies of the spans that were open at the end of the one before.
   std::vector<std::pair<size_t, size_t>> blocks_and_copies;
+  blocks_and_copies.reserve(blocks.size());
   size_t copies = 0;
-  for (size_t block = 0; block < trace.blocks().size(); ++block) {
-    if (trace.blocks()[block].track != track) continue;
+  for (const size_t block : blocks) {
     blocks_and_copies.emplace_back(block, std::exchange(copies, trace.blocks()[block].continuing));
   }
 

@@ -1,6 +1,7 @@
 #include "trace/edit/redactor.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 
 #include <algorithm>
 #include <array>
@@ -46,24 +47,27 @@ bool IsPrivateKey(const std::string& key) {
   return IsAmong(lower, kHostKeys) || IsAmong(lower, kOtherPrivateKeys);
 }
 
-bool IsWordCharacter(char c) { return absl::ascii_isalnum(c) || static_cast<uint8_t>(c) >= 0x80; }
-
 // Where the path in `piece` starts. "train/forward" and "GB/s" are not paths, and "src/net.py" is.
 size_t StartOfPath(std::string_view piece) {
-  for (size_t slash = piece.find_first_of("/\\"); slash != kNone;
-       slash = piece.find_first_of("/\\", slash + 1)) {
-    if (slash + 1 == piece.size() || piece[slash + 1] == ' ') continue;
+  if (piece.find('/') == kNone && piece.find('\\') == kNone) return kNone;
+  const size_t last_script = piece.rfind(".py");
+  size_t word = 0;
+  size_t marked = 0;
+  for (size_t slash = 0; slash + 1 < piece.size(); ++slash) {
+    const char c = piece[slash];
+    if (absl::ascii_isalnum(c)) continue;
+    if (absl::StrContains(" \t(<[=,", c)) word = marked = slash + 1;
+    // These characters can lead to a path, but can also be in a directory's name.
+    if (absl::StrContains("'`#@|{>*+&", c)) marked = slash + 1;
+    if ((c != '/' && c != '\\') || piece[slash + 1] == ' ') continue;
     const auto is_rooted = [&](size_t start) {
       const std::string_view head = piece.substr(start, slash - start);
       return head.empty() ? piece[slash] == '/'
                           : head[0] == '~' || head[0] == '.' || head.ends_with(':');
     };
-    const size_t word = piece.find_last_of(" \t(<[=,", slash) + 1;
-    // These characters can lead to a path, but can also be in a directory's name.
-    const size_t marked = std::max(word, piece.find_last_of("'`#@|{>*+&", slash) + 1);
     if (is_rooted(word)) return word;
     if (is_rooted(marked)) return marked;
-    if (piece.find(".py", slash) != kNone) return word;
+    if (last_script != kNone && last_script > slash) return word;
   }
   return kNone;
 }
@@ -100,13 +104,13 @@ size_t LengthOfFirstElement(std::string_view json) {
   return json.size();
 }
 
-void ReplaceWord(std::string& text, const std::string& word, std::string_view with) {
-  for (size_t at = text.find(word); at != kNone; at = text.find(word, at + 1)) {
-    const size_t end = at + word.size();
-    if ((at != 0 && IsWordCharacter(text[at - 1])) || IsWordCharacter(text[end])) continue;
-    text.replace(at, word.size(), with);
-    at += with.size() - 1;
+// No path goes on past the end of a frame, a quotation or a line.
+size_t LengthOfFirstPiece(std::string_view text) {
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == ';' || c == '"' || c == '\n' || text.substr(at).starts_with("): ")) return at + 1;
   }
+  return text.size();
 }
 
 }  // namespace
@@ -116,7 +120,7 @@ void Redactor::FindUsers(std::string_view text) {
     for (size_t at = text.find(home); at != kNone; at = text.find(home, at + 1)) {
       const std::string_view rest = text.substr(at + home.size());
       const std::string_view name = rest.substr(0, rest.find_first_of("/\\\"' "));
-      if (name.size() > 1) users_.emplace(name);
+      if (name.size() > 1) users_.Add(name);
     }
   }
 }
@@ -125,7 +129,7 @@ void Redactor::Study(const store::Trace& trace) {
   const auto add_host = [&](const std::string& name) {
     for (const std::string& form : {name, name.substr(0, name.find('.'))}) {
       // The first part of an address is only a number.
-      if (form.size() > 1 && form.find_first_not_of("0123456789") != kNone) hosts_.insert(form);
+      if (form.size() > 1 && form.find_first_not_of("0123456789") != kNone) hosts_.Add(form);
     }
   };
   add_host(trace.info().host);
@@ -140,19 +144,17 @@ void Redactor::Study(const store::Trace& trace) {
   for (const std::string& text : trace.strings()) FindUsers(text);
   // Traces do not record their user, but are most often redacted by that user.
   const char* own = std::getenv("USER");
-  if (own != nullptr && std::strlen(own) > 1 && std::string_view(own) != "root") users_.insert(own);
+  if (own != nullptr && std::strlen(own) > 1 && std::string_view(own) != "root") users_.Add(own);
 }
 
 std::string Redactor::Text(std::string_view text) const {
   std::string out;
   while (!text.empty()) {
-    const size_t end = std::min({text.find_first_of(";\"\n"), text.find("): "), text.size() - 1});
-    AppendWithoutDirectories(text.substr(0, end + 1), out);
-    text.remove_prefix(end + 1);
+    const size_t length = LengthOfFirstPiece(text);
+    AppendWithoutDirectories(text.substr(0, length), out);
+    text.remove_prefix(length);
   }
-  for (const std::string& host : hosts_) ReplaceWord(out, host, "host");
-  for (const std::string& user : users_) ReplaceWord(out, user, "user");
-  return out;
+  return users_.Replace(hosts_.Replace(out, "host"), "user");
 }
 
 std::string Redactor::Json(std::string_view json) const {

@@ -1,10 +1,10 @@
 // Takes out of a trace what says who ran it and where.
 #pragma once
 
-#include <set>
 #include <string>
 #include <string_view>
 
+#include "trace/edit/name_set.h"
 #include "trace/store/trace.h"
 
 namespace tracerd::edit {
@@ -26,8 +26,8 @@ class Redactor {
  private:
   void FindUsers(std::string_view text);
 
-  std::set<std::string, std::greater<>> hosts_;  // each before its prefixes
-  std::set<std::string, std::greater<>> users_;
+  NameSet hosts_;
+  NameSet users_;
 };
 
 }  // namespace tracerd::edit

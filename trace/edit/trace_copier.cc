@@ -48,9 +48,16 @@ TraceCopier::TraceCopier(store::Trace& from, const Selection& selection, const R
       builder_(builder),
       writer_(writer),
       correlator_(from),
+      tracks_(from.processes().size()),
+      blocks_(from.tracks().size()),
       strings_(from.strings().size()),
       frames_(from.frames().size()),
-      modules_(from.modules().size()) {}
+      modules_(from.modules().size()) {
+  for (uint32_t track = 0; track < from.tracks().size(); ++track)
+    tracks_[from.tracks()[track].process].push_back(track);
+  for (size_t block = 0; block < from.blocks().size(); ++block)
+    blocks_[from.blocks()[block].track].push_back(block);
+}
 
 absl::Status TraceCopier::CopyProcess(uint32_t process, TimeWindow window) {
   window_ = window;
@@ -64,9 +71,8 @@ absl::Status TraceCopier::CopyProcess(uint32_t process, TimeWindow window) {
   // Their stacks and modules are in the events by now, and would bring back what is left out.
   if (selection_.sources != kAllSources) description.debug_handles.clear();
   const uint32_t copy = builder_.AddProcess(std::move(description));
-  for (uint32_t index = 0; index < from_.tracks().size(); ++index) {
+  for (const uint32_t index : tracks_[process]) {
     model::Track track = from_.tracks()[index];
-    if (track.process != process) continue;
     track = {
         copy, track.kind, Text(track.pid), Text(track.tid), Text(track.name), Text(track.category)};
     store::TrackWriter out(builder_, writer_, track);
@@ -79,13 +85,14 @@ absl::Status TraceCopier::CopyProcess(uint32_t process, TimeWindow window) {
 
 absl::Status TraceCopier::CopyThread(uint32_t track, store::TrackWriter& out) {
   absl::Status status;
-  analysis::ForEachThreadEvent(from_, track, [&](const model::Event& event, std::string_view args) {
+  const auto copy = [&](const model::Event& event, std::string_view args) {
     // A step is marked by its end.
     const bool is_inside = event.kind == model::EventKind::kStep ? window_.Holds(event.start - 1)
                                                                  : window_.Overlaps(event);
     if (is_inside) status = Copy(Clip(event), args, out);
     return status.ok() && event.start <= window_.to;
-  });
+  };
+  analysis::ForEachThreadEvent(from_, blocks_[track], copy);
   return status;
 }
 
@@ -98,8 +105,7 @@ absl::Status TraceCopier::CopyUnordered(uint32_t track, store::TrackWriter& out)
   const bool needs_launches = where.kind != model::TrackKind::kCalls &&
                               where.kind != model::TrackKind::kSamples &&
                               (selection_.from || selection_.to || selection_.steps);
-  for (size_t index = 0; index < from_.blocks().size(); ++index) {
-    if (from_.blocks()[index].track != track) continue;
+  for (const size_t index : blocks_[track]) {
     const model::EventBlock block = from_.ReadEvents(index);
     std::vector<model::Link> links = from_.ReadLinks(index);
     if (needs_launches) correlator_.Complete(block, links);

@@ -49,6 +49,8 @@ class TraceCopier {
   store::TraceWriter& writer_;
   correlate::Correlator correlator_;
   TimeWindow window_;
+  std::vector<std::vector<uint32_t>> tracks_;  // of each process
+  std::vector<std::vector<size_t>> blocks_;    // of each track
   // By their ids in `from_`; 0 until copied.
   std::vector<model::StringId> strings_;
   std::vector<model::FrameId> frames_;

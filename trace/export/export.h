@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +23,8 @@ struct ExportOptions {
   Weight weight = Weight::kCpu;
   // Set if the file is this rank's, in a directory for Holistic Trace Analysis.
   std::optional<int32_t> file_rank = std::nullopt;
+  // If not null, it gains a sentence for each kind of thing that the file leaves out.
+  std::set<std::string>* warnings = nullptr;
 };
 
 std::vector<std::string> ExportFormatNames();

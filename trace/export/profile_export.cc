@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <protozero/pbf_writer.hpp>
 
+#include "base/text.h"
 #include "trace/export/stack_profile.h"
 
 namespace tracerd::exporter {
@@ -38,6 +39,18 @@ class StringTable {
   absl::flat_hash_map<std::string, int64_t> indexes_;
   std::string encoded_;
 };
+
+absl::StatusOr<StackProfile> ProfileAndWarn(std::span<store::Trace> traces,
+                                            const ExportOptions& options) {
+  ASSIGN_OR_RETURN(StackProfile profile, ProfileStacks(traces, options.progress));
+  if (profile.has_cut_stacks && options.warnings != nullptr) {
+    options.warnings->insert(fmt::format(
+        "stacks deeper than {} frames have \"{}\" before their innermost. Export to .pftrace to "
+        "see them whole",
+        FormatCount(kMaxStackDepth), kFramesLeftOut));
+  }
+  return profile;
+}
 
 // Innermost first.
 std::vector<uint32_t> StackOf(const StackProfile& profile, uint32_t node) {
@@ -92,7 +105,7 @@ std::string FoldedName(const StackProfile::Location& place) {
 
 absl::Status ExportPprof(std::span<store::Trace> traces, const ByteSink& sink,
                          const ExportOptions& options) {
-  ASSIGN_OR_RETURN(const StackProfile profile, ProfileStacks(traces, options.progress));
+  ASSIGN_OR_RETURN(const StackProfile profile, ProfileAndWarn(traces, options));
   StringTable text;
   text("");
   std::string encoded;
@@ -121,7 +134,7 @@ absl::Status ExportPprof(std::span<store::Trace> traces, const ByteSink& sink,
 
 absl::Status ExportFolded(std::span<store::Trace> traces, const ByteSink& sink,
                           const ExportOptions& options) {
-  ASSIGN_OR_RETURN(StackProfile profile, ProfileStacks(traces, options.progress));
+  ASSIGN_OR_RETURN(StackProfile profile, ProfileAndWarn(traces, options));
   std::vector<std::string> names(profile.locations.size());
   std::transform(profile.locations.begin(), profile.locations.end(), names.begin(), FoldedName);
   const bool has_ranks =

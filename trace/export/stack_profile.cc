@@ -100,18 +100,32 @@ class Profiler final : public TimelineVisitor {
   // The text must outlive us.
   uint32_t Child(uint32_t parent, std::string_view name, std::string_view file = {},
                  uint32_t line = 0) {
+    if (depths_[parent] == kMaxStackDepth) {
+      parent = FindOrAdd(parent, kFramesLeftOut, {}, 0);
+      profile_.has_cut_stacks = true;
+    } else if (depths_[parent] > kMaxStackDepth) {
+      parent = profile_.nodes[parent].parent;
+    }
+    return FindOrAdd(parent, name, file, line);
+  }
+
+  uint32_t FindOrAdd(uint32_t parent, std::string_view name, std::string_view file, uint32_t line) {
     const auto [location, is_new_location] =
         locations_.try_emplace({name, file, line}, locations_.size());
     if (is_new_location) profile_.locations.push_back({std::string(name), std::string(file), line});
     const auto [node, is_new] =
         nodes_.try_emplace({parent, location->second, rank_}, profile_.nodes.size());
-    if (is_new) profile_.nodes.push_back({parent, location->second, rank_});
+    if (is_new) {
+      profile_.nodes.push_back({parent, location->second, rank_});
+      depths_.push_back(depths_[parent] + 1);
+    }
     return node->second;
   }
 
   using Rank = std::optional<int32_t>;
 
   StackProfile profile_;
+  std::vector<uint32_t> depths_ = {0};  // of each node
   absl::flat_hash_map<std::tuple<std::string_view, std::string_view, uint32_t>, uint32_t>
       locations_;
   absl::flat_hash_map<std::tuple<uint32_t, uint32_t, Rank>, uint32_t> nodes_;

@@ -19,6 +19,11 @@ enum class Weight { kCpu, kGpu, kAllocated, kCalls, kSamples };
 inline constexpr std::array<std::string_view, 5> kWeightNames = {"cpu", "gpu", "allocated", "calls",
                                                                  "samples"};
 
+// pprof and folded stacks spell out each stack whole, so their size is the stacks times the depth.
+// A deeper stack keeps this many outer frames, then kFramesLeftOut, and then its innermost frame.
+inline constexpr uint32_t kMaxStackDepth = 1024;
+inline constexpr std::string_view kFramesLeftOut = "(frames left out)";
+
 struct StackProfile {
   struct Location {
     std::string name;
@@ -37,6 +42,7 @@ struct StackProfile {
 
   std::vector<Location> locations;
   std::vector<Node> nodes = {Node{}};  // the first is not part of any stack
+  bool has_cut_stacks = false;
 };
 
 absl::StatusOr<StackProfile> ProfileStacks(std::span<store::Trace> traces,

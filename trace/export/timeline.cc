@@ -9,6 +9,7 @@
 #include "trace/analysis/placement.h"
 #include "trace/correlate/correlator.h"
 #include "trace/export/kineto_args.h"
+#include "trace/export/lanes.h"
 #include "trace/model/args.h"
 #include "trace/model/kineto_extras.h"
 #include "trace/model/kineto_names.h"
@@ -50,37 +51,6 @@ bool WrapsBackwardOp(const model::EventBlock& block, size_t row) {
   }
   return false;
 }
-
-class Lanes {
- public:
-  explicit Lanes(TimelineVisitor& visitor) : visitor_(visitor) {}
-
-  uint32_t Place(const model::Event& event, bool is_instant) {
-    for (uint32_t lane = event.Has(model::Event::kAsync) && !is_instant ? 1 : 0;; ++lane) {
-      if (lane >= ends_.size()) ends_.resize(lane + 1);
-      CloseUntil(lane, event.start);
-      if (is_instant) return lane;
-      if (!ends_[lane].empty() && ends_[lane].back() < event.end) continue;
-      ends_[lane].push_back(event.end);
-      return lane;
-    }
-  }
-
-  void CloseAll() {
-    for (uint32_t lane = 0; lane < ends_.size(); ++lane) CloseUntil(lane, INT64_MAX);
-  }
-
- private:
-  void CloseUntil(uint32_t lane, int64_t time) {
-    for (std::vector<int64_t>& ends = ends_[lane]; !ends.empty() && ends.back() <= time;) {
-      visitor_.End(lane, ends.back());
-      ends.pop_back();
-    }
-  }
-
-  TimelineVisitor& visitor_;
-  std::vector<std::vector<int64_t>> ends_;
-};
 
 class Timeline {
  public:
