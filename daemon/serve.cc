@@ -105,7 +105,7 @@ Watches FollowServiceManager(const runtime::SettingSources& sources, runtime::Ev
 }
 
 absl::StatusOr<std::unique_ptr<api::PageServer>> StartMetrics(runtime::EventLoop& loop,
-                                                                 core::Daemon& daemon) {
+                                                              core::Daemon& daemon) {
   if (daemon.settings().metrics.empty()) return nullptr;
   return api::StartMetricsServer(
       daemon.settings().metrics, [&]() -> std::optional<runtime::Readings> {
@@ -123,8 +123,7 @@ absl::Status ServeOn(runtime::Listeners& listeners, const runtime::SettingSource
   RETURN_IF_ERROR(flight::PrepareSnapshotDir(settings.flight.snapshot_dir));
   runtime::EventLoop loop;
   core::Daemon daemon(loop, listeners.agents(), std::move(store), settings);
-  ASSIGN_OR_RETURN(const auto server,
-                   api::RpcServer::Start(listeners.control(), loop, daemon));
+  ASSIGN_OR_RETURN(const auto server, api::RpcServer::Start(listeners.control(), loop, daemon));
   ASSIGN_OR_RETURN(const auto metrics, StartMetrics(loop, daemon));
   const Watches watches = settings.is_private
                               ? FollowTracectl(loop, daemon)

@@ -39,10 +39,10 @@ absl::Status ExportToDirectory(const Flags& flags, const std::string& format,
   RETURN_IF_ERROR(RefuseToReplaceInputs(flags.traces, earlier));
   ASSIGN_OR_RETURN(std::vector<store::Trace> traces, OpenAndSelect(flags.traces));
   std::set<std::string> warnings;
-  ASSIGN_OR_RETURN(
-      const auto paths,
-      exporter::ExportByRank(std::move(traces), format, flags.output,
-                             {{}, output::ProgressLine("exporting").callback(), weight, {}, &warnings}));
+  ASSIGN_OR_RETURN(const auto paths,
+                   exporter::ExportByRank(
+                       std::move(traces), format, flags.output,
+                       {{}, output::ProgressLine("exporting").callback(), weight, {}, &warnings}));
   std::ranges::for_each(warnings, output::Warn);
   output::Inform(fmt::format("wrote {} in {}", Plural(paths.size(), "file"), flags.output));
   const auto is_stale = [&](const fs::path& file) {
@@ -80,7 +80,8 @@ absl::Status Export(const Flags& flags) {
   ASSIGN_OR_RETURN(std::vector<store::Trace> traces, OpenAndSelect(flags.traces));
   std::set<std::string> warnings;
   RETURN_IF_ERROR(exporter::ExportTraces(
-      traces, format, output, {{}, output::ProgressLine("exporting").callback(), weight, {}, &warnings}));
+      traces, format, output,
+      {{}, output::ProgressLine("exporting").callback(), weight, {}, &warnings}));
   std::ranges::for_each(warnings, output::Warn);
   output::Inform("wrote " + flags.output);
   return absl::OkStatus();

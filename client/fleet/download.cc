@@ -33,9 +33,10 @@ absl::Status ExportOne(store::Trace trace, OutputFile& output) {
   const std::string format = exporter::ExportFormatOf(output.path());
   correlate::Resolve(trace, {});
   std::set<std::string> warnings;
-  RETURN_IF_ERROR(exporter::ExportTraces(
-      {&trace, 1}, format.empty() ? "trd" : format, output,
-      {.pid = {}, .progress = output::ProgressLine("exporting").callback(), .warnings = &warnings}));
+  RETURN_IF_ERROR(exporter::ExportTraces({&trace, 1}, format.empty() ? "trd" : format, output,
+                                         {.pid = {},
+                                          .progress = output::ProgressLine("exporting").callback(),
+                                          .warnings = &warnings}));
   std::ranges::for_each(warnings, output::Warn);
   return absl::OkStatus();
 }

@@ -33,13 +33,12 @@ std::array<UniqueFd, 2> TakeDescriptors(msghdr& message) {
 
 }  // namespace
 
-AgentServer::AgentServer(runtime::EventLoop& loop, runtime::Listener& listener, const runtime::Limits& limits,
-                         Callbacks callbacks)
+AgentServer::AgentServer(runtime::EventLoop& loop, runtime::Listener& listener,
+                         const runtime::Limits& limits, Callbacks callbacks)
     : loop_(loop),
       limits_(limits),
       callbacks_(std::move(callbacks)),
-      acceptor_(loop, listener, [this](UniqueFd socket) { Accept(std::move(socket)); }) {
-}
+      acceptor_(loop, listener, [this](UniqueFd socket) { Accept(std::move(socket)); }) {}
 
 void AgentServer::CatchUp() {
   acceptor_.AcceptNow();

@@ -53,6 +53,7 @@ struct Client {
 
 void Drop(const std::weak_ptr<Client>& client) {
   error_code ignored;
+  // NOLINTNEXTLINE(bugprone-unused-return-value): it returns `ignored`
   if (const auto alive = client.lock()) alive->socket.close(ignored);
 }
 
@@ -89,16 +90,17 @@ class Server final : public PageServer {
 
  private:
   error_code Listen(const tcp::endpoint& address) {
-    error_code error;
-    error_code ignored;
-    acceptor_.close(ignored);
-    acceptor_.open(address.protocol(), error);
-    acceptor_.set_option(tcp::acceptor::reuse_address(true), ignored);
-    if (address.address().is_v6()) acceptor_.set_option(asio::ip::v6_only(false), ignored);
-    if (!error) acceptor_.bind(address, error);
-    if (!error) acceptor_.listen(tcp::acceptor::max_listen_connections, error);
-    if (!error) port_ = acceptor_.local_endpoint(error).port();
-    return error;
+    try {
+      acceptor_ = tcp::acceptor(io_, address.protocol());
+      acceptor_.set_option(tcp::acceptor::reuse_address(true));
+      if (address.address().is_v6()) acceptor_.set_option(asio::ip::v6_only(false));
+      acceptor_.bind(address);
+      acceptor_.listen();
+      port_ = acceptor_.local_endpoint().port();
+    } catch (const boost::system::system_error& failure) {
+      return failure.code();
+    }
+    return {};
   }
 
   void Accept() {
@@ -131,7 +133,8 @@ class Server final : public PageServer {
     if (error == http::error::end_of_stream || !client->socket.is_open()) return;
     if (error) return Send(client, std::make_shared<Page>(Page{400, "the request is malformed\n"}));
     const auto& request = client->request.get();
-    const bool is_read = request.method() == http::verb::get || request.method() == http::verb::head;
+    const bool is_read =
+        request.method() == http::verb::get || request.method() == http::verb::head;
     if (!is_read || request.target().substr(0, request.target().find('?')) != route_.path)
       return Send(client, std::make_shared<Page>(Page{404, "there is only " + route_.path + "\n"}));
     waiting_.push_back(client);
@@ -149,7 +152,8 @@ class Server final : public PageServer {
     answer.content_length(page->text.size());
     answer.keep_alive(false);
     client->header = (std::ostringstream() << answer.base()).str();
-    const size_t length = client->request.get().method() == http::verb::head ? 0 : page->text.size();
+    const size_t length =
+        client->request.get().method() == http::verb::head ? 0 : page->text.size();
     const std::array<asio::const_buffer, 2> parts = {asio::buffer(client->header),
                                                      asio::buffer(page->text, length)};
     RestartDeadline(client);

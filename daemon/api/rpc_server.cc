@@ -93,8 +93,7 @@ class Servers final : public RpcServer {
   Servers(runtime::Listener& control, runtime::EventLoop& loop, core::Daemon& daemon)
       : loop_(loop),
         daemon_(daemon),
-        acceptor_(loop, control,
-                  [this](UniqueFd socket) { Adopt(std::move(socket)); }),
+        acceptor_(loop, control, [this](UniqueFd socket) { Adopt(std::move(socket)); }),
         stall_check_(loop.Every(1s, [this] {
           const uint64_t limit = daemon_.settings().limits.stall_limit;
           if (limit != 0) calls_.CancelStalled(std::chrono::microseconds(limit));

@@ -28,8 +28,8 @@ std::chrono::milliseconds DrainPeriod(uint64_t words_last_time, bool is_awaited)
 
 }  // namespace
 
-Daemon::Daemon(runtime::EventLoop& loop, runtime::Listener& agent_listener, capture::CaptureStore store,
-               runtime::Settings settings)
+Daemon::Daemon(runtime::EventLoop& loop, runtime::Listener& agent_listener,
+               capture::CaptureStore store, runtime::Settings settings)
     : loop_(loop),
       store_(std::move(store)),
       settings_(std::move(settings)),

@@ -168,7 +168,8 @@ void Acceptor::Watch() {
 
 void Acceptor::AcceptNow() {
   for (int i = 0; i < kMostAtOnce; ++i) {
-    UniqueFd connection(accept4(listener_.socket.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    UniqueFd connection(
+        accept4(listener_.socket.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (connection.valid()) {
       on_connection_(std::move(connection));
       continue;

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 
 #include "base/amounts.h"
 #include "base/text.h"
@@ -48,7 +49,9 @@ absl::Status StoreSwitch(Text name, Text text, bool& field) {
   return StoreChoice(name, text, {"true", "false"}, ignored);
 }
 
-absl::Status StorePath(Text text, std::string& field) {
+absl::Status StorePath(Text name, Text text, std::string& field) {
+  if (text.size() >= PATH_MAX)
+    return absl::InvalidArgumentError(name + " is too long for a path. Choose a shorter one.");
   std::error_code ignored;
   field = text.empty() ? "" : std::filesystem::absolute(text, ignored).string();
   return absl::OkStatus();
@@ -120,15 +123,18 @@ absl::Status StoreCountLimit(Text name, Text text, Settings& settings) {
 constexpr bool kNeedsRestart = true;
 
 constexpr std::array kSettings = {
-    SettingInfo{"runtime-dir", "DIR", "", "Where the sockets go",
-                [](Text, Text text, Settings& s) { return StorePath(text, s.runtime_dir); },
-                kNeedsRestart},
+    SettingInfo{
+        "runtime-dir", "DIR", "", "Where the sockets go",
+        [](Text name, Text text, Settings& s) { return StorePath(name, text, s.runtime_dir); },
+        kNeedsRestart},
     SettingInfo{
         "agent-dir", "DIR", "", "Put the agents' socket here instead, to mount it into containers",
-        [](Text, Text text, Settings& s) { return StorePath(text, s.agent_dir); }, kNeedsRestart},
-    SettingInfo{"state-dir", "DIR", "", "Where traces are kept",
-                [](Text, Text text, Settings& s) { return StorePath(text, s.state_dir); },
-                kNeedsRestart},
+        [](Text name, Text text, Settings& s) { return StorePath(name, text, s.agent_dir); },
+        kNeedsRestart},
+    SettingInfo{
+        "state-dir", "DIR", "", "Where traces are kept",
+        [](Text name, Text text, Settings& s) { return StorePath(name, text, s.state_dir); },
+        kNeedsRestart},
     SettingInfo{
         "shared", nullptr, "", "Serve every user, each only their own work (default for root)",
         [](Text name, Text text, Settings& s) { return StoreSwitch(name, text, s.is_shared); },
@@ -215,9 +221,10 @@ constexpr std::array kSettings = {
                 [](Text name, Text text, Settings& s) {
                   return Store(ParseMicroseconds(name, text, 0), s.flight.slow_min, 1000);
                 }},
-    SettingInfo{
-        "snapshot-dir", "DIR", "", "Put a copy of each such snapshot here",
-        [](Text, Text text, Settings& s) { return StorePath(text, s.flight.snapshot_dir); }},
+    SettingInfo{"snapshot-dir", "DIR", "", "Put a copy of each such snapshot here",
+                [](Text name, Text text, Settings& s) {
+                  return StorePath(name, text, s.flight.snapshot_dir);
+                }},
 };
 
 // As it would be typed after the flag. Empty for what no setting takes.

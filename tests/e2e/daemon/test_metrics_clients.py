@@ -92,7 +92,11 @@ def test_a_port_that_is_taken_is_refused_with_the_cause(port):
     runtime_dir = os.environ["TRACERD_RUNTIME_DIR"] + "/other"
     flags = ["--metrics", f"127.0.0.1:{port}", "--state-dir=other", "--runtime-dir", runtime_dir]
     result = subprocess.run(
-        [BUILD / "bin/tracerd", *flags], capture_output=True, text=True, check=False, timeout=PATIENCE_S
+        [BUILD / "bin/tracerd", *flags],
+        capture_output=True,
+        text=True,
+        check=False,
+        timeout=PATIENCE_S,
     )
 
     assert result.returncode == 1 and "already in use" in result.stderr

@@ -27,6 +27,7 @@ EXCESSIVE = {
     "the deepest that is parsed": ("x." * 255 + "y = 1", "there is no setting"),
     "long key": ("x" * MANY + " = 1", "`tracerd --help` lists them"),
     "long value": (f"log-level = '{'x' * MANY}'", "Choose from debug"),
+    "long path": (f"snapshot-dir = '{'x/' * MANY}'", "snapshot-dir is too long for a path"),
     "huge": ("#" * (1 << 20) + "\n", "at most 1 MiB"),
 }
 
@@ -72,4 +73,4 @@ def test_a_running_daemon_keeps_its_settings_through_every_excessive_file(start_
         wait_until(lambda n=count: daemon.log.read_text().count("kept the old settings") == n)
 
     assert "max-duration" in tracectl("start", "--duration", "3h", status=2).stderr
-    tracectl("start", "--duration", "90m")
+    tracectl("start", "--wait", "--duration", "90m")

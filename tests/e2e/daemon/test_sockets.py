@@ -76,7 +76,9 @@ def test_a_removed_directory_is_made_again_as_it_was(home, start_daemon, serve, 
     serve()
     assert counts(stop(capture)) == {"through": 5}
     second = [BUILD / "bin/tracerd", "--state-dir=other"]
-    refused = subprocess.run(second, capture_output=True, text=True, check=False, timeout=PATIENCE_S)
+    refused = subprocess.run(
+        second, capture_output=True, text=True, check=False, timeout=PATIENCE_S
+    )
     assert "another daemon is using the runtime directory" in refused.stderr
     daemon.terminate()
     assert daemon.wait() == 0
@@ -174,7 +176,9 @@ def managed(home):
 def test_a_daemon_started_by_hand_neither_takes_nor_wakes_systemds_sockets(home, managed):
     before = inodes(home)
     command = [BUILD / "bin/tracerd", "--state-dir=state"]
-    result = subprocess.run(command, capture_output=True, text=True, check=False, timeout=PATIENCE_S)
+    result = subprocess.run(
+        command, capture_output=True, text=True, check=False, timeout=PATIENCE_S
+    )
 
     assert result.returncode == 1 and "another daemon is using" in result.stderr
     assert inodes(home) == before

@@ -99,7 +99,7 @@ LARGE = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LARGE)
 def test_a_large_redacted_export_takes_seconds_of_cpu_and_not_minutes(name):
-    """Each takes about a second. Were its work quadratic, the kernel would end it."""
+    """Each takes a few seconds at most. Were its work quadratic, the kernel would end it."""
     write("t.json", LARGE[name]())
 
     def limit():
