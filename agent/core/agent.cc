@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -21,6 +22,7 @@
 #include "agent/core/ring_writer.h"
 #include "agent/core/schedule.h"
 #include "agent/core/step_leader.h"
+#include "agent/core/threads.h"
 #include "agent/include/tracerd.h"
 
 namespace tracerd::agent {
@@ -29,6 +31,7 @@ namespace {
 using std::chrono::milliseconds;
 constexpr milliseconds kFirstRetry(20);
 constexpr milliseconds kLongestRetry(800);
+constexpr milliseconds kLongestWaitForSchedule(250);
 
 struct StepCounts {
   std::array<uint64_t, kStepRuleNames.size()> by_rule{};
@@ -44,6 +47,7 @@ struct ProcessState {
   GuestFd socket;
   std::string connected_dir;  // empty while there is no daemon
   std::condition_variable connection_changed;
+  bool has_schedule = false;  // a daemon has sent one
   StepCounts steps;
   const ProcessState* parent = nullptr;  // abandoned, as a thread may have been waiting in it
 };
@@ -139,6 +143,7 @@ bool ServeDaemon(std::unique_lock<std::mutex>& held) {
     // The note below is for the captures that were running at the time.
     if (std::exchange(was_idle, message.count == 0)) Note(kSourceSpans, nullptr);
     SetWindows({message.windows.data(), message.count});
+    if (!std::exchange(process->has_schedule, true)) process->connection_changed.notify_all();
     const std::vector<Source*> sources = inherited->sources;
     held.unlock();
     for (Source* source : sources) source->Settle();
@@ -186,6 +191,7 @@ void AfterForkInChild() {
   gate.region = nullptr;
   SetSources(kAttachPending);
   this_thread_ring.Forget();
+  ForgetThreadsInChild();
   dictionary::UnlockInChild();
   process->socket.Close();
   process->shared.memfd.Close();
@@ -223,11 +229,22 @@ void AttachLocked(bool is_forked_child) {
   inherited->schedule.PublishTo(process->shared.region->header);
   const bool connected = Connect();
   if (!connected) ReportAbsence();
+  ExitWithTheJobsLastThread();
   if (StartThread("tracerd", RunControlThread) && connected) {
     PutScheduleInForce();
   } else {
     SetWindows({});
   }
+}
+
+// A capture that is waiting for this process wants its first events, and those of children that it
+// forks at once. A child has its parent's schedule, and a command of `tracectl run` is born with
+// one.
+void AwaitFirstSchedule(std::unique_lock<std::mutex>& held) {
+  if (std::getenv(abi::kRunVariable) != nullptr) return;
+  process->connection_changed.wait_for(held, kLongestWaitForSchedule, [] {
+    return process->has_schedule || process->connected_dir.empty();
+  });
 }
 
 bool IsAttached() { return gate.region.load(std::memory_order_acquire) != nullptr; }
@@ -242,7 +259,8 @@ void WriteStep(StepRule rule, uint64_t number, uint64_t now) {
 
 [[gnu::constructor]] void OnLoad() {
   const ErrnoSaver saver;
-  madvise(&gate, sizeof(gate), MADV_WIPEONFORK);
+  // The kernel rounds the length up, so with any larger page it would wipe the gate's neighbours.
+  if (sizeof(gate) % getpagesize() == 0) madvise(&gate, sizeof(gate), MADV_WIPEONFORK);
   const char* setting = std::getenv("TRACERD");
   if (setting == nullptr || std::string_view(setting) != "0") SetSources(kAttachPending);
 }
@@ -258,6 +276,7 @@ void Attach(GpuSource gpu) {
     const bool is_forked_child = inherited != nullptr;
     AttachLocked(is_forked_child);
     SetSources(gate.sources & ~kAttachPending);
+    if (!is_forked_child) AwaitFirstSchedule(held);
     held.unlock();
     if (gpu == GpuSource::kNow && !is_forked_child) AddGpuSource();
   } catch (const std::exception&) {

@@ -13,9 +13,12 @@ namespace tracerd::agent {
 // In Gate::sources: the process is new, or a forked child, and has yet to attach.
 inline constexpr SourceSet kAttachPending = 1U << 31;
 
-// Fills a page that the kernel zeroes in a forked child. So a child made behind libc's back
+// The largest page of x86-64, aarch64 and ppc64le.
+inline constexpr size_t kLargestPageBytes = size_t{64} << 10;
+
+// Fills whole pages, which the kernel zeroes in a forked child. So a child made behind libc's back
 // (_Fork, clone), where the region is unmapped and no fork handler ran, records nothing.
-struct alignas(4096) Gate {
+struct alignas(kLargestPageBytes) Gate {
   std::atomic<SourceSet> sources;
   // Equal to `sources`, or 0 if an event needs more than a record with a TSC stamp.
   std::atomic<SourceSet> plain_sources;

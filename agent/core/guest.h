@@ -36,7 +36,4 @@ class GuestFd {
   ino_t inode_ = 0;
 };
 
-// Starts a detached thread that takes none of the program's signals and lets no exception out.
-bool StartThread(const char* name, void (*run)());
-
 }  // namespace tracerd::agent

@@ -6,6 +6,7 @@
 #include "agent/core/dictionary.h"
 #include "agent/core/events.h"
 #include "agent/core/guest.h"
+#include "agent/core/threads.h"
 #include "agent/include/tracerd.h"
 
 namespace tracerd::agent {

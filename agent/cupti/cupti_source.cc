@@ -14,6 +14,7 @@
 #include "agent/core/gate.h"
 #include "agent/core/gpu_backend.h"
 #include "agent/core/guest.h"
+#include "agent/core/threads.h"
 #include "agent/cupti/session.h"
 #include "agent/include/tracerd.h"
 

@@ -3,6 +3,7 @@
 
 #include "agent/core/dictionary.h"
 #include "agent/core/events.h"
+#include "agent/core/threads.h"
 #include "agent/cupti/cupti_source.h"
 #include "agent/include/tracerd.h"
 #include "agent/python/builtins.h"
@@ -23,6 +24,10 @@ TRACERD_API void tracerd_python_init() { Attach(GpuSource::kLater); }
 TRACERD_API void tracerd_python_add_gpu_source() { AddGpuSource(); }
 
 TRACERD_API void tracerd_python_yield_gpu(int on) { cupti::YieldToProfiler(on != 0); }
+
+TRACERD_API int tracerd_python_count_job_threads() { return CountJobThreads().value_or(-1); }
+
+TRACERD_API int tracerd_python_count_own_threads() { return CountOwnThreads(); }
 
 TRACERD_API int tracerd_python_start(int minor) {
   return python::StartPythonSources(minor) ? 1 : 0;

@@ -28,6 +28,7 @@ bool FindInterpreter(int python_minor) {
   find("PyEval_SaveThread", api.pause_thread);
   find("PyEval_RestoreThread", api.resume_thread);
   find("PyInterpreterState_Main", api.main_interpreter);
+  find("PyInterpreterState_Get", api.this_interpreter);
   find("PyInterpreterState_ThreadHead", api.first_thread);
   find("PyThreadState_Next", api.next_thread);
   find("Py_IncRef", api.add_reference);

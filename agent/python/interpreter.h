@@ -46,6 +46,7 @@ struct Api {
   void* (*pause_thread)();
   void (*resume_thread)(void* thread);
   void* (*main_interpreter)();
+  void* (*this_interpreter)();
   void* (*first_thread)(void* interpreter);
   void* (*next_thread)(void* thread);
   void (*add_reference)(void* object);
@@ -101,9 +102,10 @@ inline void* NewNone() {
   return api.none;
 }
 
-inline bool HoldsGil() {
+inline bool HoldsMainGil() {
   void* thread = api.this_thread_state();
-  return thread != nullptr && thread == api.running_thread_state();
+  return thread != nullptr && thread == api.running_thread_state() &&
+         api.this_interpreter() == api.main_interpreter();
 }
 
 // Owns the new reference that a call returned. If the call failed, its error is dropped.

@@ -56,6 +56,7 @@ void OnCodeFreed(void* code) {
 }  // namespace
 
 void WatchCodeObjects() {
+  if (free_code != nullptr) return;  // An embedded Python may be initialised more than once.
   free_code = std::exchange(Field<void (*)(void*)>(api.code_type, abi::kTypeDealloc), OnCodeFreed);
   const auto unlock = [] { origins_lock.unlock(); };
   pthread_atfork([] { origins_lock.lock(); }, unlock, unlock);

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "agent/core/agent.h"
-#include "agent/core/guest.h"
+#include "agent/core/threads.h"
 #include "agent/python/call_events.h"
 #include "agent/python/call_hooks.h"
 #include "agent/python/interpreter.h"
@@ -39,7 +39,7 @@ class PythonSource final : public Source {
   }
 
   void AfterStep() override {
-    if (!is_stopped_ && HoldsGil()) Switch();
+    if (!is_stopped_ && HoldsMainGil()) Switch();
   }
 
   void AfterForkInChild() override { has_helper_ = false; }
@@ -93,6 +93,10 @@ constinit PythonSource source;
 
 void PythonSource::RunHelper() {
   do {
+    // Once a forked child's last Python thread has ended, asking for the GIL aborts the process.
+    if (!source.is_stopped_ && api.first_thread(api.main_interpreter()) == nullptr) {
+      source.is_stopped_ = true;
+    }
     if (source.done_ != source.asked_ && !source.is_stopped_) {
       const int state = api.take_gil();
       source.Switch();
