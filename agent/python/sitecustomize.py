@@ -15,7 +15,9 @@ def _load_agent() -> None:
 
 def _run_hidden_sitecustomize() -> None:
     """Python imports only the first module of this name, so run the one that we hide."""
-    from importlib.machinery import PathFinder
+    # Importing importlib would displace a job's own modules, such as its warnings.py.
+    from _frozen_importlib import module_from_spec
+    from _frozen_importlib_external import PathFinder
 
     here = os.path.dirname(os.path.abspath(__file__))
     path = [os.path.abspath(entry) for entry in sys.path]
@@ -24,8 +26,6 @@ def _run_hidden_sitecustomize() -> None:
     spec = PathFinder.find_spec("sitecustomize", others)
     if spec is None or spec.loader is None:
         return
-    from importlib.util import module_from_spec
-
     module = sys.modules["sitecustomize"] = module_from_spec(spec)
     spec.loader.exec_module(module)
 

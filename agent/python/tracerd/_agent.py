@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-from ctypes import (
+
+from tracerd import _layout
+from tracerd._native import (
+    Library,
+    c_char,
     c_char_p,
     c_double,
     c_int,
@@ -16,9 +19,7 @@ from ctypes import (
     py_object,
 )
 
-from tracerd import _layout
-
-TYPE_CHECKING = False  # Importing typing would double the time that importing us takes.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
@@ -27,15 +28,12 @@ SPAN = 0
 ASYNC = 2
 
 # Quick calls keep the GIL: giving it up can cost a thread its turn.
-_quick = ctypes.PyDLL(_layout.AGENT_LIBRARY)
-_slow = ctypes.CDLL(_layout.AGENT_LIBRARY)
+_quick = Library(_layout.AGENT_LIBRARY, keeps_gil=True)
+_slow = Library(_layout.AGENT_LIBRARY, keeps_gil=False)
 
 
-def _bind(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
-    function = getattr(library, "tracerd_" + name)
-    function.restype = result
-    function.argtypes = arguments
-    return function  # type: ignore[no-any-return]
+def _bind(library: Library, name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    return library.bind("tracerd_" + name, result, *arguments)
 
 
 active = _bind(_quick, "active", c_int)
@@ -56,6 +54,8 @@ end_compiling = _bind(_quick, "python_end_compiling", None, c_uint64)
 optimizer_step = _bind(_quick, "python_optimizer_step", None, py_object)
 count_module_steps = _bind(_quick, "python_count_module_steps", None, c_int)
 ignore_module_steps = _bind(_quick, "python_ignore_module_steps", None, c_int)
+count_job_threads = _bind(_quick, "python_count_job_threads", c_int)
+count_own_threads = _bind(_quick, "python_count_own_threads", c_int)
 start_python = _bind(_quick, "python_start", c_int, c_int)
 # These need start_python to have succeeded.
 stop_python = _bind(_quick, "python_stop", None)
@@ -91,9 +91,9 @@ def note(source: str, text: str | None) -> None:
 
 def connect(runtime_dir: bytes = b"") -> bytes:
     """Try to reach a daemon now. Return the runtime directory of the one in use, if any."""
-    buffer = ctypes.create_string_buffer(4096)
+    buffer = (c_char * 4096)()
     _connect(runtime_dir, buffer, len(buffer) - 1)
-    return buffer.value
+    return bytes(buffer.value)
 
 
 def private_runtime_dir() -> str:

@@ -1,10 +1,11 @@
-"""Spans, steps and counters."""
+"""Spans, steps and counters. They do nothing where torch.compile traces them, so as not to break
+the graph."""
 
 from __future__ import annotations
 
 import sys
 
-from tracerd import _agent
+from tracerd import _agent, _hooks, _stdlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,18 +14,19 @@ if TYPE_CHECKING:
 
     Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def _never() -> bool:
-    return False
-
-
-# Once torch is loaded, true while torch.compile traces us. We then do nothing, so as not to break
-# the graph.
-is_compiling: Callable[[], bool] = _never
-
 _CAN_SUSPEND = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
 _MAX_CACHED_NAMES = 4096
 _names: dict[str, int] = {}
+_decorator_tools: tuple[Any, Any] | None = None
+
+
+def _import_decorator_tools() -> tuple[Any, Any]:
+    global _decorator_tools
+    with _stdlib.imports():
+        import functools
+        import inspect
+    _decorator_tools = functools, inspect
+    return _decorator_tools
 
 
 def _intern(name: str) -> int:
@@ -75,19 +77,19 @@ class span:  # noqa: N801
         self._open: list[int] = []
 
     def __enter__(self) -> None:
-        if not is_compiling():
+        if not _hooks.is_compiling():
             self._open.append(
                 _agent.active() and _agent.begin(_intern(self._name), _span_kind(), self._handle)
             )
 
     def __exit__(self, raised: object = None, *_details: object) -> None:
-        if not is_compiling() and self._open and (key := self._open.pop()):
+        if not _hooks.is_compiling() and self._open and (key := self._open.pop()):
             (_agent.end if raised is None else _agent.end_raised)(key)
 
     def __call__(self, function: Function) -> Function:
-        import functools
-        import inspect
-
+        if _hooks.is_compiling():
+            return function
+        functools, inspect = _decorator_tools or _import_decorator_tools()
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(
                 "a decorator would time only the making of the generator; "
@@ -104,12 +106,12 @@ class span:  # noqa: N801
                 return function(*args, **kwargs)
 
         wrapper = traced_coroutine if inspect.iscoroutinefunction(function) else traced
-        return functools.wraps(function)(wrapper)  # type: ignore[return-value]
+        return functools.wraps(function)(wrapper)  # type: ignore[no-any-return]
 
 
 def step() -> None:
     """Mark the end of one step of the main loop. It overrides the steps that tracerd finds."""
-    if not is_compiling():
+    if not _hooks.is_compiling():
         _agent.step()
 
 
@@ -117,7 +119,7 @@ def counter(name: str, value: float) -> None:
     """Record a value over time. It is converted only while a capture runs, since converting a
     CUDA tensor waits for the device."""
     _check_name(name)
-    if is_compiling() or not _agent.active():
+    if _hooks.is_compiling() or not _agent.active():
         return
     try:
         detach = getattr(value, "detach", None)  # torch warns about a tensor that needs gradients

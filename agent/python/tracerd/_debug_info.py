@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tracerd import _agent, _annotations
+from tracerd import _agent, _annotations, _stdlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,10 +16,12 @@ if TYPE_CHECKING:
 
 
 def _read_handles(source: HandleSource) -> dict[int, dict[str, str]]:
-    from collections.abc import Mapping
+    with _stdlib.imports():
+        from collections.abc import Mapping
 
     if isinstance(source, bytes | str) or hasattr(source, "__fspath__"):
-        from tracerd import _lite_model
+        with _stdlib.imports():
+            from tracerd import _lite_model
 
         return _lite_model.read_handles(source)
     if not isinstance(source, Mapping):
@@ -51,7 +53,8 @@ def save_debug_info(path: str | os.PathLike[str], *sources: Any) -> None:
 
     Each source is an FX graph module, or anything that ``register_debug_handles`` takes.
     """
-    import json
+    with _stdlib.imports():
+        import json
 
     handles: dict[int, dict[str, str]] = {}
     nodes: dict[str, dict[str, str]] = {}
@@ -60,7 +63,8 @@ def save_debug_info(path: str | os.PathLike[str], *sources: Any) -> None:
         if not hasattr(source, "recompile"):
             handles |= _read_handles(source)
             continue
-        from tracerd import _generated
+        with _stdlib.imports():
+            from tracerd import _generated
 
         generated_file = type(source).forward.__code__.co_filename
         for index, node in enumerate(source.graph.nodes):

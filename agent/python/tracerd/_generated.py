@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import gc
 import itertools
@@ -9,13 +10,14 @@ import re
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from tracerd import _agent, _import_hooks
+from tracerd import _agent, _hooks
+from tracerd._stand_in import StandIn
 
 # A node's name, its stack_trace and its modules; see DescribeGeneratedCode.
 Origin = tuple[str, str, str]
@@ -24,15 +26,9 @@ _CALLS = ("call_function", "call_method", "call_module")
 _EXTERNAL_CALL = re.compile(r" {4,}(\w+ = )?(extern_kernels|torch\.ops|aten)\.")
 _wrapped_modules: weakref.WeakSet[types.ModuleType] = weakref.WeakSet()
 
-
-def _never_failing(function: Callable[[Any], None]) -> Callable[[Any], None]:
-    def guarded(subject: object) -> None:
-        try:
-            function(subject)
-        except Exception as error:  # noqa: BLE001
-            _agent.note("stacks", f"some generated code has no source lines, because of {error!r}")
-
-    return guarded
+_FX = _hooks.Feature("stacks", "finding the source lines of FX graphs")
+_INDUCTOR = _hooks.Feature("stacks", "recording Inductor's kernels")
+_COMPILATIONS = _hooks.Feature("stacks", "timing torch.compile's compilations")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -62,7 +58,6 @@ def modules_of(node: Node) -> str:
     return text
 
 
-@_never_failing
 def _describe_graph(graph_module: GraphModule) -> None:
     forward = type(graph_module).forward
     if forward.__name__ != "forward":
@@ -71,7 +66,7 @@ def _describe_graph(graph_module: GraphModule) -> None:
         (node.name, str(node.stack_trace or ""), modules_of(node)) if node.op in _CALLS else None
         for node in graph_module.graph.nodes
     ]
-    first_line = graph_module._prologue_start
+    first_line = forward.__code__.co_firstlineno
     by_line = {
         first_line + line: nodes[index]
         for line, index in graph_module._lineno_map.items()
@@ -81,35 +76,19 @@ def _describe_graph(graph_module: GraphModule) -> None:
     _agent.describe_code(forward.__code__, origins)
 
 
+def _after_recompile(_code: object, module: GraphModule, *_args: object, **_kwargs: object) -> None:
+    _describe_graph(module)
+
+
 def _watch_fx() -> None:
-    recompile = GraphModule.recompile
-
-    @functools.wraps(recompile)
-    def recompile_and_describe(self: GraphModule) -> Any:
-        code = recompile(self)
-        _describe_graph(self)
-        return code
-
-    GraphModule.recompile = recompile_and_describe  # type: ignore[method-assign]
+    _FX.wrap(GraphModule, "recompile", after=_after_recompile)
     if sys.modules["torch.fx.graph_module"]._loader.eval_cache:
         for each in gc.get_objects():
             if issubclass(type(each), GraphModule) and hasattr(each, "_lineno_map"):
                 _describe_graph(each)
 
 
-class _TritonKernel:
-    """Stands in for the kernel in the generated module that launches it, and nowhere else."""
-
-    def __init__(self, kernel: Any, name: str) -> None:
-        self._kernel = kernel
-        self.run = _agent.make_op((kernel.run, _agent.intern_text(name)))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_kernel"), name)
-
-
-@_never_failing
-def _describe_inductor_module(module: types.ModuleType) -> None:
+def _describe_inductor_module(module: types.ModuleType, *_args: object, **_kwargs: object) -> None:
     """Its kernels bypass the dispatcher, so each is made an op."""
     members = vars(module)
     if "call" not in members or module in _wrapped_modules:
@@ -124,7 +103,9 @@ def _describe_inductor_module(module: types.ModuleType) -> None:
         if name.startswith("cpp_") and isinstance(member, types.BuiltinFunctionType):
             members[name] = _agent.make_op((member, _agent.intern_text(name)))
         elif any(base.__name__ == "CachingAutotuner" for base in type(member).__mro__):
-            members[name] = _TritonKernel(member, name)
+            # Only the module that launches the kernel sees this.
+            run = _agent.make_op((member.run, _agent.intern_text(name)))
+            members[name] = StandIn(member, run=run)
         elif isinstance(member, types.FunctionType | types.MethodType):
             code = getattr(member, "__code__", None)
             if code is not None and code.co_filename == module.__file__:
@@ -151,50 +132,55 @@ def _origins_of_inductor_lines(
 
 def _watch_inductor() -> None:
     cache = sys.modules["torch._inductor.codecache"].PyCodeCache
-    load = cache.load_by_key_path.__func__
-
-    @functools.wraps(load)
-    def load_and_describe(*args: Any, **kwargs: Any) -> Any:
-        module = load(*args, **kwargs)
-        _describe_inductor_module(module)
-        return module
-
-    cache.load_by_key_path = classmethod(load_and_describe)
-    for module in cache.modules:
+    _INDUCTOR.wrap(cache, "load_by_key_path", after=_describe_inductor_module)
+    for module in cache.modules if hasattr(cache, "modules") else cache.cache.values():
         _describe_inductor_module(module)
 
 
-def _name_of_compilation(trigger: str, frame: str) -> str:
+def _name_of_compilation(arguments: list[Any]) -> str:
+    """From torch 2.8 the arguments are a trigger and a compile id. Before that there are none."""
+    trigger = next((each.name for each in arguments if isinstance(each, enum.Enum)), "DYNAMO")
+    frame = next((each for each in arguments if isinstance(each, str)), None)
+    frame = frame or str(sys.modules["torch._guards"].CompileContext.current_compile_id())
     if trigger != "DYNAMO":
         return f"torch.compile: {trigger.lower().replace('_', ' ')} {frame}"
     return f"torch.compile: {'compiling' if frame.endswith('/0') else 'recompiling'} {frame}"
 
 
+_begin_compiling = _COMPILATIONS.guard(_agent.begin_compiling)
+_end_compiling = _COMPILATIONS.guard(_agent.end_compiling)
+
+
+class _TimedCompilation(StandIn):
+    """Stands in for the context manager that Dynamo holds while it compiles."""
+
+    def __enter__(self) -> Any:
+        result = self._subject.__enter__()
+        _begin_compiling(self._tracerd_name, id(self))
+        return result
+
+    def __exit__(self, *exception: object) -> Any:
+        _end_compiling(id(self))
+        return self._subject.__exit__(*exception)
+
+
+def _time_compilation(context: object, *args: object, **kwargs: object) -> _TimedCompilation:
+    if not hasattr(context, "__exit__"):
+        raise TypeError(f"install_callbacks gave a {type(context).__name__}")
+    name = _name_of_compilation([*args, *kwargs.values()])
+    return _TimedCompilation(context, _tracerd_name=_agent.intern_text(name))
+
+
 def _watch_dynamo() -> None:
-    dynamo = sys.modules["torch._dynamo"]
-    dynamo.trace_rules.add(__name__)  # It must never compile these hooks.
     # Not registered callbacks, which torch._dynamo.reset() would drop.
-    handler = dynamo.callback_handler
-    install = handler.install_callbacks
-
-    class Timed:
-        def __init__(self, trigger: Any, compile_id: str) -> None:
-            self._name = _name_of_compilation(trigger.name, compile_id)
-            self._callbacks = install(trigger, compile_id)
-
-        def __enter__(self) -> Any:
-            result = self._callbacks.__enter__()
-            _agent.begin_compiling(_agent.intern_text(self._name), id(self))
-            return result
-
-        def __exit__(self, *exception: object) -> Any:
-            _agent.end_compiling(id(self))
-            return self._callbacks.__exit__(*exception)
-
-    handler.install_callbacks = Timed
+    handler = type(sys.modules["torch._dynamo"].callback_handler)
+    if hasattr(handler, "install_callbacks"):
+        _COMPILATIONS.wrap(handler, "install_callbacks", after=_time_compilation)
+    else:
+        _COMPILATIONS.report_missing("that needs torch 2.6 or later")
 
 
 def watch() -> None:
-    _import_hooks.when_imported("torch.fx", _watch_fx, source="stacks")
-    _import_hooks.when_imported("torch._dynamo", _watch_dynamo, source="stacks")
-    _import_hooks.when_imported("torch._inductor.codecache", _watch_inductor, source="stacks")
+    _FX.when_imported("torch.fx", _watch_fx)
+    _COMPILATIONS.when_imported("torch._dynamo", _watch_dynamo)
+    _INDUCTOR.when_imported("torch._inductor.codecache", _watch_inductor)

@@ -4,61 +4,63 @@ from __future__ import annotations
 
 import sys
 
-from tracerd import _agent
+from tracerd._stand_in import StandIn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
     from types import ModuleType
+    from typing import Any
 
-_waiting: dict[str, Callable[[], None]] = {}
+_waiting: dict[str, list[Callable[[], object]]] = {}
+
+
+def _watch_loading(name: str, spec: ModuleSpec) -> None:
+    """The loader itself is left alone, as it may serve other modules too."""
+    loader: Any = spec.loader
+
+    def exec_module(module: ModuleType, *args: object, **kwargs: object) -> object:
+        if spec.loader is stand_in:
+            spec.loader = loader
+        if getattr(module, "__loader__", None) is stand_in:
+            module.__loader__ = loader
+        result = loader.exec_module(module, *args, **kwargs)
+        if name in sys.modules:
+            for hook in _waiting.pop(name, ()):
+                hook()
+        return result
+
+    stand_in: Any = StandIn(loader, exec_module=exec_module)
+    spec.loader = stand_in
 
 
 class _Watcher:
-    """A finder that lets the others find the module, and acts once it has run."""
+    """A finder that lets the others find the module, and acts once it has run.
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+    It stays in sys.meta_path, as taking it out could make another thread skip a finder.
+    """
+
+    def find_spec(self, name: str, *args: Any, **kwargs: Any) -> ModuleSpec | None:
         if name not in _waiting or self not in sys.meta_path:
             return None
-        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (
-            each.find_spec(name, path, target) for each in others if hasattr(each, "find_spec")
-        )
-        spec = next(filter(None, specs), None)
-        if spec is None or spec.loader is None:
-            return spec
-        loader = spec.loader
-        execute = loader.exec_module
-
-        def execute_then_hook(module: ModuleType) -> None:
-            execute(module)
-            if hook := _waiting.pop(module.__name__, None):
-                hook()
-            if not _waiting and self in sys.meta_path:
-                sys.meta_path.remove(self)
-
-        loader.exec_module = execute_then_hook  # type: ignore[method-assign]
-        return spec
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, *args, **kwargs) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if hasattr(spec.loader, "exec_module"):
+                    _watch_loading(name, spec)
+                return spec
+        return None
 
 
 _watcher = _Watcher()
 
 
-def when_imported(name: str, hook: Callable[[], None], *, source: str) -> None:
-    """If the hook fails, the job goes on, and the trace has a note on ``source``."""
-
-    def guarded() -> None:
-        try:
-            hook()
-        except Exception as error:  # noqa: BLE001
-            _agent.note(source, f"hooking {name} failed with {error!r}")
-
-    if name in sys.modules:
-        guarded()
+def when_imported(name: str, hook: Callable[[], object]) -> None:
+    """``hook`` must not raise; see ``Feature.when_imported``."""
+    if sys.modules.get(name) is not None:
+        hook()
         return
-    _waiting[name] = guarded
+    _waiting.setdefault(name, []).append(hook)
     if _watcher not in sys.meta_path:
         sys.meta_path.insert(0, _watcher)

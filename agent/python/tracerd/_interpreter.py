@@ -7,14 +7,27 @@ import gc
 import os
 import sys
 
-from tracerd import _agent, _layout
+from tracerd import _agent, _hooks, _layout, _native
 
 SOURCES = ("stacks", "modules", "python", "samples")
 MINOR_VERSIONS = range(10, 15)
 _MAX_FRAMES = 256
 _MAX_MESSAGE_LENGTH = 300
+_EXCEPTION = _hooks.Feature("spans", "recording the uncaught exception")
 
 is_supported = False
+
+
+def is_main() -> bool:
+    """False in a subinterpreter."""
+    try:
+        python = _native.Library(None, keeps_gil=True)
+        this, main = (
+            python.bind(f"PyInterpreterState_{name}", _native.c_void_p) for name in ("Get", "Main")
+        )
+    except (AttributeError, OSError):
+        return True  # A Python that hides its C API gets no hooks into the interpreter.
+    return bool(this() == main())
 
 
 def why_unsupported() -> str | None:
@@ -67,7 +80,7 @@ def start() -> None:
         return
     is_supported = True
     atexit.register(_agent.stop_python)
-    atexit.register(_report_uncaught_exception)
+    atexit.register(_EXCEPTION.guard(_report_uncaught_exception))
     gc.callbacks.append(_agent.make_collection_callback())
 
     import site

@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 import sys
 
-from tracerd import _agent, _import_hooks, _interpreter
+from tracerd import _agent, _hooks, _interpreter
+
+_TORCH = _hooks.Feature("ops", "hooking torch")
+_CHILDREN = _hooks.Feature("spans", "attaching idle forked children")
 
 
 def _hook_torch() -> None:
@@ -20,23 +23,17 @@ def _hook_torch() -> None:
     _torch.attach()
 
 
-def _hide_our_thread_from_fork_warning() -> None:
-    """From 3.12, fork warns if there is a second thread. Ours is safe across fork."""
-    import warnings
-
-    warnings.filterwarnings(
-        "ignore", r"This process \(pid=\d+\) is multi-threaded, use of fork", DeprecationWarning
-    )
-
-
 def start() -> None:
-    if os.environ.get("TRACERD") == "0":
+    """A subinterpreter may use the API, but the hooks belong to the main interpreter."""
+    if os.environ.get("TRACERD") == "0" or not _interpreter.is_main():
         return
     _agent.init()
     _agent.connect(_agent.private_runtime_dir().encode())
     # A worker may stay idle for long, and should be visible to tracectl all the same.
-    os.register_at_fork(after_in_child=_agent.init)
+    os.register_at_fork(after_in_child=_CHILDREN.guard(_agent.init))
     if sys.version_info >= (3, 12):
-        _hide_our_thread_from_fork_warning()
+        from tracerd import _fork_warning
+
+        _fork_warning.hide_our_threads()
     _interpreter.start()
-    _import_hooks.when_imported("torch", _hook_torch, source="ops")
+    _TORCH.when_imported("torch", _hook_torch)

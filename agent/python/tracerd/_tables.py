@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from tracerd import _tracectl
+from tracerd import _stdlib, _tracectl
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +22,8 @@ _NO_RANK = "__HIVE_DEFAULT_PARTITION__"  # DuckDB, Spark and Arrow read it as nu
 
 
 def _require(name: str) -> ModuleType:
-    import importlib
+    with _stdlib.imports():
+        import importlib
 
     try:
         return importlib.import_module(name)
@@ -96,7 +97,8 @@ class Tables:
         return f"rank IS {'NULL' if rank is None else rank}"
 
     def _digest(self) -> str:
-        import hashlib
+        with _stdlib.imports():
+            import hashlib
 
         processes = self._database.execute("SELECT * FROM processes").fetchall()
         times = self._database.execute("SELECT min(start_ns), max(start_ns) FROM events").fetchall()
@@ -153,8 +155,9 @@ def load(
     ``ranks=[0, 4]``. A malformed one raises ValueError. One that leaves nothing, or a file that
     cannot be read, raises RuntimeError.
     """
-    import sqlite3
-    import tempfile
+    with _stdlib.imports():
+        import sqlite3
+        import tempfile
 
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     filters = {"steps": steps, "ranks": ranks, "sources": sources}

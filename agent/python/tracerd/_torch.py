@@ -6,19 +6,36 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
-from tracerd import _adapter, _agent, _annotations, _generated, _interpreter, _layout, _steps
+from tracerd import (
+    _adapter,
+    _agent,
+    _generated,
+    _hooks,
+    _import_hooks,
+    _interpreter,
+    _layout,
+    _stand_in,
+    _stdlib,
+    _steps,
+)
+
+_OPERATORS = _hooks.Feature("ops", "recording operators")
+_UNSEEN = _hooks.Feature("ops", "hiding its hooks from torch.compile")
+_CUDA_MEMORY = _hooks.Feature("memory", "recording the GPU's allocations")
+_KERNELS = _hooks.Feature("gpu", "holding the first kernel until CUPTI is ready")
+_PROFILER = _hooks.Feature("gpu", "yielding CUPTI to torch.profiler")
+_MODULES = _hooks.Feature("modules", "recording calls of modules")
 
 adapter_loaded = False
 # Kept alive for as long as the agent may point into it.
 _module_call = torch.nn.Module.__call__
 
 
-def _when_cuda_is_ready(function: Callable[[], None]) -> None:
-    torch.cuda._lazy_call(function)  # type: ignore[no-untyped-call]
+def _when_cuda_is_ready(feature: _hooks.Feature, function: Callable[[], None]) -> None:
+    feature.install(lambda: torch.cuda._lazy_call(feature.guard(function)))  # type: ignore[no-untyped-call]
 
 
 def load_adapter() -> None:
@@ -41,7 +58,7 @@ def load_adapter() -> None:
     except OSError as error:
         failure = str(error)
     if adapter_loaded:
-        _when_cuda_is_ready(adapter.tracerd_torch_cuda_is_ready)
+        _when_cuda_is_ready(_CUDA_MEMORY, adapter.tracerd_torch_cuda_is_ready)
     elif path.is_relative_to(_layout.PREBUILT_ADAPTER_DIR):
         build = f"run `{sys.executable} -m tracerd._adapter --ignore-prebuilt`"
         _agent.note("ops", f"the adapter {path} did not load ({failure}); {build}, then restart")
@@ -49,39 +66,40 @@ def load_adapter() -> None:
         _agent.note("ops", f"the adapter {path} did not load ({failure}); delete it, {remedy}")
 
 
-def _yield_to_torch_profiler() -> None:
-    profiler: Any = torch.autograd.profiler
-    prepare, disable = profiler._prepare_profiler, profiler._disable_profiler
-
-    def yield_and_prepare(config: object, activities: Any, *args: object, **kwargs: object) -> Any:
-        if torch.profiler.ProfilerActivity.CUDA in activities:
+def _yield_gpu_if_profiled(*args: object, **kwargs: object) -> None:
+    for argument in (*args, *kwargs.values()):
+        is_collection = isinstance(argument, set | frozenset | list | tuple)
+        if is_collection and torch.profiler.ProfilerActivity.CUDA in argument:  # type: ignore[operator]
             _agent.yield_gpu(True)
-        return prepare(config, activities, *args, **kwargs)
-
-    def disable_and_resume() -> Any:
-        try:
-            return disable()
-        finally:
-            _agent.yield_gpu(False)
-
-    profiler._prepare_profiler, profiler._disable_profiler = yield_and_prepare, disable_and_resume
 
 
-def _hook_python_code() -> None:
+def _yield_to_torch_profiler() -> None:
+    profiler = torch.autograd.profiler
+    _PROFILER.wrap(profiler, "_disable_profiler", always=lambda: _agent.yield_gpu(False))
+    _PROFILER.wrap(profiler, "_prepare_profiler", before=_yield_gpu_if_profiled)
+
+
+def _hook_modules() -> None:
     directory = os.path.dirname(torch.__file__)
     _interpreter.classify(directory, is_library=True)
     _agent.add_import_root(os.fsencode(os.path.dirname(directory)))
     _agent.know_modules(torch.nn.Module, _module_call, _module_call.__code__)
-    _generated.watch()
+
+
+def _hide_from_dynamo() -> None:
+    _hooks.hide_from_dynamo(_generated, _hooks, _import_hooks, _stand_in, _stdlib)
 
 
 def attach() -> None:
-    _annotations.is_compiling = torch.compiler.is_dynamo_compiling
-    load_adapter()
+    """Each feature is installed by itself, so that one that this torch refuses costs no other."""
+    _hooks.is_compiling = torch.compiler.is_dynamo_compiling
+    _UNSEEN.when_imported("torch._dynamo", _hide_from_dynamo)
+    _OPERATORS.install(load_adapter)
     _agent.add_gpu_source()
     # The agent leaves CUPTI alone until CUDA is up. This holds the first kernel until it is ready.
-    _when_cuda_is_ready(_agent.add_gpu_source)
-    _yield_to_torch_profiler()
+    _when_cuda_is_ready(_KERNELS, _agent.add_gpu_source)
+    _PROFILER.install(_yield_to_torch_profiler)
     _steps.watch()
     if _interpreter.is_supported:
-        _hook_python_code()
+        _MODULES.install(_hook_modules)
+        _generated.watch()

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 
-from tracerd import _layout
+from tracerd import _layout, _stdlib
 
 _WRONG_USAGE = 2
 
 
 def run(*arguments: str, quiet: bool = False) -> str:
     """Return what it prints. Its warnings become Python's, unless ``quiet``."""
-    import subprocess
-    import warnings
+    with _stdlib.imports():
+        import subprocess
+        import warnings
 
     result = subprocess.run(
         [os.path.join(_layout.BIN_DIR, "tracectl"), *arguments],
