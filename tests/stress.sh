@@ -1,7 +1,7 @@
 # The long tests. `./dev test --stress [ARGS]` sources this.
 #
 #   --quick      the C++ tests under ASan/UBSan and TSan, and a short seeded run of each fuzzer
-#   PART...      any of sanitize, timed, faults, limits, random, fuzz and soak; without one, all of them
+#   PART...      any of sanitize, timed, faults, limits, cpython, random, fuzz and soak; without one, all of them
 #
 # docs/reliability.md describes them, and the variables that set their seed and length.
 
@@ -66,6 +66,8 @@ stress_limits() {
     tests/e2e/trace/test_import.py::test_what_cannot_be_read_is_refused_with_the_place_or_the_cause
 }
 
+stress_cpython() { pytest tests/e2e/stress/test_cpython.py; }
+
 stress_random() { pytest --capture=no tests/e2e/stress/test_random_faults.py; }
 
 stress_fuzz() {
@@ -77,9 +79,9 @@ stress_soak() { pytest --capture=no tests/e2e/stress/test_soak.py; }
 
 parts=("$@")
 [[ ${1:-} != --quick ]] || parts=(sanitize)
-(($#)) || parts=(sanitize timed faults limits random fuzz soak)
+(($#)) || parts=(sanitize timed faults limits cpython random fuzz soak)
 for part in "${parts[@]}"; do
-  declare -F "stress_$part" >/dev/null || die "there is no part \"$part\". Choose from --quick, sanitize, timed, faults, limits, random, fuzz and soak."
+  declare -F "stress_$part" >/dev/null || die "there is no part \"$part\". Choose from --quick, sanitize, timed, faults, limits, cpython, random, fuzz and soak."
 done
 if [[ ${parts[*]} != sanitize ]]; then
   build
