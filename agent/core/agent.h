@@ -13,8 +13,8 @@ namespace tracerd::agent {
 
 enum class GpuSource : bool { kLater, kNow };
 
-// Makes the region, says hello if a daemon is there, and starts the control thread. Does its work
-// once per process.
+// Makes the region, says hello if a daemon is there, and starts the control thread. A new program
+// then gives that daemon a moment to answer. Does its work once per process.
 void Attach(GpuSource gpu = GpuSource::kNow);
 
 // Tries to reach a daemon now, in `runtime_dir` first unless it is empty. Returns the runtime
