@@ -28,6 +28,14 @@ void* CallAsOp(void* self, void* arguments, void* keywords) {
   return result;
 }
 
+void* CallIfListed(void* self, void* arguments, void* keywords) {
+  if (api.tuple_size(arguments) == 0) return NewNone();
+  const Owned is_listed(api.call_method(api.tuple_item(self, 0), "__contains__", "(O)",
+                                        api.tuple_item(arguments, 0)));
+  if (!is_listed || api.is_true(is_listed.get()) == 0) return NewNone();
+  return api.call(api.tuple_item(self, 1), arguments, keywords);
+}
+
 // The young generations are collected thousands of times a second, and pause nothing.
 constexpr int64_t kShortestGcNs = 1'000'000;
 
@@ -71,6 +79,12 @@ void* MakeOptimizerStepFunction() {
   static MethodDefinition definition("optimizer_step", OnOptimizerStep,
                                      MethodDefinition::kTakesOne);
   return api.make_function(&definition, nullptr, nullptr);
+}
+
+void* MakeFilteredFunction(void* container_and_callable) {
+  static MethodDefinition definition("find_spec", CallIfListed,
+                                     MethodDefinition::kTakesTupleAndDict);
+  return api.make_function(&definition, container_and_callable, nullptr);
 }
 
 void* MakeOpFunction(void* callable_and_name) {

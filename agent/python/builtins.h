@@ -10,6 +10,10 @@ void* MakeOptimizerStepFunction();
 // Given the tuple (callable, interned name): calls that, as an op of that name.
 void* MakeOpFunction(void* callable_and_name);
 
+// Given the tuple (container, callable): calls that if its first argument is in the container, and
+// otherwise gives None.
+void* MakeFilteredFunction(void* container_and_callable);
+
 // For gc.callbacks.
 void* MakeGcCallback();
 

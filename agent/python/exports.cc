@@ -80,6 +80,10 @@ TRACERD_API void* tracerd_python_op_function(void* callable_and_name) {
   return python::MakeOpFunction(callable_and_name);
 }
 
+TRACERD_API void* tracerd_python_filtered_function(void* container_and_callable) {
+  return python::MakeFilteredFunction(container_and_callable);
+}
+
 TRACERD_API void tracerd_python_note(const char* source, const char* text) {
   for (const SourceInfo& info : kSources) {
     if (info.name == source) Note(info.bit, text);

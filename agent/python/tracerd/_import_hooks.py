@@ -41,6 +41,8 @@ class _Watcher:
     It stays in sys.meta_path, as taking it out could make another thread skip a finder.
     """
 
+    names = _waiting
+
     def find_spec(self, name: str, *args: Any, **kwargs: Any) -> ModuleSpec | None:
         if name not in _waiting or self not in sys.meta_path:
             return None
@@ -53,7 +55,7 @@ class _Watcher:
         return None
 
 
-_watcher = _Watcher()
+watcher = _Watcher()
 
 
 def when_imported(name: str, hook: Callable[[], object]) -> None:
@@ -62,5 +64,5 @@ def when_imported(name: str, hook: Callable[[], object]) -> None:
         hook()
         return
     _waiting.setdefault(name, []).append(hook)
-    if _watcher not in sys.meta_path:
-        sys.meta_path.insert(0, _watcher)
+    if watcher not in sys.meta_path:
+        sys.meta_path.insert(0, watcher)

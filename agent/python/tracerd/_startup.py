@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from tracerd import _agent, _hooks, _interpreter
+from tracerd import _agent, _hooks, _import_hooks, _interpreter, _stdlib
 
 _TORCH = _hooks.Feature("ops", "hooking torch")
 _CHILDREN = _hooks.Feature("spans", "attaching idle forked children")
@@ -23,6 +23,12 @@ def _hook_torch() -> None:
     _torch.attach()
 
 
+def _keep_finders_out_of_other_imports() -> None:
+    """Every import asks them, and would show their Python code to debuggers and coverage tools."""
+    for finder in (_stdlib.finder, _import_hooks.watcher):
+        vars(finder)["find_spec"] = _agent.make_filtered((finder.names, finder.find_spec))
+
+
 def start() -> None:
     """A subinterpreter may use the API, but the hooks belong to the main interpreter."""
     if os.environ.get("TRACERD") == "0" or not _interpreter.is_main():
@@ -36,4 +42,6 @@ def start() -> None:
 
         _fork_warning.hide_our_threads()
     _interpreter.start()
+    if _interpreter.is_supported:
+        _keep_finders_out_of_other_imports()
     _TORCH.when_imported("torch", _hook_torch)

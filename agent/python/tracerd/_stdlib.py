@@ -24,8 +24,11 @@ _loaded_by_thread: dict[int, list[str]] = {}
 class _Finder:
     """It stays in sys.meta_path, as taking it out could make another thread skip a finder."""
 
+    def __init__(self) -> None:
+        self.names: set[str] = set()  # empty while no thread is inside `imports`
+
     def find_spec(self, name: str, *_args: object, **_kwargs: object) -> ModuleSpec | None:
-        if not _loaded_by_thread or name not in _NAMES or get_ident() not in _loaded_by_thread:
+        if name not in self.names or get_ident() not in _loaded_by_thread:
             return None
         spec = PathFinder.find_spec(name, _DIRECTORIES)
         if spec is not None:
@@ -62,6 +65,7 @@ class imports:  # noqa: N801
     def __enter__(self) -> None:
         self._outer = _loaded_by_thread.get(get_ident())
         _loaded_by_thread[get_ident()] = []
+        finder.names.update(_NAMES)
         self._set_aside = _take_out(
             [name for name in _NAMES if _is_the_jobs(_file_of(sys.modules.get(name)))]
         )
@@ -70,6 +74,8 @@ class imports:  # noqa: N801
         loaded = _loaded_by_thread.pop(get_ident())
         if self._outer is not None:
             _loaded_by_thread[get_ident()] = self._outer
+        if not _loaded_by_thread:
+            finder.names.clear()
         if not self._unasked:
             specs = filter(None, map(PathFinder.find_spec, loaded))
             loaded = [spec.name for spec in specs if _is_the_jobs(spec.origin)]
@@ -77,4 +83,5 @@ class imports:  # noqa: N801
         sys.modules.update(self._set_aside)  # type: ignore[arg-type]
 
 
-sys.meta_path.insert(0, _Finder())
+finder = _Finder()
+sys.meta_path.insert(0, finder)

@@ -88,6 +88,18 @@ print(torch.LOADER[0], type(torch.LOADER[1]), vars(torch.__loader__), pickle.dum
     assert "SourceFileLoader" in output_of_both(PYTHON, "-c", source)
 
 
+def test_a_debugger_sees_none_of_the_agents_code_in_an_import():
+    source = """
+import sys
+files = set()
+sys.settrace(lambda frame, *_: files.add(frame.f_code.co_filename))
+import colorsys
+sys.settrace(None)
+print(sorted(files))
+"""
+    assert "colorsys" in output_of_both(PYTHON, "-c", source)
+
+
 CHANGED_TORCH = """
     import contextlib, torch._dynamo, torch._inductor.codecache
     from torch.autograd import profiler
