@@ -1,17 +1,21 @@
 // How an agent finds the daemon, and what the two say on the agent socket (SOCK_SEQPACKET).
 //
-//   agent  -> Hello, with the memfd and, if it can, its /proc/self/mem for reading. It does not
-//   wait for an answer. daemon -> Schedule, whenever the set of captures that want this process
-//   changes. agent  -> Applied, once the schedule is in force and buffered device records are in a
-//   ring.
+//   agent:  Hello, with the memfd and, if it can, its /proc/self/mem; it waits for no answer
+//   daemon: Schedule, at once and whenever the set of captures that want this process changes
+//   agent:  Applied, once the schedule is in force and buffered device records are in a ring
 //
-// When the socket closes, the agent stops recording and looks for a daemon again.
+// The daemon refuses an agent by closing the socket. When the socket closes, the agent stops
+// recording and looks for a daemon again.
+//
+// Each message may grow at its end. Its reader drops the bytes that it does not know, and keeps the
+// default of each field that was not sent.
 #pragma once
 
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <string>
@@ -72,9 +76,11 @@ std::string_view TextOf(const std::array<char, kSize>& field) {
   return all.substr(0, all.find('\0'));
 }
 
+// Even another major version keeps the fields before `size`, so that a daemon can say whom it
+// refused.
 struct Hello {
   uint32_t magic = kMagic;
-  uint32_t version = kAbiVersion;
+  Version version = kAbiVersion;
   int32_t pid = 0;  // as the process sees it
   int32_t parent_pid = 0;
   int32_t rank = -1;
@@ -84,9 +90,12 @@ struct Hello {
   std::array<char, 128> job{};
   std::array<char, 1024> command{};
   std::array<char, 128> pod{};
+  uint32_t size = sizeof(Hello);  // since 3.1
+  uint32_t unused = 0;
 };
 
-// One capture's wish. The agent opens and closes it at step boundaries by itself.
+// One capture's wish. The agent opens and closes it at step boundaries by itself. It cannot grow:
+// to say more of each window, append an array to Schedule.
 struct Window {
   uint64_t capture = 0;
   SourceSet sources = 0;  // 0: the capture has not begun
@@ -105,7 +114,16 @@ struct Schedule {
   uint32_t serial = 0;
   uint32_t count = 0;
   std::array<Window, kMaxWindows> windows{};
+  // Since 3.1. They follow the windows because an agent of 3.0 reads only that far.
+  Version version = kAbiVersion;  // the daemon's
+  uint32_t size = sizeof(Schedule);
 };
+
+// Whether a Hello or a Schedule that came as `received` bytes is as long as it says.
+template <typename Message>
+bool IsWhole(const Message& message, size_t received) {
+  return received >= offsetof(Message, size) + sizeof(message.size) && received == message.size;
+}
 
 struct Applied {
   uint32_t serial = 0;
@@ -138,6 +156,6 @@ inline Window ParseRun(const char* text) {
   return window;
 }
 
-static_assert(sizeof(Hello) == 1320 && sizeof(Window) == 296);
+static_assert(offsetof(Hello, size) == 1320 && sizeof(Window) == 296);
 
 }  // namespace tracerd::abi

@@ -1,10 +1,13 @@
 // The shared memory between one traced process (the agent) and the daemon.
 //
-// Any change to these bytes raises kAbiVersion; the daemon turns other versions away.
+// Either side may be the newer one, so these bytes only grow: see Compatibility in
+// docs/architecture.md. A field that an older agent does not know reads as zero.
 //
 // The agent makes one sealed memfd that holds a `Region`. Pages are touched only when used.
 //
 //   Header | RingControl[kMaxRings] | dictionary | chunk[kChunkCount]
+//
+// That layout is this agent's. The daemon finds the parts through the header's `Geometry`.
 //
 // Rings. Each thread appends records to a ring of its own, which only the daemon reads. A ring is
 // a chain of chunks from the process's pool, so a quiet thread holds one chunk and a busy one can
@@ -38,7 +41,16 @@
 namespace tracerd::abi {
 
 inline constexpr uint32_t kMagic = 0x44524354;  // "TCRD"
-inline constexpr uint32_t kAbiVersion = 3;
+
+// Agents and daemons of one major version work together, whatever their minor versions.
+struct Version {
+  uint16_t major;
+  uint16_t minor;
+
+  bool operator==(const Version&) const = default;
+};
+
+inline constexpr Version kAbiVersion{3, 1};
 
 using Word = uint64_t;
 
@@ -74,9 +86,30 @@ struct WindowSlot {
 
 inline constexpr uint32_t kExited = 1U << 31;
 
+// An array in the region.
+struct Part {
+  uint64_t offset;  // a multiple of 64
+  uint32_t count;
+  uint32_t item_bytes;
+};
+
+// Of the items, only a RingControl may grow. What lies between or after the parts is ignored.
+struct Geometry {
+  Part rings;
+  Part dictionary;
+  Part chunks;
+  Part free_chunks;  // words, with a bit for each chunk
+};
+
+// What every daemon of this major version accepts. These bound what one agent can cost it.
+inline constexpr uint32_t kRingsAccepted = 2048;
+inline constexpr uint32_t kDictionaryWordsAccepted = 1U << 21;
+inline constexpr uint32_t kChunksAccepted = 4096;
+inline constexpr uint64_t kPartsEndAccepted = uint64_t{256} << 20;
+
 struct alignas(4096) Header {
   uint32_t magic;
-  uint32_t version;
+  Version version;
   ClockKind clock;
   std::atomic<uint32_t> rings_used;  // no ring at or above this index was ever claimed
   std::atomic<uint32_t> dictionary_words;
@@ -92,6 +125,7 @@ struct alignas(4096) Header {
   // For the sampler: CPython's minor version, and then the address of its _PyRuntime.
   std::atomic<uint32_t> python_minor;
   std::atomic<uint64_t> python_runtime;
+  Geometry geometry;  // since 3.1
 };
 
 enum class RingState : uint32_t { kFree, kClaiming, kLive, kRetired };
@@ -121,7 +155,15 @@ struct Region {
   alignas(4096) std::array<Chunk, kChunkCount> chunks;
 };
 
-// ---- Dictionary entries: a word with the kind and length, then the bytes, padded with zeros.
+inline constexpr Geometry kGeometry = {
+    .rings = {offsetof(Region, rings), kMaxRings, sizeof(RingControl)},
+    .dictionary = {offsetof(Region, dictionary), kDictionaryWords, sizeof(Word)},
+    .chunks = {offsetof(Region, chunks), kChunkCount, sizeof(Chunk)},
+    .free_chunks = {offsetof(Header, free_chunks), kChunkCount / 64, sizeof(Word)}};
+
+// ---- Dictionary entries: a word with the kind and length, then the bytes, and at least one zero
+// to pad them to whole words. The daemon skips and counts an entry of a kind that it does not know,
+// and ignores bytes past the fields that it knows.
 
 enum class EntryKind : uint32_t { kName = 1, kFrame, kModule, kHandle, kDevice, kThreadName };
 
@@ -172,7 +214,9 @@ struct ThreadNameEntry {
   uint32_t name;
 };
 
-// ---- Records: a head word, then what the type's comment lists.
+// ---- Records: a head word, then what the type's comment lists, which is at least one word. The
+// daemon skips and counts a record of a type, StepRule, CallKind or DeviceKind that it does not
+// know. It ignores words past those that it knows, unless the record ends in a list.
 
 enum class RecordType : uint8_t {
   kPadding = 1,  // runs to the end of the chunk
@@ -350,6 +394,8 @@ static_assert(std::atomic<uint64_t>::is_always_lock_free);
 static_assert(sizeof(Header) == 4096 && offsetof(Header, free_chunks) == 640);
 static_assert(sizeof(RingControl) == 192);
 static_assert(sizeof(Region) == 42143744);
+static_assert(kMaxRings <= kRingsAccepted && kDictionaryWords <= kDictionaryWordsAccepted &&
+              kChunkCount <= kChunksAccepted && sizeof(Region) <= kPartsEndAccepted);
 static_assert(sizeof(FrameEntry) == 20 && sizeof(CallRecord) == 32 && sizeof(DeviceRecord) == 80);
 static_assert(sizeof(MemoryRecord) == 40 && sizeof(GraphNode) == 16 && sizeof(GraphTensor) == 40);
 

@@ -56,11 +56,12 @@ GuestFd ConnectToDaemon(const std::string& runtime_dir, abi::Hello hello, int me
 }
 
 bool ReceiveSchedule(const GuestFd& socket, abi::Schedule& schedule) {
+  schedule = {};
   ssize_t size = 0;
   do {
-    size = recv(socket.Get(), &schedule, sizeof(schedule), 0);
+    size = recv(socket.Get(), &schedule, sizeof(schedule), MSG_TRUNC);
   } while (size < 0 && errno == EINTR);
-  return size == sizeof(schedule) && schedule.count <= abi::kMaxWindows;
+  return size > 0 && abi::IsWhole(schedule, size) && schedule.count <= abi::kMaxWindows;
 }
 
 bool HasHungUp(const GuestFd& socket) {

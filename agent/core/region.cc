@@ -50,6 +50,7 @@ SharedRegion CreateRegion() {
   auto* region = static_cast<abi::Region*>(memory);
   region->header.magic = abi::kMagic;
   region->header.version = abi::kAbiVersion;
+  region->header.geometry = abi::kGeometry;
   region->header.clock = clock;
   region->header.dictionary_words = 1;
   for (auto& bits : region->header.free_chunks) bits = ~uint64_t{0};

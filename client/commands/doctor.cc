@@ -1,11 +1,14 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include "base/text.h"
 #include "client/commands/commands.h"
+#include "client/fleet/agent_protocol.h"
 #include "client/fleet/daemon_client.h"
 #include "client/launch/subprocess.h"
 #include "client/launch/torch_adapter.h"
 #include "client/output/daemon_json.h"
+#include "client/output/daemon_text.h"
 #include "client/output/terminal.h"
 
 namespace tracerd::commands {
@@ -22,6 +25,17 @@ output::Check CheckDaemon() {
   if (!daemon.ok()) return {"daemon", "note", MessageOf(daemon.status())};
   const absl::StatusOr<v1::GetStatusResponse> status = daemon->GetStatus();
   if (!status.ok()) return {"daemon", "problem", MessageOf(status.status())};
+  if (const absl::Status fit = fleet::CheckRecordsOurAgent(*status); !fit.ok())
+    return {"daemon", "problem", MessageOf(fit)};
+  const absl::StatusOr<v1::ListProcessesResponse> list = daemon->ListProcesses({});
+  if (!list.ok()) return {"daemon", "problem", MessageOf(list.status())};
+  if (const int refused = list->refused_size(); refused != 0) {
+    return {
+        "daemon", "problem",
+        output::DescribeRefused(list->refused(0), false) +
+            (refused > 1 ? fmt::format(" `tracectl ps` names {} more.", FormatCount(refused - 1))
+                         : "")};
+  }
   return {"daemon", "ok",
           fmt::format("tracerd {} in {}", status->version(), daemon->runtime_dir())};
 }

@@ -1,8 +1,10 @@
 #include "client/commands/commands.h"
 #include "client/flags/selector_flags.h"
+#include "client/fleet/agent_protocol.h"
 #include "client/fleet/fleet.h"
 #include "client/output/daemon_json.h"
 #include "client/output/daemon_text.h"
+#include "client/output/terminal.h"
 
 namespace tracerd::commands {
 namespace {
@@ -24,6 +26,11 @@ absl::StatusOr<int> ListProcesses(const Flags& flags) {
   for (const auto& [host, list] : lists) {
     for (const v1::Process& process : list.processes())
       fleet::NameHost(*all.add_processes() = process, *host);
+    for (const v1::RefusedProcess& refused : list.refused())
+      fleet::NameHost(*(*all.add_refused() = refused).mutable_process(), *host);
+    // Such a daemon may be too old to list what it refuses.
+    if (const absl::Status status = fleet::CheckRecordsOurAgent(host->status); !status.ok())
+      output::Warn((fleet.is_local() ? "" : host->name + ": ") + MessageOf(status));
   }
   flags.json ? output::PrintJson(all, fleet.missing())
              : output::PrintProcesses(all, !fleet.is_local());

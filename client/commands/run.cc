@@ -101,7 +101,8 @@ void PrintClosingSummary(const std::filesystem::path& path) {
 
 void ReportSaved(const v1::Capture& capture, const fleet::CaptureSession& session,
                  const char* afterword) {
-  if (capture.processes() == 0) {
+  // A warning of the daemon's, such as a refusal, has given the real cause.
+  if (capture.processes() == 0 && capture.warnings().empty()) {
     output::Warn(
         "no process was traced. The command must run CPython 3.10 or later without -E, -I or -S, "
         "use CUDA or NVTX, or link libtracerd, and outlast --delay and match --ranks");

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "client/fleet/agent_protocol.h"
 #include "client/fleet/download.h"
 
 namespace tracerd::fleet {
@@ -9,7 +10,12 @@ namespace tracerd::fleet {
 absl::StatusOr<CaptureSession> CaptureSession::Open(absl::StatusOr<DaemonClient> shared,
                                                     OutputFile output,
                                                     const std::string& private_dir) {
-  if (shared.ok()) return CaptureSession(nullptr, *std::move(shared), std::move(output));
+  if (shared.ok()) {
+    // What ails a daemon that gives no status is for Start to report.
+    const absl::StatusOr<v1::GetStatusResponse> status = shared->GetStatus();
+    if (!status.ok() || CheckRecordsOurAgent(*status).ok())
+      return CaptureSession(nullptr, *std::move(shared), std::move(output));
+  }
   ASSIGN_OR_RETURN(std::unique_ptr<launch::PrivateDaemon> own,
                    launch::PrivateDaemon::Start(output.path(), private_dir));
   ASSIGN_OR_RETURN(DaemonClient daemon, DaemonClient::Connect(own->runtime_dir()));

@@ -12,7 +12,7 @@ namespace tracerd::fleet {
 
 class CaptureSession {
  public:
-  // Starts a private daemon if `shared` is not ok.
+  // Starts a private daemon if `shared` is not ok, or would refuse our agent.
   static absl::StatusOr<CaptureSession> Open(absl::StatusOr<DaemonClient> shared, OutputFile output,
                                              const std::string& private_dir = "");
 

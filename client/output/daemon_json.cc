@@ -96,7 +96,15 @@ Json ActivityJson(const v1::ProcessActivity& activity) {
 }  // namespace
 
 void PrintJson(const v1::ListProcessesResponse& response, const MissingHosts& missing) {
-  PrintFromHosts({{"processes", ArrayOf(response.processes(), AttachedJson)}}, missing);
+  const auto refused_json = [](const v1::RefusedProcess& refused) {
+    Json json = AttachedJson(refused.process());
+    for (const char* unknown : {"steps", "step_rule", "captures"}) json.erase(unknown);
+    json["reason"] = refused.reason();
+    return json;
+  };
+  PrintFromHosts({{"processes", ArrayOf(response.processes(), AttachedJson)},
+                  {"refused", ArrayOf(response.refused(), refused_json)}},
+                 missing);
 }
 
 void PrintJson(const v1::Activity& activity, const MissingHosts& missing) {

@@ -44,7 +44,18 @@ void ReportTrouble(const v1::Capture& capture, const std::set<std::string>& alre
   }
 }
 
+std::string DescribeRefused(const v1::RefusedProcess& refused, bool with_host) {
+  constexpr size_t kCommandBytes = 60;
+  const v1::Process& process = refused.process();
+  return fmt::format("process {}{} ({}) is not recorded: {}", process.pid(),
+                     with_host ? " on " + process.host() : "",
+                     ToValidUtf8(process.command().substr(0, kCommandBytes)), refused.reason());
+}
+
 void PrintProcesses(const v1::ListProcessesResponse& response, bool with_hosts) {
+  for (const v1::RefusedProcess& refused : response.refused())
+    Warn(DescribeRefused(refused, with_hosts));
+  if (response.processes().empty() && !response.refused().empty()) return;
   if (response.processes().empty()) {
     return Inform("no job is attached. Start one with TRACERD=1 in its environment.");
   }

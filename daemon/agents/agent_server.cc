@@ -13,6 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kHelloDeadline = 10s;
+constexpr const char* kMalformed = "its hello is malformed";
 
 // The first two that came with the message. Any others are closed.
 std::array<UniqueFd, 2> TakeDescriptors(msghdr& message) {
@@ -29,6 +30,23 @@ std::array<UniqueFd, 2> TakeDescriptors(msghdr& message) {
     }
   }
   return taken;
+}
+
+// `hello` came as `size` bytes.
+absl::StatusOr<MappedRegion> Admit(const abi::Hello& hello, size_t size, int memfd) {
+  const abi::Version theirs = hello.version;
+  const abi::Version ours = abi::kAbiVersion;
+  if (theirs.major != ours.major) {
+    return absl::FailedPreconditionError(fmt::format(
+        "its agent speaks version {}.{} of the protocol, and the daemon {}.{}. Upgrade tracerd {}, "
+        "or start the job with the `tracectl run` that came with its agent.",
+        theirs.major, theirs.minor, ours.major, ours.minor,
+        theirs.major > ours.major ? "on the host" : "in the job's environment"));
+  }
+  // The hello of version 3.0 ends before its size.
+  if (theirs.minor == 0 ? size != offsetof(abi::Hello, size) : !abi::IsWhole(hello, size))
+    return absl::InvalidArgumentError(kMalformed);
+  return MapUntrustedRegion(memfd, theirs);
 }
 
 }  // namespace
@@ -81,7 +99,7 @@ void AgentServer::Receive(int fd) {
   }
   // Bounded, so that a flood of messages cannot hold the loop.
   for (int i = 0; i < 16; ++i) {
-    abi::Applied applied;
+    abi::Applied applied;  // a longer one is cut to this
     const ssize_t size = recv(fd, &applied, sizeof(applied), MSG_DONTWAIT);
     if (size < 0 && errno == EAGAIN) return;
     if (size != sizeof(applied)) {
@@ -104,25 +122,31 @@ absl::Status AgentServer::ReceiveHello(Connection& connection) {
   const ssize_t size = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC | MSG_TRUNC);
   if (size < 0 && errno == EAGAIN) return absl::UnavailableError("");
   auto [memfd, memory] = size >= 0 ? TakeDescriptors(message) : std::array<UniqueFd, 2>();
-  if (size >= 8 && hello.magic == abi::kMagic && hello.version != abi::kAbiVersion) {
-    return absl::FailedPreconditionError(fmt::format(
-        "its agent speaks version {} and this daemon version {}; use one release of both",
-        hello.version, abi::kAbiVersion));
+  if (std::cmp_less(size, offsetof(abi::Hello, pid)) || hello.magic != abi::kMagic)
+    return absl::InvalidArgumentError(kMalformed);
+  absl::StatusOr<MappedRegion> region = Admit(hello, size, memfd.get());
+  if (!region.ok()) {
+    Refusal refusal{Identify(connection.peer, hello), MessageOf(region.status()),
+                    connection.peer.pid, std::chrono::steady_clock::now()};
+    if (absl::IsInvalidArgument(region.status()))
+      refusal.reason += ". Install the same release of tracerd in the job and on the host.";
+    callbacks_.on_refused(refusal);
+    refusals_.Add(refusal);
+    // Its user is told in other ways, and a private daemon's warnings would print into the job.
+    if (complaints_.Allows()) spdlog::info("{}", refusal.Warning());
+    return absl::FailedPreconditionError("");
   }
-  if (size != sizeof(hello) || hello.magic != abi::kMagic) {
-    return absl::InvalidArgumentError("its hello is malformed");
-  }
-  ASSIGN_OR_RETURN(MappedRegion region, MapUntrustedRegion(memfd.get()));
   connection.process = std::make_unique<TracedProcess>(
-      std::move(connection.socket), connection.peer, hello, std::move(region), std::move(memory));
+      std::move(connection.socket), connection.peer, hello, *std::move(region), std::move(memory));
+  refusals_.Forget(connection.process->identity());
   return absl::OkStatus();
 }
 
 void AgentServer::Refuse(int fd, const std::string& reason) {
-  // A refused agent tries again every second.
-  if (complaints_.Allows())
+  // A refused agent tries again every second. Without a reason, the caller has logged one.
+  if (!reason.empty() && complaints_.Allows())
     spdlog::warn("refused process {}: {}", connections_.at(fd).peer.pid, reason);
-  ++refusals_;
+  ++refused_attempts_;
   connections_.erase(fd);
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/agents/refusals.h"
 #include "daemon/agents/traced_process.h"
 #include "daemon/runtime/listeners.h"
 #include "daemon/runtime/log.h"
@@ -21,13 +22,16 @@ class AgentServer {
     // The process is destroyed afterwards.
     std::function<void(TracedProcess&)> on_gone;
     std::function<void(uint32_t uid)> on_over_quota = [](uint32_t) {};
+    // At each attempt of an agent whose hello says who it is.
+    std::function<void(const Refusal&)> on_refused = [](const Refusal&) {};
   };
 
   // `listener` and `limits` must outlive it.
   AgentServer(runtime::EventLoop& loop, runtime::Listener& listener, const runtime::Limits& limits,
               Callbacks callbacks);
 
-  uint64_t refusals() const { return refusals_; }
+  uint64_t refused_attempts() const { return refused_attempts_; }
+  const Refusals& refusals() const { return refusals_; }
 
   const std::vector<TracedProcess*>& processes() const { return processes_; }
 
@@ -54,7 +58,8 @@ class AgentServer {
   Callbacks callbacks_;
   std::map<int, Connection> connections_;
   std::vector<TracedProcess*> processes_;
-  uint64_t refusals_ = 0;
+  uint64_t refused_attempts_ = 0;
+  Refusals refusals_;
   runtime::LogLimiter complaints_;
   runtime::Acceptor acceptor_;
 };

@@ -3,14 +3,16 @@
 #include <memory>
 
 #include "base/status.h"
-#include "proto/shm_abi.h"
+#include "daemon/decode/region_view.h"
 
 namespace tracerd::agents {
 
-// Every byte of it is the agent's to change, at any time.
-using MappedRegion = std::unique_ptr<abi::Region, void (*)(abi::Region*)>;
+struct MappedRegion {
+  std::shared_ptr<void> mapping;
+  decode::RegionView view;
+};
 
-// Accepts only a memfd that can never raise SIGBUS in us.
-absl::StatusOr<MappedRegion> MapUntrustedRegion(int memfd);
+// Accepts only a memfd that can never raise SIGBUS in us, of the version that the hello named.
+absl::StatusOr<MappedRegion> MapUntrustedRegion(int memfd, abi::Version version);
 
 }  // namespace tracerd::agents

@@ -1,5 +1,7 @@
 #include "daemon/agents/recording.h"
 
+#include <fmt/format.h>
+
 #include <bit>
 
 #include "base/text.h"
@@ -18,6 +20,20 @@ constexpr std::array<const char*, static_cast<size_t>(abi::Loss::kCount)> kLossC
     "CUPTI gave no usable times",
     "too many allocations were alive at once",
 };
+
+std::string DescribeSkipped(uint64_t records, uint64_t entries, abi::Version agent) {
+  const abi::Version daemon = abi::kAbiVersion;
+  const std::string cause =
+      agent.minor > daemon.minor
+          ? fmt::format(
+                "the agent speaks version {}.{} and the daemon {}.{}, so upgrade tracerd "
+                "on the host to record them",
+                agent.major, agent.minor, daemon.major, daemon.minor)
+          : "the agent's version has no such kinds, so look for stray writes in the process";
+  return fmt::format("skipped {} and {} dictionary {} of unknown kinds; {}",
+                     Plural(records, "record"), FormatCount(entries),
+                     entries == 1 ? "entry" : "entries", cause);
+}
 
 }  // namespace
 
@@ -221,6 +237,11 @@ void Recording::CopyNotes() {
     notes["debug handles"] =
         "their descriptions take more than 16 MiB, so some are left out; pass them with "
         "--debug-info";
+  }
+  if (const uint64_t entries = process_.dictionary().unknown_entries();
+      entries != 0 || context_.unknown_records != 0) {
+    notes["protocol"] =
+        DescribeSkipped(context_.unknown_records, entries, process_.untrusted_hello().version);
   }
   if (is_corrupt_) notes["events"] = "the process overwrote its shared memory, so some are missing";
   if (std::string trouble = decoder_.device().CounterTrouble(); !trouble.empty())

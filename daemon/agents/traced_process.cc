@@ -41,18 +41,9 @@ bool IsInProc(int fd) {
 
 }  // namespace
 
-TracedProcess::TracedProcess(UniqueFd socket, const ucred& peer, const abi::Hello& hello,
-                             MappedRegion region, UniqueFd memory)
-    : socket_(std::move(socket)),
-      visible_pid_(peer.pid),
-      exit_watch_(std::make_shared<probes::ExitWatch>(socket_.get(), peer.pid)),
-      hello_(hello),
-      region_(std::move(region)),
-      clock_(abi::kHasTsc && region_->header.clock == abi::ClockKind::kTsc
-                 ? abi::ClockKind::kTsc
-                 : abi::ClockKind::kMonotonic) {
-  if (IsInProc(memory.get())) memory_ = std::make_shared<UniqueFd>(std::move(memory));
-  auto& [description, ancestors, run, uid, cgroups] = identity_;
+ProcessIdentity Identify(const ucred& peer, const abi::Hello& hello) {
+  ProcessIdentity identity;
+  auto& [description, ancestors, run, uid, cgroups] = identity;
   run = hello.run;
   uid = peer.uid;
   cgroups = CgroupsOf(peer.pid);
@@ -70,16 +61,31 @@ TracedProcess::TracedProcess(UniqueFd socket, const ucred& peer, const abi::Hell
   if (hello.world_size >= 0) description.world_size = hello.world_size;
   description.job = ToValidUtf8(abi::TextOf(hello.job));
   description.command = ToValidUtf8(abi::TextOf(hello.command));
-  description.clock = clock_ == abi::ClockKind::kTsc ? "tsc" : "monotonic";
+  return identity;
+}
+
+TracedProcess::TracedProcess(UniqueFd socket, const ucred& peer, const abi::Hello& hello,
+                             MappedRegion region, UniqueFd memory)
+    : socket_(std::move(socket)),
+      visible_pid_(peer.pid),
+      exit_watch_(std::make_shared<probes::ExitWatch>(socket_.get(), peer.pid)),
+      hello_(hello),
+      region_(std::move(region)),
+      clock_(abi::kHasTsc && untrusted_header().clock == abi::ClockKind::kTsc
+                 ? abi::ClockKind::kTsc
+                 : abi::ClockKind::kMonotonic),
+      identity_(Identify(peer, hello)) {
+  if (IsInProc(memory.get())) memory_ = std::make_shared<UniqueFd>(std::move(memory));
+  identity_.description.clock = clock_ == abi::ClockKind::kTsc ? "tsc" : "monotonic";
 }
 
 StepRule TracedProcess::step_rule() const {
-  const uint32_t rule = region_->header.step_rule.load(std::memory_order_relaxed);
+  const uint32_t rule = untrusted_header().step_rule.load(std::memory_order_relaxed);
   return rule < kStepRuleNames.size() ? static_cast<StepRule>(rule) : StepRule::kNone;
 }
 
 void TracedProcess::DescribeExit(model::Process& process) const {
-  const uint32_t exit_code = region_->header.exit_code.load();
+  const uint32_t exit_code = untrusted_header().exit_code.load();
   if ((exit_code & abi::kExited) == 0) return;
   process.is_gone = process.called_exit = true;
   process.exit_code = exit_code & 0xff;
@@ -91,8 +97,8 @@ probes::SampleTarget TracedProcess::sample_target() const {
   const bool is_theirs = stat(("/proc/" + std::to_string(visible_pid_)).c_str(), &owner) == 0 &&
                          (owner.st_uid == identity_.uid || identity_.uid == 0) &&
                          !exit_watch_->HasExited();
-  const uint64_t runtime = region_->header.python_runtime.load();
-  return {is_theirs ? visible_pid_ : 0, memory_, runtime, region_->header.python_minor.load()};
+  const uint64_t runtime = untrusted_header().python_runtime.load();
+  return {is_theirs ? visible_pid_ : 0, memory_, runtime, untrusted_header().python_minor.load()};
 }
 
 void TracedProcess::PassOnSamples() {
@@ -102,8 +108,8 @@ void TracedProcess::PassOnSamples() {
     }
     native_trouble_ = sampler_->NativeTrouble();
   }
-  const uint64_t runtime = region_->header.python_runtime.load();
-  probes::SamplerSettings wanted{0, false, runtime, region_->header.python_minor.load()};
+  const uint64_t runtime = untrusted_header().python_runtime.load();
+  probes::SamplerSettings wanted{0, false, runtime, untrusted_header().python_minor.load()};
   for (const Recording* recording : recordings_) {
     wanted.rate_hz = std::max(wanted.rate_hz, recording->SampleRate());
     wanted.with_native |=
@@ -134,12 +140,12 @@ void TracedProcess::RemoveRecording(Recording* recording) {
 }
 
 uint64_t TracedProcess::Drain(decode::HostClock& clock) {
-  const uint32_t used = std::min(region_->header.rings_used.load(), abi::kMaxRings);
-  while (rings_.size() < used) rings_.emplace_back(*region_, rings_.size());
+  const uint32_t used = std::min(untrusted_header().rings_used.load(), region_.view.ring_count());
+  while (rings_.size() < used) rings_.emplace_back(region_.view, rings_.size());
   // Heads first: whatever their records refer to was published before them.
-  uint64_t room = uint64_t{abi::kChunkCount} * abi::kChunkWords;
+  uint64_t room = region_.view.pool_words();
   for (decode::RingReader& ring : rings_) room -= ring.LoadHead(room);
-  dictionary_.CatchUp(*region_);
+  dictionary_.CatchUp(region_.view);
   clock.Update();
   for (Recording* recording : recordings_) recording->BeginPass();
 
@@ -170,7 +176,7 @@ uint64_t TracedProcess::DrainRing(decode::RingReader& ring) {
 
 void TracedProcess::ReportLosses() {
   for (size_t cause = 0; cause < losses_seen_.size(); ++cause) {
-    const uint64_t total = region_->header.lost[cause].load(std::memory_order_relaxed);
+    const uint64_t total = untrusted_header().lost[cause].load(std::memory_order_relaxed);
     const uint64_t seen = std::exchange(losses_seen_[cause], total);
     if (total <= seen) continue;
     for (Recording* recording : recordings_) {

@@ -35,9 +35,12 @@ struct ProcessIdentity {
   }
 };
 
+// `peer` is what the kernel says of the process.
+ProcessIdentity Identify(const ucred& peer, const abi::Hello& hello);
+
 class TracedProcess {
  public:
-  // `peer` is what the kernel says of it. `memory` is its /proc/self/mem, if it sent that.
+  // `memory` is its /proc/self/mem, if it sent that.
   TracedProcess(UniqueFd socket, const ucred& peer, const abi::Hello& hello, MappedRegion region,
                 UniqueFd memory);
 
@@ -46,9 +49,9 @@ class TracedProcess {
   const model::Process& description() const { return identity_.description; }
   const abi::Hello& untrusted_hello() const { return hello_; }
   abi::ClockKind clock() const { return clock_; }
-  const abi::Header& untrusted_header() const { return region_->header; }
+  const abi::Header& untrusted_header() const { return region_.view.header(); }
   const decode::DictionaryCopy& dictionary() const { return dictionary_; }
-  uint64_t steps() const { return region_->header.steps.load(std::memory_order_relaxed); }
+  uint64_t steps() const { return untrusted_header().steps.load(std::memory_order_relaxed); }
   StepRule step_rule() const;
   StepMeter& step_meter() { return step_meter_; }
   const StepMeter& step_meter() const { return step_meter_; }

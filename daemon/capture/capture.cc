@@ -123,6 +123,11 @@ void Capture::Offer(agents::TracedProcess& process) {
   }
 }
 
+void Capture::OnRefused(const agents::Refusal& refusal) {
+  if (!Matches(request_.selector(), token(), refusal.identity)) return;
+  if (const auto warning = agents::NewWarning(refusal, trace_.info().warnings)) WarnOnce(*warning);
+}
+
 void Capture::OnProcessGone(agents::TracedProcess& process) {
   const auto recording =
       std::find_if(recordings_.begin(), recordings_.end(),

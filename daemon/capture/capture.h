@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "daemon/agents/recording.h"
+#include "daemon/agents/refusals.h"
 #include "daemon/capture/capture_store.h"
 #include "daemon/capture/capture_writer.h"
 #include "daemon/runtime/settings.h"
@@ -46,6 +47,8 @@ class Capture {
   // True once, when the delay is over and processes should be offered.
   bool BeginIfDue();
   void Offer(agents::TracedProcess& process);
+  // Warns, if the process is one that it would have recorded.
+  void OnRefused(const agents::Refusal& refusal);
   // Call after its last drain.
   void OnProcessGone(agents::TracedProcess& process);
   // Call after each drain.

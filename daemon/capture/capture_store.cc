@@ -56,6 +56,7 @@ v1::Capture DescribeFile(const std::string& id, UniqueFd file) {
   capture.set_processes(trace->processes().size());
   capture.set_job(CommonJob(trace->processes()));
   capture.set_trigger(info.trigger);
+  capture.mutable_warnings()->Add(info.warnings.begin(), info.warnings.end());
   capture.set_events(trace->CountEvents());
   capture.set_lost(trace->CountLost());
   return capture;

@@ -37,7 +37,8 @@ Daemon::Daemon(runtime::EventLoop& loop, runtime::Listener& agent_listener,
               {.on_attached = [this](agents::TracedProcess& process) { OnAttached(process); },
                .on_applied = [this] { TickSoon(); },
                .on_gone = [this](agents::TracedProcess& process) { OnGone(process); },
-               .on_over_quota = [this](uint32_t uid) { OnOverQuota(uid); }}),
+               .on_over_quota = [this](uint32_t uid) { OnOverQuota(uid); },
+               .on_refused = [this](const agents::Refusal& refusal) { OnRefused(refusal); }}),
       flight_(settings_, clock_),
       tidying_(loop.Every(kTidyPeriod, [this] {
         Tidy();
@@ -95,6 +96,20 @@ void Daemon::OnOverQuota(uint32_t uid) {
   }
 }
 
+void Daemon::OnRefused(const agents::Refusal& refusal) {
+  for (Active& active : active_) active.capture->OnRefused(refusal);
+}
+
+void Daemon::WarnOfRefused(
+    flight::Snapshot& snapshot,
+    const std::function<bool(const agents::ProcessIdentity&)>& belongs) const {
+  for (const agents::Refusal* refusal : agents_.refusals().OfLastMinute()) {
+    if (!belongs(refusal->identity)) continue;
+    if (const auto warning = agents::NewWarning(*refusal, snapshot.info.warnings))
+      snapshot.info.warnings.push_back(*warning);
+  }
+}
+
 void Daemon::TickSoon() {
   next_tick_ = loop_.After(0ms, [this] { Tick(); });
 }
@@ -105,7 +120,7 @@ void Daemon::Tick() {
   const size_t ended = active_.remove_if([this](Active& active) { return Advance(active); });
   if (ended != 0 && active_.empty()) malloc_trim(0);
   for (flight::Snapshot& snapshot : is_shutting_down_ ? flight_.Conclude() : flight_.Advance())
-    Save(std::move(snapshot), nullptr);
+    SaveJob(std::move(snapshot));
   saving_.remove_if([this](SavingSnapshot& snapshot) { return Advance(snapshot); });
   const auto now = agents::StepMeter::Clock::now();
   for (agents::TracedProcess* process : agents_.processes()) {
@@ -152,6 +167,8 @@ bool Daemon::Advance(Active& active) {
   capture::Capture& capture = *active.capture;
   if (capture.BeginIfDue()) {
     for (agents::TracedProcess* process : agents_.processes()) capture.Offer(*process);
+    for (const agents::Refusal* refusal : agents_.refusals().OfRunningProcesses())
+      capture.OnRefused(*refusal);
   }
   // Each may use all that was left when it began, but not several together.
   if (const uint64_t quota = settings_.limits.user_bytes;
@@ -194,8 +211,17 @@ void Daemon::SnapshotRunningJobs(const std::string& reason) {
   agents_.CatchUp();
   DrainProcesses();
   for (flight::Snapshot& snapshot : flight_.SnapshotRunningJobs({"request", reason}))
-    Save(std::move(snapshot), nullptr);
+    SaveJob(std::move(snapshot));
   TickSoon();
+}
+
+void Daemon::SaveJob(flight::Snapshot snapshot) {
+  const std::string job = capture::CommonJob(snapshot.processes);
+  WarnOfRefused(snapshot, [&](const agents::ProcessIdentity& process) {
+    return runtime::OwnerOfProcessesOf(process.uid) == snapshot.owner &&
+           (settings_.is_private || (!job.empty() && process.description.job == job));
+  });
+  Save(std::move(snapshot), nullptr);
 }
 
 void Daemon::Save(flight::Snapshot snapshot, const Reply<v1::Capture>& reply) {
@@ -223,8 +249,10 @@ bool Daemon::Advance(SavingSnapshot& snapshot) {
   if (snapshot.saved.wait_for(0s) != std::future_status::ready) return false;
   const v1::Capture capture = snapshot.saved.get();
   spdlog::info("snapshot {} saved because {}", capture.id(), ForTerminal(capture.end_reason()));
+  // Whoever asked for the snapshot gets its warnings in the reply.
+  const auto level = snapshot.replies.empty() ? spdlog::level::warn : spdlog::level::info;
   for (const std::string& warning : capture.warnings())
-    spdlog::warn("snapshot {}: {}", capture.id(), warning);
+    spdlog::log(level, "snapshot {}: {}", capture.id(), warning);
   Store(capture);
   for (const Reply<v1::Capture>& reply : snapshot.replies) reply(capture);
   return true;

@@ -72,11 +72,14 @@ class Daemon {
     std::vector<Reply<v1::Capture>> replies;  // none for a trigger's
   };
 
+  void SaveJob(flight::Snapshot snapshot);
   void Save(flight::Snapshot snapshot, const Reply<v1::Capture>& reply);
   // Whether it is saved.
   bool Advance(SavingSnapshot& snapshot);
   absl::StatusOr<std::unique_ptr<capture::Capture>> CreateCapture(v1::StartCaptureRequest request);
   absl::Status CheckProcessesFor(const v1::StartCaptureRequest& request) const;
+  // For a selector that matches no attached process: a refusal, if one is the cause.
+  absl::Status BlameRefusalOr(const v1::Selector& selector, absl::Status otherwise) const;
   absl::StatusOr<uint64_t> CheckRoomFor(const runtime::Owner& owner) const;
   uint64_t RunningBytesOf(const runtime::Owner& owner) const;
   void Store(const v1::Capture& capture);
@@ -95,6 +98,9 @@ class Daemon {
   void OnAttached(agents::TracedProcess& process);
   void OnGone(agents::TracedProcess& process);
   void OnOverQuota(uint32_t uid);
+  void OnRefused(const agents::Refusal& refusal);
+  void WarnOfRefused(flight::Snapshot& snapshot,
+                     const std::function<bool(const agents::ProcessIdentity&)>& belongs) const;
   void Tick();
   void TickSoon();
   uint64_t DrainProcesses();

@@ -53,8 +53,10 @@ absl::Status Daemon::CheckProcessesFor(const v1::StartCaptureRequest& request) c
                       process->description().pid, name));
     }
   }
-  return has_match ? absl::OkStatus()
-                   : capture::ExplainNoMatch(request.selector(), agents_.processes());
+  return has_match
+             ? absl::OkStatus()
+             : BlameRefusalOr(request.selector(),
+                              capture::ExplainNoMatch(request.selector(), agents_.processes()));
 }
 
 absl::StatusOr<std::unique_ptr<capture::Capture>> Daemon::CreateCapture(
@@ -161,7 +163,12 @@ void Daemon::TakeSnapshot(const runtime::Caller& caller, const v1::TakeSnapshotR
   agents_.CatchUp();
   DrainProcesses();
   absl::StatusOr<flight::Snapshot> snapshot = flight_.TakeSnapshot(request);
+  if (absl::IsNotFound(snapshot.status()))
+    return reply(BlameRefusalOr(request.selector(), snapshot.status()));
   if (!snapshot.ok()) return reply(snapshot.status());
+  WarnOfRefused(*snapshot, [&](const agents::ProcessIdentity& process) {
+    return capture::Matches(request.selector(), 0, process);
+  });
   spdlog::info("snapshot of {} asked for by {}", capture::DescribeSelector(request.selector()),
                caller.name);
   Save(*std::move(snapshot), reply);

@@ -14,19 +14,24 @@ using namespace std::chrono_literals;
 
 constexpr uint64_t kLongestWatchPeriodUs = 3'600'000'000;
 
-v1::Process Describe(agents::TracedProcess& process) {
-  const model::Process& who = process.description();
+v1::Process Describe(const agents::ProcessIdentity& identity) {
+  const model::Process& who = identity.description;
   v1::Process out;
   out.set_pid(static_cast<int32_t>(who.pid));
   out.set_parent_pid(static_cast<int32_t>(who.parent_pid));
-  out.set_uid(process.identity().uid);
+  out.set_uid(identity.uid);
   out.set_host(HostName());
   out.set_pod(who.pod);
-  if (!process.identity().cgroups.empty()) out.set_cgroup(process.identity().cgroups.front());
+  if (!identity.cgroups.empty()) out.set_cgroup(identity.cgroups.front());
   out.set_command(who.command);
   out.set_job(who.job);
   if (who.rank) out.set_rank(*who.rank);
   if (who.world_size) out.set_world_size(*who.world_size);
+  return out;
+}
+
+v1::Process Describe(agents::TracedProcess& process) {
+  v1::Process out = Describe(process.identity());
   out.set_steps(process.steps());
   process.step_meter().Observe(out.steps(), agents::StepMeter::Clock::now());
   if (const auto seconds = process.step_meter().StepSeconds()) out.set_step_us(*seconds * 1e6);
@@ -46,7 +51,22 @@ v1::ListProcessesResponse Daemon::ListProcesses(const v1::Selector& selector) {
     if (capture::Matches(selector, 0, process->identity()))
       *response.add_processes() = Describe(*process);
   }
+  for (const agents::Refusal* refusal : agents_.refusals().OfRunningProcesses()) {
+    if (!capture::Matches(selector, 0, refusal->identity)) continue;
+    v1::RefusedProcess& refused = *response.add_refused();
+    *refused.mutable_process() = Describe(refusal->identity);
+    refused.set_reason(refusal->reason);
+  }
   return response;
+}
+
+absl::Status Daemon::BlameRefusalOr(const v1::Selector& selector, absl::Status otherwise) const {
+  for (const agents::Refusal* refusal : agents_.refusals().OfRunningProcesses()) {
+    // Not NOT_FOUND, which a client of many hosts takes to mean that the job is elsewhere.
+    if (capture::Matches(selector, 0, refusal->identity))
+      return absl::FailedPreconditionError(refusal->Warning());
+  }
+  return otherwise;
 }
 
 absl::StatusOr<v1::Activity> Daemon::GetActivity(const v1::WatchActivityRequest& request) {
@@ -72,7 +92,8 @@ absl::StatusOr<Daemon::StackTargets> Daemon::FindStackTargets(const v1::Selector
     if (capture::Matches(selector, 0, process->identity()))
       targets.emplace_back(Describe(*process), process->sample_target());
   }
-  if (targets.empty()) return capture::ExplainNoMatch(selector, agents_.processes());
+  if (targets.empty())
+    return BlameRefusalOr(selector, capture::ExplainNoMatch(selector, agents_.processes()));
   return targets;
 }
 
@@ -80,6 +101,9 @@ v1::GetStatusResponse Daemon::GetStatus(const runtime::Caller& caller) {
   agents_.CatchUp();
   v1::GetStatusResponse response;
   response.set_version(TRACERD_VERSION);
+  v1::AgentProtocol& protocol = *response.add_agent_protocols();
+  protocol.set_major_version(abi::kAbiVersion.major);
+  protocol.set_minor_version(abi::kAbiVersion.minor);
   response.set_pid(getpid());
   response.set_host(HostName());
   response.set_caller(ToValidUtf8(caller.name));
@@ -109,7 +133,7 @@ v1::GetStatusResponse Daemon::GetStatus(const runtime::Caller& caller) {
 runtime::Readings Daemon::TakeReadings() {
   const v1::GetStatusResponse status = GetStatus({});
   runtime::Readings readings{totals_,
-                             agents_.refusals(),
+                             agents_.refused_attempts(),
                              status.processes(),
                              active_.size(),
                              status.stored_captures(),

@@ -22,7 +22,8 @@ bool IsFrame(uint64_t key) { return static_cast<CallKind>(key >> 32) != CallKind
 }  // namespace
 
 bool CallDecoder::Wants(abi::Word head) const {
-  return context_.Wants(KindOf(head) == CallKind::kModule ? kSourceModules : kSourcePython);
+  return IsKnown(head) &&
+         context_.Wants(KindOf(head) == CallKind::kModule ? kSourceModules : kSourcePython);
 }
 
 void CallDecoder::Enter(ThreadDecoder& thread, abi::Word head, uint64_t stamp, abi::Word call,

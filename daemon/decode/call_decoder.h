@@ -16,6 +16,9 @@ class CallDecoder {
 
   explicit CallDecoder(DecodeContext& context) : context_(context) {}
 
+  static bool IsKnown(abi::Word head) {
+    return abi::FlagsOf(head) <= static_cast<uint8_t>(abi::CallKind::kModule);
+  }
   bool Wants(abi::Word head) const;
   void Enter(ThreadDecoder& thread, abi::Word head, uint64_t stamp, abi::Word call,
              abi::Word instance);

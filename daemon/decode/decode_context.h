@@ -28,6 +28,7 @@ struct DecodeContext {
   absl::flat_hash_set<int64_t> undescribed_handles{};
   bool has_cut_open_spans = false;  // as there were too many to keep track of
   bool has_left_out_args = false;
+  uint64_t unknown_records = 0;
 
   bool Wants(SourceSet source) const { return (sources & source) != 0; }
   bool InWindow(uint64_t stamp) const { return opened <= stamp && stamp <= closed; }

@@ -6,25 +6,38 @@
 
 namespace tracerd::decode {
 
-void DictionaryCopy::CatchUp(const abi::Region& region) {
-  const size_t published = std::min(region.header.dictionary_words.load(std::memory_order_acquire),
-                                    abi::kDictionaryWords);
+void DictionaryCopy::CatchUp(const RegionView& region) {
+  const std::span<const abi::Word> shared = region.dictionary();
+  const size_t published = std::min<size_t>(
+      region.header().dictionary_words.load(std::memory_order_acquire), shared.size());
   if (published <= words_.size()) return;
-  words_.insert(words_.end(), region.dictionary.begin() + words_.size(),
-                region.dictionary.begin() + published);
+  words_.insert(words_.end(), shared.begin() + words_.size(), shared.begin() + published);
   starts_entry_.resize(words_.size());
   for (; next_entry_ < words_.size();
        next_entry_ += 1 + abi::WordsFor(size_t{abi::BytesOfEntry(words_[next_entry_])} + 1)) {
     starts_entry_[next_entry_] = true;
-    if (const auto entry = FindAs<abi::HandleEntry>(next_entry_, abi::EntryKind::kHandle)) {
-      handles_[entry->handle] = *entry;
-    } else if (const auto device = FindAs<abi::DeviceEntry>(next_entry_, abi::EntryKind::kDevice)) {
-      devices_[device->index] = *device;
-    } else if (const auto thread =
-                   FindAs<abi::ThreadNameEntry>(next_entry_, abi::EntryKind::kThreadName)) {
-      thread_names_[thread->tid] = thread->name;
-    }
+    Index(next_entry_);
   }
+}
+
+void DictionaryCopy::Index(uint32_t id) {
+  switch (const abi::EntryKind kind = abi::KindOfEntry(words_[id])) {
+    case abi::EntryKind::kName:
+    case abi::EntryKind::kFrame:
+    case abi::EntryKind::kModule:
+      return;  // records name these by their ids
+    case abi::EntryKind::kHandle:
+      if (const auto entry = FindAs<abi::HandleEntry>(id, kind)) handles_[entry->handle] = *entry;
+      return;
+    case abi::EntryKind::kDevice:
+      if (const auto device = FindAs<abi::DeviceEntry>(id, kind)) devices_[device->index] = *device;
+      return;
+    case abi::EntryKind::kThreadName:
+      if (const auto thread = FindAs<abi::ThreadNameEntry>(id, kind))
+        thread_names_[thread->tid] = thread->name;
+      return;
+  }
+  ++unknown_entries_;
 }
 
 const abi::DeviceEntry* DictionaryCopy::FindDevice(uint32_t index) const {

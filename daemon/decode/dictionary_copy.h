@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "proto/shm_abi.h"
+#include "daemon/decode/region_view.h"
 #include "trace/model/trace_builder.h"
 #include "trace/store/block_io.h"
 
@@ -14,7 +14,7 @@ namespace tracerd::decode {
 
 class DictionaryCopy {
  public:
-  void CatchUp(const abi::Region& region);
+  void CatchUp(const RegionView& region);
 
   // Nothing if `id` is not an entry of that kind.
   std::optional<std::string_view> Find(uint32_t id, abi::EntryKind kind) const;
@@ -27,12 +27,16 @@ class DictionaryCopy {
   const abi::DeviceEntry* FindDevice(uint32_t index) const;
   const std::map<uint32_t, uint32_t>& thread_names() const { return thread_names_; }
   size_t words() const { return words_.size(); }
+  uint64_t unknown_entries() const { return unknown_entries_; }
 
  private:
+  void Index(uint32_t id);
+
   std::vector<abi::Word> words_;
   // An id that points into an entry names nothing, or 8 MiB could hold 16 GiB of names.
   std::vector<bool> starts_entry_;
   size_t next_entry_ = 1;
+  uint64_t unknown_entries_ = 0;
   std::map<uint32_t, abi::DeviceEntry> devices_;
   std::map<uint32_t, uint32_t> thread_names_;
   absl::flat_hash_map<int64_t, abi::HandleEntry> handles_;

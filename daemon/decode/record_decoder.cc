@@ -50,8 +50,9 @@ bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
     if (is_valid) [[likely]] {
       const RecordType type = abi::TypeOf(words[0]);
       const Record record = words.first(size);
-      if (type == RecordType::kEnd && size == 3) {
-        End(owner, record);
+      if (type == RecordType::kEnd) {
+        is_valid = size >= 3;
+        if (is_valid) End(owner, record);
       } else if (type == RecordType::kBegin) {
         is_valid = Begin(owner, record);
       } else {
@@ -117,22 +118,25 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
       Gap(owner, record[1]);
       return true;
     case RecordType::kInstant:
-    case RecordType::kCounter:
+    case RecordType::kCounter: {
+      const bool is_counter = type == RecordType::kCounter;
+      if (is_counter && record.size() < 3) return false;
       if (context_.InWindow(record[1])) {
-        const bool is_counter = type == RecordType::kCounter;
         AddInstant(owner, record[1],
-                   {.value = is_counter ? record.back() : 0,
+                   {.value = is_counter ? record[2] : 0,
                     .name = context_.ids.Name(abi::NameOf(head)),
                     .kind = is_counter ? model::EventKind::kCounter : model::EventKind::kInstant});
       }
       return true;
+    }
     case RecordType::kException:
+      if (record.size() < 3) return false;
       if (context_.InWindow(record[1])) {
         const std::string_view text = context_.ids.dictionary().Name(abi::NameOf(head));
         AddInstant(
             owner, record[1],
             {.name = context_.trace.Intern(std::string(model::kExceptionPrefix).append(text)),
-             .stack = context_.ids.Stack(record.back()).frame,
+             .stack = context_.ids.Stack(record[2]).frame,
              .kind = model::EventKind::kInstant});
       }
       return true;
@@ -142,7 +146,8 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
         ThreadFor(owner).AddGarbageCollection(record[1], record[2], record[3], abi::FlagsOf(head));
       return true;
     case RecordType::kStep:
-      if (abi::FlagsOf(head) >= kStepRuleNames.size()) return false;
+      if (abi::FlagsOf(head) >= kStepRuleNames.size()) return SkipUnknown();
+      if (record.size() < 3) return false;
       Step(owner, record);
       return true;
     case RecordType::kRunning:
@@ -173,6 +178,7 @@ bool RecordDecoder::DecodeDevice(const RingOwner& owner, Record record) {
       return call.has_value();
     }
     case RecordType::kDevice: {
+      if (abi::FlagsOf(head) > static_cast<uint8_t>(abi::DeviceKind::kMemset)) return SkipUnknown();
       const auto work = store::trd::FromBytes<abi::DeviceRecord>(AsBytes(record.subspan(1)));
       if (work && wants_gpu) device_.AddWork(head, *work);
       return work.has_value();
@@ -187,7 +193,7 @@ bool RecordDecoder::DecodeDevice(const RingOwner& owner, Record record) {
       if (wants_gpu) device_.AddGraphNode(owner.tid, record[1], record[2], record[3]);
       return true;
     default:
-      return false;
+      return SkipUnknown();
   }
 }
 
@@ -296,12 +302,13 @@ void RecordDecoder::Values(const RingOwner& owner, Record record) {
 bool RecordDecoder::Call(const RingOwner& owner, Record record) {
   const bool is_enter = abi::TypeOf(record[0]) == RecordType::kEnter;
   if (is_enter && record.size() < 3) return false;
+  if (!CallDecoder::IsKnown(record[0])) return SkipUnknown();
   if (!context_.InWindow(record[1]) || !calls_.Wants(record[0])) return true;
   if (is_enter) {
     ThreadDecoder& thread = ThreadFor(owner);
     if (abi::FlagsOf(record[0]) == static_cast<uint8_t>(abi::CallKind::kModule))
       ChargeSearch(thread.open_host_spans());
-    calls_.Enter(thread, record[0], record[1], record[2], record.back());
+    calls_.Enter(thread, record[0], record[1], record[2], record.size() > 3 ? record[3] : 0);
   } else if (ThreadDecoder* thread = FindThread(owner.ring)) {
     const size_t open = thread->open_spans();
     const bool was_refused = thread->refused_calls != 0;
@@ -387,10 +394,9 @@ void RecordDecoder::Step(const RingOwner& owner, Record record) {
     step_rule_ = rule;
     context_.trace.EditProcess(context_.process).step_rule = name;
   }
-  AddInstant(owner, record[1],
-             {.value = record.back(),
-              .name = context_.trace.Intern(name),
-              .kind = model::EventKind::kStep});
+  AddInstant(
+      owner, record[1],
+      {.value = record[2], .name = context_.trace.Intern(name), .kind = model::EventKind::kStep});
 }
 
 void RecordDecoder::Gap(const RingOwner& owner, uint64_t stamp) {

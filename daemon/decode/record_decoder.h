@@ -22,7 +22,8 @@ class RecordDecoder {
 
   DeviceDecoder& device() { return device_; }
   void UpdateWindow() { device_.UpdateWindow(); }
-  // False if a record is malformed. It and the rest of `words` are then skipped.
+  // False if a record is malformed. It and the rest of `words` are then skipped. A record of an
+  // unknown kind is skipped alone, and counted in the context.
   bool Decode(const RingOwner& owner, std::span<const abi::Word> words);
   // Call after each pass over the process's rings.
   void MatchEndsAcrossThreads();
@@ -54,6 +55,10 @@ class RecordDecoder {
                                             std::span<const abi::Word> words);
   bool DecodeRare(const RingOwner& owner, std::span<const abi::Word> record);
   bool DecodeDevice(const RingOwner& owner, std::span<const abi::Word> record);
+  bool SkipUnknown() {
+    ++context_.unknown_records;
+    return true;
+  }
   [[gnu::always_inline]] inline void SetOrigin(ThreadDecoder& thread, model::Event& event,
                                                uint64_t stack_id);
   void MarkBackward(ThreadDecoder& thread, model::Event& node, uint32_t name);

@@ -8,8 +8,8 @@
 
 namespace tracerd::decode {
 
-RingReader::RingReader(abi::Region& region, uint32_t index)
-    : region_(region), shared_(region.rings[index]) {
+RingReader::RingReader(const RegionView& region, uint32_t index)
+    : region_(region), shared_(region.ring(index)) {
   owner_.ring = index;
 }
 
@@ -28,7 +28,8 @@ uint64_t RingReader::LoadHead(uint64_t room) {
   }
   is_retired_ = state == abi::RingState::kRetired;
   head_ = shared_.head.load(std::memory_order_acquire);
-  is_corrupt_ = head_ - tail_ > std::min(room, abi::kMaxRingWords) || chunk_ >= abi::kChunkCount;
+  is_corrupt_ =
+      head_ - tail_ > std::min(room, region_.pool_words()) || chunk_ >= region_.chunks().size();
   return is_corrupt_ ? 0 : head_ - tail_;
 }
 
@@ -36,12 +37,12 @@ std::span<const abi::Word> RingReader::CopyNext(abi::Chunk& buffer) {
   if (is_corrupt_ || tail_ == head_) return {};
   const size_t first = tail_ % abi::kChunkWords;
   const size_t count = std::min<uint64_t>(head_ - tail_, abi::kChunkWords - first);
-  std::copy_n(region_.chunks[chunk_].begin() + first, count, buffer.begin());
+  std::copy_n(region_.chunks()[chunk_].begin() + first, count, buffer.begin());
   tail_ += count;
   const uint32_t left = chunk_;
   const bool leaves_chunk = first + count == abi::kChunkWords;
   if (leaves_chunk) {
-    is_corrupt_ = buffer[count - 1] >= abi::kChunkCount;
+    is_corrupt_ = buffer[count - 1] >= region_.chunks().size();
     if (is_corrupt_) return {};
     chunk_ = buffer[count - 1];
   }
@@ -66,8 +67,7 @@ bool RingReader::ReleaseIfRetired() {
 }
 
 void RingReader::FreeChunk(uint32_t chunk) {
-  region_.header.free_chunks[chunk / 64].fetch_or(uint64_t{1} << chunk % 64,
-                                                  std::memory_order_release);
+  region_.free_chunks()[chunk / 64].fetch_or(uint64_t{1} << chunk % 64, std::memory_order_release);
 }
 
 }  // namespace tracerd::decode

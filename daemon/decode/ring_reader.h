@@ -9,7 +9,7 @@
 #include <span>
 #include <string>
 
-#include "proto/shm_abi.h"
+#include "daemon/decode/region_view.h"
 
 namespace tracerd::decode {
 
@@ -21,11 +21,11 @@ struct RingOwner {
 
 class RingReader {
  public:
-  RingReader(abi::Region& region, uint32_t index);
+  RingReader(const RegionView& region, uint32_t index);
 
   // Fixes how far this pass will read, and returns how many words that is. `room` is what the pool
   // can hold besides the rings before this one; a ring that claims more runs in a circle.
-  uint64_t LoadHead(uint64_t room = abi::kMaxRingWords);
+  uint64_t LoadHead(uint64_t room = UINT64_MAX);
   // The next whole records, copied to `buffer`; empty once the head is reached.
   std::span<const abi::Word> CopyNext(abi::Chunk& buffer);
   // Events that the agent dropped since the last call.
@@ -39,7 +39,7 @@ class RingReader {
  private:
   void FreeChunk(uint32_t chunk);
 
-  abi::Region& region_;
+  RegionView region_;
   abi::RingControl& shared_;
   RingOwner owner_;
   bool is_claimed_ = false;

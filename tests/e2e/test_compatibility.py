@@ -48,6 +48,76 @@ def test_the_c_abi():
     check_against("c_abi.txt", facts | {f"function {each}" for each in prototypes})
 
 
+# The agent's own layout, which its header describes, and names that never cross the wire.
+NOT_OF_THE_WIRE = {
+    *("Region", "kMaxRings", "kChunkCount", "kDictionaryWords", "kMaxRingWords", "kCount"),
+    *("kDefaultSources", "kDefaultPort", "SourceInfo", "unused"),
+}
+# The other structs may grow at their ends.
+FIXED_SIZES = (
+    *("Version", "Part", "Header", "RingControl", "Chunk", "WindowSlot", "Window"),
+    *("GraphNode", "GraphTensor"),
+)
+PACKED_WORDS = (
+    "PackHead(RecordType::kBegin, 0x123, 0x45, 0x6789abcd, 0xe)",
+    "PackEntry(EntryKind::kFrame, 0x1234)",
+    "PackTail(0x12345, 0x678)",
+    "PackInput(InputKind::kTensor, 0x123, 0x456)",
+    "PackValue(ValueKind::kText, 0x123, 0x456)",
+    "PackCall(0x123, 0x456)",
+    "PackInstance(0x123, 0x456)",
+    "PackSequence(0x123, 0x456)",
+    "SkipScope(3)",
+)
+
+
+def wire_expressions(text):
+    """C++ for each number that an agent and a daemon must agree on."""
+    yield from PACKED_WORDS
+    yield from (f"sizeof({name})" for name in FIXED_SIZES)
+    yield from re.findall(r"^inline constexpr (?:u?int\w*|size_t|SourceSet) (\w+)", text, re.M)
+    for name, body in re.findall(r"^enum class (\w+) : \w+ {(.*?)}", text, re.M | re.S):
+        yield f"sizeof({name})"
+        yield from (f"{name}::{value}" for value in re.findall(r"\bk[A-Z]\w*", body))
+    for name, body in re.findall(r"^struct (?:alignas\S+ )?(\w+) {(.*?)^};", text, re.M | re.S):
+        for field in re.findall(r"^  [^=\n]*? (\w+)(?: = .*|{})?; *$", body, re.M):
+            yield from (f"offsetof({name}, {field})", f"sizeof({name}::{field})")
+
+
+def test_the_wire_abi():
+    headers = [
+        ROOT / f"proto/{name}.h" for name in ("sources", "stored_values", "shm_abi", "handshake")
+    ]
+    text = re.sub(r"//.*", "", "".join(header.read_text() for header in headers))
+    prints = [
+        f'printf("{each} = %#llx\\n", static_cast<unsigned long long>({each}));'
+        for each in wire_expressions(text)
+        if NOT_OF_THE_WIRE.isdisjoint(re.findall(r"\w+", each))
+    ]
+    Path("probe.cc").write_text(f"""
+        #include <cstdio>
+        #include "proto/handshake.h"
+        using namespace tracerd;
+        using namespace tracerd::abi;
+        int main() {{
+          for (int minor = kAbiVersion.minor; minor >= 0; --minor)
+            printf("version %d.%d\\n", kAbiVersion.major, minor);
+          printf("run variable %s\\n", FormatRun({{1, 2, 0, 3, 4, {{"name"}}}}).c_str());
+          printf("names %s %s %s %s\\n", kRuntimeDirVariable, kRunVariable, kSystemRuntimeDir,
+                 kAgentSocket);
+          {"".join(prints)}
+        }}""")
+    output_of("g++", "-std=c++20", "-I", ROOT, "-o", "probe", "probe.cc")
+    version, *_ = facts = output_of("./probe").splitlines()
+
+    baseline = FIXTURES / "baselines/wire_abi.txt"
+    pinned = baseline.read_text().splitlines()
+    if version in pinned:
+        assert not sorted({*facts} - {*pinned}), "these are new, so raise the minor version"
+    check_against(baseline.name, {*facts})
+    assert version in baseline.read_text().splitlines(), "extend the baseline to this version"
+
+
 def parse_text_format(lines):
     """A protobuf message, as protoc prints it, as a list of keys and values."""
     message = []

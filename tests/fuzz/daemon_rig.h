@@ -2,9 +2,9 @@
 #pragma once
 
 #include <list>
+#include <memory>
 
 #include "daemon/agents/agent_server.h"
-#include "daemon/agents/mapped_region.h"
 #include "daemon/agents/recording.h"
 
 namespace tracerd::fuzz {
@@ -14,7 +14,7 @@ struct TestRegion {
   TestRegion();
 
   UniqueFd memfd;
-  agents::MappedRegion memory{nullptr, nullptr};
+  std::unique_ptr<abi::Region, void (*)(abi::Region*)> memory{nullptr, nullptr};
 };
 
 // An honest hello, to be spoiled.

@@ -1,4 +1,4 @@
-// Any messages, with any descriptors, in either direction on the agent socket.
+// Any messages, with any descriptors, in either direction on the agent socket, and any geometry.
 #include <fcntl.h>
 
 #include "agent/core/daemon_socket.h"
@@ -9,7 +9,16 @@
 namespace tracerd::fuzz {
 namespace {
 
-enum Action : uint8_t { kHello, kBytes, kReconnect, kTick, kSchedule, kRunVariable, kActions };
+enum Action : uint8_t {
+  kHello,
+  kBytes,
+  kReconnect,
+  kTick,
+  kSchedule,
+  kRunVariable,
+  kGeometry,
+  kActions
+};
 enum Attachment : uint8_t { kRegion, kMemory, kUnsealed, kEmpty, kBlank, kSocket, kAttachments };
 constexpr int kMostActions = 24;
 
@@ -51,6 +60,21 @@ void SendToDaemon(int socket, const std::string& message, Input& input) {
   std::vector<int> descriptors(input.Take() % 5);
   for (int& fd : descriptors) fd = DescriptorFor(input.Take() % kAttachments);
   SendWithDescriptors(socket, message, descriptors);
+}
+
+// The header claims that all is in use, so the daemon reads each part to its end.
+void SendGeometry(int socket, Input& input) {
+  const TestRegion region;
+  abi::Header& header = region.memory->header;
+  header.geometry = input.Take<abi::Geometry>();
+  header.rings_used = header.dictionary_words = UINT32_MAX;
+  header.version.minor = input.Take();
+  region.memory->rings[0].head = abi::kChunkWords + 2;
+  region.memory->rings[0].tail = abi::PackTail(0, input.Take<uint16_t>());
+  region.memory->rings[0].state = abi::RingState::kRetired;
+  abi::Hello hello = PlainHello();
+  hello.version = header.version;
+  SendWithDescriptors(socket, Pack(hello), {region.memfd.get()});
 }
 
 void SendToAgent(agent::Schedule& schedule, Input& input) {
@@ -97,6 +121,9 @@ void Converse(Input input) {
       case kSchedule:
         SendToAgent(schedule, input);
         break;
+      case kGeometry:
+        SendGeometry(agent.get(), input);
+        break;
       default:
         CheckRunVariable(std::string(input.TakeBytes(input.Take())));
     }
@@ -122,14 +149,28 @@ void FuzzOne(Input input) {
 }
 
 std::vector<std::string> Seeds() {
-  const auto spoil = [](size_t at, const std::string& bytes) {
-    return Pack(static_cast<uint16_t>(at), static_cast<uint8_t>(bytes.size())) + bytes + '\0';
+  const auto spoil = [](size_t at, const std::string& bytes, int8_t growth = 0) {
+    return Pack(static_cast<uint16_t>(at), static_cast<uint8_t>(bytes.size())) + bytes +
+           Pack(growth);
   };
+  constexpr auto kSinceFirstHello =
+      static_cast<int8_t>(sizeof(abi::Hello) - offsetof(abi::Hello, size));
+  abi::Geometry small = abi::kGeometry;
+  small.rings.count = small.dictionary.count = small.chunks.count = 8;
   const std::string with_region = Pack(uint8_t{2}, kRegion, kMemory, kTick);
   const std::string applied = Pack(kBytes, uint8_t{sizeof(abi::Applied)}, abi::Applied{1}, '\0');
   return {Pack(kHello) + spoil(offsetof(abi::Hello, job), "job") + with_region + applied,
           Pack(kHello) + spoil(offsetof(abi::Hello, epoch_offset_ns), "12345678") + with_region,
           Pack(kHello) + spoil(offsetof(abi::Hello, version), "?") + with_region + Pack(kReconnect),
+          Pack(kHello) +
+              spoil(offsetof(abi::Hello, version), Pack(abi::Version{3, 0}), -kSinceFirstHello) +
+              with_region,
+          Pack(kHello) +
+              spoil(offsetof(abi::Hello, size), Pack(uint32_t{sizeof(abi::Hello) + 8}), 8) +
+              with_region,
+          Pack(kGeometry, small, uint8_t{2}, uint16_t{7}, kTick),
+          Pack(kSchedule, uint8_t{1}) + std::string(abi::kMaxWindows, 1) +
+              spoil(offsetof(abi::Schedule, size), Pack(uint32_t{sizeof(abi::Schedule) + 8}), 8),
           Pack(kSchedule, uint8_t{2}) + std::string(abi::kMaxWindows, 1) + spoil(24, "\1"),
           Pack(kRunVariable, uint8_t{12}) + "5:3:1:2:step"};
 }

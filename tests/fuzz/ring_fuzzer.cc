@@ -168,6 +168,8 @@ std::vector<std::string> Seeds() {
           Record(kRunning, 0, 0, {15, 0, abi::PackHead(kEnter, 3), abi::PackCall(4, 0), 0}) +
           Record(kLeave, 2, 3, {20}) + Record(kException, 0, kName, {30, kFrame}) +
           Record(kGarbageCollection, 1, 0, {40, 50, kFrame}),
+      start + Entry(static_cast<EntryKind>(99), "new") + Record(kBegin, 0, kName, {20, 7}) +
+          Record(static_cast<RecordType>(99), 0, 0, {30, 1}) + Record(kEnd, 0, 0, {40, 7, 1}),
       start + Record(kStep, 4, 0, {10, 0}) + Record(kCounter, 0, kName, {20, 1}) +
           Pack(kRepeat, uint8_t{200}, kTick),
       start + Record(kBegin, abi::kBeginOp, kName, {20, 7}) + Record(kGraphNode, 0, 0, {30, 9, 0}) +

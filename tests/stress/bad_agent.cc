@@ -165,14 +165,18 @@ int SpoiledRegion(std::string_view fault) {
     return memfd;
   }
   const SharedRegion shared = CreateRegion();
+  abi::Geometry& geometry = shared.region->header.geometry;
   if (fault == "header") ++shared.region->header.magic;
+  if (fault == "past-the-end") geometry.chunks.offset += 64;
+  if (fault == "wrapping") geometry.dictionary.offset = uint64_t{0} - 64;
+  if (fault == "misaligned") ++geometry.rings.offset;
   return shared.memfd.Get();
 }
 
 int SayBadHello(std::string_view fault) {
   const std::string dir = abi::RuntimeDirCandidates().front();
   abi::Hello hello = DescribeProcess();
-  if (fault == "version") ++hello.version;
+  if (fault == "version") ++hello.version.major;
   int connection = -1;
   if (fault == "short" || fault == "long" || fault == "silent") {
     sockaddr_un address{AF_UNIX, {}};

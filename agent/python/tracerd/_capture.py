@@ -24,6 +24,8 @@ sys.path[:] = filter(None, sys.path)
 from tracerd._adapter import main
 main([])
 """
+# How long a busy daemon may take to refuse the agent.
+_REFUSAL_SECONDS = 10
 
 
 class CaptureError(RuntimeError):
@@ -86,6 +88,16 @@ def _ensure_adapter() -> None:
         hooks.load_adapter()
 
 
+def _attach(runtime_dir: str) -> None:
+    """Attach to that daemon. One that refuses the agent lets go only once it reads the hello."""
+    wanted = os.fsencode(runtime_dir)
+    deadline = time.monotonic() + _REFUSAL_SECONDS
+    while (found := _agent.connect(wanted)) and os.path.abspath(found) != os.path.abspath(wanted):
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.01)
+
+
 class capture:  # noqa: N801
     """Trace this process and its children while the block runs, and write the trace to ``path``.
 
@@ -121,7 +133,7 @@ class capture:  # noqa: N801
             raise CaptureError("TRACERD=0 turns the agent off; unset it to capture")
         self._owner = os.getpid()
         attached_to = os.fsdecode(_agent.connect())
-        wait_for_children = not attached_to and _has_children()
+        has_children = _has_children()
         self._session = subprocess.Popen(
             [
                 os.path.join(_layout.BIN_DIR, "tracectl"),
@@ -141,8 +153,8 @@ class capture:  # noqa: N801
         try:
             runtime_dir = self._next_line()
             _ensure_adapter()
-            _agent.connect(os.fsencode(runtime_dir))
-            if wait_for_children:
+            _attach(runtime_dir)
+            if has_children and runtime_dir != attached_to:
                 time.sleep(_ATTACH_SECONDS)
             self._send("start")
             self._next_line()

@@ -38,12 +38,12 @@ class GapTest : public testing::TestWithParam<int> {
       region_->dictionary[id + 1] = 'a' + id / 2;
     }
     region_->header.dictionary_words = 2 * kNames + 1;
-    dictionary_.CatchUp(*region_);
+    dictionary_.CatchUp(RegionView(region_));
     // So few chunks that the rings are often full.
     for (auto& bits : region_->header.free_chunks) bits = 0;
     region_->header.free_chunks[0] = 0b11111;
     for (uint32_t thread = 0; thread < threads_.size(); ++thread) {
-      readers_.emplace_back(*region_, thread);
+      readers_.emplace_back(RegionView(region_), thread);
       Begin(thread);
       region_->rings[thread].tid = thread;
     }

@@ -102,6 +102,35 @@ TEST_F(RecordDecoderTest, LossesOfThousandsOfThreadsShareAnEntryAndKeepTheirTota
   EXPECT_EQ(trace_.processes()[0].LostEvents(), 6000U);
 }
 
+TEST_F(RecordDecoderTest, UnknownKindsAreSkippedAndCountedAndLeaveTheSpanAroundThemWhole) {
+  ASSERT_TRUE(Decode(0, {kBegin, 10, 99}));
+  EXPECT_TRUE(Decode(0, {PackHead(static_cast<RecordType>(200), 4), kEnd, 15, 99}));
+  for (const RecordType type :
+       {RecordType::kStep, RecordType::kEnter, RecordType::kLeave, RecordType::kDevice}) {
+    EXPECT_TRUE(Decode(0, {PackHead(type, 3, 200), 20, 1}));
+  }
+  ASSERT_TRUE(Decode(0, {kEnd, 30, 99}));
+  EXPECT_EQ(context_.unknown_records, 5U);
+  const std::vector<model::Event> events = Events();
+  ASSERT_EQ(events.size(), 1U);
+  EXPECT_EQ(events[0].end, 30);
+  EXPECT_EQ(events[0].flags, 0);
+}
+
+TEST_F(RecordDecoderTest, WordsAppendedToKnownRecordsAreIgnored) {
+  constexpr auto kRule = static_cast<uint8_t>(StepRule::kExplicit);
+  ASSERT_TRUE(Decode(0, {PackHead(RecordType::kBegin, 4), 10, 99, 1234}));
+  ASSERT_TRUE(Decode(0, {PackHead(RecordType::kCounter, 4), 20, 5, 1234}));
+  ASSERT_TRUE(Decode(0, {PackHead(RecordType::kStep, 4, kRule), 25, 6, 1234}));
+  ASSERT_TRUE(Decode(0, {PackHead(RecordType::kEnd, 4), 30, 99, 1234}));
+  EXPECT_EQ(context_.unknown_records, 0U);
+  const std::vector<model::Event> events = Events();
+  ASSERT_EQ(events.size(), 3U);
+  EXPECT_EQ(events[0].end, 30);
+  EXPECT_EQ(events[1].value, 5U);
+  EXPECT_EQ(events[2].value, 6U);
+}
+
 TEST_F(RecordDecoderTest, GarbageStillGivesATraceThatOpens) {
   std::mt19937_64 random(1);
   decoder_.UpdateWindow();

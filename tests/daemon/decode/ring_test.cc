@@ -48,7 +48,7 @@ class RingTest : public testing::Test {
 
   abi::Region* region_ = agent::CreateRegion().region;
   RingWriter writer_;
-  RingReader reader_{*region_, 0};
+  RingReader reader_{RegionView(region_), 0};
   std::vector<uint64_t> numbers_;
   std::vector<size_t> gaps_;
   uint64_t dropped_ = 0;
@@ -93,7 +93,7 @@ TEST_F(RingTest, NewReaderGoesOnWhereTheLastOneStopped) {
   for (uint64_t n = 0; n < 5000; ++n) WriteNumber(writer_, n);
   Drain(reader_);
   WriteNumber(writer_, 5000);
-  RingReader next_daemon(*region_, 0);
+  RingReader next_daemon(RegionView(region_), 0);
   Drain(next_daemon);
   EXPECT_EQ(numbers_.size(), 5001U);
 }
@@ -138,7 +138,7 @@ TEST_F(RingTest, ThreadsThatComeAndGoShareAFewChunksAndEachRecordIsReadOrCounted
   for (bool is_last_pass = false; !is_last_pass;) {
     is_last_pass = lanes_done == kLanes;
     while (readers.size() < region_->header.rings_used)
-      readers.emplace_back(*region_, readers.size());
+      readers.emplace_back(RegionView(region_), readers.size());
     for (RingReader& reader : readers) {
       Drain(reader);
       reader.ReleaseIfRetired();

@@ -20,7 +20,7 @@ agents::MappedRegion EmptyRegion() {
   void* memory = mmap(nullptr, sizeof(abi::Region), PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) std::abort();
-  return {static_cast<abi::Region*>(memory), [](abi::Region* it) { munmap(it, sizeof(*it)); }};
+  return {{memory, [](void* it) { munmap(it, sizeof(abi::Region)); }}, decode::RegionView(memory)};
 }
 
 struct Who {
@@ -67,7 +67,7 @@ class TriggersTest : public testing::Test {
     hello.rank = who.rank;
     hello.parent_pid = who.parent;
     agents::MappedRegion region = EmptyRegion();
-    abi::Header& header = region->header;
+    abi::Header& header = region.view.header();
     agents::TracedProcess& process = processes_.emplace_back(UniqueFd(), ucred{who.real_pid, 0, 0},
                                                              hello, std::move(region), UniqueFd());
     return members_.emplace_back(logs_.emplace_back(process, settings_, clock_, 0, now), process,

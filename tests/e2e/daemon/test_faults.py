@@ -149,6 +149,9 @@ BAD_HELLOS = {
     "unsealed": "not a sealed memfd",
     "size": "wrong size",
     "header": "wrong header",
+    "past-the-end": "wrong size",
+    "wrapping": "larger than this daemon accepts",
+    "misaligned": "impossible layout",
     **({"silent": "no hello"} if IS_LONG else {}),  # It is given ten seconds.
 }
 
