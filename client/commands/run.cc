@@ -166,18 +166,29 @@ absl::StatusOr<Recorder> StartFlightRecorder(const Flags& flags, OutputFile outp
   return Recorder{std::move(session), status.flight_run_variable()};
 }
 
+void WarnOfHostsDaemon(const absl::Status& trouble) {
+  output::Warn("using a private daemon, as the host's cannot record the job: " +
+               MessageOf(trouble));
+}
+
+// The host's daemon, unless it would keep the job waiting.
+absl::StatusOr<fleet::DaemonClient> FindPromptDaemon() {
+  ASSIGN_OR_RETURN(fleet::DaemonClient daemon, fleet::DaemonClient::Find());
+  fleet::DaemonClient impatient = daemon;
+  impatient.set_timeout(kPatienceWithHostsDaemon);
+  const absl::Status answer = impatient.GetStatus().status();
+  if (answer.ok()) return daemon;
+  WarnOfHostsDaemon(answer);
+  return answer;
+}
+
 absl::StatusOr<Recorder> StartCapture(v1::StartCaptureRequest request, OutputFile output) {
   ASSIGN_OR_RETURN(auto session,
-                   fleet::CaptureSession::Open(fleet::DaemonClient::Find(), std::move(output)));
+                   fleet::CaptureSession::Open(FindPromptDaemon(), std::move(output)));
   request.mutable_selector()->set_run(true);
-  const bool is_shared = session.private_daemon() == nullptr;
-  fleet::DaemonClient impatient = session.daemon();
-  impatient.set_timeout(kPatienceWithHostsDaemon);
-  const absl::Status answer = is_shared ? impatient.GetStatus().status() : absl::OkStatus();
-  absl::StatusOr<v1::Capture> capture = answer.ok() ? session.Start(request) : answer;
-  if (!capture.ok() && !IsUsageError(capture.status()) && is_shared) {
-    output::Warn("using a private daemon, as the host's cannot record the job: " +
-                 MessageOf(capture.status()));
+  absl::StatusOr<v1::Capture> capture = session.Start(request);
+  if (!capture.ok() && !IsUsageError(capture.status()) && session.private_daemon() == nullptr) {
+    WarnOfHostsDaemon(capture.status());
     RETURN_IF_ERROR(session.ChangeToPrivateDaemon());
     capture = session.Start(request);
   }
