@@ -1,6 +1,6 @@
 // How an agent finds the daemon, and what the two say on the agent socket (SOCK_SEQPACKET).
 //
-//   agent:  Hello, with the memfd and, if it can, its /proc/self/mem; it waits for no answer
+//   agent:  Hello, with the memfd and, if it can, its /proc/self/mem
 //   daemon: Schedule, at once and whenever the set of captures that want this process changes
 //   agent:  Applied, once the schedule is in force and buffered device records are in a ring
 //

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from tracerd import _agent, _layout
+from tracerd import _agent, _layout, _stdlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -74,7 +74,8 @@ def _helper_environment() -> dict[str, str]:
 
 def _ensure_adapter() -> None:
     """Build it in another process, if need be. If that fails, the trace says what is missing."""
-    import subprocess
+    with _stdlib.imports():
+        import subprocess
 
     hooks = sys.modules.get("tracerd._torch")
     if not (hooks and hooks.adapter_loaded):
@@ -127,7 +128,8 @@ class capture:  # noqa: N801
         self._environment: dict[str, str | None] = {}
 
     def __enter__(self) -> capture:
-        import subprocess
+        with _stdlib.imports():
+            import subprocess
 
         if os.environ.get("TRACERD") == "0":
             raise CaptureError("TRACERD=0 turns the agent off; unset it to capture")
@@ -193,7 +195,8 @@ class capture:  # noqa: N801
 
     def _close(self, command: str) -> str:
         """End the session. Return its complaint if it failed."""
-        import warnings
+        with _stdlib.imports():
+            import warnings
 
         session, self._session = self._session, None
         if session is None:
