@@ -176,7 +176,7 @@ absl::StatusOr<fleet::DaemonClient> FindPromptDaemon() {
   ASSIGN_OR_RETURN(fleet::DaemonClient daemon, fleet::DaemonClient::Find());
   fleet::DaemonClient impatient = daemon;
   impatient.set_timeout(kPatienceWithHostsDaemon);
-  const absl::Status answer = impatient.GetStatus().status();
+  absl::Status answer = impatient.GetStatus().status();
   if (answer.ok()) return daemon;
   WarnOfHostsDaemon(answer);
   return answer;
