@@ -136,7 +136,7 @@ struct EventBlock {
   int64_t from = 0;
   int64_t to = 0;
   std::vector<Event> events;
-  // The members of JSON objects, without the braces, spelled as torch.profiler spells them.
+  // Each distinct set of arguments, as model/args.h codes it.
   std::vector<std::string> args = {""};
 };
 

@@ -20,7 +20,10 @@ struct nlohmann::adl_serializer<std::optional<T>> {
 namespace tracerd::model {
 
 // The member names are the keys in files. Keys that are missing or unknown are allowed.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Track, process, kind, pid, tid, name, category)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Track, process, kind, pid, tid, name, category,
+                                                owner)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Interval, start, end)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Declaration, role, unit)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Loss, cause, tid, events)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OriginText, module, stack_trace)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DebugInfo::Node, module, stack_trace, name)
@@ -31,7 +34,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Process, pid, parent_pid, rank, 
                                                 exit_signal, losses, notes, debug_handles,
                                                 thread_names, is_gone, called_exit, samples,
                                                 torn_samples, overwritten, host, pod, clock_fit,
-                                                steps_from)
+                                                steps_from, step_on, declared, coverage)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TraceInfo, id, host, sources, start, end,
                                                 end_reason, warnings, imported, imported_keys,
                                                 trigger)
@@ -74,6 +77,13 @@ bool Apply(MetadataUpdate update, Metadata& metadata) {
   for (auto& [index, process] : update.processes) {
     if (index > metadata.processes.size() || !is_time(process.end)) return false;
     if (!is_time(process.clock_fit.shift) || !is_time(process.steps_from.value_or(0))) return false;
+    for (const auto& [source, intervals] : process.coverage) {
+      int64_t reached = -kMaxTime + 1;
+      for (const Interval& each : intervals) {
+        if (each.start < reached || each.end < each.start || !is_time(each.end)) return false;
+        reached = each.end;
+      }
+    }
     if (index == metadata.processes.size()) metadata.processes.emplace_back();
     metadata.processes[index] = std::move(process);
   }

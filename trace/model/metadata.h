@@ -9,14 +9,26 @@
 
 namespace tracerd::model {
 
+struct Interval {
+  int64_t start = 0;
+  int64_t end = 0;
+
+  int64_t length() const { return end - start; }
+  bool operator==(const Interval&) const = default;
+};
+
 // Stored in files: only append.
 enum class TrackKind : uint8_t {
-  kThread,   // a thread's ops, spans, instants, counters and steps
-  kCalls,    // its CUDA calls, which are reported late
-  kStream,   // one stream's kernels, copies and memsets
-  kOther,    // events of one category that no analysis of ops needs
-  kSamples,  // a thread's samples
+  kThread,    // a thread's ops, spans, instants, counters and steps
+  kCalls,     // its CUDA calls, which are reported late
+  kStream,    // one stream's kernels, copies and memsets
+  kOther,     // events of one category that no analysis of ops needs
+  kSamples,   // a thread's samples
+  kCounters,  // what a probe read from outside, in order of time
 };
+
+// What a counter measures. Stored in files: only append.
+enum class Owner : uint8_t { kThread, kProcess, kDevice, kHost };
 
 struct Track {
   uint32_t process = 0;
@@ -27,6 +39,15 @@ struct Track {
   std::string tid;
   std::string name;
   std::string category;
+  Owner owner = Owner::kThread;  // of its counters
+};
+
+// What a job or a probe says about the events of one name. Either may be empty.
+struct Declaration {
+  std::string role;  // see model/roles.h
+  std::string unit;  // of a counter
+
+  bool operator==(const Declaration&) const = default;
 };
 
 struct Loss {
@@ -71,6 +92,7 @@ struct Process {
   std::string clock;
   ClockFit clock_fit;
   std::string step_rule;  // empty without steps
+  std::string step_on;    // a reader's choice: the op or span whose end is a step's end instead
   int64_t end = 0;        // when it exited or its window closed; 0 if it outlasted the trace
   std::optional<int32_t> exit_code;
   std::optional<int32_t> exit_signal;
@@ -86,8 +108,12 @@ struct Process {
   std::map<std::string, OriginText> debug_handles;
   // By tid: names that the job gave, which replace its tracks'.
   std::map<std::string, std::string> thread_names;
-  // When its first step began, if a filter has left out the steps before it.
+  // When its first step began, if the recording or a filter began at the end of the one before.
   std::optional<int64_t> steps_from;
+  // By name of event.
+  std::map<std::string, Declaration> declared;
+  // By source: when it was really recording, in order. Older and imported traces may not say.
+  std::map<std::string, std::vector<Interval>> coverage;
 
   uint64_t LostEvents() const {
     uint64_t total = 0;

@@ -64,7 +64,7 @@ Trace::Trace(UniqueFd file, std::string name)
 
 absl::StatusOr<Trace> Trace::Open(UniqueFd file, std::string name) {
   Trace trace(std::move(file), std::move(name));
-  RETURN_IF_ERROR(trace.CheckHeader());
+  RETURN_IF_ERROR(trace.ReadHeader());
   trace.Scan();
   RETURN_IF_ERROR(trace.status_);
   if (!trace.is_complete_ && trace.info().start == 0 && trace.processes().empty()) {
@@ -75,10 +75,11 @@ absl::StatusOr<Trace> Trace::Open(UniqueFd file, std::string name) {
   }
   trace.ExtendOpenSpans();
   NameThreads(trace.metadata_);
+  for (const model::Process& process : trace.processes()) trace.meanings_.Declare(process.declared);
   return trace;
 }
 
-absl::Status Trace::CheckHeader() const {
+absl::Status Trace::ReadHeader() {
   const auto header = trd::FromBytes<trd::FileHeader>(ReadAt(fd(), 0, sizeof(trd::FileHeader)));
   if (!header || std::string_view(header->magic.data(), header->magic.size()) != trd::kMagic) {
     return absl::DataLossError(fmt::format(
@@ -89,6 +90,7 @@ absl::Status Trace::CheckHeader() const {
         fmt::format("{} has format version {}, and this tracerd reads version {}. Upgrade tracerd.",
                     name_, header->major, trd::kMajorVersion));
   }
+  version_ = header->major;
   return absl::OkStatus();
 }
 
@@ -223,6 +225,9 @@ void Trace::MoveInTime(const model::ClockFit& fit) {
   for (model::Process& process : metadata_.processes) {
     if (process.end != 0) process.end += fit.shift;
     if (process.steps_from) *process.steps_from += fit.shift;
+    for (auto& [source, intervals] : process.coverage) {
+      for (model::Interval& each : intervals) each = {each.start + fit.shift, each.end + fit.shift};
+    }
     process.clock_fit = {fit.method, process.clock_fit.shift + fit.shift, fit.error};
   }
 }
@@ -231,6 +236,22 @@ void Trace::AssumeRank(int32_t rank) {
   const auto has_rank = [](const model::Process& process) { return process.rank.has_value(); };
   if (std::any_of(processes().begin(), processes().end(), has_rank)) return;
   for (model::Process& process : metadata_.processes) process.rank = rank;
+}
+
+void Trace::StepOn(const std::string& name) {
+  for (model::Process& process : metadata_.processes) process.step_on = name;
+}
+
+std::vector<model::Interval> Trace::CoverageOf(uint32_t process, const std::string& source) const {
+  const model::Process& stated = processes()[process];
+  if (!stated.coverage.empty()) {
+    const auto found = stated.coverage.find(source);
+    return found != stated.coverage.end() ? found->second : std::vector<model::Interval>();
+  }
+  const std::vector<std::string>& sources = info().sources;
+  if (!sources.empty() && std::ranges::find(sources, source) == sources.end()) return {};
+  return {{info().start,
+           stated.end != 0 ? std::clamp(stated.end, info().start, info().end) : info().end}};
 }
 
 // What is open in a thread's last block never ended, so that block lasts as long as its process.

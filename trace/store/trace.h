@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "trace/model/roles.h"
 #include "trace/model/trace_builder.h"
 #include "trace/store/block_io.h"
 
@@ -34,6 +35,16 @@ class Trace {
   // A module's caller has a lower id.
   const std::vector<model::Module>& modules() const { return modules_; }
   const std::vector<model::BlockInfo>& blocks() const { return blocks_; }
+  // Only one thread at a time may ask for meanings. Another may read events meanwhile.
+  model::Meaning MeaningOf(const model::Event& event) const {
+    return meanings_.Of(event.kind, event.name, strings_[event.name]);
+  }
+  model::Meaning MeaningOfSpan(model::StringId name) const {
+    return meanings_.Of(model::EventKind::kSpan, name, strings_[name]);
+  }
+  // When that source was recording the process, in order. If the trace does not say, it is taken
+  // to have recorded from the trace's start to the process's end.
+  std::vector<model::Interval> CoverageOf(uint32_t process, const std::string& source) const;
   uint64_t CountEvents() const;
   uint64_t CountLost() const;
 
@@ -56,6 +67,8 @@ class Trace {
   void MoveInTime(const model::ClockFit& fit);
   // Gives every process that rank, in memory only, unless one has a rank.
   void AssumeRank(int32_t rank);
+  // Lets each op or span of that name end a step, in memory only.
+  void StepOn(const std::string& name);
   void AddWarning(std::string warning) { metadata_.info.warnings.push_back(std::move(warning)); }
 
  private:
@@ -66,7 +79,7 @@ class Trace {
   };
 
   Trace(UniqueFd file, std::string name);
-  absl::Status CheckHeader() const;
+  absl::Status ReadHeader();
   void Scan();
   bool Index(const trd::StoredBlock& block, uint64_t offset);
   bool IndexFrames(std::string_view payload);
@@ -80,11 +93,13 @@ class Trace {
   UniqueFd file_;
   std::string name_;
   trd::BlockDecoder decoder_;
+  uint16_t version_ = 0;  // the format's major one
   bool is_complete_ = false;
   model::Metadata metadata_;
   std::vector<std::string> strings_ = {""};
   std::vector<model::Frame> frames_ = {model::Frame{}};
   std::vector<model::Module> modules_ = {model::Module{}};
+  mutable model::Meanings meanings_;
   std::function<void(model::EventBlock&)> amend_;
   std::vector<model::BlockInfo> blocks_;
   std::vector<Place> places_;

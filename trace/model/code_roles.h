@@ -1,0 +1,42 @@
+// The part of the table of roles that knows Python's files and functions.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace tracerd::model {
+
+// What a thread is doing, if it has a library's frame on its stack.
+enum class CodeRole : uint8_t {
+  kNone,
+  kModuleCall,
+  kActivationCheckpoint,
+  kLoaderWait,
+  kLoaderFetch,
+  kCollective,
+  kCompile,
+  kCheckpoint,
+  // It waits for a child process.
+  kChildWait,
+  // If this is the innermost frame and the thread is blocked, it waits for a connection or a
+  // request; or for a queue, a lock or a reply.
+  kNetworkWait,
+  kWorkWait,
+};
+
+CodeRole RoleOfCode(std::string_view file, std::string_view function);
+
+bool IsTorchFile(std::string_view file);
+bool IsInstalledFile(std::string_view file);
+// The path begins at an import root.
+bool IsStandardLibrary(std::string_view path);
+// A process that multiprocessing or torch.compile starts for its own needs.
+bool IsHelperCommand(std::string_view command);
+
+// A span or a function of the user's that is for evaluation, a checkpoint or compilation.
+bool NamesSideWork(std::string_view name);
+
+// A pattern is the whole text, unless it begins or ends with *. Patterns are separated by |.
+bool Matches(std::string_view text, std::string_view patterns);
+
+}  // namespace tracerd::model

@@ -1,0 +1,239 @@
+#include "trace/model/roles.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+
+#include <algorithm>
+#include <span>
+
+#include "trace/model/code_roles.h"
+
+namespace tracerd::model {
+namespace {
+
+using enum Role;
+
+constexpr std::array<std::string_view, static_cast<size_t>(kGpuThrottleReasons) + 1> kRoleNames = {
+    "",           "step",        "loader_wait", "optimizer",   "zero_grad",       "backward",
+    "compile",    "evaluation",  "checkpoint",  "collective_call", "collective_wait", "collective",
+    "view",       "reshape",     "clone",       "layout",      "copy",            "graph_node",
+    "gc",         "profiler",    "synchronize", "poll",        "graph_launch",    "stream_wait",
+    "exception",  "running",     "blocked",     "gpu_clock",   "gpu_throttle_reasons"};
+
+// A name stands for the first of these that it holds, if case and underscores are ignored.
+constexpr std::array<std::string_view, static_cast<size_t>(CollectiveKind::kScatter) + 1>
+    kCollectiveNames = {"",          "all_reduce", "all_gather", "reduce_scatter", "all_to_all",
+                        "broadcast", "barrier",    "send_recv",  "send",           "recv",
+                        "reduce",    "gather",     "scatter"};
+
+constexpr std::array<std::string_view, static_cast<size_t>(Backend::kCustom) + 1> kBackendNames = {
+    "", "nccl", "gloo", "mpi", "ucc", "xccl", "hccl", "nvshmem", "deep_ep", "custom"};
+
+constexpr std::string_view kOwnCallPrefix = "collective: ";
+
+// A pattern is a whole name, unless it begins or ends with *. Patterns are separated by |. In each
+// table, the first rule that matches wins.
+struct Rule {
+  std::string_view patterns;
+  Meaning meaning;
+};
+
+constexpr Meaning With(Role role, uint16_t traits) { return {.role = role, .traits = traits}; }
+constexpr Meaning On(Role role, Backend backend, CollectiveKind kind = CollectiveKind::kUnknown) {
+  return {.role = role, .collective = kind, .backend = backend};
+}
+
+constexpr std::array kSpanRules = {
+    Rule{"ProfilerStep#*", {kStep}},
+    Rule{"enumerate(DataLoader)*", {kLoaderWait}},
+    Rule{"Optimizer.step#*", {kOptimizer}},
+    Rule{"Optimizer.zero_grad#*", {kZeroGrad}},
+    Rule{"autograd::engine::evaluate_function: *|torch::autograd::AccumulateGrad*", {kBackward}},
+    Rule{"torch.compile: re*", With(kCompile, Meaning::kAgain)},
+    Rule{"torch.compile: *", With(kCompile, Meaning::kFirstTime)},
+    Rule{"_compile.compile_inner*|_compile.<locals>.compile_inner*", {kCompile}},
+    Rule{"_c10d_functional::wait_tensor*|c10d_functional::wait_tensor*", {kCollectiveWait}},
+    Rule{"_c10d_functional::_wrap_tensor*", {}},
+    Rule{"collective: *", With(kCollectiveCall, Meaning::kOwnCall)},
+    Rule{"c10d::*|_c10d_functional::*|c10d_functional::*|_c10d_functional_autograd::*|"
+         "_dtensor::shard_dim_alltoall|record_param_comms",
+         {kCollectiveCall}},
+    // torch names a backend's spans "backend:collective". With two colons, it is a namespace.
+    Rule{"nccl::*|gloo::*|mpi::*|ucc::*|xccl::*|hccl::*", {}},
+    Rule{"gloo:*", On(kCollective, Backend::kGloo)},
+    Rule{"mpi:*", On(kCollective, Backend::kMpi)},
+    Rule{"nccl:*", On(kCollectiveCall, Backend::kNccl)},
+    Rule{"ucc:*", On(kCollectiveCall, Backend::kUcc)},
+    Rule{"xccl:*", On(kCollectiveCall, Backend::kXccl)},
+    Rule{"hccl:*", On(kCollectiveCall, Backend::kHccl)},
+    Rule{"aten::as_strided", With(kView, Meaning::kTrivial)},
+    Rule{"aten::view|aten::_unsafe_view|aten::view_as|aten::_reshape_alias|aten::t|aten::transpose|"
+         "aten::permute|aten::expand|aten::expand_as|aten::select|aten::slice|aten::narrow|"
+         "aten::squeeze|aten::unsqueeze|aten::unflatten|aten::unbind|aten::split|aten::chunk|"
+         "aten::split_with_sizes|aten::alias|aten::detach|detach",
+         {kView}},
+    Rule{"aten::reshape*|aten::flatten*", {kReshape}},
+    Rule{"aten::clone", {kClone}},
+    Rule{"aten::contiguous", {kLayout}},
+    Rule{"aten::to|aten::_to_copy|aten::copy_", {kCopy}},
+    Rule{"aten::embedding", With(kNone, Meaning::kEmbedding)},
+    Rule{"Python GC*", {kGarbageCollection}},
+};
+
+// These are matched in lower case.
+constexpr std::string_view kConvolutions =
+    "*conv1d*|*conv2d*|*conv3d*|*conv_transpose*|*convolution*";
+constexpr std::string_view kOtherArithmetic =
+    "*::linear*|*linearbackward*|*matmul*|*mmbackward*|*einsum*|*attention*|*lstm*|*::gru*|*rnn*|"
+    "*compiledfunction*|*torch-compiled*";
+
+constexpr std::array kCallRules = {
+    Rule{"*Synchronize*|cudaMemcpy|hipMemcpy|hipMemcpyWithStream*", {kSynchronize}},
+    Rule{"cudaMemcpyAsync*|cudaMemcpy2DAsync*|hipMemcpyAsync*", {kCopy}},
+    Rule{"*EventQuery*|*StreamQuery*", {kPoll}},
+    Rule{"*GraphLaunch*", {kGraphLaunch}},
+    Rule{"*StreamWaitEvent*", {kStreamWait}},
+};
+
+// These are matched in lower case, against what comes before a kernel's template arguments.
+constexpr std::array kWorkRules = {
+    Rule{"memcpy*", {kCopy}},
+    Rule{"*nccl*|*rccl*", On(kCollective, Backend::kNccl)},
+    // DeepEP's only kernel that moves nothing between ranks.
+    Rule{"*get_dispatch_layout*", {}},
+    Rule{"*deep_ep::*|*deepep::*", On(kCollective, Backend::kDeepEp, CollectiveKind::kAllToAll)},
+    Rule{"*nvshmem*", On(kCollective, Backend::kNvshmem)},
+    Rule{"*cross_device_reduce*", On(kCollective, Backend::kCustom, CollectiveKind::kAllReduce)},
+    Rule{"*all_reduce*|*allreduce*|*all_gather*|*allgather*|*reduce_scatter*|*reducescatter*|"
+         "*all_to_all*|*alltoall*",
+         On(kCollective, Backend::kCustom)},
+    Rule{"*nchwtonhwc*|*nhwctonchw*|*nchw2nhwc*|*nhwc2nchw*|*tensortransform*|"
+         "*transpose_readwrite*",
+         {kLayout}},
+};
+
+constexpr std::array kOtherRules = {
+    Rule{kRunningName, {kRunning}},
+    Rule{kBlockedName, {kBlocked}},
+    Rule{"uncaught *", {kException}},
+    Rule{"Python GC*", {kGarbageCollection}},
+    Rule{"Stream Wait Event", {kStreamWait}},
+    Rule{"Stream Sync", With(kSynchronize, Meaning::kOfOneStream)},
+    Rule{"Event Sync|Context Sync|Unknown Sync", {kSynchronize}},
+};
+
+Meaning Lookup(std::span<const Rule> rules, std::string_view name) {
+  const auto rule =
+      std::ranges::find_if(rules, [&](const Rule& each) { return Matches(name, each.patterns); });
+  return rule != rules.end() ? rule->meaning : Meaning{};
+}
+
+bool IsNodeMarker(std::string_view name) {
+  return name.size() > 6 && name.starts_with("## ") && name.ends_with(" ##");
+}
+
+Meaning OfSpan(const std::string& name) {
+  Meaning meaning = Lookup(kSpanRules, name);
+  if (IsNodeMarker(name)) meaning.role = kGraphNode;
+  const std::string lower = absl::AsciiStrToLower(name);
+  if (Matches(lower, kConvolutions)) meaning.traits |= Meaning::kConvolution | Meaning::kArithmetic;
+  if (Matches(lower, kOtherArithmetic) || (lower.starts_with("aten::") && lower.ends_with("mm")))
+    meaning.traits |= Meaning::kArithmetic;
+  if (NamesSideWork(name)) meaning.traits |= Meaning::kSideWork;
+  return meaning;
+}
+
+Meaning OfWork(const std::string& name) {
+  Meaning meaning = Lookup(kWorkRules, absl::AsciiStrToLower(name.substr(0, name.find('<'))));
+  if (meaning.role == kCopy && Matches(name, "*Pageable*")) meaning.traits |= Meaning::kPageable;
+  return meaning;
+}
+
+std::string Squeezed(std::string_view name) {
+  std::string text = absl::AsciiStrToLower(std::string(name));
+  std::erase(text, '_');
+  return text;
+}
+
+template <typename Enum, typename Names>
+std::optional<Enum> Named(const Names& names, std::string_view name) {
+  const auto found = std::ranges::find(names, name);
+  return found != names.end() ? std::optional(static_cast<Enum>(found - names.begin()))
+                              : std::nullopt;
+}
+
+}  // namespace
+
+std::string_view RoleName(Role role) { return kRoleNames[static_cast<size_t>(role)]; }
+
+std::optional<Role> RoleNamed(std::string_view name) {
+  return name.empty() ? std::nullopt : Named<Role>(kRoleNames, name);
+}
+
+std::string_view CollectiveName(CollectiveKind kind) {
+  return kCollectiveNames[static_cast<size_t>(kind)];
+}
+
+CollectiveKind CollectiveNamed(std::string_view name) {
+  const std::string text = Squeezed(name);
+  for (size_t kind = 1; kind < kCollectiveNames.size(); ++kind) {
+    if (text.find(Squeezed(kCollectiveNames[kind])) != std::string::npos)
+      return static_cast<CollectiveKind>(kind);
+  }
+  return CollectiveKind::kUnknown;
+}
+
+std::string_view BackendName(Backend backend) {
+  return kBackendNames[static_cast<size_t>(backend)];
+}
+
+Backend BackendNamed(std::string_view name) {
+  return Named<Backend>(kBackendNames, name).value_or(Backend::kUnknown);
+}
+
+Role RoleOfTrack(const Track& track) {
+  if (track.category == kGarbageCollectionCategory) return kGarbageCollection;
+  if (track.category == "overhead") return kProfiler;
+  return track.category == "cuda_sync" ? kSynchronize : kNone;
+}
+
+std::optional<int64_t> NumberOfStep(std::string_view name) {
+  int64_t number = 0;
+  const bool has_number =
+      name.starts_with(kProfilerStepPrefix) &&
+      absl::SimpleAtoi(std::string(name.substr(kProfilerStepPrefix.size())), &number);
+  return has_number ? std::optional(number) : std::nullopt;
+}
+
+std::string_view PlainName(std::string_view name) {
+  if (IsNodeMarker(name)) return name.substr(3, name.size() - 6);
+  for (const std::string_view prefix : {kEnginePrefix, kOwnCallPrefix, kExceptionPrefix}) {
+    if (name.starts_with(prefix)) return name.substr(prefix.size());
+  }
+  return name;
+}
+
+void Meanings::Declare(const std::map<std::string, Declaration>& declared) {
+  for (const auto& [name, declaration] : declared) {
+    const std::optional<Role> role = RoleNamed(declaration.role);
+    if (role && std::exchange(declared_[name], *role) != *role) known_.clear();
+  }
+}
+
+Meaning Meanings::Learn(size_t slot, EventKind kind, const std::string& text) {
+  Meaning meaning = IsHostSpan(kind)     ? OfSpan(text)
+                    : IsDeviceWork(kind) ? OfWork(text)
+                    : IsCall(kind)       ? Lookup(kCallRules, text)
+                                         : Lookup(kOtherRules, text);
+  if (const auto declared = declared_.find(text); declared != declared_.end()) {
+    meaning.role = declared->second;
+    if (meaning.Is(kEvaluation, kCheckpoint, kCompile)) meaning.traits |= Meaning::kSideWork;
+  }
+  if (meaning.Is(kCollective, kCollectiveCall) && meaning.collective == CollectiveKind::kUnknown)
+    meaning.collective = CollectiveNamed(std::string_view(text).substr(0, text.find('<')));
+  if (slot >= known_.size()) known_.resize(slot + 1);
+  known_[slot] = {meaning, true};
+  return meaning;
+}
+
+}  // namespace tracerd::model

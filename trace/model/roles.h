@@ -1,0 +1,169 @@
+// What an event stands for. roles.cc holds the one table that knows the names which torch, CUDA and
+// the collective libraries give to things. Analyses ask for a Meaning, and never look into a name.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trace/model/event.h"
+#include "trace/model/metadata.h"
+
+namespace tracerd::model {
+
+enum class Role : uint8_t {
+  kNone,
+  // Ops and spans.
+  kStep,  // lasts for one step, as torch.profiler's ProfilerStep#N does
+  kLoaderWait,
+  kOptimizer,
+  kZeroGrad,
+  kBackward,
+  kCompile,
+  kEvaluation,
+  kCheckpoint,
+  kCollectiveCall,  // enqueues one
+  kCollectiveWait,
+  kCollective,  // the transfer itself: a kernel, or a span that lasts until it is complete
+  kView,
+  kReshape,  // a view if it can be, and else a clone
+  kClone,
+  kLayout,  // an op or a kernel that only rearranges a tensor
+  kCopy,    // an op, a CUDA call or the device's work
+  kGraphNode,
+  kGarbageCollection,
+  kProfiler,  // the profiler's own work
+  // CUDA calls, and the records of what they waited for.
+  kSynchronize,
+  kPoll,
+  kGraphLaunch,
+  kStreamWait,  // one stream waits for another, and the host goes on
+  // Instants, samples and counters.
+  kException,
+  kRunning,
+  kBlocked,
+  kGpuClock,
+  kGpuThrottleReasons,
+};
+
+// As SQL shows it and a job states it. Empty for kNone.
+std::string_view RoleName(Role role);
+std::optional<Role> RoleNamed(std::string_view name);
+
+enum class CollectiveKind : uint8_t {
+  kUnknown,
+  kAllReduce,
+  kAllGather,
+  kReduceScatter,
+  kAllToAll,
+  kBroadcast,
+  kBarrier,
+  kSendRecv,
+  kSend,
+  kRecv,
+  kReduce,
+  kGather,
+  kScatter,
+};
+// Such as "all_reduce". Empty for kUnknown.
+std::string_view CollectiveName(CollectiveKind kind);
+// From any library's spelling.
+CollectiveKind CollectiveNamed(std::string_view name);
+// Not every rank of the group takes part in these.
+constexpr bool IsPointToPoint(CollectiveKind kind) {
+  return kind == CollectiveKind::kSend || kind == CollectiveKind::kRecv;
+}
+
+enum class Backend : uint8_t {
+  kUnknown,
+  kNccl,
+  kGloo,
+  kMpi,
+  kUcc,
+  kXccl,
+  kHccl,
+  kNvshmem,
+  kDeepEp,
+  kCustom,  // a hand-written kernel, such as a one-shot all-reduce
+};
+std::string_view BackendName(Backend backend);
+Backend BackendNamed(std::string_view name);
+
+struct Meaning {
+  // Matrix products, convolutions, attention and compiled graphs: the work that a model is for.
+  static constexpr uint16_t kArithmetic = 1U << 0;
+  static constexpr uint16_t kConvolution = 1U << 1;
+  static constexpr uint16_t kEmbedding = 1U << 2;  // its second input holds the tokens
+  static constexpr uint16_t kTrivial = 1U << 3;    // does next to nothing
+  // A compilation that is known to be the first of its code, or known not to be.
+  static constexpr uint16_t kFirstTime = 1U << 4;
+  static constexpr uint16_t kAgain = 1U << 5;
+  static constexpr uint16_t kPageable = 1U << 6;     // a copy from or to pageable memory
+  static constexpr uint16_t kOfOneStream = 1U << 7;  // a wait for a stream, and not for an event
+  // Named like an evaluation, a checkpoint or a compilation, during which a job takes no steps.
+  static constexpr uint16_t kSideWork = 1U << 8;
+  // The agent's own span of a collective call, which has the group, the number and the line.
+  static constexpr uint16_t kOwnCall = 1U << 9;
+
+  Role role = Role::kNone;
+  CollectiveKind collective = CollectiveKind::kUnknown;
+  Backend backend = Backend::kUnknown;
+  uint16_t traits = 0;
+
+  bool Has(uint16_t trait) const { return (traits & trait) != 0; }
+  template <typename... Roles>
+  bool Is(Roles... roles) const {
+    return ((role == roles) || ...);
+  }
+};
+
+// Of every event on a track of that category, or kNone.
+Role RoleOfTrack(const Track& track);
+
+inline constexpr std::string_view kProfilerStepPrefix = "ProfilerStep#";
+inline constexpr std::string_view kEnginePrefix = "autograd::engine::evaluate_function: ";
+
+// The number in the name of a span whose role is kStep, if it has one.
+std::optional<int64_t> NumberOfStep(std::string_view name);
+// The name as a person would say it: without the prefix of the autograd engine, of a collective's
+// span or of an exception, and without the marks around a graph's node.
+std::string_view PlainName(std::string_view name);
+
+// The meanings of one trace's names. Each is looked up in the table once.
+class Meanings {
+ public:
+  // What a job stated about its own ops, spans and counters comes before the table.
+  void Declare(const std::map<std::string, Declaration>& declared);
+
+  Meaning Of(EventKind kind, StringId name, const std::string& text) {
+    const size_t slot = size_t{name} * kSorts + SortOf(kind);
+    if (slot < known_.size() && known_[slot].is_set) [[likely]] {
+      return known_[slot].meaning;
+    }
+    return Learn(slot, kind, text);
+  }
+
+ private:
+  // A name can mean one thing for each of these: the host's spans, its calls, the device's work,
+  // and everything else.
+  static constexpr size_t kSorts = 4;
+  static constexpr size_t SortOf(EventKind kind) {
+    return IsHostSpan(kind) ? 0 : IsCall(kind) ? 1 : IsDeviceWork(kind) ? 2 : 3;
+  }
+  struct Slot {
+    Meaning meaning;
+    bool is_set = false;
+  };
+
+  Meaning Learn(size_t slot, EventKind kind, const std::string& text);
+
+  std::map<std::string, Role, std::less<>> declared_;
+  std::vector<Slot> known_;
+};
+
+}  // namespace tracerd::model
