@@ -51,6 +51,10 @@ void AppendUtf8(std::string& out, uint32_t code) {
 
 }  // namespace
 
+bool IsJsonNumber(std::string_view text) {
+  return !text.empty() && SkipNumber(text.begin(), text.end()) == text.end();
+}
+
 void JsonScanner::Fail(const char* wanted) const {
   const std::string_view rest = std::string_view(at_, end_).substr(0, kShownBytes);
   throw BadJson{fmt::format("it is not valid JSON: expected {} before {}", wanted,
@@ -59,7 +63,7 @@ void JsonScanner::Fail(const char* wanted) const {
 
 bool JsonScanner::Open(char opener, char closer) {
   Expect(opener, opener == '{' ? "an object" : "a list");
-  if (++depth_ > kMaxDepth) throw BadJson{fmt::format("it nests more than {} deep", kMaxDepth)};
+  if (++depth_ > max_depth_) throw BadJson{fmt::format("it nests more than {} deep", max_depth_)};
   return Peek() != closer || Next(closer);
 }
 
@@ -72,7 +76,7 @@ JsonScanner::Scalar JsonScanner::DecodeString(std::string& scratch) {
   }
   Expect('"', "a closing quote");
   scratch = ToValidUtf8(scratch);
-  return {scratch, true, false};
+  return {scratch, true};
 }
 
 void JsonScanner::DecodeEscape(std::string& out) {
@@ -109,39 +113,5 @@ JsonScanner::Scalar JsonScanner::ReadBare() {
   at_ = stop;
   return {token};
 }
-
-void JsonScanner::Append(std::string& out, const Scalar& scalar) {
-  if (!scalar.is_plain) return AppendJsonString(out, scalar.text);
-  const size_t quote = scalar.is_string ? 1 : 0;  // a plain string lies between its quotes
-  out.append(scalar.text.data() - quote, scalar.text.size() + 2 * quote);
-}
-
-void JsonScanner::AppendKey(std::string& members, const Scalar& key) {
-  if (!members.empty() && members.back() != '{') (members += ',') += ' ';
-  Append(members, key);
-  (members += ':') += ' ';
-}
-
-// NOLINTBEGIN(misc-no-recursion): kMaxDepth bounds it
-void JsonScanner::CopyValue(std::string& out) {
-  if (IsAtScalar()) return Append(out, ReadScalar());
-  if (Peek() == '{') {
-    out += '{';
-    ReadObject([&](const Scalar& key) {
-      AppendKey(out, key);
-      CopyValue(out);
-    });
-    out += '}';
-    return;
-  }
-  out += '[';
-  for (bool has_more = Open('[', ']'); has_more;) {
-    CopyValue(out);
-    has_more = Next(']');
-    if (has_more) (out += ',') += ' ';
-  }
-  out += ']';
-}
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace tracerd

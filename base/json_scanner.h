@@ -18,6 +18,8 @@ struct BadJson {
   std::string reason;
 };
 
+bool IsJsonNumber(std::string_view text);
+
 // Every method may throw BadJson.
 class JsonScanner {
  public:
@@ -27,13 +29,13 @@ class JsonScanner {
   struct Scalar {
     std::string_view text;
     bool is_string = false;
-    bool is_plain = true;  // JSON needs no escape for it
   };
 
-  void Reset(std::string_view text) {
+  void Reset(std::string_view text, int max_depth = kMaxDepth) {
     start_ = at_ = text.data();
     end_ = start_ + text.size();
     depth_ = 0;
+    max_depth_ = max_depth;
   }
   size_t consumed() const { return at_ - start_; }
 
@@ -63,10 +65,11 @@ class JsonScanner {
     }
   }
 
-  // These append strict JSON in one layout, that of EventBlock::args.
-  void CopyValue(std::string& out);
-  static void Append(std::string& out, const Scalar& scalar);
-  static void AppendKey(std::string& members, const Scalar& key);
+  // Calls `read()` for each item.
+  template <typename Read>
+  void ReadList(Read read) {  // NOLINT(misc-no-recursion): kMaxDepth bounds it
+    for (bool has_more = Open('[', ']'); has_more; has_more = Next(']')) read();
+  }
 
  private:
   [[noreturn]] void Fail(const char* wanted) const;
@@ -113,6 +116,7 @@ class JsonScanner {
   const char* at_ = nullptr;
   const char* end_ = nullptr;
   int depth_ = 0;
+  int max_depth_ = kMaxDepth;
   std::string key_;
   std::string value_;
 };

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "client/output/terminal.h"
 #include "trace/analysis/memory.h"
-#include "trace/model/args.h"
+#include "trace/model/args_json.h"
 
 namespace tracerd::output {
 namespace {
@@ -75,7 +75,7 @@ class TextPrinter final : public Printer {
     const auto add = [&](bool is_wanted, std::string_view part) {
       if (is_wanted && !part.empty()) text.append("  ").append(part);
     };
-    add(true, model::FindArg(node.args, "Input Dims"));
+    add(true, model::JsonOf(model::Args(node.args)[model::Key::kInputDims]));
     add(event.Has(model::Event::kHasHandle), fmt::format("handle {}", event.debug_handle()));
     add(event.Has(model::Event::kUnfinished), "(unfinished)");
     add(event.Has(model::Event::kCut), "(cut)");
@@ -139,7 +139,7 @@ class JsonPrinter final : public Printer {
     if (event.kind == model::EventKind::kStep) fmt::format_to(out, ", \"step\": {}", event.value);
     fmt::format_to(out, R"(, "unfinished": {}, "cut": {}, "async": {}, "args": {{{}}}}})",
                    event.Has(model::Event::kUnfinished), event.Has(model::Event::kCut),
-                   event.Has(model::Event::kAsync), node.args);
+                   event.Has(model::Event::kAsync), model::ToJsonMembers(model::Args(node.args)));
     Flush();
   }
 

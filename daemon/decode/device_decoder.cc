@@ -69,8 +69,9 @@ void DeviceDecoder::AddCall(abi::Word head, const abi::CallRecord& call) {
   const bool is_driver = (abi::FlagsOf(head) & abi::kCallDriver) != 0;
   event.kind = is_driver ? model::EventKind::kDriverCall : model::EventKind::kRuntimeCall;
   event.value = call.correlation;
-  event.args = block->InternArgs(store::trd::BytesOf(call.callback_id),
-                                 [&] { return fmt::format("\"cbid\": {}", call.callback_id); });
+  event.args = block->InternArgs(store::trd::BytesOf(call.callback_id), [&] {
+    return model::ArgsBuilder().Add(model::Key::kCallbackId, call.callback_id).Take();
+  });
   Append(*block, event);
 }
 
@@ -109,21 +110,27 @@ void DeviceDecoder::StoreWork(abi::Word head, const abi::DeviceRecord& work, mod
   key.start = key.end = 0;
   key.correlation = static_cast<uint32_t>(kind);
   event.args =
-      block->InternArgs(store::trd::BytesOf(key), [&] { return FormatWork(event.kind, work); });
+      block->InternArgs(store::trd::BytesOf(key), [&] { return ArgsOfWork(event.kind, work); });
   Append(*block, event);
 }
 
-std::string DeviceDecoder::FormatWork(model::EventKind kind, const abi::DeviceRecord& work) const {
-  std::string args = fmt::format(R"("device": {}, "context": {}, "stream": {})", work.device,
-                                 work.context, work.stream);
-  if (work.graph_node != 0)
-    args += fmt::format(R"(, "graph id": {}, "graph node id": {})", work.graph, work.graph_node);
-  if (kind != model::EventKind::kKernel) return fmt::format(R"({}, "bytes": {})", args, work.bytes);
-  const abi::DeviceEntry* device = context_.ids.dictionary().FindDevice(work.device);
-  return fmt::format(
-      R"({}, "registers per thread": {}, "shared memory": {}, "grid": [{}], "block": [{}]{})", args,
-      work.registers, work.bytes, fmt::join(work.grid, ", "), fmt::join(work.block, ", "),
-      device != nullptr ? FormatOccupancy(work, *device) : "");
+std::string DeviceDecoder::ArgsOfWork(model::EventKind kind, const abi::DeviceRecord& work) const {
+  using model::Key;
+  model::ArgsBuilder args;
+  args.Add(Key::kDevice, work.device)
+      .Add(Key::kContext, work.context)
+      .Add(Key::kStream, work.stream);
+  if (work.graph_node != 0) args.Add(Key::kGraph, work.graph).Add(Key::kGraphNode, work.graph_node);
+  if (kind != model::EventKind::kKernel) return args.Add(Key::kBytes, work.bytes).Take();
+  args.Add(Key::kRegisters, work.registers).Add(Key::kSharedMemory, work.bytes);
+  const auto add_size = [&](Key key, const std::array<uint32_t, 3>& size) {
+    args.Begin(key).PutList([&] { args.Put(size[0]).Put(size[1]).Put(size[2]); });
+  };
+  add_size(Key::kGrid, work.grid);
+  add_size(Key::kBlock, work.block);
+  if (const abi::DeviceEntry* device = context_.ids.dictionary().FindDevice(work.device))
+    AddOccupancy(work, *device, args);
+  return args.Take();
 }
 
 void DeviceDecoder::AddWait(const abi::WaitRecord& wait) {
@@ -145,23 +152,24 @@ void DeviceDecoder::StoreWait(const WaitMatcher::Matched& matched) {
 
   const auto kind = static_cast<size_t>(wait.kind);
   const char* name = kNames[kind < kNames.size() ? kind : 0];
-  std::string args =
-      fmt::format(R"("cuda_sync_kind": "{}", "device": {}, "context": {}, "stream": {})", name,
-                  known != devices_by_context_.end() ? int64_t{device} : -1, wait.context,
-                  OrMinusOne(wait.stream));
+  model::ArgsBuilder args;
+  args.Add(model::Key::kWaitKind, name)
+      .Add(model::Key::kDevice, known != devices_by_context_.end() ? int64_t{device} : -1)
+      .Add(model::Key::kContext, wait.context)
+      .Add(model::Key::kStream, OrMinusOne(wait.stream));
   if (wait.kind == abi::WaitKind::kEvent || wait.kind == abi::WaitKind::kStreamForEvent) {
     // After a loss, the last recording that we have need not be the last that there was.
     const bool is_sure =
         matched.recording && context_.trace.processes()[context_.process].losses.empty();
-    args += fmt::format(
-        R"(, "wait_on_cuda_event_id": {}, "wait_on_stream": {}, "wait_on_cuda_event_record_corr_id": {})",
-        wait.event, is_sure ? int64_t{matched.recording->stream} : -1,
-        is_sure ? int64_t{matched.recording->correlation} : -1);
+    args.Add(model::Key::kWaitOnEvent, wait.event)
+        .Add(model::Key::kWaitOnStream, is_sure ? int64_t{matched.recording->stream} : -1)
+        .Add(model::Key::kWaitOnCorrelation,
+             is_sure ? int64_t{matched.recording->correlation} : -1);
   }
   event.kind = model::EventKind::kOther;
   event.name = context_.trace.Intern(name);
   event.value = wait.correlation;
-  event.args = block->InternArgs(args);
+  event.args = block->InternArgs(args.Take());
   Append(*block, event);
 }
 

@@ -39,7 +39,7 @@ class DeviceDecoder {
 
   model::BlockBuilder* ThreadBlock(std::map<uint32_t, model::BlockBuilder>& tracks, uint32_t tid);
   model::BlockBuilder* OtherBlock(const char* category, Place place);
-  std::string FormatWork(model::EventKind kind, const abi::DeviceRecord& work) const;
+  std::string ArgsOfWork(model::EventKind kind, const abi::DeviceRecord& work) const;
   void StoreWait(const WaitMatcher::Matched& matched);
   void StoreReplayedNodes();
   bool ToInterval(uint64_t start, uint64_t end, model::Event& event) const;

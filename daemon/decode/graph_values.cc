@@ -1,8 +1,5 @@
 #include "daemon/decode/graph_values.h"
 
-#include <fmt/format.h>
-
-#include <cmath>
 #include <cstring>
 
 #include "base/text.h"
@@ -32,60 +29,42 @@ Struct TakeAs(Words& words) {
   return value;
 }
 
-void AppendNumber(int64_t number, std::string& out) {
-  const fmt::format_int digits(number);
-  out.append(digits.data(), digits.size());
-}
-
-void AppendNumbers(Words numbers, std::string& out) {
-  out += '[';
-  for (const abi::Word& number : numbers) {
-    if (&number != numbers.data()) out += ", ";
-    AppendNumber(static_cast<int64_t>(number), out);
-  }
-  out += ']';
-}
-
-void AppendDouble(double number, std::string& out) {
-  const std::string text = fmt::format("{}", number);
-  if (!std::isfinite(number)) return AppendJsonString(out, text);
-  out.append(text).append(text.find_first_of(".e") == std::string::npos ? ".0" : "");
+void PutNumbers(Words numbers, model::ArgsBuilder& out) {
+  out.PutList([&] {
+    for (const abi::Word number : numbers) out.Put(static_cast<int64_t>(number));
+  });
 }
 
 }  // namespace
 
-void GraphFormatter::AddInputs(Words words, std::string& args) {
+void GraphFormatter::AddInputs(Words words, model::ArgsBuilder& args) {
   const auto node = TakeAs<abi::GraphNode>(words);
-  args += fmt::format(R"({}"Scope": {}, "Torch thread": {}, "Torch fwd thread": {}, "Op schema": )",
-                      args.empty() ? "" : ", ", node.scope, node.thread, node.forward_thread);
-  AppendJsonString(args, ToValidUtf8(Name(node.schema)));
-  AddValues(words, args += R"(, "Inputs": )");
+  args.Add(model::Key::kScope, node.scope)
+      .Add(model::Key::kTorchThread, node.thread)
+      .Add(model::Key::kTorchForwardThread, node.forward_thread)
+      .Add(model::Key::kOpSchema, ToValidUtf8(Name(node.schema)));
+  AddValues(words, args.Begin(model::Key::kGraphInputs));
 }
 
-void GraphFormatter::AddOutputs(Words words, std::string& args) {
-  AddValues(words, args += args.empty() ? R"("Outputs": )" : R"(, "Outputs": )");
+void GraphFormatter::AddOutputs(Words words, model::ArgsBuilder& args) {
+  AddValues(words, args.Begin(model::Key::kGraphOutputs));
 }
 
-void GraphFormatter::AddValues(Words words, std::string& args) {
+void GraphFormatter::AddValues(Words words, model::ArgsBuilder& args) {
   Lists lists;
-  std::string types;
-  for (const char* separator = ""; !words.empty() && types.size() < kMaxTextBytes;
-       separator = ", ") {
-    for (std::string* list : {&lists.values, &lists.shapes, &lists.strides, &types})
-      *list += separator;
+  model::ArgsBuilder types;
+  while (!words.empty() && types.size() < kMaxTextBytes) {
     lists.type.clear();
     AddValue(words, 0, lists);
-    AppendJsonString(types, ToValidUtf8(lists.type));
+    types.Put(ToValidUtf8(lists.type));
   }
-  args.append(R"({"values": [)")
-      .append(lists.values)
-      .append(R"(], "shapes": [)")
-      .append(lists.shapes);
-  args.append(R"(], "types": [)").append(types).append(R"(], "strides": [)").append(lists.strides);
-  args += "]}";
+  args.PutObject([&] {
+    args.Begin("values").PutListOf(lists.values).Begin("shapes").PutListOf(lists.shapes);
+    args.Begin("types").PutListOf(types).Begin("strides").PutListOf(lists.strides);
+  });
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): kMaxValueDepth bounds it
+// NOLINTBEGIN(misc-no-recursion): kMaxValueDepth bounds it
 void GraphFormatter::AddValue(Words& words, int depth, Lists& out) {
   const auto head = TakeAs<abi::Word>(words);
   if (out.values.size() + out.type.size() > kMaxTextBytes) words = {};
@@ -95,49 +74,47 @@ void GraphFormatter::AddValue(Words& words, int depth, Lists& out) {
   out.type += type;
   if (kind == abi::ValueKind::kTensor) return AddTensor(words, count, out);
   if (kind == abi::ValueKind::kList && depth < abi::kMaxValueDepth) {
-    const auto add = [&](const char* text, const char* to_type) {
-      for (std::string* list : {&out.values, &out.shapes, &out.strides}) *list += text;
-      out.type += to_type;
+    const auto add_items = [&] {
+      for (size_t i = 0; i < count && !words.empty(); ++i) {
+        if (i != 0) out.type += ',';
+        AddValue(words, depth + 1, out);
+      }
     };
-    add("[", "[");
-    for (size_t i = 0; i < count && !words.empty(); ++i) {
-      if (i != 0) add(", ", ",");
-      AddValue(words, depth + 1, out);
-    }
-    return add("]", "]");
+    out.type += '[';
+    out.values.PutList([&] { out.shapes.PutList([&] { out.strides.PutList(add_items); }); });
+    out.type += ']';
+    return;
   }
 
-  out.shapes += "[]";
-  out.strides += "[]";
+  PutNumbers({}, out.shapes);
+  PutNumbers({}, out.strides);
   if (kind == abi::ValueKind::kInt) {
-    AppendNumber(TakeAs<int64_t>(words), out.values);
+    out.values.Put(TakeAs<int64_t>(words));
   } else if (kind == abi::ValueKind::kDouble) {
-    AppendDouble(TakeAs<double>(words), out.values);
+    out.values.Put(TakeAs<double>(words));
   } else if (kind == abi::ValueKind::kBool) {
-    out.values += count != 0 ? "true" : "false";
+    out.values.Put(count != 0);
   } else if (kind == abi::ValueKind::kText) {
     const Words text = Take(words, abi::WordsFor(count));
-    AppendJsonString(out.values, ToValidUtf8({reinterpret_cast<const char*>(text.data()),
-                                              std::min(count, text.size_bytes())}));
+    out.values.Put(ToValidUtf8(
+        {reinterpret_cast<const char*>(text.data()), std::min(count, text.size_bytes())}));
   } else {
-    AppendJsonString(out.values, "<" + ToValidUtf8(type) + ">");
+    out.values.Put("<" + ToValidUtf8(type) + ">");
   }
 }
+// NOLINTEND(misc-no-recursion)
 
 void GraphFormatter::AddTensor(Words& words, size_t dimensions, Lists& out) {
   const auto tensor = TakeAs<abi::GraphTensor>(words);
-  const auto identity = static_cast<int64_t>(IdOf(tensor.identity));
-  const auto storage = static_cast<int64_t>(IdOf(tensor.storage));
-  out.values += '[';
-  for (const int64_t number :
-       {identity, storage, tensor.offset, tensor.elements, int64_t{tensor.element_bytes}}) {
-    AppendNumber(number, out.values);
-    out.values += ", ";
-  }
-  AppendJsonString(out.values, ToValidUtf8(Name(tensor.device).substr(0, kMaxTypeBytes)));
-  out.values += ']';
-  AppendNumbers(Take(words, dimensions), out.shapes);
-  AppendNumbers(Take(words, dimensions), out.strides);
+  const uint64_t identity = IdOf(tensor.identity);
+  const uint64_t storage = IdOf(tensor.storage);
+  out.values.PutList([&] {
+    out.values.Put(identity).Put(storage).Put(tensor.offset).Put(tensor.elements);
+    out.values.Put(tensor.element_bytes);
+    out.values.Put(ToValidUtf8(Name(tensor.device).substr(0, kMaxTypeBytes)));
+  });
+  PutNumbers(Take(words, dimensions), out.shapes);
+  PutNumbers(Take(words, dimensions), out.strides);
 }
 
 std::string_view GraphFormatter::Name(uint32_t id) const {

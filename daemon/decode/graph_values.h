@@ -6,6 +6,7 @@
 #include <string>
 
 #include "daemon/decode/dictionary_copy.h"
+#include "trace/model/args.h"
 
 namespace tracerd::decode {
 
@@ -16,18 +17,18 @@ class GraphFormatter {
   explicit GraphFormatter(const DictionaryCopy& dictionary) : dictionary_(dictionary) {}
 
   // Each appends members to `args`. The words are untrusted.
-  void AddInputs(Words words, std::string& args);
-  void AddOutputs(Words words, std::string& args);
+  void AddInputs(Words words, model::ArgsBuilder& args);
+  void AddOutputs(Words words, model::ArgsBuilder& args);
 
  private:
   struct Lists {
-    std::string values;
-    std::string shapes;
-    std::string strides;
+    model::ArgsBuilder values;
+    model::ArgsBuilder shapes;
+    model::ArgsBuilder strides;
     std::string type;  // of the value being written
   };
 
-  void AddValues(Words words, std::string& args);
+  void AddValues(Words words, model::ArgsBuilder& args);
   void AddValue(Words& words, int depth, Lists& out);
   void AddTensor(Words& words, size_t dimensions, Lists& out);
   std::string_view Name(uint32_t id) const;

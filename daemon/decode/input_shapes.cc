@@ -1,12 +1,12 @@
 #include "daemon/decode/input_shapes.h"
 
-#include <fmt/format.h>
-
 #include "base/text.h"
+#include "trace/model/args.h"
 
 namespace tracerd::decode {
 namespace {
 
+using model::Key;
 using Words = std::span<const abi::Word>;
 
 abi::Word Take(Words& words) {
@@ -15,30 +15,32 @@ abi::Word Take(Words& words) {
   return first;
 }
 
-// Appends "[...]", with `append_item` called for as many items as `input` announces.
-template <typename AppendItem>
-void AppendList(abi::Word input, const Words& rest, std::string& out, AppendItem append_item) {
-  out += '[';
-  for (uint32_t i = 0; i < abi::CountOfInput(input) && !rest.empty(); ++i) {
-    if (i != 0) out += ", ";
-    append_item();
-  }
-  out += ']';
-}
-
-void AppendDims(abi::Word input, Words& rest, std::string& out) {
-  AppendList(input, rest, out, [&] { out += std::to_string(static_cast<int64_t>(Take(rest))); });
-}
-
-std::string FormatScalars(abi::Word input, Words& rest) {
-  if (abi::CountOfInput(input) == 0) return "";
-  std::string list;
-  AppendList(input, rest, list, [&] {
-    const auto value = static_cast<int64_t>(Take(rest));
-    list += abi::TypeOfInput(input) == 0 ? std::to_string(value) : value != 0 ? "True" : "False";
+// Calls `put_item` for as many items as `input` announces, if the words last.
+template <typename PutItem>
+void PutList(abi::Word input, const Words& rest, model::ArgsBuilder& out, PutItem put_item) {
+  out.PutList([&] {
+    for (uint32_t i = 0; i < abi::CountOfInput(input) && !rest.empty(); ++i) put_item();
   });
-  const bool is_list = abi::KindOfInput(input) == abi::InputKind::kScalarList;
-  return is_list ? list : list.substr(1, list.size() - 2);
+}
+
+void PutDims(abi::Word input, Words& rest, model::ArgsBuilder& out) {
+  PutList(input, rest, out, [&] { out.Put(static_cast<int64_t>(Take(rest))); });
+}
+
+// False, and nothing is put, if the input has no value.
+bool PutScalars(abi::Word input, Words& rest, model::ArgsBuilder& out) {
+  if (abi::CountOfInput(input) == 0 || rest.empty()) return false;
+  const auto put = [&] {
+    const auto value = static_cast<int64_t>(Take(rest));
+    abi::TypeOfInput(input) == 0 ? out.Put(value) : out.Put(value != 0);
+  };
+  if (abi::KindOfInput(input) == abi::InputKind::kScalarList) {
+    PutList(input, rest, out, put);
+  } else {
+    put();
+    rest = rest.subspan(std::min<size_t>(abi::CountOfInput(input) - 1, rest.size()));
+  }
+  return true;
 }
 
 std::string TypeOf(abi::Word input, const DictionaryCopy& dictionary) {
@@ -58,49 +60,49 @@ std::string TypeOf(abi::Word input, const DictionaryCopy& dictionary) {
 
 }  // namespace
 
-std::string FormatInputs(Words untrusted, const DictionaryCopy& dictionary) {
-  std::string dims;
-  std::string types;
-  std::string values;
+std::string ArgsOfInputs(Words untrusted, const DictionaryCopy& dictionary) {
+  model::ArgsBuilder dims;
+  model::ArgsBuilder types;
+  model::ArgsBuilder values;
   bool has_values = false;
-  for (const char* separator = ""; !untrusted.empty(); separator = ", ") {
+  while (!untrusted.empty()) {
     const abi::Word input = Take(untrusted);
     const abi::InputKind kind = abi::KindOfInput(input);
-    AppendJsonString(types += separator, TypeOf(input, dictionary));
-    dims += separator;
-    std::string value;
+    types.Put(TypeOf(input, dictionary));
+    bool has_value = false;
     if (kind == abi::InputKind::kTensorList) {
-      AppendList(input, untrusted, dims, [&] { AppendDims(Take(untrusted), untrusted, dims); });
+      PutList(input, untrusted, dims, [&] { PutDims(Take(untrusted), untrusted, dims); });
     } else if (kind == abi::InputKind::kTensor) {
-      AppendDims(input, untrusted, dims);
+      PutDims(input, untrusted, dims);
     } else {
-      dims += "[]";
-      value = FormatScalars(input, untrusted);
+      dims.PutList([] {});
+      has_value = PutScalars(input, untrusted, values);
     }
-    has_values |= !value.empty();
-    AppendJsonString(values += separator, value);
+    if (!has_value) values.Put("");
+    has_values |= has_value;
   }
-  return "\"Input Dims\": [" + dims + "], \"Input type\": [" + types + "]" +
-         (has_values ? ", \"Concrete Inputs\": [" + values + "]" : "");
+  model::ArgsBuilder args;
+  args.Begin(Key::kInputDims).PutListOf(dims).Begin(Key::kInputTypes).PutListOf(types);
+  if (has_values) args.Begin(Key::kInputValues).PutListOf(values);
+  return args.Take();
 }
 
-std::string FormatCollective(const abi::Collective& untrusted, const DictionaryCopy& dictionary) {
-  std::string args = fmt::format(R"("In msg nelems": {}, "Out msg nelems": {})",
-                                 untrusted.input_elements, untrusted.output_elements);
-  for (const auto& [key, name] : {std::pair("Collective name", untrusted.name),
-                                  {"dtype", untrusted.type},
-                                  {"Process Group Name", untrusted.group},
-                                  {"Backend", untrusted.backend}}) {
-    if (name == 0) continue;
-    AppendJsonString(args += fmt::format(", \"{}\": ", key),
-                     ToValidUtf8(dictionary.Name(name).substr(0, 256)));
+std::string ArgsOfCollective(const abi::Collective& untrusted, const DictionaryCopy& dictionary) {
+  model::ArgsBuilder args;
+  args.Add(Key::kInputElements, untrusted.input_elements);
+  args.Add(Key::kOutputElements, untrusted.output_elements);
+  for (const auto& [key, name] : {std::pair(Key::kCollectiveName, untrusted.name),
+                                  {Key::kDtype, untrusted.type},
+                                  {Key::kGroupName, untrusted.group},
+                                  {Key::kBackend, untrusted.backend}}) {
+    if (name != 0) args.Add(key, ToValidUtf8(dictionary.Name(name).substr(0, 256)));
   }
-  for (const auto& [key, number] : {std::pair("Seq", untrusted.sequence),
-                                    {"Rank", untrusted.rank},
-                                    {"Group size", untrusted.group_size}}) {
-    if (number >= 0) args += fmt::format(", \"{}\": {}", key, number);
+  for (const auto& [key, number] : {std::pair(Key::kSequence, untrusted.sequence),
+                                    {Key::kGroupRank, untrusted.rank},
+                                    {Key::kGroupSize, untrusted.group_size}}) {
+    if (number >= 0) args.Add(key, number);
   }
-  return args;
+  return args.Take();
 }
 
 }  // namespace tracerd::decode

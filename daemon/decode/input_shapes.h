@@ -7,10 +7,10 @@
 
 namespace tracerd::decode {
 
-// An op's encoded inputs as torch.profiler's "Input Dims", "Input type" and "Concrete Inputs".
-std::string FormatInputs(std::span<const abi::Word> untrusted, const DictionaryCopy& dictionary);
+// The sizes, types and values of an op's inputs, as model/args.h codes them.
+std::string ArgsOfInputs(std::span<const abi::Word> untrusted, const DictionaryCopy& dictionary);
 
-// With the keys that torch.profiler gives record_param_comms.
-std::string FormatCollective(const abi::Collective& untrusted, const DictionaryCopy& dictionary);
+// Likewise, with the keys that torch.profiler gives record_param_comms.
+std::string ArgsOfCollective(const abi::Collective& untrusted, const DictionaryCopy& dictionary);
 
 }  // namespace tracerd::decode

@@ -34,14 +34,16 @@ double BlocksThatFit(const abi::DeviceRecord& kernel, const abi::DeviceEntry& de
 
 }  // namespace
 
-std::string FormatOccupancy(const abi::DeviceRecord& kernel, const abi::DeviceEntry& device) {
+void AddOccupancy(const abi::DeviceRecord& kernel, const abi::DeviceEntry& device,
+                  model::ArgsBuilder& args) {
   const double threads = Volume(kernel.block);
-  if (threads == 0 || device.multiprocessors == 0 || device.threads == 0) return "";
+  if (threads == 0 || device.multiprocessors == 0 || device.threads == 0) return;
   const double blocks = Volume(kernel.grid) / device.multiprocessors;
   const double share = std::min(blocks, BlocksThatFit(kernel, device)) * threads / device.threads;
-  return fmt::format(
-      R"(, "blocks per SM": {:.6f}, "warps per SM": {:.6f}, "est. achieved occupancy %": {:.0f})",
-      blocks, blocks * threads / kWarp, std::round(100 * share));
+  // To as many places as torch.profiler gives.
+  args.Begin(model::Key::kBlocksPerSm).PutNumber(fmt::format("{:.6f}", blocks));
+  args.Begin(model::Key::kWarpsPerSm).PutNumber(fmt::format("{:.6f}", blocks * threads / kWarp));
+  args.Begin(model::Key::kOccupancy).PutNumber(fmt::format("{:.0f}", std::round(100 * share)));
 }
 
 }  // namespace tracerd::decode

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <string>
-
 #include "proto/shm_abi.h"
+#include "trace/model/args.h"
 
 namespace tracerd::decode {
 
-// torch.profiler's three arguments on how well a kernel can fill the device, each after ", ".
-// Empty if either record is implausible.
-std::string FormatOccupancy(const abi::DeviceRecord& kernel, const abi::DeviceEntry& device);
+// Adds torch.profiler's three arguments on how well a kernel can fill the device, unless either
+// record is implausible.
+void AddOccupancy(const abi::DeviceRecord& kernel, const abi::DeviceEntry& device,
+                  model::ArgsBuilder& args);
 
 }  // namespace tracerd::decode

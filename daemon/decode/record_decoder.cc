@@ -17,7 +17,7 @@ using Record = std::span<const abi::Word>;
 constexpr size_t kMaxUndescribedHandles = 1U << 18;
 constexpr size_t kMaxEndedThreads = 256;
 constexpr size_t kMaxSpansHeld = 1U << 18;  // by all of a process's threads
-// Arguments are stored as text, and a word can name a long type. Honest ones take less than this.
+// A word of arguments can name a long type. Honest ones take less than this.
 constexpr int64_t kArgsBytesPerWord = 48;
 
 std::string_view AsBytes(Record words) {
@@ -261,7 +261,7 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
   if (has(abi::kBeginHasInputs) && context_.Wants(kSourceShapes)) {
     const Record inputs = record.subspan(inputs_at);
     event.args = InternArgs(thread, AsBytes(inputs),
-                            [&] { return FormatInputs(inputs, context_.ids.dictionary()); });
+                            [&] { return ArgsOfInputs(inputs, context_.ids.dictionary()); });
   }
   if (has(abi::kBeginCollective)) {
     const auto collective =
@@ -269,7 +269,7 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
     if (!collective) return false;
     event.args =
         InternArgs(thread, args_key_.assign("c").append(store::trd::BytesOf(*collective)),
-                   [&] { return FormatCollective(*collective, context_.ids.dictionary()); });
+                   [&] { return ArgsOfCollective(*collective, context_.ids.dictionary()); });
   }
   if (thread.values_key == record[2] && record[2] != 0)
     event.args = GraphArgs(thread, event.args, false);
@@ -283,9 +283,9 @@ uint32_t RecordDecoder::GraphArgs(ThreadDecoder& thread, uint32_t args, bool are
   // Nine bytes first, so that it is no key of shapes, which are whole words.
   args_key_.assign(1, are_outputs ? 'o' : 'i').append(store::trd::BytesOf(uint64_t{args}));
   return InternArgs(thread, args_key_.append(AsBytes(thread.values)), [&] {
-    std::string text = thread.block().args(args);
-    are_outputs ? graph_.AddOutputs(thread.values, text) : graph_.AddInputs(thread.values, text);
-    return text;
+    model::ArgsBuilder all(model::Args(thread.block().args(args)));
+    are_outputs ? graph_.AddOutputs(thread.values, all) : graph_.AddInputs(thread.values, all);
+    return all.Take();
   });
 }
 
@@ -346,7 +346,10 @@ void RecordDecoder::Memory(const RingOwner& owner, const abi::MemoryRecord& memo
                                   : thread.context().ModuleUnder(thread.called_module());
   const std::array device = {memory.device_type, memory.device};
   event.args = thread.block().InternArgs(store::trd::BytesOf(device), [&] {
-    return fmt::format(R"("Device Type": {}, "Device Id": {})", device[0], device[1]);
+    return model::ArgsBuilder()
+        .Add(model::Key::kDeviceType, device[0])
+        .Add(model::Key::kDeviceId, device[1])
+        .Take();
   });
   thread.AddInstant(event);
 }

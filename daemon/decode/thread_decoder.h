@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "daemon/decode/decode_context.h"
+#include "trace/model/args.h"
 #include "trace/model/thread_timeline.h"
 
 namespace tracerd::decode {
@@ -57,7 +58,8 @@ class ThreadDecoder : public model::ThreadTimeline {
          .end = std::max(start, context_.clock.ToTime(ended)),
          .name = context_.trace.Intern("garbage collection"),
          .stack = context_.ids.Stack(stack).frame,
-         .args = pauses.InternArgs("\"generation\": " + std::to_string(generation)),
+         .args = pauses.InternArgs(
+             model::ArgsBuilder().Add(model::Key::kGeneration, generation).Take()),
          .kind = model::EventKind::kOther});
     if (pauses.IsFull()) Flush();
   }

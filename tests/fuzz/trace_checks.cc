@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "tests/fuzz/fuzz_target.h"
 #include "trace/analysis/summary.h"
+#include "trace/model/args_json.h"
 
 namespace tracerd::fuzz {
 namespace {
@@ -30,7 +31,8 @@ void RequireSound(store::Trace& trace) {
   REQUIRE(trace.is_complete());
   for (const std::string& text : trace.strings()) REQUIRE(text == ToValidUtf8(text));
   for (size_t i = 0; i < trace.blocks().size(); ++i) {
-    for (const std::string& args : trace.ReadEvents(i).args) REQUIRE(IsJsonObject(args));
+    for (const std::string& args : trace.ReadEvents(i).args)
+      REQUIRE(IsJsonObject(model::ToJsonMembers(model::Args(args))));
   }
   REQUIRE(trace.status().ok());
   const absl::StatusOr<analysis::Summary> summary =

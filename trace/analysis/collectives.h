@@ -7,7 +7,6 @@
 #pragma once
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
 
 #include <algorithm>
 #include <deque>
@@ -16,7 +15,7 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/model/args.h"
+#include "trace/model/args_json.h"
 #include "trace/store/trace.h"
 
 namespace tracerd::analysis {
@@ -49,7 +48,7 @@ class CollectiveTracker {
   void AddThreadBlock(const model::EventBlock& block) {
     std::vector<std::string_view> names(block.args.size());
     for (size_t i = 1; i < names.size(); ++i)
-      names[i] = model::FindArg(block.args[i], "Collective name");
+      names[i] = model::Args(block.args[i])[model::Key::kCollectiveName].text();
     for (const model::Event& event : block.events) {
       if (event.Has(model::Event::kContinues)) continue;
       if (event.Has(model::Event::kAsync)) {
@@ -58,7 +57,7 @@ class CollectiveTracker {
           ThreadOf(block.track)
               .gloo_spans.push_back({event.start, has_ended, KindOf(name.substr(5))});
         }
-      } else if (!names[event.args].empty() && names[event.args] != "\"wait\"") {
+      } else if (!names[event.args].empty() && names[event.args] != "wait") {
         Add(block.track, event, block.args[event.args]);
       }
     }
@@ -164,14 +163,12 @@ class CollectiveTracker {
   }
 
   void Add(uint32_t track, const model::Event& event, std::string_view args) {
-    std::string_view group = model::FindArg(args, "Process Group Name");
-    if (group.size() >= 2 && group.starts_with('"')) group = group.substr(1, group.size() - 2);
-    int64_t sequence = -1;
-    const bool is_numbered = absl::SimpleAtoi(std::string(model::FindArg(args, "Seq")), &sequence);
-    ThreadOf(track).calls.push_back(
-        {event.start, event.end, is_numbered ? std::optional(sequence) : std::nullopt,
-         std::string(group), KindOf(model::FindArg(args, "Collective name")),
-         is_numbered && model::FindArg(args, "Backend") == "\"gloo\""});
+    const model::Args call(args);
+    const std::optional<int64_t> sequence = call[model::Key::kSequence].integer();
+    ThreadOf(track).calls.push_back({event.start, event.end, sequence,
+                                     model::TextOrJson(call[model::Key::kGroupName]),
+                                     KindOf(call[model::Key::kCollectiveName].text()),
+                                     sequence && call[model::Key::kBackend].text() == "gloo"});
   }
 
   const store::Trace& trace_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <span>
 #include <vector>
@@ -14,20 +13,19 @@ namespace {
 
 using Numbers = std::vector<double>;
 
-// For each element of a JSON list, the numbers and booleans in it, whether in brackets or quotes.
-std::vector<Numbers> NumbersByElement(std::string_view list) {
-  std::vector<Numbers> elements(1);
-  int depth = 0;
-  for (size_t at = 0; at < list.size(); ++at) {
-    const char c = list[at];
-    depth += c == '[' ? 1 : c == ']' ? -1 : 0;
-    if (c == ',' && depth == 1) elements.emplace_back();
-    if (c == 'T' || c == 'F') elements.back().push_back(c == 'T' ? 1 : 0);
-    if (c < '0' || c > '9') continue;
-    const char* end = std::from_chars(&list[at], list.end(), elements.back().emplace_back()).ptr;
-    at = std::max<size_t>(at, end - list.begin() - 1);
+// For each input, its number or boolean, or those in its list.
+std::vector<Numbers> NumbersByInput(model::Value inputs) {
+  std::vector<Numbers> all;
+  for (const model::Value& input : inputs.items()) {
+    Numbers& numbers = all.emplace_back();
+    const auto add = [&](const model::Value& value) {
+      if (const std::optional<bool> is_true = value.boolean()) numbers.push_back(*is_true ? 1 : 0);
+      if (const std::optional<double> number = value.real()) numbers.push_back(*number);
+    };
+    add(input);
+    for (const model::Value& item : input.items()) add(item);
   }
-  return elements;
+  return all;
 }
 
 struct Inputs {
@@ -133,8 +131,8 @@ bool HasFlopsFormula(std::string_view op) { return FormulaFor(op) != nullptr; }
 double CountFlops(std::string_view op, std::string_view args) {
   const Formula formula = FormulaFor(op);
   if (formula == nullptr) return 0;
-  const double flops = formula({NumbersByElement(model::FindArg(args, "Input Dims")),
-                                NumbersByElement(model::FindArg(args, "Concrete Inputs"))});
+  const double flops = formula({NumbersByInput(model::Args(args)[model::Key::kInputDims]),
+                                NumbersByInput(model::Args(args)[model::Key::kInputValues])});
   return flops > 0 && flops < 1e30 ? flops : 0;
 }
 

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "trace/model/args.h"
+#include "trace/model/args_json.h"
 #include "trace/model/origin_text.h"
 
 namespace tracerd::analysis {
@@ -86,10 +86,12 @@ Grouping::Row Grouping::RowOfOrigin(uint32_t process, const model::Event& event,
                                     std::string_view args) {
   const std::vector<std::string>& strings = trace_.strings();
   if (group_by_ == GroupBy::kShape) {
-    const std::string dims(model::FindArg(args, "Input Dims"));
-    if (dims.empty()) return 0;
-    Row& row = by_shape_[{event.name, dims}];
-    return row != 0 ? row : row = Add({strings[event.name] + ' ' + dims, "shape", dims, ""});
+    const model::Value shapes = model::Args(args)[model::Key::kInputDims];
+    if (!shapes) return 0;
+    Row& row = by_shape_[{event.name, std::string(shapes.coded())}];
+    if (row != 0) return row;
+    const std::string dims = model::JsonOf(shapes);
+    return row = Add({strings[event.name] + ' ' + dims, "shape", dims, ""});
   }
   if (event.kind == model::EventKind::kModule) return RowOfModule(event.module, 0);
   const OpOrigin origin = origins_.Find(process, event);

@@ -8,7 +8,7 @@
 #include <queue>
 
 #include "trace/analysis/nesting.h"
-#include "trace/model/args.h"
+#include "trace/model/args_json.h"
 
 namespace tracerd::analysis {
 namespace {
@@ -107,10 +107,11 @@ struct Thread {
 }  // namespace
 
 std::string DeviceOfMemory(std::string_view args) {
-  const std::string_view type = model::FindArg(args, "Device Type");
-  if (type == "0") return "cpu";
-  return fmt::format("{}:{}", type == "1" ? "cuda" : fmt::format("type {}", type),
-                     model::FindArg(args, "Device Id"));
+  const model::Args device(args);
+  const model::Value type = device[model::Key::kDeviceType];
+  if (type.integer() == 0) return "cpu";
+  return fmt::format("{}:{}", type.integer() == 1 ? "cuda" : "type " + model::JsonOf(type),
+                     model::JsonOf(device[model::Key::kDeviceId]));
 }
 
 // Queues the changes of the thread's next block.

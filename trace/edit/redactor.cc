@@ -7,15 +7,13 @@
 #include <array>
 #include <cstdlib>
 
-#include "base/text.h"
-#include "trace/model/json_members.h"
+#include "trace/model/args_json.h"
 #include "trace/model/kineto_names.h"
 
 namespace tracerd::edit {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
-constexpr std::string_view kSeparator = ", ";
 
 // The only top-level keys that stay: users add their own, which can hold anything.
 constexpr std::array<std::string_view, 13> kHarmlessKeys = {model::kineto::kBaseTimeKey,
@@ -42,8 +40,8 @@ bool IsAmong(std::string_view key, const std::array<std::string_view, kSize>& ke
   return std::find(keys.begin(), keys.end(), key) != keys.end();
 }
 
-bool IsPrivateKey(const std::string& key) {
-  const std::string lower = absl::AsciiStrToLower(key);
+bool IsPrivateKey(std::string_view key) {
+  const std::string lower = absl::AsciiStrToLower(std::string(key));
   return IsAmong(lower, kHostKeys) || IsAmong(lower, kOtherPrivateKeys);
 }
 
@@ -91,19 +89,6 @@ void AppendWithoutDirectories(std::string_view piece, std::string& out) {
   out += path.substr(path.find_last_of("/\\") + 1);
 }
 
-// Up to the comma or the bracket that ends the value in which `json` starts.
-size_t LengthOfFirstElement(std::string_view json) {
-  int depth = 0;
-  for (size_t at = 0; at < json.size(); ++at) {
-    const char c = json[at];
-    if (c == '"') at += model::JsonStringLength(json.substr(at)) - 1;
-    if (c == '[' || c == '{') ++depth;
-    if (c == ']' || c == '}') --depth;
-    if (depth < 0 || (c == ',' && depth == 0)) return at;
-  }
-  return json.size();
-}
-
 // No path goes on past the end of a frame, a quotation or a line.
 size_t LengthOfFirstPiece(std::string_view text) {
   for (size_t at = 0; at < text.size(); ++at) {
@@ -134,7 +119,8 @@ void Redactor::Study(const store::Trace& trace) {
   };
   add_host(trace.info().host);
   for (const auto& [key, json] : trace.info().imported_keys) {
-    if (IsAmong(absl::AsciiStrToLower(key), kHostKeys)) add_host(model::TextOfJson(json));
+    if (IsAmong(absl::AsciiStrToLower(key), kHostKeys))
+      add_host(model::TextOrJson(model::ParsedJson(json).value()));
     FindUsers(json);
   }
   for (const model::Process& process : trace.processes()) {
@@ -157,26 +143,31 @@ std::string Redactor::Text(std::string_view text) const {
   return users_.Replace(hosts_.Replace(out, "host"), "user");
 }
 
-std::string Redactor::Json(std::string_view json) const {
-  std::string out;
-  for (size_t quote = json.find('"'); quote != kNone; quote = json.find('"')) {
-    const std::string_view string = json.substr(quote, model::JsonStringLength(json.substr(quote)));
-    const std::string text = model::TextOfJson(string);
-    out += json.substr(0, quote);
-    json.remove_prefix(quote + string.size());
-    if (!json.starts_with(':') || !IsPrivateKey(text)) {
-      AppendJsonString(out, Text(text));
-      continue;
-    }
-    json.remove_prefix(LengthOfFirstElement(json));
-    if (json.starts_with(kSeparator)) {
-      json.remove_prefix(kSeparator.size());
-    } else if (out.ends_with(kSeparator)) {
-      out.resize(out.size() - kSeparator.size());
+// NOLINTBEGIN(misc-no-recursion): kMaxArgsDepth bounds it
+void Redactor::PutRedacted(model::Value value, model::ArgsBuilder& out) const {
+  if (value.type() == model::Type::kText) {
+    out.Put(Text(value.text()));
+  } else if (value.type() == model::Type::kList) {
+    out.PutList([&] {
+      for (const model::Value& item : value.items()) PutRedacted(item, out);
+    });
+  } else if (value.type() == model::Type::kObject) {
+    out.PutObject([&] { AddRedacted(value.members(), out); });
+  } else {
+    out.Put(value);
+  }
+}
+
+void Redactor::AddRedacted(model::Args args, model::ArgsBuilder& out) const {
+  for (const model::Member& member : args) {
+    if (member.key != model::Key::kNamed) {
+      PutRedacted(member.value, out.Begin(member.key));
+    } else if (!IsPrivateKey(member.name)) {
+      PutRedacted(member.value, out.Begin(Text(member.name)));
     }
   }
-  return out.append(json);
 }
+// NOLINTEND(misc-no-recursion)
 
 void Redactor::Redact(model::TraceInfo& info) const {
   info.host.clear();
@@ -187,7 +178,11 @@ void Redactor::Redact(model::TraceInfo& info) const {
   }
   std::erase_if(info.imported_keys,
                 [](const auto& member) { return !IsAmong(member.first, kHarmlessKeys); });
-  for (auto& [key, json] : info.imported_keys) json = Json(json);
+  for (auto& [key, json] : info.imported_keys) {
+    model::ArgsBuilder redacted;
+    PutRedacted(model::ParsedJson(json).value(), redacted);
+    json = model::JsonOf(redacted.ValueAt(0));
+  }
 }
 
 void Redactor::Redact(model::Process& process) const {

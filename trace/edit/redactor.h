@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "trace/edit/name_set.h"
+#include "trace/model/args.h"
 #include "trace/store/trace.h"
 
 namespace tracerd::edit {
@@ -16,14 +17,15 @@ class Redactor {
 
   // Paths lose their directories, and those names become "host" and "user".
   std::string Text(std::string_view text) const;
-  // The same for each string and key in a value, or in an object's members. At any depth, members
-  // named like "hostname" are dropped.
-  std::string Json(std::string_view json) const;
+  // The same for each text and name in them. At any depth, members named like "hostname" are
+  // dropped.
+  void AddRedacted(model::Args args, model::ArgsBuilder& out) const;
 
   void Redact(model::TraceInfo& info) const;
   void Redact(model::Process& process) const;
 
  private:
+  void PutRedacted(model::Value value, model::ArgsBuilder& out) const;
   void FindUsers(std::string_view text);
 
   NameSet hosts_;

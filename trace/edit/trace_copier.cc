@@ -3,26 +3,42 @@
 #include <algorithm>
 
 #include "trace/analysis/thread_events.h"
-#include "trace/model/json_members.h"
+#include "trace/model/args.h"
 
 namespace tracerd::edit {
 namespace {
 
-SourceSet SourceOfArg(std::string_view key) {
-  if (key.starts_with("Input ") || key == "Concrete Inputs") return kSourceShapes;
-  if (key == "Call stack" || key == "stack_trace") return kSourceStacks;
-  if (key == "Module Hierarchy") return kSourceModules;
-  const bool is_of_graph = key == "Inputs" || key == "Outputs" || key == "Op schema" ||
-                           key == "Scope" || key.starts_with("Torch ");
-  return is_of_graph ? kSourceGraph : kSourceSpans;
+SourceSet SourceOfArg(model::Key key) {
+  switch (key) {
+    case model::Key::kInputDims:
+    case model::Key::kOldInputDims:
+    case model::Key::kInputTypes:
+    case model::Key::kInputStrides:
+    case model::Key::kInputValues:
+      return kSourceShapes;
+    case model::Key::kCallStack:
+    case model::Key::kStackTrace:
+      return kSourceStacks;
+    case model::Key::kModuleHierarchy:
+      return kSourceModules;
+    case model::Key::kGraphInputs:
+    case model::Key::kGraphOutputs:
+    case model::Key::kOpSchema:
+    case model::Key::kScope:
+    case model::Key::kTorchThread:
+    case model::Key::kTorchForwardThread:
+      return kSourceGraph;
+    default:
+      return kSourceSpans;
+  }
 }
 
 std::string KeepArgs(std::string_view args, SourceSet sources) {
-  std::string kept;
-  while (const std::optional<model::JsonMember> arg = model::TakeMember(args)) {
-    if ((SourceOfArg(arg->key) & sources) != 0) model::AppendMember(kept, *arg);
+  model::ArgsBuilder kept;
+  for (const model::Member& arg : model::Args(args)) {
+    if ((SourceOfArg(arg.key) & sources) != 0) kept.Add(arg);
   }
-  return kept;
+  return kept.Take();
 }
 
 // Copies an entry of a table whose entries name their callers, after those of them that are
@@ -149,7 +165,11 @@ absl::Status TraceCopier::Copy(model::Event event, std::string_view args, store:
   event.module = (sources & kSourceModules) != 0 ? CopyModule(event.module) : 0;
   std::string changed;
   if (sources != kAllSources) args = changed = KeepArgs(args, sources);
-  if (redactor_ != nullptr) args = changed = redactor_->Json(args);
+  model::ArgsBuilder redacted;
+  if (redactor_ != nullptr) {
+    redactor_->AddRedacted(model::Args(args), redacted);
+    args = redacted.args().coded();
+  }
   return out.Add(event, args);
 }
 

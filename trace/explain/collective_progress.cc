@@ -7,6 +7,7 @@
 #include "trace/analysis/step_ranges.h"
 #include "trace/analysis/summary.h"
 #include "trace/explain/wording.h"
+#include "trace/model/args_json.h"
 
 namespace tracerd::explain {
 namespace {
@@ -33,26 +34,19 @@ struct Group {
 
 using Groups = std::map<std::string, Group>;
 
-std::optional<int64_t> NumberArg(std::string_view args, std::string_view key) {
-  int64_t number = 0;
-  return absl::SimpleAtoi(std::string(model::FindArg(args, key)), &number) ? std::optional(number)
-                                                                           : std::nullopt;
-}
-
 void AddCall(const LastMoments& last, const std::vector<analysis::StepRange>& steps,
              const model::Event& span, std::string_view args, Groups& groups) {
-  const std::string_view quoted = model::FindArg(args, "Process Group Name");
-  Group& group =
-      groups[std::string(quoted.size() >= 2 ? quoted.substr(1, quoted.size() - 2) : quoted)];
-  group.size = NumberArg(args, "Group size").value_or(0);
+  Group& group = groups[model::TextOrJson(model::Args(args)[model::Key::kGroupName])];
+  group.size = model::Args(args)[model::Key::kGroupSize].integer().value_or(0);
   const std::string& name = last.trace->strings()[span.name];
   const bool is_between_two = name.ends_with("send") || name.find("recv") != std::string::npos;
-  if (is_between_two && model::FindArg(args, "Backend") == "\"gloo\"") group.is_comparable = false;
+  if (is_between_two && model::Args(args)[model::Key::kBackend].text() == "gloo")
+    group.is_comparable = false;
 
   const bool has_first_step = !steps.empty() && steps.front().number == 0;
   const bool has_every_call =
       has_first_step && last.process().overwritten + last.process().LostEvents() == 0;
-  std::optional<int64_t> sequence = NumberArg(args, "Seq");
+  std::optional<int64_t> sequence = model::Args(args)[model::Key::kSequence].integer();
   if (!sequence && !is_between_two && has_every_call) sequence = ++group.members[&last].counted;
   if (!sequence) return;
 

@@ -4,7 +4,7 @@
 #include "trace/job/reader.h"
 #include "trace/job/segments.h"
 #include "trace/job/sweep.h"
-#include "trace/model/args.h"
+#include "trace/model/args_json.h"
 
 namespace tracerd::explain {
 namespace {
@@ -98,8 +98,10 @@ class PathFinder {
       const model::EventBlock events = reader_.trace().ReadEvents(block);
       for (const model::Event& wait : events.events) {
         const std::string& name = reader_.trace().strings()[wait.name];
-        const std::string stream(model::FindArg(events.args[wait.args], "stream"));
-        std::string awaited(model::FindArg(events.args[wait.args], "wait_on_stream"));
+        const std::string stream =
+            model::JsonOf(model::Args(events.args[wait.args])[model::Key::kStream]);
+        std::string awaited =
+            model::JsonOf(model::Args(events.args[wait.args])[model::Key::kWaitOnStream]);
         if (awaited == "-1") awaited.clear();
         if (name == "Stream Wait Event") {
           stream_waits_.push_back({wait.start, stream, awaited});

@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 #include "trace/analysis/thread_events.h"
-#include "trace/model/args.h"
+#include "trace/model/args_json.h"
 
 namespace tracerd::exporter::chakra {
 namespace {
@@ -29,13 +29,17 @@ struct Node {
   std::string args;
 };
 
-std::string_view ArgOr(std::string_view args, std::string_view key, std::string_view otherwise) {
-  const std::string_view json = model::FindArg(args, key);
-  return json.empty() ? otherwise : json;
+std::string ArgOr(std::string_view args, model::Key key, std::string_view otherwise) {
+  const model::Value value = model::Args(args)[key];
+  return value ? model::JsonOf(value) : std::string(otherwise);
+}
+
+int64_t ThreadIn(std::string_view args, model::Key key) {
+  return model::Args(args)[key].integer().value_or(0);
 }
 
 bool IsNode(const model::Event& event, std::string_view args) {
-  return model::IsHostSpan(event.kind) && !model::FindArg(args, "Inputs").empty();
+  return model::IsHostSpan(event.kind) && model::Args(args)[model::Key::kGraphInputs];
 }
 
 bool HasNodes(store::Trace& trace, uint32_t process) {
@@ -74,12 +78,12 @@ class Writer {
   // Odd, because tensors and storages have the even ids.
   uint64_t NewId() { return last_id_ += 2; }
 
-  uint64_t ThreadNode(std::string_view thread) {
-    const auto [known, is_new] = threads_.try_emplace(std::string(thread));
+  uint64_t ThreadNode(int64_t thread) {
+    const auto [known, is_new] = threads_.try_emplace(thread);
     if (is_new) {
       Write({.name = "[pytorch|profiler|execution_trace|thread]",
              .id = known->second = NewId(),
-             .args = fmt::format("\"Torch thread\": {}", thread)});
+             .args = model::ArgsBuilder().Add(model::Key::kTorchThread, thread).Take()});
     }
     return known->second;
   }
@@ -108,19 +112,19 @@ class Writer {
   }
 
   Node MakeNode(const model::Event& event, std::string_view args, uint64_t parent) {
-    const std::string_view thread = ArgOr(args, "Torch thread", "0");
-    const std::string_view forward_thread = ArgOr(args, "Torch fwd thread", "0");
+    const int64_t thread = ThreadIn(args, model::Key::kTorchThread);
+    const int64_t forward_thread = ThreadIn(args, model::Key::kTorchForwardThread);
     Node node{.name = trace_.strings()[event.name],
               .parent = parent != 0 ? parent : ThreadNode(thread),
               .record_id = event.id,
               .end = event.end,
               .args = std::string(args)};
-    if (forward_thread != "0") {
+    if (forward_thread != 0) {
       node.forward_parent = forward_thread == thread ? node.parent : ThreadNode(forward_thread);
     }
     // The engine's span around a backward op shows that op's number only in a timeline.
     if (event.Has(model::Event::kHasSequence) &&
-        (!event.Has(model::Event::kBackward) || forward_thread != "0")) {
+        (!event.Has(model::Event::kBackward) || forward_thread != 0)) {
       node.sequence = static_cast<int64_t>(abi::SequenceNumber(event.value));
     }
     node.id = NewId();
@@ -132,20 +136,20 @@ class Writer {
     AppendJsonString(out_, node.name);
     const auto out = std::back_inserter(out_);
     fmt::format_to(out, R"(, "id": {}, "ctrl_deps": {}, "inputs": {}, "outputs": {}, "attrs": [)",
-                   node.id, node.parent, ArgOr(node.args, "Inputs", kNoValues),
-                   ArgOr(node.args, "Outputs", kNoValues));
+                   node.id, node.parent, ArgOr(node.args, model::Key::kGraphInputs, kNoValues),
+                   ArgOr(node.args, model::Key::kGraphOutputs, kNoValues));
     const auto add = [&](const char* name, const char* type, const auto& json, const char* after) {
       fmt::format_to(out, R"({{"name": "{}", "type": "{}", "value": {}}}{})", name, type, json,
                      after);
     };
-    add("rf_id", "uint64", ArgOr(node.args, "Record function id", std::to_string(node.record_id)),
-        ", ");
+    add("rf_id", "uint64",
+        ArgOr(node.args, model::Key::kRecordFunctionId, std::to_string(node.record_id)), ", ");
     add("fw_parent", "uint64", node.forward_parent, ", ");
     add("seq_id", "int64", node.sequence, ", ");
-    add("scope", "uint64", ArgOr(node.args, "Scope", std::to_string(kUserScope)), ", ");
-    add("tid", "uint64", ArgOr(node.args, "Torch thread", "0"), ", ");
-    add("fw_tid", "uint64", ArgOr(node.args, "Torch fwd thread", "0"), ", ");
-    add("op_schema", "string", ArgOr(node.args, "Op schema", "\"\""), ", ");
+    add("scope", "uint64", ArgOr(node.args, model::Key::kScope, std::to_string(kUserScope)), ", ");
+    add("tid", "uint64", ArgOr(node.args, model::Key::kTorchThread, "0"), ", ");
+    add("fw_tid", "uint64", ArgOr(node.args, model::Key::kTorchForwardThread, "0"), ", ");
+    add("op_schema", "string", ArgOr(node.args, model::Key::kOpSchema, "\"\""), ", ");
     add("kernel_backend", "string", "\"\"", ", ");
     add("kernel_file", "string", "\"\"", ", ");
     add("tensor_range", "string", "\"\"", "]}");
@@ -157,7 +161,7 @@ class Writer {
   absl::Status status_;
   std::string out_;
   uint64_t last_id_ = kProcessNode;
-  std::map<std::string, uint64_t> threads_;
+  std::map<int64_t, uint64_t> threads_;
 };
 
 }  // namespace

@@ -1,16 +1,15 @@
 #include "trace/export/kineto_args.h"
 
-#include <absl/strings/numbers.h>
 #include <fmt/format.h>
 
 #include <bit>
 #include <cmath>
 
-#include "base/text.h"
-#include "trace/model/args.h"
 #include "trace/model/origin_text.h"
 
 namespace tracerd::exporter::kineto {
+
+using model::Key;
 
 ArgsWriter::ArgsWriter(const store::Trace& trace)
     : trace_(trace), nodes_(model::NearestFrames(trace.frames(), model::FrameRole::kNode)) {}
@@ -21,10 +20,12 @@ void ArgsWriter::BeginBlock(const model::EventBlock& block) {
   open_calls_.clear();
 }
 
-const std::string& ArgsWriter::Write(size_t row, const model::Link& link, uint64_t correlation) {
+model::Args ArgsWriter::Write(size_t row, const model::Link& link, uint64_t correlation) {
   const model::Event& event = block_->events[row];
   while (!open_calls_.empty() && open_calls_.back()->end < event.start) open_calls_.pop_back();
-  args_ = stored_ = block_->args[event.args];
+  stored_ = model::Args(block_->args[event.args]);
+  args_.Clear();
+  args_.AddAll(stored_);
   AddValue(event, correlation);
   // An imported event still has these among its own arguments.
   if (!trace_.info().imported) {
@@ -40,76 +41,77 @@ const std::string& ArgsWriter::Write(size_t row, const model::Link& link, uint64
   } else {
     AddOrigin(event);
   }
-  return args_;
+  return args_.args();
 }
 
-template <typename Value>
-void ArgsWriter::Add(std::string_view key, const Value& json) {
-  fmt::format_to(std::back_inserter(args_), "{}\"{}\": {}", args_.empty() ? "" : ", ", key, json);
+// A whole one is written without ".0".
+void ArgsWriter::AddReal(Key key, double number) {
+  if (std::abs(number) < 1e16 && number == std::floor(number)) {
+    args_.Begin(key).PutNumber(fmt::to_string(number));
+  } else {
+    args_.Add(key, number);
+  }
 }
 
-void ArgsWriter::AddText(std::string_view key, std::string_view text) {
-  if (text.empty() || !model::FindArg(stored_, key).empty()) return;
-  Add(key, "");
-  AppendJsonString(args_, text);
+void ArgsWriter::AddText(Key key, std::string_view text) {
+  if (!text.empty() && !stored_[key]) args_.Add(key, text);
 }
 
 void ArgsWriter::AddValue(const model::Event& event, uint64_t correlation) {
   if (event.kind == model::EventKind::kCounter) {
-    const auto value = std::bit_cast<double>(event.value);
-    Add("value", std::isfinite(value) ? fmt::format("{}", value) : fmt::format("\"{}\"", value));
+    AddReal(Key::kValue, std::bit_cast<double>(event.value));
   } else if (event.kind == model::EventKind::kStep) {
-    Add("value", event.value);
+    args_.Add(Key::kValue, event.value);
   } else if (event.kind == model::EventKind::kSample) {
-    Add("samples", event.value);
-    Add("holds GIL", event.Has(model::Event::kHoldsGil));
+    args_.Add("samples", event.value);
+    args_.Add("holds GIL", event.Has(model::Event::kHoldsGil));
   } else if (event.kind == model::EventKind::kMemory) {
-    Add("Addr", event.value);
-    Add("Bytes", event.bytes());
-    Add("Total Allocated", event.allocated());
+    args_.Add(Key::kAddress, event.value);
+    args_.Add(Key::kAllocationBytes, event.bytes());
+    args_.Add(Key::kTotalAllocated, event.allocated());
   } else if (event.value != 0 && !model::IsPythonCall(event.kind) &&
              !event.Has(model::Event::kHasSequence | model::Event::kHasHandle)) {
-    Add("correlation", correlation);
+    args_.Add(Key::kCorrelation, correlation);
   }
-  if (event.Has(model::Event::kUnfinished)) Add("unfinished", true);
-  if (event.Has(model::Event::kCut)) Add("cut", true);
-  if (event.Has(model::Event::kAsync)) Add("async", true);
+  if (event.Has(model::Event::kUnfinished)) args_.Add(Key::kUnfinished, true);
+  if (event.Has(model::Event::kCut)) args_.Add(Key::kCut, true);
+  if (event.Has(model::Event::kAsync)) args_.Add(Key::kAsync, true);
 }
 
 void ArgsWriter::AddRecorded(const model::Event& event, const model::Link& link) {
   if (model::IsPythonCall(event.kind)) return AddPythonCall(event);
-  if (link.Has(model::Link::kHasOp)) Add("External id", link.op_id);
-  if (uint64_t bytes = 0; model::IsDeviceWork(event.kind) &&
-                          event.kind != model::EventKind::kKernel && event.end > event.start &&
-                          absl::SimpleAtoi(std::string(model::FindArg(stored_, "bytes")), &bytes)) {
-    Add("memory bandwidth (GB/s)",
-        static_cast<double>(bytes) / static_cast<double>(event.end - event.start));
+  if (link.Has(model::Link::kHasOp)) args_.Add(Key::kExternalId, link.op_id);
+  if (model::IsDeviceWork(event.kind) && event.kind != model::EventKind::kKernel &&
+      event.end > event.start) {
+    if (const std::optional<double> bytes = stored_[Key::kBytes].real())
+      AddReal(Key::kBandwidth, *bytes / static_cast<double>(event.end - event.start));
   }
   if (!model::IsHostSpan(event.kind)) return;
-  Add("External id", event.id);
-  if (!model::FindArg(stored_, "Scope").empty()) Add("Record function id", event.id);
-  if (event.Has(model::Event::kHasHandle)) Add("Debug handle", event.debug_handle());
+  args_.Add(Key::kExternalId, event.id);
+  if (stored_[Key::kScope]) args_.Add(Key::kRecordFunctionId, event.id);
+  if (event.Has(model::Event::kHasHandle)) args_.Add(Key::kDebugHandle, event.debug_handle());
   if (event.Has(model::Event::kHasSequence)) {
-    Add("Sequence number", abi::SequenceNumber(event.value));
-    Add("Fwd thread id", event.Has(model::Event::kBackward) ? abi::SequenceThread(event.value) : 0);
+    args_.Add(Key::kAutogradSequence, abi::SequenceNumber(event.value));
+    args_.Add(Key::kForwardThread,
+              event.Has(model::Event::kBackward) ? abi::SequenceThread(event.value) : 0);
   }
 }
 
 void ArgsWriter::AddPythonCall(const model::Event& event) {
-  Add("Python id", event.id);
-  if (event.link != 0) Add("Python parent id", event.link);
+  args_.Add(Key::kPythonId, event.id);
+  if (event.link != 0) args_.Add(Key::kPythonParentId, event.link);
   auto thread = std::find(python_threads_.begin(), python_threads_.end(), block_->track);
   if (thread == python_threads_.end()) thread = python_threads_.insert(thread, block_->track);
-  Add("Python thread", thread - python_threads_.begin());
+  args_.Add(Key::kPythonThread, thread - python_threads_.begin());
   if (event.stack != 0) {
     const model::Frame& caller = trace_.frames()[event.stack];
-    AddText("CallFrom", fmt::format("{}:{}", trace_.strings()[caller.file], caller.line));
+    AddText(Key::kCallFrom, fmt::format("{}:{}", trace_.strings()[caller.file], caller.line));
   }
   if (event.kind != model::EventKind::kModule) return;
-  Add("Python module id", event.value);
+  args_.Add(Key::kPythonModuleId, event.value);
   const model::Module& module = trace_.modules()[event.module];
-  AddText("Model", trace_.strings()[module.model]);
-  AddText("Module path", trace_.strings()[module.path]);
+  AddText(Key::kModel, trace_.strings()[module.model]);
+  AddText(Key::kModulePath, trace_.strings()[module.path]);
 }
 
 void ArgsWriter::AddStack(const model::Event& op, const model::Event* outer) {
@@ -131,19 +133,19 @@ void ArgsWriter::AddStack(const model::Event& op, const model::Event* outer) {
                      frame.line, trace_.strings()[frame.function]);
     }
   }
-  AddText("Call stack", text);
+  AddText(Key::kCallStack, text);
 }
 
 void ArgsWriter::AddOrigin(const model::Event& event) {
   const model::Frame& node = trace_.frames()[nodes_[event.stack]];
-  AddText("stack_trace", trace_.strings()[node.file]);
-  AddText("node_name", trace_.strings()[node.function]);
+  AddText(Key::kStackTrace, trace_.strings()[node.file]);
+  AddText(Key::kNodeName, trace_.strings()[node.function]);
   std::string hierarchy;
   for (const model::Module* module = &trace_.modules()[event.module]; module->scope != 0;
        module = &trace_.modules()[module->caller]) {
     hierarchy.insert(0, trace_.strings()[module->scope] + '.');
   }
-  AddText("Module Hierarchy", hierarchy);
+  AddText(Key::kModuleHierarchy, hierarchy);
 }
 
 }  // namespace tracerd::exporter::kineto

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "trace/analysis/nesting.h"
+#include "trace/model/args.h"
 #include "trace/store/trace.h"
 
 namespace tracerd::exporter::kineto {
@@ -15,13 +16,12 @@ class ArgsWriter {
 
   // The block must outlive the calls of Write.
   void BeginBlock(const model::EventBlock& block);
-  // Call for every row in turn. The members of a JSON object, good until the next call.
-  const std::string& Write(size_t row, const model::Link& link, uint64_t correlation);
+  // Call for every row in turn. The result is good until the next call.
+  model::Args Write(size_t row, const model::Link& link, uint64_t correlation);
 
  private:
-  template <typename Value>
-  void Add(std::string_view key, const Value& json);
-  void AddText(std::string_view key, std::string_view text);
+  void AddReal(model::Key key, double number);
+  void AddText(model::Key key, std::string_view text);
   void AddValue(const model::Event& event, uint64_t correlation);
   void AddRecorded(const model::Event& event, const model::Link& link);
   void AddPythonCall(const model::Event& event);
@@ -34,8 +34,8 @@ class ArgsWriter {
   const model::EventBlock* block_ = nullptr;
   std::vector<analysis::Nesting> nesting_;
   std::vector<const model::Event*> open_calls_;
-  std::string_view stored_;
-  std::string args_;
+  model::Args stored_;
+  model::ArgsBuilder args_;
 };
 
 }  // namespace tracerd::exporter::kineto

@@ -11,8 +11,7 @@
 #include "trace/analysis/placement.h"
 #include "trace/analysis/step_ranges.h"
 #include "trace/export/timeline.h"
-#include "trace/model/args.h"
-#include "trace/model/json_members.h"
+#include "trace/model/args_json.h"
 #include "trace/model/kineto_names.h"
 #include "trace/model/kineto_numbers.h"
 
@@ -52,14 +51,20 @@ std::string Shifted(const std::string& events, int64_t by) {
   if (by == 0) return events;
   std::string shifted;
   for (const absl::string_view line : absl::StrSplit(events, '\n', absl::SkipEmpty())) {
-    const std::string_view event(line.data(), line.size());
-    const std::string_view old = model::FindArg(event.substr(1, event.rfind('}') - 1), "ts");
-    const std::optional<int64_t> time = model::kineto::ParseMicroseconds(old);
-    if (!shifted.empty()) shifted += '\n';
-    shifted.append(event.begin(), time ? old.begin() : event.end());
-    if (!time) continue;
-    AppendMicroseconds(shifted, *time + by);
-    shifted.append(old.end(), event.end());
+    const model::ParsedJson event({line.data(), line.size()});
+    model::ArgsBuilder moved;
+    for (const model::Member& member : event.value().members()) {
+      const bool is_time = member.name == "ts";
+      if (const auto time = model::kineto::ParseMicroseconds(is_time ? JsonOf(member) : "")) {
+        std::string digits;
+        AppendMicroseconds(digits, *time + by);
+        moved.Begin(member).PutNumber(digits);
+      } else {
+        moved.Add(member);
+      }
+    }
+    model::AppendJson(shifted += shifted.empty() ? "{" : ",\n{", moved.args());
+    shifted += '}';
   }
   return shifted;
 }
@@ -168,7 +173,8 @@ class Exporter final : public TimelineVisitor {
     std::map<std::string, std::string> keys = std::exchange(info.imported_keys, {});
     const auto untimed = keys.extract(model::kineto::kEventsKey);
     const int64_t own_base = std::clamp<int64_t>(
-        model::IntegerOfJson(keys[model::kineto::kBaseTimeKey]).value_or(-1), -1, model::kMaxTime);
+        model::ParsedJson(keys[model::kineto::kBaseTimeKey]).value().integer().value_or(-1), -1,
+        model::kMaxTime);
     base_ = KeepsBase(own_base) ? own_base
                                 : std::max<int64_t>(info.start, 0) / kBasePeriod * kBasePeriod;
     keys[model::kineto::kBaseTimeKey] = std::to_string(base_);
@@ -214,12 +220,12 @@ class Exporter final : public TimelineVisitor {
   void WriteEvent(const Slice& slice) {
     const model::Event& event = slice.event;
     BeginObject();
-    if (const std::string_view own = model::FindArg(slice.extras, "ph"); !own.empty()) {
-      out_.append("\"ph\": ").append(own);
+    if (const model::Value own = slice.extras.Named("ph")) {
+      out_.append("\"ph\": ").append(model::JsonOf(own));
     } else if (event.kind == model::EventKind::kCounter) {
       out_ += R"("ph": "C")";
     } else if (slice.is_instant) {
-      out_ += model::FindArg(slice.extras, "s").empty() ? R"("ph": "i", "s": "t")" : R"("ph": "i")";
+      out_ += slice.extras.Named("s") ? R"("ph": "i")" : R"("ph": "i", "s": "t")";
     } else {
       out_ += R"("ph": "X")";
     }
@@ -230,11 +236,13 @@ class Exporter final : public TimelineVisitor {
       Print(", \"{}\": {}", model::kineto::kOriginalTidKey, NumberOrQuoted(row_->tid));
     PrintTime("ts", event.start - base_);
     if (!slice.is_instant || event.end != event.start) PrintTime("dur", event.end - event.start);
-    std::string_view extras = slice.extras;
-    while (const std::optional<model::JsonMember> extra = model::TakeMember(extras)) {
-      if (extra->key != "ph" && extra->key != "cat") model::AppendMember(out_, *extra);
+    for (const model::Member& extra : slice.extras) {
+      if (extra.name == "ph" || extra.name == "cat") continue;
+      AppendJsonString(out_ += ", ", extra.name);
+      out_.append(": ").append(model::JsonOf(extra));
     }
-    out_.append(", \"args\": {").append(slice.args).append("}}");
+    model::AppendJson(out_ += ", \"args\": {", slice.args);
+    out_ += "}}";
   }
 
   void WriteArrowEnd(const char* phase, const Arrow& arrow, const Slice& slice) {

@@ -9,8 +9,7 @@
 
 #include "trace/analysis/memory.h"
 #include "trace/export/timeline.h"
-#include "trace/model/args.h"
-#include "trace/model/json_members.h"
+#include "trace/model/args_json.h"
 
 namespace tracerd::exporter::perfetto {
 namespace {
@@ -78,13 +77,13 @@ class Exporter final : public TimelineVisitor {
     const std::string& name = slice.trace.strings()[event.name];
     if (event.kind == model::EventKind::kCounter) {
       WriteCounter(name, descriptor::kNoUnit, event.start, std::bit_cast<double>(event.value));
-    } else if (model::FindArg(slice.extras, "ph") == "\"C\"") {
+    } else if (slice.extras.Named("ph").text() == "C") {
       WriteSeries(name, slice);
     } else {
       WriteSlice(name, slice);
     }
     if (event.kind == model::EventKind::kMemory) {
-      WriteCounter("memory on " + analysis::DeviceOfMemory(slice.args), descriptor::kBytes,
+      WriteCounter("memory on " + analysis::DeviceOfMemory(slice.args.coded()), descriptor::kBytes,
                    event.start, static_cast<double>(event.allocated()));
     }
     if (out_.size() < kFlushBytes) return absl::OkStatus();
@@ -174,19 +173,21 @@ class Exporter final : public TimelineVisitor {
     });
   }
 
-  void WriteAnnotation(Message& event, const model::JsonMember& arg) {
+  void WriteAnnotation(Message& event, const model::Member& arg) {
+    const std::optional<std::string_view> name = model::SpellingOf(arg);
+    if (!name) return;
     Message out(event, track_event::kDebugAnnotations);
-    out.add_uint64(annotation::kNameIid, Intern(interned::kAnnotationNames, model::TextOfKey(arg)));
-    if (arg.value == "true" || arg.value == "false") {
-      return out.add_bool(annotation::kBool, arg.value == "true");
+    out.add_uint64(annotation::kNameIid, Intern(interned::kAnnotationNames, *name));
+    const model::Value& value = arg.value;
+    if (const auto is_true = value.boolean()) return out.add_bool(annotation::kBool, *is_true);
+    const bool is_text = value.type() == model::Type::kText;
+    if (const auto real = is_text ? std::nullopt : value.real()) {
+      // Digits such as "2.000000" are a real whose writer gives all of them six places.
+      const auto whole = value.digits().empty() ? value.integer() : std::nullopt;
+      return whole ? out.add_int64(annotation::kInt, *whole)
+                   : out.add_double(annotation::kDouble, *real);
     }
-    if (!arg.value.starts_with('"')) {
-      if (const auto whole = model::IntegerOfJson(arg.value))
-        return out.add_int64(annotation::kInt, *whole);
-      if (const auto real = model::RealOfJson(arg.value))
-        return out.add_double(annotation::kDouble, *real);
-    }
-    const std::string text = model::TextOfJson(arg.value);
+    const std::string text = is_text ? std::string(value.text()) : model::JsonOf(arg);
     if (interned_bytes_ > kMaxInternedBytes) return out.add_string(annotation::kString, text);
     out.add_uint64(annotation::kStringIid, Intern(interned::kAnnotationStrings, text));
   }
@@ -199,8 +200,8 @@ class Exporter final : public TimelineVisitor {
       if (!slice.category.empty()) {
         event.add_uint64(track_event::kCategoryIids, Intern(interned::kCategories, slice.category));
       }
-      for (std::string_view members : {slice.args, slice.extras}) {
-        while (const auto member = model::TakeMember(members)) WriteAnnotation(event, *member);
+      for (const model::Args members : {slice.args, slice.extras}) {
+        for (const model::Member& member : members) WriteAnnotation(event, member);
       }
       for (const Arrow& arrow : slice.arrows_out) {
         if (arrow.is_drawn) event.add_fixed64(track_event::kFlowIds, arrow.id);
@@ -225,12 +226,11 @@ class Exporter final : public TimelineVisitor {
 
   // In a Chrome trace, each argument of a counter is a series.
   void WriteSeries(const std::string& name, const Slice& slice) {
-    std::string_view args = slice.args;
-    while (const std::optional<model::JsonMember> series = model::TakeMember(args)) {
-      if (const std::optional<double> value = model::RealOfJson(series->value)) {
-        WriteCounter(name + ' ' + model::TextOfKey(*series), descriptor::kNoUnit, slice.event.start,
-                     *value);
-      }
+    for (const model::Member& series : slice.args) {
+      const std::optional<std::string_view> key = model::SpellingOf(series);
+      const std::optional<double> value = series.value.real();
+      if (!key || !value) continue;
+      WriteCounter((name + ' ').append(*key), descriptor::kNoUnit, slice.event.start, *value);
     }
   }
 

@@ -10,8 +10,6 @@
 #include "trace/correlate/correlator.h"
 #include "trace/export/kineto_args.h"
 #include "trace/export/lanes.h"
-#include "trace/model/args.h"
-#include "trace/model/kineto_extras.h"
 #include "trace/model/kineto_names.h"
 #include "trace/store/event_sorter.h"
 
@@ -136,14 +134,13 @@ class Timeline {
       model::Event event = block.events[i];
       const model::Link link = links.empty() ? model::Link{} : links[i];
       const uint64_t correlation = source.placement.Correlation(event.value);
-      const std::string& args =
-          wants_args ? args_writer.Write(i, link, correlation) : block.args.front();
+      const model::Args args = wants_args ? args_writer.Write(i, link, correlation) : model::Args();
       if (event.Has(model::Event::kContinues)) continue;
       event.link = WrapsBackwardOp(block, i) ? 0 : BackwardArrowTo(event, source, correlator);
       if (link.Has(model::Link::kHasLaunch)) {
         ASSIGN_OR_RETURN(event.link, AddLaunchArrow(event, link, correlation));
       }
-      RETURN_IF_ERROR(sorter_.Add(source.row, {event, ++order_, tag}, args));
+      RETURN_IF_ERROR(sorter_.Add(source.row, {event, ++order_, tag}, args.coded()));
       Tick();
     }
     return absl::OkStatus();
@@ -208,13 +205,12 @@ class Timeline {
       const Arrow in{.id = event.link, .is_launch = event.kind != model::EventKind::kOp};
       const bool has_arrow = in.id != 0 && in.id != kLaunchWithoutArrow;
       const bool is_instant = model::IsIn(event.kind, kInstants);
-      const auto [extras, args] = model::kineto::SplitExtras(text);
-      std::string_view category = CategoryOf(event, *source.track);
-      if (const std::string_view own = model::FindArg(extras, "cat"); !own.empty()) {
-        category = category_ = model::TextOfJson(own);
-      }
-      return visitor_.Begin({*source.trace, *source.track, event, category, args, extras,
-                             is_instant, lanes.Place(event, is_instant), out_,
+      const model::Args args(text);
+      const model::Args extras = args.extras();
+      const model::Value own = extras.Named("cat");
+      const std::string_view category = own ? own.text() : CategoryOf(event, *source.track);
+      return visitor_.Begin({*source.trace, *source.track, event, category, args.WithoutExtras(),
+                             extras, is_instant, lanes.Place(event, is_instant), out_,
                              has_arrow ? &in : nullptr, in.is_launch && in.id != 0});
     };
     RETURN_IF_ERROR(sorter_.Drain({&row, 1}, visit));
@@ -240,7 +236,6 @@ class Timeline {
 
   std::vector<std::pair<uint64_t, Arrow>> waiting_;  // by correlation id, for their call
   std::vector<Arrow> out_;
-  std::string category_;
 };
 
 }  // namespace

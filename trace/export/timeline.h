@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "trace/model/args.h"
 #include "trace/store/trace.h"
 
 namespace tracerd::exporter {
@@ -39,8 +40,8 @@ struct Slice {
   const model::Track& track;
   const model::Event& event;
   std::string_view category;
-  std::string_view args;    // as torch.profiler would give them
-  std::string_view extras;  // see kineto_extras.h
+  model::Args args;    // as torch.profiler would give them
+  model::Args extras;  // see Key::kExtras
   bool is_instant = false;
   // Above 0 if it is asynchronous, or partly overlaps an earlier event of the row.
   uint32_t lane = 0;

@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "proto/stored_values.h"
 #include "trace/analysis/placement.h"
-#include "trace/model/kineto_extras.h"
 #include "trace/model/kineto_names.h"
 #include "trace/store/track_writer.h"
 
@@ -16,8 +15,8 @@ namespace tracerd::importer::kineto {
 namespace {
 
 bool HasOnlyValue(const RawEvent& raw) {
-  std::string_view rest = raw.args;
-  return raw.arg_value && raw.extras.empty() && model::TakeMember(rest) && rest.empty();
+  const model::Args args = raw.args.args();
+  return raw.arg_value && raw.extras.size() == 0 && ++args.begin() == args.end();
 }
 
 bool CanBe(model::EventKind kind, const RawEvent& raw) {
@@ -80,13 +79,17 @@ bool SetValue(const RawEvent& raw, model::Event& event) {
   return false;
 }
 
-std::string WithExtra(std::string_view stored, std::string_view key, std::string_view text) {
-  const auto [extras, args] = model::kineto::SplitExtras(stored);
-  std::string value;
-  AppendJsonString(value, text);
-  std::string more(extras);
-  model::AppendMember(more, {key, value});
-  return model::kineto::JoinExtras(more, args);
+// Puts those extras, and one more if it has a name, before the arguments.
+void JoinExtras(model::Args extras, std::string_view name, std::string_view text, model::Args args,
+                model::ArgsBuilder& out) {
+  out.Clear();
+  if (!extras.empty() || !name.empty()) {
+    out.Begin(model::Key::kExtras).PutObject([&] {
+      out.AddAll(extras);
+      if (!name.empty()) out.Add(name, text);
+    });
+  }
+  out.AddAll(args);
 }
 
 }  // namespace
@@ -124,19 +127,14 @@ absl::Status Assembler::Add(const RawEvent& raw, uint64_t order) {
   if (bucket >= kMaxTracks) {
     return absl::InvalidArgumentError("it has more than " + Plural(kMaxTracks, "thread"));
   }
-  std::string_view args = raw.args;
-  if (event.kind == model::EventKind::kCounter || event.kind == model::EventKind::kStep) args = {};
-  if (!holds_correlation && raw.correlation != 0) {
-    model::AppendMember(text_.assign(args), {"correlation", std::to_string(raw.correlation)});
-    args = text_;
-  }
-  if (!raw.extras.empty() || args.starts_with(model::kineto::kExtrasStart)) {
-    args = text_ = model::kineto::JoinExtras(raw.extras, args);
-  }
-  if (event.kind == model::EventKind::kInstant && raw.phase != 'i') {
-    args = text_ = WithExtra(args, "ph", {&raw.phase, 1});
-  }
-  return sorter_.Add(bucket, {event, order, bucket}, args);
+  const bool is_only_value =
+      event.kind == model::EventKind::kCounter || event.kind == model::EventKind::kStep;
+  const bool has_own_phase = event.kind == model::EventKind::kInstant && raw.phase != 'i';
+  JoinExtras(raw.extras.args(), has_own_phase ? "ph" : "", {&raw.phase, 1},
+             is_only_value ? model::Args() : raw.args.args(), args_);
+  if (!holds_correlation && raw.correlation != 0)
+    args_.Add(model::Key::kCorrelation, raw.correlation);
+  return sorter_.Add(bucket, {event, order, bucket}, args_.args().coded());
 }
 
 // In a file that is not torch.profiler's, every event is a thread's, whatever its category.
@@ -221,7 +219,9 @@ absl::Status Assembler::WriteTrack(const TrackKey& key, const std::vector<uint32
     event.end += facts_.base_time;
     if (key.kind != buckets_[item.tag].kind) {
       if (event.kind == model::EventKind::kOther) event.kind = model::EventKind::kSpan;
-      args = text_ = WithExtra(args, "cat", buckets_[item.tag].category);
+      const model::Args own(args);
+      JoinExtras(own.extras(), "cat", buckets_[item.tag].category, own.WithoutExtras(), args_);
+      args = args_.args().coded();
     }
     if (model::IsThreadSpan(event.kind))
       event.id = ++(model::IsHostSpan(event.kind) ? last_id_ : last_call_id_);

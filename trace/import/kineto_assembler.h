@@ -65,6 +65,7 @@ class Assembler {
   std::vector<TrackKey> buckets_;
   absl::flat_hash_map<std::string, uint32_t> bucket_by_text_;
   std::string text_;
+  model::ArgsBuilder args_;
   int64_t start_ = model::kMaxTime;
   int64_t end_ = -model::kMaxTime;
   bool has_torch_events_ = false;

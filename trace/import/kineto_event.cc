@@ -5,90 +5,102 @@
 #include <algorithm>
 #include <cmath>
 
+#include "trace/model/args_json.h"
 #include "trace/model/event.h"
-#include "trace/model/json_members.h"
 #include "trace/model/kineto_numbers.h"
 
 namespace tracerd::importer::kineto {
 namespace {
 
+using model::Key;
+using model::kineto::ToNumber;
 using Scalar = JsonScanner::Scalar;
 
 constexpr size_t kShownBytes = 40;
 
-uint8_t FlagNamed(std::string_view key) {
-  if (key == "unfinished") return model::Event::kUnfinished;
-  if (key == "cut") return model::Event::kCut;
-  return key == "async" ? model::Event::kAsync : 0;
+bool TakeFlag(uint8_t flag, const Scalar& value, RawEvent& event) {
+  if (value.text != "true" || value.is_string) return false;
+  event.flags |= flag;
+  return true;
 }
 
-// True if the event now holds the argument, so that `args` need not.
-bool TakeArg(std::string_view key, const Scalar& value, RawEvent& event) {
+// True if the event now holds the argument, so that its scalar need not be added to `args`.
+bool TakeArg(Key key, const Scalar& value, RawEvent& event) {
   const std::string_view text = value.text;
-  if (key == "correlation")
-    return (event.correlation = model::kineto::ToNumber<uint64_t>(text).value_or(0)) != 0;
-  if (key == "Addr") return (event.address = model::kineto::ToNumber<uint64_t>(text)).has_value();
-  if (key == "Bytes") return (event.bytes = model::kineto::ToNumber<int64_t>(text)).has_value();
-  if (key == "Total Allocated")
-    return (event.allocated = model::kineto::ToNumber<int64_t>(text)).has_value();
-  if (text != "true" || value.is_string) return false;
-  event.flags |= FlagNamed(key);
-  return FlagNamed(key) != 0;
-}
-
-void NoteArg(std::string_view key, std::string_view text, RawEvent& event) {
-  if (key == "Debug handle") event.debug_handle = model::kineto::ToNumber<int64_t>(text);
-  if (key == "stack_trace") event.stack_trace = text;
-  if (key == "node_name") event.node_name = text;
-  if (key == "Module Hierarchy") event.module_hierarchy = text;
-  if (key == "Model") event.model = text;
-  if (key == "Module path") event.module_path = text;
-  if (key == "Sequence number") event.sequence = model::kineto::ToNumber<int64_t>(text);
-  if (key == "Fwd thread id")
-    event.forward_thread = model::kineto::ToNumber<int64_t>(text).value_or(0);
-  if (key == "Call stack") event.call_stack = text;
-  if (key == "name") event.arg_name = text;
-  if (key == "value") event.arg_value = model::kineto::ToNumber<double>(text);
-}
-
-void ReadArg(const Scalar& key, JsonScanner& json, RawEvent& event) {
-  if (!json.IsAtScalar()) {
-    JsonScanner::AppendKey(event.args, key);
-    return json.CopyValue(event.args);
-  }
-  Scalar value = json.ReadScalar();
-  if (TakeArg(key.text, value, event)) return;
-  NoteArg(key.text, value.text, event);
-  JsonScanner::AppendKey(event.args, key);
-  // Devices are told apart by the text of these.
-  if (key.text == "Device Type" || key.text == "Device Id") {
-    if (const std::optional<int32_t> number = model::kineto::ToNumber<int32_t>(value.text)) {
-      event.args += std::to_string(*number);
-      return;
+  switch (key) {
+    case Key::kCorrelation:
+      return (event.correlation = ToNumber<uint64_t>(text).value_or(0)) != 0;
+    case Key::kAddress:
+      return (event.address = ToNumber<uint64_t>(text)).has_value();
+    case Key::kAllocationBytes:
+      return (event.bytes = ToNumber<int64_t>(text)).has_value();
+    case Key::kTotalAllocated:
+      return (event.allocated = ToNumber<int64_t>(text)).has_value();
+    case Key::kUnfinished:
+      return TakeFlag(model::Event::kUnfinished, value, event);
+    case Key::kCut:
+      return TakeFlag(model::Event::kCut, value, event);
+    case Key::kAsync:
+      return TakeFlag(model::Event::kAsync, value, event);
+    case Key::kDeviceType:
+    case Key::kDeviceId: {
+      // One device has one value, however it was written.
+      const std::optional<int32_t> number = ToNumber<int32_t>(text);
+      if (number) event.args.Add(key, *number);
+      return number.has_value();
     }
+    default:
+      return false;
   }
-  JsonScanner::Append(event.args, value);
+}
+
+void NoteArg(Key key, std::string_view text, RawEvent& event) {
+  if (key == Key::kDebugHandle) event.debug_handle = ToNumber<int64_t>(text);
+  if (key == Key::kStackTrace) event.stack_trace = text;
+  if (key == Key::kNodeName) event.node_name = text;
+  if (key == Key::kModuleHierarchy) event.module_hierarchy = text;
+  if (key == Key::kModel) event.model = text;
+  if (key == Key::kModulePath) event.module_path = text;
+  if (key == Key::kAutogradSequence) event.sequence = ToNumber<int64_t>(text);
+  if (key == Key::kForwardThread) event.forward_thread = ToNumber<int64_t>(text).value_or(0);
+  if (key == Key::kCallStack) event.call_stack = text;
+  if (key == Key::kName) event.arg_name = text;
+  if (key == Key::kValue) event.arg_value = ToNumber<double>(text);
+}
+
+void ReadArg(std::string_view name, JsonScanner& json, RawEvent& event) {
+  const Key key = model::KeySpelled(name);
+  if (key == Key::kNamed || key == Key::kInputValues || !json.IsAtScalar())
+    return model::ReadJsonMember(key, name, json, event.args);
+  const Scalar value = json.ReadScalar();
+  if (TakeArg(key, value, event)) return;
+  NoteArg(key, value.text, event);
+  model::PutScalar(value, event.args.Begin(key));
 }
 
 // The name may come after the arguments, so only now is it known whether they were a memory
 // event's.
 void RestoreMemoryArgs(RawEvent& event) {
   if (event.IsMemory()) return;
-  const auto restore = [&](const char* key, const auto& value) {
-    if (value) model::AppendMember(event.args, {key, std::to_string(*value)});
-  };
-  restore("Addr", event.address);
-  restore("Bytes", event.bytes);
-  restore("Total Allocated", event.allocated);
+  if (event.address) event.args.Add(Key::kAddress, *event.address);
+  if (event.bytes) event.args.Add(Key::kAllocationBytes, *event.bytes);
+  if (event.allocated) event.args.Add(Key::kTotalAllocated, *event.allocated);
+}
+
+// Adds what `json` has next as a member of that name. Returns its value, good until `out` changes.
+model::Value ReadNamed(std::string_view name, JsonScanner& json, model::ArgsBuilder& out) {
+  const size_t before = out.Begin(name).size();
+  model::ReadJson(json, out);
+  return out.ValueAt(before);
 }
 
 void ReadArgs(JsonScanner& json, RawEvent& event) {
   if (json.Peek() == '{')
-    return json.ReadObject([&](const Scalar& key) { ReadArg(key, json, event); });
+    return json.ReadObject([&](const Scalar& key) { ReadArg(key.text, json, event); });
   // Chrome writes a string here when it has stripped the arguments.
-  std::string value;
-  json.CopyValue(value);
-  if (value != "null" && value != "[]") model::AppendMember(event.args, {"args", value});
+  const size_t before = event.args.size();
+  const std::string value = model::JsonOf(ReadNamed("args", json, event.args));
+  if (value == "null" || value == "[]") event.args.Truncate(before);
 }
 
 [[noreturn]] void RefuseAsText(std::string_view key) {
@@ -125,20 +137,20 @@ void ReadExtra(const Scalar& key, JsonScanner& json, RawEvent& event) {
   const size_t before = event.extras.size();
   const bool is_scope = key.text == "s";
   const bool is_mark = key.text == model::kineto::kDerivedKey;
-  JsonScanner::AppendKey(event.extras, key);
-  json.CopyValue(event.extras);
-  if (is_scope && event.extras.ends_with(R"(: "t")")) event.extras.resize(before);  // the default
-  if (is_mark && event.extras.ends_with("true")) event.is_derived = true;
+  const model::Value value = ReadNamed(key.text, json, event.extras);
+  if (is_mark && value.boolean() == true) event.is_derived = true;
+  if (is_scope && value.text() == "t") event.extras.Truncate(before);  // the default
 }
 
 void Clear(RawEvent& event) {
   // Field by field, to keep the strings' memory.
-  for (std::string* text :
-       {&event.extras, &event.category, &event.name, &event.pid, &event.tid, &event.args,
-        &event.call_stack, &event.arg_name, &event.stack_trace, &event.node_name,
-        &event.module_hierarchy, &event.model, &event.module_path}) {
+  for (std::string* text : {&event.category, &event.name, &event.pid, &event.tid, &event.call_stack,
+                            &event.arg_name, &event.stack_trace, &event.node_name,
+                            &event.module_hierarchy, &event.model, &event.module_path}) {
     text->clear();
   }
+  event.extras.Clear();
+  event.args.Clear();
   event.phase = 0;
   event.has_long_name = event.is_derived = false;
   event.time = event.sequence = event.debug_handle = event.bytes = event.allocated = std::nullopt;
@@ -199,9 +211,9 @@ absl::StatusOr<size_t> EventParser::Parse(std::string_view text, RawEvent& event
 }
 
 absl::StatusOr<std::string> EventParser::Normalize(std::string_view text) {
-  std::string strict;
-  RETURN_IF_ERROR(Scan(text, [&] { json_.CopyValue(strict); }).status());
-  return strict;
+  model::ArgsBuilder read;
+  RETURN_IF_ERROR(Scan(text, [&] { model::ReadJson(json_, read); }).status());
+  return model::JsonOf(read.ValueAt(0));
 }
 
 absl::Status EventParser::CheckUnfinished(std::string_view text) {

@@ -8,6 +8,7 @@
 
 #include "base/json_scanner.h"
 #include "base/status.h"
+#include "trace/model/args.h"
 #include "trace/model/kineto_names.h"
 
 namespace tracerd::importer::kineto {
@@ -24,11 +25,10 @@ struct RawEvent {
   int64_t duration = 0;
   bool has_long_name = false;
   bool is_derived = false;
-  // Its other keys, as strict JSON without the braces.
-  std::string extras;
+  model::ArgsBuilder extras;  // its other keys
 
-  // Strict JSON, without the braces, and without the members that the next five hold.
-  std::string args;
+  // Without the members that the next five hold.
+  model::ArgsBuilder args;
   uint64_t correlation = 0;
   uint8_t flags = 0;  // Event::kUnfinished, kCut and kAsync
   std::optional<uint64_t> address;

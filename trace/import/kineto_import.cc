@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "trace/import/kineto_assembler.h"
 #include "trace/import/span_pairer.h"
-#include "trace/model/args.h"
+#include "trace/model/args_json.h"
 #include "trace/model/kineto_names.h"
 #include "trace/model/kineto_numbers.h"
 
@@ -263,16 +263,17 @@ class Importer {
     ASSIGN_OR_RETURN(std::string json, parser_.Normalize(raw));
     RETURN_IF_ERROR(CountKept(key.size() + json.size()));
     if (key == model::kineto::kBaseTimeKey) {
-      const auto base = model::kineto::ParseWholeNumber(json);
+      const auto base = model::kineto::ParseWholeNumber(model::ParsedJson(json).value());
       if (!base || *base < 0) return absl::InvalidArgumentError(key + " is not a whole number");
       facts_.base_time = *base;
     } else if (key == model::kineto::kMetadataKey) {
       return ReadOwnMetadata(json);
     } else {
       if (key == "distributedInfo" && json.starts_with('{')) {
-        const std::string_view members = std::string_view(json).substr(1, json.size() - 2);
-        facts_.rank = model::kineto::ParseWholeNumber(model::FindArg(members, "rank"));
-        facts_.world_size = model::kineto::ParseWholeNumber(model::FindArg(members, "world_size"));
+        const model::ParsedJson parsed(json);
+        const model::Args members = parsed.value().members();
+        facts_.rank = model::kineto::ParseWholeNumber(members.Named("rank"));
+        facts_.world_size = model::kineto::ParseWholeNumber(members.Named("world_size"));
       }
       facts_.info.imported_keys[key] = std::move(json);
     }

@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "trace/model/args.h"
-#include "trace/model/json_members.h"
 
 namespace tracerd::importer::kineto {
 
@@ -29,11 +28,11 @@ absl::Status SpanPairer::End(const RawEvent& raw) {
   if (thread->second.empty()) threads_.erase(thread);
   --open_;
 
-  if (!raw.args.empty()) {
-    const std::string first = std::exchange(span.event.args, raw.args);
-    std::string_view rest = first;
-    while (const std::optional<model::JsonMember> arg = model::TakeMember(rest)) {
-      if (model::FindArg(raw.args, arg->key).empty()) model::AppendMember(span.event.args, *arg);
+  if (const model::Args last = raw.args.args(); !last.empty()) {
+    const model::ArgsBuilder first = std::exchange(span.event.args, raw.args);
+    for (const model::Member& arg : first.args()) {
+      if (!(arg.key == model::Key::kNamed ? last.Named(arg.name) : last[arg.key]))
+        span.event.args.Add(arg);
     }
   }
   if (raw.correlation != 0) span.event.correlation = raw.correlation;

@@ -38,12 +38,11 @@ std::vector<model::FrameId> FindEntries(const Reader& reader) {
 
 // An embedding's second input holds the tokens: "[[50257, 768], [8, 1], ...]".
 StepTraits::Tokens TokensOf(std::string_view args) {
-  const std::string_view dims = model::FindArg(args, "Input Dims");
-  const size_t first = dims.find(']');
-  if (first == std::string_view::npos) return StepTraits::Tokens::kUnknown;
-  const std::string_view two = dims.substr(0, dims.find(']', first + 1));
-  return two.ends_with(" 1") || two.ends_with("[1") ? StepTraits::Tokens::kOne
-                                                    : StepTraits::Tokens::kMany;
+  const model::Value dims = model::Args(args)[model::Key::kInputDims];
+  if (!dims) return StepTraits::Tokens::kUnknown;
+  std::optional<int64_t> last;
+  for (const model::Value& size : dims[1].items()) last = size.integer();
+  return last == 1 ? StepTraits::Tokens::kOne : StepTraits::Tokens::kMany;
 }
 
 class Survey {
@@ -239,16 +238,15 @@ class Survey {
 
   // The call on the host knows a collective's group, number and line.
   void AddCall(const model::Event& event, std::string_view args) {
-    const std::string_view name = model::FindArg(args, "Collective name");
-    if (name.empty() || name == "\"wait\"" || calls_.size() == 2 * kMaxCollectives) return;
+    const std::string_view name = model::Args(args)[model::Key::kCollectiveName].text();
+    if (name.empty() || name == "wait" || calls_.size() == 2 * kMaxCollectives) return;
     Collective& call = calls_.emplace_back();
     call.start = event.start;
     call.end = event.end;
-    call.group = HashOf(model::FindArg(args, "Process Group Name"));
+    call.group = HashOf(model::Args(args)[model::Key::kGroupName].coded());
     call.line = reader_.LineOf(event.stack);
-    call.is_kernel = model::FindArg(args, "Backend") != "\"gloo\"";
-    if (!absl::SimpleAtoi(std::string(model::FindArg(args, "Seq")), &call.sequence))
-      call.sequence = -1;
+    call.is_kernel = model::Args(args)[model::Key::kBackend].text() != "gloo";
+    call.sequence = model::Args(args)[model::Key::kSequence].integer().value_or(-1);
   }
 
   void AddCollective(const model::Event& event, int64_t called, const model::Link& link) {

@@ -214,6 +214,8 @@ class Args : public CodedRange<Member> {
   Value operator[](Key key) const;
   // Never finds a Key, however that is spelled.
   Value Named(std::string_view name) const;
+  // The members of kExtras, and all the others.
+  Args extras() const;
   Args WithoutExtras() const;
 
   // For bytes from a file: whether they are whole members, nested within kMaxArgsDepth.
@@ -221,6 +223,7 @@ class Args : public CodedRange<Member> {
 
  private:
   friend class Value;
+  Value extras_value() const;
   bool IsValid(int depth) const;
 };
 
@@ -286,6 +289,11 @@ class ArgsBuilder {
 
   // Good until the next change.
   Args args() const { return Args(coded_); }
+  // The value that was put when size() was that. Likewise.
+  Value ValueAt(size_t size) const {
+    std::string_view rest = std::string_view(coded_).substr(size);
+    return Value::Take(rest);
+  }
   size_t size() const { return coded_.size(); }
   // Takes back what came since size() was that.
   void Truncate(size_t size) { coded_.resize(size); }

@@ -14,8 +14,8 @@
 
 namespace tracerd::model {
 
-// Empty for a Key of a newer version. Writers leave such a member out.
-std::string_view SpellingOf(const Member& member);
+// Nothing for a Key of a newer version. Writers leave such a member out.
+std::optional<std::string_view> SpellingOf(const Member& member);
 // kNamed if there is none.
 Key KeySpelled(std::string_view spelling);
 
@@ -30,10 +30,10 @@ class ParsedJson {
  public:
   explicit ParsedJson(std::string_view text);
 
-  Value value() const;
+  Value value() const { return read_.ValueAt(0); }
 
  private:
-  std::string coded_;
+  ArgsBuilder read_;
 };
 
 // Empty if it is absent.

@@ -2,14 +2,14 @@
 
 #include <cmath>
 
+#include "trace/model/args_json.h"
 #include "trace/model/event.h"
-#include "trace/model/json_members.h"
 
 namespace tracerd::model::kineto {
 
-std::optional<int64_t> ParseWholeNumber(std::string_view json) {
+std::optional<int64_t> ParseWholeNumber(Value value) {
   // A long double holds any 64-bit integer, also when written as 1.7e+18.
-  const auto number = ToNumber<long double>(TextOfJson(json));
+  const auto number = ToNumber<long double>(TextOrJson(value));
   if (!number || !(std::abs(*number) < kMaxTime)) return std::nullopt;
   return std::llround(*number);
 }

@@ -6,6 +6,8 @@
 #include <optional>
 #include <string_view>
 
+#include "trace/model/args.h"
+
 namespace tracerd::model::kineto {
 
 // Some tools write every number as a float.
@@ -22,7 +24,7 @@ std::optional<Number> ToNumber(std::string_view text) {
 }
 
 // Also one that is in quotes, or written as a float.
-std::optional<int64_t> ParseWholeNumber(std::string_view json);
+std::optional<int64_t> ParseWholeNumber(Value value);
 
 // Exact, where a double would not be: "1712195495505582.988" is 1712195495505582988.
 std::optional<int64_t> ParseMicroseconds(std::string_view number);

@@ -5,8 +5,7 @@
 #include <array>
 
 #include "trace/analysis/nesting.h"
-#include "trace/model/args.h"
-#include "trace/model/json_members.h"
+#include "trace/model/args_json.h"
 #include "trace/query/row_writer.h"
 
 namespace tracerd::query {
@@ -66,15 +65,14 @@ Cell BytesOf(std::optional<int64_t> elements, std::string_view type) {
 // `args` are those that torch gives record_param_comms, and in newer versions the kernel.
 void EndRow(RowWriter& rows, std::string_view backend, std::string_view fallback_name,
             std::string_view args) {
-  std::string_view collective = CollectiveIn(model::FindArg(args, "Collective name"));
+  std::string_view collective = CollectiveIn(model::Args(args)[model::Key::kCollectiveName].text());
   if (collective.empty()) collective = CollectiveIn(fallback_name);
-  const std::optional<int64_t> elements =
-      model::IntegerOfJson(model::FindArg(args, "In msg nelems"));
-  const std::string type = model::TextOfJson(model::FindArg(args, "dtype"));
-  const std::string group = model::TextOfJson(model::FindArg(args, "Process Group Name"));
+  const std::optional<int64_t> elements = model::Args(args)[model::Key::kInputElements].integer();
+  const std::string type = model::TextOrJson(model::Args(args)[model::Key::kDtype]);
+  const std::string group = model::TextOrJson(model::Args(args)[model::Key::kGroupName]);
   rows.Add({backend, TextOrNull(collective), NumberOrNull(elements), TextOrNull(type),
             BytesOf(elements, type), TextOrNull(group),
-            NumberOrNull(model::IntegerOfJson(model::FindArg(args, "Group size")))})
+            NumberOrNull(model::Args(args)[model::Key::kGroupSize].integer())})
       .End();
 }
 
@@ -105,7 +103,7 @@ void AddKernels(store::Trace& trace, RowWriter& rows, const model::Track& track,
     rows.Begin(track.process).Add({std::string_view("device"), rows.Name(kernel.name)});
     rows.AddTimes(kernel, link);
     std::string_view args = block.args[kernel.args];
-    if (model::FindArg(args, "Collective name").empty() && link.Has(model::Link::kHasOp)) {
+    if (!model::Args(args)[model::Key::kCollectiveName] && link.Has(model::Link::kHasOp)) {
       args = rows.correlator().ArgsOfOp(track.process, link.op_id);
     }
     // An all-to-all runs as a SendRecv kernel, so the span around the launch knows better.

@@ -1,6 +1,6 @@
 #include "trace/query/row_writer.h"
 
-#include "trace/model/kineto_extras.h"
+#include "trace/model/args_json.h"
 
 namespace tracerd::query {
 
@@ -47,8 +47,9 @@ RowWriter& RowWriter::AddPlace(const model::Event& op) {
   return Add({TextOrNull(line_), TextOrNull(module_)});
 }
 
-void RowWriter::EndWithArgs(std::string_view members) {
-  args_.assign("{").append(model::kineto::SplitExtras(members).args).append("}");
+void RowWriter::EndWithArgs(model::Args args) {
+  model::AppendJson(args_.assign("{"), args.WithoutExtras());
+  args_ += '}';
   Add({std::string_view(args_)}).End();
 }
 

@@ -8,6 +8,7 @@
 
 #include "trace/analysis/grouping.h"
 #include "trace/analysis/step_ranges.h"
+#include "trace/model/args.h"
 #include "trace/query/tables.h"
 
 namespace tracerd::query {
@@ -53,8 +54,8 @@ class RowWriter {
   RowWriter& AddOrigin(const model::Link& link);
   // Only `line` and `module`.
   RowWriter& AddPlace(const model::Event& op);
-  // Ends the row with a JSON object of those members.
-  void EndWithArgs(std::string_view members);
+  // Ends the row with a JSON object of those arguments.
+  void EndWithArgs(model::Args args);
   void End();
 
  private:

@@ -5,9 +5,8 @@
 #include "base/id_set.h"
 #include "trace/analysis/memory.h"
 #include "trace/analysis/nesting.h"
-#include "trace/model/args.h"
-#include "trace/model/json_members.h"
-#include "trace/model/kineto_extras.h"
+#include "trace/model/args_json.h"
+#include "trace/model/kineto_numbers.h"
 #include "trace/model/origin_text.h"
 #include "trace/query/collectives.h"
 #include "trace/query/row_writer.h"
@@ -86,9 +85,8 @@ void FillEvents(store::Trace& trace, const TableTarget& target) {
       if (event.Has(model::Event::kContinues) || event.kind == model::EventKind::kGap) continue;
       const model::Link link =
           is_thread ? LinkOnThread(block, i, self_times.OpAround(i)) : links[i];
-      const std::string& args = block.args[event.args];
-      const std::string category =
-          model::TextOfJson(model::FindArg(model::kineto::SplitExtras(args).extras, "cat"));
+      const model::Args args(block.args[event.args]);
+      const std::string_view category = args.extras().Named("cat").text();
       rows.Begin(track.process)
           .Add({std::string_view(track.tid), model::KindName(event.kind),
                 TextOrNull(is_thread ? category : track.category), rows.Name(event.name)})
@@ -135,13 +133,13 @@ void FillKernels(store::Trace& trace, const TableTarget& target) {
         for (size_t i = 0; i < links.size(); ++i) {
           const model::Event& work = block.events[i];
           const model::Link& link = links[i];
-          const std::string& args = block.args[work.args];
-          const auto number = [&](std::string_view key, std::string_view otherwise) {
-            const std::string_view json = model::FindArg(args, key);
-            return NumberOrNull(model::IntegerOfJson(json.empty() ? otherwise : json));
+          const model::Args args(block.args[work.args]);
+          const auto number = [&](model::Key key, std::string_view otherwise) {
+            const model::Value own = args[key];
+            return NumberOrNull(own ? own.integer() : model::kineto::ToNumber<int64_t>(otherwise));
           };
           rows.Begin(track.process)
-              .Add({number("device", track.pid), number("stream", track.tid),
+              .Add({number(model::Key::kDevice, track.pid), number(model::Key::kStream, track.tid),
                     model::KindName(work.kind), rows.Name(work.name)})
               .AddTimes(work, link)
               .AddOrigin(link)
@@ -149,8 +147,9 @@ void FillKernels(store::Trace& trace, const TableTarget& target) {
                     IdOrNull(work.value),
                     link.Has(model::Link::kHasLaunch) ? Microseconds(work.start - link.launch_start)
                                                       : Cell(),
-                    number("bytes", ""), TextOrNull(model::FindArg(args, "grid")),
-                    TextOrNull(model::FindArg(args, "block"))})
+                    NumberOrNull(args[model::Key::kBytes].integer()),
+                    TextOrNull(model::JsonOf(args[model::Key::kGrid])),
+                    TextOrNull(model::JsonOf(args[model::Key::kBlock]))})
               .EndWithArgs(args);
         }
       });

@@ -14,8 +14,12 @@
 //   kLinks     LinksHead      columns, one row for each event of the block that it names
 //   kEnd       [FileHeader]   nothing; without it the writer did not finish
 //
-// A reader skips kinds of block, columns, JSON keys and trailing bytes of a head that it does not
-// know. Adding those raises the minor version; any other change raises the major one.
+// A reader skips kinds of block, columns, JSON keys, keys of arguments and trailing bytes of a head
+// that it does not know. Adding those raises the minor version; any other change raises the major
+// one. Every major version stays readable:
+//
+//   1   An event's arguments are the members of a JSON object (model/args_json.h).
+//   2   They are typed values (model/args.h), and a track can be of kind kCounters.
 #pragma once
 
 #include <array>
@@ -26,8 +30,9 @@
 namespace tracerd::store::trd {
 
 inline constexpr std::string_view kMagic = "\x89TRD\r\n\x1a\n";
-inline constexpr uint16_t kMajorVersion = 1;
-inline constexpr uint16_t kMinorVersion = 3;
+inline constexpr uint16_t kMajorVersion = 2;
+inline constexpr uint16_t kMinorVersion = 0;
+inline constexpr uint16_t kOldestVersion = 1;
 
 inline constexpr uint32_t kMaxHeadBytes = 4096;
 inline constexpr uint32_t kMaxPayloadBytes = 256U << 20;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "trace/model/args_json.h"
 #include "trace/store/columns.h"
 
 namespace tracerd::store {
@@ -49,6 +50,16 @@ void Move(model::EventBlock& block, int64_t by) {
   }
 }
 
+// Converts those of version 1. False if any are damaged.
+bool TakeArgs(uint16_t version, model::EventBlock& block) {
+  return std::all_of(block.args.begin() + 1, block.args.end(), [&](std::string& args) {
+    if (version != 1) return model::Args(args).IsValid();
+    std::optional<std::string> typed = model::FromJsonMembers(args);
+    if (typed) args = std::move(*typed);
+    return typed.has_value();
+  });
+}
+
 void NameThreads(model::Metadata& metadata) {
   for (model::Track& track : metadata.tracks) {
     const auto& names = metadata.processes[track.process].thread_names;
@@ -85,10 +96,10 @@ absl::Status Trace::ReadHeader() {
     return absl::DataLossError(fmt::format(
         "{} has a damaged header. Copy it again, in binary mode, or record a new trace.", name_));
   }
-  if (header->major != trd::kMajorVersion) {
-    return absl::FailedPreconditionError(
-        fmt::format("{} has format version {}, and this tracerd reads version {}. Upgrade tracerd.",
-                    name_, header->major, trd::kMajorVersion));
+  if (header->major < trd::kOldestVersion || header->major > trd::kMajorVersion) {
+    return absl::FailedPreconditionError(fmt::format(
+        "{} has format version {}, and this tracerd reads versions {} to {}. Upgrade tracerd.",
+        name_, header->major, trd::kOldestVersion, trd::kMajorVersion));
   }
   version_ = header->major;
   return absl::OkStatus();
@@ -297,8 +308,9 @@ model::EventBlock Trace::ReadEvents(size_t block) {
   const std::optional<std::string> payload = ReadPayload(places_[block].events);
   std::optional<model::EventBlock> read =
       payload ? trd::DecodeEvents(Moved(info, -time_shift_), *payload) : std::nullopt;
-  if (!read || !std::all_of(read->events.begin(), read->events.end(),
-                            [&](const model::Event& event) { return IsValid(event, *read); })) {
+  if (!read || !TakeArgs(version_, *read) ||
+      !std::all_of(read->events.begin(), read->events.end(),
+                   [&](const model::Event& event) { return IsValid(event, *read); })) {
     ReportUnreadable(places_[block].events);
     return {info.track, info.from, info.to, {}};
   }

@@ -5,6 +5,7 @@
 #include "daemon/decode/input_shapes.h"
 #include "tests/trace/test_trace.h"
 #include "trace/analysis/summary.h"
+#include "trace/model/args_json.h"
 
 namespace tracerd::decode {
 namespace {
@@ -147,7 +148,7 @@ TEST_F(RecordDecoderTest, GarbageStillGivesATraceThatOpens) {
   EXPECT_GT(Events().size(), 1000U);
 }
 
-TEST(FormatInputsTest, ListsNestAndCountsThatLieAreBounded) {
+TEST(ArgsOfInputsTest, ListsNestAndCountsThatLieAreBounded) {
   using abi::InputKind;
   const std::vector<abi::Word> words = {abi::PackInput(InputKind::kScalar),
                                         abi::PackInput(InputKind::kTensorList, 1000),
@@ -156,7 +157,7 @@ TEST(FormatInputsTest, ListsNestAndCountsThatLieAreBounded) {
                                         abi::PackInput(InputKind::kTensor, 9),
                                         2,
                                         3};
-  EXPECT_EQ(FormatInputs(words, {}),
+  EXPECT_EQ(model::ToJsonMembers(model::Args(ArgsOfInputs(words, {}))),
             R"("Input Dims": [[], [[5], [2, 3]]], "Input type": ["Scalar", "TensorList"])");
 }
 

@@ -80,7 +80,7 @@ def test_a_missing_command():
         (b'{"traceEvents": [{"args": ' + b"[" * 1_000_000, "more than 64 deep"),
         ('{"traceEvents": []}'.encode("utf-16"), "UTF-16"),
         (b"\x1f\x8b\x08\0\0\0\0\0\0\3" + b"\xff" * 50, "gzip data is corrupt"),
-        (b"\x89TRD\r\n\x1a\n\2\0\0\0\0\0\0\0", "format version 2"),
+        (b"\x89TRD\r\n\x1a\n\3\0\0\0\0\0\0\0", "format version 3"),
         (b"\x89TRD\n\x1a\n" + bytes(50), "binary mode"),
         (b"\x89TRD\r\n\x1a\n\1\0\0\0\0\0\0\0garbage", "damaged"),
     ],

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "tests/trace/test_trace.h"
+#include "trace/model/args.h"
 
 namespace tracerd::store {
 namespace {
@@ -11,7 +12,7 @@ model::EventBlock RandomBlock(uint32_t track, size_t rows, std::mt19937_64& rand
     constexpr std::array<uint64_t, 5> kEdges = {0, 0, 1ULL << 63, (1ULL << 63) - 1, UINT64_MAX};
     return random() % 2 == 0 ? kEdges[random() % kEdges.size()] : random() >> random() % 64;
   };
-  model::EventBlock block{track, 0, 1, {}, {"", "\"a\": 1"}};
+  model::EventBlock block{track, 0, 1, {}, {"", model::ArgsBuilder().Add("a", 1).Take()}};
   for (size_t i = 0; i < rows; ++i) {
     const auto start = static_cast<int64_t>(any() >> 4) - (int64_t{1} << 59);
     block.events.push_back({start, start + static_cast<int64_t>(any() >> 4), any(), any(), any(),
