@@ -3,11 +3,11 @@ tracerd_add_room(trace/store USES trace/model PRECOMPILED plain
                  LIBRARIES PkgConfig::lz4 PkgConfig::xxhash PkgConfig::zstd)
 tracerd_add_room(trace/correlate USES trace/store PRECOMPILED plain)
 tracerd_add_room(trace/analysis USES trace/correlate PRECOMPILED plain)
-tracerd_add_room(trace/query USES trace/analysis PRECOMPILED plain LIBRARIES SQLite::SQLite3)
+tracerd_add_room(trace/job USES trace/analysis PRECOMPILED plain)
+tracerd_add_room(trace/query USES trace/job PRECOMPILED plain LIBRARIES SQLite::SQLite3)
 tracerd_add_room(trace/edit USES trace/analysis PRECOMPILED plain)
 tracerd_add_room(trace/import USES trace/analysis PRECOMPILED plain LIBRARIES PkgConfig::xxhash)
 tracerd_add_room(trace/export USES trace/edit trace/query PRECOMPILED plain)
-tracerd_add_room(trace/job USES trace/analysis PRECOMPILED plain)
 tracerd_add_room(trace/explain USES trace/job PRECOMPILED plain)
 tracerd_add_room(trace/diff USES trace/explain PRECOMPILED plain)
 

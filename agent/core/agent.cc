@@ -21,9 +21,9 @@
 #include "agent/core/region.h"
 #include "agent/core/ring_writer.h"
 #include "agent/core/schedule.h"
-#include "agent/core/step_leader.h"
 #include "agent/core/threads.h"
 #include "agent/include/tracerd.h"
+#include "proto/step_leader.h"
 
 namespace tracerd::agent {
 namespace {
@@ -35,7 +35,7 @@ constexpr milliseconds kLongestWaitForSchedule(250);
 
 struct StepCounts {
   std::array<uint64_t, kStepRuleNames.size()> by_rule{};
-  std::array<StepLeader, kStepRuleNames.size()> leaders{};
+  std::array<StepLeader<const void*>, kStepRuleNames.size()> leaders{};
   // kNamed lasts only as long as its capture, so it never displaces the job's own rule.
   StepRule highest = StepRule::kNone;
 };

@@ -1,11 +1,13 @@
 #include "client/commands/open_traces.h"
 
+#include <fmt/format.h>
 #include <sched.h>
 
 #include <set>
 
 #include "base/parallel.h"
 #include "client/output/terminal.h"
+#include "trace/analysis/steps.h"
 #include "trace/correlate/resolve.h"
 #include "trace/import/open_trace.h"
 #include "trace/job/clock_alignment.h"
@@ -24,6 +26,20 @@ void AlignHosts(std::span<store::Trace> traces) {
     output::Warn(warning);
 }
 
+absl::Status StepOn(const std::string& name, std::span<store::Trace> traces) {
+  bool has_steps = false;
+  for (store::Trace& trace : traces) {
+    trace.StepOn(name);
+    for (uint32_t process = 0; process < trace.processes().size() && !has_steps; ++process)
+      has_steps = !analysis::FindSteps(trace, process).ranges.empty();
+  }
+  if (has_steps) return absl::OkStatus();
+  return absl::NotFoundError(fmt::format(
+      "no op or span named \"{}\" ends in the trace. `tracectl summary` lists the names that "
+      "--step-on can take.",
+      name));
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<store::Trace>> OpenAndWarn(const flags::TraceFlags& flags) {
@@ -34,6 +50,7 @@ absl::StatusOr<std::vector<store::Trace>> OpenAndWarn(const flags::TraceFlags& f
   ASSIGN_OR_RETURN(
       std::vector<store::Trace> traces,
       importer::OpenTraces(flags.paths, output::ProgressLine("reading").callback(), OnEachCore));
+  if (!flags.step_on.empty()) RETURN_IF_ERROR(StepOn(flags.step_on, traces));
   if (!flags.no_align) AlignHosts(traces);
   for (store::Trace& trace : traces) {
     correlate::Resolve(trace, debug_info);

@@ -50,6 +50,7 @@ void AddFilters(Command& command, TraceFlags& flags) {
        }) {
     flag.Group("Filters");
   }
+  command.AddText("--step-on", "NAME", flags.step_on, "The span or op whose end is a step");
   command.AddText("--debug-info", "FILE", flags.debug_info,
                   "Resolve debug handles and FX markers with this table");
 }

@@ -21,6 +21,7 @@ struct TraceFlags {
   std::string sources;
   bool redact = false;
   std::string debug_info;
+  std::string step_on;
 };
 
 // The paths, and --no-align.

@@ -1,6 +1,6 @@
 #include "base/json_writer.h"
+#include "base/statistics.h"
 #include "client/output/explain_output.h"
-#include "trace/job/statistics.h"
 
 namespace tracerd::output {
 namespace {
@@ -25,7 +25,7 @@ void AddFinding(JsonWriter& json, const explain::Finding& finding) {
   json.Key("pid").Add(finding.pid).Key("count").Add(finding.count);
   json.Key("each_us").Time(finding.each).Key("bytes_per_step").Add(finding.bytes_per_step);
   json.Key("share").Add(
-      finding.profile != nullptr ? job::Ratio(finding.cost, finding.profile->judged_time) : 0);
+      finding.profile != nullptr ? Ratio(finding.cost, finding.profile->judged_time) : 0);
   json.Key("evidence").Values(finding.evidence);
   json.Key("advice").TextOrNull(finding.advice).Key("doubt").TextOrNull(finding.doubt);
 }
@@ -35,6 +35,8 @@ void AddGpu(JsonWriter& json, const job::GpuUse& gpu) {
   json.Key("compute_us").Time(gpu.compute).Key("non_compute_us").Time(gpu.busy - gpu.compute);
   json.Key("communication_us").Time(gpu.communication).Key("overlap_us").Time(gpu.overlap);
   json.Key("kernels").Add(gpu.kernels).Key("median_kernel_us").Time(gpu.median_kernel);
+  json.Key("work_sum_us").Time(gpu.work_sum).Key("kernel_sum_us").Time(gpu.kernel_sum);
+  json.Key("communication_sum_us").Time(gpu.communication_sum);
   json.Key("uses_graphs").Add(gpu.uses_graphs);
   json.Key("streams").Objects(gpu.streams, [&](const auto& stream) {
     json.Key("device").Add(stream.first.first).Key("stream").Add(stream.first.second);
@@ -48,6 +50,7 @@ void AddRank(JsonWriter& json, const job::RankProfile& profile) {
   json.Key("pid").Add(profile.pid).Key("rank").Add(profile.rank);
   json.Key("steps").Add(profile.has_steps ? profile.steps.size() : 0);
   json.Key("warm_up_steps").Add(profile.steps.size() - profile.judged_steps);
+  json.Key("partial_steps").Add(std::ranges::count_if(profile.steps, &job::Step::is_partial));
   json.Key("judged_us").Time(profile.judged_time);
   AddCauses(json, profile.causes);
   std::vector<job::StepKind> kinds = profile.kinds;
@@ -78,7 +81,7 @@ void AddPath(JsonWriter& json, const explain::CriticalPath& path) {
   json.Key("rows").Objects(path.accounts, [&](const job::Account& row) {
     json.Key("name").Add(row.name).Key("cause").Add(job::NameOf(row.cause).key);
     json.Key("phase").Add(job::kPhaseNames[static_cast<size_t>(row.phase)]);
-    json.Key("time_us").Time(row.time).Key("share").Add(job::Ratio(row.time, path.extent.length()));
+    json.Key("time_us").Time(row.time).Key("share").Add(Ratio(row.time, path.extent.length()));
     AddPlace(json, row.place);
   });
 }

@@ -46,9 +46,8 @@ void PrintHeadline(FILE* out, const analysis::Summary& summary) {
       std::max_element(summary.processes.begin(), summary.processes.end(),
                        [](const auto& a, const auto& b) { return a.steps < b.steps; });
   if (most_steps != summary.processes.end() && most_steps->steps > 0) {
-    line +=
-        fmt::format("; {} ({})", Plural(most_steps->steps, "step"), most_steps->process.step_rule);
-    if (most_steps->steps > 1) line += ", median " + FormatDuration(most_steps->median_step);
+    line += fmt::format("; {} ({})", Plural(most_steps->steps, "step"), most_steps->step_rule);
+    if (most_steps->median_step != 0) line += ", median " + FormatDuration(most_steps->median_step);
   }
   PrintLine(out, line);
   if (const analysis::DeviceSummary& device = summary.device; device.events != 0) {

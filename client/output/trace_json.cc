@@ -102,7 +102,9 @@ void PrintJson(const analysis::Summary& summary) {
     Json json = ProcessJson(each.process);
     json["events"] = each.events;
     json["steps"] = each.steps;
-    json["median_step_us"] = each.steps > 1 ? Json(Microseconds(each.median_step)) : Json();
+    json["partial_steps"] = each.partial_steps;
+    json["step_rule"] = each.step_rule;
+    json["median_step_us"] = each.median_step != 0 ? Json(Microseconds(each.median_step)) : Json();
     return json;
   };
   const auto memory_json = [](const analysis::MemoryUse& use) {

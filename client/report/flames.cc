@@ -1,10 +1,10 @@
 // Merges the ranks' stacks, leaves the libraries' frames out, and keeps the widest flames.
 #include <algorithm>
 
+#include "base/statistics.h"
 #include "client/report/views.h"
+#include "trace/analysis/outliers.h"
 #include "trace/explain/wording.h"
-#include "trace/job/request_tally.h"
-#include "trace/job/statistics.h"
 #include "trace/model/origin_text.h"
 
 namespace tracerd::report {
@@ -25,10 +25,11 @@ std::vector<std::string> NameLocations(const exporter::StackProfile& profile) {
   names.reserve(profile.locations.size());
   for (const exporter::StackProfile::Location& at : profile.locations) {
     const bool is_code = !at.file.empty() || at.name.find_first_of(":(<") != std::string::npos;
-    ++counts[names.emplace_back(is_code ? at.name : job::WithoutDigits(at.name))];
+    ++counts[names.emplace_back(is_code ? at.name : analysis::RequestFamily(at.name))];
   }
   for (size_t i = 0; i < names.size(); ++i) {
-    const bool is_numbered = names[i] == "ProfilerStep#N" || counts[names[i]] >= kFewestNumbered;
+    const bool is_numbered =
+        model::NumberOfStep(profile.locations[i].name) || counts[names[i]] >= kFewestNumbered;
     if (!is_numbered) names[i] = profile.locations[i].name;
   }
   return names;
@@ -77,13 +78,12 @@ void AddFlames(JsonWriter& json, const exporter::StackProfile& profile, size_t l
   std::vector<double> shares;
   shares.reserve(flames.size());
   for (const Flame& flame : flames) {
-    shares.push_back(
-        std::max(job::Ratio(flame.host, flames[0].host), job::Ratio(flame.gpu, flames[0].gpu)));
+    shares.push_back(std::max(Ratio(flame.host, flames[0].host), Ratio(flame.gpu, flames[0].gpu)));
   }
-  const double narrowest = flames.size() <= limit
-                               ? 0
-                               : job::Quantile(shares, 1 - static_cast<double>(limit) /
-                                                               static_cast<double>(flames.size()));
+  const double narrowest =
+      flames.size() <= limit
+          ? 0
+          : Quantile(shares, 1 - static_cast<double>(limit) / static_cast<double>(flames.size()));
   std::vector<int64_t> kept_as(flames.size(), -1);
   int64_t kept = 0;
   json.Array([&] {

@@ -32,8 +32,8 @@ void AddSteps(JsonWriter& json, const job::RankProfile& profile, int64_t first, 
   std::map<int64_t, const job::Step*> columns;
   for (const job::Step& step : profile.steps) {
     const job::Step*& slowest = columns[(step.number - first) / stride];
-    if (slowest == nullptr || std::pair(!step.is_warm_up, step.length()) >
-                                  std::pair(!slowest->is_warm_up, slowest->length())) {
+    if (slowest == nullptr || std::pair(!step.is_left_out, step.length()) >
+                                  std::pair(!slowest->is_left_out, slowest->length())) {
       slowest = &step;
     }
   }
@@ -41,7 +41,7 @@ void AddSteps(JsonWriter& json, const job::RankProfile& profile, int64_t first, 
     for (const auto& column : columns) {
       const job::Step& step = *column.second;
       json.Array([&] {
-        json.Add(column.first).Add(step.number).Add(step.is_warm_up ? 1 : 0);
+        json.Add(column.first).Add(step.number).Add(step.is_left_out ? 1 : 0);
         json.Add(step.causes.Sum(job::kWaitingForPeers) / 1000);
         for (const int64_t time : step.phases.times) json.Add(time / 1000);
       });

@@ -5,6 +5,8 @@
 #include "client/report/views.h"
 #include "trace/explain/wording.h"
 #include "trace/job/reader.h"
+#include "trace/job/segments.h"
+#include "trace/job/updates.h"
 
 namespace tracerd::report {
 namespace {
@@ -19,7 +21,7 @@ class StepTimeline {
         limit_(limit) {}
 
   void Write(JsonWriter& json) {
-    for (const size_t block : reader_.BlocksOf(path_.profile->process)) Read(block);
+    for (const size_t block : reader_.trace().BlocksOf(path_.profile->process)) Read(block);
     KeepLongest();
     std::sort(slices_.begin(), slices_.end(), [](const Slice& a, const Slice& b) {
       return std::tie(a.event.start, b.event.end, a.event.id) <
@@ -51,9 +53,9 @@ class StepTimeline {
 
   void Read(size_t index) {
     const model::BlockInfo& info = trace_.blocks()[index];
-    const model::Track& track = reader_.TrackOf(index);
+    const model::Track& track = reader_.trace().TrackOf(index);
     const bool is_stream = track.kind == model::TrackKind::kStream;
-    const bool is_pause = track.category == model::kGarbageCollectionCategory;
+    const bool is_pause = model::RoleOfTrack(track) == model::Role::kGarbageCollection;
     if (!is_stream && !is_pause && track.kind != model::TrackKind::kThread) return;
     if (info.to < window_.start || info.from > window_.end) return;
     const model::EventBlock block = trace_.ReadEvents(index);
@@ -100,17 +102,20 @@ class StepTimeline {
                : RowOf(track.tid);
   }
 
-  std::string_view SortOf(const model::Event& event) const {
-    const job::Meaning& meaning = reader_.MeaningOf(event.name);
-    if (meaning.role == job::Role::kLoader) return "data";
-    if (meaning.role == job::Role::kOptimizer) return "optimizer";
-    if (meaning.role == job::Role::kGloo || meaning.role == job::Role::kCollectiveCall ||
-        (event.kind == model::EventKind::kKernel && meaning.is_communication_kernel)) {
-      return "communication";
+  std::string_view SortOf(const model::Event& event, const model::Link& link) const {
+    using enum model::Role;
+    const model::Meaning meaning = trace_.MeaningOf(event);
+    job::Phase phase = job::Phase::kOther;
+    if (meaning.Is(kCollective, kCollectiveCall, kCollectiveWait)) {
+      phase = job::Phase::kCommunication;
+    } else if (event.kind == model::EventKind::kKernel) {
+      phase = job::PhaseOfWork(*path_.profile, event, link);
+    } else if (meaning.Is(kLoaderWait, kOptimizer, kZeroGrad)) {
+      phase = meaning.role == kLoaderWait ? job::Phase::kData : job::Phase::kOptimizer;
+    } else if (event.kind == model::EventKind::kOp) {
+      phase = job::IsBackward(event, meaning.role) ? job::Phase::kBackward : job::Phase::kForward;
     }
-    if (event.kind != model::EventKind::kOp && event.kind != model::EventKind::kKernel)
-      return "other";
-    return event.link != 0 || meaning.role == job::Role::kBackward ? "backward" : "forward";
+    return job::kPhaseNames[static_cast<size_t>(phase)];
   }
 
   // [row, start, length, name, sort, place], and for device work [launch row, launch time, op].
@@ -120,14 +125,10 @@ class StepTimeline {
     const model::Event origin =
         is_work ? model::Event{.link = link.forward, .stack = link.stack} : event;
     const bool has_line = event.kind != model::EventKind::kModule;
-    model::Event sorted = event;
-    if (is_work) sorted.link = link.forward;
     const int64_t start = std::max(event.start, window_.start);
     json.Add(event.Has(model::Event::kAsync) ? RowNamed("asynchronous") : RowOf(track));
     json.Time(start - window_.start).Time(std::min(event.end, window_.end) - start);
-    json.Add(reader_.NameOf(event.name))
-        .Add(reader_.MeaningOf(link.span_name).role == job::Role::kOptimizer ? "optimizer"
-                                                                             : SortOf(sorted));
+    json.Add(reader_.NameOf(event.name)).Add(SortOf(event, link));
     json.Add(job::ShortPlace(
         reader_.PlaceOf(has_line ? reader_.LineOf(path_.profile->process, origin) : 0)));
     if (!link.Has(model::Link::kHasLaunch)) return;

@@ -53,8 +53,7 @@ void FlightLog::CatchUp(int64_t now) {
 void FlightLog::TakeBlocks(int64_t now) {
   model::Batch batch = trace_.TakeBatch();
   history_.AddDefinitions(batch);
-  for (const model::EventBlock& block : batch.blocks)
-    vitals_.AddBlock(block, history_, process().step_rule);
+  for (const model::EventBlock& block : batch.blocks) vitals_.AddBlock(block, history_, process());
   history_.AddBlocks(batch);
   const int64_t present = vitals_.ShouldBeMoving() ? vitals_.last_progress() : now;
   history_.Trim(present - kLongestHistory - epoch_offset_, epoch_offset_);

@@ -20,8 +20,13 @@ constexpr int64_t kCloseTogether = 2 * kSecond;
 constexpr uint64_t kBytesOfProgress = uint64_t{1} << 20;
 constexpr int64_t kRateWindow = 5 * kSecond;
 
-bool IsCollective(const std::string& span) {
-  return span.starts_with("collective: ") || span.starts_with("gloo:");
+analysis::Activity ActivityOf(const std::vector<probes::SampledFrame>& stack) {
+  analysis::Activity activity;
+  for (const probes::SampledFrame& frame : stack) {
+    const auto& [file, name, is_library] = *frame.function;
+    if (frame.line != 0) activity.AddFrame(file, name, is_library);
+  }
+  return activity;
 }
 
 }  // namespace
@@ -31,12 +36,9 @@ void RecentDurations::Add(int64_t duration) {
   durations_.push_back(duration);
 }
 
-int64_t RecentDurations::Median(size_t enough) const {
-  if (durations_.size() < enough) return 0;
-  std::vector<int64_t> sorted(durations_.begin(), durations_.end());
-  const auto middle = sorted.begin() + std::ssize(sorted) / 2;
-  std::ranges::nth_element(sorted, middle);
-  return *middle;
+analysis::Usual RecentDurations::Usual(size_t enough) const {
+  if (durations_.size() < enough) return {};
+  return analysis::Usual({durations_.begin(), durations_.end()});
 }
 
 void RecentStretches::Add(Stretch stretch) {
@@ -58,10 +60,12 @@ int64_t RecentStretches::TimeIn(Stretch whole) const {
 }
 
 void Vitals::AddBlock(const model::EventBlock& block, const FlightHistory& names,
-                      const std::string& rule) {
+                      const model::Process& process) {
+  const std::string& rule = process.step_rule;
+  meanings_.Declare(process.declared);
   const model::Track& track = names.track(block.track);
   if (track.kind != model::TrackKind::kThread) return;
-  std::vector<std::string> open;
+  std::vector<OpenSpan> open;
   int64_t latest = 0;
   int64_t inside_until = 0;
   for (const model::Event& event : block.events) {
@@ -71,14 +75,14 @@ void Vitals::AddBlock(const model::EventBlock& block, const FlightHistory& names
     if (event.kind == model::EventKind::kOp && !event.Has(model::Event::kContinues)) ++ops_;
     if (event.kind == model::EventKind::kStep && name == rule) AddStep(event, rule, track.tid);
     has_exception_ |= event.kind == model::EventKind::kInstant && event.stack != 0 &&
-                      name.starts_with(model::kExceptionPrefix);
+                      meanings_.Of(event.kind, event.name, name).role == model::Role::kException;
     if (event.kind != model::EventKind::kSpan) continue;
     const bool is_outermost = event.start >= inside_until;
     if (!event.Has(model::Event::kAsync)) inside_until = std::max(inside_until, event.end);
     if (!event.Has(model::Event::kContinues)) {
-      AddSpan(event, name, is_outermost);
+      AddSpan(event, name, model::Args(block.args[event.args]), is_outermost);
     } else if (open.size() < kMaxOpenSpans) {
-      open.push_back(name);
+      open.push_back({name, meanings_.Of(event.kind, event.name, name)});
     }
   }
   // Another thread of a training job may go on logging while that hangs.
@@ -101,7 +105,8 @@ void Vitals::AddStep(const model::Event& step, const std::string& rule, const st
   if (last_step_ != 0 && step.start > last_step_) {
     // A server's requests say more than the gaps between them.
     if (is_training_ || requests_.empty()) {
-      Judge(step_durations_, step, last_step_, "");
+      if (Outlier* outlier = Judge(step_durations_, {last_step_, step.start}, false))
+        outlier->name = fmt::format("step {}", step.value);
     } else {
       step_durations_.Add(step.start - last_step_);
     }
@@ -112,34 +117,35 @@ void Vitals::AddStep(const model::Event& step, const std::string& rule, const st
   last_step_ = std::max(last_step_, step.start);
 }
 
-void Vitals::AddSpan(const model::Event& span, const std::string& name, bool is_outermost) {
+void Vitals::AddSpan(const model::Event& span, const std::string& name, model::Args args,
+                     bool is_outermost) {
   if (is_outermost) has_just_raised_ = span.Has(model::Event::kRaised);
-  if (name.starts_with("enumerate(DataLoader)")) {
-    data_wait_ += span.end - span.start;
+  const model::Meaning meaning = meanings_.Of(span.kind, span.name, name);
+  if (meaning.role == model::Role::kLoaderWait) data_wait_ += span.end - span.start;
+  const bool is_long = span.end - span.start >= settings_.slow_min / 2;
+  if (is_long && meaning.Has(model::Meaning::kSideWork)) side_work_.Add({span.start, span.end});
+  if (is_training_ || !is_outermost || span.Has(model::Event::kCut) ||
+      !analysis::IsUserSpan(span, meaning)) {
     return;
   }
-  const bool is_long = span.end - span.start >= settings_.slow_min / 2;
-  if (is_long && NamesSideWork(name)) side_work_.Add({span.start, span.end});
-  if (is_training_ || !is_outermost || span.Has(model::Event::kCut) || IsCollective(name)) return;
-  std::string family = name;
-  std::erase_if(family, absl::ascii_isdigit);
-  if (requests_.size() < kMaxRequestNames || requests_.contains(family))
-    Judge(requests_[family], span, span.start, name);
+  const std::string family = analysis::RequestFamily(name);
+  if (requests_.size() == kMaxRequestNames && !requests_.contains(family)) return;
+  if (Outlier* outlier = Judge(requests_[family], {span.start, span.end}, true))
+    outlier->name = analysis::RequestName(name, args.Named("id").coded());
 }
 
-// `name` is empty for a step.
-void Vitals::Judge(RecentDurations& usual, const model::Event& event, int64_t start,
-                   const std::string& name) {
-  const int64_t duration = event.end - start;
+// The settings choose which of the job model's outliers are worth a snapshot.
+Outlier* Vitals::Judge(RecentDurations& recent, Stretch stretch, bool is_request) {
+  const int64_t duration = stretch.to - stretch.from;
   const bool is_candidate = settings_.slow_factor != 0 && duration >= settings_.slow_min &&
                             (!outlier_ || duration > outlier_->end - outlier_->start);
-  const int64_t median = is_candidate ? usual.Median(kStepsBeforeJudging) : 0;
-  if (median != 0 && duration / settings_.slow_factor >= median) {
-    Outlier outlier{name.empty() ? fmt::format("step {}", event.value) : name, start, event.end,
-                    median, !name.empty()};
-    if (!Excuses(outlier)) outlier_ = std::move(outlier);
-  }
-  usual.Add(duration);
+  const analysis::Usual usual =
+      is_candidate ? recent.Usual(kStepsBeforeJudging) : analysis::Usual();
+  recent.Add(duration);
+  const Outlier outlier{"", stretch.from, stretch.to, usual.median, is_request};
+  const bool is_slow = usual.median != 0 && usual.IsOutlier(duration) &&
+                       duration / settings_.slow_factor >= usual.median;
+  return is_slow && !Excuses(outlier) ? &outlier_.emplace(outlier) : nullptr;
 }
 
 void Vitals::AddSampling(const probes::Sampling& sampling, int64_t epoch_offset) {
@@ -150,7 +156,9 @@ void Vitals::AddSampling(const probes::Sampling& sampling, int64_t epoch_offset)
     if (lead != sampling.threads.end()) FollowLeadThread(*lead, stretch);
     if (lead != sampling.threads.end() || std::ranges::count(sampling.torn, tid) != 0) break;
     // The interpreter is shutting down, which can take long and shows no stack.
-    if (lead_ && tid == main_tid_) phase_ = {.is_side_work = true};
+    if (!lead_ || tid != main_tid_) continue;
+    activity_ = {};
+    is_shutting_down_ = true;
   }
   if (!sampling.usage) return;
   const auto moved = [](const probes::Usage& usage) {
@@ -167,27 +175,28 @@ void Vitals::AddSampling(const probes::Sampling& sampling, int64_t epoch_offset)
 }
 
 void Vitals::FollowLeadThread(const probes::ThreadSample& lead, Stretch stretch) {
-  const bool was_excused = phase_.is_side_work || IsIdle();
+  const bool was_excused = IsExcused() || IsIdle();
+  if (std::exchange(is_shutting_down_, false)) activity_ = ActivityOf(*lead.stack);
   if (!lead_ || !probes::AreEqual(lead_->stack, lead.stack)) {
-    const bool was_in_model = phase_.is_in_model;
-    phase_ = PhaseOf(*lead.stack);
+    const bool was_in_model = activity_.is_in_model();
+    activity_ = ActivityOf(*lead.stack);
     const auto is_here = [&](const probes::SampledStack& place) {
       return probes::AreEqual(place, lead.stack);
     };
     const bool is_new = std::erase_if(recent_places_, is_here) == 0;
     recent_places_.push_back(lead.stack);
     if (recent_places_.size() > kPlacesOfAWait) recent_places_.pop_front();
-    if (is_new || phase_.is_in_model || was_in_model) {
+    if (is_new || activity_.is_in_model() || was_in_model) {
       if (stretch.to - std::exchange(last_new_place_, stretch.to) < kCloseTogether) {
         last_progress_ = std::max(last_progress_, stretch.to);
       }
     }
   }
   lead_ = lead;
-  if (phase_.is_side_work) side_work_.Add(stretch);
+  if (activity_.is_side_work()) side_work_.Add(stretch);
   if (IsIdle()) idle_.Add(stretch);
   // The end of an excuse counts as progress, or all the excused time would now be a stall.
-  if (was_excused && !phase_.is_side_work && !IsIdle())
+  if (was_excused && !activity_.is_side_work() && !IsIdle())
     last_progress_ = std::max(last_progress_, stretch.to);
 }
 
@@ -201,19 +210,27 @@ bool Vitals::Excuses(const Outlier& outlier) const {
 bool Vitals::IsIdle() const {
   if (!lead_ || lead_->is_running) return false;
   // Without steps of its own loop, any wait outside torch and outside a span may be for a request.
-  return phase_.waits_for_requests || (!is_training_ && !phase_.is_in_torch && open_spans_.empty());
+  return activity_.WaitsForRequests() ||
+         (!is_training_ && !activity_.is_in_torch() && open_spans_.empty());
 }
 
 bool Vitals::IsInCollective() const {
-  return phase_.is_in_collective || std::ranges::any_of(open_spans_, [](const auto& thread) {
-           return std::ranges::any_of(thread.second, IsCollective);
+  const auto is_collective = [](const OpenSpan& span) {
+    using enum model::Role;
+    return span.meaning.Is(kCollective, kCollectiveCall, kCollectiveWait);
+  };
+  return activity_.is_in_collective() || std::ranges::any_of(open_spans_, [&](const auto& thread) {
+           return std::ranges::any_of(thread.second, is_collective);
          });
 }
 
 bool Vitals::IsAtSideWork() const {
   const auto spans = open_spans_.find(LeadTid());
-  return phase_.is_side_work ||
-         (spans != open_spans_.end() && std::ranges::any_of(spans->second, NamesSideWork));
+  const auto is_side_work = [](const OpenSpan& span) {
+    return span.meaning.Has(model::Meaning::kSideWork);
+  };
+  return IsExcused() ||
+         (spans != open_spans_.end() && std::ranges::any_of(spans->second, is_side_work));
 }
 
 bool Vitals::ShouldBeMoving() const {
@@ -221,7 +238,7 @@ bool Vitals::ShouldBeMoving() const {
   const bool is_busy_elsewhere =
       !is_training_ && open_spans_.size() > open_spans_.count(std::to_string(main_tid_));
   return is_busy_elsewhere ||
-         (!IsIdle() && (is_training_ || phase_.is_in_model || !open_spans_.empty()));
+         (!IsIdle() && (is_training_ || activity_.is_in_model() || !open_spans_.empty()));
 }
 
 void Vitals::Describe(int64_t now, v1::ProcessActivity& out) const {
@@ -246,8 +263,8 @@ void Vitals::Describe(int64_t now, v1::ProcessActivity& out) const {
   out.set_resident_bytes(usage_.resident_bytes);
   out.set_stalled_us(std::max<int64_t>(now - last_progress_, 0) / 1000);
   if (const auto spans = open_spans_.find(LeadTid()); spans != open_spans_.end()) {
-    for (const std::string& name : spans->second)
-      out.add_open_spans(ToValidUtf8(name.substr(0, 256)));
+    for (const OpenSpan& span : spans->second)
+      out.add_open_spans(ToValidUtf8(span.name.substr(0, 256)));
   }
   if (!lead_) return;
   const std::vector<probes::SampledFrame>& stack = *lead_->stack;

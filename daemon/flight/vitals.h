@@ -11,9 +11,11 @@
 #include <vector>
 
 #include "daemon/flight/history.h"
-#include "daemon/flight/phases.h"
 #include "daemon/runtime/settings.h"
 #include "proto/tracerd.pb.h"
+#include "trace/analysis/activity.h"
+#include "trace/analysis/outliers.h"
+#include "trace/model/args.h"
 
 namespace tracerd::flight {
 
@@ -29,8 +31,8 @@ struct Outlier {
 class RecentDurations {
  public:
   void Add(int64_t duration);
-  // 0 before there are enough to tell.
-  int64_t Median(size_t enough = 1) const;
+  // Its median is 0 before there are enough to tell.
+  analysis::Usual Usual(size_t enough = 1) const;
 
  private:
   std::deque<int64_t> durations_;
@@ -61,9 +63,8 @@ class Vitals {
     has_stepped_ = rule != StepRule::kNone;
     is_training_ = rule > StepRule::kModule;
   }
-  // `rule` is the name of the step rule that counts.
   void AddBlock(const model::EventBlock& block, const FlightHistory& names,
-                const std::string& rule);
+                const model::Process& process);
   void AddSampling(const probes::Sampling& sampling, int64_t epoch_offset);
 
   int64_t last_progress() const { return last_progress_; }
@@ -76,7 +77,7 @@ class Vitals {
   bool ShouldBeMoving() const;
   // Whether half of that time went to side work or to waiting for requests.
   bool Excuses(const Outlier& outlier) const;
-  int64_t UsualStep() const { return step_durations_.Median(); }
+  int64_t UsualStep() const { return step_durations_.Usual().median; }
 
   std::optional<Outlier> TakeOutlier() { return std::exchange(outlier_, std::nullopt); }
   uint64_t TakeOpCount() { return std::exchange(ops_, 0); }
@@ -89,19 +90,27 @@ class Vitals {
     int64_t data_wait;
   };
 
+  struct OpenSpan {
+    std::string name;
+    model::Meaning meaning;
+  };
+
   void AddStep(const model::Event& step, const std::string& rule, const std::string& tid);
-  void AddSpan(const model::Event& span, const std::string& name, bool is_outermost);
-  void Judge(RecentDurations& usual, const model::Event& event, int64_t start,
-             const std::string& name);
+  void AddSpan(const model::Event& span, const std::string& name, model::Args args,
+               bool is_outermost);
+  // Returns it, without a name, if it is the worst outlier so far.
+  Outlier* Judge(RecentDurations& recent, Stretch stretch, bool is_request);
   void FollowLeadThread(const probes::ThreadSample& lead, Stretch stretch);
   std::string LeadTid() const { return lead_tid_.empty() ? std::to_string(main_tid_) : lead_tid_; }
   bool IsIdle() const;
+  bool IsExcused() const { return activity_.is_side_work() || is_shutting_down_; }
 
   const runtime::FlightSettings& settings_;
   uint32_t main_tid_;
   std::string lead_tid_;
   int64_t last_progress_;
 
+  model::Meanings meanings_;
   std::string rule_;
   bool has_stepped_ = false;
   bool is_training_ = false;  // its steps come from its own loop, not from requests
@@ -109,16 +118,17 @@ class Vitals {
   int64_t data_wait_ = 0;  // since then
   std::deque<Step> steps_;
   RecentDurations step_durations_;
-  std::map<std::string, RecentDurations> requests_;  // by name, without digits
+  std::map<std::string, RecentDurations> requests_;  // by family
   std::optional<Outlier> outlier_;
   uint64_t ops_ = 0;
 
-  std::map<std::string, std::vector<std::string>> open_spans_;  // by tid
+  std::map<std::string, std::vector<OpenSpan>> open_spans_;  // by tid
   bool has_exception_ = false;
   bool has_just_raised_ = false;
 
   std::optional<probes::ThreadSample> lead_;
-  Phase phase_;
+  analysis::Activity activity_;
+  bool is_shutting_down_ = false;
   std::deque<probes::SampledStack> recent_places_;
   int64_t last_new_place_ = 0;
   RecentStretches side_work_;

@@ -1,34 +1,57 @@
-// Tells the collectives that were only enqueued from those that completed.
+// The one index of a process's collectives: each call, and the transfer that it led to.
 //
-// On a GPU one has completed once a kernel that it launched is reported. With gloo it has once its
-// asynchronous span has ended. That begins inside the call or, in newer versions of torch, on a
-// worker thread. A group's workers take its calls in order, but may overtake another group's, so a
-// span goes to the oldest waiting call of its own kind if there is one.
+// On a GPU the transfer is a kernel, which the call launched. With gloo it is a span, which begins
+// inside the call or, in newer versions of torch, on a worker thread.
 #pragma once
 
-#include <absl/strings/ascii.h>
-
-#include <algorithm>
-#include <deque>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "trace/model/args_json.h"
+#include "trace/correlate/correlator.h"
+#include "trace/model/args.h"
 #include "trace/store/trace.h"
 
 namespace tracerd::analysis {
 
-// NCCL's and RCCL's kernels, and hand-written ones such as a one-shot all-reduce.
-inline bool IsCommunicationKernel(const std::string& name) {
-  const std::string lower = absl::AsciiStrToLower(name.substr(0, name.find('<')));
-  return std::ranges::any_of(
-      std::array{"nccl", "rccl", "nvshmem", "all_reduce", "allreduce", "all_gather", "allgather",
-                 "reduce_scatter", "reducescatter", "all_to_all", "alltoall",
-                 "cross_device_reduce"},
-      [&](const char* mark) { return lower.find(mark) != std::string::npos; });
-}
+// What is sent, and among whom. Many collectives share one of these.
+struct Message {
+  model::CollectiveKind kind = model::CollectiveKind::kUnknown;
+  model::Backend backend = model::Backend::kUnknown;
+  std::string group;
+  std::optional<int64_t> group_size;
+  std::optional<int64_t> elements;
+  std::string dtype;
+
+  std::optional<int64_t> Bytes() const;
+  auto operator<=>(const Message&) const = default;
+};
+
+// A call, a backend's span or a kernel.
+struct CollectivePart : model::Interval {
+  int64_t sequence = -1;  // in its group, if known
+  uint32_t message = 0;   // in Collectives::messages
+  uint32_t track = 0;
+  model::StringId name = 0;
+  model::FrameId stack = 0;
+};
+
+// The agent's span, torch's ops and the backend's span lie one inside another, and are one call.
+struct CollectiveCall : CollectivePart {
+  model::KeyRange ids;        // of those
+  bool is_described = false;  // one of them has the group and the size
+  bool is_own = false;        // one of them is the agent's
+  bool is_complete = false;
+};
+
+struct Transfer : CollectivePart {
+  std::optional<int64_t> called;  // a kernel's launch, or the start of a span's call
+  model::StringId label = 0;      // the backend's span around a kernel's launch, or else `name`
+  bool is_kernel = false;
+  bool has_ended = true;
+};
 
 // One process's part in one group.
 struct GroupProgress {
@@ -41,138 +64,61 @@ struct GroupProgress {
   std::optional<int64_t> last_completed;
 };
 
-class CollectiveTracker {
+// Each list is in order of start.
+struct Collectives {
+  std::vector<Message> messages;
+  std::vector<CollectiveCall> calls;
+  std::vector<CollectivePart> launches;  // the spans in which a backend launches its kernels
+  std::vector<Transfer> transfers;
+
+  // The sum of the kernels' times.
+  int64_t DeviceTime() const;
+  std::vector<GroupProgress> ProgressByGroup(int64_t pid) const;
+};
+
+// For a reader that passes over a process's blocks anyway.
+class CollectiveIndexer {
  public:
-  explicit CollectiveTracker(const store::Trace& trace) : trace_(trace) {}
+  CollectiveIndexer(const store::Trace& trace, correlate::Correlator& correlator)
+      : trace_(trace), correlator_(correlator) {}
 
-  void AddThreadBlock(const model::EventBlock& block) {
-    std::vector<std::string_view> names(block.args.size());
-    for (size_t i = 1; i < names.size(); ++i)
-      names[i] = model::Args(block.args[i])[model::Key::kCollectiveName].text();
-    for (const model::Event& event : block.events) {
-      if (event.Has(model::Event::kContinues)) continue;
-      if (event.Has(model::Event::kAsync)) {
-        const bool has_ended = !event.Has(model::Event::kUnfinished | model::Event::kCut);
-        if (const std::string_view name = trace_.strings()[event.name]; name.starts_with("gloo:")) {
-          ThreadOf(block.track)
-              .gloo_spans.push_back({event.start, has_ended, KindOf(name.substr(5))});
-        }
-      } else if (!names[event.args].empty() && names[event.args] != "wait") {
-        Add(block.track, event, block.args[event.args]);
-      }
-    }
-  }
-
-  // Something that the thread of that track began at that time has ended.
-  void AddCompletion(uint32_t track, int64_t began) {
-    ThreadOf(track).completions.push_back(began);
-  }
-
-  void Finish(std::vector<GroupProgress>& out) {
-    std::map<uint32_t, std::vector<Call*>> queued;  // by process
-    std::map<uint32_t, std::vector<GlooSpan>> of_workers;
-    for (auto& [where, thread] : threads_) {
-      std::ranges::sort(thread.calls, {}, &Call::start);
-      for (const int64_t began : thread.completions) {
-        if (Call* call = thread.CallAt(began)) call->is_complete = true;
-      }
-      for (const GlooSpan& span : thread.gloo_spans) {
-        Call* call = thread.CallAt(span.began);
-        if (call == nullptr) of_workers[where.first].push_back(span);
-        if (call != nullptr) call->is_complete = span.has_ended;
-        if (call != nullptr) call->is_queued = false;
-      }
-      for (Call& call : thread.calls) {
-        if (call.is_queued) queued[where.first].push_back(&call);
-      }
-    }
-    for (auto& [process, spans] : of_workers) MatchInOrder(queued[process], spans);
-
-    std::map<std::pair<uint32_t, std::string>, GroupProgress> groups;
-    for (const auto& [where, thread] : threads_) {
-      for (const Call& call : thread.calls) {
-        GroupProgress& group = groups[{where.first, call.group}];
-        group.pid = trace_.processes()[where.first].pid;
-        group.group = call.group;
-        ++group.enqueued;
-        group.last_enqueued = std::max(group.last_enqueued, call.sequence);
-        if (!call.is_complete) continue;
-        ++group.completed;
-        group.last_completed = std::max(group.last_completed, call.sequence);
-      }
-    }
-    for (auto& [key, group] : groups) out.push_back(std::move(group));
-  }
+  // The blocks of each thread must come in order. Other tracks than threads and streams are
+  // ignored.
+  void Add(const model::EventBlock& block);
+  Collectives Finish();
 
  private:
-  struct Call {
-    int64_t start;
-    int64_t end;
-    std::optional<int64_t> sequence;
-    std::string group;
-    size_t kind;
-    bool is_queued;  // for one of gloo's workers
-    bool is_complete = false;
-  };
-  struct GlooSpan {
-    int64_t began;
-    bool has_ended;
-    size_t kind;
-  };
   struct Thread {
-    std::vector<Call> calls;
-    std::vector<int64_t> completions;
-    std::vector<GlooSpan> gloo_spans;
-
-    Call* CallAt(int64_t time) {
-      const auto after = std::ranges::upper_bound(calls, time, {}, &Call::start);
-      return after != calls.begin() && time <= after[-1].end ? &after[-1] : nullptr;
-    }
+    std::vector<CollectiveCall> calls;
+    int64_t inner_end = 0;  // of the last span that joined the last call
+  };
+  // What a transfer's call can be found by.
+  struct Origin {
+    uint32_t track = 0;
+    uint64_t op = 0;
   };
 
-  static void MatchInOrder(std::vector<Call*>& calls, std::vector<GlooSpan>& spans) {
-    std::ranges::sort(calls, {}, &Call::start);
-    std::ranges::sort(spans, {}, &GlooSpan::began);
-    std::map<size_t, std::deque<Call*>> of_kind;
-    for (Call* call : calls) of_kind[call->kind].push_back(call);
-    std::erase_if(spans, [&](const GlooSpan& span) { return Take(of_kind[span.kind], span); });
-    // gloo runs some kinds as others.
-    std::deque<Call*> rest(calls.begin(), calls.end());
-    std::erase_if(rest, [](const Call* call) { return !call->is_queued; });
-    for (const GlooSpan& span : spans) Take(rest, span);
-  }
-
-  // Gives the span to the first of the calls, if that was made by then.
-  static bool Take(std::deque<Call*>& calls, const GlooSpan& span) {
-    if (calls.empty() || calls.front()->start > span.began) return false;
-    calls.front()->is_complete = span.has_ended;
-    calls.front()->is_queued = false;
-    calls.pop_front();
-    return true;
-  }
-
-  // The same for a call's "allreduce" and gloo's all_reduce.
-  static size_t KindOf(std::string_view name) {
-    std::string letters(name);
-    std::erase_if(letters, [](char each) { return !absl::ascii_isalpha(each); });
-    return std::hash<std::string>()(letters);
-  }
-
-  Thread& ThreadOf(uint32_t track) {
-    return threads_[{trace_.tracks()[track].process, trace_.tracks()[track].tid}];
-  }
-
-  void Add(uint32_t track, const model::Event& event, std::string_view args) {
-    const model::Args call(args);
-    const std::optional<int64_t> sequence = call[model::Key::kSequence].integer();
-    ThreadOf(track).calls.push_back({event.start, event.end, sequence,
-                                     model::TextOrJson(call[model::Key::kGroupName]),
-                                     KindOf(call[model::Key::kCollectiveName].text()),
-                                     sequence && call[model::Key::kBackend].text() == "gloo"});
-  }
+  void AddThread(const model::EventBlock& block);
+  void AddStream(const model::EventBlock& block);
+  void AddCall(uint32_t track, const model::Event& span, model::Args args);
+  CollectivePart PartOf(uint32_t track, const model::Event& event, model::Args args);
+  // Gives the part what it lacks, and the other has.
+  void Complete(CollectivePart& part, const CollectivePart& other);
+  void Join(Transfer& transfer, CollectiveCall& call);
+  uint32_t Intern(Message message);
+  CollectiveCall* CallAt(uint32_t track, int64_t time);
+  CollectiveCall* CallWithOp(Origin origin);
+  void JoinWorkersSpans(std::vector<Transfer*> spans, const std::set<CollectiveCall*>& joined);
 
   const store::Trace& trace_;
-  std::map<std::pair<uint32_t, std::string>, Thread> threads_;  // by process and tid
+  correlate::Correlator& correlator_;
+  Collectives index_;
+  std::map<Message, uint32_t> message_ids_;
+  std::map<std::string, Thread> threads_;  // by tid
+  std::vector<Origin> origins_;            // one for each transfer
 };
+
+Collectives IndexCollectives(store::Trace& trace, correlate::Correlator& correlator,
+                             uint32_t process);
 
 }  // namespace tracerd::analysis

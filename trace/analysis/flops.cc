@@ -90,49 +90,31 @@ double Attention(const Inputs& in) {
   return 2 * scores * (kOverKeys * query.back() + kOverValues * value.back());
 }
 
-using Formula = double (*)(const Inputs&);
-
-Formula FormulaFor(std::string_view op) {
-  static constexpr std::array<std::pair<std::string_view, Formula>, 14> kFormulas = {{
-      {"mm", MatrixProduct<0>},
-      {"bmm", MatrixProduct<0>},
-      {"mv", MatrixProduct<0>},
-      {"dot", MatrixProduct<0>},
-      {"_int_mm", MatrixProduct<0>},
-      {"_scaled_mm", MatrixProduct<0>},
-      {"addmm", MatrixProduct<1>},
-      {"addmv", MatrixProduct<1>},
-      {"addbmm", MatrixProduct<1>},
-      {"baddbmm", MatrixProduct<1>},
-      {"_addmm_activation", MatrixProduct<1>},
-      {"convolution", Convolution},
-      {"_convolution", Convolution},
-      {"convolution_backward", ConvolutionBackward},
-  }};
-  // The ops inside it run on fake tensors.
-  if (op.starts_with("torch.compile: ")) return [](const Inputs&) { return 0.0; };
-  if (!op.starts_with("aten::")) return nullptr;
-  op.remove_prefix(6);
-  if (op.ends_with('_')) op.remove_suffix(1);
-  // The "math" variant runs as matrix products.
-  if (op.starts_with("_scaled_dot_product_") && !op.ends_with("_math")) {
-    return op.ends_with("_backward") ? Attention<1, 3, 2> : Attention<0, 1, 1>;
+double Apply(model::Formula formula, const Inputs& inputs) {
+  switch (formula) {
+    case model::Formula::kMatrixProduct:
+      return MatrixProduct<0>(inputs);
+    case model::Formula::kAddedMatrixProduct:
+      return MatrixProduct<1>(inputs);
+    case model::Formula::kConvolution:
+      return Convolution(inputs);
+    case model::Formula::kConvolutionBackward:
+      return ConvolutionBackward(inputs);
+    case model::Formula::kAttention:
+      return Attention<0, 1, 1>(inputs);
+    case model::Formula::kAttentionBackward:
+      return Attention<1, 3, 2>(inputs);
+    default:
+      return 0;
   }
-  for (const auto& [name, formula] : kFormulas) {
-    if (name == op) return formula;
-  }
-  return nullptr;
 }
 
 }  // namespace
 
-bool HasFlopsFormula(std::string_view op) { return FormulaFor(op) != nullptr; }
-
-double CountFlops(std::string_view op, std::string_view args) {
-  const Formula formula = FormulaFor(op);
-  if (formula == nullptr) return 0;
-  const double flops = formula({NumbersByInput(model::Args(args)[model::Key::kInputDims]),
-                                NumbersByInput(model::Args(args)[model::Key::kInputValues])});
+double CountFlops(model::Formula formula, std::string_view args) {
+  const double flops =
+      Apply(formula, {NumbersByInput(model::Args(args)[model::Key::kInputDims]),
+                      NumbersByInput(model::Args(args)[model::Key::kInputValues])});
   return flops > 0 && flops < 1e30 ? flops : 0;
 }
 

@@ -4,12 +4,11 @@
 
 #include <string_view>
 
+#include "trace/model/roles.h"
+
 namespace tracerd::analysis {
 
-// If so, the ops inside it must not be counted.
-bool HasFlopsFormula(std::string_view op);
-
-// 0 if the op has no formula, or its `args` lack the shapes.
-double CountFlops(std::string_view op, std::string_view args);
+// 0 if the op's `args` lack the shapes. The ops inside one that has a formula must not be counted.
+double CountFlops(model::Formula formula, std::string_view args);
 
 }  // namespace tracerd::analysis

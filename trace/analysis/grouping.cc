@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "trace/model/args_json.h"
+#include "trace/model/code_roles.h"
 #include "trace/model/origin_text.h"
 
 namespace tracerd::analysis {
@@ -15,7 +16,9 @@ OriginFinder::OriginFinder(store::Trace& trace, correlate::Correlator& correlato
       checkpoints_(trace.frames().size()) {
   for (model::FrameId id = 1; id < checkpoints_.size(); ++id) {
     const model::Frame& frame = trace.frames()[id];
-    const bool is_checkpoint = trace.strings()[frame.file].ends_with("torch/utils/checkpoint.py");
+    const bool is_checkpoint =
+        model::RoleOfCode(trace.strings()[frame.file], trace.strings()[frame.function]) ==
+        model::CodeRole::kActivationCheckpoint;
     checkpoints_[id] = is_checkpoint ? id : checkpoints_[frame.caller];
   }
 }
@@ -105,7 +108,7 @@ Grouping::Row Grouping::RowOfOrigin(uint32_t process, const model::Event& event,
       by_ids_[by_line ? std::pair(line.file, line.line) : std::pair(node.function, node.file)];
   if (row != 0) return row;
   const std::string place = origins_.LineName(origin.line);
-  return row = Add(by_line ? RowLabel{place, "line", "", ""}
+  return row = Add(by_line ? RowLabel{place, "line", "", "", origin.line}
                            : RowLabel{strings[node.function], "node", strings[node.file], place});
 }
 

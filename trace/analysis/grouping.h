@@ -23,6 +23,7 @@ struct RowLabel {
   std::string detail;
   // A module's class, a node's line or a sampled line's function.
   std::string note;
+  model::FrameId line = 0;  // of a line, in the trace that it came from
 };
 
 // Where the work of an op came from. A backward op has the origin of its forward op.

@@ -7,6 +7,7 @@
 
 #include "trace/analysis/flops.h"
 #include "trace/analysis/nesting.h"
+#include "trace/analysis/steps.h"
 
 namespace tracerd::analysis {
 namespace {
@@ -28,16 +29,6 @@ constexpr std::array kSorts = {
     Sort{"end", [](const Totals& t) -> long double { return t.memory.at_end; }},
 };
 
-int64_t MedianInterval(std::vector<int64_t> times) {
-  if (times.size() < 2) return 0;
-  std::sort(times.begin(), times.end());
-  for (size_t i = 0; i + 1 < times.size(); ++i) times[i] = times[i + 1] - times[i];
-  times.pop_back();
-  const auto middle = times.begin() + static_cast<ptrdiff_t>(times.size() / 2);
-  std::nth_element(times.begin(), middle, times.end());
-  return *middle;
-}
-
 // Adds one trace to a summary.
 class Totaller {
  public:
@@ -45,13 +36,9 @@ class Totaller {
       : trace_(trace),
         summary_(summary),
         correlator_(trace),
-        grouping_(trace, correlator_, group_by),
-        collectives_(trace),
-        processes_(trace.processes().size()) {
-    for (const std::string& name : trace.strings()) {
-      has_flops_.push_back(HasFlopsFormula(name) ? 1 : 0);
-      is_communication_.push_back(IsCommunicationKernel(name));
-    }
+        grouping_(trace, correlator_, group_by) {
+    for (uint32_t i = 0; i < trace.processes().size(); ++i)
+      processes_.push_back({StepFinder(trace, i), CollectiveIndexer(trace, correlator_), 0, {}});
   }
 
   // Whether adding it reads no other block, so that another thread may be reading meanwhile.
@@ -64,7 +51,8 @@ class Totaller {
   void AddBlock(size_t index, const model::EventBlock& block) {
     const model::Track& track = trace_.tracks()[block.track];
     CountEvents(block, index, track.process);
-    if (track.kind == model::TrackKind::kThread) collectives_.AddThreadBlock(block);
+    if (track.kind == model::TrackKind::kThread) processes_[track.process].steps.AddThread(block);
+    processes_[track.process].collectives.Add(block);
     if (track.kind == model::TrackKind::kThread && grouping_.kinds() != 0) {
       AddSpans(block, track.process);
     } else if (track.kind == model::TrackKind::kSamples &&
@@ -80,14 +68,19 @@ class Totaller {
   void Finish(RowsByLabel& rows) {
     std::vector<RowMemory> memory;
     for (uint32_t i = 0; i < processes_.size(); ++i) {
-      const PerProcess& process = processes_[i];
+      PerProcess& process = processes_[i];
       FollowMemory(trace_, i, process.memory_blocks, grouping_, summary_.memory, memory);
-      summary_.processes.push_back({trace_.processes()[i], process.events, process.steps.size(),
-                                    MedianInterval(process.steps)});
+      const Steps steps = process.steps.Finish();
+      const uint64_t partial = std::ranges::count_if(steps.ranges, &StepRange::is_partial);
+      summary_.processes.push_back({trace_.processes()[i], process.events, steps.ranges.size(),
+                                    partial, steps.RuleName(), steps.MedianLength()});
+      const Collectives collectives = process.collectives.Finish();
+      summary_.device.communication_time += collectives.DeviceTime();
+      std::ranges::move(collectives.ProgressByGroup(trace_.processes()[i].pid),
+                        std::back_inserter(summary_.collectives));
       summary_.events += process.events;
     }
     summary_.lost += trace_.CountLost();
-    collectives_.Finish(summary_.collectives);
     totals_.resize(grouping_.labels().size());
     for (size_t row = 0; row < memory.size(); ++row) totals_[row].memory = memory[row];
     summary_.unattributed += totals_[0];
@@ -104,8 +97,9 @@ class Totaller {
 
  private:
   struct PerProcess {
+    StepFinder steps;
+    CollectiveIndexer collectives;
     uint64_t events = 0;
-    std::vector<int64_t> steps;
     std::vector<size_t> memory_blocks;
   };
 
@@ -134,10 +128,6 @@ class Totaller {
       if (model::IsIn(event.kind, ~model::KindSet{}))
         ++summary_.by_kind[static_cast<size_t>(event.kind)];
       if (event.Has(model::Event::kUnfinished)) ++summary_.unfinished;
-      if (event.kind == model::EventKind::kStep &&
-          trace_.strings()[event.name] == trace_.processes()[process_index].step_rule) {
-        process.steps.push_back(event.start);
-      }
     }
     process.events += plain_ops;
     summary_.by_kind[static_cast<size_t>(model::EventKind::kOp)] += plain_ops;
@@ -154,13 +144,15 @@ class Totaller {
       bool has_flops = false;  // it, or an op around it
     };
     std::vector<Seen> seen(nesting.size());
+    const bool has_args = block.args.size() > 1;
     for (size_t i = 0; i < nesting.size(); ++i) {
       const model::Event& span = block.events[i];
       if (!model::IsIn(span.kind, kinds)) continue;
       const Seen outer = nesting[i].op >= 0 ? seen[nesting[i].op] : Seen{};
       const std::string_view args = span.args != 0 ? block.args[span.args] : std::string_view();
-      seen[i] = {grouping_.RowOf(process, span, args),
-                 outer.has_flops || has_flops_[span.name] != 0};
+      seen[i] = {
+          grouping_.RowOf(process, span, args),
+          outer.has_flops || (has_args && trace_.MeaningOf(span).formula != model::Formula::kNone)};
       Totals& totals = TotalsOf(seen[i].row);
       totals.self += nesting[i].self;
       if (span.kind == model::EventKind::kOp && span.link != 0) totals.backward += nesting[i].self;
@@ -192,7 +184,7 @@ class Totaller {
     Totals& own = TotalsOf(rows.front());
     own.count += run.value;
     own.self += time;
-    if (trace_.strings()[run.name] == model::kRunningName) own.running += time;
+    if (trace_.MeaningOf(run).role == model::Role::kRunning) own.running += time;
     if (run.Has(model::Event::kHoldsGil)) own.with_gil += time;
   }
 
@@ -206,7 +198,7 @@ class Totaller {
   double FlopsOf(const model::Event& op, const std::string& args) {
     if (known_flops_.size() > kMaxKnownFlops) known_flops_.clear();
     const auto [known, is_new] = known_flops_.try_emplace(std::pair(op.name, args));
-    if (is_new) known->second = CountFlops(trace_.strings()[op.name], args);
+    if (is_new) known->second = CountFlops(trace_.MeaningOf(op).formula, args);
     return known->second;
   }
 
@@ -217,14 +209,10 @@ class Totaller {
     ++device.events;
     device.time += time;
     if (work.kind == model::EventKind::kKernel) device.kernel_time += time;
-    const bool is_communication =
-        work.kind == model::EventKind::kKernel && is_communication_[work.name];
-    if (is_communication) device.communication_time += time;
     if (link.Has(model::Link::kHasLaunch)) {
       ++device.with_launch;
       if (work.start < link.launch_start) ++device.before_launch;
       device.worst_lead = std::max(device.worst_lead, link.launch_start - work.start);
-      if (is_communication) collectives_.AddCompletion(link.launch_track, link.launch_start);
     }
     if (link.Has(model::Link::kHasOp)) {
       ++device.with_op;
@@ -260,12 +248,8 @@ class Totaller {
   Summary& summary_;
   correlate::Correlator correlator_;
   Grouping grouping_;
-  CollectiveTracker collectives_;
   std::vector<PerProcess> processes_;
   std::vector<Totals> totals_;
-  // By name.
-  std::vector<uint8_t> has_flops_;
-  std::vector<bool> is_communication_;
   absl::flat_hash_map<std::pair<model::StringId, std::string>, double> known_flops_;
 };
 

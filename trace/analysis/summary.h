@@ -40,7 +40,9 @@ struct ProcessSummary {
   model::Process process;
   uint64_t events = 0;
   uint64_t steps = 0;
-  int64_t median_step = 0;  // 0 with fewer than two steps
+  uint64_t partial_steps = 0;
+  std::string_view step_rule;
+  int64_t median_step = 0;  // 0 if no step is whole
 };
 
 struct DeviceSummary {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "trace/model/code_roles.h"
 #include "trace/model/origin_text.h"
 
 namespace tracerd::correlate {
@@ -39,10 +40,7 @@ class Resolver {
       nodes_[key] = intern(node, node.name.empty() ? key : node.name, true);
     }
     for (model::StringId id = 0; id < trace.strings().size(); ++id) {
-      const std::string& name = trace.strings()[id];
-      if (name.size() > 6 && name.starts_with("## ") && name.ends_with(" ##")) {
-        markers_[id] = name.substr(3, name.size() - 6);
-      }
+      if (const auto node = model::GraphNodeOf(trace.strings()[id])) markers_[id] = *node;
     }
     for (const model::Track& track : trace.tracks()) processes_.push_back(track.process);
     shift_ = trace.Extend(tables.TakeBatch());
@@ -82,7 +80,7 @@ class Resolver {
     }
     const auto marker = markers_.find(span.name);
     if (marker == markers_.end()) return nullptr;
-    if (marker->second.ends_with(".py")) graph = marker->second;
+    if (model::IsPythonFile(marker->second)) graph = marker->second;
     auto known = nodes_.find(std::string(graph) + ':' + marker->second);
     if (known == nodes_.end()) known = nodes_.find(marker->second);
     return known != nodes_.end() ? &known->second : nullptr;

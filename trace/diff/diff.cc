@@ -5,9 +5,9 @@
 #include <numeric>
 #include <set>
 
+#include "base/statistics.h"
 #include "trace/diff/step_samples.h"
 #include "trace/explain/wording.h"
-#include "trace/job/statistics.h"
 #include "trace/store/trace.h"
 
 namespace tracerd::diff {
@@ -90,7 +90,7 @@ std::vector<ReferenceOp> FindReferenceOps(const std::array<const StepSamples*, 2
   for (auto& [key, row] : rows) {
     if (!row.HasSameCalls()) continue;
     Times times = row.AddUp(steps);
-    const double usual = job::Median(times[0]);
+    const double usual = Median(times[0]);
     if (usual > 0) references.push_back({std::move(row), std::move(times), usual});
   }
   std::stable_sort(references.begin(), references.end(),
@@ -110,7 +110,7 @@ int64_t MeanLength(const StepSamples& run) {
 bool AreMostUnchanged(const std::vector<ReferenceOp>& references) {
   const auto unchanged = static_cast<size_t>(
       std::count_if(references.begin(), references.end(), [](const ReferenceOp& each) {
-        return std::abs(job::Median(each.times[1]) / each.usual - 1) <= kToleranceBesidePeers;
+        return std::abs(Median(each.times[1]) / each.usual - 1) <= kToleranceBesidePeers;
       }));
   return unchanged >= kFewestReferenceOps && unchanged * 2 >= references.size();
 }
@@ -129,11 +129,11 @@ std::array<Series, 2> FindPaces(const std::vector<ReferenceOp>& references, cons
         const double time = times[run][i];
         if (time > 0) ratios.emplace_back(time / usual, std::min(usual, cap));
       }
-      paces[run][i] = job::WeightedMedian(std::move(ratios)).value_or(1);
+      paces[run][i] = WeightedMedian(std::move(ratios)).value_or(1);
     }
   }
   // The few large ops have all changed, as they would with another precision or library.
-  const double pace = job::Median(paces[1]) / job::Median(paces[0]);
+  const double pace = Median(paces[1]) / Median(paces[0]);
   if (std::abs(std::log(pace)) > std::log(kLargeChangeOfPace) && AreMostUnchanged(references)) {
     for (double& each : paces[1]) each /= pace;
   }
@@ -153,8 +153,8 @@ std::map<std::string, double> FindDrifts(const std::vector<ReferenceOp>& referen
   std::map<std::string, double> longest;
   for (const auto& [row, times, usual] : references) {
     longest[row.change.name] = std::max(longest[row.change.name], usual / row.calls[0]);
-    ratios[row.change.name].push_back(job::Median(AtOnePace(times[1], paces[1])) /
-                                      job::Median(AtOnePace(times[0], paces[0])));
+    ratios[row.change.name].push_back(Median(AtOnePace(times[1], paces[1])) /
+                                      Median(AtOnePace(times[0], paces[0])));
   }
   std::map<std::string, double> drifts;
   for (const auto& [op, each] : ratios) {
@@ -162,7 +162,7 @@ std::map<std::string, double> FindDrifts(const std::vector<ReferenceOp>& referen
     const bool is_long = longest[op] >= kShortOp && op != kOutsideOps;
     const double most =
         std::exp(limit) * (1 + (is_long ? kToleranceOfLongOps : kToleranceOfShortOps));
-    drifts[op] = std::clamp(job::Median(each), 1 / most, most);
+    drifts[op] = std::clamp(Median(each), 1 / most, most);
   }
   return drifts;
 }
@@ -174,9 +174,7 @@ struct Level {
 
 // Neighbouring steps share their noise, so the error comes from how stretches of the run differ.
 Level LevelOf(const Series& times, bool by_mean) {
-  const auto centre = [&](const Series& values) {
-    return by_mean ? Mean(values) : job::Median(values);
-  };
+  const auto centre = [&](const Series& values) { return by_mean ? Mean(values) : Median(values); };
   const size_t count = std::min(kBatches, times.size());
   Series batches;
   for (size_t i = 0; i < count; ++i) {
@@ -197,7 +195,7 @@ class Comparison {
       : runs_{&before, &after}, steps_{before.lengths.size(), after.lengths.size()} {
     const std::vector<ReferenceOp> references = FindReferenceOps(runs_, steps_);
     paces_ = FindPaces(references, steps_);
-    diff_.pace = job::Median(paces_[1]) / job::Median(paces_[0]);
+    diff_.pace = Median(paces_[1]) / Median(paces_[0]);
     drift_ = std::abs(std::log(diff_.pace)) / 2;
     drifts_ = FindDrifts(references, paces_, drift_);
     for (size_t run = 0; run < 2; ++run) {
@@ -209,8 +207,8 @@ class Comparison {
     diff_.kind = runs_[1]->kind;
     diff_.steps_before = runs_[0]->steps;
     diff_.steps_after = runs_[1]->steps;
-    diff_.before = job::Median(runs_[0]->lengths);
-    diff_.after = job::Median(runs_[1]->lengths);
+    diff_.before = Median(runs_[0]->lengths);
+    diff_.after = Median(runs_[1]->lengths);
     for (auto& [key, row] : rows_) Measure(row);
     const bool has_gpu = runs_[0]->has_gpu || runs_[1]->has_gpu;
     if (has_gpu || step_ == 0) step_ = diff_.before;
@@ -218,7 +216,7 @@ class Comparison {
       const int64_t delta = std::abs(row.change.delta());
       row.has_changed =
           delta > row.change.noise &&
-          job::Ratio(delta, step_) >= (row.is_uneven ? kLeastOfStepIfUneven : kLeastOfStep);
+          Ratio(delta, step_) >= (row.is_uneven ? kLeastOfStepIfUneven : kLeastOfStep);
       if (row.has_changed) diff_.changes.push_back(row.change);
       is_by_mean_ |= row.has_changed && row.is_uneven;
     }
@@ -231,9 +229,9 @@ class Comparison {
         diff_.changes.begin(), diff_.changes.end(),
         [](const Change& a, const Change& b) { return std::abs(a.delta()) > std::abs(b.delta()); });
     diff_.change = has_gpu ? ChangeWithGpu() : LargestNet(false);
-    if (std::abs(job::Ratio(diff_.change, step_)) < kLeastChange) diff_.change = 0;
+    if (std::abs(Ratio(diff_.change, step_)) < kLeastChange) diff_.change = 0;
     if (diff_.change == 0 && !HasOpposites()) diff_.changes.clear();
-    diff_.share = job::Ratio(diff_.change, step_);
+    diff_.share = Ratio(diff_.change, step_);
     Describe();
     return std::move(diff_);
   }
@@ -274,7 +272,7 @@ class Comparison {
   }
 
   // A median would miss what happens in only some steps.
-  static bool IsUneven(const Series& times) { return job::Median(times) == 0 && Mean(times) > 0; }
+  static bool IsUneven(const Series& times) { return Median(times) == 0 && Mean(times) > 0; }
 
   void Measure(Row& row) {
     const bool is_paced = !row.change.on_gpu;
@@ -332,8 +330,7 @@ class Comparison {
 
   // Large changes that cancel out are still worth seeing.
   bool HasOpposites() const {
-    return !diff_.changes.empty() &&
-           job::Ratio(std::abs(diff_.changes.front().delta()), step_) >= 0.05;
+    return !diff_.changes.empty() && Ratio(std::abs(diff_.changes.front().delta()), step_) >= 0.05;
   }
 
   const Change* Largest(DiffBy by) const {
@@ -363,7 +360,7 @@ class Comparison {
       diff_.text = "no change beyond noise: " + step;
       return;
     }
-    const double measured = job::Ratio(diff_.after - diff_.before, diff_.before);
+    const double measured = Ratio(diff_.after - diff_.before, diff_.before);
     const bool agrees = std::abs(measured - diff_.share) <= 0.01 + 0.2 * std::abs(diff_.share);
     const int64_t whole = std::abs(agrees ? diff_.after - diff_.before : diff_.change);
     diff_.text = fmt::format("{} ({:+.0f}%{})", step, 100 * (agrees ? measured : diff_.share),
@@ -416,13 +413,13 @@ StepSamples* FindLike(const StepSamples& kind, std::span<StepSamples> others,
 // An edit can rename a run's main kind, but does not turn training into something else.
 bool IsMainKindRenamed(std::span<StepSamples> first, std::span<StepSamples> second) {
   return FindLike(first[0], second, {}) == nullptr && FindLike(second[0], first, {}) == nullptr &&
-         first[0].kind.starts_with("training") == second[0].kind.starts_with("training");
+         first[0].trains == second[0].trains;
 }
 
 void AddNotes(std::span<store::Trace> before, std::span<store::Trace> after, bool has_steps,
               Diff& diff) {
   const StepDiff& main = diff.kinds.front();
-  const double unexplained = job::Ratio(main.after, main.before) / std::max(main.pace, 1.0) - 1;
+  const double unexplained = Ratio(main.after, main.before) / std::max(main.pace, 1.0) - 1;
   if (main.change == 0 && unexplained >= kLeastOfStepIfUneven) {
     diff.notes.push_back(fmt::format(
         "the step is {:.0f}% longer than the machine's pace explains, though no row moved beyond "

@@ -1,8 +1,7 @@
 #include "trace/diff/step_samples.h"
 
+#include "base/statistics.h"
 #include "trace/analysis/nesting.h"
-#include "trace/job/request_tally.h"
-#include "trace/job/statistics.h"
 #include "trace/job/survey.h"
 
 namespace tracerd::diff {
@@ -34,8 +33,8 @@ class Sampler {
 
   void Run() {
     for (const job::Step* step : steps_) samples_.lengths.push_back(step->length());
-    for (const size_t block : reader_.BlocksOf(profile_.process)) {
-      const model::TrackKind kind = reader_.TrackOf(block).kind;
+    for (const size_t block : reader_.trace().BlocksOf(profile_.process)) {
+      const model::TrackKind kind = reader_.trace().TrackOf(block).kind;
       if (kind == model::TrackKind::kThread && HoldsSample(reader_.trace().blocks()[block]))
         AddThread(block);
       if (kind == model::TrackKind::kStream) AddStream(block);
@@ -63,7 +62,7 @@ class Sampler {
     const std::span<Cell> cells = std::span(samples_.cells).subspan(first_cell_);
     std::array<double, 2> all_stalled{};  // on the host, and on the GPU
     for (Cell& cell : cells) {
-      cell.usual = job::Median(cell.times);
+      cell.usual = Median(cell.times);
       for (const float time : cell.times)
         all_stalled[cell.on_gpu() ? 1 : 0] += StallIn(time, cell.usual);
     }
@@ -115,14 +114,14 @@ class Sampler {
         model::SetOf(model::EventKind::kOp, model::EventKind::kSpan, model::EventKind::kModule);
     const model::EventBlock block = reader_.trace().ReadEvents(index);
     const std::vector<analysis::Nesting> nesting = analysis::MeasureNesting(block, kKinds);
-    const bool is_own_thread = reader_.TrackOf(index).tid == profile_.tid;
+    const bool is_own_thread = reader_.trace().TrackOf(index).tid == profile_.tid;
     for (size_t i = 0; i < nesting.size(); ++i) {
       const model::Event& event = block.events[i];
       if (!IsIn(event.kind, kKinds) || event.Has(model::Event::kAsync)) continue;
-      const job::Role role = reader_.MeaningOf(event.name).role;
+      const model::Role role = reader_.trace().MeaningOf(event).role;
       const bool is_op = event.kind == model::EventKind::kOp;
       // Another thread's spans run beside the step, and one that crosses steps belongs to none.
-      if (role == job::Role::kProfilerStep || role == job::Role::kGloo ||
+      if (role == model::Role::kStep || role == model::Role::kCollective ||
           (!is_op && !is_own_thread))
         continue;
       const std::optional<size_t> sample = SampleAround(event.start, event.end);
@@ -160,10 +159,10 @@ class Sampler {
     if (!is_new) return samples_.cells[known->second];
     Cell& cell = NewCell();
     cell.is_op = event.kind == model::EventKind::kOp;
-    cell.is_loader = reader_.MeaningOf(event.name).role == job::Role::kLoader;
+    cell.is_loader = reader_.trace().MeaningOf(event).role == model::Role::kLoaderWait;
     cell.name = is_module    ? kOutsideOps
                 : cell.is_op ? std::string(reader_.NameOf(event.name))
-                             : job::WithoutDigits(reader_.NameOf(event.name));
+                             : analysis::RequestFamily(reader_.NameOf(event.name));
     cell.kernel = reader_.trace().strings()[kernel];
     cell.module = origins_.ModuleName(origin.module, origin.module_base);
     cell.place = reader_.PlaceOf(line);
@@ -193,9 +192,9 @@ std::vector<const job::Step*> ChooseSteps(const job::RankProfile& profile, uint3
   constexpr size_t kRuns = 8;
   std::vector<const job::Step*> all;
   for (const job::Step& step : profile.steps) {
-    if (step.kind == kind && !step.is_warm_up && step.is_detailed) all.push_back(&step);
+    if (step.kind == kind && !step.is_left_out && step.is_detailed) all.push_back(&step);
   }
-  if (all.size() <= limit || limit < kRuns) return job::Thinned(all, limit);
+  if (all.size() <= limit || limit < kRuns) return Thinned(all, limit);
   std::vector<const job::Step*> chosen;
   for (size_t run = 0; run < kRuns; ++run) {
     const auto first = all.begin() + static_cast<ptrdiff_t>(run * all.size() / kRuns);
@@ -217,6 +216,7 @@ absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<store::Trace> tra
       if (steps.empty()) continue;
       StepSamples& samples = by_kind[profile.kinds[kind].name];
       samples.kind = profile.kinds[kind].name;
+      samples.trains = profile.kinds[kind].trains;
       samples.steps += profile.kinds[kind].steps;
       samples.time += profile.kinds[kind].time;
       samples.has_steps |= profile.has_steps;

@@ -33,6 +33,7 @@ struct StepSamples {
   std::string kind;
   uint64_t steps = 0;
   int64_t time = 0;
+  bool trains = false;
   bool has_steps = false;  // or else all that was recorded counts as one
   bool has_gpu = false;
   std::vector<int64_t> lengths;  // of the sampled steps

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "trace/analysis/step_ranges.h"
+#include "trace/analysis/steps.h"
 #include "trace/edit/trace_copier.h"
 #include "trace/model/kineto_names.h"
 #include "trace/model/source_names.h"
@@ -99,10 +99,10 @@ class Selector {
   // A process with no steps, such as a DataLoader's worker, follows its parent.
   TimeWindow WindowOfSteps(store::Trace& trace, uint32_t process,
                            std::pair<int64_t, int64_t> numbers) {
-    std::vector<analysis::StepRange> steps = analysis::FindStepRanges(trace, process);
+    std::vector<analysis::StepRange> steps = analysis::FindSteps(trace, process).ranges;
     for (uint32_t other = 0; steps.empty() && other < trace.processes().size(); ++other) {
       if (trace.processes()[other].pid == trace.processes()[process].parent_pid) {
-        steps = analysis::FindStepRanges(trace, other);
+        steps = analysis::FindSteps(trace, other).ranges;
       }
     }
     TimeWindow window{model::kMaxTime, -model::kMaxTime};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "trace/analysis/steps.h"
 #include "trace/analysis/thread_events.h"
 #include "trace/model/args.h"
 
@@ -81,8 +82,12 @@ absl::Status TraceCopier::CopyProcess(uint32_t process, TimeWindow window) {
   description.host = from_.HostOf(description);
   if (redactor_ != nullptr) redactor_->Redact(description);
   description.end = std::min(description.end, window.to);
-  if (selection_.steps || description.steps_from) {
-    description.steps_from = std::max(description.steps_from.value_or(window.from), window.from);
+  if (window.from > from_.info().start || selection_.steps) {
+    const std::vector<analysis::StepRange> steps = analysis::FindSteps(from_, process).ranges;
+    const auto first = std::ranges::upper_bound(steps, window.from, {}, &model::Interval::end);
+    const bool is_whole = first != steps.end() && !first->is_partial && first->start >= window.from;
+    description.steps_from = is_whole ? std::optional(first->start) : std::nullopt;
+    if (first != steps.end()) description.first_step = first->number;
   }
   // Their stacks and modules are in the events by now, and would bring back what is left out.
   if (selection_.sources != kAllSources) description.debug_handles.clear();

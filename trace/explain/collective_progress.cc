@@ -1,13 +1,10 @@
 #include "trace/explain/collective_progress.h"
 
-#include <absl/strings/str_replace.h>
-
 #include <deque>
 
-#include "trace/analysis/step_ranges.h"
-#include "trace/analysis/summary.h"
+#include "trace/analysis/collectives.h"
+#include "trace/analysis/steps.h"
 #include "trace/explain/wording.h"
-#include "trace/model/args_json.h"
 
 namespace tracerd::explain {
 namespace {
@@ -35,65 +32,46 @@ struct Group {
 using Groups = std::map<std::string, Group>;
 
 void AddCall(const LastMoments& last, const std::vector<analysis::StepRange>& steps,
-             const model::Event& span, std::string_view args, Groups& groups) {
-  Group& group = groups[model::TextOrJson(model::Args(args)[model::Key::kGroupName])];
-  group.size = model::Args(args)[model::Key::kGroupSize].integer().value_or(0);
-  const std::string& name = last.trace->strings()[span.name];
-  const bool is_between_two = name.ends_with("send") || name.find("recv") != std::string::npos;
-  if (is_between_two && model::Args(args)[model::Key::kBackend].text() == "gloo")
-    group.is_comparable = false;
+             const analysis::CollectiveCall& call, const analysis::Message& message, Group& group) {
+  group.size = message.group_size.value_or(0);
+  const bool is_between_two = model::IsPointToPoint(message.kind);
+  if (is_between_two && message.backend == model::Backend::kGloo) group.is_comparable = false;
 
   const bool has_first_step = !steps.empty() && steps.front().number == 0;
   const bool has_every_call =
       has_first_step && last.process().overwritten + last.process().LostEvents() == 0;
-  std::optional<int64_t> sequence = model::Args(args)[model::Key::kSequence].integer();
-  if (!sequence && !is_between_two && has_every_call) sequence = ++group.members[&last].counted;
-  if (!sequence) return;
+  if (call.sequence < 0 && (is_between_two || !has_every_call)) return;
+  Member& member = group.members[&last];
+  const int64_t sequence = call.sequence >= 0 ? call.sequence : ++member.counted;
+  if (call.is_complete) member.completed = std::max(member.completed.value_or(0), sequence);
 
   std::optional<int64_t> step =
-      span.start >= last.step_began ? last.step : analysis::StepAt(steps, span.start);
+      call.start >= last.step_began ? last.step : analysis::StepAt(steps, call.start);
   // The first step that a flight recorder still has may seem to begin too early.
-  if (!steps.empty() && !has_first_step && span.start < steps.front().end) step.reset();
-  std::deque<CollectiveCall>& calls = group.members[&last].calls;
-  calls.insert(std::ranges::upper_bound(calls, *sequence, {}, &CollectiveCall::sequence),
-               {&last, *sequence, step, span.start, span.name, span.stack});
-  if (calls.size() > kMostCalls) calls.pop_front();
+  if (!steps.empty() && !has_first_step && call.start < steps.front().end) step.reset();
+  member.calls.insert(
+      std::ranges::upper_bound(member.calls, sequence, {}, &CollectiveCall::sequence),
+      {&last, sequence, step, call.start, message.kind, call.name, call.stack});
+  if (member.calls.size() > kMostCalls) member.calls.pop_front();
 }
 
 void AddCalls(const LastMoments& last, Groups& groups) {
-  store::Trace& trace = *last.trace;
-  const std::vector<analysis::StepRange> steps = analysis::FindStepRanges(trace, last.index);
-  for (size_t index = 0; index < trace.blocks().size(); ++index) {
-    const model::Track& track = trace.tracks()[trace.blocks()[index].track];
-    if (track.process != last.index || track.kind != model::TrackKind::kThread) continue;
-    const model::EventBlock block = trace.ReadEvents(index);
-    for (const model::Event& event : block.events) {
-      if (event.args != 0 && !event.Has(model::Event::kContinues) &&
-          trace.strings()[event.name].starts_with("collective: ")) {
-        AddCall(last, steps, event, block.args[event.args], groups);
-      }
-    }
-  }
-}
-
-void AddCompletions(store::Trace& trace, Groups& groups) {
-  const absl::StatusOr<analysis::Summary> summary =
-      analysis::Summarize({&trace, 1}, analysis::GroupBy::kKernel);
-  if (!summary.ok()) return;
-  for (const analysis::GroupProgress& progress : summary->collectives) {
-    for (auto& [last, member] : groups[progress.group].members) {
-      if (last->trace != &trace || last->process().pid != progress.pid || progress.completed == 0)
-        continue;
-      member.completed = member.counted != 0 ? progress.completed : progress.last_completed;
-    }
+  correlate::Correlator correlator(*last.trace);
+  const analysis::Collectives index =
+      analysis::IndexCollectives(*last.trace, correlator, last.index);
+  if (index.calls.empty()) return;
+  const analysis::Steps steps = analysis::FindSteps(*last.trace, last.index);
+  for (const analysis::CollectiveCall& call : index.calls) {
+    const analysis::Message& message = index.messages[call.message];
+    if (call.is_own) AddCall(last, steps.ranges, call, message, groups[message.group]);
   }
 }
 
 bool WaitsInCollective(const LastMoments& last) {
   const auto is_collective = [&](const model::Event& span) {
-    const std::string& name = last.trace->strings()[span.name];
     return span.Has(model::Event::kUnfinished) &&
-           (name.starts_with("gloo:") || name.starts_with("collective: "));
+           last.trace->MeaningOf(span).Is(model::Role::kCollective, model::Role::kCollectiveCall,
+                                          model::Role::kCollectiveWait);
   };
   return std::ranges::any_of(last.threads, [&](const LastThread& thread) {
     return std::ranges::any_of(thread.spans, is_collective);
@@ -169,21 +147,12 @@ std::optional<SkippedCollective> FindSkipped(const Group& group) {
 }  // namespace
 
 std::string CollectiveCall::Name() const {
-  const std::string plain =
-      absl::StrReplaceAll(caller->trace->strings()[name], {{"collective: _", ""},
-                                                           {"collective: ", ""},
-                                                           {"allreduce", "all_reduce"},
-                                                           {"allgather", "all_gather"},
-                                                           {"alltoall", "all_to_all"}});
-  return fmt::format("{} #{}", plain, sequence);
+  return fmt::format("{} #{}", NameCollective(kind, caller->trace->strings()[name]), sequence);
 }
 
 CollectiveProgress CompareCollectives(std::span<const LastMoments> processes) {
   Groups groups;
   for (const LastMoments& last : processes) AddCalls(last, groups);
-  for (const LastMoments& last : processes) {
-    if (last.index == 0 && !groups.empty()) AddCompletions(*last.trace, groups);
-  }
   std::vector<StuckCollective> all;
   CollectiveProgress progress;
   for (const auto& [name, group] : groups) {

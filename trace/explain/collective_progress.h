@@ -13,6 +13,7 @@ struct CollectiveCall {
   int64_t sequence = 0;
   std::optional<int64_t> step;
   int64_t start = 0;
+  model::CollectiveKind kind = model::CollectiveKind::kUnknown;
   model::StringId name = 0;
   model::FrameId stack = 0;
 

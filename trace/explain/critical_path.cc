@@ -4,7 +4,7 @@
 #include "trace/job/reader.h"
 #include "trace/job/segments.h"
 #include "trace/job/sweep.h"
-#include "trace/model/args_json.h"
+#include "trace/model/args.h"
 
 namespace tracerd::explain {
 namespace {
@@ -63,9 +63,9 @@ class PathFinder {
     const store::Trace& trace = reader_.trace();
     std::map<uint32_t, bool> is_past;
     std::vector<job::Segment> segments;
-    for (const size_t block : reader_.BlocksOf(profile_.process)) {
+    for (const size_t block : reader_.trace().BlocksOf(profile_.process)) {
       const model::BlockInfo& info = trace.blocks()[block];
-      if (reader_.TrackOf(block).kind != model::TrackKind::kStream || info.to < step_.start)
+      if (reader_.trace().TrackOf(block).kind != model::TrackKind::kStream || info.to < step_.start)
         continue;
       if (is_past[info.track] && info.from >= step_.end) continue;
       segments.clear();
@@ -90,23 +90,26 @@ class PathFinder {
 
   void LoadWaits() {
     std::map<int64_t, std::string> synced_streams;  // by end
-    for (const size_t block : reader_.BlocksOf(profile_.process)) {
-      if (reader_.TrackOf(block).category != "cuda_sync") continue;
+    for (const size_t block : reader_.trace().BlocksOf(profile_.process)) {
+      if (model::RoleOfTrack(reader_.trace().TrackOf(block)) != model::Role::kSynchronize) continue;
       has_wait_records_ = true;
       const model::BlockInfo& info = reader_.trace().blocks()[block];
       if (info.to < step_.start || info.from > step_.end) continue;
       const model::EventBlock events = reader_.trace().ReadEvents(block);
       for (const model::Event& wait : events.events) {
-        const std::string& name = reader_.trace().strings()[wait.name];
-        const std::string stream =
-            model::JsonOf(model::Args(events.args[wait.args])[model::Key::kStream]);
-        std::string awaited =
-            model::JsonOf(model::Args(events.args[wait.args])[model::Key::kWaitOnStream]);
-        if (awaited == "-1") awaited.clear();
-        if (name == "Stream Wait Event") {
+        const model::Meaning meaning = reader_.trace().MeaningOf(wait);
+        const model::Args args(events.args[wait.args]);
+        // A stream's track has its id as text.
+        const auto id_of = [&](model::Key key) {
+          const int64_t id = args[key].integer().value_or(-1);
+          return id != -1 ? std::to_string(id) : "";
+        };
+        const std::string stream = id_of(model::Key::kStream);
+        const std::string awaited = id_of(model::Key::kWaitOnStream);
+        if (meaning.role == model::Role::kStreamWait) {
           stream_waits_.push_back({wait.start, stream, awaited});
         } else {
-          synced_streams[wait.end] = name == "Stream Sync" ? stream : awaited;
+          synced_streams[wait.end] = meaning.Has(model::Meaning::kOfOneStream) ? stream : awaited;
         }
       }
     }

@@ -1,13 +1,12 @@
 #include "trace/explain/drill_down.h"
 
-#include <absl/strings/numbers.h>
-
 #include "trace/analysis/memory.h"
 #include "trace/explain/wording.h"
 #include "trace/job/ledger.h"
 #include "trace/job/python_lines.h"
 #include "trace/job/reader.h"
 #include "trace/job/sweep.h"
+#include "trace/model/code_roles.h"
 
 namespace tracerd::explain {
 namespace {
@@ -99,8 +98,7 @@ std::vector<uint32_t> WorkersOf(const job::RankProfile& profile, int64_t alive_a
   std::vector<uint32_t> workers;
   for (uint32_t i = 0; i < processes.size(); ++i) {
     const model::Process& process = processes[i];
-    const bool is_helper = process.command.find("resource_tracker") != std::string::npos ||
-                           process.command.find("compile_worker") != std::string::npos;
+    const bool is_helper = model::IsHelperCommand(process.command);
     const bool has_ended = process.end != 0 && process.end < alive_at;
     if (process.parent_pid == profile.pid && i != profile.process && !is_helper && !has_ended) {
       workers.push_back(i);
@@ -114,7 +112,7 @@ std::vector<uint32_t> WorkersOf(const job::RankProfile& profile, int64_t alive_a
 // When its last op in the interval ended. Collating a batch is the last thing that a worker does.
 int64_t LastOpEnd(job::Reader& reader, uint32_t process, job::Interval interval) {
   int64_t last = -model::kMaxTime;
-  for (const size_t block : reader.BlocksOf(process)) {
+  for (const size_t block : reader.trace().BlocksOf(process)) {
     const model::BlockInfo& info = reader.trace().blocks()[block];
     if (info.to < interval.start || info.from > interval.end) continue;
     for (const model::Event& event : reader.trace().ReadEvents(block).events) {
@@ -281,11 +279,7 @@ std::vector<LiveMemory> FindLiveMemory(const job::RankProfile& profile,
   for (auto& [key, counts] : census.alive) {
     LiveMemory& live = found.emplace_back();
     live.device = key.first;
-    const std::string& name = grouping.labels()[key.second].name;
-    const size_t colon = name.rfind(':');
-    if (colon != std::string::npos && absl::SimpleAtoi(name.substr(colon + 1), &live.place.line)) {
-      live.place.file = name.substr(0, colon);
-    }
+    live.place = reader.PlaceOf(grouping.labels()[key.second].line);
     for (const analysis::MemoryCensus::Count& count : counts) live.bytes.push_back(count.bytes);
     live.blocks = counts.back().blocks;
   }
@@ -293,12 +287,7 @@ std::vector<LiveMemory> FindLiveMemory(const job::RankProfile& profile,
 }
 
 std::string NameOf(const job::RankProfile& profile, const job::Collective& collective) {
-  std::string_view name = profile.reader->NameOf(collective.name);
-  if (profile.reader->MeaningOf(collective.name).role == job::Role::kPlain) {
-    return std::string(name.substr(0, name.find_first_of("(<", 6)));
-  }
-  name.remove_prefix(name.find(':') + 1);
-  return std::string(name.substr(name.starts_with(' ') ? 1 : 0));
+  return NameCollective(collective.kind, profile.reader->trace().strings()[collective.name]);
 }
 
 job::Place PlaceOf(const job::RankProfile& profile, const job::Collective& collective) {

@@ -145,8 +145,8 @@ const job::Step& TypicalStep(const job::RankProfile& profile) {
       profile.kinds.begin(), profile.kinds.end(),
       [](const job::StepKind& a, const job::StepKind& b) { return a.time < b.time; });
   const auto distance = [&](const job::Step& step) {
-    return std::tuple(step.is_warm_up, step.kind != main - profile.kinds.begin(), !step.is_detailed,
-                      std::abs(step.length() - main->median));
+    return std::tuple(step.is_left_out, step.kind != main - profile.kinds.begin(),
+                      !step.is_detailed, std::abs(step.length() - main->median));
   };
   return *std::min_element(
       profile.steps.begin(), profile.steps.end(),

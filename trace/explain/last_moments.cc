@@ -64,7 +64,7 @@ class LastMomentsReader {
         thread.stack = thread.sample.stack;
         thread.seen = thread.sample.end;
         thread.sampled_there_for = thread.sample.end - thread.sample.start;
-        thread.was_running = trace_.strings()[thread.sample.name] == model::kRunningName;
+        thread.was_running = trace_.MeaningOf(thread.sample).role == model::Role::kRunning;
       }
       if (tid == raising_tid_) thread.stack = last_.exception.value_or(model::Event{}).stack;
       thread.tid = tid;
@@ -107,7 +107,7 @@ class LastMomentsReader {
     if (event.kind == model::EventKind::kCounter) return;
     Thread& thread = threads_[tid];
     if (event.kind == model::EventKind::kInstant && event.stack != 0 &&
-        trace_.strings()[event.name].starts_with(model::kExceptionPrefix)) {
+        trace_.MeaningOf(event).role == model::Role::kException) {
       last_.exception = event;
       raising_tid_ = tid;
       return;

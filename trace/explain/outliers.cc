@@ -1,8 +1,8 @@
 #include "trace/explain/outliers.h"
 
+#include "base/statistics.h"
 #include "trace/explain/drill_down.h"
 #include "trace/explain/wording.h"
-#include "trace/job/statistics.h"
 
 namespace tracerd::explain {
 namespace {
@@ -46,7 +46,7 @@ Finding Describe(const job::RankProfile& profile, const std::vector<Examined>& g
     finding.cost += times.emplace_back(std::min(each.extra.time, each.excess()));
   }
   finding.count = counted.size();
-  finding.each = job::Median(times);
+  finding.each = Median(times);
   constexpr size_t kNamed = 4;
   std::string others;
   for (size_t i = 1; i < std::min(counted.size(), kNamed + 1); ++i) {
@@ -72,13 +72,6 @@ Finding Describe(const job::RankProfile& profile, const std::vector<Examined>& g
 }
 
 }  // namespace
-
-bool IsOutlier(int64_t length, int64_t median, int64_t spread) {
-  // A busy machine's scheduler makes shorter delays of its own.
-  constexpr int64_t kShortest = 25'000'000;
-  const int64_t excess = length - median;
-  return excess >= std::max(median, kShortest) && excess / 12 >= spread;
-}
 
 Findings ExplainOutliers(const job::Job& job, const job::RankProfile& profile,
                          std::vector<Outlier> outliers, std::string_view noun,

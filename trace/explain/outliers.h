@@ -9,9 +9,6 @@
 
 namespace tracerd::explain {
 
-// `spread` is from the lower quartile to the median: frequent outliers would be the upper one.
-bool IsOutlier(int64_t length, int64_t median, int64_t spread);
-
 struct Outlier {
   job::Request slow;
   job::Request usual;

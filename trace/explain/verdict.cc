@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "base/statistics.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
 #include "trace/job/reader.h"
-#include "trace/job/statistics.h"
 
 namespace tracerd::explain {
 namespace {
@@ -29,8 +29,7 @@ std::string ListCauses(const job::TimeByCause& causes, job::CauseSet wanted, siz
   std::vector<job::Cause> order;
   for (size_t i = 0; i < job::kCauses; ++i) {
     const auto cause = static_cast<job::Cause>(i);
-    if (IsIn(cause, wanted) && job::Ratio(causes[cause], causes.Sum()) >= 0.02)
-      order.push_back(cause);
+    if (IsIn(cause, wanted) && Ratio(causes[cause], causes.Sum()) >= 0.02) order.push_back(cause);
   }
   std::stable_sort(order.begin(), order.end(),
                    [&](job::Cause a, job::Cause b) { return causes[a] > causes[b]; });
@@ -49,6 +48,31 @@ std::string Range(const std::vector<int64_t>& times) {
   const std::string low = FormatDuration(*least);
   const std::string high = FormatDuration(*most);
   return low == high ? low : low + " to " + high;
+}
+
+void ListLeftOutSteps(const job::RankProfile& profile, std::vector<std::string>& notes) {
+  uint64_t warm_up = 0;
+  int64_t warm_up_time = 0;
+  std::vector<int64_t> partial;
+  for (const job::Step& step : profile.steps) {
+    if (step.is_partial) partial.push_back(step.number);
+    if (step.is_partial || !step.is_left_out) continue;
+    ++warm_up;
+    warm_up_time += step.length();
+  }
+  if (warm_up != 0) {
+    notes.push_back(fmt::format("left out as warm-up: the first {}{} ({})",
+                                profile.steps.front().is_partial ? "whole " : "",
+                                warm_up == 1 ? "step" : Plural(warm_up, "step"),
+                                FormatDuration(warm_up_time)));
+  }
+  if (partial.empty()) return;
+  const std::string steps = partial.size() == 1 ? fmt::format("step {}", partial.front())
+                                                : Plural(partial.size(), "step");
+  notes.push_back(
+      profile.judged_steps == profile.steps.size()
+          ? fmt::format("the recording may hold only a part of {}, and has no whole step", steps)
+          : fmt::format("left out as partial: {}, which the recording's edge cut", steps));
 }
 
 void DescribeGpus(const job::Job& job, Verdict& verdict) {
@@ -84,7 +108,7 @@ void DescribeCollectives(const job::Job& job, Verdict& verdict) {
   verdict.details.push_back(
       fmt::format("{} of the ranks' {} in collectives is waiting for the last rank, not transfer",
                   Percent(totals.wait, totals.time), FormatDuration(totals.time)));
-  if (job::Ratio(totals.first_wait, totals.wait) < 0.25) return;
+  if (Ratio(totals.first_wait, totals.wait) < 0.25) return;
   std::vector<int64_t> starts;
   int64_t skew = 0;
   for (const job::RankProfile& profile : job.profiles) {
@@ -97,7 +121,7 @@ void DescribeCollectives(const job::Job& job, Verdict& verdict) {
       "{} of that is the first collective, which convicts no rank: they reach it up to {} apart, "
       "and their recordings begin {} apart",
       Percent(totals.first_wait, totals.wait), FormatDuration(skew),
-      FormatDuration(job::Quantile(starts, 1) - job::Quantile(starts, 0))));
+      FormatDuration(Quantile(starts, 1) - Quantile(starts, 0))));
 }
 
 // aten::as_strided only fills in a few numbers, in under a microsecond.
@@ -116,7 +140,7 @@ std::string DescribeInflation(const job::RankProfile& profile) {
   }
   const int64_t time = profile.steps.back().end - profile.steps.front().start;
   const int64_t added = static_cast<int64_t>(profile.ops) * kCostOfAnOp;
-  if (job::Ratio(added, time) < 0.1) return "";
+  if (Ratio(added, time) < 0.1) return "";
   return fmt::format("the ops are so short that recording them may be {} of the time",
                      Percent(std::min(added, time / 2), time));
 }
@@ -212,11 +236,8 @@ std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings) {
     notes.emplace_back(
         "there are no steps, so all that was recorded is judged as one: call tracerd.step(), or "
         "use --step-on");
-  } else if (const uint64_t warm_up = first.steps.size() - first.judged_steps; warm_up != 0) {
-    notes.push_back(fmt::format(
-        "left out as warm-up: the first {} ({})", warm_up == 1 ? "step" : Plural(warm_up, "step"),
-        FormatDuration(first.steps[warm_up - 1].end - first.steps[0].start)));
   }
+  ListLeftOutSteps(first, notes);
   if (first.idle_time != 0) {
     notes.push_back(fmt::format("left out as idle: {} in which the server waited for requests",
                                 FormatDuration(first.idle_time)));

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "trace/job/statistics.h"
+#include "base/statistics.h"
 
 namespace tracerd::explain {
 namespace {
@@ -17,7 +17,7 @@ std::string Ordinal(int64_t number) {
 int64_t PeriodOf(const std::vector<int64_t>& numbers) {
   std::vector<int64_t> gaps;
   for (size_t i = 1; i < numbers.size(); ++i) gaps.push_back(numbers[i] - numbers[i - 1]);
-  const int64_t period = job::Quantile(gaps, 0.5);
+  const int64_t period = Quantile(gaps, 0.5);
   const auto agreeing = std::count(gaps.begin(), gaps.end(), period);
   return agreeing >= 2 && agreeing * 3 >= std::ssize(gaps) * 2 ? period : 0;
 }
@@ -25,7 +25,7 @@ int64_t PeriodOf(const std::vector<int64_t>& numbers) {
 }  // namespace
 
 std::string Percent(int64_t part, int64_t whole) {
-  const double percent = 100 * job::Ratio(part, whole);
+  const double percent = 100 * Ratio(part, whole);
   return fmt::format("{:.{}f}%", percent, percent > 0 && percent < 1 ? 1 : 0);
 }
 
@@ -62,6 +62,12 @@ std::vector<std::string> ListAccounts(const job::RankProfile& profile,
                                 Clause(is_op ? "from" : "before", account.place)));
   }
   return lines;
+}
+
+std::string NameCollective(model::CollectiveKind kind, std::string_view name) {
+  if (kind != model::CollectiveKind::kUnknown) return std::string(model::CollectiveName(kind));
+  name = model::PlainName(name);
+  return std::string(name.substr(0, name.find_first_of("(<", 6)));
 }
 
 }  // namespace tracerd::explain

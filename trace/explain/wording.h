@@ -24,4 +24,7 @@ std::string WhichSteps(const job::RankProfile& profile, const std::vector<int64_
 std::vector<std::string> ListAccounts(const job::RankProfile& profile,
                                       const std::vector<job::Account>& accounts);
 
+// By its kind or, if that is unknown, by its span's or its kernel's name.
+std::string NameCollective(model::CollectiveKind kind, std::string_view name);
+
 }  // namespace tracerd::explain

@@ -9,7 +9,7 @@
 
 #include "base/text.h"
 #include "trace/analysis/placement.h"
-#include "trace/analysis/step_ranges.h"
+#include "trace/analysis/steps.h"
 #include "trace/export/timeline.h"
 #include "trace/model/args_json.h"
 #include "trace/model/kineto_names.h"
@@ -258,18 +258,19 @@ class Exporter final : public TimelineVisitor {
   void WriteSteps(size_t index, uint32_t process) {
     store::Trace& trace = traces_[index];
     const auto names_step = [](const std::string& name) {
-      return name.starts_with(analysis::kProfilerStepPrefix);
+      return model::NumberOfStep(name).has_value();
     };
-    if (trace.processes()[process].step_rule.empty() ||
+    const model::Process& about = trace.processes()[process];
+    if ((about.step_rule.empty() && about.step_on.empty()) ||
         std::any_of(trace.strings().begin(), trace.strings().end(), names_step)) {
       return;
     }
     const std::string place =
         AddSpareThread(std::to_string(placements_[index][process].pid), "steps");
-    for (const analysis::StepRange& step : analysis::FindStepRanges(trace, process)) {
+    for (const analysis::StepRange& step : analysis::FindSteps(trace, process).ranges) {
       BeginObject();
       Print(R"("ph": "X", "cat": "user_annotation", "name": "{}{}", {}, "{}": true)",
-            analysis::kProfilerStepPrefix, step.number, place, model::kineto::kDerivedKey);
+            model::kProfilerStepPrefix, step.number, place, model::kineto::kDerivedKey);
       PrintTime("ts", step.start - base_);
       PrintTime("dur", step.end - step.start);
       out_ += ", \"args\": {}}";

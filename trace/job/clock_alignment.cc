@@ -1,11 +1,9 @@
 #include "trace/job/clock_alignment.h"
 
-#include <absl/strings/ascii.h>
-
 #include <map>
 #include <set>
 
-#include "trace/job/statistics.h"
+#include "base/statistics.h"
 #include "trace/job/survey.h"
 
 namespace tracerd::job {
@@ -49,12 +47,9 @@ struct Hosts {
 };
 
 // Unlike a broadcast, whose root may be done before the others come.
-bool NeedsEveryRank(std::string_view name) {
-  std::string letters = absl::AsciiStrToLower(std::string(name));
-  std::erase(letters, '_');
-  return std::ranges::any_of(
-      std::array{"allreduce", "allgather", "reducescatter", "barrier"},
-      [&](const char* kind) { return letters.find(kind) != std::string::npos; });
+bool NeedsEveryRank(model::CollectiveKind kind) {
+  using enum model::CollectiveKind;
+  return kind == kAllReduce || kind == kAllGather || kind == kReduceScatter || kind == kBarrier;
 }
 
 // Empty if a rank ran on two hosts: those are two runs, and have no collective in common.
@@ -72,7 +67,7 @@ Hosts Gather(std::span<store::Trace> traces, std::span<const std::string> clocks
       // One call may launch several kernels, and lasts as long as they do.
       std::map<size_t, Overlap> own;
       for (const Collective& part : profile.collectives) {
-        if (part.sequence < 0 || !NeedsEveryRank(profile.reader->NameOf(part.name))) continue;
+        if (part.sequence < 0 || !NeedsEveryRank(part.kind)) continue;
         const size_t index =
             indexes.try_emplace({job, part.group, part.sequence}, indexes.size()).first->second;
         Overlap& whole = own.try_emplace(index, Overlap{part.began, part.end}).first->second;

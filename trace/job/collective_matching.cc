@@ -3,11 +3,13 @@
 #include <set>
 #include <tuple>
 
+#include "base/statistics.h"
 #include "trace/job/reader.h"
-#include "trace/job/statistics.h"
 
 namespace tracerd::job {
 namespace {
+
+constexpr size_t kMaxCollectives = size_t{1} << 17;
 
 // The group, then its sequence number; or else the step, the name and the place among their like.
 using Key = std::tuple<uint32_t, int64_t, std::string_view, uint32_t>;
@@ -18,7 +20,7 @@ void AddParts(RankProfile& profile, std::map<Key, Parts>& by_key) {
   for (Collective& part : profile.collectives) {
     const std::string_view name = profile.reader->NameOf(part.name);
     const Step* step = profile.StepAt(part.called);
-    if (IsPointToPoint(name)) continue;
+    if (model::IsPointToPoint(part.kind)) continue;
     if (part.sequence >= 0) {
       Parts& parts = by_key[{part.group, part.sequence, "", 0}];
       // One call may launch several kernels.
@@ -67,6 +69,28 @@ void SplitWaiting(const Parts& parts) {
 }
 
 }  // namespace
+
+void ListCollectives(const Reader& reader, const analysis::Collectives& index, Communication& out) {
+  for (const analysis::Transfer& transfer : index.transfers) {
+    if (!transfer.has_ended) continue;
+    out.has_more_collectives = out.collectives.size() == kMaxCollectives;
+    if (out.has_more_collectives) break;
+    const analysis::Message& message = index.messages[transfer.message];
+    Collective& collective = out.collectives.emplace_back();
+    collective.called =
+        transfer.called.value_or(transfer.is_kernel ? -model::kMaxTime : transfer.start);
+    collective.start = transfer.is_kernel ? transfer.start : collective.called;
+    collective.began = transfer.start;
+    collective.end = transfer.end;
+    collective.sequence = transfer.sequence;
+    collective.group = std::hash<std::string>()(message.group);
+    collective.name = transfer.label;
+    collective.line = reader.LineOf(transfer.stack);
+    collective.kind = message.kind;
+    collective.is_kernel = transfer.is_kernel;
+  }
+  std::ranges::stable_sort(out.collectives, {}, &Collective::start);
+}
 
 void MatchCollectives(Job& job) {
   // Two traces of one rank are two runs, and have no collective in common.

@@ -1,13 +1,12 @@
 #pragma once
 
+#include "trace/analysis/collectives.h"
 #include "trace/job/job.h"
 
 namespace tracerd::job {
 
-// A send or a receive, which not every rank takes part in.
-inline bool IsPointToPoint(std::string_view name) {
-  return name.ends_with("send") || name.ends_with("recv") || name.ends_with("recvAnySource");
-}
+// Takes the transfers that ended from a process's index.
+void ListCollectives(const Reader& reader, const analysis::Collectives& index, Communication& out);
 
 // Pairs the ranks' parts in each collective, to tell waiting for the last rank from transfer.
 void MatchCollectives(Job& job);

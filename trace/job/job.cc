@@ -3,15 +3,22 @@
 #include <algorithm>
 #include <tuple>
 
+#include "trace/analysis/intervals.h"
+
 namespace tracerd::job {
 
-const Step* RankProfile::StepAt(int64_t time) const {
-  const auto after = std::partition_point(steps.begin(), steps.end(),
-                                          [&](const Step& step) { return step.start <= time; });
-  return after != steps.begin() && time < std::prev(after)->end ? &*std::prev(after) : nullptr;
+const Step* StepModel::StepAt(int64_t time) const { return analysis::IntervalAt(steps, time); }
+
+std::vector<const Step*> StepModel::SettledSteps(uint32_t kind) const {
+  std::vector<const Step*> settled;
+  for (const Step& step : steps) {
+    if (step.kind == kind && !step.is_left_out) settled.push_back(&step);
+  }
+  if (kind != 0 && !settled.empty()) settled.erase(settled.begin());
+  return settled;
 }
 
-std::vector<Account> RankProfile::AccountsOf(CauseSet wanted) const {
+std::vector<Account> Accounts::AccountsOf(CauseSet wanted) const {
   std::vector<Account> merged;
   std::map<std::tuple<std::string_view, std::string_view, uint32_t>, size_t> known;
   for (const Account& account : accounts) {
@@ -30,7 +37,7 @@ std::vector<Account> RankProfile::AccountsOf(CauseSet wanted) const {
   return merged;
 }
 
-bool RankProfile::Matters(int64_t time, double share) const {
+bool StepModel::Matters(int64_t time, double share) const {
   return time > 0 && static_cast<double>(time) >= share * static_cast<double>(judged_time);
 }
 

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "trace/analysis/outliers.h"
+#include "trace/analysis/steps.h"
 #include "trace/job/cause.h"
 #include "trace/job/place.h"
 #include "trace/store/trace.h"
@@ -16,19 +18,15 @@ namespace tracerd::job {
 
 class Reader;
 
-struct Interval {
-  int64_t start = 0;
-  int64_t end = 0;
+using model::Interval;
 
-  int64_t length() const { return end - start; }
-};
-
-struct Step : Interval {
-  int64_t number = 0;
-  uint32_t kind = 0;  // in RankProfile::kinds
-  bool is_warm_up = false;
+struct Step : analysis::StepRange {
+  uint32_t kind = 0;  // in StepModel::kinds
+  // It is warm-up, or partial, and enters no figure.
+  bool is_left_out = false;
   // A flight recorder has the ops of only some steps.
   bool is_detailed = true;
+  bool is_outlier = false;  // among those of its kind
   TimeByCause causes;
   TimeByPhase phases;
 };
@@ -36,6 +34,7 @@ struct Step : Interval {
 // Steps that do the same, such as training or decoding. The figures leave warm-up out.
 struct StepKind {
   std::string name;
+  bool trains = false;
   uint64_t steps = 0;
   int64_t time = 0;
   int64_t median = 0;
@@ -48,12 +47,14 @@ struct StepKind {
 struct Account {
   Cause cause = Cause::kPython;
   Phase phase = Phase::kOther;
-  uint32_t kind = 0;  // of step
-  std::string name;   // of the outermost op, or of a kernel's op
-  Place place;        // for time outside ops, that of the next op
-  bool is_arithmetic = false;
+  uint32_t kind = 0;       // of step
+  std::string name;        // of the outermost op, or of a kernel's op
+  Place place;             // for time outside ops, that of the next op
+  model::Meaning meaning;  // of the name
   int64_t time = 0;
   uint64_t calls = 0;
+
+  bool IsArithmetic() const { return meaning.Has(model::Meaning::kArithmetic); }
 };
 
 struct Request : Interval {
@@ -61,14 +62,13 @@ struct Request : Interval {
   std::string tid;
 };
 
-// Outermost user spans whose names differ only in digits.
+// Outermost user spans of one analysis::RequestFamily.
 struct RequestKind {
   std::string name;
   uint64_t count = 0;
   int64_t p95 = 0;
-  int64_t spread = 0;  // from the lower quartile to the median
   Request median;
-  std::vector<Request> slowest;
+  std::vector<Request> outliers;  // the slowest first
 };
 
 // One rank's part in a collective: a kernel, or gloo's span.
@@ -79,6 +79,7 @@ struct Collective : Interval {
   uint32_t group = 0;  // a hash of its name
   uint32_t name = 0;   // a StringId
   uint32_t line = 0;   // a FrameId
+  model::CollectiveKind kind = model::CollectiveKind::kUnknown;
   bool is_kernel = false;
   // The rest is known if it was matched with other ranks' parts.
   bool is_matched = false;
@@ -106,6 +107,10 @@ struct GpuUse {
   int64_t compute = 0;
   int64_t communication = 0;
   int64_t overlap = 0;  // of those two
+  // Sums of lengths, as `summary` has them: work that ran side by side counts twice.
+  int64_t work_sum = 0;
+  int64_t kernel_sum = 0;
+  int64_t communication_sum = 0;
   uint64_t kernels = 0;
   int64_t median_kernel = 0;
   bool uses_graphs = false;
@@ -121,46 +126,67 @@ struct GpuClock {
   double throttled_mhz = 0;  // the sum over the throttled readings
 };
 
-// A process that runs steps: a rank, or a whole job of one process.
-struct RankProfile {
-  Reader* reader = nullptr;
-  uint32_t process = 0;
-  int64_t pid = 0;
-  std::optional<int32_t> rank;
-  std::string tid;  // of the thread that ends its steps
-  int64_t recorded_from = 0;
-  bool trains = false;
+// By tid: when an optimizer did its own work, in order.
+using Updates = std::map<std::string, std::vector<Interval>>;
 
+// How a process's time divides into steps and requests.
+struct StepModel {
   // Without `has_steps` there is one, which spans all that was recorded.
   bool has_steps = false;
+  std::string_view rule_name;
   std::vector<Step> steps;
   std::vector<StepKind> kinds;  // the one with the most steps first
   std::vector<RequestKind> requests;
+  Updates updates;
+  bool trains = false;
   int64_t idle_time = 0;  // a server's, between its steps
-
-  // Of the steps after warm-up.
+  // Of the steps that are not left out.
   uint64_t judged_steps = 0;
   int64_t judged_time = 0;
-  TimeByCause causes;
-  std::vector<Account> accounts;  // the largest first
 
+  // The step that ran at that time, or null.
+  const Step* StepAt(int64_t time) const;
+  // The judged steps of that kind, but for the first of a kind that warms up later in the job.
+  std::vector<const Step*> SettledSteps(uint32_t kind) const;
+  // Whether that is at least `share` of the judged time.
+  bool Matters(int64_t time, double share) const;
+};
+
+struct Communication {
   std::vector<Collective> collectives;  // in order of start
   bool has_more_collectives = false;    // than are kept
+};
+
+// What else the first pass saw.
+struct Observations {
+  bool has_work = false;
+  int64_t recorded_from = 0;
   std::vector<Compilation> compilations;
-  std::optional<GpuUse> gpu;
   std::map<std::string, GpuClock> clocks;  // by name, such as "GPU 0"
   // The median of an op that does next to nothing, which shows what instrumentation adds.
   int64_t trivial_op = 0;
   uint64_t ops = 0;
   bool has_stacks = false;
   bool has_memory = false;
+};
 
-  // The step that ran at that time, or null.
-  const Step* StepAt(int64_t time) const;
+// Where the judged steps' time went. The second pass, KeepAccounts, fills it in.
+struct Accounts {
+  TimeByCause causes;
+  std::vector<Account> accounts;  // the largest first
+  std::optional<GpuUse> gpu;      // the first pass leaves it empty, if there is a GPU
+
   // Of those causes, added up over kinds of step, the largest first.
   std::vector<Account> AccountsOf(CauseSet wanted) const;
-  // Whether that is at least `share` of the judged time.
-  bool Matters(int64_t time, double share) const;
+};
+
+// A process that runs steps: a rank, or a whole job of one process.
+struct RankProfile : StepModel, Communication, Observations, Accounts {
+  Reader* reader = nullptr;
+  uint32_t process = 0;
+  int64_t pid = 0;
+  std::optional<int32_t> rank;
+  std::string tid;  // of the thread that ends its steps
 };
 
 // Of all ranks together, in collectives that were matched across ranks.

@@ -1,7 +1,7 @@
 #include "trace/job/ledger.h"
 
+#include "base/statistics.h"
 #include "trace/job/reader.h"
-#include "trace/job/statistics.h"
 #include "trace/job/sweep.h"
 
 namespace tracerd::job {
@@ -25,10 +25,17 @@ class Union {
 // The breakdowns that Holistic Trace Analysis made usual. docs/explain.md lists the differences.
 class GpuTally {
  public:
+  explicit GpuTally(std::vector<Interval> coverage) : coverage_(std::move(coverage)) {}
+
   void Add(const Segment& work) {
+    if (!streams_.empty() && IsUnrecorded({all_.end(), work.start}))
+      unrecorded_ += work.start - all_.end();
     start_ = std::min(start_, work.start);
     all_.Add(work);
+    use_.work_sum += work.end - work.start;
+    if (work.cause == Cause::kTransfer) use_.communication_sum += work.end - work.start;
     if (work.cause != Cause::kCopy) {
+      use_.kernel_sum += work.end - work.start;
       any_kernel_.Add(work);
       (work.cause == Cause::kTransfer ? communication_ : compute_).Add(work);
       kernels_.Add(work.end - work.start);
@@ -36,23 +43,25 @@ class GpuTally {
     constexpr int64_t kBackToBack = 30'000;
     const auto [entry, is_first] = streams_.try_emplace(work.track, Stream{work.start, {}});
     auto& [end, idle] = entry->second;
-    const int64_t gap = std::max<int64_t>(work.start - end, 0);
+    const int64_t gap =
+        IsUnrecorded({end, work.start}) ? 0 : std::max<int64_t>(work.start - end, 0);
     (work.launch > end ? idle.host_wait : gap < kBackToBack ? idle.kernel_wait : idle.other) += gap;
     end = std::max(end, work.end);
   }
 
   GpuUse Finish(const store::Trace& trace) const {
-    GpuUse use;
-    use.span = streams_.empty() ? 0 : all_.end() - start_;
+    GpuUse use = use_;
+    use.span = streams_.empty() ? 0 : all_.end() - start_ - unrecorded_;
     use.busy = all_.length();
     use.compute = compute_.length();
     use.communication = communication_.length();
     use.overlap = use.compute + use.communication - any_kernel_.length();
     use.kernels = kernels_.seen();
     use.median_kernel = Median(kernels_.items());
-    for (const std::string& name : trace.strings()) {
-      use.uses_graphs |= name.starts_with("cudaGraphLaunch") || name.starts_with("cuGraphLaunch") ||
-                         name.starts_with("hipGraphLaunch");
+    for (model::StringId name = 0; name < trace.strings().size(); ++name) {
+      use.uses_graphs |=
+          trace.MeaningOf({.name = name, .kind = model::EventKind::kRuntimeCall}).role ==
+          model::Role::kGraphLaunch;
     }
     for (const auto& [track, stream] : streams_) {
       use.streams[{trace.tracks()[track].pid, trace.tracks()[track].tid}] = stream.idle;
@@ -66,6 +75,15 @@ class GpuTally {
     GpuUse::Idle idle;
   };
 
+  // A gap in which the recording began again is not known to be idle.
+  bool IsUnrecorded(Interval gap) const {
+    const auto next = std::ranges::upper_bound(coverage_, gap.start, {}, &Interval::start);
+    return next != coverage_.begin() && next != coverage_.end() && next->start <= gap.end;
+  }
+
+  std::vector<Interval> coverage_;
+  GpuUse use_;
+  int64_t unrecorded_ = 0;
   int64_t start_ = model::kMaxTime;
   Union all_;
   Union any_kernel_;
@@ -84,7 +102,7 @@ CauseSet AlwaysSeen(const RankProfile& profile) {
 double WeightOfDetail(const RankProfile& profile, uint32_t kind) {
   std::vector<int64_t> detailed;
   for (const Step& step : profile.steps) {
-    if (step.kind == kind && step.is_detailed && !step.is_warm_up)
+    if (step.kind == kind && step.is_detailed && !step.is_left_out)
       detailed.push_back(step.length());
   }
   const StepKind& all = profile.kinds[kind];
@@ -123,11 +141,15 @@ std::vector<Account> Ledger::Accounts(const Reader& reader) const {
   accounts.reserve(sums_.size());
   for (const auto& [key, sum] : sums_) {
     const auto name = static_cast<model::StringId>(key.first >> 32);
-    accounts.push_back({static_cast<Cause>(key.second >> 8 & 0xff),
-                        static_cast<Phase>(key.second & 0xff), key.second >> 16,
+    const auto cause = static_cast<Cause>(key.second >> 8 & 0xff);
+    model::Meaning meaning = reader.trace().MeaningOfSpan(name);
+    // A wait that is in no op goes by its call's name.
+    if (cause == Cause::kSync && meaning.role == model::Role::kNone)
+      meaning = reader.trace().MeaningOf({.name = name, .kind = model::EventKind::kRuntimeCall});
+    accounts.push_back({cause, static_cast<Phase>(key.second & 0xff), key.second >> 16,
                         std::string(reader.NameOf(name)),
-                        reader.PlaceOf(static_cast<model::FrameId>(key.first)),
-                        reader.MeaningOf(name).is_arithmetic, sum.time, sum.calls});
+                        reader.PlaceOf(static_cast<model::FrameId>(key.first)), meaning, sum.time,
+                        sum.calls});
   }
   std::sort(accounts.begin(), accounts.end(), [](const Account& a, const Account& b) {
     return std::tie(b.time, a.name, a.place.line, a.cause) <
@@ -138,11 +160,11 @@ std::vector<Account> Ledger::Accounts(const Reader& reader) const {
 
 void KeepAccounts(RankProfile& profile) {
   Sweep sweep(profile, profile.tid, Sweep::Scope::kProcess);
-  GpuTally gpu;
+  GpuTally gpu(profile.reader->trace().CoverageOf(profile.process, "gpu"));
   sweep.WatchDevice([&](const Segment& work) { gpu.Add(work); });
   Ledger ledger;
   for (Step& step : profile.steps) {
-    const CauseSet counted = step.is_warm_up ? 0 : step.is_detailed ? ~0U : AlwaysSeen(profile);
+    const CauseSet counted = step.is_left_out ? 0 : step.is_detailed ? ~0U : AlwaysSeen(profile);
     sweep.Over(step, [&](const Segment& segment) {
       step.causes[segment.cause] += segment.end - segment.start;
       step.phases[segment.phase] += segment.end - segment.start;

@@ -1,36 +1,24 @@
 #include "trace/job/python_lines.h"
 
-#include <absl/strings/numbers.h>
-
+#include "trace/analysis/intervals.h"
 #include "trace/job/reader.h"
+#include "trace/model/code_roles.h"
 #include "trace/model/origin_text.h"
 
 namespace tracerd::job {
 namespace {
 
-constexpr std::string_view kFetchFile = "utils/data/_utils/fetch.py";
-
-// A call's path begins at an import root, so the standard library is known only by its names.
-bool IsStandard(std::string_view path) {
-  constexpr std::string_view kModules =
-      " asyncio collections concurrent contextlib copy functools gzip http importlib inspect json "
-      "logging multiprocessing os pathlib pickle queue random re selectors shutil socket "
-      "socketserver ssl subprocess tarfile threading tracerd typing urllib zipfile ";
-  const std::string first(path.substr(0, path.find_first_of("/.")));
-  return kModules.find(' ' + first + ' ') != std::string_view::npos;
+// If it is the user's. A call's path begins at an import root, so the standard library is known
+// only by its names.
+std::optional<Place> PlaceOfCall(std::string_view name) {
+  const std::optional<model::CallName> call = model::ParseCall(name);
+  if (!call || model::LooksLikeLibrary(call->file) || model::IsStandardLibrary(call->file))
+    return std::nullopt;
+  return Place{std::string(call->file), std::string(call->function), call->line};
 }
 
-// "path(line): function", if that is the user's.
-std::optional<Place> PlaceOfCall(std::string_view call) {
-  const size_t close = call.rfind("): ");
-  const size_t open = call.rfind('(', close);
-  uint32_t line = 0;
-  if (close == std::string_view::npos || open == std::string_view::npos ||
-      !absl::SimpleAtoi(std::string(call.substr(open + 1, close - open - 1)), &line) ||
-      model::LooksLikeLibrary(call.substr(0, open)) || IsStandard(call.substr(0, open))) {
-    return std::nullopt;
-  }
-  return Place{std::string(call.substr(0, open)), std::string(call.substr(close + 3)), line};
+bool IsFetch(std::string_view file, std::string_view function) {
+  return model::RoleOfCode(file, function) == model::CodeRole::kLoaderFetch;
 }
 
 class LineCounter {
@@ -39,8 +27,8 @@ class LineCounter {
 
   void Read(model::TrackKind kind) {
     store::Trace& trace = reader_.trace();
-    for (const size_t index : reader_.BlocksOf(query_.process)) {
-      const model::Track& track = reader_.TrackOf(index);
+    for (const size_t index : reader_.trace().BlocksOf(query_.process)) {
+      const model::Track& track = reader_.trace().TrackOf(index);
       if (track.kind != kind || (!query_.tid.empty() && track.tid != query_.tid)) continue;
       if (Overlap(trace.blocks()[index].from, trace.blocks()[index].to) == 0) continue;
       const model::EventBlock block = trace.ReadEvents(index);
@@ -60,13 +48,7 @@ class LineCounter {
 
  private:
   int64_t Overlap(int64_t start, int64_t end) const {
-    int64_t overlap = 0;
-    auto each = std::partition_point(query_.intervals.begin(), query_.intervals.end(),
-                                     [&](const Interval& one) { return one.end <= start; });
-    for (; each != query_.intervals.end() && each->start < end; ++each) {
-      overlap += std::min(end, each->end) - std::max(start, each->start);
-    }
-    return overlap;
+    return analysis::Overlap(query_.intervals, {start, end});
   }
 
   LineTime* LineAt(const Place& place) {
@@ -98,7 +80,7 @@ class LineCounter {
     bool has_line = false;
     for (; stack != 0; stack = trace.frames()[stack].caller) {
       const model::Frame& frame = trace.frames()[stack];
-      if (trace.strings()[frame.file].ends_with(kFetchFile)) return has_line;
+      if (IsFetch(trace.strings()[frame.file], trace.strings()[frame.function])) return has_line;
       has_line |= frame.role == model::FrameRole::kUser;
     }
     return false;
@@ -128,7 +110,8 @@ class LineCounter {
       Open inner{std::min(call.end, outer.end), outer.line, outer.counts};
       const uint32_t calling_line = reader_.trace().frames()[call.stack].line;
       if (!outer.counts) {
-        inner.counts = reader_.trace().strings()[call.name].find(kFetchFile) != std::string::npos;
+        const auto name = model::ParseCall(reader_.trace().strings()[call.name]);
+        inner.counts = name && IsFetch(name->file, name->function);
       } else if (LineTime* own = LineOfName(call.name)) {
         inner.line = own;
         inner.is_users = true;

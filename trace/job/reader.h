@@ -1,4 +1,5 @@
-// Reads one trace for its meaning: what each name stands for, and which line each stack points to.
+// Reads one trace for the job model: which line each stack points to, and what launched each
+// kernel.
 #pragma once
 
 #include <string_view>
@@ -10,39 +11,14 @@
 
 namespace tracerd::job {
 
-enum class Role : uint8_t {
-  kPlain,
-  kProfilerStep,
-  kLoader,
-  kOptimizer,
-  kBackward,
-  kCompile,
-  kCollectiveCall,
-  kGloo,  // lasts until its collective is complete
-  kReshape,
-  kClone,
-  kContiguous,
-  kSyncCall,
-  kCopyCall,
-  kPageableCopy,
-  kGarbageCollection,
-};
-
-// What a name says about an op, a span, a CUDA call or a kernel.
-struct Meaning {
-  Role role = Role::kPlain;
-  bool is_arithmetic = false;
-  bool is_communication_kernel = false;
-  bool is_layout_kernel = false;
-};
-
 class Reader {
  public:
   // What the first pass over a process found, for the later ones.
   struct Marks {
     std::vector<uint32_t> backward_tracks;
     IdSet layout_ops;
-    IdSet pageable_copies;  // by correlation id
+    IdSet pageable_copies;      // by correlation id
+    bool has_gc_spans = false;  // among other events, as torch.profiler records them
   };
 
   explicit Reader(store::Trace& trace);
@@ -52,8 +28,6 @@ class Reader {
   store::Trace& trace() const { return trace_; }
   correlate::Correlator& correlator() { return correlator_; }
   Marks& marks(uint32_t process) { return marks_[process]; }
-  const Meaning& MeaningOf(model::StringId name) const { return meanings_[name]; }
-  bool HasRole(Role role) const { return (roles_ >> static_cast<int>(role) & 1) != 0; }
 
   // The user's innermost frame, or 0. All stacks that point to one line give the same frame.
   model::FrameId LineOf(model::FrameId stack) const { return lines_[stack]; }
@@ -62,22 +36,20 @@ class Reader {
     return lines_[op.link == 0 || trace_.frames().size() == 1 ? op.stack
                                                               : origins_.Find(process, op).line];
   }
+  // The user's line that called the outermost module, or 0.
+  model::FrameId EntryOf(model::FrameId stack) const { return entries_[stack]; }
   Place PlaceOf(model::FrameId line) const;
   // For a line of an installed package, the nearest lines outside all packages that led to it.
   std::vector<Place> OwnCallersOf(const Place& place) const;
-  // Without the autograd engine's prefix.
+  // A backward op goes by its node's name.
   std::string_view NameOf(model::StringId name) const;
 
-  const model::Track& TrackOf(size_t block) const {
-    return trace_.tracks()[trace_.blocks()[block].track];
-  }
   // In the file's order.
-  const std::vector<size_t>& BlocksOf(uint32_t process) const { return blocks_[process]; }
   template <typename Predicate>
   std::vector<size_t> BlocksOf(uint32_t process, Predicate wants_track) const {
     std::vector<size_t> found;
-    for (const size_t block : blocks_[process]) {
-      if (wants_track(TrackOf(block))) found.push_back(block);
+    for (const size_t block : trace_.BlocksOf(process)) {
+      if (wants_track(trace_.TrackOf(block))) found.push_back(block);
     }
     return found;
   }
@@ -87,11 +59,21 @@ class Reader {
   store::Trace& trace_;
   correlate::Correlator correlator_;
   analysis::OriginFinder origins_;
-  std::vector<Meaning> meanings_;
-  uint32_t roles_ = 0;
   std::vector<model::FrameId> lines_;
-  std::vector<std::vector<size_t>> blocks_;
+  std::vector<model::FrameId> entries_;
   std::vector<Marks> marks_;
+};
+
+// Tells a copy that only rearranges a tensor, among one thread's ops in order of start.
+class LayoutFinder {
+ public:
+  bool IsLayout(const model::Event& op, model::Role role) {
+    if (role == model::Role::kReshape) reshape_end_ = std::max(reshape_end_, op.end);
+    return role == model::Role::kLayout || (role == model::Role::kClone && op.start < reshape_end_);
+  }
+
+ private:
+  int64_t reshape_end_ = -model::kMaxTime;
 };
 
 }  // namespace tracerd::job

@@ -1,12 +1,19 @@
 #include "trace/job/segments.h"
 
+#include "trace/analysis/intervals.h"
 #include "trace/job/reader.h"
+#include "trace/job/updates.h"
 
 namespace tracerd::job {
 namespace {
 
 // A shorter gap between two ops of one phase is the interpreter's part of that phase.
 constexpr int64_t kDispatchGap = 1'000'000;
+
+std::span<const Interval> UpdatesOf(const RankProfile& profile, uint32_t track) {
+  const auto found = profile.updates.find(profile.reader->trace().tracks()[track].tid);
+  return found != profile.updates.end() ? found->second : std::span<const Interval>();
+}
 
 class ThreadCutter {
  public:
@@ -16,34 +23,32 @@ class ThreadCutter {
         reader_(*profile.reader),
         out_(out),
         first_(out.size()),
-        now_(block.from) {
+        now_(block.from),
+        waits_on_host_(!profile.collectives.empty() && !profile.collectives.front().is_kernel),
+        updates_(UpdatesOf(profile, block.track)) {
     open_.push_back({.end = INT64_MAX, .track = block.track});
+    updates_ = {std::ranges::upper_bound(updates_, now_, {}, &Interval::end), updates_.end()};
   }
 
   void Add(const model::Event& event) {
-    const Role role = reader_.MeaningOf(event.name).role;
-    const bool is_op = event.kind == model::EventKind::kOp;
-    if (role == Role::kReshape) reshape_end_ = std::max(reshape_end_, event.end);
-    const bool is_layout =
-        role == Role::kContiguous || (role == Role::kClone && event.start < reshape_end_);
-    const bool is_outermost = is_op && event.start >= op_end_;
-    const bool is_section =
-        role == Role::kLoader || role == Role::kOptimizer || role == Role::kCompile;
-    if (!is_outermost && !is_layout && !is_section) return;
-    if (role == Role::kProfilerStep || role == Role::kGloo || event.Has(model::Event::kAsync))
+    const model::Role role = reader_.trace().MeaningOf(event).role;
+    const bool is_layout = layouts_.IsLayout(event, role);
+    const bool is_work = event.kind == model::EventKind::kOp || role == model::Role::kBackward;
+    const bool is_outermost = is_work && event.start >= op_end_;
+    const std::optional<Section> section = SectionOf(role);
+    if ((!is_outermost && !is_layout && !section) || event.Has(model::Event::kAsync)) return;
+    if (role == model::Role::kStep || role == model::Role::kCollective ||
+        role == model::Role::kOptimizer || role == model::Role::kZeroGrad) {
       return;
+    }
 
     Advance(event.start);
     Segment inner = open_.back();
-    if (inner.cause == Cause::kInput || inner.cause == Cause::kCompile) return;
+    if (IsIn(inner.cause, AnyOf(Cause::kInput, Cause::kCompile, Cause::kTransfer))) return;
     inner.end = std::min(inner.end, event.end);
     inner.is_call = event.start >= now_;
-    if (role == Role::kOptimizer) {
-      inner.phase = Phase::kOptimizer;
-      inner.is_call = false;
-    } else if (is_section) {
-      inner.cause = role == Role::kLoader ? Cause::kInput : Cause::kCompile;
-      inner.phase = role == Role::kLoader ? Phase::kData : Phase::kOther;
+    if (section) {
+      std::tie(inner.cause, inner.phase) = *section;
       Name(inner, event);
     } else {
       inner.cause = is_layout ? Cause::kLayout : Cause::kOp;
@@ -53,6 +58,32 @@ class ThreadCutter {
   }
 
   void Advance(int64_t time) {
+    for (; !updates_.empty() && updates_.front().start <= time; updates_ = updates_.subspan(1)) {
+      Close(updates_.front().start);
+      Segment update = open_.back();
+      if (update.cause == Cause::kInput || update.cause == Cause::kCompile) continue;
+      update.end = std::min(update.end, updates_.front().end);
+      update.phase = Phase::kOptimizer;
+      update.is_call = false;
+      open_.push_back(update);
+    }
+    Close(time);
+  }
+
+ private:
+  // A stretch that counts as one thing, whatever ops are inside it.
+  using Section = std::pair<Cause, Phase>;
+
+  std::optional<Section> SectionOf(model::Role role) const {
+    if (role == model::Role::kLoaderWait) return Section(Cause::kInput, Phase::kData);
+    if (role == model::Role::kCompile) return Section(Cause::kCompile, Phase::kOther);
+    // On a GPU, only a stream waits.
+    if (role == model::Role::kCollectiveWait && waits_on_host_)
+      return Section(Cause::kTransfer, Phase::kCommunication);
+    return std::nullopt;
+  }
+
+  void Close(int64_t time) {
     for (;; open_.pop_back()) {
       Segment& top = open_.back();
       if (const int64_t until = std::min(top.end, time); until > now_) {
@@ -65,19 +96,20 @@ class ThreadCutter {
     }
   }
 
- private:
   void Name(Segment& segment, const model::Event& event) {
     segment.name = event.name;
     segment.line = reader_.LineOf(profile_.process, event);
   }
 
-  void BeginOp(Segment& segment, const model::Event& op, Role role) {
+  void BeginOp(Segment& segment, const model::Event& op, model::Role role) {
     op_end_ = op.end;
     Name(segment, op);
-    if (role == Role::kBackward || op.link != 0 || op.Has(model::Event::kBackward)) {
+    if (IsBackward(op, role)) {
       segment.phase = Phase::kBackward;
     } else if (segment.phase != Phase::kOptimizer) {
-      segment.phase = role == Role::kCollectiveCall ? Phase::kCommunication : Phase::kForward;
+      segment.phase = role == model::Role::kCollectiveCall || role == model::Role::kCollectiveWait
+                          ? Phase::kCommunication
+                          : Phase::kForward;
     }
     if (out_.size() > first_ && out_.back().cause == Cause::kPython) {
       Segment& gap = out_.back();
@@ -96,12 +128,16 @@ class ThreadCutter {
   size_t first_;
   std::vector<Segment> open_;
   int64_t now_;
+  bool waits_on_host_;
+  std::span<const Interval> updates_;  // that have not begun
   int64_t op_end_ = -model::kMaxTime;
-  int64_t reshape_end_ = -model::kMaxTime;
+  LayoutFinder layouts_;
   Phase last_phase_ = Phase::kOther;
 };
 
-Phase PhaseOfWork(const RankProfile& profile, const model::Link& link) {
+}  // namespace
+
+Phase PhaseOfWork(const RankProfile& profile, const model::Event& work, const model::Link& link) {
   Reader& reader = *profile.reader;
   if (!link.Has(model::Link::kHasOp)) return Phase::kOther;
   const std::vector<uint32_t>& backward = reader.marks(profile.process).backward_tracks;
@@ -109,12 +145,16 @@ Phase PhaseOfWork(const RankProfile& profile, const model::Link& link) {
       std::find(backward.begin(), backward.end(), link.op_track) != backward.end() &&
       reader.trace().tracks()[link.op_track].tid != profile.tid;
   if (link.forward != 0 || is_on_backward_thread) return Phase::kBackward;
-  const Role span = reader.MeaningOf(link.span_name).role;
-  if (span == Role::kLoader) return Phase::kData;
-  return span == Role::kOptimizer ? Phase::kOptimizer : Phase::kForward;
+  const model::Meaning span = reader.trace().MeaningOfSpan(link.span_name);
+  if (span.role == model::Role::kLoaderWait) return Phase::kData;
+  const std::span<const Interval> updates = UpdatesOf(profile, link.launch_track);
+  // A CUDA graph replays an optimizer's kernels while no optimizer runs.
+  const bool is_replayed =
+      work.link != 0 && span.Is(model::Role::kOptimizer, model::Role::kZeroGrad);
+  return is_replayed || analysis::IntervalAt(updates, link.launch_start) != nullptr
+             ? Phase::kOptimizer
+             : Phase::kForward;
 }
-
-}  // namespace
 
 void CutThread(const RankProfile& profile, size_t block, bool is_helper,
                std::vector<Segment>& out) {
@@ -141,24 +181,24 @@ void CutStream(const RankProfile& profile, size_t block, std::vector<Segment>& o
     const model::Event& work = events.events[i];
     const model::Link& link = links[i];
     if (!model::IsDeviceWork(work.kind)) continue;
-    const Meaning& meaning = reader.MeaningOf(work.name);
+    const model::Role role = reader.trace().MeaningOf(work).role;
     const bool has_op = link.Has(model::Link::kHasOp);
     Segment& segment = out.emplace_back();
     segment.start = work.start;
     segment.end = work.end;
     if (link.Has(model::Link::kHasLaunch)) segment.launch = link.launch_start;
-    segment.name = has_op && !meaning.is_communication_kernel ? link.op_name : work.name;
+    segment.name = has_op && role != model::Role::kCollective ? link.op_name : work.name;
     segment.line = reader.LineOf(profile.process, {.link = link.forward, .stack = link.stack});
     segment.track = events.track;
-    segment.phase = PhaseOfWork(profile, link);
+    segment.phase = PhaseOfWork(profile, work, link);
     segment.is_call = true;
     if (work.kind != model::EventKind::kKernel) {
       segment.cause = Cause::kCopy;
-    } else if (meaning.is_communication_kernel) {
+    } else if (role == model::Role::kCollective) {
       segment.cause = Cause::kTransfer;
     } else {
       const bool is_layout =
-          meaning.is_layout_kernel || (has_op && layout_ops.Contains(link.op_id));
+          role == model::Role::kLayout || (has_op && layout_ops.Contains(link.op_id));
       segment.cause = is_layout ? Cause::kLayoutKernel : Cause::kKernel;
     }
   }
@@ -169,10 +209,11 @@ void CutCalls(const RankProfile& profile, size_t block, std::vector<Segment>& ou
   const IdSet& pageable = reader.marks(profile.process).pageable_copies;
   const model::EventBlock events = reader.trace().ReadEvents(block);
   for (const model::Event& call : events.events) {
-    const Role role = reader.MeaningOf(call.name).role;
-    if (role != Role::kSyncCall && (role != Role::kCopyCall || !pageable.Contains(call.value))) {
-      continue;
-    }
+    const model::Meaning meaning = reader.trace().MeaningOf(call);
+    const bool is_blocking_copy =
+        meaning.role == model::Role::kCopy &&
+        (meaning.Has(model::Meaning::kBlocking) || pageable.Contains(call.value));
+    if (meaning.role != model::Role::kSynchronize && !is_blocking_copy) continue;
     out.push_back({.start = call.start,
                    .end = call.end,
                    .name = call.name,
@@ -183,12 +224,13 @@ void CutCalls(const RankProfile& profile, size_t block, std::vector<Segment>& ou
 
 void CutPauses(const RankProfile& profile, size_t block, std::vector<Segment>& out) {
   Reader& reader = *profile.reader;
-  const std::string& category = reader.TrackOf(block).category;
-  const bool is_overhead = category == "overhead";
-  const bool is_whole_track = is_overhead || category == model::kGarbageCollectionCategory;
+  const model::Role of_track = model::RoleOfTrack(reader.trace().TrackOf(block));
+  const bool is_overhead = of_track == model::Role::kProfiler;
+  const bool is_whole_track = is_overhead || of_track == model::Role::kGarbageCollection;
   const model::EventBlock events = reader.trace().ReadEvents(block);
   for (const model::Event& event : events.events) {
-    if (!is_whole_track && reader.MeaningOf(event.name).role != Role::kGarbageCollection) continue;
+    if (!is_whole_track && reader.trace().MeaningOf(event).role != model::Role::kGarbageCollection)
+      continue;
     if (event.Has(model::Event::kContinues)) continue;
     out.push_back({.start = event.start,
                    .end = event.end,

@@ -13,6 +13,8 @@ namespace tracerd::job {
 // process that does not train, any op.
 void CutThread(const RankProfile& profile, size_t block, bool is_helper, std::vector<Segment>& out);
 
+Phase PhaseOfWork(const RankProfile& profile, const model::Event& work, const model::Link& link);
+
 // A segment for each kernel, copy and memset, named after its op if it has one.
 void CutStream(const RankProfile& profile, size_t block, std::vector<Segment>& out);
 

@@ -2,19 +2,20 @@
 
 #include <bit>
 
+#include "base/statistics.h"
 #include "base/text.h"
 #include "trace/job/reader.h"
-#include "trace/job/statistics.h"
 
 namespace tracerd::job {
 namespace {
 
 constexpr size_t kMaxKinds = 8;
+constexpr size_t kFewestForOutliers = 5;
 using Tokens = StepTraits::Tokens;
 
 struct Signature {
   bool trains = false;
-  bool evaluates = false;  // as well
+  bool evaluates = false;
   model::FrameId entry = 0;
   Tokens tokens = Tokens::kUnknown;
   uint64_t spans = 0;
@@ -30,24 +31,32 @@ struct Signature {
 };
 
 std::vector<Signature> SignaturesOf(const std::vector<StepTraits>& traits, bool has_all_ops) {
+  std::vector<uint32_t> with_gradients;
   std::vector<uint32_t> gradless;
   for (const StepTraits& each : traits) {
-    if (each.has_backward) gradless.push_back(each.gradless_arithmetic);
+    if (!each.has_backward) continue;
+    with_gradients.push_back(each.arithmetic);
+    gradless.push_back(each.gradless_arithmetic);
   }
+  const uint32_t usual_pass = Median(std::move(with_gradients));
   const uint32_t usual_gradless = Median(std::move(gradless));
+  // The evidence of an evaluation is much of a forward pass without gradients, in a trace that
+  // shows training's passes to have them.
+  const auto evaluates = [&](const StepTraits& step) {
+    const int64_t extra =
+        int64_t{step.gradless_arithmetic} - (step.has_backward ? usual_gradless : 0);
+    return has_all_ops && usual_pass != 0 && extra * 4 >= usual_pass;
+  };
   std::vector<Signature> signatures;
   signatures.reserve(traits.size());
   for (const StepTraits& each : traits) {
     Signature& signature = signatures.emplace_back();
     signature.spans = each.spans;
     signature.trains = each.has_optimizer || (has_all_ops && each.has_backward);
-    if (!has_all_ops) continue;
-    if (signature.trains) {
-      signature.evaluates = each.has_backward && each.gradless_arithmetic > usual_gradless;
-    } else {
-      signature.entry = each.entry;
-      signature.tokens = each.tokens;
-    }
+    signature.evaluates = each.has_evaluation || evaluates(each);
+    if (!has_all_ops || signature.trains) continue;
+    signature.entry = each.entry;
+    signature.tokens = each.tokens;
   }
   return signatures;
 }
@@ -59,19 +68,22 @@ std::string NameKind(const RankProfile& profile, const std::vector<Signature>& k
   for (const Signature& other : kinds) own_spans &= &other != &kind ? ~other.spans : UINT64_MAX;
   // The last to be seen is the innermost.
   std::string span = own_spans != 0 ? span_names[std::bit_width(own_spans) - 1] : "";
-  if (kind.evaluates) return "training with evaluation";
+  if (kind.trains && kind.evaluates) return "training with evaluation";
   if (kind.trains) return index == 0 || span.empty() ? "training" : "training with " + span;
   if (!span.empty()) return span;
   if (kinds.size() == 1) return "all";
+  if (kind.evaluates) return "evaluation";
   if (kind.tokens != Tokens::kUnknown) return kind.tokens == Tokens::kOne ? "decode" : "prefill";
-  if (profile.trains) return "evaluation";
   return kind.entry != 0 ? FunctionAndPlace(profile.reader->PlaceOf(kind.entry)) : "other";
 }
 
 void AssignKinds(RankProfile& profile, const std::vector<Signature>& signatures,
                  const std::vector<std::string>& span_names) {
   std::map<Signature, size_t> by_signature;  // first the count, then the kind
-  for (const Signature& signature : signatures) ++by_signature[signature];
+  for (size_t i = 0; i < signatures.size(); ++i) {
+    if (!profile.steps[i].is_left_out || !profile.steps[i].is_partial)
+      ++by_signature[signatures[i]];
+  }
   std::vector<std::pair<Signature, size_t>> ranked(by_signature.begin(), by_signature.end());
   std::stable_sort(ranked.begin(), ranked.end(),
                    [](const auto& a, const auto& b) { return a.second > b.second; });
@@ -88,10 +100,13 @@ void AssignKinds(RankProfile& profile, const std::vector<Signature>& signatures,
     has_rest |= index == kMaxKinds;
     if (index == kinds.size() && index < kMaxKinds) kinds.push_back(entry.first);
   }
+  // What a partial step lacks makes no kind of its own.
   for (size_t i = 0; i < signatures.size(); ++i)
     profile.steps[i].kind = by_signature[signatures[i]];
   for (size_t i = 0; i < kinds.size(); ++i) {
-    profile.kinds.emplace_back().name = NameKind(profile, kinds, i, span_names);
+    StepKind& kind = profile.kinds.emplace_back();
+    kind.name = NameKind(profile, kinds, i, span_names);
+    kind.trains = kinds[i].trains;
   }
   if (has_rest) profile.kinds.emplace_back().name = "the rest";
 }
@@ -99,7 +114,7 @@ void AssignKinds(RankProfile& profile, const std::vector<Signature>& signatures,
 void MeasureKinds(RankProfile& profile) {
   std::vector<std::vector<int64_t>> lengths(profile.kinds.size());
   for (const Step& step : profile.steps) {
-    if (!step.is_warm_up) lengths[step.kind].push_back(step.length());
+    if (!step.is_left_out) lengths[step.kind].push_back(step.length());
   }
   profile.judged_steps = 0;
   profile.judged_time = 0;
@@ -116,19 +131,38 @@ void MeasureKinds(RankProfile& profile) {
   }
 }
 
-// A rule's first step begins with the recording, and so holds start-up or is partial. The slow
-// steps that follow it are warm-up too.
-void MarkWarmUp(RankProfile& profile, bool is_ruled) {
+// If no other step is left, they have to be judged.
+void LeaveOutEdges(std::vector<Step>& steps) {
+  const auto is_edge = [](const Step& step) { return step.is_partial || step.is_start_up; };
+  if (std::ranges::all_of(steps, is_edge)) return;
+  for (Step& step : steps) step.is_left_out = is_edge(step);
+}
+
+// The slow steps at the start are warm-up.
+void MarkWarmUp(RankProfile& profile) {
   std::vector<Step>& steps = profile.steps;
-  size_t next = is_ruled && steps.size() > 1 ? 1 : 0;
-  if (next == 1) steps.front().is_warm_up = true;
   MeasureKinds(profile);
   const size_t limit = std::min(steps.size() / 2, std::max<size_t>(steps.size() / 10, 3));
-  for (; next < limit; ++next) {
+  for (size_t next = 0; next < limit && profile.judged_steps > 1; ++next) {
+    if (steps[next].is_left_out) continue;
     if (steps[next].length() <= Scaled(profile.kinds[steps[next].kind].median, 1.5)) break;
-    steps[next].is_warm_up = true;
+    steps[next].is_left_out = true;
+    --profile.judged_steps;
   }
   MeasureKinds(profile);
+}
+
+void MarkOutliers(StepModel& model) {
+  for (uint32_t kind = 0; kind < model.kinds.size(); ++kind) {
+    const std::vector<const Step*> steps = model.SettledSteps(kind);
+    if (steps.size() < kFewestForOutliers) continue;
+    std::vector<int64_t> lengths;
+    lengths.reserve(steps.size());
+    for (const Step* step : steps) lengths.push_back(step->length());
+    const analysis::Usual usual(std::move(lengths));
+    for (const Step* step : steps)
+      model.steps[step - model.steps.data()].is_outlier = usual.IsOutlier(step->length());
+  }
 }
 
 // The few ops that a step has while detail is switched do not count. Nor does an outlier, which
@@ -136,7 +170,7 @@ void MarkWarmUp(RankProfile& profile, bool is_ruled) {
 void MarkDetail(RankProfile& profile, const std::vector<StepTraits>& traits) {
   std::vector<uint32_t> counts;
   for (size_t i = 0; i < traits.size(); ++i) {
-    if (traits[i].ops != 0 && !profile.steps[i].is_warm_up) counts.push_back(traits[i].ops);
+    if (traits[i].ops != 0 && !profile.steps[i].is_left_out) counts.push_back(traits[i].ops);
   }
   const uint32_t usual = Quantile(std::move(counts), 0.9);
   for (size_t i = 0; i < traits.size() && usual != 0; ++i) {
@@ -152,8 +186,10 @@ void SortSteps(RankProfile& profile, const std::vector<StepTraits>& traits,
                const std::vector<std::string>& span_names) {
   const store::Trace& trace = profile.reader->trace();
   const bool has_all_ops = trace.info().trigger.empty();
+  LeaveOutEdges(profile.steps);
   AssignKinds(profile, SignaturesOf(traits, has_all_ops), span_names);
-  MarkWarmUp(profile, !trace.processes()[profile.process].step_rule.empty());
+  MarkWarmUp(profile);
+  MarkOutliers(profile);
   if (!has_all_ops) MarkDetail(profile, traits);
 }
 

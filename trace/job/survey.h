@@ -11,7 +11,11 @@
 
 namespace tracerd::job {
 
-// By rank. They point into `readers`, which gets one for each trace.
+// Fills in all but the accounts. A process that has neither steps nor work gets no steps at all.
+RankProfile Survey(Reader& reader, uint32_t process);
+
+// The processes that do the job's work, by rank. They point into `readers`, which gets one for each
+// trace.
 std::vector<RankProfile> FindRanks(std::span<store::Trace> traces, std::deque<Reader>& readers);
 
 }  // namespace tracerd::job

@@ -38,9 +38,10 @@ Sweep::Sweep(const RankProfile& profile, const std::string& tid, Scope scope) {
   pauses_ = lane(
       [&](T t) {
         // torch.profiler does not say which thread CUPTI held up.
-        if (t.category == "overhead") return t.tid == tid || t.tid == "0" || helps(t);
-        return t.category == model::kGarbageCollectionCategory ||
-               reader.HasRole(Role::kGarbageCollection);
+        const model::Role role = model::RoleOfTrack(t);
+        if (role == model::Role::kProfiler) return t.tid == tid || t.tid == "0" || helps(t);
+        return role == model::Role::kGarbageCollection ||
+               reader.marks(profile.process).has_gc_spans;
       },
       CutPauses);
   host_collectives_ = Lane(CutCollectives(profile, false));
@@ -97,9 +98,11 @@ Segment Sweep::OnHost() {
     if (const Segment* helper = Current(helpers_)) {
       segment = *helper;
     } else if (const Segment* collective = Current(host_collectives_)) {
-      // Waiting for gloo leaves no event. It shows as time outside ops while a collective is open.
+      // Waiting for gloo may leave no event, and show as time outside ops in an open collective.
       if (segment.phase != Phase::kBackward) return *collective;
     }
+  } else if (segment.cause == Cause::kTransfer) {
+    if (const Segment* collective = Current(host_collectives_)) return *collective;
   }
   const Segment* sync = Current(syncs_);
   if (sync != nullptr && segment.cause != Cause::kInput && segment.cause != Cause::kCompile) {

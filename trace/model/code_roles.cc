@@ -63,6 +63,8 @@ CodeRole RoleOfCode(std::string_view file, std::string_view function) {
   return rule != kRules.end() ? rule->role : kNone;
 }
 
+bool IsPythonFile(std::string_view file) { return Matches(file, "*.py"); }
+
 bool IsTorchFile(std::string_view file) { return Matches(file, "*/torch/*"); }
 
 bool IsInstalledFile(std::string_view file) {

@@ -26,6 +26,7 @@ enum class CodeRole : uint8_t {
 
 CodeRole RoleOfCode(std::string_view file, std::string_view function);
 
+bool IsPythonFile(std::string_view file);
 bool IsTorchFile(std::string_view file);
 bool IsInstalledFile(std::string_view file);
 // The path begins at an import root.

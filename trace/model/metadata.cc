@@ -34,7 +34,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Process, pid, parent_pid, rank, 
                                                 exit_signal, losses, notes, debug_handles,
                                                 thread_names, is_gone, called_exit, samples,
                                                 torn_samples, overwritten, host, pod, clock_fit,
-                                                steps_from, step_on, declared, coverage)
+                                                steps_from, first_step, step_on, declared, coverage)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TraceInfo, id, host, sources, start, end,
                                                 end_reason, warnings, imported, imported_keys,
                                                 trigger)
@@ -77,6 +77,7 @@ bool Apply(MetadataUpdate update, Metadata& metadata) {
   for (auto& [index, process] : update.processes) {
     if (index > metadata.processes.size() || !is_time(process.end)) return false;
     if (!is_time(process.clock_fit.shift) || !is_time(process.steps_from.value_or(0))) return false;
+    if (!is_time(process.first_step)) return false;
     for (const auto& [source, intervals] : process.coverage) {
       int64_t reached = -kMaxTime + 1;
       for (const Interval& each : intervals) {

@@ -85,6 +85,7 @@ struct Process {
   int64_t parent_pid = 0;
   std::optional<int32_t> rank;
   std::optional<int32_t> world_size;
+  std::string worker;  // its kind, such as "dataloader"; empty if it is none
   std::string job;
   std::string command;
   std::string host;  // in a trace of many hosts
@@ -110,6 +111,8 @@ struct Process {
   std::map<std::string, std::string> thread_names;
   // When its first step began, if the recording or a filter began at the end of the one before.
   std::optional<int64_t> steps_from;
+  // The number of its first step, if the trace does not number them and a filter left some out.
+  int64_t first_step = 0;
   // By name of event.
   std::map<std::string, Declaration> declared;
   // By source: when it was really recording, in order. Older and imported traces may not say.

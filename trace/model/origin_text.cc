@@ -16,12 +16,16 @@ std::string_view TakeUntil(std::string_view& text, std::string_view separator) {
   return taken;
 }
 
-FrameId InternLine(TraceBuilder& trace, FrameId caller, std::string_view file,
-                   std::string_view digits, std::string_view function) {
+std::optional<uint32_t> LineNumber(std::string_view digits) {
   uint32_t line = 0;
   const auto [end, error] = std::from_chars(digits.begin(), digits.end(), line);
-  if (error != std::errc() || end != digits.end()) return caller;
-  return trace.Intern(Frame{caller, trace.Intern(file), trace.Intern(function), line,
+  return error == std::errc() && end == digits.end() ? std::optional(line) : std::nullopt;
+}
+
+FrameId InternLine(TraceBuilder& trace, FrameId caller, std::string_view file,
+                   std::optional<uint32_t> line, std::string_view function) {
+  if (!line) return caller;
+  return trace.Intern(Frame{caller, trace.Intern(file), trace.Intern(function), *line,
                             LooksLikeLibrary(file) ? FrameRole::kLibrary : FrameRole::kUser});
 }
 
@@ -38,12 +42,18 @@ bool LooksLikeLibrary(std::string_view path) {
   return path.starts_with("torch/") || path.find("/lib/python3") != kNone;
 }
 
-FrameId InternCall(TraceBuilder& trace, FrameId caller, std::string_view call) {
+std::optional<CallName> ParseCall(std::string_view call) {
   const size_t close = call.rfind("): ");
   const size_t open = call.rfind('(', close);
-  if (close == kNone || open == kNone) return caller;
-  return InternLine(trace, caller, call.substr(0, open), call.substr(open + 1, close - open - 1),
-                    call.substr(close + 3));
+  if (close == kNone || open == kNone) return std::nullopt;
+  const std::optional<uint32_t> line = LineNumber(call.substr(open + 1, close - open - 1));
+  if (!line) return std::nullopt;
+  return CallName{call.substr(0, open), call.substr(close + 3), *line};
+}
+
+FrameId InternCall(TraceBuilder& trace, FrameId caller, std::string_view call) {
+  const std::optional<CallName> name = ParseCall(call);
+  return name ? InternLine(trace, caller, name->file, name->line, name->function) : caller;
 }
 
 FrameId InternCallStack(TraceBuilder& trace, std::string_view calls) {
@@ -67,7 +77,7 @@ FrameId InternNode(TraceBuilder& trace, FrameId caller, std::string_view name,
     if (TakeUntil(line, "File \"").find_first_not_of(' ') != kNone) continue;
     const std::string_view file = TakeUntil(line, "\", line ");
     const std::string_view digits = TakeUntil(line, ", in ");
-    stack = InternLine(trace, stack, file, digits, line);
+    stack = InternLine(trace, stack, file, LineNumber(digits), line);
   }
   return stack;
 }

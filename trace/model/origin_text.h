@@ -1,6 +1,7 @@
 // Turns the texts in which torch describes an op's origin into frames and modules.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,7 +15,15 @@ inline constexpr std::string_view kNoStackTrace = "No model stack trace availabl
 // Such text does not say where torch and the standard library were, so go by the usual layouts.
 bool LooksLikeLibrary(std::string_view path);
 
-// "path(line): function", as torch.profiler names a Python call. Returns `caller` for other text.
+// "path(line): function", as torch.profiler names a Python call.
+struct CallName {
+  std::string_view file;
+  std::string_view function;
+  uint32_t line = 0;
+};
+std::optional<CallName> ParseCall(std::string_view call);
+
+// Returns `caller` for text that names no call.
 FrameId InternCall(TraceBuilder& trace, FrameId caller, std::string_view call);
 
 // Calls joined by ';', innermost first.

@@ -14,11 +14,35 @@ namespace {
 using enum Role;
 
 constexpr std::array<std::string_view, static_cast<size_t>(kGpuThrottleReasons) + 1> kRoleNames = {
-    "",           "step",        "loader_wait", "optimizer",   "zero_grad",       "backward",
-    "compile",    "evaluation",  "checkpoint",  "collective_call", "collective_wait", "collective",
-    "view",       "reshape",     "clone",       "layout",      "copy",            "graph_node",
-    "gc",         "profiler",    "synchronize", "poll",        "graph_launch",    "stream_wait",
-    "exception",  "running",     "blocked",     "gpu_clock",   "gpu_throttle_reasons"};
+    "",
+    "step",
+    "loader_wait",
+    "optimizer",
+    "zero_grad",
+    "backward",
+    "compile",
+    "evaluation",
+    "checkpoint",
+    "collective_call",
+    "collective_wait",
+    "collective",
+    "view",
+    "reshape",
+    "clone",
+    "layout",
+    "copy",
+    "graph_node",
+    "gc",
+    "profiler",
+    "synchronize",
+    "poll",
+    "graph_launch",
+    "stream_wait",
+    "exception",
+    "running",
+    "blocked",
+    "gpu_clock",
+    "gpu_throttle_reasons"};
 
 // A name stands for the first of these that it holds, if case and underscores are ignored.
 constexpr std::array<std::string_view, static_cast<size_t>(CollectiveKind::kScatter) + 1>
@@ -87,8 +111,27 @@ constexpr std::string_view kOtherArithmetic =
     "*::linear*|*linearbackward*|*matmul*|*mmbackward*|*einsum*|*attention*|*lstm*|*::gru*|*rnn*|"
     "*compiledfunction*|*torch-compiled*";
 
+constexpr std::array<std::pair<std::string_view, Formula>, 6> kFormulas = {{
+    {"torch.compile: *", Formula::kZero},
+    {"aten::mm|aten::bmm|aten::mv|aten::dot|aten::_int_mm|aten::_scaled_mm",
+     Formula::kMatrixProduct},
+    {"aten::addmm|aten::addmv|aten::addbmm|aten::baddbmm|aten::_addmm_activation",
+     Formula::kAddedMatrixProduct},
+    {"aten::convolution|aten::_convolution", Formula::kConvolution},
+    {"aten::convolution_backward", Formula::kConvolutionBackward},
+    {"aten::_scaled_dot_product_*", Formula::kAttention},
+}};
+
+constexpr std::array<std::pair<std::string_view, int64_t>, 4> kTypeBytes = {{
+    {"Bool|Byte|Char|Float8_*", 1},
+    {"Short|Half|BFloat16", 2},
+    {"Int|Float", 4},
+    {"Long|Double", 8},
+}};
+
 constexpr std::array kCallRules = {
-    Rule{"*Synchronize*|cudaMemcpy|hipMemcpy|hipMemcpyWithStream*", {kSynchronize}},
+    Rule{"*Synchronize*", {kSynchronize}},
+    Rule{"cudaMemcpy|hipMemcpy|hipMemcpyWithStream*", With(kCopy, Meaning::kBlocking)},
     Rule{"cudaMemcpyAsync*|cudaMemcpy2DAsync*|hipMemcpyAsync*", {kCopy}},
     Rule{"*EventQuery*|*StreamQuery*", {kPoll}},
     Rule{"*GraphLaunch*", {kGraphLaunch}},
@@ -128,13 +171,21 @@ Meaning Lookup(std::span<const Rule> rules, std::string_view name) {
   return rule != rules.end() ? rule->meaning : Meaning{};
 }
 
-bool IsNodeMarker(std::string_view name) {
-  return name.size() > 6 && name.starts_with("## ") && name.ends_with(" ##");
+Formula FormulaOf(std::string_view op) {
+  if (op.ends_with('_')) op.remove_suffix(1);
+  const auto* rule =
+      std::ranges::find_if(kFormulas, [&](const auto& each) { return Matches(op, each.first); });
+  if (rule == kFormulas.end()) return Formula::kNone;
+  if (rule->second != Formula::kAttention) return rule->second;
+  // The "math" variant runs as matrix products.
+  if (op.ends_with("_math")) return Formula::kNone;
+  return op.ends_with("_backward") ? Formula::kAttentionBackward : Formula::kAttention;
 }
 
 Meaning OfSpan(const std::string& name) {
   Meaning meaning = Lookup(kSpanRules, name);
-  if (IsNodeMarker(name)) meaning.role = kGraphNode;
+  if (GraphNodeOf(name)) meaning.role = kGraphNode;
+  meaning.formula = FormulaOf(name);
   const std::string lower = absl::AsciiStrToLower(name);
   if (Matches(lower, kConvolutions)) meaning.traits |= Meaning::kConvolution | Meaning::kArithmetic;
   if (Matches(lower, kOtherArithmetic) || (lower.starts_with("aten::") && lower.ends_with("mm")))
@@ -175,12 +226,25 @@ std::string_view CollectiveName(CollectiveKind kind) {
 }
 
 CollectiveKind CollectiveNamed(std::string_view name) {
+  static const auto kSqueezed = [] {
+    std::array<std::string, kCollectiveNames.size()> names;
+    std::ranges::transform(kCollectiveNames, names.begin(), Squeezed);
+    return names;
+  }();
   const std::string text = Squeezed(name);
-  for (size_t kind = 1; kind < kCollectiveNames.size(); ++kind) {
-    if (text.find(Squeezed(kCollectiveNames[kind])) != std::string::npos)
-      return static_cast<CollectiveKind>(kind);
+  for (size_t kind = 1; kind < kSqueezed.size() && !text.empty(); ++kind) {
+    if (text.find(kSqueezed[kind]) != std::string::npos) return static_cast<CollectiveKind>(kind);
   }
   return CollectiveKind::kUnknown;
+}
+
+bool NamesCollectiveWait(std::string_view name) { return name == "wait"; }
+
+std::optional<int64_t> BytesOfType(std::string_view type) {
+  for (const auto& [types, bytes] : kTypeBytes) {
+    if (Matches(type, types)) return bytes;
+  }
+  return std::nullopt;
 }
 
 std::string_view BackendName(Backend backend) {
@@ -206,11 +270,15 @@ std::optional<int64_t> NumberOfStep(std::string_view name) {
 }
 
 std::string_view PlainName(std::string_view name) {
-  if (IsNodeMarker(name)) return name.substr(3, name.size() - 6);
-  for (const std::string_view prefix : {kEnginePrefix, kOwnCallPrefix, kExceptionPrefix}) {
+  for (const std::string_view prefix : {kEnginePrefix, kOwnCallPrefix}) {
     if (name.starts_with(prefix)) return name.substr(prefix.size());
   }
   return name;
+}
+
+std::optional<std::string_view> GraphNodeOf(std::string_view name) {
+  const bool is_marker = name.size() > 6 && name.starts_with("## ") && name.ends_with(" ##");
+  return is_marker ? std::optional(name.substr(3, name.size() - 6)) : std::nullopt;
 }
 
 void Meanings::Declare(const std::map<std::string, Declaration>& declared) {

@@ -74,6 +74,8 @@ enum class CollectiveKind : uint8_t {
 std::string_view CollectiveName(CollectiveKind kind);
 // From any library's spelling.
 CollectiveKind CollectiveNamed(std::string_view name);
+// Whether a call's stated name says that it only waits for an earlier one.
+bool NamesCollectiveWait(std::string_view name);
 // Not every rank of the group takes part in these.
 constexpr bool IsPointToPoint(CollectiveKind kind) {
   return kind == CollectiveKind::kSend || kind == CollectiveKind::kRecv;
@@ -93,6 +95,25 @@ enum class Backend : uint8_t {
 };
 std::string_view BackendName(Backend backend);
 Backend BackendNamed(std::string_view name);
+// The others transfer on the host.
+constexpr bool LaunchesKernels(Backend backend) {
+  return backend != Backend::kGloo && backend != Backend::kMpi;
+}
+
+// Of one element of a tensor, by torch's name for its type.
+std::optional<int64_t> BytesOfType(std::string_view type);
+
+// How an op's floating-point operations follow from its inputs.
+enum class Formula : uint8_t {
+  kNone,
+  kZero,  // the ops inside it run on fake tensors
+  kMatrixProduct,
+  kAddedMatrixProduct,
+  kConvolution,
+  kConvolutionBackward,
+  kAttention,
+  kAttentionBackward,
+};
 
 struct Meaning {
   // Matrix products, convolutions, attention and compiled graphs: the work that a model is for.
@@ -109,10 +130,12 @@ struct Meaning {
   static constexpr uint16_t kSideWork = 1U << 8;
   // The agent's own span of a collective call, which has the group, the number and the line.
   static constexpr uint16_t kOwnCall = 1U << 9;
+  static constexpr uint16_t kBlocking = 1U << 10;  // a CUDA call that returns when its copy is done
 
   Role role = Role::kNone;
   CollectiveKind collective = CollectiveKind::kUnknown;
   Backend backend = Backend::kUnknown;
+  Formula formula = Formula::kNone;
   uint16_t traits = 0;
 
   bool Has(uint16_t trait) const { return (traits & trait) != 0; }
@@ -130,9 +153,10 @@ inline constexpr std::string_view kEnginePrefix = "autograd::engine::evaluate_fu
 
 // The number in the name of a span whose role is kStep, if it has one.
 std::optional<int64_t> NumberOfStep(std::string_view name);
-// The name as a person would say it: without the prefix of the autograd engine, of a collective's
-// span or of an exception, and without the marks around a graph's node.
+// Without the prefix of the autograd engine or of a collective's span.
 std::string_view PlainName(std::string_view name);
+// The node that an op of that name stands for, if its role is kGraphNode.
+std::optional<std::string_view> GraphNodeOf(std::string_view name);
 
 // The meanings of one trace's names. Each is looked up in the table once.
 class Meanings {

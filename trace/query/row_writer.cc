@@ -6,7 +6,7 @@ namespace tracerd::query {
 
 std::span<const analysis::StepRange> RowWriter::StepsOf(uint32_t process) {
   const auto [known, is_new] = steps_.try_emplace(process);
-  if (is_new) known->second = analysis::FindStepRanges(trace_, process);
+  if (is_new) known->second = analysis::FindSteps(trace_, process).ranges;
   return known->second;
 }
 
@@ -47,10 +47,10 @@ RowWriter& RowWriter::AddPlace(const model::Event& op) {
   return Add({TextOrNull(line_), TextOrNull(module_)});
 }
 
-void RowWriter::EndWithArgs(model::Args args) {
+RowWriter& RowWriter::AddArgs(model::Args args) {
   model::AppendJson(args_.assign("{"), args.WithoutExtras());
   args_ += '}';
-  Add({std::string_view(args_)}).End();
+  return Add({std::string_view(args_)});
 }
 
 void RowWriter::End() { target_.add_row(cells_); }

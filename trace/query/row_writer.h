@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "trace/analysis/grouping.h"
-#include "trace/analysis/step_ranges.h"
+#include "trace/analysis/steps.h"
 #include "trace/model/args.h"
 #include "trace/query/tables.h"
 
@@ -54,8 +54,8 @@ class RowWriter {
   RowWriter& AddOrigin(const model::Link& link);
   // Only `line` and `module`.
   RowWriter& AddPlace(const model::Event& op);
-  // Ends the row with a JSON object of those arguments.
-  void EndWithArgs(model::Args args);
+  // As a JSON object.
+  RowWriter& AddArgs(model::Args args);
   void End();
 
  private:

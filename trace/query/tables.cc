@@ -10,6 +10,7 @@
 #include "trace/model/origin_text.h"
 #include "trace/query/collectives.h"
 #include "trace/query/row_writer.h"
+#include "trace/query/steps.h"
 
 namespace tracerd::query {
 namespace {
@@ -87,6 +88,7 @@ void FillEvents(store::Trace& trace, const TableTarget& target) {
           is_thread ? LinkOnThread(block, i, self_times.OpAround(i)) : links[i];
       const model::Args args(block.args[event.args]);
       const std::string_view category = args.extras().Named("cat").text();
+      const model::Role role = trace.MeaningOf(event).role;
       rows.Begin(track.process)
           .Add({std::string_view(track.tid), model::KindName(event.kind),
                 TextOrNull(is_thread ? category : track.category), rows.Name(event.name)})
@@ -94,7 +96,10 @@ void FillEvents(store::Trace& trace, const TableTarget& target) {
           .Add({self, IdOrNull(model::IsHostSpan(event.kind) ? event.id : 0)})
           .AddOrigin(link)
           .Add({IdOrNull(is_thread ? 0 : event.value), ValueOf(event)})
-          .EndWithArgs(args);
+          .AddArgs(args)
+          .Add({TextOrNull(
+              model::RoleName(role != model::Role::kNone ? role : model::RoleOfTrack(track)))})
+          .End();
     }
   };
   rows.ForEachBlock({kThread, kCalls, kStream, kOther}, add);
@@ -150,7 +155,8 @@ void FillKernels(store::Trace& trace, const TableTarget& target) {
                     NumberOrNull(args[model::Key::kBytes].integer()),
                     TextOrNull(model::JsonOf(args[model::Key::kGrid])),
                     TextOrNull(model::JsonOf(args[model::Key::kBlock]))})
-              .EndWithArgs(args);
+              .AddArgs(args)
+              .End();
         }
       });
 }
@@ -173,19 +179,6 @@ void FillAllocations(store::Trace& trace, const TableTarget& target) {
               .End();
         }
       });
-}
-
-void FillSteps(store::Trace& trace, const TableTarget& target) {
-  RowWriter rows(trace, target);
-  for (uint32_t process = 0; process < trace.processes().size(); ++process) {
-    const std::string_view rule = trace.processes()[process].step_rule;
-    for (const analysis::StepRange& step : rows.StepsOf(process)) {
-      rows.Begin(process)
-          .Add({step.number, step.start, Microseconds(step.start - target.origin),
-                Microseconds(step.end - step.start), rule.empty() ? "ProfilerStep" : rule})
-          .End();
-    }
-  }
 }
 
 void FillProcesses(store::Trace& trace, const TableTarget& target) {
@@ -235,7 +228,7 @@ std::span<const TableDefinition> TableDefinitions() {
       TableDefinition{"events",
                       process + "tid TEXT, kind TEXT, category TEXT, name TEXT, " + kTimeColumns +
                           "self_us REAL, id INTEGER, " + kOriginColumns +
-                          "correlation INTEGER, value REAL, args TEXT",
+                          "correlation INTEGER, value REAL, args TEXT, role TEXT",
                       FillEvents},
       TableDefinition{
           "launches",
@@ -251,7 +244,7 @@ std::span<const TableDefinition> TableDefinitions() {
                       process + "tid TEXT, device TEXT, " + kTimeColumns + kOriginColumns +
                           "address INTEGER, bytes INTEGER, allocated INTEGER",
                       FillAllocations},
-      TableDefinition{"steps", process + kTimeColumns + "rule TEXT", FillSteps},
+      StepsTable(),
       CollectivesTable(),
       TableDefinition{
           "samples",

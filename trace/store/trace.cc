@@ -84,6 +84,9 @@ absl::StatusOr<Trace> Trace::Open(UniqueFd file, std::string name) {
         "record a new trace.",
         trace.name_));
   }
+  trace.blocks_of_.resize(trace.processes().size());
+  for (size_t block = 0; block < trace.blocks_.size(); ++block)
+    trace.blocks_of_[trace.TrackOf(block).process].push_back(block);
   trace.ExtendOpenSpans();
   NameThreads(trace.metadata_);
   for (const model::Process& process : trace.processes()) trace.meanings_.Declare(process.declared);

@@ -35,6 +35,9 @@ class Trace {
   // A module's caller has a lower id.
   const std::vector<model::Module>& modules() const { return modules_; }
   const std::vector<model::BlockInfo>& blocks() const { return blocks_; }
+  const model::Track& TrackOf(size_t block) const { return tracks()[blocks_[block].track]; }
+  // In the file's order.
+  const std::vector<size_t>& BlocksOf(uint32_t process) const { return blocks_of_[process]; }
   // Only one thread at a time may ask for meanings. Another may read events meanwhile.
   model::Meaning MeaningOf(const model::Event& event) const {
     return meanings_.Of(event.kind, event.name, strings_[event.name]);
@@ -103,7 +106,8 @@ class Trace {
   std::function<void(model::EventBlock&)> amend_;
   std::vector<model::BlockInfo> blocks_;
   std::vector<Place> places_;
-  int64_t time_shift_ = 0;  // `blocks_` has it, and the file does not
+  std::vector<std::vector<size_t>> blocks_of_;  // by process
+  int64_t time_shift_ = 0;                      // `blocks_` has it, and the file does not
   absl::Status status_;
 };
 

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "agent/core/plugin.h"
-#include "agent/core/step_leader.h"
+#include "proto/step_leader.h"
 
 namespace tracerd::agent {
 namespace {
@@ -74,7 +74,7 @@ TEST_F(ScheduleTest, NamedStepsCountOnlyForTheCaptureThatNamedThem) {
 
 std::string StepsEndedBy(const std::string& calls) {
   static constexpr std::array<char, 128> kObjects{};
-  StepLeader leader;
+  StepLeader<const void*> leader;
   std::string ended;
   for (const char call : calls) ended += leader.EndsStep(&kObjects[call]) ? call : '.';
   return ended;

@@ -1,7 +1,6 @@
 #include <gtest/gtest.h>
 
 #include "daemon/flight/detail_pacer.h"
-#include "daemon/flight/phases.h"
 
 namespace tracerd::flight {
 namespace {
@@ -26,16 +25,6 @@ TEST(DetailPacerTest, OneSlowStepDoesNotEndTheDetail) {
   const uint64_t before = pacer.StepsToSkip(100 * kMillisecond);
   pacer.Learn(100, 60'000 * kMillisecond, 100 * kMillisecond);
   EXPECT_EQ(pacer.StepsToSkip(100 * kMillisecond), before);
-}
-
-TEST(PhasesTest, SideWorkIsToldByTheStartOfAWord) {
-  for (const char* name :
-       {"evaluate", "run_validation", "saveModel", "doEval", "write checkpoint"}) {
-    EXPECT_TRUE(NamesSideWork(name)) << name;
-  }
-  for (const char* name : {"retrieval_step", "invalidate", "compiled_train_step", "train"}) {
-    EXPECT_FALSE(NamesSideWork(name)) << name;
-  }
 }
 
 }  // namespace

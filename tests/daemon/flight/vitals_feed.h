@@ -119,7 +119,9 @@ class VitalsFeed {
     model::Track& track = batch.metadata.tracks.emplace_back();
     track.tid = std::to_string(tid_);
     names_.AddDefinitions(batch);
-    vitals_.AddBlock({.track = tracks_++, .events = std::move(events)}, names_, rule_);
+    model::Process process;
+    process.step_rule = rule_;
+    vitals_.AddBlock({.track = tracks_++, .events = std::move(events)}, names_, process);
   }
 
   void Sample(const Stack& stack, int64_t from, int64_t to, bool is_running) {

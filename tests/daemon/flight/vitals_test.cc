@@ -44,10 +44,10 @@ class VitalsTest : public testing::Test {
 TEST(RecentDurationsTest, MedianIsOfTheLast128) {
   RecentDurations durations;
   for (int i = 0; i < 1000; ++i) durations.Add(9);
-  for (int i = 0; i < 64; ++i) durations.Add(1);
-  EXPECT_EQ(durations.Median(), 9);
+  for (int i = 0; i < 63; ++i) durations.Add(1);
+  EXPECT_EQ(durations.Usual().median, 9);
   durations.Add(1);
-  EXPECT_EQ(durations.Median(), 1);
+  EXPECT_EQ(durations.Usual().median, 1);
 }
 
 TEST(RecentStretchesTest, OverlapsCountOnceInWhateverOrderTheyCome) {

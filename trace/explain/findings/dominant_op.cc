@@ -1,8 +1,8 @@
 // One op on one line that takes much of a step, forward or backward. A backward op is named after
 // its autograd node, and has the line of its forward op.
+#include "base/statistics.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
-#include "trace/job/statistics.h"
 
 namespace tracerd::explain {
 namespace {
@@ -16,7 +16,7 @@ int64_t TimeOfLine(const job::RankProfile& profile, const job::Account& op) {
   for (const job::Account& other : profile.accounts) {
     const bool is_beside =
         other.place == op.place && other.phase == op.phase && other.kind == op.kind;
-    if (is_beside && IsIn(other.cause, causes) && !other.is_arithmetic) time += other.time;
+    if (is_beside && IsIn(other.cause, causes) && !other.IsArithmetic()) time += other.time;
   }
   return time;
 }
@@ -34,13 +34,13 @@ void FindDominantOp(const job::RankProfile& profile, Findings& findings) {
     const bool is_regular = op.calls * 2 >= kind.steps;
     if (!is_regular || op.time / steps < kLeastPerStep ||
         !profile.Matters(op.time, kNotableShare) ||
-        job::Ratio(op.time, kind.time) < (op.is_arithmetic ? 2.0 / 3 : 1.0 / 3)) {
+        Ratio(op.time, kind.time) < (op.IsArithmetic() ? 2.0 / 3 : 1.0 / 3)) {
       continue;
     }
     is_done[op.kind] = true;
     Finding& finding = findings.emplace_back(FindingAbout(profile, job::AnyOf(cause)));
     // Arithmetic is the work itself, so nothing is promised.
-    finding.cost = op.is_arithmetic ? 0 : TimeOfLine(profile, op);
+    finding.cost = op.IsArithmetic() ? 0 : TimeOfLine(profile, op);
     finding.count = kind.steps;
     finding.each = op.time / steps;
     finding.place = op.place;
@@ -58,7 +58,7 @@ void FindDominantOp(const job::RankProfile& profile, Findings& findings) {
     finding.evidence.push_back(fmt::format("that op alone takes {}, {} of the {}",
                                            FormatDuration(finding.each),
                                            Percent(op.time, kind.time), whole));
-    if (op.is_arithmetic) {
+    if (op.IsArithmetic()) {
       finding.advice = "this is the model's arithmetic: try lower precision, or smaller shapes";
     } else if (calls >= 16) {
       finding.advice = "replace the loop around that line with one op on the whole tensor";

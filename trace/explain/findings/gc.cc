@@ -10,12 +10,12 @@ void FindGarbageCollection(const job::RankProfile& profile, Findings& findings) 
   const std::vector<job::Account> accounts = profile.AccountsOf(finding.causes);
   int64_t longest = 0;
   for (const job::Step& step : profile.steps) {
-    if (!step.is_warm_up) longest = std::max(longest, step.causes[job::Cause::kGarbageCollection]);
+    if (!step.is_left_out) longest = std::max(longest, step.causes[job::Cause::kGarbageCollection]);
   }
   std::vector<int64_t> numbers;
   int64_t paused = 0;
   for (const job::Step& step : profile.steps) {
-    if (step.is_warm_up || step.causes[job::Cause::kGarbageCollection] * 4 < longest) continue;
+    if (step.is_left_out || step.causes[job::Cause::kGarbageCollection] * 4 < longest) continue;
     numbers.push_back(step.number);
     paused += step.causes[job::Cause::kGarbageCollection];
   }

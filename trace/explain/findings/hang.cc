@@ -71,7 +71,7 @@ void FollowIntoWorkers(const std::vector<LastMoments>& all, Finding& finding) {
   });
   if (blamed == all.end() || blamed->threads.empty()) return;
   const auto is_loading = [&](const model::Event& span) {
-    return blamed->trace->strings()[span.name].starts_with("enumerate(DataLoader)");
+    return blamed->trace->MeaningOf(span).role == model::Role::kLoaderWait;
   };
   if (std::ranges::none_of(blamed->threads.front().spans, is_loading)) return;
   std::vector<const LastMoments*> workers;

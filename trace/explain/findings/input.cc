@@ -1,9 +1,9 @@
 // Waiting for the DataLoader, as the loop felt it: what prefetching or a busy GPU hid is not
 // counted.
+#include "base/statistics.h"
 #include "trace/explain/drill_down.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
-#include "trace/job/statistics.h"
 
 namespace tracerd::explain {
 namespace {
@@ -18,14 +18,15 @@ std::vector<const job::Step*> FindStalls(const job::RankProfile& profile) {
   std::vector<std::pair<double, double>> waits;
   for (const job::Step& step : profile.steps) {
     const int64_t wait = step.causes[job::Cause::kInput];
-    if (!step.is_warm_up && wait >= shortest) waits.emplace_back(wait, wait);
+    if (!step.is_left_out && wait >= shortest) waits.emplace_back(wait, wait);
   }
   // Each wait is weighted by its length, so half of the time is in waits at least this long.
-  const auto typical = static_cast<int64_t>(job::WeightedMedian(waits, std::greater()).value_or(0));
+  const auto typical = static_cast<int64_t>(WeightedMedian(waits, std::greater()).value_or(0));
   std::vector<const job::Step*> stalls;
   for (const job::Step& step : profile.steps) {
     const bool is_stall = step.causes[job::Cause::kInput] >= std::max(typical / 3, shortest);
-    if (is_stall && !step.is_warm_up && (step.is_detailed || !profile.gpu)) stalls.push_back(&step);
+    if (is_stall && !step.is_left_out && (step.is_detailed || !profile.gpu))
+      stalls.push_back(&step);
   }
   return stalls;
 }
@@ -49,10 +50,10 @@ void FindInputStalls(const job::RankProfile& profile, Findings& findings) {
   if (!profile.gpu || stalls.empty()) finding.cost = stalled;
   if (!profile.Matters(finding.cost, kLargeShare)) return;
 
-  const LoaderWork work = FindLoaderWork({&profile, "", job::Thinned(intervals, 32)});
+  const LoaderWork work = FindLoaderWork({&profile, "", Thinned(intervals, 32)});
   const job::Place loop = profile.AccountsOf(finding.causes).front().place;
   finding.count = stalls.size();
-  finding.each = job::Median(waits);
+  finding.each = Median(waits);
   finding.place = work.place.empty() ? loop : work.place;
   finding.text = fmt::format(
       "{} {} for {}{}", WhichSteps(profile, numbers, "wait"), FormatDuration(finding.each),
@@ -60,7 +61,7 @@ void FindInputStalls(const job::RankProfile& profile, Findings& findings) {
       work.place.empty() ? Clause("at", loop) : " in " + job::FunctionAndPlace(work.place));
   finding.evidence.push_back(
       fmt::format("{} of {} to {}, the first in step {}{}", Plural(stalls.size(), "wait"),
-                  FormatDuration(job::Quantile(waits, 0)), FormatDuration(job::Quantile(waits, 1)),
+                  FormatDuration(Quantile(waits, 0)), FormatDuration(Quantile(waits, 1)),
                   numbers.front(), Clause("at", loop)));
   if (work.place.empty()) {
     finding.advice = kSamplesWouldTell;

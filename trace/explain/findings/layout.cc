@@ -18,7 +18,7 @@ void FindLayoutConversions(const job::RankProfile& profile, Findings& findings) 
       fmt::format("layout conversions take {}, most of all in {}{}", PerStep(profile, finding.cost),
                   worst.name, Clause("from", worst.place));
   finding.evidence = ListAccounts(profile, accounts);
-  finding.advice = worst.name.find("onvolution") != std::string::npos
+  finding.advice = worst.meaning.Has(model::Meaning::kConvolution)
                        ? "keep the model and its inputs in memory_format=torch.channels_last"
                        : "make the tensor in the layout that its user needs, or drop the transpose";
   findings.push_back(std::move(finding));

@@ -13,11 +13,14 @@ void FindMemoryGrowth(const job::RankProfile& profile, Findings& findings) {
   constexpr int64_t kLeastPerStep = 16 << 10;
   constexpr int64_t kLeastInAll = 64 << 20;
   if (!profile.has_memory || profile.judged_steps < kFewestStepsForGrowth) return;
-  const size_t first = profile.steps.size() - profile.judged_steps;
+  std::vector<const job::Step*> judged;
+  for (const job::Step& step : profile.steps) {
+    if (!step.is_left_out) judged.push_back(&step);
+  }
   const size_t steps = profile.judged_steps - 1;
   const size_t parts = std::min(kParts, steps);
   std::vector<int64_t> times;
-  for (size_t i = 0; i <= parts; ++i) times.push_back(profile.steps[first + i * steps / parts].end);
+  for (size_t i = 0; i <= parts; ++i) times.push_back(judged[i * steps / parts]->end);
 
   for (const LiveMemory& live : FindLiveMemory(profile, times)) {
     // A leak in every 20th step skips a part now and then, but never shrinks, and goes on to the
@@ -37,10 +40,10 @@ void FindMemoryGrowth(const job::RankProfile& profile, Findings& findings) {
     finding.text = fmt::format("live tensor memory grows {} per step: {} ({}) never freed{}",
                                FormatBytes(per_step), Plural(live.blocks, "block"),
                                FormatBytes(live.bytes.back()), Clause("allocated at", live.place));
-    finding.evidence.push_back(
-        fmt::format("on {}, from {} after step {} to {} after step {}", live.device,
-                    FormatBytes(live.bytes.front()), profile.steps[first].number,
-                    FormatBytes(live.bytes.back()), profile.steps.back().number));
+    finding.evidence.push_back(fmt::format("on {}, from {} after step {} to {} after step {}",
+                                           live.device, FormatBytes(live.bytes.front()),
+                                           judged.front()->number, FormatBytes(live.bytes.back()),
+                                           judged.back()->number));
     finding.advice = "find the list or cache that keeps that line's result; keep a number instead";
   }
 }

@@ -1,7 +1,7 @@
 // torch.compile at work on a function that it has compiled before.
+#include "base/statistics.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
-#include "trace/job/statistics.h"
 
 namespace tracerd::explain {
 
@@ -16,7 +16,7 @@ void FindRecompilation(const job::RankProfile& profile, Findings& findings) {
   for (const job::Compilation& each : profile.compilations) {
     const job::Step* step = profile.StepAt(each.start);
     if (!each.is_again || step == nullptr) continue;
-    in_warm_up += step->is_warm_up ? 1 : 0;
+    in_warm_up += step->is_left_out ? 1 : 0;
     numbers.push_back(step->number);
     finding.cost += lengths.emplace_back(each.length());
     const int64_t there = by_line[{each.place.file, each.place.line}] += each.length();
@@ -27,14 +27,14 @@ void FindRecompilation(const job::RankProfile& profile, Findings& findings) {
   const bool is_start_up = lengths.size() == 1 && in_warm_up == 1;
   if (is_start_up || !profile.Matters(finding.cost, kNotableShare)) return;
   finding.count = lengths.size();
-  finding.each = job::Median(lengths);
+  finding.each = Median(lengths);
   finding.text =
       fmt::format("torch.compile recompiles {}, for {} in all{}", Plural(lengths.size(), "time"),
                   FormatDuration(finding.cost), Clause("called from", finding.place));
   if (profile.has_steps) {
     finding.evidence.push_back(fmt::format("typically {} each, from step {} to step {}",
-                                           FormatDuration(finding.each), job::Quantile(numbers, 0),
-                                           job::Quantile(numbers, 1)));
+                                           FormatDuration(finding.each), Quantile(numbers, 0),
+                                           Quantile(numbers, 1)));
   }
   if (in_warm_up == lengths.size()) finding.doubt = "all were in warm-up, and may not come again";
   finding.advice =

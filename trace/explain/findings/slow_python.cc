@@ -1,8 +1,8 @@
 // Code outside operators that takes most of every step. With a GPU, gpu_idle has that time.
+#include "base/statistics.h"
 #include "trace/explain/drill_down.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
-#include "trace/job/statistics.h"
 
 namespace tracerd::explain {
 
@@ -14,15 +14,15 @@ void FindSlowPython(const job::RankProfile& profile, Findings& findings) {
   std::vector<job::Interval> steps;
   std::vector<int64_t> times;
   for (const job::Step& step : profile.steps) {
-    if (step.is_warm_up || !step.is_detailed) continue;
+    if (step.is_left_out || !step.is_detailed) continue;
     steps.push_back(step);
     times.push_back(step.causes[job::Cause::kPython]);
   }
-  const int64_t usual = job::Median(times);
-  const int64_t steady = job::Scaled(usual, static_cast<double>(profile.judged_steps));
+  const int64_t usual = Median(times);
+  const int64_t steady = Scaled(usual, static_cast<double>(profile.judged_steps));
   if (usual < kLeastPerStep || !profile.Matters(steady, kMostOfTheTime)) return;
 
-  const Extra extra = FindExtra({&profile, "", job::Thinned(steps, 32)}, {&profile, "", {}},
+  const Extra extra = FindExtra({&profile, "", Thinned(steps, 32)}, {&profile, "", {}},
                                 ~job::AnyOf(job::Cause::kPython));
   Finding& finding = findings.emplace_back(FindingAbout(profile, job::AnyOf(job::Cause::kPython)));
   finding.count = profile.judged_steps;

@@ -8,11 +8,7 @@ void FindSlowRequests(const job::Job& job, Findings& findings) {
   for (const job::RankProfile& profile : job.profiles) {
     std::vector<Outlier> outliers;
     for (const job::RequestKind& kind : profile.requests) {
-      for (const job::Request& request : kind.slowest) {
-        if (IsOutlier(request.length(), kind.median.length(), kind.spread)) {
-          outliers.push_back({request, kind.median});
-        }
-      }
+      for (const job::Request& request : kind.outliers) outliers.push_back({request, kind.median});
     }
     for (Finding& finding : ExplainOutliers(job, profile, outliers, "request", 0)) {
       finding.restates = true;

@@ -1,24 +1,20 @@
 // Steps that took far longer than others of their kind, for a reason that no other finding gives.
 #include "trace/explain/finders.h"
 #include "trace/explain/outliers.h"
-#include "trace/job/statistics.h"
 
 namespace tracerd::explain {
 namespace {
-
-constexpr size_t kFewestSteps = 5;
 
 job::Request AsRequest(const job::Step& step) {
   return {step, "step " + std::to_string(step.number), ""};
 }
 
 void AddOutliers(std::vector<const job::Step*> steps, std::vector<Outlier>& outliers) {
-  if (steps.size() < kFewestSteps) return;
+  if (steps.empty()) return;
   std::stable_sort(steps.begin(), steps.end(), [](const job::Step* a, const job::Step* b) {
     return a->length() < b->length();
   });
   const size_t middle = (steps.size() - 1) / 2;
-  const int64_t spread = steps[middle]->length() - steps[steps.size() / 4]->length();
   // A flight recorder's step without ops must not be compared with one that has them.
   const auto usual_like = [&](const job::Step* slow) {
     const auto like = std::find_if(
@@ -28,7 +24,7 @@ void AddOutliers(std::vector<const job::Step*> steps, std::vector<Outlier>& outl
     return (*like)->length() / 2 < steps[middle]->length() ? *like : steps[middle];
   };
   for (const job::Step* step : steps) {
-    if (IsOutlier(step->length(), steps[middle]->length(), spread)) {
+    if (step->is_outlier) {
       outliers.push_back({AsRequest(*step), AsRequest(*usual_like(step))});
     }
   }
@@ -47,16 +43,9 @@ void FindSlowSteps(const job::Job& job, Findings& findings) {
       if (finding.profile != &profile) continue;
       explained |= finding.restates ? finding.causes : finding.causes & ~kCommon;
     }
-    std::vector<std::vector<const job::Step*>> by_kind(profile.kinds.size());
-    for (const job::Step& step : profile.steps) {
-      if (!step.is_warm_up) by_kind[step.kind].push_back(&step);
-    }
     std::vector<Outlier> outliers;
-    for (std::vector<const job::Step*>& steps : by_kind) {
-      // A kind that first runs later in the job warms up then.
-      if (&steps != &by_kind.front() && !steps.empty()) steps.erase(steps.begin());
-      AddOutliers(steps, outliers);
-    }
+    for (uint32_t kind = 0; kind < profile.kinds.size(); ++kind)
+      AddOutliers(profile.SettledSteps(kind), outliers);
     for (Finding& finding : ExplainOutliers(job, profile, outliers, "step", explained)) {
       finding.restates = true;
       findings.push_back(std::move(finding));

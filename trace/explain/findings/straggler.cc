@@ -1,9 +1,9 @@
 // One rank that the others keep waiting for. Step times cannot show it, as they are equal on all
 // ranks, and the ranks with the longest collectives are the innocent ones.
+#include "base/statistics.h"
 #include "trace/explain/drill_down.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
-#include "trace/job/statistics.h"
 
 namespace tracerd::explain {
 namespace {
@@ -27,7 +27,7 @@ Record RecordOf(const job::RankProfile& profile) {
     // Collectives that are in flight together, such as DDP's buckets, are late for one reason.
     const bool is_new = collective.start - collective.lateness >= counted_until;
     if (is_new) counted_until = collective.start;
-    if (!is_new || step == nullptr || step->is_warm_up) continue;
+    if (!is_new || step == nullptr || step->is_left_out) continue;
     record.total += collective.lateness;
     record.by_step[step] += collective.lateness;
     if (record.worst == nullptr || collective.lateness > record.worst->lateness) {
@@ -50,7 +50,7 @@ Extra CompareWithPeer(const job::Job& job, const job::RankProfile& late,
   }
   Stretches own{&late, "", {}};
   Stretches theirs{peer, "", {}};
-  for (const job::Step* step : job::Thinned(steps, 32)) {
+  for (const job::Step* step : Thinned(steps, 32)) {
     const auto same =
         std::find_if(peer->steps.begin(), peer->steps.end(),
                      [&](const job::Step& each) { return each.number == step->number; });
@@ -70,7 +70,7 @@ void FindStraggler(const job::Job& job, Findings& findings) {
     total += record.total;
     if (record.total > late.total) late = std::move(record);
   }
-  if (late.total == 0 || job::Ratio(late.total, total) < 0.75) return;
+  if (late.total == 0 || Ratio(late.total, total) < 0.75) return;
   const job::RankProfile& profile = *late.profile;
   const int64_t mean = late.total / std::ssize(late.by_step);
   std::vector<const job::Step*> steps;
@@ -88,7 +88,7 @@ void FindStraggler(const job::Job& job, Findings& findings) {
   finding.restates = true;
   finding.cost = cost;
   finding.count = steps.size();
-  finding.each = job::Median(delays);
+  finding.each = Median(delays);
   finding.place = extra.place;
   const std::string who =
       profile.rank ? fmt::format("rank {}", *profile.rank) : fmt::format("process {}", profile.pid);

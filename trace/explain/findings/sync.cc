@@ -14,8 +14,7 @@ void FindSynchronisation(const job::RankProfile& profile, Findings& findings) {
   finding.text = fmt::format("the GPU loses {} because the host waits for it in {}{}",
                              PerStep(profile, finding.cost), worst.name, Clause("at", worst.place));
   finding.evidence = ListAccounts(profile, accounts);
-  const bool is_copy = worst.name == "aten::to" || worst.name == "aten::copy_" ||
-                       worst.name.find("Memcpy") != std::string::npos;
+  const bool is_copy = worst.meaning.role == model::Role::kCopy;
   finding.advice = is_copy ? "copy from pinned memory (pin_memory=True), with non_blocking=True"
                            : "keep the value on the GPU, and read it only every so many steps";
   findings.push_back(std::move(finding));

@@ -1,7 +1,7 @@
 // A GPU whose clock NVML saw held down by power or heat.
+#include "base/statistics.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
-#include "trace/job/statistics.h"
 
 namespace tracerd::explain {
 
@@ -25,8 +25,8 @@ void FindThrottling(const job::RankProfile& profile, Findings& findings) {
 
   Finding& finding = findings.emplace_back(FindingAbout(profile, job::AnyOf(job::Cause::kKernel)));
   finding.restates = true;
-  finding.cost = job::Scaled(finding.cost, slowdown * job::Ratio(throttled, readings));
-  finding.each = job::Scaled(finding.each, slowdown * job::Ratio(throttled, readings));
+  finding.cost = Scaled(finding.cost, slowdown * Ratio(throttled, readings));
+  finding.each = Scaled(finding.each, slowdown * Ratio(throttled, readings));
   finding.text = fmt::format("{} is throttled by {} {} of the time, to {:.0f} MHz", name,
                              is_hot                        ? "heat"
                              : worst->reasons == kPowerCap ? "its power limit"

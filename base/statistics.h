@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-namespace tracerd::job {
+namespace tracerd {
 
 // The nearest of the values, or zero if there is none.
 template <typename Number>
@@ -76,4 +76,4 @@ std::vector<Item> Thinned(const std::vector<Item>& items, size_t limit) {
   return kept;
 }
 
-}  // namespace tracerd::job
+}  // namespace tracerd
