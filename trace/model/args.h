@@ -108,8 +108,16 @@ enum class Key : uint8_t {
   kCut,
   kAsync,
   kOldInputDims,  // kInputDims, as torch spelled it until 2021
+  // A GPU's fault.
+  kFaultKind,
+  kXid,
+  // A kernel's statistics. The times are nanoseconds.
+  kRuns,
+  kTotalTime,
+  kShortestTime,
+  kLongestTime,
 };
-inline constexpr size_t kKeys = static_cast<size_t>(Key::kOldInputDims) + 1;
+inline constexpr size_t kKeys = static_cast<size_t>(Key::kLongestTime) + 1;
 
 // Stored in files.
 enum class Type : uint8_t { kConstant, kNatural, kNegative, kReal, kDigits, kText, kList, kObject };

@@ -89,6 +89,12 @@ constexpr std::array<Spelling, kKeys> kSpellings = {{
     {Key::kCut, "cut"},
     {Key::kAsync, "async"},
     {Key::kOldInputDims, "Input dims"},
+    {Key::kFaultKind, "NVML event type"},
+    {Key::kXid, "Xid"},
+    {Key::kRuns, "kernel runs"},
+    {Key::kTotalTime, "total (ns)"},
+    {Key::kShortestTime, "shortest (ns)"},
+    {Key::kLongestTime, "longest (ns)"},
 }};
 static_assert(std::ranges::all_of(kSpellings, [](const Spelling& each) {
   return &each == &kSpellings[static_cast<size_t>(each.key)];

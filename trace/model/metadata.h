@@ -135,7 +135,7 @@ struct TraceInfo {
   int64_t start = 0;
   int64_t end = 0;
   std::string end_reason;
-  // Why a flight recorder's snapshot was taken: "death", "hang", "slow" or "request".
+  // Why a flight recorder's snapshot was taken: "death", "hang", "fault", "slow" or "request".
   std::string trigger;
   std::vector<std::string> warnings;
   // An imported trace keeps its events' arguments, and its other top-level keys as JSON.

@@ -13,36 +13,40 @@ namespace {
 
 using enum Role;
 
-constexpr std::array<std::string_view, static_cast<size_t>(kGpuThrottleReasons) + 1> kRoleNames = {
-    "",
-    "step",
-    "loader_wait",
-    "optimizer",
-    "zero_grad",
-    "backward",
-    "compile",
-    "evaluation",
-    "checkpoint",
-    "collective_call",
-    "collective_wait",
-    "collective",
-    "view",
-    "reshape",
-    "clone",
-    "layout",
-    "copy",
-    "graph_node",
-    "gc",
-    "profiler",
-    "synchronize",
-    "poll",
-    "graph_launch",
-    "stream_wait",
-    "exception",
-    "running",
-    "blocked",
-    "gpu_clock",
-    "gpu_throttle_reasons"};
+constexpr std::array<std::string_view, kRoles> kRoleNames = {"",
+                                                             "step",
+                                                             "loader_wait",
+                                                             "optimizer",
+                                                             "zero_grad",
+                                                             "backward",
+                                                             "compile",
+                                                             "evaluation",
+                                                             "checkpoint",
+                                                             "collective_call",
+                                                             "collective_wait",
+                                                             "collective",
+                                                             "view",
+                                                             "reshape",
+                                                             "clone",
+                                                             "layout",
+                                                             "copy",
+                                                             "graph_node",
+                                                             "gc",
+                                                             "profiler",
+                                                             "synchronize",
+                                                             "poll",
+                                                             "graph_launch",
+                                                             "stream_wait",
+                                                             "exception",
+                                                             "running",
+                                                             "blocked",
+                                                             "gpu_clock",
+                                                             "gpu_throttle_reasons",
+                                                             "gpu_sm_activity",
+                                                             "gpu_tensor_activity",
+                                                             "gpu_memory_activity",
+                                                             "gpu_fault",
+                                                             "kernel_statistics"};
 
 // A name stands for the first of these that it holds, if case and underscores are ignored.
 constexpr std::array<std::string_view, static_cast<size_t>(CollectiveKind::kScatter) + 1>
@@ -159,6 +163,7 @@ constexpr std::array kOtherRules = {
     Rule{kRunningName, {kRunning}},
     Rule{kBlockedName, {kBlocked}},
     Rule{"uncaught *", {kException}},
+    Rule{"GPU fault: *", {kGpuFault}},
     Rule{"Python GC*", {kGarbageCollection}},
     Rule{"Stream Wait Event", {kStreamWait}},
     Rule{"Stream Sync", With(kSynchronize, Meaning::kOfOneStream)},
@@ -257,6 +262,7 @@ Backend BackendNamed(std::string_view name) {
 
 Role RoleOfTrack(const Track& track) {
   if (track.category == kGarbageCollectionCategory) return kGarbageCollection;
+  if (track.category == kKernelStatisticsCategory) return kKernelStatistics;
   if (track.category == "overhead") return kProfiler;
   return track.category == "cuda_sync" ? kSynchronize : kNone;
 }

@@ -49,7 +49,15 @@ enum class Role : uint8_t {
   kBlocked,
   kGpuClock,
   kGpuThrottleReasons,
+  kGpuSmActivity,
+  kGpuTensorActivity,
+  kGpuMemoryActivity,
+  kGpuFault,
+  kKernelStatistics,  // stands for one kernel's runs in one step
 };
+inline constexpr size_t kRoles = static_cast<size_t>(Role::kKernelStatistics) + 1;
+
+inline constexpr std::string_view kKernelStatisticsCategory = "kernel_statistics";
 
 // As SQL shows it and a job states it. Empty for kNone.
 std::string_view RoleName(Role role);
