@@ -95,9 +95,8 @@ void PrintSteps(FILE* out, const job::Job& job) {
     }
     for (const job::RequestKind& kind : profile.requests) {
       has_requests = true;
-      const int64_t longest = kind.slowest.empty() ? kind.p95 : kind.slowest.front().length();
       requests.AddRow({FormatCount(kind.count), FormatDuration(kind.median.length()),
-                       FormatDuration(kind.p95), FormatDuration(longest), kind.name});
+                       FormatDuration(kind.p95), FormatDuration(kind.longest), kind.name});
     }
   }
   PrintLine(out, "");

@@ -174,6 +174,10 @@ Steps StepFinder::Finish() {
   auto* const marks = std::ranges::find_if(marks_, [](const auto& each) { return !each.empty(); });
   const auto source = static_cast<Source>(marks - marks_.begin());
   if (source == kSources || (!process_.step_on.empty() && source != kChosen)) return steps;
+  // A file can have its steps under another pid than the work, and then they say nothing of it.
+  uint64_t events = 0;
+  for (const size_t block : trace_.BlocksOf(index_)) events += trace_.blocks()[block].events;
+  if (source == kProfiler && events == marks->size() && trace_.processes().size() > 1) return steps;
   std::ranges::stable_sort(*marks, {}, &Mark::start);
   steps.rule = std::array{StepRule::kNamed, StepRule::kNamed,     RuleNamed(process_.step_rule),
                           StepRule::kNone,  StepRule::kOptimizer, StepRule::kModule}[source];

@@ -61,9 +61,9 @@ void ListLeftOutSteps(const job::RankProfile& profile, std::vector<std::string>&
     warm_up_time += step.length();
   }
   if (warm_up != 0) {
-    notes.push_back(fmt::format("left out as warm-up: the first {}{} ({})",
-                                profile.steps.front().is_partial ? "whole " : "",
-                                warm_up == 1 ? "step" : Plural(warm_up, "step"),
+    const std::string noun = profile.steps.front().is_partial ? "whole step" : "step";
+    notes.push_back(fmt::format("left out as warm-up: the first {} ({})",
+                                warm_up == 1 ? noun : Plural(warm_up, noun),
                                 FormatDuration(warm_up_time)));
   }
   if (partial.empty()) return;

@@ -67,6 +67,7 @@ struct RequestKind {
   std::string name;
   uint64_t count = 0;
   int64_t p95 = 0;
+  int64_t longest = 0;
   Request median;
   std::vector<Request> outliers;  // the slowest first
 };
@@ -159,7 +160,6 @@ struct Communication {
 
 // What else the first pass saw.
 struct Observations {
-  bool has_work = false;
   int64_t recorded_from = 0;
   std::vector<Compilation> compilations;
   std::map<std::string, GpuClock> clocks;  // by name, such as "GPU 0"

@@ -50,6 +50,7 @@ std::vector<RequestKind> RequestTally::Finish(bool needs_ids) {
     kind.p95 = Quantile(lengths, 0.95);
     const analysis::Usual usual(std::move(lengths));
     KeepSlowest(family.slowest);
+    kind.longest = family.slowest.front().length;
     for (const Seen& seen : family.slowest) {
       // Requests that began before any had ended were warming up.
       if (seen.start >= family.first_end && usual.IsOutlier(seen.length))

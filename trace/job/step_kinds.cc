@@ -31,28 +31,31 @@ struct Signature {
 };
 
 std::vector<Signature> SignaturesOf(const std::vector<StepTraits>& traits, bool has_all_ops) {
+  const auto trains = [&](const StepTraits& step) {
+    return step.has_optimizer || (has_all_ops && step.has_backward);
+  };
   std::vector<uint32_t> with_gradients;
   std::vector<uint32_t> gradless;
   for (const StepTraits& each : traits) {
-    if (!each.has_backward) continue;
+    if (!trains(each)) continue;
     with_gradients.push_back(each.arithmetic);
     gradless.push_back(each.gradless_arithmetic);
   }
-  const uint32_t usual_pass = Median(std::move(with_gradients));
-  const uint32_t usual_gradless = Median(std::move(gradless));
-  // The evidence of an evaluation is much of a forward pass without gradients, in a trace that
-  // shows training's passes to have them.
+  const int64_t usual_pass = Median(std::move(with_gradients));
+  const int64_t usual_gradless = Median(std::move(gradless));
+  // The evidence of an evaluation is much of a forward pass that trains nothing. In a step that
+  // also trains, only a trace that shows which ops have gradients can tell.
   const auto evaluates = [&](const StepTraits& step) {
-    const int64_t extra =
-        int64_t{step.gradless_arithmetic} - (step.has_backward ? usual_gradless : 0);
-    return has_all_ops && usual_pass != 0 && extra * 4 >= usual_pass;
+    const int64_t pass = trains(step) || usual_pass != 0 ? usual_pass : usual_gradless;
+    const int64_t extra = step.gradless_arithmetic - (trains(step) ? usual_gradless : 0);
+    return has_all_ops && pass != 0 && extra * 4 >= pass;
   };
   std::vector<Signature> signatures;
   signatures.reserve(traits.size());
   for (const StepTraits& each : traits) {
     Signature& signature = signatures.emplace_back();
     signature.spans = each.spans;
-    signature.trains = each.has_optimizer || (has_all_ops && each.has_backward);
+    signature.trains = trains(each);
     signature.evaluates = each.has_evaluation || evaluates(each);
     if (!has_all_ops || signature.trains) continue;
     signature.entry = each.entry;

@@ -174,8 +174,7 @@ RankProfile Survey(Reader& reader, uint32_t process) {
   }
 
   const Interval work = observer.Finish();
-  profile.has_work = work.start <= work.end;
-  if (!profile.has_steps && !profile.has_work) profile.steps.clear();
+  if (!profile.has_steps && work.start > work.end) profile.steps.clear();
   if (profile.steps.empty()) return profile;
   if (!profile.has_steps) static_cast<Interval&>(profile.steps.front()) = work;
   profile.recorded_from = std::min(work.start, profile.steps.front().start);
@@ -198,11 +197,7 @@ std::vector<RankProfile> FindRanks(std::span<store::Trace> traces, std::deque<Re
     std::vector<RankProfile> profiles;
     for (uint32_t process = 0; process < trace.processes().size(); ++process) {
       RankProfile profile = Survey(reader, process);
-      // torch.profiler can file its steps under another pid than the work.
-      const bool owns_steps =
-          !trace.processes()[process].step_rule.empty() || trace.processes().size() == 1;
-      if (profile.has_work || (profile.has_steps && owns_steps))
-        profiles.push_back(std::move(profile));
+      if (!profile.steps.empty()) profiles.push_back(std::move(profile));
     }
     reader.correlator().Forget();
     DropHelpers(profiles, trace);
