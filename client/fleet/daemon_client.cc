@@ -14,6 +14,7 @@
 #include "client/launch/private_daemon.h"
 #include "proto/handshake.h"
 #include "proto/tracerd.grpc.pb.h"
+#include "trace/store/format.h"
 
 namespace tracerd::fleet {
 namespace {
@@ -211,6 +212,7 @@ absl::Status DaemonClient::Download(
     const std::string& id,
     const std::function<absl::Status(const v1::TracePiece&)>& on_piece) const {
   v1::DownloadTraceRequest request;
+  request.set_newest_format(store::trd::kMajorVersion);
   request.set_id(ToValidUtf8(id));
   for (auto last_piece = std::chrono::steady_clock::now();; std::this_thread::sleep_for(200ms)) {
     grpc::ClientContext context;

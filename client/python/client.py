@@ -29,6 +29,7 @@ DEFAULT_PORT = 7461
 _Record = TypeVar("_Record")
 _RETRY_PAUSE_S = 0.2
 # These wait for the disk.
+_TRD_VERSION = 2  # the newest that this package's tracectl reads
 _SAVE_TIMEOUT_S = 600
 
 
@@ -304,7 +305,11 @@ class Client:
 
                 def fetch_the_rest() -> None:
                     for piece in self._send(
-                        "DownloadTrace", None, id=capture_id, offset=file.tell()
+                        "DownloadTrace",
+                        None,
+                        id=capture_id,
+                        offset=file.tell(),
+                        newest_format=_TRD_VERSION,
                     ):
                         file.write(piece.data)
 

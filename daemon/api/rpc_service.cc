@@ -13,6 +13,7 @@
 #include "daemon/core/daemon.h"
 #include "proto/clock.h"
 #include "proto/tracerd.grpc.pb.h"
+#include "trace/store/version1.h"
 
 namespace tracerd::api {
 namespace {
@@ -96,6 +97,8 @@ class Service final : public v1::Tracer::Service {
                                                                         own](const auto& reply) {
                          reply(daemon_.OpenTrace(caller, own.id()));
                        }));
+      if (own.newest_format() <= 1 && store::IsNewerThanVersion1(file.get()))
+        return SendAsVersion1(*context, call, file.get(), own.offset(), *stream);
       return SendFile(call, file.get(), own.offset(), *stream);
     });
   }
@@ -180,14 +183,16 @@ class Service final : public v1::Tracer::Service {
                : absl::CancelledError();
   }
 
+  static absl::Status CheckOffset(uint64_t offset, uint64_t total_bytes) {
+    if (offset <= total_bytes) return absl::OkStatus();
+    return absl::OutOfRangeError(fmt::format("the trace has only {} bytes.", total_bytes));
+  }
+
   absl::Status SendFile(Call& call, int fd, uint64_t offset,
                         grpc::ServerWriter<v1::TracePiece>& stream) {
     v1::TracePiece piece;
     piece.set_total_bytes(FileSize(fd));
-    if (offset > piece.total_bytes()) {
-      return absl::OutOfRangeError(
-          fmt::format("the trace has only {} bytes.", piece.total_bytes()));
-    }
+    RETURN_IF_ERROR(CheckOffset(offset, piece.total_bytes()));
     for (; offset < piece.total_bytes(); offset += piece.data().size()) {
       piece.set_data(ReadAt(fd, offset, kPieceBytes));
       if (piece.data().empty())
@@ -195,6 +200,36 @@ class Service final : public v1::Tracer::Service {
       RETURN_IF_ERROR(Send(call, piece, stream));
     }
     return absl::OkStatus();
+  }
+
+  // Converts the file twice, first for its size, so that a download takes no room on disk.
+  absl::Status SendAsVersion1(ServerContext& context, Call& call, int fd, uint64_t offset,
+                              grpc::ServerWriter<v1::TracePiece>& stream) {
+    const auto convert = [&](const ByteSink& sink) {
+      return store::WriteAsVersion1(fd, [&](std::string_view bytes) {
+        return context.IsCancelled() ? absl::CancelledError() : sink(bytes);
+      });
+    };
+    v1::TracePiece piece;
+    RETURN_IF_ERROR(convert([&](std::string_view bytes) {
+      piece.set_total_bytes(piece.total_bytes() + bytes.size());
+      return absl::OkStatus();
+    }));
+    RETURN_IF_ERROR(CheckOffset(offset, piece.total_bytes()));
+    std::string& data = *piece.mutable_data();
+    RETURN_IF_ERROR(convert([&](std::string_view bytes) {
+      const size_t skipped = std::min<uint64_t>(offset, bytes.size());
+      offset -= skipped;
+      for (bytes.remove_prefix(skipped); data.size() + bytes.size() >= kPieceBytes; data.clear()) {
+        const size_t room = kPieceBytes - data.size();
+        data += bytes.substr(0, room);
+        bytes.remove_prefix(room);
+        RETURN_IF_ERROR(Send(call, piece, stream));
+      }
+      data += bytes;
+      return absl::OkStatus();
+    }));
+    return data.empty() ? absl::OkStatus() : Send(call, piece, stream);
   }
 
   absl::Status Watch(ServerContext& context, Call& call, const v1::WatchActivityRequest& request,
