@@ -107,6 +107,17 @@ inline constexpr uint32_t kDictionaryWordsAccepted = 1U << 21;
 inline constexpr uint32_t kChunksAccepted = 4096;
 inline constexpr uint64_t kPartsEndAccepted = uint64_t{256} << 20;
 
+// What a process does for the one that started it. A daemon calls a later kind "other".
+enum class WorkerKind : uint32_t { kNone, kDataLoader, kPool, kCompile, kHelper };
+inline constexpr std::array kWorkerNames = {"", "dataloader", "pool", "compile", "helper"};
+
+// One word, so that the daemon never pairs a rank with another world's size.
+constexpr uint64_t PackPlace(uint32_t rank, uint32_t world_size) {
+  return uint64_t{world_size} << 32 | rank;
+}
+constexpr uint32_t RankOfPlace(uint64_t place) { return static_cast<uint32_t>(place); }
+constexpr uint32_t WorldSizeOfPlace(uint64_t place) { return place >> 32; }
+
 struct alignas(4096) Header {
   uint32_t magic;
   Version version;
@@ -126,6 +137,9 @@ struct alignas(4096) Header {
   std::atomic<uint32_t> python_minor;
   std::atomic<uint64_t> python_runtime;
   Geometry geometry;  // since 3.1
+  // What the process has learnt of itself since its hello, which these overrule.
+  std::atomic<uint64_t> place;  // see PackPlace
+  std::atomic<WorkerKind> worker;
 };
 
 enum class RingState : uint32_t { kFree, kClaiming, kLive, kRetired };

@@ -66,6 +66,8 @@ ProcessState* process = nullptr;
 std::array<std::atomic<uint32_t>, kSourceBits> notes;
 std::atomic<uint32_t> python_minor;
 std::atomic<uint64_t> python_runtime;
+std::atomic<uint64_t> place;
+std::atomic<abi::WorkerKind> worker;
 
 void PublishNotes() {
   abi::Region* region = gate.region.load(std::memory_order_acquire);
@@ -75,6 +77,8 @@ void PublishNotes() {
   }
   region->header.python_minor = python_minor.load();
   region->header.python_runtime = python_runtime.load();
+  region->header.place = place.load();
+  region->header.worker = worker.load();
 }
 
 void SetSources(SourceSet sources) {
@@ -189,6 +193,8 @@ void AfterForkInParent() {
 // Only resets: most children exec at once. The others attach at their first event.
 void AfterForkInChild() {
   gate.region = nullptr;
+  place = 0;
+  worker = abi::WorkerKind::kNone;
   SetSources(kAttachPending);
   this_thread_ring.Forget();
   ForgetThreadsInChild();
@@ -343,6 +349,16 @@ void AddGpuSource() { AddSource(GetGpuSource()); }
 void PublishInterpreter(uint32_t minor, const void* runtime) {
   python_minor = minor;
   python_runtime = reinterpret_cast<uint64_t>(runtime);
+  PublishNotes();
+}
+
+void PublishRank(uint32_t rank, uint32_t world_size) {
+  place = abi::PackPlace(rank, world_size);
+  PublishNotes();
+}
+
+void PublishWorker(abi::WorkerKind kind) {
+  worker = kind;
   PublishNotes();
 }
 

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "agent/core/plugin.h"
+#include "proto/shm_abi.h"
 
 namespace tracerd::agent {
 
@@ -31,6 +32,10 @@ void AddGpuSource();
 
 // Tells the daemon's sampler where CPython's _PyRuntime is.
 void PublishInterpreter(uint32_t minor, const void* runtime);
+
+// Each corrects what the hello said. A forked child starts without either.
+void PublishRank(uint32_t rank, uint32_t world_size);
+void PublishWorker(abi::WorkerKind kind);
 
 // See PluginApi::note. Takes only the dictionary's lock, so a source may call it at any time.
 void Note(SourceSet sources, const char* text);

@@ -29,6 +29,16 @@ TRACERD_API int tracerd_python_count_job_threads() { return CountJobThreads().va
 
 TRACERD_API int tracerd_python_count_own_threads() { return CountOwnThreads(); }
 
+TRACERD_API void tracerd_python_set_rank(int rank, int world_size) {
+  if (rank >= 0 && rank < world_size) PublishRank(rank, world_size);
+}
+
+TRACERD_API void tracerd_python_set_worker(const char* name) {
+  for (uint32_t kind = 0; kind < abi::kWorkerNames.size(); ++kind) {
+    if (std::string_view(name) == abi::kWorkerNames[kind]) PublishWorker(abi::WorkerKind{kind});
+  }
+}
+
 TRACERD_API int tracerd_python_start(int minor) {
   return python::StartPythonSources(minor) ? 1 : 0;
 }

@@ -89,8 +89,8 @@ class Fleet {
 
 // Sorts a list of processes: ranks first, each before its workers.
 inline auto OrderOf(const v1::Process& process) {
-  return std::tuple(process.job(), !process.has_rank(), process.rank(), process.host(),
-                    process.pid());
+  return std::tuple(process.job(), !process.has_rank(), process.rank(), !process.worker().empty(),
+                    process.host(), process.pid());
 }
 
 // In a list from many hosts, each is called what the user calls it.

@@ -60,6 +60,7 @@ Json AttachedJson(const v1::Process& process) {
           {"parent_pid", process.parent_pid()},
           {"rank", process.has_rank() ? Json(process.rank()) : Json()},
           {"world_size", process.has_world_size() ? Json(process.world_size()) : Json()},
+          {"worker", process.worker()},
           {"job", process.job()},
           {"command", process.command()},
           {"host", process.host()},

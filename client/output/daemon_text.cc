@@ -59,17 +59,19 @@ void PrintProcesses(const v1::ListProcessesResponse& response, bool with_hosts) 
   if (response.processes().empty()) {
     return Inform("no job is attached. Start one with TRACERD=1 in its environment.");
   }
-  Table table(
-      {"HOST", "POD", ">UID", ">PID", ">PARENT", ">RANK", "JOB", ">STEPS", "CAPTURES", "COMMAND"});
+  Table table({"HOST", "POD", ">UID", ">PID", ">PARENT", ">RANK", "WORKER", "JOB", ">STEPS",
+               "CAPTURES", "COMMAND"});
   for (const v1::Process& process : response.processes()) {
     table.AddRow({process.host(), OrDash(process.pod()), std::to_string(process.uid()),
                   std::to_string(process.pid()), std::to_string(process.parent_pid()),
-                  process.has_rank() ? std::to_string(process.rank()) : "-", OrDash(process.job()),
-                  FormatCount(process.steps()),
+                  process.has_rank() ? std::to_string(process.rank()) : "-",
+                  OrDash(process.worker()), OrDash(process.job()), FormatCount(process.steps()),
                   OrDash(fmt::format("{}", fmt::join(process.capture_ids(), ","))),
                   process.command()});
   }
   const auto& all = response.processes();
+  if (std::ranges::all_of(all, [](const v1::Process& each) { return each.worker().empty(); }))
+    table.DropColumn(6);
   if (std::ranges::all_of(all, [](const v1::Process& each) { return each.uid() == geteuid(); }))
     table.DropColumn(2);
   if (std::ranges::all_of(all, [](const v1::Process& each) { return each.pod().empty(); }))

@@ -19,6 +19,7 @@ Json ProcessJson(const model::Process& process) {
           {"exit", {{"code", OrNull(process.exit_code)}, {"signal", OrNull(process.exit_signal)}}},
           {"parent_pid", process.parent_pid},
           {"world_size", OrNull(process.world_size)},
+          {"worker", process.worker},
           {"job", process.job},
           {"command", process.command},
           {"host", process.host},

@@ -41,14 +41,18 @@ void PrintOneInfo(const store::Trace& trace) {
   if (trace.processes().empty()) return;
 
   PrintLine(stdout, "");
-  Table processes({"HOST", "CLOCK", ">PID", ">RANK", "STEP RULE", ">LOST", "EXIT", "COMMAND"});
+  Table processes(
+      {"HOST", "CLOCK", ">PID", ">RANK", "WORKER", "STEP RULE", ">LOST", "EXIT", "COMMAND"});
   for (const model::Process& process : trace.processes()) {
     processes.AddRow({trace.HostOf(process), DescribeFit(process.clock_fit),
                       std::to_string(process.pid),
                       process.rank ? std::to_string(*process.rank) : "-",
+                      process.worker.empty() ? "-" : process.worker,
                       process.step_rule.empty() ? "-" : process.step_rule,
                       FormatCount(process.LostEvents()), DescribeExit(process), process.command});
   }
+  if (std::ranges::all_of(trace.processes(), &std::string::empty, &model::Process::worker))
+    processes.DropColumn(4);
   if (trace.processes().front().clock_fit.method.empty()) processes.DropColumn(1);
   if (!info.host.empty() || trace.processes().front().host.empty()) processes.DropColumn(0);
   processes.Print(stdout);

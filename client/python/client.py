@@ -67,6 +67,13 @@ class Process:
     steps: int
     step_us: float | None
     capture_ids: list[str]
+    worker: str = ""
+
+
+@dataclass(frozen=True)
+class RefusedProcess:
+    process: Process
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -244,6 +251,11 @@ class Client:
     def processes(self, selector: Selector | None = None) -> list[Process]:
         response = self._call("ListProcesses", selector=selector)
         return [_read(Process, process) for process in response.processes]
+
+    def refused(self, selector: Selector | None = None) -> list[RefusedProcess]:
+        """The running processes whose agents the daemon cannot record."""
+        response = self._call("ListProcesses", selector=selector)
+        return [_read(RefusedProcess, each) for each in response.refused]
 
     def start(
         self,

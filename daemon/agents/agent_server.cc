@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "daemon/agents/kinship.h"
 #include "daemon/runtime/caller.h"
 
 namespace tracerd::agents {
@@ -64,6 +65,23 @@ void AgentServer::CatchUp() {
   fds.reserve(connections_.size());
   for (const auto& [fd, connection] : connections_) fds.push_back(fd);
   for (const int fd : fds) Receive(fd);
+  FollowAnnouncements();
+}
+
+void AgentServer::FollowAnnouncements() {
+  if (ReadAnnouncements()) SettleIdentities(nullptr);
+}
+
+bool AgentServer::ReadAnnouncements() {
+  bool has_news = false;
+  for (TracedProcess* process : processes_) has_news |= process->ReadAnnouncement();
+  return has_news;
+}
+
+void AgentServer::SettleIdentities(const TracedProcess* newcomer) {
+  for (TracedProcess* process : RelabelByKinship(processes_)) {
+    if (process != newcomer) callbacks_.on_relabelled(*process);
+  }
 }
 
 void AgentServer::Accept(UniqueFd socket) {
@@ -95,6 +113,8 @@ void AgentServer::Receive(int fd) {
     if (!status.ok()) return Refuse(fd, MessageOf(status));
     connection.hello_deadline = nullptr;
     processes_.push_back(connection.process.get());
+    ReadAnnouncements();
+    SettleIdentities(connection.process.get());
     callbacks_.on_attached(*connection.process);
   }
   // Bounded, so that a flood of messages cannot hold the loop.
@@ -103,6 +123,7 @@ void AgentServer::Receive(int fd) {
     const ssize_t size = recv(fd, &applied, sizeof(applied), MSG_DONTWAIT);
     if (size < 0 && errno == EAGAIN) return;
     if (size != sizeof(applied)) {
+      if (connection.process->ReadAnnouncement()) SettleIdentities(nullptr);
       callbacks_.on_gone(*connection.process);
       std::erase(processes_, connection.process.get());
       connections_.erase(fd);

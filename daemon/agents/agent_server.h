@@ -24,6 +24,8 @@ class AgentServer {
     std::function<void(uint32_t uid)> on_over_quota = [](uint32_t) {};
     // At each attempt of an agent whose hello says who it is.
     std::function<void(const Refusal&)> on_refused = [](const Refusal&) {};
+    // Its rank or its label has changed since it attached.
+    std::function<void(TracedProcess&)> on_relabelled = [](TracedProcess&) {};
   };
 
   // `listener` and `limits` must outlive it.
@@ -37,6 +39,8 @@ class AgentServer {
 
   // Handles now what the loop would handle soon, so that a request sees every earlier event.
   void CatchUp();
+  // Processes announce their ranks in shared memory, so nothing wakes the loop for that.
+  void FollowAnnouncements();
 
  private:
   struct Connection {
@@ -51,6 +55,8 @@ class AgentServer {
   void Receive(int fd);
   // Unavailable if it has not come yet.
   absl::Status ReceiveHello(Connection& connection);
+  bool ReadAnnouncements();
+  void SettleIdentities(const TracedProcess* newcomer);
   void Refuse(int fd, const std::string& reason);
 
   runtime::EventLoop& loop_;

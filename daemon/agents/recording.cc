@@ -82,6 +82,14 @@ void Recording::Close() {
   process_.MarkScheduleStale();
 }
 
+void Recording::CopyIdentity() {
+  const model::Process& who = process_.description();
+  model::Process& recorded = context_.trace.EditProcess(context_.process);
+  recorded.rank = who.rank;
+  recorded.world_size = who.world_size;
+  recorded.worker = who.worker;
+}
+
 uint32_t Recording::SampleRate() const {
   return (window_.sources & kSourceSamples) != 0 && has_opened() && !has_closed() ? sample_rate_hz_
                                                                                   : 0;

@@ -32,6 +32,7 @@ class Recording {
 
   void OpenNow();
   void Close();
+  void CopyIdentity();
 
   // For the flight recorder. It takes the samples itself, and keeps ops only in detail windows.
   void MakeFlightRecording(std::function<void(const probes::Sampling&)> on_sampling);

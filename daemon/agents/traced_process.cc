@@ -84,6 +84,40 @@ StepRule TracedProcess::step_rule() const {
   return rule < kStepRuleNames.size() ? static_cast<StepRule>(rule) : StepRule::kNone;
 }
 
+std::optional<Place> TracedProcess::place() const {
+  const model::Process& who = description();
+  return who.rank ? std::optional(Place{*who.rank, who.world_size}) : std::nullopt;
+}
+
+bool TracedProcess::ReadAnnouncement() {
+  const uint64_t place = untrusted_header().place.load(std::memory_order_relaxed);
+  const auto rank = static_cast<int32_t>(abi::RankOfPlace(place));
+  const auto world_size = static_cast<int32_t>(abi::WorldSizeOfPlace(place));
+  Announcement latest;
+  // A pool's worker that joins a group is a rank, and so no longer a worker.
+  if (rank >= 0 && rank < world_size) {
+    latest.place = {rank, world_size};
+  } else {
+    latest.worker = untrusted_header().worker.load(std::memory_order_relaxed);
+  }
+  return std::exchange(announced_, latest) != latest;
+}
+
+bool TracedProcess::Relabel(std::optional<Place> place) {
+  const auto kind = static_cast<size_t>(announced_.worker);
+  const char* worker = kind < abi::kWorkerNames.size() ? abi::kWorkerNames[kind] : "other";
+  model::Process& who = identity_.description;
+  const bool has_moved = place != this->place();
+  if (!has_moved && who.worker == worker) return false;
+  who.worker = worker;
+  if (has_moved) {
+    who.rank = place ? std::optional(place->rank) : std::nullopt;
+    who.world_size = place ? place->world_size : std::nullopt;
+  }
+  for (Recording* recording : recordings_) recording->CopyIdentity();
+  return true;
+}
+
 void TracedProcess::DescribeExit(model::Process& process) const {
   const uint32_t exit_code = untrusted_header().exit_code.load();
   if ((exit_code & abi::kExited) == 0) return;

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/file.h"
@@ -38,6 +39,21 @@ struct ProcessIdentity {
 // `peer` is what the kernel says of the process.
 ProcessIdentity Identify(const ucred& peer, const abi::Hello& hello);
 
+struct Place {
+  int32_t rank;
+  std::optional<int32_t> world_size;
+
+  bool operator==(const Place&) const = default;
+};
+
+// What a process has said of itself since its hello.
+struct Announcement {
+  std::optional<Place> place;
+  abi::WorkerKind worker = abi::WorkerKind::kNone;
+
+  bool operator==(const Announcement&) const = default;
+};
+
 class TracedProcess {
  public:
   // `memory` is its /proc/self/mem, if it sent that.
@@ -61,6 +77,14 @@ class TracedProcess {
   void DescribeExit(model::Process& process) const;
   probes::SampleTarget sample_target() const;
   const std::string& native_trouble() const { return native_trouble_; }
+
+  std::optional<Place> place() const;
+  const Announcement& announced() const { return announced_; }
+  // Returns whether it differs from the last one.
+  bool ReadAnnouncement();
+  // Gives it, and its part of each trace, this place and the label that it announced. Returns
+  // whether that changed anything.
+  bool Relabel(std::optional<Place> place);
 
   const std::vector<Recording*>& recordings() const { return recordings_; }
   void AddRecording(Recording* recording);
@@ -86,6 +110,7 @@ class TracedProcess {
   MappedRegion region_;
   abi::ClockKind clock_;
   ProcessIdentity identity_;
+  Announcement announced_;
   std::shared_ptr<const UniqueFd> memory_;
   std::unique_ptr<probes::Sampler> sampler_;
   std::string native_trouble_;

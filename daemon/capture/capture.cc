@@ -123,15 +123,28 @@ void Capture::Offer(agents::TracedProcess& process) {
   }
 }
 
+std::list<agents::Recording>::iterator Capture::RecordingOf(const agents::TracedProcess& process) {
+  return std::ranges::find_if(
+      recordings_, [&](const agents::Recording& each) { return &each.process() == &process; });
+}
+
+void Capture::Reconsider(agents::TracedProcess& process) {
+  if (phase_ != Phase::kRunning) return;
+  const auto recording = RecordingOf(process);
+  if (recording == recordings_.end()) return Offer(process);
+  if (Matches(request_.selector(), token(), process.identity())) return;
+  process.Drain(clock_);
+  recording->Finish();
+  recordings_.erase(recording);
+}
+
 void Capture::OnRefused(const agents::Refusal& refusal) {
   if (!Matches(request_.selector(), token(), refusal.identity)) return;
   if (const auto warning = agents::NewWarning(refusal, trace_.info().warnings)) WarnOnce(*warning);
 }
 
 void Capture::OnProcessGone(agents::TracedProcess& process) {
-  const auto recording =
-      std::find_if(recordings_.begin(), recordings_.end(),
-                   [&](const agents::Recording& r) { return &r.process() == &process; });
+  const auto recording = RecordingOf(process);
   if (recording == recordings_.end()) return;
   Observe(*recording);
   recording->Finish();

@@ -47,6 +47,8 @@ class Capture {
   // True once, when the delay is over and processes should be offered.
   bool BeginIfDue();
   void Offer(agents::TracedProcess& process);
+  // Takes the process in or lets it go, if its new rank changes whether it is selected.
+  void Reconsider(agents::TracedProcess& process);
   // Warns, if the process is one that it would have recorded.
   void OnRefused(const agents::Refusal& refusal);
   // Call after its last drain.
@@ -67,6 +69,7 @@ class Capture {
   bool CountsSteps() const {
     return (window_.steps | window_.skip_steps | window_.first_step) != 0;
   }
+  std::list<agents::Recording>::iterator RecordingOf(const agents::TracedProcess& process);
   void StopIfDue(Clock::time_point now);
   void AdvanceRunning(Clock::time_point now);
   void AdvanceClosing(Clock::time_point now);

@@ -38,7 +38,8 @@ Daemon::Daemon(runtime::EventLoop& loop, runtime::Listener& agent_listener,
                .on_applied = [this] { TickSoon(); },
                .on_gone = [this](agents::TracedProcess& process) { OnGone(process); },
                .on_over_quota = [this](uint32_t uid) { OnOverQuota(uid); },
-               .on_refused = [this](const agents::Refusal& refusal) { OnRefused(refusal); }}),
+               .on_refused = [this](const agents::Refusal& refusal) { OnRefused(refusal); },
+               .on_relabelled = [this](agents::TracedProcess& process) { OnRelabelled(process); }}),
       flight_(settings_, clock_),
       tidying_(loop.Every(kTidyPeriod, [this] {
         Tidy();
@@ -80,6 +81,11 @@ void Daemon::OnAttached(agents::TracedProcess& process) {
   process.SendScheduleIfStale();
 }
 
+void Daemon::OnRelabelled(agents::TracedProcess& process) {
+  for (Active& active : active_) active.capture->Reconsider(process);
+  process.SendScheduleIfStale();
+}
+
 void Daemon::OnGone(agents::TracedProcess& process) {
   spdlog::debug("process {} left", process.description().pid);
   process.Drain(clock_);
@@ -116,6 +122,7 @@ void Daemon::TickSoon() {
 
 void Daemon::Tick() {
   clock_.Update();
+  agents_.FollowAnnouncements();
   const uint64_t words = DrainProcesses();
   const size_t ended = active_.remove_if([this](Active& active) { return Advance(active); });
   if (ended != 0 && active_.empty()) malloc_trim(0);

@@ -96,6 +96,7 @@ class Daemon {
   Active* FindActive(const std::string& id);
 
   void OnAttached(agents::TracedProcess& process);
+  void OnRelabelled(agents::TracedProcess& process);
   void OnGone(agents::TracedProcess& process);
   void OnOverQuota(uint32_t uid);
   void OnRefused(const agents::Refusal& refusal);

@@ -27,6 +27,7 @@ v1::Process Describe(const agents::ProcessIdentity& identity) {
   out.set_job(who.job);
   if (who.rank) out.set_rank(*who.rank);
   if (who.world_size) out.set_world_size(*who.world_size);
+  out.set_worker(who.worker);
   return out;
 }
 

@@ -92,6 +92,7 @@ void FlightLog::Detach(int64_t now) {
   recording_->Finish();
   vitals_.AssumeSteps(recording_->process().step_rule());
   recording_->process().DescribeExit(trace_.EditProcess(0));
+  identity_ = identity();
   recording_.reset();
   is_following_up_ = false;
   TakeBlocks(now);

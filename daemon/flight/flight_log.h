@@ -21,7 +21,9 @@ class FlightLog {
     return recording_ ? &recording_->process() : nullptr;
   }
   int64_t attached() const { return attached_; }
-  const agents::ProcessIdentity& identity() const { return identity_; }
+  const agents::ProcessIdentity& identity() const {
+    return recording_ ? live()->identity() : identity_;
+  }
   const model::Process& process() const { return trace_.processes().front(); }
   const FlightHistory& history() const { return history_; }
   Vitals& vitals() { return vitals_; }

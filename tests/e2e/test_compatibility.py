@@ -64,6 +64,7 @@ PACKED_WORDS = (
     "PackTail(0x12345, 0x678)",
     "PackInput(InputKind::kTensor, 0x123, 0x456)",
     "PackValue(ValueKind::kText, 0x123, 0x456)",
+    "PackPlace(0x123, 0x456)",
     "PackCall(0x123, 0x456)",
     "PackInstance(0x123, 0x456)",
     "PackSequence(0x123, 0x456)",

@@ -95,7 +95,9 @@ class Timeline {
       return name + (name.empty() || rank.empty() ? "" : " ") + rank;
     };
     if (track.kind == model::TrackKind::kStream) row.process_name = with_rank("GPU " + track.pid);
-    if (track.pid.empty()) row.process_name = with_rank(process.command);
+    if (track.pid.empty())
+      row.process_name =
+          with_rank(process.worker.empty() ? process.command : process.worker + " worker");
     if (row.name.empty()) row.name = track.name;
     return known->second;
   }

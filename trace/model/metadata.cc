@@ -34,7 +34,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Process, pid, parent_pid, rank, 
                                                 exit_signal, losses, notes, debug_handles,
                                                 thread_names, is_gone, called_exit, samples,
                                                 torn_samples, overwritten, host, pod, clock_fit,
-                                                steps_from, first_step, step_on, declared, coverage)
+                                                steps_from, first_step, step_on, declared, coverage,
+                                                worker)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TraceInfo, id, host, sources, start, end,
                                                 end_reason, warnings, imported, imported_keys,
                                                 trigger)

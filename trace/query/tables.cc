@@ -189,7 +189,7 @@ void FillProcesses(store::Trace& trace, const TableTarget& target) {
         .Add({TextOrNull(trace.HostOf(process)), TextOrNull(process.job),
               TextOrNull(process.command), NumberOrNull(process.world_size),
               NumberOrNull(process.exit_code), NumberOrNull(process.exit_signal),
-              static_cast<int64_t>(process.LostEvents())})
+              static_cast<int64_t>(process.LostEvents()), TextOrNull(process.worker)})
         .End();
   }
 }
@@ -253,7 +253,7 @@ std::span<const TableDefinition> TableDefinitions() {
           FillSamples},
       TableDefinition{"processes",
                       process + "host TEXT, job TEXT, command TEXT, world_size INTEGER, "
-                                "exit_code INTEGER, exit_signal INTEGER, lost INTEGER",
+                                "exit_code INTEGER, exit_signal INTEGER, lost INTEGER, worker TEXT",
                       FillProcesses},
   };
   return kTables;

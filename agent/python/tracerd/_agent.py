@@ -56,6 +56,8 @@ count_module_steps = _bind(_quick, "python_count_module_steps", None, c_int)
 ignore_module_steps = _bind(_quick, "python_ignore_module_steps", None, c_int)
 count_job_threads = _bind(_quick, "python_count_job_threads", c_int)
 count_own_threads = _bind(_quick, "python_count_own_threads", c_int)
+set_rank = _bind(_quick, "python_set_rank", None, c_int, c_int)
+set_worker = _bind(_quick, "python_set_worker", None, c_char_p)
 start_python = _bind(_quick, "python_start", c_int, c_int)
 # These need start_python to have succeeded.
 stop_python = _bind(_quick, "python_stop", None)

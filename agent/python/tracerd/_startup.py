@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from tracerd import _agent, _hooks, _import_hooks, _interpreter, _stdlib
+from tracerd import _agent, _hooks, _identity, _import_hooks, _interpreter, _stdlib
 
 _TORCH = _hooks.Feature("ops", "hooking torch")
 _CHILDREN = _hooks.Feature("spans", "attaching idle forked children")
@@ -34,6 +34,7 @@ def start() -> None:
     if os.environ.get("TRACERD") == "0" or not _interpreter.is_main():
         return
     _agent.init()
+    _identity.label_if_helper()
     _agent.connect(_agent.private_runtime_dir().encode())
     # A worker may stay idle for long, and should be visible to tracectl all the same.
     os.register_at_fork(after_in_child=_CHILDREN.guard(_agent.init))

@@ -14,7 +14,7 @@ from tracerd import _agent, _hooks, _interpreter
 _CALLS_BEFORE_FIRST_OPTIMIZER_STEP = 100
 
 _OPTIMIZERS = _hooks.Feature("ops", "finding steps by optimizers")
-_WORKERS = _hooks.Feature("ops", "telling a DataLoader's modules from the model")
+_WORKERS = _hooks.Feature("ops", "telling a DataLoader's workers from the model's process")
 
 _optimizer_step = (
     _agent.make_optimizer_step() if _interpreter.is_supported else _agent.optimizer_step
@@ -37,6 +37,7 @@ def _notice_optimizer(*_args: object, **_kwargs: object) -> None:
 def _notice_worker(*_args: object, **_kwargs: object) -> None:
     """A module that a dataset calls does not end a step of the job."""
     _agent.count_module_steps(False)
+    _agent.set_worker(b"dataloader")
 
 
 def _was_instantiated(optimizer_class: type[torch.optim.Optimizer]) -> bool:

@@ -14,6 +14,7 @@ from tracerd import (
     _agent,
     _generated,
     _hooks,
+    _identity,
     _import_hooks,
     _interpreter,
     _layout,
@@ -99,6 +100,7 @@ def attach() -> None:
     # The agent leaves CUPTI alone until CUDA is up. This holds the first kernel until it is ready.
     _when_cuda_is_ready(_KERNELS, _agent.add_gpu_source)
     _PROFILER.install(_yield_to_torch_profiler)
+    _identity.watch()
     _steps.watch()
     if _interpreter.is_supported:
         _MODULES.install(_hook_modules)

@@ -103,6 +103,18 @@ def test_ps_and_doctor_name_a_refused_process_for_as_long_as_it_runs(daemon, ref
     assert daemon_check()["result"] == "ok"
 
 
+def test_the_typed_client_lists_refused_processes(daemon, refused, spawn):
+    agent = refused(TRACERD_JOB="future")
+    source = """
+        assert Client().refused(Selector(job="other")) == []
+        (each,) = Client().refused()
+        print(each.process.pid, each.reason)
+    """
+    command = job(source, "from tracerd.client import Client, Selector\n")
+    pid, reason = spawn(*command, env={"TRACERD": "0"}).read().split(maxsplit=1)
+    assert int(pid) == agent.pid and explains_the_refusal(reason)
+
+
 def test_an_agent_of_an_older_major_version_is_the_one_to_upgrade(daemon, refused):
     refused(version="2.0")
     assert "Upgrade tracerd in the job's environment" in tracectl("ps").stderr
