@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -58,6 +59,20 @@ int OpenToAll(int dir, const std::filesystem::path& name) {
   return chmod(fmt::format("/proc/self/fd/{}", file.get()).c_str(), 0666) == 0 ? 0 : errno;
 }
 
+// Whoever found a daemon's directory gone may start another and end the first, not knowing that the
+// first has made it again. Refusing the second would then leave the host with no daemon.
+void AwaitTurnIn(const std::string& dir) {
+  const UniqueFd lock(open(dir.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  struct stat owner {};
+  if (!lock.valid() || fstat(lock.get(), &owner) != 0 || owner.st_uid != geteuid()) return;
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0 || flock(lock.get(), LOCK_SH | LOCK_NB) != 0)
+    return;
+  flock(lock.get(), LOCK_UN);
+  spdlog::warn(
+      "another daemon lost {} and has made it again. This one takes over when that one ends.", dir);
+  flock(lock.get(), LOCK_EX);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Listeners>> Listeners::Open(const Settings& settings) {
@@ -73,6 +88,7 @@ absl::StatusOr<std::unique_ptr<Listeners>> Listeners::Open(const Settings& setti
         "socket activation may pass one Unix SOCK_SEQPACKET socket for agents and one SOCK_STREAM "
         "socket for clients, and nothing else. For TCP, set `listen`.");
   }
+  if (!settings.is_private && passed == 0) AwaitTurnIn(settings.runtime_dir);
   const auto open_own = [&](Socket& socket, const std::string& dir, const char* name) {
     if (socket.listener.socket.valid()) return absl::OkStatus();
     socket.dir = &all->dirs_.try_emplace(dir, dir, settings.is_shared).first->second;

@@ -74,6 +74,8 @@ absl::Status RuntimeDir::Claim() {
   if (flock(claim.get(), LOCK_EX | LOCK_NB) != 0) {
     return absl::AlreadyExistsError("another daemon is using " + name + ". " + kAdvice);
   }
+  // A shared lock marks a directory that was made again: see AwaitTurnIn in listeners.cc.
+  if (claim_.valid()) flock(claim.get(), LOCK_SH | LOCK_NB);
   claim_ = std::move(claim);
   return absl::OkStatus();
 }

@@ -75,14 +75,30 @@ def test_a_removed_directory_is_made_again_as_it_was(home, start_daemon, serve, 
     early.ask("spans through 5")
     serve()
     assert counts(stop(capture)) == {"through": 5}
-    second = [BUILD / "bin/tracerd", "--state-dir=other"]
-    refused = subprocess.run(
-        second, capture_output=True, text=True, check=False, timeout=PATIENCE_S
-    )
-    assert "another daemon is using the runtime directory" in refused.stderr
     daemon.terminate()
     assert daemon.wait() == 0
     assert os.listdir(home) == []
+
+
+def test_a_second_daemon_is_refused_unless_the_first_had_lost_its_directory(
+    home, start_daemon, spawn
+):
+    first = start_daemon()
+    command = [BUILD / "bin/tracerd", "--state-dir=other"]
+    refused = subprocess.run(
+        command, capture_output=True, text=True, check=False, timeout=PATIENCE_S
+    )
+    assert "another daemon is using the runtime directory" in refused.stderr
+    with paused(first):
+        shutil.rmtree(home)
+    wait_for_log(first, "so the daemon made it again", times=2)
+
+    second = spawn(*command, stderr=subprocess.STDOUT)
+    assert "takes over when that one ends" in second.read()
+    assert report("status")["pid"] == first.pid
+    first.terminate()
+    assert "is listening" in second.read()
+    assert report("status")["pid"] == second.pid
 
 
 @pytest.mark.parametrize("name", SOCKETS)
