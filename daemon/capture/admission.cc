@@ -99,13 +99,13 @@ absl::Status CheckCaptureCount(const runtime::Owner& owner, std::span<const runt
 }
 
 absl::StatusOr<uint64_t> RoomOnDisk(const runtime::Owner& owner, uint64_t used, uint64_t promised,
-                                    const runtime::Settings& settings) {
+                                    uint64_t min_free, const runtime::Settings& settings) {
   const uint64_t on_disk = FreeBytes(settings.state_dir);
-  if (const uint64_t free = on_disk - std::min(on_disk, promised); free < settings.min_free_bytes) {
+  if (const uint64_t free = on_disk - std::min(on_disk, promised); free < min_free) {
     return absl::ResourceExhaustedError(
         fmt::format("only {} is free in {}, and the daemon leaves {}. Free some space, for example "
                     "with `tracectl rm`.",
-                    FormatBytes(free), settings.state_dir, FormatBytes(settings.min_free_bytes)));
+                    FormatBytes(free), settings.state_dir, FormatBytes(min_free)));
   }
   const uint64_t quota = settings.limits.user_bytes;
   if (!owner || quota == 0) return UINT64_MAX;

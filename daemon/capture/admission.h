@@ -20,6 +20,6 @@ absl::Status CheckCaptureCount(const runtime::Owner& owner, std::span<const runt
 // How many more bytes the owner may store, who has `used` already. Never a useless few.
 // `promised` is what all owners' unfinished snapshots may yet take.
 absl::StatusOr<uint64_t> RoomOnDisk(const runtime::Owner& owner, uint64_t used, uint64_t promised,
-                                    const runtime::Settings& settings);
+                                    uint64_t min_free, const runtime::Settings& settings);
 
 }  // namespace tracerd::capture

@@ -17,6 +17,8 @@ using namespace std::chrono_literals;
 // The rings hold far more than the flight recorder's sources write in this time.
 constexpr auto kFlightPeriod = 250ms;
 constexpr auto kTidyPeriod = 5s;
+constexpr uint64_t kSharesOfReserve = 4;
+constexpr uint64_t kMetadataBytes = uint64_t{64} << 10;  // of a snapshot, roughly
 
 // Each wake-up costs about as much as a few hundred events, but draining often keeps a busy
 // thread's writes within the same few cache-warm chunks.
@@ -232,15 +234,21 @@ void Daemon::SaveJob(flight::Snapshot snapshot) {
 }
 
 void Daemon::Save(flight::Snapshot snapshot, const Reply<v1::Capture>& reply) {
-  const absl::Status room = CheckRoomFor(snapshot.owner).status();
+  uint64_t most_bytes = 0;
+  for (const flight::FlightHistory& history : snapshot.histories) most_bytes += history.bytes();
+  // A full disk is often why the job died, so its snapshot may take a small share of the reserve.
+  const uint64_t min_free =
+      snapshot.info.trigger == "death"
+          ? std::min(settings_.min_free_bytes, kSharesOfReserve * (most_bytes + kMetadataBytes))
+          : settings_.min_free_bytes;
+  const absl::Status room = CheckRoomFor(snapshot.owner, min_free).status();
   absl::StatusOr<capture::CaptureStore::NewFile> file =
       room.ok() ? store_.CreateFile(snapshot.owner, snapshot.key) : room;
   if (file.ok()) {
     SavingSnapshot& saving = saving_.emplace_back();
     saving.owner = snapshot.owner;
     saving.key = snapshot.key;
-    for (const flight::FlightHistory& history : snapshot.histories)
-      saving.most_bytes += history.bytes();
+    saving.most_bytes = most_bytes;
     if (reply) saving.replies.push_back(reply);
     saving.saved = flight::SaveSnapshot(std::move(snapshot), *std::move(file),
                                         reply ? "" : settings_.flight.snapshot_dir);

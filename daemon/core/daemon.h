@@ -80,7 +80,7 @@ class Daemon {
   absl::Status CheckProcessesFor(const v1::StartCaptureRequest& request) const;
   // For a selector that matches no attached process: a refusal, if one is the cause.
   absl::Status BlameRefusalOr(const v1::Selector& selector, absl::Status otherwise) const;
-  absl::StatusOr<uint64_t> CheckRoomFor(const runtime::Owner& owner) const;
+  absl::StatusOr<uint64_t> CheckRoomFor(const runtime::Owner& owner, uint64_t min_free) const;
   uint64_t RunningBytesOf(const runtime::Owner& owner) const;
   void Store(const v1::Capture& capture);
   void Tidy();

@@ -28,14 +28,15 @@ bool IsRunning(const v1::Capture& capture) { return capture.state() < v1::Captur
 
 }  // namespace
 
-absl::StatusOr<uint64_t> Daemon::CheckRoomFor(const runtime::Owner& owner) const {
+absl::StatusOr<uint64_t> Daemon::CheckRoomFor(const runtime::Owner& owner,
+                                              uint64_t min_free) const {
   uint64_t used = store_.BytesOf(owner) + RunningBytesOf(owner);
   uint64_t promised = 0;
   for (const SavingSnapshot& snapshot : saving_) {
     promised += snapshot.most_bytes;
     used += snapshot.owner == owner ? snapshot.most_bytes : 0;
   }
-  return capture::RoomOnDisk(owner, used, promised, settings_);
+  return capture::RoomOnDisk(owner, used, promised, min_free, settings_);
 }
 
 absl::Status Daemon::CheckProcessesFor(const v1::StartCaptureRequest& request) const {
@@ -73,7 +74,7 @@ absl::StatusOr<std::unique_ptr<capture::Capture>> Daemon::CreateCapture(
   running.reserve(active_.size());
   for (const Active& active : active_) running.push_back(active.capture->owner());
   RETURN_IF_ERROR(capture::CheckCaptureCount(owner, running, settings_));
-  ASSIGN_OR_RETURN(const uint64_t room, CheckRoomFor(owner));
+  ASSIGN_OR_RETURN(const uint64_t room, CheckRoomFor(owner, settings_.min_free_bytes));
   RETURN_IF_ERROR(CheckProcessesFor(request));
   ASSIGN_OR_RETURN(capture::CaptureStore::NewFile file, store_.CreateFile(owner, request.key()));
   const capture::DiskLimits disk{

@@ -13,9 +13,11 @@ from harness import (
     attached_pids,
     counts,
     events,
+    fetch,
     info,
     listed,
     report,
+    snapshots,
     start,
     stop,
     tracectl,
@@ -129,6 +131,15 @@ def test_a_capture_is_refused_below_the_floor_of_free_disk(start_daemon, serve):
     start_daemon("--min-free", "900TB")
     serve()
     assert "is free in" in tracectl("start", status=1).stderr
+
+
+def test_below_that_floor_only_a_death_gets_a_snapshot(start_daemon, serve):
+    start_daemon("--min-free", "900TB", "--flight-recorder")
+    job = serve()
+    assert "is free in" in tracectl("snapshot", status=1).stderr
+    job.kill()
+    (death,) = wait_until(lambda: snapshots("death"))
+    assert info(fetch(death))["processes"][0]["exit"]["signal"] == signal.SIGKILL
 
 
 def test_a_failing_disk_ends_the_capture_with_the_cause(start_daemon, serve):
