@@ -111,6 +111,19 @@ void ReportSaved(const v1::Capture& capture, const fleet::CaptureSession& sessio
                              output::DescribeCapture(capture), afterword));
 }
 
+// Returns the warnings too, for the trace.
+std::vector<std::string> WarnOfAbsences(launch::Absences& absences,
+                                        const fleet::CaptureSession& session) {
+  std::vector<std::string> warnings;
+  for (const std::string& process : absences.Take()) {
+    output::Warn(warnings.emplace_back(fmt::format(
+        "process {} could not attach when it started, so the trace lacks some or all of it. It "
+        "needs access to {}, and a `ulimit -f` of {}",
+        process, session.daemon().runtime_dir(), FormatBytes(sizeof(abi::Region)))));
+  }
+  return warnings;
+}
+
 // The daemon has copied them to where they stay.
 void ReportTriggeredSnapshots(const fleet::DaemonClient& daemon, std::set<std::string>& kept) {
   for (const v1::Capture& snapshot : daemon.ListCaptures().value_or(std::vector<v1::Capture>())) {
@@ -121,11 +134,13 @@ void ReportTriggeredSnapshots(const fleet::DaemonClient& daemon, std::set<std::s
   }
 }
 
-absl::Status SuperviseFlight(fleet::CaptureSession& session, std::future<v1::ProcessExit> exit) {
+absl::Status SuperviseFlight(fleet::CaptureSession& session, launch::Absences& absences,
+                             std::future<v1::ProcessExit> exit) {
   std::set<std::string> reported;
   while (exit.wait_for(250ms) != std::future_status::ready)
     ReportTriggeredSnapshots(session.daemon(), reported);
-  ASSIGN_OR_RETURN(const v1::Capture last, session.SaveLastSnapshot(exit.get()));
+  ASSIGN_OR_RETURN(const v1::Capture last,
+                   session.SaveLastSnapshot(exit.get(), WarnOfAbsences(absences, session)));
   ReportTriggeredSnapshots(session.daemon(), reported);
   PrintClosingSummary(session.output_path());
   output::ReportTrouble(last);
@@ -198,7 +213,8 @@ absl::StatusOr<Recorder> StartCapture(v1::StartCaptureRequest request, OutputFil
 
 // Passes warnings on while the job runs, and saves the trace as soon as the capture or the job
 // ends.
-absl::Status Supervise(fleet::CaptureSession& session, std::future<v1::ProcessExit> exit) {
+absl::Status Supervise(fleet::CaptureSession& session, launch::Absences& absences,
+                       std::future<v1::ProcessExit> exit) {
   std::set<std::string> warned;
   bool is_running = true;
   while (is_running && exit.wait_for(250ms) != std::future_status::ready) {
@@ -215,7 +231,8 @@ absl::Status Supervise(fleet::CaptureSession& session, std::future<v1::ProcessEx
   }
   v1::StopCaptureRequest request;
   if (is_running) *request.add_exits() = exit.get();
-  ASSIGN_OR_RETURN(v1::Capture capture, session.StopAndSave(request));
+  ASSIGN_OR_RETURN(v1::Capture capture,
+                   session.StopAndSave(request, WarnOfAbsences(absences, session)));
   if (is_running) PrintClosingSummary(session.output_path());
   output::ReportTrouble(capture, warned);
   ReportSaved(capture, session, is_running ? "" : "; the job goes on");
@@ -264,7 +281,7 @@ int RunTraced(const Flags& flags, launch::SignalRelay& relay, Recorder recorder)
 
   std::promise<v1::ProcessExit> exited;
   auto saving = std::async(std::launch::async, flags.flight.is_on ? SuperviseFlight : Supervise,
-                           std::ref(session), exited.get_future());
+                           std::ref(session), std::ref(absences), exited.get_future());
   const int status = relay.ForwardUntilExit(*job, [&](int signal) {
     if (signal == SIGTERM && flags.flight.is_on) session.private_daemon()->TellOfTermination();
   });
@@ -274,12 +291,6 @@ int RunTraced(const Flags& flags, launch::SignalRelay& relay, Recorder recorder)
   exited.set_value(exit);
   if (const absl::Status saved = WaitUntilSaved(std::move(saving), session); !saved.ok())
     output::Warn("the trace was not saved: " + MessageOf(saved));
-  for (const std::string& process : absences.Take()) {
-    output::Warn(fmt::format(
-        "process {} could not attach when it started, so the trace lacks some or all of it. It "
-        "needs access to {}, and a `ulimit -f` of {}",
-        process, session.daemon().runtime_dir(), FormatBytes(sizeof(abi::Region))));
-  }
   return status;
 }
 

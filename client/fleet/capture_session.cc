@@ -36,13 +36,14 @@ absl::Status CaptureSession::ChangeToPrivateDaemon() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::Capture> CaptureSession::SaveLastSnapshot(const v1::ProcessExit& exit) {
+absl::StatusOr<v1::Capture> CaptureSession::SaveLastSnapshot(
+    const v1::ProcessExit& exit, std::span<const std::string> warnings) {
   v1::TakeSnapshotRequest request;
   *request.add_exits() = exit;
   ASSIGN_OR_RETURN(v1::Capture snapshot, daemon_.TakeSnapshot(request));
   id_ = snapshot.id();
   output_.RestoreDirectory();
-  if (const absl::Status status = Download(daemon_, id_, output_); !status.ok()) {
+  if (const absl::Status status = Download(daemon_, id_, output_, warnings); !status.ok()) {
     return absl::Status(status.code(), MessageOf(status) + " " + WhereTheTraceIs());
   }
   daemon_.Delete(id_).IgnoreError();
@@ -55,14 +56,16 @@ absl::StatusOr<v1::Capture> CaptureSession::Start(const v1::StartCaptureRequest&
   return capture;
 }
 
-absl::StatusOr<v1::Capture> CaptureSession::StopAndSave(v1::StopCaptureRequest request) {
+absl::StatusOr<v1::Capture> CaptureSession::StopAndSave(v1::StopCaptureRequest request,
+                                                        std::span<const std::string> warnings) {
   request.set_id(id_);
   // A stop may take minutes, which a daemon that does not answer at all must not be given.
   const absl::Status answer = daemon_.GetStatus().status();
   const absl::StatusOr<v1::StopCaptureResponse> stopped =
       answer.ok() ? daemon_.Stop(request) : answer;
   output_.RestoreDirectory();
-  const absl::Status status = stopped.ok() ? Download(daemon_, id_, output_) : stopped.status();
+  const absl::Status status =
+      stopped.ok() ? Download(daemon_, id_, output_, warnings) : stopped.status();
   if (status.ok()) {
     // Someone else who stopped it may want it too.
     if (own_daemon_ || !stopped->is_repeat()) daemon_.Delete(id_).IgnoreError();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 
 #include "base/output_file.h"
@@ -30,9 +31,12 @@ class CaptureSession {
   const launch::PrivateDaemon* private_daemon() const { return own_daemon_.get(); }
 
   absl::StatusOr<v1::Capture> Start(const v1::StartCaptureRequest& request);
-  // Moves the trace to the output. If that fails, the error says where the trace still is.
-  absl::StatusOr<v1::Capture> StopAndSave(v1::StopCaptureRequest request);
-  absl::StatusOr<v1::Capture> SaveLastSnapshot(const v1::ProcessExit& exit);
+  // Moves the trace to the output, and adds `warnings` to it. If that fails, the error says where
+  // the trace still is.
+  absl::StatusOr<v1::Capture> StopAndSave(v1::StopCaptureRequest request,
+                                          std::span<const std::string> warnings = {});
+  absl::StatusOr<v1::Capture> SaveLastSnapshot(const v1::ProcessExit& exit,
+                                               std::span<const std::string> warnings);
   void Discard();
   // A sentence, for when it could not be saved.
   std::string WhereTheTraceIs() const;

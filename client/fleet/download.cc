@@ -66,10 +66,18 @@ absl::StatusOr<OutputFile> CreateOutput(const std::string& path) {
   return OutputFile::Create(fs::path(path) / fmt::format("{}-{}.trd", HostName(), getpid()));
 }
 
-absl::Status Download(const DaemonClient& daemon, const std::string& id, OutputFile& output) {
-  if (!exporter::ExportFormatOf(output.path()).empty() && output.path().extension() != ".trd") {
+absl::Status Download(const DaemonClient& daemon, const std::string& id, OutputFile& output,
+                      std::span<const std::string> warnings) {
+  const bool is_converted =
+      !exporter::ExportFormatOf(output.path()).empty() && output.path().extension() != ".trd";
+  if (is_converted || !warnings.empty()) {
     ASSIGN_OR_RETURN(store::Trace trace,
                      DownloadToScratch(daemon, id, output::ProgressLine("downloading").callback()));
+    for (const std::string& warning : warnings) trace.AddWarning(ToValidUtf8(warning));
+    // A lone trace is exported as a copy of its file, which lacks them.
+    if (!is_converted) {
+      ASSIGN_OR_RETURN(trace, edit::Merge({&trace, 1}, {}, {}));
+    }
     return ExportOne(std::move(trace), output);
   }
   output::ProgressLine line("downloading");

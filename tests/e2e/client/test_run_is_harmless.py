@@ -219,12 +219,15 @@ def test_capture_runs_no_file_of_the_current_directory_in_its_helper():
         pytest.param("setpriv --reuid 41002 --regid 41002 --clear-groups", marks=AS_ROOT),
     ],
 )
-def test_a_process_that_cannot_attach_is_named(public, hindrance):
+@EACH_MODE
+def test_a_process_that_cannot_attach_is_named(public, hindrance, mode):
     job = public / "bin/c_api_job"
     result = tracectl(
-        "run", "--", "sh", "-c", f"{job} basics; echo $$; exec {hindrance} {job} basics"
+        "run", *mode, "--", "sh", "-c", f"{job} basics; echo $$; exec {hindrance} {job} basics"
     )
 
-    assert counts("trace.trd") == BASICS
+    assert counts("trace.trd") == ({"outer": 3} if mode else BASICS)  # no ops in a flight record
     (warning,) = (line for line in result.stderr.splitlines() if "could not attach" in line)
     assert f"process {result.stdout.strip()} (c_api_job, uid " in warning
+    (kept,) = info("trace.trd")["warnings"]
+    assert warning.endswith(kept)
