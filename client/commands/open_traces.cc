@@ -9,6 +9,7 @@
 #include "client/output/terminal.h"
 #include "trace/analysis/steps.h"
 #include "trace/correlate/resolve.h"
+#include "trace/edit/cycles.h"
 #include "trace/import/open_trace.h"
 #include "trace/job/clock_alignment.h"
 
@@ -52,11 +53,12 @@ absl::StatusOr<std::vector<store::Trace>> OpenAndWarn(const flags::TraceFlags& f
       importer::OpenTraces(flags.paths, output::ProgressLine("reading").callback(), OnEachCore));
   if (!flags.step_on.empty()) RETURN_IF_ERROR(StepOn(flags.step_on, traces));
   if (!flags.no_align) AlignHosts(traces);
-  for (store::Trace& trace : traces) {
-    correlate::Resolve(trace, debug_info);
+  for (const store::Trace& trace : traces) {
     for (const std::string& warning : trace.info().warnings)
       output::Warn(trace.name() + ": " + warning);
   }
+  ASSIGN_OR_RETURN(traces, edit::JoinCycles(std::move(traces)));
+  for (store::Trace& trace : traces) correlate::Resolve(trace, debug_info);
   return traces;
 }
 

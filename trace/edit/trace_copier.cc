@@ -97,11 +97,15 @@ absl::Status TraceCopier::CopyProcess(uint32_t process, TimeWindow window) {
     track = {
         copy, track.kind, Text(track.pid), Text(track.tid), Text(track.name), Text(track.category)};
     store::TrackWriter out(builder_, writer_, track);
-    RETURN_IF_ERROR(track.kind == model::TrackKind::kThread ? CopyThread(index, out)
-                                                            : CopyUnordered(index, out));
+    RETURN_IF_ERROR(CopyTrack(index, out));
     RETURN_IF_ERROR(out.Finish());
   }
   return from_.status();
+}
+
+absl::Status TraceCopier::CopyTrack(uint32_t track, store::TrackWriter& out) {
+  return from_.tracks()[track].kind == model::TrackKind::kThread ? CopyThread(track, out)
+                                                                 : CopyUnordered(track, out);
 }
 
 absl::Status TraceCopier::CopyThread(uint32_t track, store::TrackWriter& out) {

@@ -29,6 +29,8 @@ class TraceCopier {
               model::TraceBuilder& builder, store::TraceWriter& writer);
 
   absl::Status CopyProcess(uint32_t process, TimeWindow window);
+  // Adds one track's events to `out`, which may hold earlier ones.
+  absl::Status CopyTrack(uint32_t track, store::TrackWriter& out);
 
  private:
   absl::Status CopyThread(uint32_t track, store::TrackWriter& out);
