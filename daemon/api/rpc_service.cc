@@ -217,7 +217,7 @@ class Service final : public v1::Tracer::Service {
     }));
     RETURN_IF_ERROR(CheckOffset(offset, piece.total_bytes()));
     std::string& data = *piece.mutable_data();
-    RETURN_IF_ERROR(convert([&](std::string_view bytes) {
+    const ByteSink send = [&](std::string_view bytes) {
       const size_t skipped = std::min<uint64_t>(offset, bytes.size());
       offset -= skipped;
       for (bytes.remove_prefix(skipped); data.size() + bytes.size() >= kPieceBytes; data.clear()) {
@@ -228,7 +228,8 @@ class Service final : public v1::Tracer::Service {
       }
       data += bytes;
       return absl::OkStatus();
-    }));
+    };
+    RETURN_IF_ERROR(convert(send));
     return data.empty() ? absl::OkStatus() : Send(call, piece, stream);
   }
 
