@@ -35,8 +35,9 @@ if(TRACERD_SANITIZE STREQUAL thread)
     base/file.cc base/json_scanner.cc base/text.cc daemon/capture/capture_writer.cc
     daemon/decode/ring_reader.cc trace/correlate/correlator.cc trace/correlate/indexed_block.cc
     trace/model/args.cc trace/model/args_json.cc trace/model/event.cc trace/model/metadata.cc
-    trace/model/roles.cc trace/model/trace_builder.cc trace/store/block_io.cc
-    trace/store/columns.cc trace/store/trace.cc trace/store/trace_writer.cc)
+    trace/model/roles.cc trace/model/trace_builder.cc trace/store/args_column.cc
+    trace/store/block_io.cc trace/store/columns.cc trace/store/trace.cc
+    trace/store/trace_writer.cc)
   list(TRANSFORM tested PREPEND ${PROJECT_SOURCE_DIR}/)
   add_executable(threads_test EXCLUDE_FROM_ALL agent/core/dictionary_test.cc
     daemon/capture/capture_writer_test.cc daemon/decode/ring_test.cc ${tested})

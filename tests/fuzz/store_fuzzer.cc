@@ -62,7 +62,8 @@ void FuzzOne(Input input) {
 
 std::vector<std::string> Seeds() {
   std::vector<std::string> seeds;
-  for (const char* fixture : {TRACERD_FIXTURES "/v1.trd", TRACERD_FIXTURES "/kineto.json"}) {
+  for (const char* fixture :
+       {TRACERD_FIXTURES "/v1.trd", TRACERD_FIXTURES "/v2.trd", TRACERD_FIXTURES "/kineto.json"}) {
     seeds.push_back('\0' + ToInput(importer::OpenTrace(fixture).value()));
   }
   return seeds;

@@ -68,9 +68,14 @@ Value Value::operator[](size_t index) const {
   return {};
 }
 
-Value Args::operator[](Key key) const {
-  for (const Member& member : *this) {
-    if (member.key == key) return member.value;
+[[gnu::flatten]] Value Args::operator[](Key key) const {
+  // Analyses ask this of every event, and the iterator keeps each member in memory.
+  for (std::string_view rest = coded(); !rest.empty();) {
+    const auto own = static_cast<Key>(rest.front());
+    rest.remove_prefix(1);
+    if (own == Key::kNamed && !Value::Take(rest)) break;
+    if (own == key) return Value::Take(rest);
+    if (!Value::Take(rest)) break;
   }
   return {};
 }
@@ -104,7 +109,8 @@ inline bool Value::IsValid(int depth) const {
       return IsJsonNumber(digits());
     case Type::kList:
       for (std::string_view rest = items().coded(); !rest.empty() && depth < kMaxArgsDepth;) {
-        if (!Take(rest).IsValid(depth + 1)) return false;
+        const Value item = Take(rest);
+        if (item.type() != Type::kNatural && !item.IsValid(depth + 1)) return false;
       }
       return depth < kMaxArgsDepth;
     case Type::kObject:
@@ -116,7 +122,8 @@ inline bool Value::IsValid(int depth) const {
 
 bool Args::IsValid(int depth) const {
   for (std::string_view rest = coded(); !rest.empty();) {
-    if (!Member::Take(rest).value.IsValid(depth)) return false;
+    const Value value = Member::Take(rest).value;
+    if (value.type() != Type::kNatural && !value.IsValid(depth)) return false;
   }
   return true;
 }

@@ -123,6 +123,17 @@ constexpr std::array<Key, kSlots> kKeysBySlot = [] {
   return keys;
 }();
 
+// Each as `, "key": `, since an export spends more on many short appends than on their bytes.
+const std::array<std::string, kKeys>& Openings() {
+  static const auto kOpenings = [] {
+    std::array<std::string, kKeys> all;
+    for (size_t key = 0; key < kKeys; ++key)
+      all[key] = fmt::format(R"(, "{}": )", kSpellings[key].text);
+    return all;
+  }();
+  return kOpenings;
+}
+
 constexpr std::string_view kComma = ", ";
 
 // torch.profiler puts each of an op's input values in quotes, as Python prints it: "[2, 2]",
@@ -276,17 +287,18 @@ void ReadJson(JsonScanner& json, ArgsBuilder& out) {
 }
 
 void AppendJson(std::string& out, Args args) {
-  bool is_first = true;
-  for (const Member& member : args) {
-    const std::optional<std::string_view> spelling = SpellingOf(member);
-    if (!spelling) continue;
-    if (!std::exchange(is_first, false)) (out += ',') += ' ';
+  const std::array<std::string, kKeys>& openings = Openings();
+  size_t skipped = kComma.size();
+  for (std::string_view rest = args.coded(); const Member member = Member::Take(rest);) {
+    if (static_cast<size_t>(member.key) >= kKeys) continue;
     if (member.key == Key::kNamed) {
-      AppendJsonString(out, *spelling);
+      AppendJsonString(out += kComma.substr(skipped), member.name);
+      (out += ':') += ' ';
     } else {
-      ((out += '"') += *spelling) += '"';
+      out.append(openings[static_cast<size_t>(member.key)], skipped);
     }
-    AppendValueOf((out += ':') += ' ', member);
+    skipped = 0;
+    AppendValueOf(out, member);
   }
 }
 // NOLINTEND(misc-no-recursion)
@@ -333,7 +345,9 @@ std::string ToJsonMembers(Args args) {
 }
 
 std::optional<std::string> FromJsonMembers(std::string_view members) {
-  const std::string object = std::string("{").append(members).append("}");
+  std::string object;
+  object.reserve(members.size() + 2);
+  ((object += '{') += members) += '}';
   JsonScanner json;
   json.Reset(object, 1 + kMaxArgsDepth);
   ArgsBuilder out;

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "trace/store/args_column.h"
 #include "trace/store/block_io.h"
 
 namespace tracerd::store::trd {
@@ -13,7 +14,6 @@ namespace {
 
 constexpr size_t kMaxVarintBytes = 10;
 constexpr size_t kColumnHeaderBytes = 5;
-constexpr uint8_t kArgsColumn = 255;  // not rows, but EventBlock::args from index 1, as strings
 
 char* PutVarint(char* out, uint64_t value) {
   for (; value >= 0x80; value >>= 7) *out++ = static_cast<char>(value | 0x80);
@@ -238,7 +238,8 @@ bool ReadColumns(std::string_view payload, size_t count, std::vector<Row>& rows,
   for (VarintReader in(payload); !in.done();) {
     const auto id = static_cast<uint8_t>(in.Take(1).front());
     const std::string_view bytes = in.Take(FromBytes<uint32_t>(in.Take(4)).value_or(0));
-    if (in.failed() || (id == kArgsColumn && !DecodeStrings(bytes, args))) return false;
+    const bool has_args = id == kArgsColumn || id == kPlainArgsColumn;
+    if (in.failed() || (has_args && !DecodeArgsColumn(id, bytes, args))) return false;
     (columns.TakeIfMine(id, bytes), ...);
   }
   rows.reserve(count);
@@ -264,12 +265,7 @@ bool DecodeRows(std::tuple<Columns...> /*layout*/, std::string_view payload, siz
 }  // namespace
 
 std::string_view ColumnEncoder::Encode(const model::EventBlock& block) {
-  const std::string strings = EncodeStrings(std::span(block.args).subspan(1));
-  std::string args;
-  if (!strings.empty()) {
-    args += static_cast<char>(kArgsColumn);
-    args.append(BytesOf(static_cast<uint32_t>(strings.size()))).append(strings);
-  }
+  const std::string args = EncodeArgsColumn(kArgsColumn, std::span(block.args).subspan(1));
   const size_t size = EncodeRows(EventColumns{}, std::span(block.events), args.size(), buffer_);
   args.copy(&buffer_[size], args.size());
   return {buffer_.data(), size + args.size()};

@@ -2,6 +2,7 @@
 
 #include "trace/model/args_json.h"
 #include "trace/model/metadata.h"
+#include "trace/store/args_column.h"
 #include "trace/store/block_io.h"
 #include "trace/store/columns.h"
 
@@ -65,7 +66,10 @@ class Converter {
       if (!model::Args(args).IsValid()) return std::nullopt;
       args = model::ToJsonMembers(model::Args(args));
     }
-    const std::string_view columns = columns_.Encode(*block);
+    const std::vector<std::string> json = std::exchange(block->args, {""});
+    const std::string columns =
+        std::string(columns_.Encode(*block)) +
+        trd::EncodeArgsColumn(trd::kPlainArgsColumn, std::span(json).subspan(1));
     if (columns.size() > trd::kMaxPayloadBytes) return std::nullopt;
     return encoder_.Encode(BlockKind::kEvents, stored.head(), columns);
   }

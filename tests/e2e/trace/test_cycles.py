@@ -30,7 +30,7 @@ def cycle(path, index, first_step=None, pid=1, rank=0, gpu=True, **keys):
 
 
 def query(sql, trace="logs"):
-    return [tuple(row.values()) for row in report("query", trace, sql)["rows"]]
+    return [tuple(row.values()) for row in report("query", trace, "--sql", sql)["rows"]]
 
 
 def exported(trace="logs"):

@@ -15,6 +15,7 @@ from harness import (
     rows,
     tracectl,
 )
+from json_traces import exact_events, read
 
 pytestmark = pytest.mark.native
 SAMPLE = FIXTURES / "kineto.json"
@@ -125,3 +126,10 @@ def test_the_version_1_fixture_still_gives_its_summary(by):
     assert found["device"].items() >= stored["device"].items()
     for found_row, stored_row in zip(found["rows"], stored["rows"], strict=True):
         assert found_row.items() >= stored_row.items()
+
+
+def test_the_version_2_fixture_still_gives_every_key_and_type():
+    tracectl("export", FIXTURES / "v2.trd", "-o", "out.json")
+
+    assert exact_events(read("out.json")) == exact_events(read(FIXTURES / "v2.json"))
+    assert rows(FIXTURES / "v2.trd")["aten::convolution"]["flops"] == 2 * (4 * 4) * (4 * 3 * 3 * 3)
