@@ -10,6 +10,7 @@ namespace tracerd::probes {
 
 class ExitWatch {
  public:
+  // `socket` is its agent's, or -1.
   ExitWatch(int socket, int32_t pid);
 
   // Adds what is known by now, and returns whether that is all there will be. The kernel tells the

@@ -59,7 +59,7 @@ class Library {
                        ", which may be a MIG instance, so it has no counters";
     } else {
       sample.values = ReadMetrics(device);
-      sample.real_time = abi::ReadClockNs(CLOCK_REALTIME);
+      sample.time = abi::ReadClockNs(CLOCK_MONOTONIC);
     }
     return sample;
   }

@@ -6,20 +6,18 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 
 namespace tracerd::probes::nvml {
 
 using Uuid = std::array<uint8_t, 16>;
 
-inline constexpr std::array<std::string_view, 8> kMetrics = {
-    "utilization (%)", "memory utilization (%)", "memory used (bytes)", "power (W)",
-    "power limit (W)", "SM clock (MHz)",         "memory clock (MHz)",  "throttle reasons (bits)"};
+// model::kGpuCounters names them.
+inline constexpr size_t kMetrics = 8;
 
 struct Sample {
-  int64_t real_time = 0;  // 0 before the first
+  int64_t time = 0;  // CLOCK_MONOTONIC; 0 before the first
   // Nothing for a metric that the GPU does not report.
-  std::array<std::optional<double>, kMetrics.size()> values;
+  std::array<std::optional<double>, kMetrics> values;
   std::string trouble;
 };
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <filesystem>
@@ -28,6 +29,13 @@ std::string ReadFile(int64_t pid, const std::string& name) {
 }
 
 // "pid (name) S ppid ...", where the name may hold anything.
+std::string ReadCommand(int64_t pid) {
+  std::string command = ReadFile(pid, "cmdline");
+  command.erase(command.find_last_not_of('\0') + 1);
+  std::ranges::replace(command, '\0', ' ');
+  return command;
+}
+
 Stat::Stat(std::string text) : text_(std::move(text)), name_end_(text_.rfind(')')) {}
 
 std::string Stat::name() const {

@@ -13,6 +13,9 @@ namespace tracerd::probes::proc {
 // The start of /proc/PID/NAME, or nothing.
 std::string ReadFile(int64_t pid, const std::string& name);
 
+// Its arguments, with spaces between them.
+std::string ReadCommand(int64_t pid);
+
 // A `stat` file.
 class Stat {
  public:

@@ -16,8 +16,6 @@ constexpr int64_t kSecond = 1'000'000'000;
 // The kernel counts CPU time in steps of 10 ms.
 constexpr int64_t kShortestUsagePeriod = kSecond / 5;
 constexpr int kSamplesPerUsage = 10;
-// A sample that comes later than this many periods does not stand for all that time.
-constexpr int kLongestGap = 5;
 constexpr size_t kMaxWaitingThreads = 1U << 18;
 
 }  // namespace

@@ -10,6 +10,9 @@
 
 namespace tracerd::probes {
 
+// A sample that comes later than this many periods does not stand for all that time.
+inline constexpr int kLongestGap = 5;
+
 struct SamplerSettings {
   uint32_t rate_hz = 0;
   bool with_native = false;

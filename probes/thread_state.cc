@@ -9,6 +9,9 @@
 #include <sys/user.h>
 #include <sys/wait.h>
 
+#include <mutex>
+#include <set>
+
 #include "probes/proc_files.h"
 
 namespace tracerd::probes {
@@ -50,6 +53,20 @@ absl::StatusOr<ThreadState> StopAndCopy(const SampleTarget& target, uint32_t tid
 #endif
 }
 
+// A thread has one tracer at a time. So where two of our own readers meet, as a sampler and the one
+// that replaces it do, the second must not take the first for a debugger.
+absl::StatusOr<ThreadState> StopAndCopyInTurn(const SampleTarget& target, uint32_t tid) {
+  static std::mutex lock;
+  static auto* stopped = new std::set<uint32_t>;  // never destroyed, as samplers are detached
+  std::unique_lock held(lock);
+  if (!stopped->insert(tid).second) return absl::AbortedError("");
+  held.unlock();
+  absl::StatusOr<ThreadState> state = StopAndCopy(target, tid);
+  held.lock();
+  stopped->erase(tid);
+  return state;
+}
+
 }  // namespace
 
 absl::Status ExplainDenial(int32_t pid) {
@@ -78,7 +95,7 @@ absl::StatusOr<ThreadState> ReadThreadState(const SampleTarget& target, uint32_t
   const std::string file = fmt::format("task/{}/syscall", tid);
   // "running", or a call's number and arguments, the stack pointer and the program counter.
   const std::string where = proc::ReadFile(target.pid, file);
-  if (where.starts_with("running")) return StopAndCopy(target, tid);
+  if (where.starts_with("running")) return StopAndCopyInTurn(target, tid);
   const size_t last = where.rfind(' ');
   if (last == std::string::npos) {
     const bool exists = !proc::ReadFile(target.pid, fmt::format("task/{}/stat", tid)).empty();

@@ -84,6 +84,17 @@ struct WindowSlot {
   std::atomic<uint64_t> closed;
 };
 
+// These record only while something is loaded or running: the torch adapter, CUPTI, or a hook into
+// Python. What rides on `ops` needs the adapter too.
+inline constexpr SourceSet kSwitchedSources =
+    kSourceOps | kSourceStacks | kSourceGpu | kSourceModules | kSourcePython;
+
+// When one of those last became able to record, and last ceased to be; 0 means "not yet".
+struct SourceSwitch {
+  std::atomic<uint64_t> on;
+  std::atomic<uint64_t> off;
+};
+
 inline constexpr uint32_t kExited = 1U << 31;
 
 // An array in the region.
@@ -140,6 +151,7 @@ struct alignas(4096) Header {
   // What the process has learnt of itself since its hello, which these overrule.
   std::atomic<uint64_t> place;  // see PackPlace
   std::atomic<WorkerKind> worker;
+  std::array<SourceSwitch, kSourceBits> switches;  // by source bit
 };
 
 enum class RingState : uint32_t { kFree, kClaiming, kLive, kRetired };
@@ -179,7 +191,15 @@ inline constexpr Geometry kGeometry = {
 // to pad them to whole words. The daemon skips and counts an entry of a kind that it does not know,
 // and ignores bytes past the fields that it knows.
 
-enum class EntryKind : uint32_t { kName = 1, kFrame, kModule, kHandle, kDevice, kThreadName };
+enum class EntryKind : uint32_t {
+  kName = 1,
+  kFrame,
+  kModule,
+  kHandle,
+  kDevice,
+  kThreadName,
+  kDeclaration
+};
 
 constexpr Word PackEntry(EntryKind kind, size_t bytes) {
   return Word{static_cast<uint32_t>(kind)} << 32 | bytes;
@@ -228,6 +248,20 @@ struct ThreadNameEntry {
   uint32_t name;
 };
 
+// What the ops, spans or counters of one name stand for. All three are names, and the last two may
+// be 0. The first role and the first unit that a name is given stay.
+struct DeclarationEntry {
+  uint32_t name;
+  uint32_t role;
+  uint32_t unit;
+};
+
+// The roles that a job may state, in the order of tracerd_role, as trace/model/roles.h names them.
+inline constexpr std::array kDeclarableRoles = {
+    "step",        "loader_wait", "optimizer",       "zero_grad",       "backward",   "compile",
+    "evaluation",  "checkpoint",  "collective_call", "collective_wait", "collective", "view",
+    "synchronize", "poll"};
+
 // ---- Records: a head word, then what the type's comment lists, which is at least one word. The
 // daemon skips and counts a record of a type, StepRule, CallKind or DeviceKind that it does not
 // know. It ignores words past those that it knows, unless the record ends in a list.
@@ -253,6 +287,7 @@ enum class RecordType : uint8_t {
   kGarbageCollection,  // stamp, the stamp of its end, stack; a garbage collection of generation
                        // `flags`
   kException,          // stamp, stack; an uncaught one, which the name describes
+  kAttributes,         // key, attributes...; published at once with the kBegin that follows it
 };
 
 // Flags of kBegin. kEnd repeats the first two.
@@ -268,6 +303,8 @@ inline constexpr uint8_t kBeginCollective = 1U << 7;  // a Collective takes the 
 inline constexpr uint8_t kEndRaised = 1U << 2;
 // Flag of kValues. A long list takes several records.
 inline constexpr uint8_t kValuesFirst = 1U << 0;
+// Flag of kAttributes: some were left out, or cut short.
+inline constexpr uint8_t kAttributesCut = 1U << 0;
 // Flag of kCall.
 inline constexpr uint8_t kCallDriver = 1U << 0;
 
@@ -294,6 +331,26 @@ constexpr Word PackInput(InputKind kind, size_t count = 0, uint32_t type_name = 
 constexpr InputKind KindOfInput(Word input) { return static_cast<InputKind>(input & 0xff); }
 constexpr uint32_t CountOfInput(Word input) { return (input >> 8) & 0xffffff; }
 constexpr uint32_t TypeOfInput(Word input) { return input >> 32; }
+
+// An attribute starts with a word laid out like an input's, which names its key. The list ends at a
+// kind that the daemon does not know.
+enum class AttributeKind : uint8_t {
+  kInt = 1,   // the integer
+  kUnsigned,  // the integer
+  kDouble,    // its bits
+  kBool,      // `count` is the value
+  kText,      // `count` bytes, padded
+};
+
+constexpr Word PackAttribute(AttributeKind kind, size_t count, uint32_t key) {
+  return Word{key} << 32 | Word{count} << 8 | static_cast<uint8_t>(kind);
+}
+constexpr AttributeKind KindOfAttribute(Word first) {
+  return static_cast<AttributeKind>(first & 0xff);
+}
+
+inline constexpr size_t kMaxAttributes = 16;
+inline constexpr size_t kMaxAttributeTextBytes = 256;
 
 // A module's name is the id of a ModuleEntry.
 enum class CallKind : uint8_t { kFunction, kBuiltin, kModule };

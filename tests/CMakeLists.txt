@@ -25,6 +25,7 @@ endfunction()
 tracerd_add_tests_of(agent tracerd_agent_objects)
 tracerd_add_tests_of(base tracerd_base)
 tracerd_add_tests_of(trace tracerd_trace_explain)
+tracerd_add_tests_of(probes tracerd_probes)
 tracerd_add_tests_of(daemon tracerd_daemon_flight tracerd_agent_objects)
 tracerd_add_tests_of(client tracerd_client_flags)
 
@@ -35,6 +36,7 @@ if(TRACERD_SANITIZE STREQUAL thread)
     base/file.cc base/json_scanner.cc base/text.cc daemon/capture/capture_writer.cc
     daemon/decode/ring_reader.cc trace/correlate/correlator.cc trace/correlate/indexed_block.cc
     trace/model/args.cc trace/model/args_json.cc trace/model/event.cc trace/model/metadata.cc
+    trace/model/code_roles.cc trace/model/coverage.cc trace/model/probe_counters.cc
     trace/model/roles.cc trace/model/trace_builder.cc trace/store/args_column.cc
     trace/store/block_io.cc trace/store/columns.cc trace/store/trace.cc
     trace/store/trace_writer.cc)
@@ -51,6 +53,9 @@ add_subdirectory(fuzz)
 
 add_executable(c_api_job e2e/c_api_job.c)
 target_link_libraries(c_api_job PRIVATE tracerd_agent Threads::Threads)
+
+add_executable(attributes_job e2e/attributes_job.cc)
+target_link_libraries(attributes_job PRIVATE tracerd_agent)
 
 add_executable(stress_job stress/stress_job.cc)
 target_link_libraries(stress_job PRIVATE tracerd_agent Threads::Threads)

@@ -21,6 +21,7 @@
 #include "agent/core/region.h"
 #include "agent/core/ring_writer.h"
 #include "agent/core/schedule.h"
+#include "agent/core/switches.h"
 #include "agent/core/threads.h"
 #include "agent/include/tracerd.h"
 #include "proto/step_leader.h"
@@ -113,6 +114,7 @@ bool UseNewRegion() {
   gate.use_tsc = shared.region->header.clock == abi::ClockKind::kTsc;
   gate.region = shared.region;
   dictionary::PublishTo(shared.region);
+  PublishSwitches(shared.region->header);
   PublishNotes();
   return true;
 }

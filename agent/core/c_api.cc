@@ -1,5 +1,6 @@
 #include <bit>
 
+#include "agent/core/attributes.h"
 #include "agent/core/dictionary.h"
 #include "agent/core/events.h"
 #include "agent/include/tracerd.h"
@@ -22,25 +23,30 @@ bool IsLeaseSpent() { return (last_key & kKeysPerLease / 2) != 0; }
 uint64_t NextKey(uint8_t flags) { return ++last_key | uint64_t{flags & 1U} << kOpBitInKey; }
 
 static_assert(TRACERD_OP == abi::kBeginOp && TRACERD_ASYNC == abi::kBeginAsync);
+static_assert(TRACERD_ROLE_POLL == abi::kDeclarableRoles.size());
 
 uint8_t ScopeOf(uint8_t flags) {
   return (flags & abi::kBeginOp) != 0 ? kFunctionScope : kUserScope;
 }
 
-[[gnu::noinline]] uint64_t Begin(uint32_t name, tracerd_kind kind, int64_t handle,
-                                 uint32_t stack = 0) {
+[[gnu::always_inline]] inline uint64_t BeginWith(uint32_t name, tracerd_kind kind, int64_t handle,
+                                                 uint32_t stack, Attributes attributes) {
   const SourceSet sources = ActiveSources();
   if (sources == 0) return 0;
   const uint8_t flags = (kind & (abi::kBeginOp | abi::kBeginAsync)) |
                         (handle != -1 ? abi::kBeginHasHandle : 0) |
                         (stack != 0 ? abi::kBeginHasStack : 0);
   const uint32_t words = (handle != -1 ? 4 : 3) + (stack != 0 ? 1 : 0);
+  const uint32_t lead = attributes.empty() ? 0 : WordsOfAttributes(attributes);
   if (IsLeaseSpent()) last_key = next_lease.fetch_add(kKeysPerLease, std::memory_order_relaxed);
   const uint64_t key = NextKey(flags);
   const bool watched = WatchForStep(sources, name, key);
+  // One write for both records, so that a span is never kept without its attributes.
   const bool written =
       WantsSpan(sources, flags, ScopeOf(flags)) &&
-      this_thread_ring.Write(words, IfDropped::kCounted, [&](abi::Word* record) {
+      this_thread_ring.Write(lead + words, IfDropped::kCounted, [&](abi::Word* record) {
+        if (lead != 0) FillAttributes({record, lead}, key, attributes);
+        record += lead;
         record[0] = abi::PackHead(abi::RecordType::kBegin, words, flags, name, ScopeOf(flags));
         record[2] = key;
         if (handle != -1) record[3] = handle;
@@ -49,6 +55,13 @@ uint8_t ScopeOf(uint8_t flags) {
       });
   return written || watched ? key : 0;
 }
+
+[[gnu::noinline]] uint64_t Begin(uint32_t name, tracerd_kind kind, int64_t handle,
+                                 uint32_t stack = 0) {
+  return BeginWith(name, kind, handle, stack, {});
+}
+
+uint32_t StackOfPythonSpan() { return WantsSpanStacks(ActiveSources()) ? PythonStack() : 0; }
 
 // Begin's usual case.
 template <tracerd_kind kKind>
@@ -96,6 +109,12 @@ tracerd_span tracerd_begin_with_handle(tracerd_name name, tracerd_kind kind, int
   return Begin(name, kind, debug_handle);
 }
 
+tracerd_span tracerd_begin_with_attributes(tracerd_name name, tracerd_kind kind,
+                                           int64_t debug_handle,
+                                           const tracerd_attribute* attributes, size_t count) {
+  return BeginWith(name, kind, debug_handle, 0, {attributes, attributes != nullptr ? count : 0});
+}
+
 void tracerd_end(tracerd_span span) {
   if ((span >> kOpBitInKey & 1) != 0) {
     WriteEnd(span, abi::kBeginOp, kFunctionScope);
@@ -107,7 +126,14 @@ void tracerd_end(tracerd_span span) {
 // tracerd.span's.
 extern "C" TRACERD_API tracerd_span tracerd_python_begin_span(tracerd_name name, tracerd_kind kind,
                                                               int64_t debug_handle) {
-  return Begin(name, kind, debug_handle, WantsSpanStacks(ActiveSources()) ? PythonStack() : 0);
+  return Begin(name, kind, debug_handle, StackOfPythonSpan());
+}
+
+extern "C" TRACERD_API tracerd_span tracerd_python_begin_span_with_attributes(
+    tracerd_name name, tracerd_kind kind, int64_t debug_handle, const char* packed, size_t size) {
+  AttributeBuffer buffer;
+  return BeginWith(name, kind, debug_handle, StackOfPythonSpan(),
+                   UnpackAttributes({packed, size}, buffer));
 }
 
 extern "C" TRACERD_API void tracerd_python_end_raised_span(tracerd_span span) {
@@ -116,6 +142,16 @@ extern "C" TRACERD_API void tracerd_python_end_raised_span(tracerd_span span) {
 
 void tracerd_describe_handle(int64_t debug_handle, const char* module, const char* stack_trace) {
   dictionary::InternHandle({debug_handle, tracerd_intern(module), tracerd_intern(stack_trace)});
+}
+
+void tracerd_declare_role(tracerd_name name, tracerd_role role) {
+  const size_t index = static_cast<size_t>(role) - TRACERD_ROLE_STEP;
+  if (index >= abi::kDeclarableRoles.size()) return;
+  dictionary::InternDeclaration({name, tracerd_intern(abi::kDeclarableRoles[index]), 0});
+}
+
+void tracerd_declare_unit(tracerd_name name, const char* unit) {
+  dictionary::InternDeclaration({name, 0, tracerd_intern(unit)});
 }
 
 void tracerd_instant(tracerd_name name) {

@@ -194,6 +194,10 @@ uint32_t InternThreadName(const abi::ThreadNameEntry& thread) {
   return InternStruct(abi::EntryKind::kThreadName, thread);
 }
 
+uint32_t InternDeclaration(const abi::DeclarationEntry& declaration) {
+  return InternStruct(abi::EntryKind::kDeclaration, declaration);
+}
+
 void PublishTo(abi::Region* region) {
   const std::lock_guard lock(append_lock);
   published = region;

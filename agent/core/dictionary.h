@@ -19,6 +19,7 @@ uint32_t InternModule(const abi::ModuleEntry& module);
 uint32_t InternHandle(const abi::HandleEntry& handle);
 uint32_t InternDevice(const abi::DeviceEntry& device);
 uint32_t InternThreadName(const abi::ThreadNameEntry& thread);
+uint32_t InternDeclaration(const abi::DeclarationEntry& declaration);
 
 // Copies every entry, past and future, to `region`.
 void PublishTo(abi::Region* region);

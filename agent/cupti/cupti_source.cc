@@ -14,6 +14,7 @@
 #include "agent/core/gate.h"
 #include "agent/core/gpu_backend.h"
 #include "agent/core/guest.h"
+#include "agent/core/switches.h"
 #include "agent/core/threads.h"
 #include "agent/cupti/session.h"
 #include "agent/include/tracerd.h"
@@ -129,6 +130,7 @@ class Collector {
     const std::lock_guard working(work_lock_);
     has_yielded_ = wanted && (has_yielded_ || profiler_runs);
     if (!wanted || has_yielded_) {
+      SwitchSources(kSourceGpu, false);
       if (session_) Report(session_->Stop());
       session_.reset();
       if (has_yielded_ && driver != DriverState::kAbsent) {
@@ -159,6 +161,7 @@ class Collector {
     }
     std::string failure = session_.emplace(library_, OnFilled).Start();
     if (!failure.empty()) session_.reset();
+    SwitchSources(kSourceGpu, failure.empty());
     return failure;
   }
 
@@ -194,7 +197,10 @@ class CuptiSource final : public Source {
     Collector::current->Want((wanted & kSourceGpu) != 0);
   }
   void Settle() override { Collector::current->Settle(); }
-  void AfterForkInChild() override { is_stale_ = true; }
+  void AfterForkInChild() override {
+    is_stale_ = true;
+    SwitchSources(kSourceGpu, false);
+  }
 
  private:
   bool is_stale_ = true;

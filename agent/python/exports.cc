@@ -3,6 +3,7 @@
 
 #include "agent/core/dictionary.h"
 #include "agent/core/events.h"
+#include "agent/core/switches.h"
 #include "agent/core/threads.h"
 #include "agent/cupti/cupti_source.h"
 #include "agent/include/tracerd.h"
@@ -22,6 +23,8 @@ extern "C" {
 TRACERD_API void tracerd_python_init() { Attach(GpuSource::kLater); }
 
 TRACERD_API void tracerd_python_add_gpu_source() { AddGpuSource(); }
+
+TRACERD_API void tracerd_python_adapter_is_loaded() { SwitchSources(kSourceOps, true); }
 
 TRACERD_API void tracerd_python_yield_gpu(int on) { cupti::YieldToProfiler(on != 0); }
 

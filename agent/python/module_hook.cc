@@ -4,6 +4,7 @@
 
 #include "agent/core/agent.h"
 #include "agent/core/ring_writer.h"
+#include "agent/core/switches.h"
 #include "agent/python/call_events.h"
 #include "agent/python/interpreter.h"
 
@@ -73,6 +74,7 @@ void SetModuleCallFunction(void* function) {
   original = Field<Vectorcall>(function, offset);
   entry_point = &Field<Vectorcall>(function, offset);
   UpdateEntryPoint();
+  SwitchSources(kSourceModules, true);
 }
 
 void RecordModuleCalls(bool on) {

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "agent/core/agent.h"
+#include "agent/core/switches.h"
 #include "agent/core/threads.h"
 #include "agent/python/call_events.h"
 #include "agent/python/call_hooks.h"
@@ -72,10 +73,13 @@ class PythonSource final : public Source {
     const uint64_t asked = asked_;
     if (done_ == asked) return;
     if (is_wanted_ && !is_stopped_) {
-      Note(kSourcePython, InstallCallHooks());
+      const char* failure = InstallCallHooks();
+      Note(kSourcePython, failure);
+      SwitchSources(kSourcePython, failure == nullptr);
       is_tracing_ = true;
       OnTracingStarted();
     } else if (is_tracing_.exchange(false)) {
+      SwitchSources(kSourcePython, false);
       if (const char* trouble = RemoveCallHooks()) Note(kSourcePython, trouble);
     }
     done_ = asked;
@@ -114,6 +118,7 @@ bool StartPythonSources(int python_minor) {
   PublishInterpreter(python_minor, api.runtime);
   WatchCodeObjects();
   StartStackWalker();
+  SwitchSources(kSourceStacks, true);
   AddSource(&source);
   return true;
 }

@@ -41,7 +41,8 @@ void AddQueryCommand(flags::CommandLine& line) {
       .examples =
           "  tracectl query t.trd --sql 'SELECT op, sum(dur_us) FROM kernels GROUP BY op'\n"
           "  tracectl query ranks/ --format csv --sql 'SELECT * FROM steps'\n\n"
-          "Tables: events, launches, kernels, allocations, steps, collectives, samples, processes"};
+          "Tables: events, launches, kernels, allocations, steps, collectives, samples, processes, "
+          "counters, coverage"};
   auto [command, flags] = line.Add(kHelp, Query);
   flags::AddTraces(command, flags.traces);
   command.AddText("--sql", "TEXT", flags.sql, "One SELECT, in SQLite's dialect").Required();

@@ -36,6 +36,20 @@ Json ProcessJson(const model::Process& process) {
           {"notes", process.notes}};
 }
 
+Json InfoProcessJson(const model::Process& process) {
+  const auto interval_json = [](const model::Interval& each) {
+    return Json{{"start_us", each.start / 1000}, {"duration_us", Microseconds(each.length())}};
+  };
+  Json json = ProcessJson(process);
+  json["coverage"] = ArrayOf(process.coverage, [&](const auto& source) {
+    return Json{{"source", source.first}, {"intervals", ArrayOf(source.second, interval_json)}};
+  });
+  json["declared"] = ArrayOf(process.declared, [](const auto& each) {
+    return Json{{"name", each.first}, {"role", each.second.role}, {"unit", each.second.unit}};
+  });
+  return json;
+}
+
 Json TotalsJson(const analysis::Totals& totals) {
   return {{"count", totals.count},
           {"total_us", Microseconds(totals.total)},
@@ -94,7 +108,7 @@ void PrintJson(const std::vector<store::Trace>& traces) {
                         {"events", trace.CountEvents()},
                         {"lost", trace.CountLost()},
                         {"warnings", info.warnings},
-                        {"processes", ArrayOf(trace.processes(), ProcessJson)}};
+                        {"processes", ArrayOf(trace.processes(), InfoProcessJson)}};
           })}});
 }
 

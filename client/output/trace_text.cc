@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "client/output/terminal.h"
 #include "trace/analysis/death.h"
+#include "trace/model/coverage.h"
 
 namespace tracerd::output {
 namespace {
@@ -22,6 +23,40 @@ std::string DescribeFit(const model::ClockFit& fit) {
   if (fit.method.empty()) return "-";
   return fmt::format("{}{}{} ({})", fit.shift < 0 ? "-" : "+", FormatDuration(std::abs(fit.shift)),
                      fit.error ? " ±" + FormatDuration(*fit.error) : "", fit.method);
+}
+
+// Empty if it recorded all of the trace, but for the moments in which it was switched on and off.
+std::string DescribeCoverage(std::vector<model::Interval> intervals, const model::TraceInfo& info) {
+  model::ClipIntervals(intervals, {info.start, info.end});
+  int64_t covered = 0;
+  for (const model::Interval& each : intervals) covered += each.length();
+  const int64_t whole = info.end - info.start;
+  if (whole - covered <= whole / 100) return {};
+  if (intervals.empty()) return "never";
+  const std::string from = FormatDuration(intervals.front().start - info.start);
+  const std::string to = FormatDuration(intervals.back().end - info.start);
+  if (intervals.size() == 1) return fmt::format("from {} to {}", from, to);
+  return fmt::format("for {}, in {} from {} to {}", FormatDuration(covered),
+                     Plural(intervals.size(), "interval"), from, to);
+}
+
+void PrintCoverage(const store::Trace& trace) {
+  Table table({">PID", "SOURCES", "RECORDED"});
+  bool has_rows = false;
+  for (const model::Process& process : trace.processes()) {
+    std::map<std::string, std::vector<std::string>> sources_by_text;
+    for (const auto& [source, intervals] : process.coverage)
+      sources_by_text[DescribeCoverage(intervals, trace.info())].push_back(source);
+    sources_by_text.erase("");
+    for (const auto& [text, sources] : sources_by_text) {
+      table.AddRow(
+          {std::to_string(process.pid), fmt::format("{}", fmt::join(sources, ", ")), text});
+      has_rows = true;
+    }
+  }
+  if (!has_rows) return;
+  PrintLine(stdout, "");
+  table.Print(stdout);
 }
 
 void PrintOneInfo(const store::Trace& trace) {
@@ -56,6 +91,7 @@ void PrintOneInfo(const store::Trace& trace) {
   if (trace.processes().front().clock_fit.method.empty()) processes.DropColumn(1);
   if (!info.host.empty() || trace.processes().front().host.empty()) processes.DropColumn(0);
   processes.Print(stdout);
+  PrintCoverage(trace);
   for (const model::Process& process : trace.processes()) {
     for (const model::Loss& loss : process.losses) {
       PrintLine(stdout,

@@ -129,7 +129,7 @@ void AgentServer::Receive(int fd) {
       connections_.erase(fd);
       return;
     }
-    connection.process->OnApplied(applied.serial);
+    connection.process->agent()->OnApplied(applied.serial);
     callbacks_.on_applied();
   }
 }

@@ -22,7 +22,7 @@ std::optional<Place> PlaceOf(const TracedProcess& process, const Ranks& ranks) {
     const auto ancestor = ranks.announced.find({identity.uid, pid});
     if (ancestor == ranks.announced.end()) continue;
     // A child that was started with another rank in its environment keeps that one.
-    if (ancestor->second->untrusted_hello().rank != process.untrusted_hello().rank) break;
+    if (ancestor->second->identity().first_rank != identity.first_rank) break;
     return ancestor->second->announced().place;
   }
   if (process.steps() == 0 && ranks.ancestors.contains({identity.uid, process.description().pid}))

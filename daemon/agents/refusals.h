@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/agents/traced_process.h"
+#include "daemon/agents/process_identity.h"
 
 namespace tracerd::agents {
 

@@ -35,7 +35,7 @@ class Service final : public v1::Tracer::Service {
                              v1::ListProcessesResponse* response) override {
     return Answer(*context, *request, *response,
                   [this](const runtime::Caller&, const auto& own, const auto& reply) {
-                    reply(daemon_.ListProcesses(own.selector()));
+                    reply(daemon_.processes().ListProcesses(own.selector()));
                   });
   }
 
@@ -69,7 +69,7 @@ class Service final : public v1::Tracer::Service {
                             v1::ListCapturesResponse* response) override {
     return Answer(*context, *request, *response,
                   [this](const runtime::Caller& caller, const auto& own, const auto& reply) {
-                    reply(daemon_.ListCaptures(caller, own));
+                    reply(daemon_.catalog().ListCaptures(caller, own));
                   });
   }
 
@@ -77,7 +77,7 @@ class Service final : public v1::Tracer::Service {
                              v1::DeleteCaptureResponse* response) override {
     return Answer(*context, *request, *response,
                   [this](const runtime::Caller& caller, const auto& own, const auto& reply) {
-                    const absl::Status status = daemon_.DeleteCapture(caller, own.id());
+                    const absl::Status status = daemon_.catalog().DeleteCapture(caller, own.id());
                     status.ok() ? reply(v1::DeleteCaptureResponse()) : reply(status);
                   });
   }
@@ -95,7 +95,7 @@ class Service final : public v1::Tracer::Service {
     return Admit(*context, *request, [&](Call& call, const auto& own) -> absl::Status {
       ASSIGN_OR_RETURN(const UniqueFd file, OnLoop<UniqueFd>(*context, [this, caller = call.caller,
                                                                         own](const auto& reply) {
-                         reply(daemon_.OpenTrace(caller, own.id()));
+                         reply(daemon_.catalog().OpenTrace(caller, own.id()));
                        }));
       if (own.newest_format() <= 1 && store::IsNewerThanVersion1(file.get()))
         return SendAsVersion1(*context, call, file.get(), own.offset(), *stream);
@@ -106,9 +106,9 @@ class Service final : public v1::Tracer::Service {
   grpc::Status GetStacks(ServerContext* context, const v1::GetStacksRequest* request,
                          grpc::ServerWriter<v1::ProcessStacks>* stream) override {
     return Admit(*context, *request, [&](Call& call, const auto& own) -> absl::Status {
-      ASSIGN_OR_RETURN(const core::Daemon::StackTargets targets,
-                       OnLoop<core::Daemon::StackTargets>(*context, [this, own](const auto& reply) {
-                         reply(daemon_.FindStackTargets(own.selector()));
+      ASSIGN_OR_RETURN(const core::StackTargets targets,
+                       OnLoop<core::StackTargets>(*context, [this, own](const auto& reply) {
+                         reply(daemon_.processes().FindStackTargets(own.selector()));
                        }));
       spdlog::info("stacks of {} asked for by {}", capture::DescribeSelector(own.selector()),
                    call.caller.name);
@@ -164,7 +164,7 @@ class Service final : public v1::Tracer::Service {
   // `task` owns all that it uses, because a cancelled call does not wait for it.
   template <typename Response>
   absl::StatusOr<Response> OnLoop(ServerContext& context,
-                                  std::function<void(const core::Daemon::Reply<Response>&)> task) {
+                                  std::function<void(const core::Reply<Response>&)> task) {
     const auto promise = std::make_shared<std::promise<absl::StatusOr<Response>>>();
     auto future = promise->get_future();
     loop_.Post([promise, task = std::move(task)] {

@@ -51,11 +51,8 @@ void DumpStacks(const probes::SampleTarget& target, bool with_native, v1::Proces
 
 v1::ProcessStacks DumpStacksOfPid(int32_t pid, bool with_native) {
   v1::ProcessStacks stacks;
-  std::string command = probes::proc::ReadFile(pid, "cmdline");
-  command.erase(command.find_last_not_of('\0') + 1);
-  std::ranges::replace(command, '\0', ' ');
   stacks.mutable_process()->set_pid(pid);
-  stacks.mutable_process()->set_command(ToValidUtf8(command));
+  stacks.mutable_process()->set_command(ToValidUtf8(probes::proc::ReadCommand(pid)));
   const absl::StatusOr<probes::SampleTarget> target = probes::OpenSampleTarget(pid, !with_native);
   target.ok() ? DumpStacks(*target, with_native, stacks)
               : stacks.set_trouble(MessageOf(target.status()));

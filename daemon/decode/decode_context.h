@@ -28,6 +28,8 @@ struct DecodeContext {
   absl::flat_hash_set<int64_t> undescribed_handles{};
   bool has_cut_open_spans = false;  // as there were too many to keep track of
   bool has_left_out_args = false;
+  bool has_cut_attributes = false;
+  bool has_ops = false;
   uint64_t unknown_records = 0;
 
   bool Wants(SourceSet source) const { return (sources & source) != 0; }
@@ -35,6 +37,11 @@ struct DecodeContext {
   bool KeepsOpsAt(uint64_t stamp) const { return ops_from <= stamp && stamp <= ops_to; }
   bool has_opened() const { return opened != UINT64_MAX; }
   bool has_closed() const { return closed != UINT64_MAX; }
+
+  // For a window's stamp, which is UINT64_MAX until it is known.
+  int64_t TimeOrNever(uint64_t stamp) {
+    return stamp != UINT64_MAX ? clock.ToTime(stamp) : model::kMaxTime;
+  }
 
   void AddLoss(const char* cause, const std::string& tid, uint64_t events) const {
     if (events == 0) return;

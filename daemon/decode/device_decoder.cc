@@ -88,7 +88,7 @@ void DeviceDecoder::AddWork(abi::Word head, const abi::DeviceRecord& work) {
 void DeviceDecoder::StoreWork(abi::Word head, const abi::DeviceRecord& work, model::Event event) {
   model::BlockBuilder* block =
       FindOrAdd(streams_, std::pair(work.device, work.stream), context_.trace, [&] {
-        counters_.Watch(work.device);
+        used_devices_.insert(work.device);
         const std::string stream = std::to_string(work.stream);
         return model::Track{
             context_.process, model::TrackKind::kStream, std::to_string(work.device),
@@ -237,7 +237,6 @@ void DeviceDecoder::Flush() {
   };
   for (const WaitMatcher::Matched& wait : waits_.Release(false)) StoreWait(wait);
   StoreReplayedNodes();
-  counters_.Flush();
   for (auto& [tid, block] : nodes_by_tid_) seal(block);
   for (auto& [place, block] : others_) seal(block);
   for (auto& [tid, block] : calls_by_tid_) seal(block);

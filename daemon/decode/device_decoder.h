@@ -2,10 +2,11 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <utility>
 #include <vector>
 
-#include "daemon/decode/gpu_counters.h"
+#include "daemon/decode/decode_context.h"
 #include "daemon/decode/wait_matcher.h"
 #include "trace/model/block_builder.h"
 
@@ -13,15 +14,14 @@ namespace tracerd::decode {
 
 class DeviceDecoder {
  public:
-  explicit DeviceDecoder(DecodeContext& context) : context_(context), counters_(context) {}
+  explicit DeviceDecoder(DecodeContext& context) : context_(context) {}
 
   // Also takes kOverhead records.
   void AddCall(abi::Word head, const abi::CallRecord& call);
   void AddWork(abi::Word head, const abi::DeviceRecord& work);
   void AddWait(const abi::WaitRecord& wait);
   void AddGraphNode(uint32_t tid, uint64_t stamp, uint64_t node, uint64_t original);
-  void PollCounters() { counters_.Poll(opened_); }
-  const std::string& CounterTrouble() const { return counters_.trouble(); }
+  const std::set<uint32_t>& used_devices() const { return used_devices_; }
   // Call when the window has opened or closed.
   void UpdateWindow();
   void Flush();
@@ -56,7 +56,7 @@ class DeviceDecoder {
   absl::flat_hash_map<uint32_t, model::StringId> demangled_;
   absl::flat_hash_map<uint32_t, uint32_t> devices_by_context_;
   WaitMatcher waits_;
-  GpuCounters counters_;
+  std::set<uint32_t> used_devices_;
 
   absl::flat_hash_map<uint64_t, GraphNode> graph_nodes_;
   absl::flat_hash_set<uint64_t> replayed_nodes_;  // since the last flush

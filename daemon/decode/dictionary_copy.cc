@@ -36,6 +36,10 @@ void DictionaryCopy::Index(uint32_t id) {
       if (const auto thread = FindAs<abi::ThreadNameEntry>(id, kind))
         thread_names_[thread->tid] = thread->name;
       return;
+    case abi::EntryKind::kDeclaration:
+      if (const auto entry = FindAs<abi::DeclarationEntry>(id, kind))
+        declarations_.push_back(*entry);
+      return;
   }
   ++unknown_entries_;
 }

@@ -26,6 +26,8 @@ class DictionaryCopy {
   const abi::HandleEntry* FindHandle(int64_t handle) const;
   const abi::DeviceEntry* FindDevice(uint32_t index) const;
   const std::map<uint32_t, uint32_t>& thread_names() const { return thread_names_; }
+  // In the order in which they were made.
+  const std::vector<abi::DeclarationEntry>& declarations() const { return declarations_; }
   size_t words() const { return words_.size(); }
   uint64_t unknown_entries() const { return unknown_entries_; }
 
@@ -39,6 +41,7 @@ class DictionaryCopy {
   uint64_t unknown_entries_ = 0;
   std::map<uint32_t, abi::DeviceEntry> devices_;
   std::map<uint32_t, uint32_t> thread_names_;
+  std::vector<abi::DeclarationEntry> declarations_;
   absl::flat_hash_map<int64_t, abi::HandleEntry> handles_;
 };
 

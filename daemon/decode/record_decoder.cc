@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "daemon/decode/attributes.h"
 #include "daemon/decode/input_shapes.h"
 #include "trace/model/kineto_names.h"
 #include "trace/store/block_io.h"
@@ -42,10 +43,12 @@ bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
   const bool wants_every_op = (context_.sources & (kSourceOps | kAllSkips)) == kSourceOps;
   while (!words.empty()) {
     if (ThreadDecoder* known = FindThread(owner.ring); wants_every_op && known != nullptr) {
+      const uint64_t last_before = last_id_;
       words = DecodePlainOps(*known, words);
+      context_.has_ops |= last_id_ != last_before;
       if (words.empty()) break;
     }
-    const uint32_t size = abi::WordsOf(words[0]);
+    uint32_t size = abi::WordsOf(words[0]);
     bool is_valid = size >= 2 && size <= words.size();
     if (is_valid) [[likely]] {
       const RecordType type = abi::TypeOf(words[0]);
@@ -55,6 +58,9 @@ bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
         if (is_valid) End(owner, record);
       } else if (type == RecordType::kBegin) {
         is_valid = Begin(owner, record);
+      } else if (type == RecordType::kAttributes) {
+        size = BeginWithAttributes(owner, words);
+        is_valid = size != 0;
       } else {
         const bool is_call = type == RecordType::kEnter || type == RecordType::kLeave;
         is_valid = is_call ? Call(owner, record) : DecodeRare(owner, record);
@@ -226,7 +232,29 @@ void RecordDecoder::MarkBackward(ThreadDecoder& thread, model::Event& node, uint
     thread.MarkInnermostAsBackward(node.value);
 }
 
-bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
+uint32_t RecordDecoder::BeginWithAttributes(const RingOwner& owner, Record words) {
+  const Record attributes = words.first(abi::WordsOf(words[0]));
+  const Record rest = words.subspan(attributes.size());
+  // A later agent may give attributes to other events, which are then decoded without them.
+  if (rest.size() < 3 || abi::TypeOf(rest[0]) != RecordType::kBegin || rest[2] != attributes[1]) {
+    SkipUnknown();
+    return attributes.size();
+  }
+  const uint32_t size = abi::WordsOf(rest[0]);
+  const bool is_valid =
+      size >= 3 && size <= rest.size() && Begin(owner, rest.first(size), attributes);
+  return is_valid ? attributes.size() + size : 0;
+}
+
+uint32_t RecordDecoder::AttributeArgs(ThreadDecoder& thread, Record record) {
+  context_.has_cut_attributes |= (abi::FlagsOf(record[0]) & abi::kAttributesCut) != 0;
+  const Record list = record.subspan(2);
+  return InternArgs(thread, args_key_.assign("a").append(AsBytes(list)), [&] {
+    return ArgsOfAttributes(list, context_.ids.dictionary(), context_.has_cut_attributes);
+  });
+}
+
+bool RecordDecoder::Begin(const RingOwner& owner, Record record, Record attributes) {
   const uint8_t flags = abi::FlagsOf(record[0]);
   const auto has = [&](uint8_t flag) { return (flags & flag) != 0; };
   const size_t stack_at = has(abi::kBeginHasSequence | abi::kBeginHasHandle) ? 4 : 3;
@@ -254,6 +282,8 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record) {
   }
   SetOrigin(thread, event, has(abi::kBeginHasStack) ? record[stack_at] : 0);
   event.id = ++last_id_;
+  context_.has_ops |= has(abi::kBeginOp);
+  if (!attributes.empty()) event.args = AttributeArgs(thread, attributes);
   if (event.Has(model::Event::kHasHandle) &&
       context_.undescribed_handles.size() < kMaxUndescribedHandles) {
     context_.undescribed_handles.insert(event.debug_handle());
@@ -390,8 +420,12 @@ void RecordDecoder::Step(const RingOwner& owner, Record record) {
   const auto rule = static_cast<StepRule>(abi::FlagsOf(record[0]));
   const bool counts =
       context_.has_named_steps ? rule >= StepRule::kNamed : rule != StepRule::kNamed;
-  // The step whose end opened the window is not in it.
-  if (!counts || !context_.InWindow(record[1]) || record[1] == context_.opened) return;
+  if (!counts || !context_.InWindow(record[1])) return;
+  // The step whose end opened the window is not in it, and the next one is whole.
+  if (record[1] == context_.opened) {
+    context_.trace.EditProcess(context_.process).steps_from = context_.clock.ToTime(record[1]);
+    return;
+  }
   const std::string_view name = kStepRuleNames[static_cast<size_t>(rule)];
   if (rule > step_rule_) {
     step_rule_ = rule;

@@ -62,7 +62,13 @@ class RecordDecoder {
   [[gnu::always_inline]] inline void SetOrigin(ThreadDecoder& thread, model::Event& event,
                                                uint64_t stack_id);
   void MarkBackward(ThreadDecoder& thread, model::Event& node, uint32_t name);
-  bool Begin(const RingOwner& owner, std::span<const abi::Word> record);
+  // `attributes` is the kAttributes record before it, if there is one.
+  bool Begin(const RingOwner& owner, std::span<const abi::Word> record,
+             std::span<const abi::Word> attributes = {});
+  // `words` starts with a whole kAttributes record. Returns the length of that and of its kBegin,
+  // or 0 if they are malformed.
+  uint32_t BeginWithAttributes(const RingOwner& owner, std::span<const abi::Word> words);
+  uint32_t AttributeArgs(ThreadDecoder& thread, std::span<const abi::Word> record);
   void End(const RingOwner& owner, std::span<const abi::Word> record);
   bool Call(const RingOwner& owner, std::span<const abi::Word> record);
   void Running(const RingOwner& owner, std::span<const abi::Word> record);

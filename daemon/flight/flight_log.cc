@@ -22,14 +22,15 @@ FlightLog::FlightLog(agents::TracedProcess& process, const runtime::FlightSettin
       identity_(process.identity()),
       exit_watch_(process.exit_watch()),
       history_(settings.is_on ? settings.memory_bytes : 0),
-      vitals_(settings, process.untrusted_hello().pid, attached_),
+      vitals_(settings, process.identity().own_pid, attached_),
       pacer_(settings.overhead) {
   vitals_.AssumeSteps(process.step_rule());
-  recording_.emplace(process, FlightWindow(settings), trace_, clock, epoch_offset, kSampleRateHz);
-  recording_->MakeFlightRecording([this](const probes::Sampling& sampling) {
-    history_.AddSampling(sampling);
-    vitals_.AddSampling(sampling, epoch_offset_);
-  });
+  recording_.emplace(process, FlightWindow(settings), trace_, clock, epoch_offset, kSampleRateHz,
+                     [this](const probes::Sampling& sampling) {
+                       history_.AddSampling(sampling);
+                       vitals_.AddSampling(sampling, epoch_offset_);
+                     });
+  if (agents::AgentRecording* part = recording_->agent_part()) detail_ = &part->AddDetailWindow();
 }
 
 void FlightLog::Advance(int64_t now) {
@@ -57,20 +58,21 @@ void FlightLog::TakeBlocks(int64_t now) {
   history_.AddBlocks(batch);
   const int64_t present = vitals_.ShouldBeMoving() ? vitals_.last_progress() : now;
   history_.Trim(present - kLongestHistory - epoch_offset_, epoch_offset_);
+  history_.ClipCoverage(trace_.EditProcess(0));
 }
 
 void FlightLog::PaceDetail(int64_t now) {
   const int64_t usual = vitals_.UsualStep();
-  if (!recording_ || !settings_.is_on || (settings_.sources & kSourceOps) != 0 || usual == 0)
+  if (detail_ == nullptr || !settings_.is_on || (settings_.sources & kSourceOps) != 0 || usual == 0)
     return;
   if (has_detail_request_) {
-    const auto [opened, closed] = recording_->DetailTimes();
-    const abi::Window& detail = recording_->detail();
+    const auto [opened, closed] = detail_->Times();
+    const abi::Window& detail = detail_->window();
     if (detail.capture != 0) {
       const int64_t patience =
           std::max(kSecond, kDetailPatience * usual * static_cast<int64_t>(detail.steps));
       if (now - opened < patience) return;
-      recording_->WithdrawDetail();
+      detail_->Withdraw();
     } else if (!is_following_up_) {
       pacer_.Learn(vitals_.TakeOpCount(), closed - opened, usual);
     }
@@ -78,12 +80,12 @@ void FlightLog::PaceDetail(int64_t now) {
   vitals_.TakeOpCount();
   is_following_up_ = false;
   has_detail_request_ = settings_.overhead > 0;
-  if (has_detail_request_) recording_->RequestDetail(pacer_.StepsToSkip(usual), 1);
+  if (has_detail_request_) detail_->Request(pacer_.StepsToSkip(usual), 1);
 }
 
 void FlightLog::RecordNextSteps(uint64_t steps) {
-  if (!recording_ || !vitals_.has_stepped() || (settings_.sources & kSourceOps) != 0) return;
-  recording_->RequestDetail(0, steps);
+  if (detail_ == nullptr || !vitals_.has_stepped() || (settings_.sources & kSourceOps) != 0) return;
+  detail_->Request(0, steps);
   has_detail_request_ = is_following_up_ = true;
 }
 
@@ -93,6 +95,7 @@ void FlightLog::Detach(int64_t now) {
   vitals_.AssumeSteps(recording_->process().step_rule());
   recording_->process().DescribeExit(trace_.EditProcess(0));
   identity_ = identity();
+  detail_ = nullptr;
   recording_.reset();
   is_following_up_ = false;
   TakeBlocks(now);

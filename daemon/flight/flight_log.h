@@ -57,6 +57,7 @@ class FlightLog {
   Vitals vitals_;
   model::TraceBuilder trace_;
   std::optional<agents::Recording> recording_;
+  agents::DetailWindow* detail_ = nullptr;  // the recording's, if the process has an agent
   int64_t advanced_ = 0;
 
   DetailPacer pacer_;

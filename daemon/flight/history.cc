@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "probes/sample_writer.h"
+#include "trace/model/coverage.h"
 
 namespace tracerd::flight {
 namespace {
@@ -54,6 +55,7 @@ void FlightHistory::DropOldestBatch() {
   do {
     block_bytes_ -= kBlockOverhead + blocks_.front()->columns.size();
     overwritten_ += blocks_.front()->info.events;
+    blocks_whole_from_ = std::max(blocks_whole_from_, blocks_.front()->info.to);
     blocks_.pop_front();
   } while (!is_newest && blocks_.front()->batch == batch);
 }
@@ -67,7 +69,16 @@ void FlightHistory::Trim(int64_t horizon, int64_t epoch_offset) {
   for (; !runs_.empty() && (run_bytes_ > for_runs || runs_.front().end < horizon);
        runs_.pop_front()) {
     run_bytes_ -= BytesOf(runs_.front());
+    runs_whole_from_ = std::max(runs_whole_from_, runs_.front().end + epoch_offset);
     ++overwritten_;
+  }
+}
+
+void FlightHistory::ClipCoverage(model::Process& process) const {
+  for (auto& [source, intervals] : process.coverage) {
+    const bool is_sampled = source == "samples" || source == "native";
+    model::ClipIntervals(intervals,
+                         {is_sampled ? runs_whole_from_ : blocks_whole_from_, model::kMaxTime});
   }
 }
 

@@ -24,6 +24,9 @@ class FlightHistory {
   // Also forgets what ended before `horizon`, a CLOCK_MONOTONIC time.
   void Trim(int64_t horizon, int64_t epoch_offset);
 
+  // Takes out the time whose events or samples are forgotten.
+  void ClipCoverage(model::Process& process) const;
+
   // Uncompressed, so more than it takes in a file.
   uint64_t bytes() const { return block_bytes_ + run_bytes_; }
   const std::string& text(model::StringId id) const { return strings_[id]; }
@@ -57,10 +60,12 @@ class FlightHistory {
   uint64_t block_bytes_ = 0;
   std::map<uint32_t, SharedBlock> still_open_;  // by track, and perhaps no longer in blocks_
   uint64_t overwritten_ = 0;
+  int64_t blocks_whole_from_ = -model::kMaxTime;
 
   probes::SampleRuns open_runs_;
   std::deque<probes::SampleRun> runs_;
   uint64_t run_bytes_ = 0;
+  int64_t runs_whole_from_ = -model::kMaxTime;  // in the trace's time
 };
 
 }  // namespace tracerd::flight

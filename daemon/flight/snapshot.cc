@@ -6,6 +6,7 @@
 
 #include "base/output_file.h"
 #include "base/text.h"
+#include "trace/model/coverage.h"
 
 namespace tracerd::flight {
 namespace {
@@ -20,6 +21,8 @@ absl::Status Write(const Snapshot& snapshot, int fd) {
         snapshot.histories[i].WriteTo(snapshot.processes[i], snapshot.epoch_offset, trace, writer));
     trace.EditInfo().start = std::min(trace.info().start, earliest);
   }
+  for (uint32_t i = 0; i < trace.processes().size(); ++i)
+    model::ClipCoverage(trace.EditProcess(i), {trace.info().start, trace.info().end});
   RETURN_IF_ERROR(writer.Write(trace.TakeBatch()));
   RETURN_IF_ERROR(writer.Finish());
   return fsync(fd) == 0 ? absl::OkStatus()

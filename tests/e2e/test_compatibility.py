@@ -33,10 +33,18 @@ def test_the_c_abi():
     facts |= {f"symbol {each}" for each in symbols if "@" in each and "PRIVATE" not in each}
 
     text = header.read_text()
+    structs = dict(re.findall(r"^typedef struct (\w+) {(.*?)^}", text, re.MULTILINE | re.DOTALL))
     prints = [
         f'printf("type {name}: %zu bytes, signed %d\\n", sizeof({name}), ({name})-1 < 0);'
         for name in re.findall(r"^(?:typedef .*|}) (tracerd_\w+);", text, re.MULTILINE)
+        if name not in structs
     ]
+    for name, body in structs.items():
+        prints.append(f'printf("struct {name}: %zu bytes\\n", sizeof({name}));')
+        prints += [
+            f'printf("field {name}.{field}: {kind} at %zu\\n", offsetof({name}, {field}));'
+            for kind, field in re.findall(r"^  (.*?) (\w+);", body, re.MULTILINE)
+        ]
     prints += [
         f'printf("constant {name} = %d\\n", {name});'
         for name in re.findall(r"^ +(TRACERD_\w+)\b", text, re.MULTILINE)
@@ -51,12 +59,12 @@ def test_the_c_abi():
 # The agent's own layout, which its header describes, and names that never cross the wire.
 NOT_OF_THE_WIRE = {
     *("Region", "kMaxRings", "kChunkCount", "kDictionaryWords", "kMaxRingWords", "kCount"),
-    *("kDefaultSources", "kDefaultPort", "SourceInfo", "unused"),
+    *("kDefaultSources", "kSwitchedSources", "kDefaultPort", "SourceInfo", "unused"),
 }
 # The other structs may grow at their ends.
 FIXED_SIZES = (
     *("Version", "Part", "Header", "RingControl", "Chunk", "WindowSlot", "Window"),
-    *("GraphNode", "GraphTensor"),
+    *("GraphNode", "GraphTensor", "SourceSwitch"),
 )
 PACKED_WORDS = (
     "PackHead(RecordType::kBegin, 0x123, 0x45, 0x6789abcd, 0xe)",
@@ -65,6 +73,7 @@ PACKED_WORDS = (
     "PackInput(InputKind::kTensor, 0x123, 0x456)",
     "PackValue(ValueKind::kText, 0x123, 0x456)",
     "PackPlace(0x123, 0x456)",
+    "PackAttribute(AttributeKind::kText, 0x123, 0x456)",
     "PackCall(0x123, 0x456)",
     "PackInstance(0x123, 0x456)",
     "PackSequence(0x123, 0x456)",

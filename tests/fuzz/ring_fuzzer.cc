@@ -170,6 +170,11 @@ std::vector<std::string> Seeds() {
           Record(kGarbageCollection, 1, 0, {40, 50, kFrame}),
       start + Entry(static_cast<EntryKind>(99), "new") + Record(kBegin, 0, kName, {20, 7}) +
           Record(static_cast<RecordType>(99), 0, 0, {30, 1}) + Record(kEnd, 0, 0, {40, 7, 1}),
+      start + Entry(EntryKind::kDeclaration, Pack(abi::DeclarationEntry{kName, kName, kName})) +
+          Record(kAttributes, 0, 0,
+                 {7, abi::PackAttribute(abi::AttributeKind::kText, 3, kName), 0x414141,
+                  abi::PackAttribute(abi::AttributeKind::kDouble, 0, 0), 1}) +
+          Record(kBegin, 0, kName, {20, 7}) + Record(kEnd, 0, 0, {40, 7}),
       start + Record(kStep, 4, 0, {10, 0}) + Record(kCounter, 0, kName, {20, 1}) +
           Pack(kRepeat, uint8_t{200}, kTick),
       start + Record(kBegin, abi::kBeginOp, kName, {20, 7}) + Record(kGraphNode, 0, 0, {30, 9, 0}) +

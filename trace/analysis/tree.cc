@@ -156,10 +156,11 @@ bool WalkTree(store::Trace& trace, const TreeFilter& filter, TreeVisitor& visito
     ProcessWalker walker(trace, index, filter, correlator, origins, visitor);
     for (uint32_t id = 0; id < trace.tracks().size(); ++id) {
       const model::Track& track = trace.tracks()[id];
-      // The daemon's own counters are on tracks that are no threads.
-      const bool is_made_up = !trace.info().imported && track.tid == track.name;
-      const bool is_wanted = track.process == index && track.kind == model::TrackKind::kThread &&
-                             (filter.tid.empty() ? !is_made_up : filter.tid == track.tid);
+      // A probe's counters are shown only to one who names their track.
+      const bool is_shown = track.kind == model::TrackKind::kThread ||
+                            (track.kind == model::TrackKind::kCounters && !filter.tid.empty());
+      const bool is_wanted =
+          track.process == index && is_shown && (filter.tid.empty() || filter.tid == track.tid);
       if (is_wanted && !walker.WalkThread(id)) return false;
     }
   }

@@ -110,7 +110,18 @@ void Redactor::FindUsers(std::string_view text) {
   }
 }
 
-void Redactor::Study(const store::Trace& trace) {
+void Redactor::FindUsersInAttributes(store::Trace& trace) {
+  for (size_t index = 0; index < trace.blocks().size(); ++index) {
+    if (trace.blocks()[index].ids.empty()) continue;  // it has no ops or spans
+    for (const std::string& args : trace.ReadEvents(index).args) {
+      for (const model::Member& member : model::Args(args)) {
+        FindUsers(member.value.text());
+      }
+    }
+  }
+}
+
+void Redactor::Study(store::Trace& trace) {
   const auto add_host = [&](const std::string& name) {
     for (const std::string& form : {name, name.substr(0, name.find('.'))}) {
       // The first part of an address is only a number.
@@ -128,6 +139,7 @@ void Redactor::Study(const store::Trace& trace) {
     FindUsers(process.command);
   }
   for (const std::string& text : trace.strings()) FindUsers(text);
+  FindUsersInAttributes(trace);
   // Traces do not record their user, but are most often redacted by that user.
   const char* own = std::getenv("USER");
   if (own != nullptr && std::strlen(own) > 1 && std::string_view(own) != "root") users_.Add(own);
@@ -192,6 +204,8 @@ void Redactor::Redact(model::Process& process) const {
   process.pod.clear();
   for (auto& [source, note] : process.notes) note = Text(note);
   for (auto& [tid, name] : process.thread_names) name = Text(name);
+  for (const auto& [name, declaration] : std::exchange(process.declared, {}))
+    process.declared[Text(name)] = {declaration.role, Text(declaration.unit)};
   for (auto& [handle, origin] : process.debug_handles) {
     origin = {Text(origin.module), Text(origin.stack_trace)};
   }

@@ -13,7 +13,7 @@ namespace tracerd::edit {
 class Redactor {
  public:
   // Learns the names of the trace's host and users, to remove them wherever else they occur.
-  void Study(const store::Trace& trace);
+  void Study(store::Trace& trace);
 
   // Paths lose their directories, and those names become "host" and "user".
   std::string Text(std::string_view text) const;
@@ -27,6 +27,7 @@ class Redactor {
  private:
   void PutRedacted(model::Value value, model::ArgsBuilder& out) const;
   void FindUsers(std::string_view text);
+  void FindUsersInAttributes(store::Trace& trace);
 
   NameSet hosts_;
   NameSet users_;

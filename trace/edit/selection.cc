@@ -29,8 +29,8 @@ std::string ListNumbers(const std::set<int64_t>& numbers) {
 
 class Selector {
  public:
-  Selector(std::span<const store::Trace> all, const Selection& selection) : selection_(selection) {
-    for (const store::Trace& trace : all) {
+  Selector(std::span<store::Trace> all, const Selection& selection) : selection_(selection) {
+    for (store::Trace& trace : all) {
       if (selection.redact) redactor_.Study(trace);
       if (trace.blocks().empty()) continue;
       start_ = std::min(start_, trace.info().start);

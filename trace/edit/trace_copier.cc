@@ -5,6 +5,7 @@
 #include "trace/analysis/steps.h"
 #include "trace/analysis/thread_events.h"
 #include "trace/model/args.h"
+#include "trace/model/coverage.h"
 
 namespace tracerd::edit {
 namespace {
@@ -89,13 +90,19 @@ absl::Status TraceCopier::CopyProcess(uint32_t process, TimeWindow window) {
     description.steps_from = is_whole ? std::optional(first->start) : std::nullopt;
     if (first != steps.end()) description.first_step = first->number;
   }
+  model::ClipCoverage(description, {window.from, window.to});
+  for (const SourceInfo& source : kSources) {
+    if ((source.bit & (selection_.sources | kSourceSpans)) == 0)
+      description.coverage.erase(std::string(source.name));
+  }
   // Their stacks and modules are in the events by now, and would bring back what is left out.
   if (selection_.sources != kAllSources) description.debug_handles.clear();
   const uint32_t copy = builder_.AddProcess(std::move(description));
   for (const uint32_t index : tracks_[process]) {
     model::Track track = from_.tracks()[index];
-    track = {
-        copy, track.kind, Text(track.pid), Text(track.tid), Text(track.name), Text(track.category)};
+    track.process = copy;
+    for (std::string* text : {&track.pid, &track.tid, &track.name, &track.category})
+      *text = Text(*text);
     store::TrackWriter out(builder_, writer_, track);
     RETURN_IF_ERROR(CopyTrack(index, out));
     RETURN_IF_ERROR(out.Finish());
@@ -129,6 +136,7 @@ absl::Status TraceCopier::CopyUnordered(uint32_t track, store::TrackWriter& out)
   if (is_devices_or_calls && (selection_.sources & kSourceGpu) == 0) return absl::OkStatus();
   const bool needs_launches = where.kind != model::TrackKind::kCalls &&
                               where.kind != model::TrackKind::kSamples &&
+                              where.kind != model::TrackKind::kCounters &&
                               (selection_.from || selection_.to || selection_.steps);
   for (const size_t index : blocks_[track]) {
     const model::EventBlock block = from_.ReadEvents(index);

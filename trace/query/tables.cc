@@ -9,6 +9,7 @@
 #include "trace/model/kineto_numbers.h"
 #include "trace/model/origin_text.h"
 #include "trace/query/collectives.h"
+#include "trace/query/recording_tables.h"
 #include "trace/query/row_writer.h"
 #include "trace/query/steps.h"
 
@@ -74,7 +75,7 @@ void FillEvents(store::Trace& trace, const TableTarget& target) {
   RowWriter rows(trace, target);
   SelfTimes self_times;
   const auto add = [&](const model::Track& track, const model::EventBlock& block, size_t index) {
-    const bool is_thread = track.kind == kThread;
+    const bool is_thread = track.kind == kThread || track.kind == kCounters;
     if (is_thread) self_times.Measure(block);
     // A call is its own launch, so the correlator finds its op too.
     const std::vector<model::Link> links =
@@ -102,7 +103,7 @@ void FillEvents(store::Trace& trace, const TableTarget& target) {
           .End();
     }
   };
-  rows.ForEachBlock({kThread, kCalls, kStream, kOther}, add);
+  rows.ForEachBlock({kThread, kCalls, kStream, kOther, kCounters}, add);
 }
 
 void FillLaunches(store::Trace& trace, const TableTarget& target) {
@@ -255,6 +256,8 @@ std::span<const TableDefinition> TableDefinitions() {
                       process + "host TEXT, job TEXT, command TEXT, world_size INTEGER, "
                                 "exit_code INTEGER, exit_signal INTEGER, lost INTEGER, worker TEXT",
                       FillProcesses},
+      CountersTable(),
+      CoverageTable(),
   };
   return kTables;
 }

@@ -6,6 +6,8 @@
 
 #include "base/text.h"
 #include "trace/model/args_json.h"
+#include "trace/model/coverage.h"
+#include "trace/model/probe_counters.h"
 #include "trace/store/columns.h"
 
 namespace tracerd::store {
@@ -60,6 +62,14 @@ bool TakeArgs(uint16_t version, model::EventBlock& block) {
   });
 }
 
+// What was still recording when the writer stopped did so to the end of the trace.
+void EndOpenCoverage(model::Metadata& metadata) {
+  for (model::Process& process : metadata.processes) {
+    for (const auto& [source, intervals] : process.coverage)
+      model::EndCoverage(process, source, process.end != 0 ? process.end : metadata.info.end);
+  }
+}
+
 void NameThreads(model::Metadata& metadata) {
   for (model::Track& track : metadata.tracks) {
     const auto& names = metadata.processes[track.process].thread_names;
@@ -87,7 +97,9 @@ absl::StatusOr<Trace> Trace::Open(UniqueFd file, std::string name) {
   trace.blocks_of_.resize(trace.processes().size());
   for (size_t block = 0; block < trace.blocks_.size(); ++block)
     trace.blocks_of_[trace.TrackOf(block).process].push_back(block);
+  model::UpgradeCounterTracks(trace.metadata_, trace.strings_, trace.blocks_);
   trace.ExtendOpenSpans();
+  EndOpenCoverage(trace.metadata_);
   NameThreads(trace.metadata_);
   for (const model::Process& process : trace.processes()) trace.meanings_.Declare(process.declared);
   return trace;

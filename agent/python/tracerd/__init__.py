@@ -10,6 +10,7 @@ __all__ = [
     "CaptureError",
     "capture",
     "counter",
+    "declare",
     "load",
     "register_debug_handles",
     "save_debug_info",
@@ -29,7 +30,7 @@ else:
 
     with _stdlib.imports(unasked=True):
         from tracerd import _startup
-        from tracerd._annotations import counter, span, step
+        from tracerd._annotations import counter, declare, span, step
         from tracerd._capture import CaptureError, capture
         from tracerd._debug_info import register_debug_handles, save_debug_info
         from tracerd._tables import load

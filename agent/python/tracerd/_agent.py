@@ -39,6 +39,18 @@ def _bind(library: Library, name: str, result: Any, *arguments: Any) -> Callable
 active = _bind(_quick, "active", c_int)
 intern = _bind(_quick, "intern_n", c_uint32, c_char_p, c_size_t)
 begin = _bind(_quick, "python_begin_span", c_uint64, c_uint32, c_int, c_int64)
+begin_with_attributes = _bind(
+    _quick,
+    "python_begin_span_with_attributes",
+    c_uint64,
+    c_uint32,
+    c_int,
+    c_int64,
+    c_char_p,
+    c_size_t,
+)
+declare_role = _bind(_quick, "declare_role", None, c_uint32, c_int)
+declare_unit = _bind(_quick, "declare_unit", None, c_uint32, c_char_p)
 describe_handle = _bind(_quick, "describe_handle", None, c_int64, c_char_p, c_char_p)
 end = _bind(_quick, "end", None, c_uint64)
 end_raised = _bind(_quick, "python_end_raised_span", None, c_uint64)
@@ -48,6 +60,7 @@ step = _bind(_quick, "step", None)
 init = _bind(_quick, "python_init", None)
 plugin_api = _bind(_quick, "plugin_api", c_void_p)
 add_gpu_source = _bind(_slow, "python_add_gpu_source", None)
+adapter_is_loaded = _bind(_quick, "python_adapter_is_loaded", None)
 yield_gpu = _bind(_slow, "python_yield_gpu", None, c_int)
 begin_compiling = _bind(_quick, "python_begin_compiling", None, c_uint32, c_uint64)
 end_compiling = _bind(_quick, "python_end_compiling", None, c_uint64)

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import sys
 
-from tracerd import _agent, _hooks, _stdlib
+from tracerd import _agent, _attributes, _hooks, _stdlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +16,15 @@ if TYPE_CHECKING:
 
 _CAN_SUSPEND = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
 _MAX_CACHED_NAMES = 4096
+_NO_HANDLE = -1
+# ``span(name="load")`` names the span, and ``span("load", name="cat.png")`` has an attribute.
+_BY_KEYWORD: Any = object()
+# In the order of tracerd_role.
+_ROLES = (
+    *("step", "loader_wait", "optimizer", "zero_grad", "backward", "compile", "evaluation"),
+    *("checkpoint", "collective_call", "collective_wait", "collective", "view", "synchronize"),
+    "poll",
+)
 _names: dict[str, int] = {}
 _decorator_tools: tuple[Any, Any] | None = None
 
@@ -46,9 +55,10 @@ def _span_kind() -> int:
     return _agent.SPAN
 
 
-def _check_name(name: object) -> None:
+def _check_name(name: object) -> str:
     if not isinstance(name, str):
         raise TypeError(f"the name must be a str, not {type(name).__name__}")
+    return name
 
 
 def check_handle(handle: object) -> int:
@@ -60,29 +70,46 @@ def check_handle(handle: object) -> int:
 class span:  # noqa: N801
     """A named stretch of the program: ``with span("load"):``, ``@span("load")`` or ``@span``.
 
+    Other keywords are its attributes, such as ``span("request", id=17)``: numbers, bools or short
+    texts. Unlike a name, a new value takes no memory.
+
     One object may be entered again inside itself, but not by two threads at once.
     """
 
-    __slots__ = ("_handle", "_name", "_open")
+    __slots__ = ("_attributes", "_handle", "_name", "_open")
 
-    def __new__(cls, name: str | Callable[..., Any], *, debug_handle: int = -1) -> Any:
-        if callable(name):
-            return cls(getattr(name, "__qualname__", type(name).__name__))(name)
+    def __new__(cls, title: str | Callable[..., Any] = _BY_KEYWORD, /, **keywords: Any) -> Any:
+        if title is _BY_KEYWORD:
+            title = keywords.pop("name", None)
+        if callable(title):
+            return cls(getattr(title, "__qualname__", type(title).__name__), **keywords)(title)
         return object.__new__(cls)
 
-    def __init__(self, name: str, *, debug_handle: int = -1) -> None:
-        _check_name(name)
-        self._name = name
-        self._handle = check_handle(debug_handle)
+    def __init__(
+        self, title: str = _BY_KEYWORD, /, *, debug_handle: int = -1, **attributes: object
+    ) -> None:
+        if type(title) is not str:
+            title = _check_name(attributes.pop("name", None) if title is _BY_KEYWORD else title)
+        self._name = title
+        self._handle = debug_handle if debug_handle is _NO_HANDLE else check_handle(debug_handle)
+        self._attributes = attributes
         self._open: list[int] = []
 
     def __enter__(self) -> None:
-        if not _hooks.is_compiling():
-            self._open.append(
-                _agent.active() and _agent.begin(_intern(self._name), _span_kind(), self._handle)
+        if _hooks.is_compiling():
+            return
+        if not _agent.active():
+            key = 0
+        elif self._attributes:
+            packed = _attributes.pack(self._attributes, _intern)
+            key = _agent.begin_with_attributes(
+                _intern(self._name), _span_kind(), self._handle, packed, len(packed)
             )
+        else:
+            key = _agent.begin(_intern(self._name), _span_kind(), self._handle)
+        self._open.append(key)
 
-    def __exit__(self, raised: object = None, *_details: object) -> None:
+    def __exit__(self, raised: object = None, _error: object = None, _trace: object = None) -> None:
         if not _hooks.is_compiling() and self._open and (key := self._open.pop()):
             (_agent.end if raised is None else _agent.end_raised)(key)
 
@@ -95,14 +122,14 @@ class span:  # noqa: N801
                 "a decorator would time only the making of the generator; "
                 "use `with tracerd.span(...)` inside the generator"
             )
-        name, handle = self._name, self._handle
+        name, handle, attributes = self._name, self._handle, self._attributes
 
         async def traced_coroutine(*args: Any, **kwargs: Any) -> Any:
-            with span(name, debug_handle=handle):
+            with span(name, debug_handle=handle, **attributes):
                 return await function(*args, **kwargs)
 
         def traced(*args: Any, **kwargs: Any) -> Any:
-            with span(name, debug_handle=handle):
+            with span(name, debug_handle=handle, **attributes):
                 return function(*args, **kwargs)
 
         wrapper = traced_coroutine if inspect.iscoroutinefunction(function) else traced
@@ -113,6 +140,24 @@ def step() -> None:
     """Mark the end of one step of the main loop. It overrides the steps that tracerd finds."""
     if not _hooks.is_compiling():
         _agent.step()
+
+
+def declare(name: str, *, role: str | None = None, unit: str | None = None) -> None:
+    """Say what the spans and ops of that name stand for, or what its counter is measured in.
+
+    It holds for every capture that has not ended. A name keeps its first role and its first unit.
+    """
+    _check_name(name)
+    if role is not None and role not in _ROLES:
+        raise ValueError(f"there is no role {role!r}; choose one of {', '.join(_ROLES)}")
+    if not isinstance(unit, str | None):
+        raise TypeError(f"the unit must be a str, not {type(unit).__name__}")
+    if _hooks.is_compiling():
+        return
+    if role is not None:
+        _agent.declare_role(_intern(name), _ROLES.index(role) + 1)
+    if unit is not None:
+        _agent.declare_unit(_intern(name), _agent.encode(unit))
 
 
 def counter(name: str, value: float) -> None:

@@ -24,8 +24,12 @@ def _nothing(*_args: object, **_kwargs: object) -> None:
     pass
 
 
-# Once torch is loaded, true in code that torch.compile traces.
-is_compiling: Callable[[], object] = _nothing
+def _never() -> bool:
+    return False
+
+
+# Once torch is loaded, true in code that torch.compile traces. Each span asks twice.
+is_compiling: Callable[[], object] = _never
 # Once Dynamo is loaded, sets what it does with this thread's frames, and returns the old setting.
 _set_compiler: Callable[[Any], object] = _nothing
 

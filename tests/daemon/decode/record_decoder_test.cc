@@ -132,6 +132,34 @@ TEST_F(RecordDecoderTest, WordsAppendedToKnownRecordsAreIgnored) {
   EXPECT_EQ(events[2].value, 6U);
 }
 
+TEST_F(RecordDecoderTest, AttributesThatLieOrHaveNoSpanCostOnlyThemselves) {
+  const abi::Word number = abi::PackAttribute(abi::AttributeKind::kInt, 0, 0);
+  const abi::Word text = abi::PackAttribute(abi::AttributeKind::kText, 200, 0);
+  ASSERT_TRUE(Decode(0, {PackHead(RecordType::kAttributes, 4), 98, number, 1, kBegin, 10, 99}));
+  EXPECT_EQ(context_.unknown_records, 1U);
+  EXPECT_FALSE(context_.has_cut_attributes);
+  ASSERT_TRUE(
+      Decode(0, {PackHead(RecordType::kAttributes, 6), 97, number, 1, text, 0, kBegin, 20, 97}));
+  EXPECT_TRUE(context_.has_cut_attributes);
+  EXPECT_FALSE(Decode(
+      0, {PackHead(RecordType::kAttributes, 2), 96, PackHead(RecordType::kBegin, 9), 30, 96}));
+  const std::vector<model::Event> events = Events();
+  ASSERT_EQ(events.size(), 2U);
+  EXPECT_EQ(events[0].args, 0U);
+  EXPECT_NE(events[1].args, 0U);
+}
+
+TEST_F(RecordDecoderTest, StepThatOpensTheWindowIsWhereTheFirstWholeOneBegins) {
+  constexpr abi::Word kStep =
+      PackHead(RecordType::kStep, 3, static_cast<uint8_t>(StepRule::kExplicit));
+  context_.opened = 20;
+  ASSERT_TRUE(Decode(0, {kStep, 10, 0}));
+  EXPECT_EQ(trace_.processes()[0].steps_from, std::nullopt);
+  ASSERT_TRUE(Decode(0, {kStep, 20, 1, kStep, 30, 2}));
+  EXPECT_EQ(trace_.processes()[0].steps_from, 20);
+  EXPECT_EQ(Events().size(), 1U);
+}
+
 TEST_F(RecordDecoderTest, GarbageStillGivesATraceThatOpens) {
   std::mt19937_64 random(1);
   decoder_.UpdateWindow();

@@ -33,7 +33,7 @@ struct Who {
 
 struct Member : VitalsFeed {
   Member(FlightLog& its_log, agents::TracedProcess& its_process, abi::Header& its_header)
-      : VitalsFeed(its_log.vitals(), its_process.untrusted_hello().pid),
+      : VitalsFeed(its_log.vitals(), its_process.identity().own_pid),
         log(its_log),
         process(its_process),
         header(its_header) {}
@@ -232,7 +232,8 @@ TEST_F(SlowTriggerTest, SlowStepIsSavedOnceEveryRankHasRecordedThreeMoreInFull) 
   AttachTrained({.pid = 11, .rank = 1});
   for (Member& rank : members_) {
     EXPECT_EQ(Check(now), "");
-    const abi::Window& asked = rank.process.recordings().front()->detail();
+    const abi::Window asked =
+        rank.process.recordings().front()->agent_part()->WantedWindows().at(1);
     EXPECT_EQ(asked.skip_steps, 0);
     EXPECT_EQ(asked.steps, 3);
     abi::WindowSlot& answer = rank.header.windows[0];

@@ -1,0 +1,62 @@
+// The agent in a traced process: its socket, its shared memory, and the recordings that read that.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "base/file.h"
+#include "daemon/agents/mapped_region.h"
+#include "daemon/decode/dictionary_copy.h"
+#include "daemon/decode/host_clock.h"
+#include "daemon/decode/ring_reader.h"
+#include "proto/handshake.h"
+
+namespace tracerd::agents {
+
+class AgentRecording;
+
+class AgentConnection {
+ public:
+  AgentConnection(UniqueFd socket, const abi::Hello& hello, MappedRegion region);
+
+  const abi::Hello& untrusted_hello() const { return hello_; }
+  const abi::Header& untrusted_header() const { return region_.view.header(); }
+  abi::ClockKind clock() const { return clock_; }
+  const decode::DictionaryCopy& dictionary() const { return dictionary_; }
+  uint64_t steps() const { return untrusted_header().steps.load(std::memory_order_relaxed); }
+  StepRule step_rule() const;
+  // Null until the agent has applied that capture's window.
+  const abi::WindowSlot* FindSlot(uint64_t capture) const;
+  // The name of the agent's note on one source, or 0.
+  uint32_t NoteOn(SourceSet source) const;
+
+  void AddRecording(AgentRecording* recording);
+  void RemoveRecording(AgentRecording* recording);
+
+  // Passes all that the rings hold to the recordings. Returns how many words that was.
+  uint64_t Drain(decode::HostClock& clock);
+
+  void MarkScheduleStale() { is_schedule_stale_ = true; }
+  void SendScheduleIfStale();
+  void OnApplied(uint32_t serial) { applied_serial_ = serial; }
+  bool HasAppliedSchedule() const { return !is_schedule_stale_ && applied_serial_ == sent_serial_; }
+
+ private:
+  uint64_t DrainRing(decode::RingReader& ring);
+  void ReportLosses();
+
+  UniqueFd socket_;
+  abi::Hello hello_;
+  MappedRegion region_;
+  abi::ClockKind clock_;
+  decode::DictionaryCopy dictionary_;
+  std::vector<decode::RingReader> rings_;
+  std::array<uint64_t, static_cast<size_t>(abi::Loss::kCount)> losses_seen_{};
+  std::vector<AgentRecording*> recordings_;
+  bool is_schedule_stale_ = true;
+  uint32_t sent_serial_ = 0;
+  uint32_t applied_serial_ = 0;
+};
+
+}  // namespace tracerd::agents
