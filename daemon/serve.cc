@@ -11,6 +11,7 @@
 #include "daemon/api/metrics_server.h"
 #include "daemon/api/rpc_server.h"
 #include "daemon/core/daemon.h"
+#include "probes/nvml_sampler.h"
 
 namespace tracerd {
 namespace {
@@ -146,6 +147,7 @@ absl::Status Serve(const runtime::SettingSources& sources, const runtime::Settin
   for (const int signal : {SIGPIPE, SIGXFSZ, SIGHUP}) std::signal(signal, SIG_IGN);
   runtime::StartLogging();
   runtime::SetLogLevel(settings.log_level);
+  probes::nvml::MeterActivity(!settings.skips_gpu_activity);
   ASSIGN_OR_RETURN(const auto listeners, runtime::Listeners::Open(settings));
   absl::Status status = ServeOn(*listeners, sources, settings);
   listeners->Remove();

@@ -17,9 +17,14 @@ class CounterWriter {
 
   // In order of time. A counter's first reading declares its unit and its role.
   void Add(const model::ProbeCounter& counter, int64_t time, double value);
+  void AddInstant(std::string_view name, int64_t time, std::string_view args);
   void Flush();
 
  private:
+  model::BlockBuilder& Block() {
+    return block_ ? *block_ : block_.emplace(trace_.AddTrack(track_));
+  }
+
   model::TraceBuilder& trace_;
   model::Track track_;
   std::optional<model::BlockBuilder> block_;

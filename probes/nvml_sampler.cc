@@ -1,8 +1,7 @@
 #include "probes/nvml_sampler.h"
 
-#include <dlfcn.h>
-#include <fmt/format.h>
-
+#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <map>
@@ -11,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "probes/nvml_activity.h"
 #include "proto/clock.h"
 
 namespace tracerd::probes::nvml {
@@ -24,8 +24,6 @@ constexpr auto kPeriod = 100ms;
 constexpr auto kIdleAfter = 2s;
 constexpr size_t kMaxGpus = 256;
 
-// Declared here so that the daemon builds without nvml.h. The tests' stand-in is compiled with it.
-using Device = void*;
 struct Utilization {
   unsigned gpu;
   unsigned memory;
@@ -37,28 +35,29 @@ struct Memory {
   uint64_t free = 0;
   uint64_t used = 0;
 };
-struct ProcessInfo {
-  unsigned pid;
-  uint64_t used_bytes;
-  std::array<unsigned, 2> instance;
-};
-constexpr size_t kMaxProcesses = 1024;
 constexpr int kSmClock = 1;
 constexpr int kMemoryClock = 2;
 
-class Library {
+std::atomic<bool> meters_activity = true;
+
+class Reader {
  public:
   Sample Read(const Uuid& uuid) {
     Sample sample;
     Device device = nullptr;
-    if (!Start()) {
+    if (!library_.Start()) {
       sample.trouble =
           "the daemon cannot start NVML (libnvidia-ml.so.1), so there are no GPU counters";
-    } else if (!Call("nvmlDeviceGetHandleByUUID", NameOf(uuid).c_str(), &device)) {
+    } else if (!library_.Call("nvmlDeviceGetHandleByUUID", NameOf(uuid).c_str(), &device)) {
       sample.trouble = "NVML does not know " + NameOf(uuid) +
                        ", which may be a MIG instance, so it has no counters";
     } else {
       sample.values = ReadMetrics(device);
+      if (meters_activity) {
+        const ActivityMeter::Values activity =
+            meters_.try_emplace(uuid, library_).first->second.Read(device);
+        std::ranges::copy(activity, sample.values.end() - activity.size());
+      }
       sample.time = abi::ReadClockNs(CLOCK_MONOTONIC);
     }
     return sample;
@@ -67,56 +66,30 @@ class Library {
   // By pid: the utilisation of each GPU that it has open.
   std::multimap<int64_t, double> ReadProcesses() {
     std::multimap<int64_t, double> found;
-    unsigned gpus = 0;
-    if (!Start() || !Call("nvmlDeviceGetCount_v2", &gpus)) return found;
-    std::vector<ProcessInfo> processes(kMaxProcesses);
-    for (unsigned index = 0; index < gpus; ++index) {
-      Device device = nullptr;
+    if (!library_.Start()) return found;
+    for (Device device : library_.Devices()) {
       Utilization busy{};
-      unsigned count = processes.size();
-      if (!Call("nvmlDeviceGetHandleByIndex_v2", index, &device) ||
-          !Call("nvmlDeviceGetUtilizationRates", device, &busy) ||
-          !Call("nvmlDeviceGetComputeRunningProcesses_v3", device, &count, processes.data())) {
+      if (device == nullptr || !library_.Call("nvmlDeviceGetUtilizationRates", device, &busy))
         continue;
-      }
-      for (unsigned i = 0; i < count; ++i) found.emplace(processes[i].pid, busy.gpu);
+      for (const int64_t pid : library_.ProcessesOn(device)) found.emplace(pid, busy.gpu);
     }
     return found;
   }
 
  private:
-  bool Start() {
-    if (library_ == nullptr) library_ = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
-    return is_ready_ = is_ready_ || (library_ != nullptr && Call("nvmlInit_v2"));
-  }
-
-  static std::string NameOf(const Uuid& uuid) {
-    std::string name = "GPU";
-    for (size_t i = 0; i < uuid.size(); ++i) {
-      name +=
-          fmt::format("{}{:02x}", i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "", uuid[i]);
-    }
-    return name;
-  }
-
-  template <typename... Arguments>
-  bool Call(const char* name, Arguments... arguments) const {
-    const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library_, name));
-    return function != nullptr && function(arguments...) == 0;
-  }
-
   template <typename Number = unsigned, typename... Arguments>
   std::optional<double> Get(const char* name, double unit, Arguments... arguments) const {
     Number value = 0;
-    return Call(name, arguments..., &value) ? std::optional(static_cast<double>(value) / unit)
-                                            : std::nullopt;
+    return library_.Call(name, arguments..., &value)
+               ? std::optional(static_cast<double>(value) / unit)
+               : std::nullopt;
   }
 
   decltype(Sample::values) ReadMetrics(Device device) const {
     Utilization busy{};
     Memory memory;
-    const bool has_busy = Call("nvmlDeviceGetUtilizationRates", device, &busy);
-    const bool has_memory = Call("nvmlDeviceGetMemoryInfo_v2", device, &memory);
+    const bool has_busy = library_.Call("nvmlDeviceGetUtilizationRates", device, &busy);
+    const bool has_memory = library_.Call("nvmlDeviceGetMemoryInfo_v2", device, &memory);
     const auto when = [](bool is_known, auto value) {
       return is_known ? std::optional(static_cast<double>(value)) : std::nullopt;
     };
@@ -132,8 +105,8 @@ class Library {
         reasons ? reasons : Get<uint64_t>("nvmlDeviceGetCurrentClocksThrottleReasons", 1, device)};
   }
 
-  void* library_ = nullptr;
-  bool is_ready_ = false;
+  Library library_;
+  std::map<Uuid, ActivityMeter> meters_;
 };
 
 class Sampler {
@@ -170,21 +143,21 @@ class Sampler {
   };
 
   void Run() {
-    Library library;
+    Reader reader;
     for (std::unique_lock held(lock_);; asked_.wait_for(held, kPeriod)) {
       std::erase_if(
           gpus_, [](const auto& gpu) { return Clock::now() - gpu.second.last_asked > kIdleAfter; });
       asked_.wait(held, [&] { return !gpus_.empty() || wants_processes_; });
       if (std::exchange(wants_processes_, false)) {
         held.unlock();
-        std::multimap<int64_t, double> processes = library.ReadProcesses();
+        std::multimap<int64_t, double> processes = reader.ReadProcesses();
         held.lock();
         processes_ = std::move(processes);
       }
       // Only this thread removes entries.
       for (auto& [uuid, gpu] : gpus_) {
         held.unlock();
-        Sample sample = library.Read(uuid);
+        Sample sample = reader.Read(uuid);
         held.lock();
         gpu.latest = std::move(sample);
       }
@@ -205,6 +178,8 @@ Sampler& TheSampler() {
 }
 
 }  // namespace
+
+void MeterActivity(bool is_on) { meters_activity = is_on; }
 
 Sample Latest(const Uuid& gpu) { return TheSampler().Latest(gpu); }
 

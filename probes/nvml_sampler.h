@@ -7,12 +7,12 @@
 #include <optional>
 #include <string>
 
+#include "probes/nvml_library.h"
+
 namespace tracerd::probes::nvml {
 
-using Uuid = std::array<uint8_t, 16>;
-
 // model::kGpuCounters names them.
-inline constexpr size_t kMetrics = 8;
+inline constexpr size_t kMetrics = 12;
 
 struct Sample {
   int64_t time = 0;  // CLOCK_MONOTONIC; 0 before the first
@@ -21,6 +21,8 @@ struct Sample {
   std::string trouble;
 };
 
+// GPM shares its counters with DCGM, so a host that runs that may turn it off.
+void MeterActivity(bool is_on);
 // Never waits for NVML.
 Sample Latest(const Uuid& gpu);
 // The mean utilisation of the GPUs that the process has open, in percent. Nothing at first.

@@ -63,7 +63,8 @@ class Probe {
 
 std::unique_ptr<Probe> MakeStackProbe();
 std::unique_ptr<Probe> MakeNvmlProbe();
+std::unique_ptr<Probe> MakeGpuFaultProbe();
 
-inline constexpr std::array kProbes = {MakeStackProbe, MakeNvmlProbe};
+inline constexpr std::array kProbes = {MakeStackProbe, MakeNvmlProbe, MakeGpuFaultProbe};
 
 }  // namespace tracerd::probes

@@ -26,6 +26,7 @@ void AddFinding(JsonWriter& json, const explain::Finding& finding) {
   json.Key("each_us").Time(finding.each).Key("bytes_per_step").Add(finding.bytes_per_step);
   json.Key("share").Add(
       finding.profile != nullptr ? Ratio(finding.cost, finding.profile->judged_time) : 0);
+  json.Key("fatal").Add(finding.IsFatal());
   json.Key("evidence").Values(finding.evidence);
   json.Key("advice").TextOrNull(finding.advice).Key("doubt").TextOrNull(finding.doubt);
 }
@@ -68,6 +69,11 @@ void AddRank(JsonWriter& json, const job::RankProfile& profile) {
   json.Key("requests").Objects(profile.requests, [&](const job::RequestKind& kind) {
     json.Key("name").Add(kind.name).Key("count").Add(kind.count);
     json.Key("median_us").Time(kind.median.length()).Key("p95_us").Time(kind.p95);
+  });
+  json.Key("gpu_activity").Object([&] {
+    json.Key("sm_percent").Add(profile.activity.sms.value());
+    json.Key("tensor_percent").Add(profile.activity.tensor_cores.value());
+    json.Key("memory_percent").Add(profile.activity.memory.value());
   });
   json.Key("gpu");
   profile.gpu ? json.Object([&] { AddGpu(json, *profile.gpu); }) : json.Null();

@@ -1,5 +1,5 @@
 // The verdict, the findings and the breakdown of a step.
-const isFatal = (finding) => finding.kind === "death" || finding.kind === "hang";
+const isFatal = (finding) => finding.fatal;
 
 function showVerdict() {
   const { verdict, findings } = explanation;

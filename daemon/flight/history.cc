@@ -10,6 +10,10 @@ namespace {
 
 // The samples get this part of the memory, so that neither kind can push the other out.
 constexpr uint64_t kSampleShare = 4;
+// Device work gets up to this part, and is kept in full for up to this long.
+constexpr uint64_t kWorkShare = 2;
+constexpr int64_t kLongestWork = 30'000'000'000;
+constexpr uint32_t kStatisticsTrack = UINT32_MAX;
 // With its track, which may be its alone.
 constexpr uint64_t kBlockOverhead = 400;
 
@@ -28,12 +32,25 @@ void FlightHistory::AddDefinitions(model::Batch& batch) {
     tracks_[track_count_++] = std::make_shared<model::Track>(std::move(track));
 }
 
-void FlightHistory::AddBlocks(const model::Batch& batch) {
+FlightHistory::SharedBlock FlightHistory::Encode(const model::EventBlock& events,
+                                                 std::shared_ptr<const model::Track> track) const {
   static thread_local store::trd::ColumnEncoder encoder;
+  return std::make_shared<Block>(Block{model::Describe(events), std::move(track),
+                                       std::string(encoder.Encode(events)), batches_});
+}
+
+void FlightHistory::AddBlocks(const model::Batch& batch) {
   for (const model::EventBlock& events : batch.blocks) {
-    const SharedBlock& block = blocks_.emplace_back(
-        std::make_shared<Block>(Block{model::Describe(events), tracks_.at(events.track),
-                                      std::string(encoder.Encode(events)), batches_}));
+    const SharedBlock block = Encode(events, tracks_.at(events.track));
+    const model::TrackKind kind = block->track->kind;
+    if (kind == model::TrackKind::kStream || kind == model::TrackKind::kCalls) {
+      work_bytes_ += kBlockOverhead + work_.emplace_back(block)->columns.size();
+      continue;
+    }
+    for (const model::Event& event : events.events) {
+      if (event.kind == model::EventKind::kStep) reducer_.NoteStepEnd(event.start);
+    }
+    blocks_.push_back(block);
     block_bytes_ += kBlockOverhead + block->columns.size();
     still_open_.erase(events.track);
     if (block->info.continuing != 0) still_open_[events.track] = block;
@@ -46,6 +63,31 @@ void FlightHistory::AddSampling(const probes::Sampling& sampling) {
   open_runs_.Add(sampling, [&](const probes::SampleRun& run) {
     run_bytes_ += BytesOf(runs_.emplace_back(run));
   });
+}
+
+// A quarter at a time, so that a step's work is mostly reduced in one go.
+void FlightHistory::ReduceOldWork() {
+  const auto is_over = [&](uint64_t bytes, int64_t time) {
+    return !work_.empty() &&
+           (work_bytes_ > bytes || work_.back()->info.to - work_.front()->info.to > time);
+  };
+  if (!is_over(max_bytes_ / kWorkShare, kLongestWork)) return;
+  for (; is_over(max_bytes_ / kWorkShare / 4 * 3, kLongestWork / 4 * 3); work_.pop_front()) {
+    const Block& block = *work_.front();
+    if (block.track->kind == model::TrackKind::kStream)
+      reducer_.Add(
+          store::trd::DecodeEvents(block.info, block.columns).value_or(model::EventBlock{}));
+    work_bytes_ -= kBlockOverhead + block.columns.size();
+    overwritten_ += block.info.events;
+    work_whole_from_ = std::max(work_whole_from_, block.info.to);
+  }
+  static const auto kTrack = std::make_shared<const model::Track>(
+      model::Track{0, model::TrackKind::kOther, "", "kernels", "kernels, reduced",
+                   std::string(model::kKernelStatisticsCategory)});
+  for (const model::EventBlock& statistics : reducer_.Take(kStatisticsTrack))
+    block_bytes_ +=
+        kBlockOverhead + blocks_.emplace_back(Encode(statistics, kTrack))->columns.size();
+  ++batches_;
 }
 
 void FlightHistory::DropOldestBatch() {
@@ -61,8 +103,9 @@ void FlightHistory::DropOldestBatch() {
 }
 
 void FlightHistory::Trim(int64_t horizon, int64_t epoch_offset) {
+  ReduceOldWork();
   const uint64_t for_runs = max_bytes_ / kSampleShare;
-  while (!blocks_.empty() && (block_bytes_ > max_bytes_ - for_runs ||
+  while (!blocks_.empty() && (block_bytes_ + work_bytes_ > max_bytes_ - for_runs ||
                               blocks_.front()->info.to < horizon + epoch_offset)) {
     DropOldestBatch();
   }
@@ -77,8 +120,11 @@ void FlightHistory::Trim(int64_t horizon, int64_t epoch_offset) {
 void FlightHistory::ClipCoverage(model::Process& process) const {
   for (auto& [source, intervals] : process.coverage) {
     const bool is_sampled = source == "samples" || source == "native";
-    model::ClipIntervals(intervals,
-                         {is_sampled ? runs_whole_from_ : blocks_whole_from_, model::kMaxTime});
+    const bool is_work = source == "gpu" || source == "kernels";
+    const int64_t from = is_sampled ? runs_whole_from_
+                         : is_work  ? work_whole_from_
+                                    : blocks_whole_from_;
+    model::ClipIntervals(intervals, {from, model::kMaxTime});
   }
 }
 
@@ -93,6 +139,7 @@ absl::StatusOr<int64_t> FlightHistory::WriteTo(model::Process process, int64_t e
     process.overwritten -= block->info.events;
   }
   for (const SharedBlock& block : blocks_) blocks.push_back(block.get());
+  for (const SharedBlock& block : work_) blocks.push_back(block.get());
   const uint32_t index = trace.AddProcess(std::move(process));
 
   std::vector<model::StringId> strings;

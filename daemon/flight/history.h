@@ -1,6 +1,8 @@
 // One process's recent past, in bounded memory. Whole blocks are overwritten, oldest first. Names
 // never are, and neither is the last block of a thread that still has spans open.
 //
+// Device work and CUDA calls are kept only for the last seconds, and then as statistics.
+//
 // A copy shares the blocks and the stacks, which never change, and so can go to another thread.
 #pragma once
 
@@ -8,6 +10,7 @@
 #include <map>
 #include <memory>
 
+#include "daemon/flight/kernel_reducer.h"
 #include "probes/sample_runs.h"
 #include "trace/store/trace_writer.h"
 
@@ -28,7 +31,7 @@ class FlightHistory {
   void ClipCoverage(model::Process& process) const;
 
   // Uncompressed, so more than it takes in a file.
-  uint64_t bytes() const { return block_bytes_ + run_bytes_; }
+  uint64_t bytes() const { return block_bytes_ + work_bytes_ + run_bytes_; }
   const std::string& text(model::StringId id) const { return strings_[id]; }
   const model::Track& track(uint32_t id) const { return *tracks_.at(id); }
 
@@ -45,6 +48,9 @@ class FlightHistory {
   };
   using SharedBlock = std::shared_ptr<const Block>;
 
+  SharedBlock Encode(const model::EventBlock& events,
+                     std::shared_ptr<const model::Track> track) const;
+  void ReduceOldWork();
   // All threads' at once, so that what is left begins at one time.
   void DropOldestBatch();
 
@@ -61,6 +67,11 @@ class FlightHistory {
   std::map<uint32_t, SharedBlock> still_open_;  // by track, and perhaps no longer in blocks_
   uint64_t overwritten_ = 0;
   int64_t blocks_whole_from_ = -model::kMaxTime;
+
+  std::deque<SharedBlock> work_;
+  uint64_t work_bytes_ = 0;
+  int64_t work_whole_from_ = -model::kMaxTime;
+  KernelReducer reducer_;
 
   probes::SampleRuns open_runs_;
   std::deque<probes::SampleRun> runs_;

@@ -58,6 +58,18 @@ void JobTriggers::CheckDeaths(Logs& logs, int64_t now, bool is_last_chance) {
   }
 }
 
+// A death that follows soon takes the fault's place, and its snapshot has both.
+void JobTriggers::CheckFaults(Logs& logs, int64_t now) {
+  for (FlightLog& log : logs) {
+    const std::string fault = log.vitals().TakeFault();
+    if (fault.empty() || now < faults_ignored_until_ || (pending_ && pending_->trigger != "slow"))
+      continue;
+    faults_ignored_until_ = now + kPauseAfterDeath;
+    pending_ = {"fault", fmt::format("in {}, {}", analysis::WhoItIs(log.process()), fault),
+                now + kAftermath};
+  }
+}
+
 void JobTriggers::CheckOutliers(Logs& logs, int64_t now) {
   for (FlightLog& log : logs) {
     const std::optional<Outlier> outlier = log.vitals().TakeOutlier();
@@ -132,6 +144,7 @@ bool JobTriggers::IsReady(const Logs& logs, int64_t now) const {
 
 std::optional<Incident> JobTriggers::Check(Logs& logs, int64_t now) {
   CheckDeaths(logs, now, false);
+  CheckFaults(logs, now);
   CheckOutliers(logs, now);
   if (settings_.hang_after != 0 && (!pending_ || pending_->trigger == "slow")) CheckHang(logs, now);
   return IsReady(logs, now) ? std::exchange(pending_, std::nullopt) : std::nullopt;
@@ -139,6 +152,7 @@ std::optional<Incident> JobTriggers::Check(Logs& logs, int64_t now) {
 
 std::optional<Incident> JobTriggers::Conclude(Logs& logs, int64_t now) {
   CheckDeaths(logs, now, true);
+  CheckFaults(logs, now);
   CheckOutliers(logs, now);
   return std::exchange(pending_, std::nullopt);
 }

@@ -37,6 +37,7 @@ class JobTriggers {
 
  private:
   void CheckDeaths(Logs& logs, int64_t now, bool is_last_chance);
+  void CheckFaults(Logs& logs, int64_t now);
   void CheckOutliers(Logs& logs, int64_t now);
   void CheckHang(Logs& logs, int64_t now);
   // When it began, if it is long enough to report.
@@ -50,6 +51,7 @@ class JobTriggers {
   std::set<const FlightLog*> judged_;
   int64_t deaths_ignored_until_ = 0;
   int64_t helpers_ignored_until_ = 0;
+  int64_t faults_ignored_until_ = 0;
 
   int64_t worst_outlier_ = 0;
   int64_t outliers_ignored_until_ = 0;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "trace/model/gpu_faults.h"
 
 namespace tracerd::flight {
 namespace {
@@ -64,6 +65,7 @@ void Vitals::AddBlock(const model::EventBlock& block, const FlightHistory& names
   const std::string& rule = process.step_rule;
   meanings_.Declare(process.declared);
   const model::Track& track = names.track(block.track);
+  if (track.owner == model::Owner::kDevice) AddFaults(block, track.tid);
   if (track.kind != model::TrackKind::kThread) return;
   std::vector<OpenSpan> open;
   int64_t latest = 0;
@@ -89,6 +91,15 @@ void Vitals::AddBlock(const model::EventBlock& block, const FlightHistory& names
   if (!is_training_ || track.tid == LeadTid()) last_progress_ = std::max(last_progress_, latest);
   open_spans_.erase(track.tid);
   if (!open.empty()) open_spans_[track.tid] = std::move(open);
+}
+
+void Vitals::AddFaults(const model::EventBlock& block, const std::string& gpu) {
+  for (const model::Event& event : block.events) {
+    if (event.kind != model::EventKind::kInstant || !fault_.empty()) continue;
+    const auto fault = model::GpuFault::Of(model::Args(block.args[event.args]));
+    if (fault.blame() != model::GpuFault::Blame::kHarmless)
+      fault_ = fmt::format("{} reported {}", gpu, fault.Describe());
+  }
 }
 
 void Vitals::AddStep(const model::Event& step, const std::string& rule, const std::string& tid) {

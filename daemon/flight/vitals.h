@@ -80,6 +80,8 @@ class Vitals {
   int64_t UsualStep() const { return step_durations_.Usual().median; }
 
   std::optional<Outlier> TakeOutlier() { return std::exchange(outlier_, std::nullopt); }
+  // Such as "GPU 0 reported Xid 79", of the first fault since the last call that can stop a job.
+  std::string TakeFault() { return std::exchange(fault_, {}); }
   uint64_t TakeOpCount() { return std::exchange(ops_, 0); }
   void Describe(int64_t now, v1::ProcessActivity& out) const;
 
@@ -95,6 +97,7 @@ class Vitals {
     model::Meaning meaning;
   };
 
+  void AddFaults(const model::EventBlock& block, const std::string& gpu);
   void AddStep(const model::Event& step, const std::string& rule, const std::string& tid);
   void AddSpan(const model::Event& span, const std::string& name, model::Args args,
                bool is_outermost);
@@ -120,6 +123,7 @@ class Vitals {
   RecentDurations step_durations_;
   std::map<std::string, RecentDurations> requests_;  // by family
   std::optional<Outlier> outlier_;
+  std::string fault_;
   uint64_t ops_ = 0;
 
   std::map<std::string, std::vector<OpenSpan>> open_spans_;  // by tid

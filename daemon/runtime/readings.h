@@ -14,7 +14,7 @@ struct DaemonTotals {
   uint64_t lost = 0;
   uint64_t expired = 0;
   std::map<std::string, uint64_t> snapshots = {
-      {"death", 0}, {"hang", 0}, {"request", 0}, {"slow", 0}};
+      {"death", 0}, {"fault", 0}, {"hang", 0}, {"request", 0}, {"slow", 0}};
 };
 
 // Of its slowest process, but for the count.

@@ -188,6 +188,12 @@ constexpr std::array kSettings = {
         [](Text name, Text text, Settings& s) {
           return StoreChoice(name, text, {"debug", "info", "warning", "error"}, s.log_level);
         }},
+    SettingInfo{"no-gpu-activity", nullptr, "false",
+                "Leave NVML's GPM counters alone, as DCGM may need them",
+                [](Text name, Text text, Settings& s) {
+                  return StoreSwitch(name, text, s.skips_gpu_activity);
+                },
+                kNeedsRestart},
     SettingInfo{
         "flight-recorder", nullptr, "false",
         "Keep each process's recent past, and save it when something goes wrong",

@@ -59,6 +59,7 @@ struct Settings {
   AccessSettings access;
   Limits limits;
   FlightSettings flight;
+  bool skips_gpu_activity = false;
   // A private daemon serves one `tracectl run`, so all that attaches is one job.
   bool is_private = false;
 

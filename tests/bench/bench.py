@@ -11,6 +11,7 @@ import exits
 import explaining
 import fleet
 import flight
+import flight_kernels
 import idle
 import memory
 import native
@@ -20,7 +21,7 @@ import rig
 # Inference first: once an optimizer exists, module calls are no longer steps.
 WORKLOADS = ("decode", "tiny_ops", "gpt_train")
 PARTS = (*WORKLOADS, "pauses", "memory", *idle.PARTS, *native.PARTS, *reading.PARTS)
-PARTS += flight.PARTS + explaining.PARTS + fleet.PARTS + exits.PARTS
+PARTS += flight.PARTS + flight_kernels.PARTS + explaining.PARTS + fleet.PARTS + exits.PARTS
 
 
 def parse_arguments():
@@ -69,6 +70,7 @@ def main():
     fleet.measure(arguments.only, scale)
     explaining.measure(arguments.only, arguments.workloads, scale)
     flight.measure(arguments.only, arguments.workloads, scale)
+    flight_kernels.measure(arguments.only, scale)
     reading.measure(arguments.only, arguments.workloads, scale)
     if set(arguments.only) & {*WORKLOADS, "pauses"}:
         measure_in_this_process(arguments, scale)

@@ -42,6 +42,9 @@ else()
   tracerd_left_out("the stand-in for NVML, which needs nvml.h" "Set CUDA_HOME, or run ./dev build.")
 endif()
 
+add_library(standin_allocator SHARED allocator.cc)
+target_link_libraries(standin_allocator PRIVATE tracerd_proto tracerd_agent)
+
 add_library(cupti_layouts OBJECT layouts.cc)
 target_link_libraries(cupti_layouts PRIVATE standin_driver)
 find_path(TRACERD_CUPTI_12_DIR cupti_activity.h NO_DEFAULT_PATH

@@ -27,4 +27,11 @@ int64_t Overlap(const Intervals& intervals, model::Interval whole) {
   return overlap;
 }
 
+// A source starts and stops a moment after the step that opened or closed its window, so this
+// allows a tenth to be missing.
+template <std::ranges::contiguous_range Intervals>
+bool Covers(const Intervals& coverage, model::Interval step) {
+  return Overlap(coverage, step) >= step.length() - step.length() / 10;
+}
+
 }  // namespace tracerd::analysis

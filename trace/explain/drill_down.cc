@@ -1,5 +1,7 @@
 #include "trace/explain/drill_down.h"
 
+#include "trace/analysis/intervals.h"
+#include "trace/analysis/kernel_statistics.h"
 #include "trace/analysis/memory.h"
 #include "trace/explain/wording.h"
 #include "trace/job/ledger.h"
@@ -224,9 +226,42 @@ std::string Describe(const job::Account& account, int64_t extra) {
                       : fmt::format("in {}, most of all {}{}", cause, account.name, from);
 }
 
+// Where a flight recorder has only statistics of the kernels, the host alone would get the blame.
+std::optional<Extra> FindExtraInStatistics(const Stretches& slow, const Stretches& usual) {
+  const job::RankProfile& profile = *slow.profile;
+  if (!profile.gpu || slow.intervals.size() != 1 || usual.intervals.size() != 1)
+    return std::nullopt;
+  const std::vector<job::Interval> coverage = profile.reader->DeviceCoverage(profile.process);
+  const job::Interval ours = slow.intervals.front();
+  const job::Interval theirs = usual.intervals.front();
+  if (analysis::Covers(coverage, ours) && analysis::Covers(coverage, theirs)) return std::nullopt;
+  const int64_t place = ours.start < theirs.start ? 0 : 1;
+  const std::array both = place == 0 ? std::array{ours, theirs} : std::array{theirs, ours};
+  std::map<model::StringId, int64_t> grown;
+  for (const auto& [key, runs] :
+       analysis::FindKernelStatistics(usual.profile->reader->trace(), profile.process, both)) {
+    const int64_t time = std::clamp<int64_t>(runs.total, 0, model::kMaxTime / 2);
+    if (key.first >= 0) grown[key.second] += key.first == place ? time : -time;
+  }
+  const auto most = std::ranges::max_element(grown, {}, [](auto each) { return each.second; });
+  const int64_t excess = ours.length() - theirs.length();
+  if (most == grown.end() || most->second < excess / 2) return std::nullopt;
+  Extra extra;
+  const model::Event kernel{.name = most->first, .kind = model::EventKind::kKernel};
+  const bool communicates =
+      profile.reader->trace().MeaningOf(kernel).role == model::Role::kCollective;
+  extra.cause = communicates ? job::Cause::kTransfer : job::Cause::kKernel;
+  extra.time = most->second;
+  extra.text = "in the kernel " + profile.reader->trace().strings()[most->first];
+  return extra;
+}
+
 }  // namespace
 
 Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ignored) {
+  if (slow.profile == usual.profile) {
+    if (std::optional<Extra> extra = FindExtraInStatistics(slow, usual)) return *std::move(extra);
+  }
   Contents in_slow = Read(slow);
   Contents in_usual = Read(usual);
   Extra extra;

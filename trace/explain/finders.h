@@ -12,6 +12,7 @@ namespace tracerd::explain {
 // Each appends what it finds, and sees what those before it in the table found.
 void FindDeath(const job::Job& job, Findings& findings);
 void FindHang(const job::Job& job, Findings& findings);
+void FindGpuFault(const job::Job& job, Findings& findings);
 void FindMemoryGrowth(const job::RankProfile& profile, Findings& findings);
 void FindStraggler(const job::Job& job, Findings& findings);
 void FindSlowRequests(const job::Job& job, Findings& findings);
@@ -41,6 +42,7 @@ struct Finder {
 inline constexpr std::array kFinders = {
     Finder{"death", FindDeath},
     Finder{"hang", FindHang},
+    Finder{"gpu_fault", FindGpuFault},
     Finder{"memory_growth", InEachRank<FindMemoryGrowth>},
     Finder{"straggler", FindStraggler},
     Finder{"slow_request", FindSlowRequests},

@@ -75,6 +75,24 @@ void ListLeftOutSteps(const job::RankProfile& profile, std::vector<std::string>&
           : fmt::format("left out as partial: {}, which the recording's edge cut", steps));
 }
 
+void DescribeActivity(const job::Job& job, Verdict& verdict) {
+  std::vector<std::string> parts;
+  for (const auto& [member, name] : {std::pair(&job::GpuActivity::sms, "SMs"),
+                                     {&job::GpuActivity::tensor_cores, "tensor cores"},
+                                     {&job::GpuActivity::memory, "memory bandwidth"}}) {
+    job::GpuActivity::Mean of_ranks;
+    for (const job::RankProfile& profile : job.profiles) {
+      if (const std::optional<double> mean = (profile.activity.*member).value())
+        of_ranks.Add(*mean);
+    }
+    if (const std::optional<double> mean = of_ranks.value())
+      parts.push_back(fmt::format("{} {:.0f}%", name, *mean));
+  }
+  if (parts.empty()) return;
+  verdict.details.push_back(
+      fmt::format("activity while recording, of the whole GPU: {}", fmt::join(parts, ", ")));
+}
+
 void DescribeGpus(const job::Job& job, Verdict& verdict) {
   std::vector<int64_t> computing;
   std::vector<int64_t> steps;
@@ -199,6 +217,7 @@ Verdict Judge(const job::Job& job) {
   verdict.bound = bound.key;
   verdict.text = fmt::format("{}: {}", bound.text, ListCauses(verdict.causes, ~job::CauseSet{}, 3));
   DescribeGpus(job, verdict);
+  DescribeActivity(job, verdict);
   DescribeCollectives(job, verdict);
   return verdict;
 }

@@ -1,4 +1,4 @@
-// Adds up NVML's readings of each GPU's clock, and of why it was lowered.
+// Adds up NVML's readings of each GPU's activity and clock, and of why that was lowered.
 #pragma once
 
 #include <bit>
@@ -20,6 +20,9 @@ class GpuClockTally {
       const auto value = std::bit_cast<double>(counter.value);
       if (!(value >= 0 && value < 1e18)) continue;
       if (role == model::Role::kGpuClock) last_mhz_ = value;
+      if (role == model::Role::kGpuSmActivity) activity_.sms.Add(value);
+      if (role == model::Role::kGpuTensorActivity) activity_.tensor_cores.Add(value);
+      if (role == model::Role::kGpuMemoryActivity) activity_.memory.Add(value);
       if (role != model::Role::kGpuThrottleReasons) continue;
       GpuClock& clock = clocks_[gpu];
       const uint64_t reasons = static_cast<uint64_t>(value) & kThrottleBits;
@@ -31,7 +34,10 @@ class GpuClockTally {
     }
   }
 
-  std::map<std::string, GpuClock> Finish() { return std::move(clocks_); }
+  void Finish(Observations& out) {
+    out.clocks = std::move(clocks_);
+    out.activity = activity_;
+  }
 
  private:
   // NVML's power cap, hardware slowdown, two thermal slowdowns and power brake.
@@ -39,6 +45,7 @@ class GpuClockTally {
 
   const store::Trace& trace_;
   std::map<std::string, GpuClock> clocks_;
+  GpuActivity activity_;
   double last_mhz_ = 0;
 };
 

@@ -127,6 +127,26 @@ struct GpuClock {
   double throttled_mhz = 0;  // the sum over the throttled readings
 };
 
+// GPM's readings of a process's GPUs, in percent.
+struct GpuActivity {
+  struct Mean {
+    double sum = 0;
+    uint64_t readings = 0;
+
+    void Add(double value) {
+      sum += value;
+      ++readings;
+    }
+    std::optional<double> value() const {
+      return readings != 0 ? std::optional(sum / static_cast<double>(readings)) : std::nullopt;
+    }
+  };
+
+  Mean sms;
+  Mean tensor_cores;
+  Mean memory;  // of its bandwidth
+};
+
 // By tid: when an optimizer did its own work, in order.
 using Updates = std::map<std::string, std::vector<Interval>>;
 
@@ -163,6 +183,7 @@ struct Observations {
   int64_t recorded_from = 0;
   std::vector<Compilation> compilations;
   std::map<std::string, GpuClock> clocks;  // by name, such as "GPU 0"
+  GpuActivity activity;
   // The median of an op that does next to nothing, which shows what instrumentation adds.
   int64_t trivial_op = 0;
   uint64_t ops = 0;

@@ -58,6 +58,11 @@ std::string_view Reader::NameOf(model::StringId name) const {
   return model::PlainName(trace_.strings()[name]);
 }
 
+std::vector<model::Interval> Reader::DeviceCoverage(uint32_t process) const {
+  std::vector<model::Interval> coverage = trace_.CoverageOf(process, "kernels");
+  return coverage.empty() ? trace_.CoverageOf(process, "gpu") : coverage;
+}
+
 std::vector<model::Link> Reader::LinksOf(size_t index, const model::EventBlock& block) {
   std::vector<model::Link> links = trace_.ReadLinks(index);
   correlator_.Complete(block, links);

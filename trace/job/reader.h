@@ -53,6 +53,8 @@ class Reader {
     }
     return found;
   }
+  // When its kernels were recorded in full.
+  std::vector<model::Interval> DeviceCoverage(uint32_t process) const;
   std::vector<model::Link> LinksOf(size_t index, const model::EventBlock& block);
 
  private:

@@ -4,6 +4,7 @@
 
 #include "base/statistics.h"
 #include "base/text.h"
+#include "trace/analysis/intervals.h"
 #include "trace/job/reader.h"
 
 namespace tracerd::job {
@@ -183,6 +184,18 @@ void MarkDetail(RankProfile& profile, const std::vector<StepTraits>& traits) {
   }
 }
 
+// Before the last seconds, a snapshot has only statistics of the kernels. Those steps would look as
+// if the GPU had been idle, so the ones with kernels stand for all, with ops if any has both.
+void MarkKernelDetail(RankProfile& profile) {
+  const std::vector<Interval> coverage = profile.reader->DeviceCoverage(profile.process);
+  const auto has_kernels = [&](const Step& step) { return analysis::Covers(coverage, step); };
+  const bool has_both = std::ranges::any_of(profile.steps, [&](const Step& step) {
+    return step.is_detailed && !step.is_left_out && has_kernels(step);
+  });
+  for (Step& step : profile.steps)
+    step.is_detailed = has_kernels(step) && (step.is_detailed || !has_both);
+}
+
 }  // namespace
 
 void SortSteps(RankProfile& profile, const std::vector<StepTraits>& traits,
@@ -194,6 +207,7 @@ void SortSteps(RankProfile& profile, const std::vector<StepTraits>& traits,
   MarkWarmUp(profile);
   MarkOutliers(profile);
   if (!has_all_ops) MarkDetail(profile, traits);
+  if (!has_all_ops && profile.gpu) MarkKernelDetail(profile);
 }
 
 }  // namespace tracerd::job

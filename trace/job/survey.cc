@@ -181,7 +181,7 @@ RankProfile Survey(Reader& reader, uint32_t process) {
   profile.trains = traits.trains();
   reader.marks(process).backward_tracks = updates.BackwardTracks();
   profile.updates = updates.Finish();
-  profile.clocks = clocks.Finish();
+  clocks.Finish(profile);
   ListCollectives(reader, collectives.Finish(), profile);
   SortSteps(profile, traits.traits(), traits.span_names());
   // A server's steps are its module calls, and hold the time between requests.

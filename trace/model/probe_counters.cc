@@ -58,6 +58,8 @@ void UpgradeCounterTracks(Metadata& metadata, std::span<const std::string> strin
     Track upgraded = track;
     upgraded.kind = TrackKind::kCounters;
     upgraded.owner = is_gpu ? Owner::kDevice : Owner::kProcess;
+    // Without the `gpu` source, faults may be all that it has.
+    if (is_gpu && metadata.info.imported && !metadata.info.id.empty()) track = upgraded;
     using Counters = std::span<const ProbeCounter>;
     for (const ProbeCounter& counter : is_gpu ? Counters(kGpuCounters) : Counters(kUsageCounters)) {
       const std::string name = counter.NameOn(upgraded);

@@ -32,7 +32,11 @@ inline constexpr std::array kGpuCounters = {
     ProbeCounter{"power limit", "W"},
     ProbeCounter{"SM clock", "MHz", Role::kGpuClock},
     ProbeCounter{"memory clock", "MHz"},
-    ProbeCounter{"throttle reasons", "bits", Role::kGpuThrottleReasons}};
+    ProbeCounter{"throttle reasons", "bits", Role::kGpuThrottleReasons},
+    ProbeCounter{"SM activity", "%", Role::kGpuSmActivity},
+    ProbeCounter{"SM occupancy", "%"},
+    ProbeCounter{"tensor activity", "%", Role::kGpuTensorActivity},
+    ProbeCounter{"memory bandwidth", "%", Role::kGpuMemoryActivity}};
 
 inline constexpr ProbeCounter kResidentCounter{"RSS", "bytes"};
 inline constexpr ProbeCounter kCpuCounter{"CPU", "%"};

@@ -9,6 +9,7 @@
 #include "trace/model/kineto_numbers.h"
 #include "trace/model/origin_text.h"
 #include "trace/query/collectives.h"
+#include "trace/query/kernel_statistics.h"
 #include "trace/query/recording_tables.h"
 #include "trace/query/row_writer.h"
 #include "trace/query/steps.h"
@@ -246,6 +247,7 @@ std::span<const TableDefinition> TableDefinitions() {
                           "address INTEGER, bytes INTEGER, allocated INTEGER",
                       FillAllocations},
       StepsTable(),
+      KernelStatisticsTable(),
       CollectivesTable(),
       TableDefinition{
           "samples",

@@ -13,6 +13,7 @@ SOURCES = ("stacks", "modules", "python", "samples")
 MINOR_VERSIONS = range(10, 15)
 _MAX_FRAMES = 256
 _MAX_MESSAGE_LENGTH = 300
+_MAX_OUT_OF_MEMORY_LENGTH = 2000
 _EXCEPTION = _hooks.Feature("spans", "recording the uncaught exception")
 
 is_supported = False
@@ -62,10 +63,13 @@ def _report_uncaught_exception() -> None:
         file, function = map(_agent.encode, (frame.f_code.co_filename, frame.f_code.co_name))
         stack = _agent.intern_frame(stack, file, function, line or 0)
     try:
-        message = str(error).partition("\n")[0][:_MAX_MESSAGE_LENGTH]
+        message = str(error).partition("\n")[0]
     except Exception:  # noqa: BLE001
         message = ""
     name = type(error).__name__
+    # torch's figures come after a list of the GPU's other processes.
+    limit = _MAX_OUT_OF_MEMORY_LENGTH if "out of memory" in message else _MAX_MESSAGE_LENGTH
+    message = message[:limit]
     _agent.uncaught(_agent.intern_text(f"{name}: {message}" if message else name), stack)
 
 

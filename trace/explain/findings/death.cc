@@ -4,6 +4,7 @@
 
 #include "trace/explain/finders.h"
 #include "trace/explain/last_moments.h"
+#include "trace/explain/out_of_memory.h"
 #include "trace/explain/wording.h"
 #include "trace/store/trace.h"
 
@@ -21,7 +22,13 @@ int64_t TimeOfDeath(const LastMoments& last) {
   return time;
 }
 
+std::optional<model::OutOfMemory> OutOfMemoryOf(const LastMoments& last) {
+  return last.exception ? model::OutOfMemoryOf(last.trace->strings()[last.exception->name])
+                        : std::nullopt;
+}
+
 std::string How(const LastMoments& last) {
+  if (const auto error = OutOfMemoryOf(last)) return DescribeOutOfMemory(*error);
   if (!last.exception || last.process().exit_signal.value_or(SIGINT) != SIGINT)
     return analysis::HowItEnded(last.process());
   return fmt::format("by an {} (exit {})", last.trace->strings()[last.exception->name],
@@ -96,6 +103,7 @@ void FindDeath(const job::Job& job, Findings& findings) {
   if (dead.size() > kMostFollowers + 1)
     finding.evidence.push_back(fmt::format("and so did {} more", dead.size() - kMostFollowers - 1));
   finding.advice = AdviceFor(first);
+  if (const auto error = OutOfMemoryOf(first)) ExplainOutOfMemory(job, first, *error, finding);
 }
 
 }  // namespace tracerd::explain
