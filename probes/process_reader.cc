@@ -116,7 +116,7 @@ absl::StatusOr<SampleTarget> OpenSampleTarget(int32_t pid, bool needs_python) {
   }
   if (target.python_runtime != 0 || !needs_python) return target;
   return absl::FailedPreconditionError(
-      fmt::format("process {} does not run CPython 3.10 to 3.14 with the GIL. --native shows its "
+      fmt::format("process {} does not run CPython 3.10 to 3.15 with the GIL. --native shows its "
                   "native stacks.",
                   pid));
 }

@@ -75,6 +75,8 @@ inline constexpr std::array kPythonOffsets = {
                   72, 160, 80,      120, 0, 640, kAbsent, kAbsent, 32,  136, 40, 56},
     PythonOffsets{14, 72,  kAbsent, 8,   0, 56,  74,      208,     112, 120, 68, 52,
                   80, 160, 80,      120, 0, 816, kAbsent, kAbsent, 32,  136, 40, 56},
+    PythonOffsets{15, 72,  kAbsent, 8,   0, 56,  74,      208,     112, 120, 68, 52,
+                  80, 184, 104,     144, 0, 944, kAbsent, kAbsent, 32,  136, 40, 56},
 };
 
 // Null for a version that we do not know.

@@ -10,7 +10,7 @@ import sys
 from tracerd import _agent, _hooks, _layout, _native
 
 SOURCES = ("stacks", "modules", "python", "samples")
-MINOR_VERSIONS = range(10, 15)
+MINOR_VERSIONS = range(10, 16)
 _MAX_FRAMES = 256
 _MAX_MESSAGE_LENGTH = 300
 _MAX_OUT_OF_MEMORY_LENGTH = 2000
@@ -41,7 +41,7 @@ def why_unsupported() -> str | None:
     ):
         return None
     version = ".".join(map(str, sys.version_info[:2])) + sys.abiflags
-    return f"Python {version} is not supported; use CPython 3.10 to 3.14 with the GIL"
+    return f"Python {version} is not supported; use CPython 3.10 to 3.15 with the GIL"
 
 
 def classify(directory: str, *, is_library: bool) -> None:
