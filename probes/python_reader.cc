@@ -16,6 +16,8 @@ constexpr size_t kMaxLineTableBytes = 1U << 20;
 constexpr size_t kMaxCodeBytes = 4U << 20;
 constexpr int kTries = 4;
 constexpr int kSightingsOfNewRoot = 8;
+constexpr int kFrameState310 = 108;  // f_state
+constexpr uint8_t kFrameIsExecuting = 0;
 
 // Where glibc keeps the tid in what a pthread_t points to.
 #ifdef __aarch64__
@@ -110,6 +112,11 @@ bool PythonReader::ReadFrames(uint64_t state, std::vector<SampledFrame>& frames)
                           memory_.Read(frame + offsets_.frame_instruction));
     }
     const uint64_t caller = memory_.Read(frame + offsets_.frame_caller);
+    // In 3.10 a frame that has just returned has no caller, and so would pass for the outermost.
+    if (caller == 0 && offsets_.minor == 10 &&
+        memory_.Read<uint8_t>(frame + kFrameState310) != kFrameIsExecuting) {
+      return false;
+    }
     if (std::exchange(frame, caller) == caller) return false;
   }
   frames.clear();
