@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
+#include <grpc/grpc.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 #include <sys/un.h>
@@ -146,6 +147,8 @@ absl::StatusOr<DaemonClient> DaemonClient::FindToLookAt() {
 absl::StatusOr<DaemonClient> DaemonClient::Connect(const std::string& runtime_dir) {
   RETURN_IF_ERROR(Probe(runtime_dir));
   DaemonClient client;
+  // This is never undone, or closing the channel would join gRPC's threads while a job waits.
+  grpc_init();
   client.runtime_dir_ = std::filesystem::absolute(runtime_dir);
   client.channel_ = std::make_shared<Channel>();
   client.channel_->stub = v1::Tracer::NewStub(
