@@ -25,6 +25,7 @@ toolchain=$cache/package/toolchain
 old_libstdcxx=$cache/package/old-libstdcxx
 compilers=$toolchain/bin/x86_64-conda-linux-gnu
 glibc_floor=2.28
+prebuilt_torches=(2.11 2.16) # the oldest first
 packaging_tools=('auditwheel==6.8.*' 'patchelf>=0.17' 'pip>=25' 'wheel>=0.45')
 version=$(sed -n 's/^project(tracerd VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)
 
@@ -78,17 +79,14 @@ python_with_torch() {
   echo "$own/bin/python"
 }
 
-tested_torches() { grep '^pairs=' tests/matrix.sh | grep -oP '[0-9.]+(?=/)' | sort -uV; }
-
 # Fills $work/common with what both packages add to CMake's files.
 make_common_files() {
-  local torch python torches prebuilt=$work/common/lib/tracerd/prebuilt
+  local torch python prebuilt=$work/common/lib/tracerd/prebuilt
   rm -rf "$work/common"
   python "$packaging/write_manuals.py" "$release/bin" "$work/common/share"
   ((with_adapters)) || return 0
   mkdir -p "$prebuilt"
-  torches=$(tested_torches) || die "tests/matrix.sh has no line pairs=TORCH/PYTHON... Restore it."
-  for torch in $torches; do
+  for torch in "${prebuilt_torches[@]}"; do
     python=$(python_with_torch "$torch")
     say "building the adapters for torch $torch"
     TRACERD=0 PYTHONPATH=$release/lib/tracerd/python CCACHE_BASEDIR=$root "$python" \

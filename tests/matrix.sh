@@ -8,8 +8,8 @@ agent=$2
 shift 2
 mapfile -t files < <(grep -rl --include='test_*.py' mark.matrix tests/e2e)
 
-# torch 2.15 dropped Python 3.10.
-pairs=${TRACERD_MATRIX:-2.11/3.10 2.11/3.11 2.11/3.12 2.11/3.13 2.11/3.14 2.16/3.11 2.16/3.12 2.16/3.13 2.16/3.14}
+# Each torch and each Python at least once, in the fewest pairs.
+pairs=${TRACERD_MATRIX:-2.4/3.10 2.7/3.11 2.9/3.12 2.11/3.13 2.16/3.14 2.16/3.15}
 
 failed=()
 for pair in $pairs; do
@@ -19,7 +19,7 @@ for pair in $pairs; do
   if [[ ! -e $venv/ready ]]; then
     # uv links one copy of CUDA's libraries into every environment.
     uv venv --quiet --clear --python "$python" "$venv"
-    uv pip install --quiet --python "$venv" "torch==$torch.*" numpy pytest coverage
+    uv pip install --quiet --python "$venv" "torch==$torch.*" numpy pytest coverage setuptools
     touch "$venv/ready"
   fi
   printf 'import sys; sys.path.append("%s")\n' "$agent" >"$venv/lib/python$python/site-packages/tracerd.pth"

@@ -21,7 +21,7 @@ make_debian_archive() {
 make_old_system_parts() {
   local minor
   install_toolchain
-  oldest_torch=$(python_with_torch "$(tested_torches | head -n 1)")
+  oldest_torch=$(python_with_torch "${prebuilt_torches[0]}")
   minor=$("$oldest_torch" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
   conda_environment "$cache/package/old-python" "python=$minor" pip
 }

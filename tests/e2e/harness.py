@@ -1,6 +1,7 @@
 """Runs the built programs, and reads what they write."""
 
 import errno
+import importlib.metadata
 import json
 import os
 import shutil
@@ -22,6 +23,7 @@ WORKLOADS = ROOT / "tests/bench/workloads.py"
 RECORDINGS = Path(os.environ.get("TRACERD_RECORDINGS", ROOT.parent / "shared/traces"))
 RELEASED = Path(os.environ.get("TRACERD_RELEASED", RECORDINGS.parent / "released"))
 PYTHON = sys.executable
+TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 PATIENCE_S = int(os.environ.get("TRACERD_PATIENCE_S", "180"))
 
 

@@ -25,6 +25,7 @@ from tracerd import (
 
 _OPERATORS = _hooks.Feature("ops", "recording operators")
 _UNSEEN = _hooks.Feature("ops", "hiding its hooks from torch.compile")
+_SPANS = _hooks.Feature("spans", "keeping a span in compiled code from breaking the graph")
 _CUDA_MEMORY = _hooks.Feature("memory", "recording the GPU's allocations")
 _KERNELS = _hooks.Feature("gpu", "holding the first kernel until CUPTI is ready")
 _PROFILER = _hooks.Feature("gpu", "yielding CUPTI to torch.profiler")
@@ -90,6 +91,8 @@ def _hook_modules() -> None:
 
 def _hide_from_dynamo() -> None:
     _hooks.hide_from_dynamo(_generated, _hooks, _import_hooks, _stand_in, _stdlib)
+    if torch.__version__ < "2.7":
+        _SPANS.report_missing("that needs torch 2.7 or later")
 
 
 def attach() -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import JOBS, events, info, job, line_of, report, rows, run, run_once, tracectl
+from harness import JOBS, TORCH, events, info, job, line_of, report, rows, run, run_once, tracectl
 from trees import threads, tree
 
 pytestmark = pytest.mark.matrix
@@ -15,7 +15,9 @@ NO_STACK = "No model stack trace available"
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    return run_once(JOB.name, tmp_path_factory.mktemp("generated"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")  # or torch 2.4 starts workers at import
+        return run_once(JOB.name, tmp_path_factory.mktemp("generated"))
 
 
 def lines(nodes):
@@ -63,6 +65,7 @@ def test_module_function_and_method_nodes_are_mapped_and_a_missing_stack_is_no_e
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(TORCH < (2, 10), reason="torch writes these markers from 2.10")
 def test_torch_profilers_markers_are_mapped_with_a_saved_table(recorded):
     table = ("--debug-info", recorded / "marked.info")
     linears = tree(recorded / "marked.json", *table).all("^linear$")
@@ -109,11 +112,21 @@ def test_a_marker_owns_only_what_it_holds_on_its_thread():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(TORCH >= (2, 6), reason="this torch reports its compilations")
+def test_a_torch_that_does_not_report_compilations_gets_a_note(recorded):
+    note = info(recorded / "compiling.trd")["processes"][0]["notes"]["stacks"]
+    assert "compilations, because that needs torch 2.6" in note
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(TORCH < (2, 6), reason="torch reports its compilations from 2.6")
 def test_compiling_and_recompiling_are_shown_with_the_users_line(recorded):
     compilations = tree(recorded / "compiling.trd", "--match", "torch.compile:", "--depth", "1")
 
-    assert [name.split()[1] for name in compilations.names()[::2]] == ["compiling", "recompiling"]
-    assert lines(compilations.children) == marked("compile", "forward", "recompile")
+    first, *_, last = compilations.names()
+    assert (first.split()[1], last.split()[1]) == ("compiling", "recompiling")
+    backward = ["forward"] if TORCH >= (2, 8) else []  # Older ones do not report that compilation.
+    assert lines(compilations.children) == marked("compile", *backward, "recompile")
     assert rows(recorded / "compiling.trd")["aten::addmm"]["flops"] == 2 * 2 * (2 + 3) * 4 * 4
     assert info(recorded / "compiling.trd")["processes"][0]["notes"].keys() <= {"gpu"}
 

@@ -188,8 +188,9 @@ def test_dynamo_and_pickle_find_the_same_as_untraced():
         hooked = [
             torch.__spec__, torch._dynamo.__spec__, torch.fx.GraphModule.recompile,
             torch.optim.Optimizer._patch_step_function, signal_handling._set_worker_signal_handlers,
-            torch.autograd.profiler._prepare_profiler,
         ]
+        if torch.__version__ >= "2.9":  # Older ones cannot pickle any function of pybind11's.
+            hooked.append(torch.autograd.profiler._prepare_profiler)
         assert b"tracerd._" not in pickle.dumps(hooked)
         found = {"graphs": graphs, "frames": counters["frames"], "breaks": counters["graph_break"]}
         print(json.dumps(found))

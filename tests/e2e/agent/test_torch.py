@@ -7,6 +7,7 @@ import pytest
 from harness import (
     JOBS,
     PYTHON,
+    TORCH,
     WORKLOADS,
     counts,
     events,
@@ -158,7 +159,7 @@ def test_tracing_breaks_no_compiled_graph_and_changes_no_model():
     command = job("""
         import pickle, tracerd
         model = torch.nn.Linear(2, 2)
-        @torch.compile(backend="eager", fullgraph=True)
+        @torch.compile(backend="eager", fullgraph=torch.__version__ >= "2.7")
         def forward(x):
             with tracerd.span("inside"):
                 tracerd.step()
@@ -166,7 +167,10 @@ def test_tracing_breaks_no_compiled_graph_and_changes_no_model():
         forward(torch.ones(2))
         assert b"tracerd" not in pickle.dumps(model)
     """)
-    assert counts(run(*command))["aten::linear"] >= 1
+    trace = run(*command)
+    assert counts(trace)["aten::linear"] >= 1
+    note = info(trace)["processes"][0]["notes"].get("spans", "")
+    assert ("breaking the graph" in note) == (TORCH < (2, 7))
 
 
 @pytest.mark.slow

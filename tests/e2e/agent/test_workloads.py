@@ -6,7 +6,7 @@ import re
 import pytest
 
 from graphs import data_flow, exported_graph, read_graph
-from harness import WORKLOADS, events, read_events, run_once
+from harness import TORCH, WORKLOADS, events, read_events, run_once
 from trees import oracle, tree
 
 pytestmark = [
@@ -60,4 +60,8 @@ def test_annotations_hold_the_same_ops_among_python_calls(recorded, name):
 def test_the_graph_equals_execution_trace_observers(recorded, name):
     theirs = data_flow(read_graph(recorded / f"{name}.graph.json"))
     assert len(theirs) > 800
-    assert data_flow(exported_graph(recorded / f"{name}.graph.trd")) == theirs
+    ours = exported_graph(recorded / f"{name}.graph.trd")
+    if TORCH < (2, 5):  # Its observer writes no strides.
+        for node in ours:
+            del node["inputs"]["strides"], node["outputs"]["strides"]
+    assert data_flow(ours) == theirs

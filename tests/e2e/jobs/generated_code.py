@@ -8,6 +8,8 @@ import torch
 import torch._dynamo.testing
 import torch.fx.experimental._config
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
 from torch.jit._script import script
 from torch.jit.mobile import _load_for_lite_interpreter
 
@@ -46,14 +48,23 @@ with tracerd.capture("traced.trd"):
     for _ in range(3):
         bare(x)
 
-with torch.fx.experimental._config.patch(enrich_profiler_metadata=True):
-    marked = torch.export.export(Net(), (x,)).module()
-    with torch.profiler.profile() as profiler:
-        marked(x)
-profiler.export_chrome_trace("marked.json")
-tracerd.save_debug_info("marked.info", marked)
+if torch.__version__ >= "2.10":
+    with torch.fx.experimental._config.patch(enrich_profiler_metadata=True):
+        marked = torch.export.export(Net(), (x,)).module()
+        with torch.profiler.profile() as profiler:
+            marked(x)
+    profiler.export_chrome_trace("marked.json")
+    tracerd.save_debug_info("marked.info", marked)
 
-counter = torch._dynamo.testing.CompileCounterWithBackend("aot_eager")
+
+def run_generated_code(graph, _inputs):
+    """Older versions of aot_eager interpret the graph instead."""
+    return make_boxed_func(lambda *inputs: graph.forward(*inputs))  # noqa: PLW0108  It is lazy.
+
+
+is_new = torch.__version__ >= "2.10"
+backend = "aot_eager" if is_new else aot_autograd(fw_compiler=run_generated_code)
+counter = torch._dynamo.testing.CompileCounterWithBackend(backend)
 compiled = torch.compile(Net(), backend=counter, fullgraph=True, dynamic=False)
 with tracerd.capture("compiling.trd", "stacks,shapes"):
     compiled(x).sum().backward()  # compile

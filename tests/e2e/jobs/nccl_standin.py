@@ -19,13 +19,14 @@ from torch.testing._internal.distributed.fake_pg import FakeStore  # noqa: E402
 hangs = sys.argv[2:] == ["hang"]
 rank = int(os.environ.get("RANK", "1"))
 dist.init_process_group("fake", rank=rank, world_size=2, store=FakeStore())
+backend = dist.group.WORLD._get_backend(torch.device("cpu"))
 FOR_EVER = 3_600_000_000_000  # It waits for a rank that never comes.
 durations = [5000, 7000, FOR_EVER, FOR_EVER]
 
 
 def enqueue(tensors, *_):
     cupti.StandinLaunchKernel(b"ncclDevKernel_AllReduce_Sum_f32_RING_LL", durations.pop(0))
-    return tensors, torch._C._distributed_c10d.FakeWork().boxed()
+    return tensors, backend.barrier(dist.BarrierOptions()).boxed()  # a work that is done
 
 
 library = torch.library.Library("c10d", "IMPL")
