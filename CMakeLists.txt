@@ -38,9 +38,10 @@ add_subdirectory(daemon)
 add_subdirectory(client)
 tracerd_write_rooms()
 # A bundle keeps the libraries that the programs need here. RPATH, unlike RUNPATH, also serves those.
+# BUILD_RPATH would end it with an empty entry, which means the current directory.
 foreach(program tracerd tracectl)
-  set_target_properties(${program} PROPERTIES BUILD_RPATH $ORIGIN/../lib/tracerd/bundled)
-  target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
+  target_link_options(${program} PRIVATE LINKER:--disable-new-dtags
+                      LINKER:-rpath,$ORIGIN/../lib/tracerd/bundled)
 endforeach()
 add_custom_target(products DEPENDS tracerd tracectl tracerd_agent tracerd_staged_files)
 include(cmake/install.cmake)

@@ -57,6 +57,9 @@ target_link_libraries(c_api_job PRIVATE tracerd_agent Threads::Threads)
 add_executable(attributes_job e2e/attributes_job.cc)
 target_link_libraries(attributes_job PRIVATE tracerd_agent)
 
+add_library(misreported_peer MODULE e2e/misreported_peer.c)
+set_target_properties(misreported_peer PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 add_executable(stress_job stress/stress_job.cc)
 target_link_libraries(stress_job PRIVATE tracerd_agent Threads::Threads)
 add_executable(bad_agent stress/bad_agent.cc)

@@ -7,6 +7,7 @@
 
 #include "daemon/agents/kinship.h"
 #include "daemon/runtime/caller.h"
+#include "probes/proc_files.h"
 
 namespace tracerd::agents {
 namespace {
@@ -33,6 +34,27 @@ std::array<UniqueFd, 2> TakeDescriptors(msghdr& message) {
   return taken;
 }
 
+void AskForCredentials(int socket) {
+  const int on = 1;
+  setsockopt(socket, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on));
+}
+
+// On gVisor, SO_PEERCRED has named the thread that connected, and before that the asker itself. So
+// the hello also comes with its sender's credentials.
+void CorrectPeer(msghdr& hello, ucred& peer) {
+  for (cmsghdr* part = CMSG_FIRSTHDR(&hello); part != nullptr; part = CMSG_NXTHDR(&hello, part)) {
+    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_CREDENTIALS ||
+        part->cmsg_len < CMSG_LEN(sizeof(ucred)) || peer.pid != getpid()) {
+      continue;
+    }
+    std::memcpy(&peer, CMSG_DATA(part), sizeof(peer));
+  }
+  constexpr std::string_view kField = "\nTgid:";
+  const std::string status = probes::proc::ReadFile(peer.pid, "status");
+  if (const size_t field = status.find(kField); field != std::string::npos)
+    peer.pid = std::atoi(status.c_str() + field + kField.size());
+}
+
 // `hello` came as `size` bytes.
 absl::StatusOr<MappedRegion> Admit(const abi::Hello& hello, size_t size, int memfd) {
   const abi::Version theirs = hello.version;
@@ -57,7 +79,10 @@ AgentServer::AgentServer(runtime::EventLoop& loop, runtime::Listener& listener,
     : loop_(loop),
       limits_(limits),
       callbacks_(std::move(callbacks)),
-      acceptor_(loop, listener, [this](UniqueFd socket) { Accept(std::move(socket)); }) {}
+      acceptor_(loop, listener, [this](UniqueFd socket) { Accept(std::move(socket)); }) {
+  // Connections inherit it, so that it holds from their first message.
+  AskForCredentials(listener.socket.get());
+}
 
 void AgentServer::CatchUp() {
   acceptor_.AcceptNow();
@@ -91,6 +116,7 @@ void AgentServer::Accept(UniqueFd socket) {
   socklen_t size = sizeof(connection.peer);
   if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &connection.peer, &size) != 0)
     return Refuse(fd, "its user is unknown");
+  AskForCredentials(fd);  // the listener may have been made anew
   const uid_t uid = connection.peer.uid;
   const auto is_theirs = [&](const auto& other) { return other.second.peer.uid == uid; };
   if (runtime::OwnerOfProcessesOf(uid) && limits_.user_processes != 0 &&
@@ -138,13 +164,15 @@ absl::Status AgentServer::ReceiveHello(Connection& connection) {
   const int fd = connection.socket.get();
   abi::Hello hello;
   iovec body{&hello, sizeof(hello)};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(2 * sizeof(int))> control{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(2 * sizeof(int))>
+      control{};
   msghdr message{nullptr, 0, &body, 1, control.data(), control.size(), 0};
   const ssize_t size = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC | MSG_TRUNC);
   if (size < 0 && errno == EAGAIN) return absl::UnavailableError("");
   auto [memfd, memory] = size >= 0 ? TakeDescriptors(message) : std::array<UniqueFd, 2>();
   if (std::cmp_less(size, offsetof(abi::Hello, pid)) || hello.magic != abi::kMagic)
     return absl::InvalidArgumentError(kMalformed);
+  CorrectPeer(message, connection.peer);
   absl::StatusOr<MappedRegion> region = Admit(hello, size, memfd.get());
   if (!region.ok()) {
     Refusal refusal{Identify(connection.peer, hello), MessageOf(region.status()),
