@@ -2,7 +2,8 @@
 //
 //   agent:  Hello, with the memfd and, if it can, its /proc/self/mem
 //   daemon: Schedule, at once and whenever the set of captures that want this process changes
-//   agent:  Applied, once the schedule is in force and buffered device records are in a ring
+//   agent:  Applied, once the schedule is in force and buffered device records are in a ring. If
+//           CUPTI is slow to start, the windows that want it open later.
 //
 // The daemon refuses an agent by closing the socket. When the socket closes, the agent stops
 // recording and looks for a daemon again.
@@ -117,6 +118,10 @@ struct Schedule {
   // Since 3.1. They follow the windows because an agent of 3.0 reads only that far.
   Version version = kAbiVersion;  // the daemon's
   uint32_t size = sizeof(Schedule);
+  // How many the daemon has found in this process. At each, the agent takes CUPTI's buffers by
+  // force.
+  uint32_t hangs = 0;
+  uint32_t unused = 0;
 };
 
 // Whether a Hello or a Schedule that came as `received` bytes is as long as it says.

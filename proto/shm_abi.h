@@ -87,7 +87,7 @@ struct WindowSlot {
 // These record only while something is loaded or running: the torch adapter, CUPTI, or a hook into
 // Python. What rides on `ops` needs the adapter too.
 inline constexpr SourceSet kSwitchedSources =
-    kSourceOps | kSourceStacks | kSourceGpu | kSourceModules | kSourcePython;
+    kSourceOps | kSourceStacks | kDeviceSources | kSourceModules | kSourcePython;
 
 // When one of those last became able to record, and last ceased to be; 0 means "not yet".
 struct SourceSwitch {
@@ -288,6 +288,8 @@ enum class RecordType : uint8_t {
                        // `flags`
   kException,          // stamp, stack; an uncaught one, which the name describes
   kAttributes,         // key, attributes...; published at once with the kBegin that follows it
+  kUnfinishedDevice,   // as kDevice, for work that was still running at its `end`
+  kDeviceNote,  // stamp, stamp; the name says why the GPU's records are incomplete between them
 };
 
 // Flags of kBegin. kEnd repeats the first two.

@@ -22,9 +22,13 @@ inline constexpr SourceSet kSourceMemory = 1U << 7;
 inline constexpr SourceSet kSourceGraph = 1U << 8;
 inline constexpr SourceSet kSourceSamples = 1U << 9;
 inline constexpr SourceSet kSourceNative = 1U << 10;
+// Kernels, copies and memsets. `gpu` adds the calls that launch them and wait for them.
+inline constexpr SourceSet kSourceKernels = 1U << 11;
+inline constexpr SourceSet kDeviceSources = kSourceGpu | kSourceKernels;
 inline constexpr int kSourceBits = 16;
 inline constexpr SourceSet kAllSources = (1U << kSourceBits) - 1;
-inline constexpr SourceSet kDefaultSources = kSourceSpans | kSourceOps | kSourceStacks | kSourceGpu;
+inline constexpr SourceSet kDefaultSources =
+    kSourceSpans | kSourceOps | kSourceStacks | kDeviceSources;
 
 struct SourceInfo {
   std::string_view name;
@@ -40,11 +44,19 @@ inline constexpr std::array kSources = {
     SourceInfo{"modules", kSourceModules, 0},
     SourceInfo{"python", kSourcePython, kSourceModules},
     SourceInfo{"memory", kSourceMemory, kSourceOps | kSourceStacks},
-    SourceInfo{"gpu", kSourceGpu, 0},
+    SourceInfo{"gpu", kSourceGpu, kSourceKernels},
+    SourceInfo{"kernels", kSourceKernels, 0},
     SourceInfo{"graph", kSourceGraph, kSourceOps},
     SourceInfo{"samples", kSourceSamples, 0},
     SourceInfo{"native", kSourceNative, kSourceSamples},
 };
+
+// How long a window waits for CUPTI, whose first start has been seen to take 15 s on a busy GPU.
+inline constexpr int kLongestGpuStartSeconds = 60;
+
+// The notes of a process that could not have used a GPU.
+inline constexpr std::string_view kNoDriverNote = "no NVIDIA driver was found";
+inline constexpr std::string_view kForkedNote = "the process was forked from one that uses CUDA";
 
 // The kinds of op and span that a capture can leave out, in the order of torch's RecordScope.
 inline constexpr std::array<std::string_view, 10> kScopeNames = {

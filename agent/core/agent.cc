@@ -33,6 +33,9 @@ using std::chrono::milliseconds;
 constexpr milliseconds kFirstRetry(20);
 constexpr milliseconds kLongestRetry(800);
 constexpr milliseconds kLongestWaitForSchedule(250);
+// The daemon takes a process that has not answered in 3 s to be stopped.
+constexpr milliseconds kLongestSilence(2000);
+constexpr int kGpuPollMilliseconds = 5;
 
 struct StepCounts {
   std::array<uint64_t, kStepRuleNames.size()> by_rule{};
@@ -97,13 +100,27 @@ void PutScheduleInForce() {
   gate.step_name = named != nullptr ? dictionary::InternName(abi::TextOf(named->step_on)) : 0;
   schedule_stamp = Stamp();
   SetSources(schedule.Recording());
+  GetGpuBackend().Expect(schedule.WantsDevice());
   for (Source* source : inherited->sources) source->Apply(schedule.Prepared());
+}
+
+// Opens the windows that waited only for the GPU's source.
+void FollowGpu() {
+  Schedule& schedule = inherited->schedule;
+  if (!schedule.AwaitsDevice()) return;
+  schedule.SetReady(GetGpuBackend().Ready());
+  if (schedule.OpenReleased(Stamp())) PutScheduleInForce();
 }
 
 void SetWindows(std::span<const abi::Window> windows) {
   const StepCounts& steps = process->steps;
-  inherited->schedule.Update(windows, steps.highest, Stamp(),
-                             steps.by_rule[static_cast<size_t>(steps.highest)]);
+  Schedule& schedule = inherited->schedule;
+  GpuBackend& gpu = GetGpuBackend();
+  schedule.SetReady(gpu.Ready());
+  if (schedule.Update(windows, steps.highest, Stamp(),
+                      steps.by_rule[static_cast<size_t>(steps.highest)])) {
+    gpu.CatchUp(GpuBackend::Urgency::kWaitForWork);
+  }
   PutScheduleInForce();
 }
 
@@ -136,24 +153,39 @@ bool Connect() {
          std::any_of(inherited->runtime_dirs.begin(), inherited->runtime_dirs.end(), TryDaemonIn);
 }
 
+// Waits while the GPU's source starts, but not past that time, nor once the daemon has more to say.
+void AwaitGpuOrMessage(const GuestFd& socket, std::chrono::steady_clock::time_point until) {
+  while (GetGpuBackend().IsStarting() && std::chrono::steady_clock::now() < until &&
+         !AwaitMessage(socket, kGpuPollMilliseconds)) {
+  }
+  const std::lock_guard held(lock);
+  FollowGpu();
+}
+
 // Returns whether the daemon said anything, which one that turns us away does not.
 bool ServeDaemon(std::unique_lock<std::mutex>& held) {
   const GuestFd socket = process->socket;
   bool was_served = false;
   bool was_idle = false;
+  uint32_t hangs = 0;
   abi::Schedule message;
   held.unlock();
   while (ReceiveSchedule(socket, message)) {
+    const auto received = std::chrono::steady_clock::now();
     was_served = true;
     held.lock();
     // The note below is for the captures that were running at the time.
     if (std::exchange(was_idle, message.count == 0)) Note(kSourceSpans, nullptr);
     SetWindows({message.windows.data(), message.count});
+    if (std::exchange(hangs, message.hangs) != message.hangs)
+      GetGpuBackend().CatchUp(GpuBackend::Urgency::kCutWorkShort);
     if (!std::exchange(process->has_schedule, true)) process->connection_changed.notify_all();
     const std::vector<Source*> sources = inherited->sources;
     held.unlock();
     for (Source* source : sources) source->Settle();
+    AwaitGpuOrMessage(socket, received + kLongestSilence);
     SendApplied(socket, message.serial);
+    AwaitGpuOrMessage(socket, std::chrono::steady_clock::time_point::max());
   }
   held.lock();
   if (socket.Get() < 0) {
@@ -324,6 +356,7 @@ void Step(StepRule rule, const void* object) {
   if (schedule.IsEmpty()) return;
   const uint64_t now = Stamp();
   const SourceSet before = schedule.Recording();
+  if (schedule.AwaitsDevice()) schedule.SetReady(GetGpuBackend().Ready());
   const bool changed = schedule.OnStep(rule, steps.highest, now);
   if (changed) PutScheduleInForce();
   if (((before | schedule.Recording()) & kSourceSpans) != 0) WriteStep(rule, number - 1, now);
@@ -346,7 +379,18 @@ void AddSource(Source* source) {
   source->Settle();
 }
 
-void AddGpuSource() { AddSource(GetGpuSource()); }
+void AddGpuSource() {
+  GetGpuBackend().OnJobUsesGpu();
+  AddSource(&GetGpuBackend());
+  AwaitGpuSource();
+}
+
+void AwaitGpuSource() {
+  if (!IsAttached()) return;
+  if (GetGpuBackend().IsStarting()) GetGpuBackend().AwaitStart();
+  const std::lock_guard held(lock);
+  FollowGpu();
+}
 
 void PublishInterpreter(uint32_t minor, const void* runtime) {
   python_minor = minor;

@@ -28,7 +28,10 @@ void Step(StepRule rule, const void* object = nullptr);
 // Call after Attach. Returns once the source is on, if a capture wants it. Adding it again only
 // waits for that.
 void AddSource(Source* source);
+// Also waits, for up to a minute, while that source starts.
 void AddGpuSource();
+// Only waits. A window that was held for the source is open afterwards.
+void AwaitGpuSource();
 
 // Tells the daemon's sampler where CPython's _PyRuntime is.
 void PublishInterpreter(uint32_t minor, const void* runtime);

@@ -64,6 +64,11 @@ bool ReceiveSchedule(const GuestFd& socket, abi::Schedule& schedule) {
   return size > 0 && abi::IsWhole(schedule, size) && schedule.count <= abi::kMaxWindows;
 }
 
+bool AwaitMessage(const GuestFd& socket, int milliseconds) {
+  pollfd watched{socket.Get(), POLLIN, 0};
+  return watched.fd < 0 || poll(&watched, 1, milliseconds) > 0;
+}
+
 bool HasHungUp(const GuestFd& socket) {
   pollfd watched{socket.Get(), 0, 0};
   return poll(&watched, 1, 0) > 0;

@@ -14,6 +14,9 @@ GuestFd ConnectToDaemon(const std::string& runtime_dir, abi::Hello hello, int me
 // Sleeps until a schedule comes. False when the connection is over.
 bool ReceiveSchedule(const GuestFd& socket, abi::Schedule& schedule);
 
+// Whether a message, or the end of the connection, has come within that time.
+bool AwaitMessage(const GuestFd& socket, int milliseconds);
+
 bool HasHungUp(const GuestFd& socket);
 
 void SendApplied(const GuestFd& socket, uint32_t serial);

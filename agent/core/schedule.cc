@@ -1,6 +1,7 @@
 #include "agent/core/schedule.h"
 
 #include <algorithm>
+#include <bit>
 #include <optional>
 
 #include "agent/core/plugin.h"
@@ -9,6 +10,10 @@ namespace tracerd::agent {
 namespace {
 
 bool NamesSteps(const abi::Window& window) { return window.step_on[0] != '\0'; }
+
+bool CountsSteps(const abi::Window& window) {
+  return (window.steps | window.skip_steps | window.first_step) != 0;
+}
 
 }  // namespace
 
@@ -19,12 +24,46 @@ Schedule::Slot* Schedule::Find(uint64_t capture) {
   return nullptr;
 }
 
-void Schedule::Update(std::span<const abi::Window> wanted, StepRule highest_rule, uint64_t now,
+bool Schedule::IsHeld(const Slot& slot) const {
+  return (slot.window.sources & kDeviceSources & ~ready_) != 0;
+}
+
+void Schedule::OpenIfDue(Slot& slot, uint64_t now) const {
+  const bool is_due = slot.lead + slot.delay == 0 || slot.window.open_now != 0;
+  if (slot.InUse() && slot.opened == 0 && is_due && !IsHeld(slot)) slot.opened = now;
+}
+
+void Schedule::OpenOrPutOff(Slot& slot, uint64_t now) const {
+  if (slot.opened != 0 || slot.seen < slot.lead + slot.delay) return;
+  if (!IsHeld(slot)) {
+    slot.opened = now;
+    slot.delay = slot.seen - slot.lead;
+  } else if (CountsSteps(slot.window)) {
+    slot.delay = slot.seen + 1 - slot.lead;
+    // Ranks cannot confer, but with a coarse choice they mostly land on the same step.
+    if (slot.window.first_step != 0) slot.delay = std::bit_ceil(slot.delay);
+  }
+}
+
+bool Schedule::OpenReleased(uint64_t now) {
+  bool has_opened = false;
+  for (Slot& slot : slots_) {
+    if (slot.opened != 0) continue;
+    OpenIfDue(slot, now);
+    has_opened |= slot.opened != 0;
+  }
+  return has_opened;
+}
+
+bool Schedule::Update(std::span<const abi::Window> wanted, StepRule highest_rule, uint64_t now,
                       uint64_t steps_taken) {
   is_empty_ = wanted.empty();
+  bool has_ended_device_window = false;
   for (Slot& slot : slots_) {
     const auto same = [&](const abi::Window& w) { return w.capture == slot.window.capture; };
-    if (std::none_of(wanted.begin(), wanted.end(), same)) slot = {};
+    if (std::any_of(wanted.begin(), wanted.end(), same)) continue;
+    has_ended_device_window |= slot.opened != 0 && (slot.window.sources & kDeviceSources) != 0;
+    slot = {};
   }
   for (const abi::Window& window : wanted) {
     if (window.capture == 0 || window.sources == 0) continue;
@@ -43,8 +82,10 @@ void Schedule::Update(std::span<const abi::Window> wanted, StepRule highest_rule
                  .rule = highest_rule};
       }
     }
-    if (slot->opened == 0 && (slot->lead == 0 || window.open_now != 0)) slot->opened = now;
+    slot->window.open_now = window.open_now;
+    OpenIfDue(*slot, now);
   }
+  return has_ended_device_window;
 }
 
 bool Schedule::OnStep(StepRule rule, StepRule highest_rule, uint64_t now) {
@@ -55,20 +96,23 @@ bool Schedule::OnStep(StepRule rule, StepRule highest_rule, uint64_t now) {
                                                 : rule == highest_rule;
     if (!counts) continue;
     // A better rule that fires for the first time marks the same step again.
+    if (rule != slot.rule && slot.opened == 0) slot.delay = 0;
     slot.seen = rule == slot.rule ? slot.seen + 1 : 1;
     slot.rule = rule;
-    if (slot.opened == 0 && slot.seen >= slot.lead) slot.opened = now;
-    if (slot.window.steps != 0 && slot.seen >= slot.lead + slot.window.steps) slot.closed = now;
+    OpenOrPutOff(slot, now);
+    if (slot.window.steps != 0 && slot.seen >= slot.lead + slot.delay + slot.window.steps)
+      slot.closed = now;
     changed |= slot.opened == now || slot.closed == now || slot.seen + 1 == slot.lead;
   }
   return changed;
 }
 
 void Schedule::RestartInChild(uint64_t now) {
+  ready_ = kDeviceSources;
   for (Slot& slot : slots_) {
     if (!slot.InUse() || slot.closed != 0) {
       slot = {};
-    } else if (slot.opened != 0) {
+    } else if (slot.opened != 0 || !CountsSteps(slot.window)) {
       slot = {.window = slot.window, .opened = now};
     } else {
       slot = {.window = slot.window,
@@ -106,9 +150,21 @@ SourceSet Schedule::Recording() const {
 SourceSet Schedule::Prepared() const {
   SourceSet sources = Recording();
   for (const Slot& slot : slots_) {
-    if (slot.opened != 0 || slot.seen + 1 >= slot.lead) sources |= slot.window.sources & kSourceGpu;
+    if (slot.opened != 0 || slot.window.open_now != 0 || slot.seen + 1 >= slot.lead)
+      sources |= slot.window.sources & kDeviceSources;
   }
   return sources;
+}
+
+bool Schedule::AwaitsDevice() const {
+  return std::ranges::any_of(slots_, [](const Slot& slot) {
+    return slot.opened == 0 && (slot.window.sources & kDeviceSources) != 0;
+  });
+}
+
+bool Schedule::WantsDevice() const {
+  return std::ranges::any_of(
+      slots_, [](const Slot& slot) { return (slot.window.sources & kDeviceSources) != 0; });
 }
 
 const abi::Window* Schedule::WindowWithNamedSteps() const {

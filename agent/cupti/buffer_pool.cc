@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <new>
 
+#include "proto/clock.h"
+
 namespace tracerd::agent::cupti {
 
 uint8_t* BufferPool::Lend(bool may_refuse) noexcept {
+  const int64_t now = abi::ReadClockNs(CLOCK_MONOTONIC);
   const std::lock_guard held(lock_);
   for (Buffer& buffer : buffers_) {
     if (buffer.state != State::kIdle) continue;
+    buffer.lent_at = now;
     buffer.state = State::kLent;
     return buffer.data();
   }
@@ -16,7 +20,7 @@ uint8_t* BufferPool::Lend(bool may_refuse) noexcept {
   try {
     // NOLINTNEXTLINE(*-avoid-c-arrays)
     auto words = std::make_unique_for_overwrite<uint64_t[]>(kBufferBytes / sizeof(uint64_t));
-    buffers_.push_back({std::move(words), State::kLent});
+    buffers_.push_back({std::move(words), State::kLent, now});
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
@@ -37,9 +41,10 @@ std::vector<BufferPool::Filled> BufferPool::TakeFilled() {
   std::vector<Filled> filled;
   for (Buffer& buffer : buffers_) {
     if (buffer.state != State::kFilled) continue;
-    filled.push_back({buffer.data(), buffer.valid_bytes});
+    filled.push_back({buffer.data(), buffer.valid_bytes, buffer.lent_at});
     buffer.state = State::kReading;
   }
+  std::ranges::sort(filled, {}, &Filled::lent_at);
   return filled;
 }
 
@@ -54,10 +59,11 @@ void BufferPool::Recycle(uint8_t* data) {
   }
 }
 
-size_t BufferPool::CountLent() {
+bool BufferPool::IsAnyOutSince(int64_t time) {
   const std::lock_guard held(lock_);
-  return std::count_if(buffers_.begin(), buffers_.end(),
-                       [](const Buffer& buffer) { return buffer.state == State::kLent; });
+  return std::ranges::any_of(buffers_, [&](const Buffer& buffer) {
+    return buffer.state == State::kLent && buffer.lent_at <= time;
+  });
 }
 
 void BufferPool::ReleaseIdle() {

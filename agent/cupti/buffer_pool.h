@@ -11,12 +11,14 @@ namespace tracerd::agent::cupti {
 
 class BufferPool {
  public:
-  static constexpr size_t kBufferBytes = size_t{256} * 1024;
-  static constexpr size_t kMaxBuffers = 64;
+  // About 300 kernels. One that has not ended holds its whole buffer back, so they are small.
+  static constexpr size_t kBufferBytes = size_t{64} * 1024;
+  static constexpr size_t kMaxBuffers = 1024;
 
   struct Filled {
     uint8_t* data;
     size_t bytes;
+    int64_t lent_at;  // by CLOCK_MONOTONIC, like every time here
   };
 
   // Null once kMaxBuffers are in use, if CUPTI can take a refusal.
@@ -24,11 +26,12 @@ class BufferPool {
   // Ignores a buffer that is not ours: another client of CUPTI may have lent it.
   void Return(uint8_t* data, size_t valid_bytes) noexcept;
 
-  // Pass each to Recycle afterwards.
+  // The oldest first. Pass each to Recycle afterwards.
   std::vector<Filled> TakeFilled();
   void Recycle(uint8_t* data);
 
-  size_t CountLent();
+  // Whether CUPTI still has one that it was lent before that time.
+  bool IsAnyOutSince(int64_t time);
   void ReleaseIdle();
 
  private:
@@ -36,6 +39,7 @@ class BufferPool {
   struct Buffer {
     std::unique_ptr<uint64_t[]> words;  // NOLINT(*-avoid-c-arrays): aligned, and not zeroed
     State state = State::kIdle;
+    int64_t lent_at = 0;
     size_t valid_bytes = 0;
 
     uint8_t* data() const { return reinterpret_cast<uint8_t*>(words.get()); }

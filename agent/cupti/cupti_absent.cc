@@ -6,12 +6,12 @@
 namespace tracerd::agent::cupti {
 namespace {
 
-class AbsentSource final : public Source {
+class AbsentSource final : public GpuBackend {
  public:
   void Apply(SourceSet wanted) override {
-    if ((wanted & kSourceGpu) != 0) {
-      Note(kSourceGpu, "this agent was built without CUDA's headers; rebuild it with ./dev build");
-    }
+    if ((wanted & kDeviceSources) == 0) return;
+    Note(kSourceKernels,
+         "this agent was built without CUDA's headers; rebuild it with ./dev build");
   }
 };
 
@@ -19,12 +19,14 @@ AbsentSource absent;
 
 }  // namespace
 
-void YieldToProfiler(bool /*is_running*/) {}
+void YieldToProfiler(Profiler /*profiler*/, bool /*is_running*/) {}
+
+void WatchForCuda(std::string_view /*package_roots*/) {}
 
 }  // namespace tracerd::agent::cupti
 
 namespace tracerd::agent {
 
-Source* GetGpuSource() { return &cupti::absent; }
+GpuBackend& GetGpuBackend() { return cupti::absent; }
 
 }  // namespace tracerd::agent

@@ -2,95 +2,170 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <cstdlib>
 #include <mutex>
-#include <optional>
 #include <utility>
 
 #include "agent/core/agent.h"
-#include "agent/core/gate.h"
-#include "agent/core/gpu_backend.h"
 #include "agent/core/guest.h"
 #include "agent/core/switches.h"
 #include "agent/core/threads.h"
-#include "agent/cupti/session.h"
+#include "agent/cupti/recorder.h"
 #include "agent/include/tracerd.h"
 
 namespace tracerd::agent::cupti {
 namespace {
 
-using std::chrono::milliseconds;
-using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
 
-// At most this much is lost to kill -9.
-constexpr milliseconds kFlushPeriod(100);
-constexpr milliseconds kDriverPollPeriod(10);
-constexpr milliseconds kSettleLimit(5000);
+constexpr Clock::duration kFirstDriverPoll = 10ms;
+constexpr Clock::duration kLongestDriverPoll = 1s;
+constexpr Clock::duration kSettleLimit = 5s;
+// The injection gives the other thread this long, which may itself be waiting for cuInit to end.
+constexpr Clock::duration kInjectionPatience = 2s;
+// Under TEARDOWN_CUPTI=1, a thread of Kineto's subscribes just after a profile, to unload CUPTI.
+constexpr Clock::duration kTeardownPause = 1s;
 
-// The process that has called CUPTI. Its forked children must not: a flush there hangs.
-std::atomic<pid_t> cupti_owner;
-
-std::atomic<bool> profiler_runs;
 // The driver may hold its lock meanwhile, so this thread must not wait for one that calls it.
 thread_local bool is_inside_cuda_init = false;
+// Until a program shows that it may use CUDA, the driver is not loaded for it.
+std::atomic<bool> may_load_driver;
+
+enum class Injection : uint8_t { kNone, kOurs, kAnothers };
+
+Injection FindInjection() {
+  const char* path = std::getenv("CUDA_INJECTION64_PATH");
+  if (path == nullptr || *path == '\0') return Injection::kNone;
+  return std::string_view(path).find("libtracerd.so") != std::string_view::npos
+             ? Injection::kOurs
+             : Injection::kAnothers;
+}
 
 // The thread that calls CUPTI, and the requests to it.
 class Collector {
  public:
-  explicit Collector(const Collector* parent) : parent_(parent) {}
-
-  void Want(bool wanted) {
-    const std::lock_guard held(lock_);
-    if (wanted == wanted_ || exiting_) return;
-    wanted_ = wanted;
-    if (!has_thread_) has_thread_ = StartThread("tracerd-cupti", [] { current->Run(); });
-    if (!has_thread_) Note(kSourceGpu, "the job may not start another thread");
-    ++requested_;
-    changed_.notify_all();
+  explicit Collector(const Collector* parent) : parent_(parent) {
+    if (parent == nullptr) return;
+    wish_.neighbours = parent->wish_.neighbours;
+    ready_ = kDeviceSources;
   }
 
-  void Settle() {
+  void Want(SourceSet sources, bool is_expected) {
+    const std::lock_guard held(lock_);
+    if (wish_.is_exiting || (sources == wish_.sources && is_expected == wish_.is_expected)) return;
+    if ((sources & ~wish_.sources) != 0) overdue_at_ = Clock::now() + kLongestStart;
+    wish_.sources = sources;
+    wish_.is_expected = is_expected;
+    driver_poll_ = kFirstDriverPoll;
+    if (!has_thread_) has_thread_ = StartThread("tracerd-cupti", [] { Current()->Run(); });
+    if (!has_thread_) {
+      Note(kSourceKernels, "the job may not start another thread");
+      ready_ = kDeviceSources;
+    }
+    Request();
+  }
+
+  template <typename Edit>
+  void Amend(Edit edit) {
+    const std::lock_guard held(lock_);
+    edit(wish_);
+  }
+
+  SourceSet Ready() {
+    const std::lock_guard held(lock_);
+    return ReadyLocked();
+  }
+
+  bool IsStarting() {
+    const std::lock_guard held(lock_);
+    return (wish_.sources & ~ReadyLocked()) != 0;
+  }
+
+  void Settle(Clock::duration limit, bool waits_for_start) {
     std::unique_lock held(lock_);
     if (!has_thread_ || is_inside_cuda_init) return;
-    const uint64_t request = ++requested_;
-    changed_.notify_all();
-    changed_.wait_for(held, kSettleLimit, [&] { return served_ >= request; });
+    const uint64_t request = Request();
+    changed_.wait_for(held, limit,
+                      [&] { return served_ >= request || (is_in_start_ && !waits_for_start); });
   }
 
   // Starts on the caller's thread, as NVIDIA's injection samples do, so that no kernel is missed.
   void StartHere() {
-    const std::lock_guard working(work_lock_);
-    if (IsWanted() && !session_ && !profiler_runs) Report(Start());
-    const std::lock_guard held(lock_);
-    ++requested_;
-    changed_.notify_all();
+    const std::unique_lock working(work_lock_,
+                                   std::chrono::system_clock::now() + kInjectionPatience);
+    std::unique_lock held(lock_);
+    if (working.owns_lock() && has_thread_) {
+      const Wish wish = wish_;
+      held.unlock();
+      recorder_.Follow(wish, DriverState::kReady);
+      held.lock();
+      is_in_start_ = false;
+      ready_ = recorder_.ready();
+    }
+    driver_poll_ = kFirstDriverPoll;
+    Request();
   }
 
-  static inline Collector* current = nullptr;
+  // Null in a forked child until it has attached.
+  static Collector* Current() { return owner == getpid() ? current.load() : nullptr; }
+  // Call under the agent's lock.
+  static Collector& Make() {
+    if (Current() == nullptr) {
+      current = new Collector(current);
+      owner = getpid();
+    }
+    return *current;
+  }
 
  private:
-  bool IsWanted() {
-    const std::lock_guard held(lock_);
-    return wanted_;
+  uint64_t Request() {
+    changed_.notify_all();
+    return ++requested_;
+  }
+
+  SourceSet ReadyLocked() const {
+    const bool is_overdue = (wish_.sources & ~ready_) != 0 && Clock::now() > overdue_at_;
+    return is_overdue ? kDeviceSources : ready_;
   }
 
   static void OnFilled() {
-    const std::lock_guard held(current->lock_);
-    current->has_filled_ = true;
-    current->changed_.notify_all();
+    Collector& self = *current;
+    const std::lock_guard held(self.lock_);
+    self.has_filled_ = true;
+    self.changed_.notify_all();
+  }
+
+  static void OnStart() {
+    Collector& self = *current;
+    self.StopAtExit();
+    const std::lock_guard held(self.lock_);
+    self.is_in_start_ = true;
+    self.ready_ = 0;
+    self.overdue_at_ = Clock::now() + kLongestStart;
+    self.changed_.notify_all();
+  }
+
+  // Once in the injection, and again when CUDA is up, so that it runs before CUDA's teardown.
+  void StopAtExit() {
+    if (!std::exchange(is_inside_cuda_init ? has_early_exit_handler_ : has_exit_handler_, true))
+      std::atexit(OnExit);
   }
 
   static void OnExit() {
-    if (cupti_owner != getpid()) return;
+    Collector* self = Current();
+    if (self == nullptr) return;
+    bool is_in_start = false;
     {
-      const std::lock_guard held(current->lock_);
-      current->exiting_ = true;
-      current->wanted_ = false;
+      const std::lock_guard held(self->lock_);
+      if (std::exchange(self->wish_.is_exiting, true)) return;
+      self->wish_.sources = 0;
+      is_in_start = self->is_in_start_;
     }
-    current->Settle();
+    // CUDA must not be torn down under a thread that is starting CUPTI.
+    self->Settle(is_in_start ? kLongestStart : kSettleLimit, true);
   }
 
   void Run() {
@@ -103,125 +178,147 @@ class Collector {
       } else {
         changed_.wait_until(held, next_tick, has_work);
       }
-      const uint64_t request = requested_;
-      const bool wanted = wanted_;
-      const bool is_due = request != served_ || Clock::now() >= next_tick;
       has_filled_ = false;
+      if (served_ != requested_ || Clock::now() >= next_tick) {
+        next_tick = Tick(held);
+        continue;
+      }
       held.unlock();
-      if (is_due) {
-        next_tick = Tick(wanted);
-      } else {
+      {
         const std::lock_guard working(work_lock_);
-        if (session_) session_->ForwardFilled();
+        recorder_.ForwardFilled();
       }
       held.lock();
-      served_ = request;
-      changed_.notify_all();
     }
   }
 
   // Returns when to come back.
-  Clock::time_point Tick(bool wanted) {
-    const DriverState driver = !wanted || knows_devices_ ? DriverState::kReady : ProbeDriver();
-    if (wanted && driver == DriverState::kReady && !std::exchange(knows_devices_, true)) {
-      DescribeDevices();
-      std::atexit(OnExit);  // again, now that CUDA is up, so that it runs before CUDA's teardown
+  Clock::time_point Tick(std::unique_lock<std::mutex>& held) {
+    const uint64_t request = requested_;
+    const bool needs_driver = wish_.is_expected;
+    held.unlock();
+    if (needs_driver && driver_ != DriverState::kReady) {
+      driver_ = ProbeDriver(may_load_driver);
+      if (driver_ == DriverState::kReady) {
+        DescribeDevices();
+        StopAtExit();
+      }
     }
     const std::lock_guard working(work_lock_);
-    has_yielded_ = wanted && (has_yielded_ || profiler_runs);
-    if (!wanted || has_yielded_) {
-      SwitchSources(kSourceGpu, false);
-      if (session_) Report(session_->Stop());
-      session_.reset();
-      if (has_yielded_ && driver != DriverState::kAbsent) {
-        Report(
-            "torch.profiler recorded CUDA activity in this process, so tracerd stopped doing so");
-      }
-      return Clock::time_point::max();
+    held.lock();
+    // The wish is read only now, as the injection may have taken long. A new one needs a probe.
+    const Wish wish = wish_;
+    if (wish.is_expected && !needs_driver) return Clock::now();
+    wish_.urgency = GpuBackend::Urgency::kNone;
+    held.unlock();
+    Clock::time_point next = recorder_.Follow(wish, driver_);
+    held.lock();
+    if (needs_driver && driver_ == DriverState::kNotInitialized) {
+      next = std::min(next, Clock::now() + driver_poll_);
+      driver_poll_ = std::min(driver_poll_ * 5 / 4, kLongestDriverPoll);
     }
-    if (!session_) {
-      // Starting CUPTI first might initialise CUDA, fixing the visible devices and ruling out fork.
-      if (driver == DriverState::kNotInitialized) return Clock::now() + kDriverPollPeriod;
-      Report(driver == DriverState::kReady ? Start() : "no NVIDIA driver was found");
-      if (!session_) return Clock::time_point::max();
-    }
-    session_->Flush();
-    return Clock::now() + kFlushPeriod;
+    is_in_start_ = false;
+    ready_ = recorder_.ready();
+    served_ = request;
+    changed_.notify_all();
+    return next;
   }
 
-  std::string Start() {
-    if (cupti_owner != 0 && cupti_owner != getpid()) {
-      return "the process was forked from one that uses CUDA";
-    }
-    if (cupti_owner == 0) {
-      std::string failure = LoadLibrary(library_);
-      if (!failure.empty()) return failure;
-      cupti_owner = getpid();
-      std::atexit(OnExit);
-    }
-    std::string failure = session_.emplace(library_, OnFilled).Start();
-    if (!failure.empty()) session_.reset();
-    SwitchSources(kSourceGpu, failure.empty());
-    return failure;
-  }
-
-  static void Report(const std::string& trouble) {
-    Note(kSourceGpu, trouble.empty() ? nullptr : trouble.c_str());
-  }
+  static inline std::atomic<Collector*> current;
+  static inline std::atomic<pid_t> owner;
 
   std::mutex lock_;
   std::condition_variable changed_;
-  bool wanted_ = false;
-  bool exiting_ = false;
+  Wish wish_;
   bool has_thread_ = false;
   bool has_filled_ = false;
+  bool is_in_start_ = false;
+  SourceSet ready_ = 0;
+  Clock::time_point overdue_at_;
+  Clock::duration driver_poll_ = kFirstDriverPoll;
   uint64_t requested_ = 0;
   uint64_t served_ = 0;
 
-  bool knows_devices_ = false;  // the thread's own
+  // The thread's own.
+  DriverState driver_ = DriverState::kNotInitialized;
+  bool has_exit_handler_ = false;
 
-  // Never held while calling the driver, and taken before lock_.
-  std::mutex work_lock_;
-  bool has_yielded_ = false;
-  Library library_;
-  std::optional<Session> session_;
+  // Held while calling CUPTI, which may call the driver. Taken before lock_.
+  std::timed_mutex work_lock_;
+  bool has_early_exit_handler_ = false;
+  Recorder recorder_{OnFilled, OnStart};
 
   [[maybe_unused]] const Collector* parent_;  // abandoned at the fork, with its thread
 };
 
-class CuptiSource final : public Source {
+class CuptiSource final : public GpuBackend {
  public:
+  void OnJobUsesGpu() override { may_load_driver = true; }
+  void Expect(bool is_expected) override { is_expected_ = is_expected; }
   void Apply(SourceSet wanted) override {
-    if (is_stale_) Collector::current = new Collector(Collector::current);
-    is_stale_ = false;
-    Collector::current->Want((wanted & kSourceGpu) != 0);
+    Collector::Make().Want(wanted & kDeviceSources, is_expected_);
   }
-  void Settle() override { Collector::current->Settle(); }
-  void AfterForkInChild() override {
-    is_stale_ = true;
-    SwitchSources(kSourceGpu, false);
+  SourceSet Ready() override {
+    Collector* collector = Collector::Current();
+    return collector != nullptr ? collector->Ready() : kDeviceSources;
   }
+  bool IsStarting() override {
+    Collector* collector = Collector::Current();
+    return collector != nullptr && collector->IsStarting();
+  }
+  void Settle() override {
+    if (Collector* collector = Collector::Current()) collector->Settle(kSettleLimit, false);
+  }
+  void AwaitStart() override {
+    if (Collector* collector = Collector::Current()) collector->Settle(kLongestStart, true);
+  }
+  void CatchUp(Urgency urgency) override {
+    if (Collector* collector = Collector::Current())
+      collector->Amend([&](Wish& wish) { wish.urgency = std::max(wish.urgency, urgency); });
+  }
+  void AfterForkInChild() override { SwitchSources(kDeviceSources, false); }
 
  private:
-  bool is_stale_ = true;
+  bool is_expected_ = false;
 };
 
 CuptiSource source;
 
 }  // namespace
 
-void YieldToProfiler(bool is_running) {
-  profiler_runs = is_running;
-  if (is_running) AddGpuSource();
+void YieldToProfiler(Profiler profiler, bool is_running) {
+  AddSource(&source);
+  Collector* collector = Collector::Current();
+  if (collector == nullptr) return;
+  const char* teardown = std::getenv("TEARDOWN_CUPTI");
+  const bool tears_down = teardown != nullptr && std::string_view(teardown) == "1";
+  const uint32_t bit = 1U << static_cast<int>(profiler);
+  collector->Amend([&](Wish& wish) {
+    Neighbours& neighbours = wish.neighbours;
+    if (((neighbours.running & bit) != 0) == is_running) return;
+    neighbours.running ^= bit;
+    ++neighbours.runs;
+    if (profiler == Profiler::kCuspy) return void(neighbours.may_have_silenced_cupti = true);
+    // Under another's injection, that is who holds the subscription.
+    neighbours.may_idle_on_subscription = !tears_down && FindInjection() != Injection::kAnothers;
+    if (tears_down && !is_running) neighbours.busy_until = Clock::now() + kTeardownPause;
+  });
+  collector->Settle(is_running ? kLongestStart : kSettleLimit, true);
+}
+
+void WatchForCuda(std::string_view package_roots) {
+  SetPackageRoots(package_roots);
+  if (FindInjection() != Injection::kOurs) AddSource(&source);
 }
 
 // The driver calls this from cuInit, if CUDA_INJECTION64_PATH names this library.
 extern "C" TRACERD_API int InitializeInjection() {
   const ErrnoSaver saver;
   is_inside_cuda_init = true;
+  NoteDriverIsInitialized();
   Attach(GpuSource::kLater);
   AddGpuSource();
-  if (gate.region.load() != nullptr) Collector::current->StartHere();
+  if (Collector* collector = Collector::Current()) collector->StartHere();
   is_inside_cuda_init = false;
   return 1;
 }
@@ -230,6 +327,6 @@ extern "C" TRACERD_API int InitializeInjection() {
 
 namespace tracerd::agent {
 
-Source* GetGpuSource() { return &cupti::source; }
+GpuBackend& GetGpuBackend() { return cupti::source; }
 
 }  // namespace tracerd::agent

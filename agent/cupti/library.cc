@@ -4,99 +4,93 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cstdlib>
-#include <cstring>
 #include <string_view>
 
-#include "agent/core/dictionary.h"
 #include "agent/core/find_symbol.h"
 
 namespace tracerd::agent::cupti {
 namespace {
 
 constexpr uint32_t kOldestVersion = 18;  // CUDA 12.1
+constexpr int kOldestMajor = 12;
+constexpr int kNewestMajor = 13;
 
-void* FindLoadedCopy() {
-  std::string path;
+std::atomic<const std::string*> package_roots;  // never freed, as our thread outlives exit()
+
+// The path of a library that the job has loaded, whose file is `stem` and then a dot or a dash.
+std::string FindLoaded(std::string_view stem) {
+  struct Search {
+    std::string_view stem;
+    std::string path;
+  } search{stem, {}};
   dl_iterate_phdr(
-      [](dl_phdr_info* info, size_t /*size*/, void* found) {
+      [](dl_phdr_info* info, size_t /*size*/, void* data) {
+        auto& [wanted, path] = *static_cast<Search*>(data);
         const std::string_view name = info->dlpi_name;
         const std::string_view file = name.substr(name.rfind('/') + 1);
-        if (!file.starts_with("libcupti.") && !file.starts_with("libcupti-")) return 0;
-        *static_cast<std::string*>(found) = name;
+        if (!file.starts_with(wanted) || file.find_first_of(".-") != wanted.size()) return 0;
+        path = name;
         return 1;
       },
-      &path);
-  return path.empty() ? nullptr : dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD);
+      &search);
+  return search.path;
 }
 
-void* OpenCupti() {
-  if (void* loaded = FindLoadedCopy()) return loaded;
+// The job's own runtime and packages come first, since torch would later take a copy that is
+// already loaded for its own.
+std::vector<std::string> ListFolders(int major, const std::string& runtime) {
+  std::vector<std::string> folders;
+  if (const size_t slash = runtime.rfind('/'); slash != std::string::npos) {
+    for (const char* way : {"/", "/../../cuda_cupti/lib/", "/../extras/CUPTI/lib64/"})
+      folders.push_back(runtime.substr(0, slash) + way);
+  }
+  const std::string* roots = package_roots;
+  for (std::string_view rest = roots != nullptr ? *roots : std::string_view(); !rest.empty();) {
+    const std::string root(rest.substr(0, rest.find(':')));
+    rest.remove_prefix(std::min(root.size() + 1, rest.size()));
+    folders.push_back(root + "/nvidia/cu" + std::to_string(major) + "/lib/");
+    folders.push_back(root + "/nvidia/cuda_cupti/lib/");
+  }
+  folders.emplace_back();  // the library path
+  if (const char* conda = std::getenv("CONDA_PREFIX"))
+    folders.push_back(conda + std::string("/lib/"));
   const char* chosen = std::getenv("CUDA_HOME");
   const std::string home = chosen != nullptr ? chosen : "/usr/local/cuda";
-  for (const std::string& folder :
-       {std::string(), home + "/lib64/", home + "/extras/CUPTI/lib64/"}) {
-    for (const char* name : {"libcupti.so.13", "libcupti.so.12"}) {
-      if (void* opened = dlopen((folder + name).c_str(), RTLD_NOW | RTLD_LOCAL)) return opened;
-    }
-  }
-  return nullptr;
+  folders.insert(folders.end(), {home + "/lib64/", home + "/extras/CUPTI/lib64/"});
+  return folders;
 }
 
 }  // namespace
 
-DriverState ProbeDriver() {
-  void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  CUresult (*get_version)(int*) = nullptr;
-  CUresult (*count_devices)(int*) = nullptr;
-  int answer = 0;
-  if (driver == nullptr || !FindSymbol(driver, "cuDriverGetVersion", get_version) ||
-      get_version(&answer) != CUDA_SUCCESS) {
-    return DriverState::kAbsent;
+void SetPackageRoots(std::string_view roots) { package_roots = new std::string(roots); }
+
+std::vector<std::string> ListCopies(int driver_major) {
+  if (std::string loaded = FindLoaded("libcupti"); !loaded.empty()) return {std::move(loaded)};
+  const std::string runtime = FindLoaded("libcudart");
+  std::vector<int> majors;
+  for (int major = kNewestMajor; major >= kOldestMajor; --major) {
+    if (driver_major != 0 && major > std::max(driver_major, kOldestMajor)) continue;
+    const bool is_the_jobs = runtime.find(".so." + std::to_string(major)) != std::string::npos;
+    majors.insert(is_the_jobs ? majors.begin() : majors.end(), major);
   }
-  const bool asleep = FindSymbol(driver, "cuDeviceGetCount", count_devices) &&
-                      count_devices(&answer) == CUDA_ERROR_NOT_INITIALIZED;
-  return asleep ? DriverState::kNotInitialized : DriverState::kReady;
+  std::vector<std::string> copies;
+  for (const int major : majors) {
+    for (const std::string& folder : ListFolders(major, runtime))
+      copies.push_back(folder + "libcupti.so." + std::to_string(major));
+  }
+  return copies;
 }
 
-// None of these calls needs or makes a context.
-void DescribeDevices() {
-  void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-  CUresult (*get_device)(CUdevice*, int) = nullptr;
-  CUresult (*get_attribute)(int*, CUdevice_attribute, CUdevice) = nullptr;
-  CUresult (*get_uuid)(CUuuid*, CUdevice) = nullptr;
-  if (driver == nullptr || !FindSymbol(driver, "cuDeviceGet", get_device) ||
-      !FindSymbol(driver, "cuDeviceGetAttribute", get_attribute) ||
-      !FindSymbol(driver, "cuDeviceGetUuid_v2", get_uuid)) {
-    return;
-  }
-  CUdevice device = 0;
-  for (int index = 0; get_device(&device, index) == CUDA_SUCCESS; ++index) {
-    const auto ask = [&](CUdevice_attribute attribute) {
-      int value = 0;
-      return get_attribute(&value, attribute, device) == CUDA_SUCCESS ? static_cast<uint32_t>(value)
-                                                                      : 0;
-    };
-    abi::DeviceEntry entry{{},
-                           static_cast<uint32_t>(index),
-                           ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                           ask(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-                           ask(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
-                           ask(CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR),
-                           ask(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR),
-                           ask(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)};
-    if (CUuuid uuid{}; get_uuid(&uuid, device) == CUDA_SUCCESS) {
-      std::memcpy(entry.uuid.data(), &uuid, entry.uuid.size());
-    }
-    dictionary::InternDevice(entry);
-  }
-}
-
-std::string LoadLibrary(Library& library) {
-  void* so = OpenCupti();
+std::string LoadNextCopy(std::vector<std::string>& copies, Library& library) {
+  void* so = nullptr;
+  for (; so == nullptr && !copies.empty(); copies.erase(copies.begin()))
+    so = dlopen(copies.front().c_str(), RTLD_NOW | RTLD_LOCAL);
   if (so == nullptr) {
-    return "libcupti.so.13 or .12 was not found; set CUDA_HOME, or add its folder to the job's "
-           "LD_LIBRARY_PATH";
+    return "no libcupti.so.13 or .12 that suits the driver was found; set CUDA_HOME, or add its "
+           "folder to the job's LD_LIBRARY_PATH";
   }
   decltype(&cuptiGetVersion) get_version = nullptr;
   const bool complete =
@@ -106,6 +100,8 @@ std::string LoadLibrary(Library& library) {
       FindSymbol(so, "cuptiSubscribe", library.subscribe) &&
       FindSymbol(so, "cuptiUnsubscribe", library.unsubscribe) &&
       FindSymbol(so, "cuptiEnableCallback", library.enable_callback) &&
+      FindSymbol(so, "cuptiEnableDomain", library.enable_domain) &&
+      FindSymbol(so, "cuptiFinalize", library.finalize) &&
       FindSymbol(so, "cuptiGetGraphNodeId", library.graph_node_id) &&
       FindSymbol(so, "cuptiSetThreadIdType", library.set_thread_id_type) &&
       FindSymbol(so, "cuptiActivityRegisterTimestampCallback", library.register_clock) &&
@@ -120,6 +116,7 @@ std::string LoadLibrary(Library& library) {
     return "the job's libcupti is too old; tracerd needs the one from CUDA 12.1 or later";
   }
   FindSymbol(so, "cuptiActivityEnableCudaEventDeviceTimestamps", library.enable_event_times);
+  FindSymbol(so, "cuptiActivityEnableAllSyncRecords", library.enable_fruitless_polls);
   FindSymbol(so, "cuptiActivityEnableRuntimeApi", library.enable_runtime_call);
   FindSymbol(so, "cuptiActivityEnableDriverApi", library.enable_driver_call);
   return {};

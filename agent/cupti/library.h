@@ -1,9 +1,11 @@
-// Loads the CUDA driver and CUPTI at run time, so that one build works with and without a GPU.
+// Loads CUPTI at run time, so that one build works with and without a GPU.
 #pragma once
 
 #include <cupti_activity.h>
 
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace tracerd::agent::cupti {
 
@@ -22,23 +24,27 @@ struct Library {
   decltype(&cuptiActivityGetNextRecord) next_record = nullptr;
   decltype(&cuptiActivityGetNumDroppedRecords) dropped_records = nullptr;
   decltype(&cuptiEnableCallback) enable_callback = nullptr;
+  decltype(&cuptiEnableDomain) enable_domain = nullptr;
   decltype(&cuptiGetGraphNodeId) graph_node_id = nullptr;
+  decltype(&cuptiFinalize) finalize = nullptr;
   // Null before CUPTI 13.
   CUptiResult (*enable_event_times)(uint8_t) = nullptr;
+  // Null before CUPTI 12.8.
+  CUptiResult (*enable_fruitless_polls)(uint8_t) = nullptr;
   // Null before CUPTI 12.5.
   CUptiResult (*enable_runtime_call)(CUpti_CallbackId, uint8_t) = nullptr;
   CUptiResult (*enable_driver_call)(CUpti_CallbackId, uint8_t) = nullptr;
 };
 
-enum class DriverState { kAbsent, kNotInitialized, kReady };
+// Folders of Python packages, which colons separate. Call it once, before ListCopies.
+void SetPackageRoots(std::string_view roots);
 
-// Ask before any CUPTI call: without a driver, some versions of CUPTI crash.
-DriverState ProbeDriver();
+// Where libcupti may be, the best first. A copy that the job has loaded is the only one.
+// `driver_major` is the newest CUDA that the driver supports, or 0 if that is not known.
+std::vector<std::string> ListCopies(int driver_major);
 
-// Puts each GPU in the dictionary. Call once the driver is ready.
-void DescribeDevices();
-
-// Prefers the copy that the job has loaded. Returns why it failed, or an empty string.
-std::string LoadLibrary(Library& library);
+// Loads the first that exists, and takes it and those before it off the list. Returns why it
+// failed, or an empty string.
+std::string LoadNextCopy(std::vector<std::string>& copies, Library& library);
 
 }  // namespace tracerd::agent::cupti

@@ -15,6 +15,9 @@
 namespace tracerd::agent::cupti {
 namespace {
 
+// How far the device's clock may stray from the host's.
+constexpr int64_t kClockSlack = 5'000'000'000;
+
 template <size_t kSize>
 std::string Lookup(const std::array<std::string_view, kSize>& names, size_t index) {
   return std::string(names[index < kSize ? index : 0]);
@@ -45,12 +48,6 @@ void WriteUntimed(abi::RecordType type, uint8_t flags, uint32_t name, const Body
   });
 }
 
-template <typename Body>
-void WriteRecord(abi::RecordType type, uint8_t flags, uint32_t name, const Body& body) {
-  if (body.start == 0 || body.end < body.start) return CountLoss(abi::Loss::kDeviceUntimed);
-  WriteUntimed(type, flags, name, body);
-}
-
 template <typename Activity>
 abi::DeviceRecord CommonFields(const Activity& activity) {
   abi::DeviceRecord record{};
@@ -65,54 +62,59 @@ abi::DeviceRecord CommonFields(const Activity& activity) {
   return record;
 }
 
-void WriteDevice(abi::DeviceKind kind, std::string_view name, const abi::DeviceRecord& record) {
-  WriteRecord(abi::RecordType::kDevice, static_cast<uint8_t>(kind), dictionary::InternName(name),
-              record);
-}
-
-void ForwardKernel(const Kernel& kernel) {
+abi::DeviceRecord RecordOfKernel(const Kernel& kernel) {
   const auto u32 = [](int32_t value) { return static_cast<uint32_t>(value); };
   abi::DeviceRecord record = CommonFields(kernel);
   record.bytes = u32(kernel.staticSharedMemory) + u32(kernel.dynamicSharedMemory);
   record.grid = {u32(kernel.gridX), u32(kernel.gridY), u32(kernel.gridZ)};
   record.block = {u32(kernel.blockX), u32(kernel.blockY), u32(kernel.blockZ)};
   record.registers = kernel.registersPerThread;
-  WriteDevice(abi::DeviceKind::kKernel, kernel.name != nullptr ? kernel.name : "", record);
+  return record;
 }
 
 template <typename Transfer>
-void ForwardTransfer(abi::DeviceKind kind, const std::string& name, const Transfer& transfer) {
+abi::DeviceRecord RecordOfTransfer(const Transfer& transfer) {
   abi::DeviceRecord record = CommonFields(transfer);
   record.bytes = transfer.bytes;
-  WriteDevice(kind, name, record);
+  return record;
 }
 
-void ForwardWait(const Wait& wait) {
-  WriteRecord(
-      abi::RecordType::kWait, 0, 0,
-      abi::WaitRecord{wait.start, wait.end, static_cast<abi::WaitKind>(wait.type),
-                      wait.correlationId, wait.contextId, wait.streamId, wait.cudaEventId, 0});
+abi::WaitRecord RecordOfWait(const Wait& wait) {
+  return {wait.start,
+          wait.end,
+          static_cast<abi::WaitKind>(wait.type),
+          wait.correlationId,
+          wait.contextId,
+          wait.streamId,
+          wait.cudaEventId,
+          0};
 }
 
-void ForwardEventRecord(const EventRecord& event) {
-  WriteUntimed(abi::RecordType::kWait, 0, 0,
-               abi::WaitRecord{0, 0, abi::WaitKind::kEventRecorded, event.correlationId,
-                               event.contextId, event.streamId, event.eventId, 0});
+abi::WaitRecord RecordOfEvent(const EventRecord& event) {
+  return {0,
+          0,
+          abi::WaitKind::kEventRecorded,
+          event.correlationId,
+          event.contextId,
+          event.streamId,
+          event.eventId,
+          0};
 }
 
-void ForwardOverhead(const Overhead& overhead, uint32_t version) {
-  const std::string name =
-      overhead.overheadKind == CUPTI_ACTIVITY_OVERHEAD_DRIVER_COMPILER
-          ? "Driver Compiler"
-          : Lookup<9>({"Unknown", "Buffer Flush", "Instrumentation", "Resource",
-                       "Runtime Triggered Module Loading", "Lazy Function Loading",
-                       "Command Buffer Full", "Activity Buffer Request", "UVM Activity Init"},
-                      overhead.overheadKind >> 16);
+abi::CallRecord RecordOfOverhead(const Overhead& overhead) {
   const bool has_thread = overhead.objectKind == CUPTI_ACTIVITY_OBJECT_THREAD;
-  WriteRecord(abi::RecordType::kOverhead, 0, dictionary::InternName(name),
-              abi::CallRecord{overhead.start, overhead.end, 0,
-                              has_thread ? overhead.objectId.pt.threadId : 0, 0, 0});
-  if (version < kFirstVersionWithOverheadData) return;
+  return {overhead.start, overhead.end, 0, has_thread ? overhead.objectId.pt.threadId : 0, 0, 0};
+}
+
+std::string OverheadName(const Overhead& overhead) {
+  if (overhead.overheadKind == CUPTI_ACTIVITY_OVERHEAD_DRIVER_COMPILER) return "Driver Compiler";
+  return Lookup<9>({"Unknown", "Buffer Flush", "Instrumentation", "Resource",
+                    "Runtime Triggered Module Loading", "Lazy Function Loading",
+                    "Command Buffer Full", "Activity Buffer Request", "UVM Activity Init"},
+                   overhead.overheadKind >> 16);
+}
+
+void FreeData(const Overhead& overhead) {
   std::free(*reinterpret_cast<void* const*>(reinterpret_cast<const char*>(&overhead) +
                                             kOverheadDataOffset));
 }
@@ -131,47 +133,94 @@ const Activity& As(const CUpti_Activity* record) {
 
 }  // namespace
 
-void RecordForwarder::Forward(uint8_t* buffer, size_t valid_bytes) {
-  if (valid_bytes == 0) return;
+RecordForwarder::RecordForwarder(const Library& library)
+    : library_(library), began_(abi::ReadClockNs(CLOCK_MONOTONIC)) {}
+
+template <typename Body>
+bool RecordForwarder::WriteTimed(abi::RecordType type, uint8_t flags, uint32_t name,
+                                 const Body& body) {
+  const bool has_times = body.start != 0 && body.end >= body.start;
+  if (has_times && body.end >= earliest_ && body.end <= latest_) {
+    WriteUntimed(type, flags, name, body);
+    return true;
+  }
+  // The daemon would take it for another capture's, and drop it without a word.
+  has_seen_foreign_clock_ |= has_times;
+  CountLoss(abi::Loss::kDeviceUntimed);
+  return false;
+}
+
+void RecordForwarder::Forward(const BufferPool::Filled& buffer, bool is_forced) {
+  if (buffer.bytes == 0) return;
   WaitForRingRoom();
+  const int64_t now = abi::ReadClockNs(CLOCK_REALTIME);
+  const int64_t offset = now - abi::ReadClockNs(CLOCK_MONOTONIC);
+  earliest_ = std::max<int64_t>(began_ + offset - kClockSlack, 0);
+  latest_ = now + kClockSlack;
+  lent_at_ = buffer.lent_at + offset;
+  is_forced_ = is_forced;
   CUpti_Activity* record = nullptr;
   CUptiResult result = CUPTI_SUCCESS;
-  while ((result = library_.next_record(buffer, valid_bytes, &record)) == CUPTI_SUCCESS) {
-    switch (record->kind) {
-      case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
-        ForwardKernel(As<Kernel>(record));
-        break;
-      case CUPTI_ACTIVITY_KIND_MEMCPY:
-        ForwardTransfer(abi::DeviceKind::kMemcpy, CopyName(As<Memcpy>(record)), As<Memcpy>(record));
-        break;
-      case CUPTI_ACTIVITY_KIND_MEMCPY2:
-        ForwardTransfer(abi::DeviceKind::kMemcpy, CopyName(As<PeerMemcpy>(record)),
-                        As<PeerMemcpy>(record));
-        break;
-      case CUPTI_ACTIVITY_KIND_MEMSET:
-        ForwardTransfer(abi::DeviceKind::kMemset,
-                        "Memset (" + MemoryName(As<Memset>(record).memoryKind) + ")",
-                        As<Memset>(record));
-        break;
-      case CUPTI_ACTIVITY_KIND_RUNTIME:
-      case CUPTI_ACTIVITY_KIND_DRIVER:
-        ForwardCall(As<Call>(record));
-        break;
-      case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION:
-        ForwardWait(As<Wait>(record));
-        break;
-      case CUPTI_ACTIVITY_KIND_CUDA_EVENT:
-        ForwardEventRecord(As<EventRecord>(record));
-        break;
-      case CUPTI_ACTIVITY_KIND_OVERHEAD:
-        ForwardOverhead(As<Overhead>(record), library_.version);
-        break;
-      default:
-        break;
-    }
-  }
-  // A forced flush hands over unfinished records. They cannot be stepped over, so this undercounts.
+  while ((result = library_.next_record(buffer.data, buffer.bytes, &record)) == CUPTI_SUCCESS)
+    ForwardRecord(record);
+  // CUPTI may refuse to step over an unfinished record, so this undercounts.
   if (result != CUPTI_ERROR_MAX_LIMIT_REACHED) CountLoss(abi::Loss::kDeviceUntimed);
+}
+
+void RecordForwarder::ForwardRecord(const CUpti_Activity* record) {
+  switch (record->kind) {
+    case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL: {
+      const auto& kernel = As<Kernel>(record);
+      return ForwardWork(abi::DeviceKind::kKernel, kernel.name != nullptr ? kernel.name : "",
+                         RecordOfKernel(kernel));
+    }
+    case CUPTI_ACTIVITY_KIND_MEMCPY:
+      return ForwardWork(abi::DeviceKind::kMemcpy, CopyName(As<Memcpy>(record)),
+                         RecordOfTransfer(As<Memcpy>(record)));
+    case CUPTI_ACTIVITY_KIND_MEMCPY2:
+      return ForwardWork(abi::DeviceKind::kMemcpy, CopyName(As<PeerMemcpy>(record)),
+                         RecordOfTransfer(As<PeerMemcpy>(record)));
+    case CUPTI_ACTIVITY_KIND_MEMSET:
+      return ForwardWork(abi::DeviceKind::kMemset,
+                         "Memset (" + MemoryName(As<Memset>(record).memoryKind) + ")",
+                         RecordOfTransfer(As<Memset>(record)));
+    case CUPTI_ACTIVITY_KIND_RUNTIME:
+    case CUPTI_ACTIVITY_KIND_DRIVER:
+      return ForwardCall(As<Call>(record));
+    case CUPTI_ACTIVITY_KIND_SYNCHRONIZATION:
+      WriteTimed(abi::RecordType::kWait, 0, 0, RecordOfWait(As<Wait>(record)));
+      return;
+    case CUPTI_ACTIVITY_KIND_CUDA_EVENT:
+      return WriteUntimed(abi::RecordType::kWait, 0, 0, RecordOfEvent(As<EventRecord>(record)));
+    case CUPTI_ACTIVITY_KIND_OVERHEAD: {
+      const auto& overhead = As<Overhead>(record);
+      WriteTimed(abi::RecordType::kOverhead, 0, dictionary::InternName(OverheadName(overhead)),
+                 RecordOfOverhead(overhead));
+      if (library_.version >= kFirstVersionWithOverheadData) FreeData(overhead);
+      return;
+    }
+    default:
+      return;
+  }
+}
+
+void RecordForwarder::ForwardWork(abi::DeviceKind kind, std::string_view name,
+                                  const abi::DeviceRecord& record) {
+  const uint32_t id = dictionary::InternName(name);
+  if (is_forced_ && record.end == 0) return unfinished_.Add({kind, id, record}, lent_at_);
+  if (!WriteTimed(abi::RecordType::kDevice, static_cast<uint8_t>(kind), id, record)) return;
+  ++finished_work_;
+  unfinished_.NoteFinished(record);
+}
+
+bool RecordForwarder::ForwardUnfinished() {
+  const auto [running, others] = unfinished_.Take(abi::ReadClockNs(CLOCK_REALTIME));
+  for (const UnfinishedWork::Piece& piece : running) {
+    WriteUntimed(abi::RecordType::kUnfinishedDevice, static_cast<uint8_t>(piece.kind), piece.name,
+                 piece.record);
+  }
+  CountLoss(abi::Loss::kDeviceUntimed, others);
+  return !running.empty();
 }
 
 void RecordForwarder::ForwardCall(const CUpti_ActivityAPI& call) {
@@ -180,9 +229,12 @@ void RecordForwarder::ForwardCall(const CUpti_ActivityAPI& call) {
     return std::find(ids.begin(), ids.end(), call.cbid) != ids.end();
   };
   if (is_driver ? is_in(kNoisyDriverCalls) : is_in(kNoisyRuntimeCalls)) return;
-  WriteRecord(
-      abi::RecordType::kCall, is_driver ? abi::kCallDriver : 0, CallName(is_driver, call.cbid),
-      abi::CallRecord{call.start, call.end, call.correlationId, call.threadId, call.cbid, 0});
+  const abi::CallRecord record{call.start,    call.end,  call.correlationId,
+                               call.threadId, call.cbid, 0};
+  if (WriteTimed(abi::RecordType::kCall, is_driver ? abi::kCallDriver : 0,
+                 CallName(is_driver, call.cbid), record)) {
+    unfinished_.NoteCall(record);
+  }
 }
 
 uint32_t RecordForwarder::CallName(bool is_driver, uint32_t callback_id) {

@@ -5,27 +5,26 @@
 #include <chrono>
 #include <thread>
 
-#include "agent/core/ring_writer.h"
+#include "agent/core/gate.h"
+#include "agent/cupti/subscription.h"
 
 namespace tracerd::agent::cupti {
 namespace {
 
 // Not CUPTI_ACTIVITY_KIND_KERNEL, which makes kernels run one at a time.
-constexpr std::array kKinds = {
-    CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY,
-    CUPTI_ACTIVITY_KIND_MEMCPY2,           CUPTI_ACTIVITY_KIND_MEMSET,
-    CUPTI_ACTIVITY_KIND_RUNTIME,           CUPTI_ACTIVITY_KIND_DRIVER,
-};
-
-// Kernels are still of use without these.
+constexpr std::array kWorkKinds = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
+                                   CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2,
+                                   CUPTI_ACTIVITY_KIND_MEMSET};
+constexpr std::array kCallKinds = {CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_ACTIVITY_KIND_DRIVER};
+// Calls are still of use without these.
 constexpr std::array kExtraKinds = {CUPTI_ACTIVITY_KIND_SYNCHRONIZATION,
                                     CUPTI_ACTIVITY_KIND_CUDA_EVENT, CUPTI_ACTIVITY_KIND_OVERHEAD};
 // From CUDA 12.8 an event's record has a time from the device, which the job pays for.
 constexpr uint32_t kFirstVersionThatTimesEvents = 26;
 
-// How long a stop waits for running kernels. It never synchronises the device, which could block,
-// or spoil a graph capture.
-constexpr std::chrono::seconds kStopDeadline(1);
+// How long running kernels are waited for, in nanoseconds. The agent never synchronises the device,
+// which could block, or spoil a graph capture.
+constexpr int64_t kPatience = 1'000'000'000;
 
 // Older versions can crash when a request for a buffer is refused.
 constexpr uint32_t kFirstVersionThatTakesRefusal = 27;
@@ -50,44 +49,10 @@ void CUPTIAPI OnBufferCompleted(CUcontext /*context*/, uint32_t /*stream*/, uint
   notify_filled.load()();
 }
 
-// On the job's thread, so inside the op that is being captured. Instantiating a graph clones its
-// nodes, and a replay's records name the clones.
-void CUPTIAPI OnGraphNode(void* library, CUpti_CallbackDomain domain, CUpti_CallbackId id,
-                          const void* data) {
-  if (domain != CUPTI_CB_DOMAIN_RESOURCE || (gate.sources & kSourceGpu) == 0) return;
-  const void* descriptor = static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor;
-  if (descriptor == nullptr) return;
-  const auto& graph = *static_cast<const CUpti_GraphData*>(descriptor);
-  const auto id_of = static_cast<const Library*>(library)->graph_node_id;
-  uint64_t node = 0;
-  uint64_t original = 0;
-  if (id_of(graph.node, &node) != CUPTI_SUCCESS ||
-      (id == CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED &&
-       id_of(graph.originalNode, &original) != CUPTI_SUCCESS)) {
-    return;
-  }
-  this_thread_ring.Write(4, IfDropped::kNotCounted, [&](abi::Word* record) {
-    record[0] = abi::PackHead(abi::RecordType::kGraphNode, 4);
-    record[1] = Stamp();
-    record[2] = node;
-    record[3] = original;
-  });
-}
-
 // CUPTI's default, registered all the same because torch.profiler leaves another clock behind.
 uint64_t CUPTIAPI RealTime() { return abi::ReadClockNs(CLOCK_REALTIME); }
 
-std::string Explain(const Library& library, CUptiResult result) {
-  if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED ||
-      result == CUPTI_ERROR_NOT_COMPATIBLE) {
-    return "another profiler (torch.profiler, Nsight or cuda-gdb) holds CUPTI in this process; "
-           "run the job without it";
-  }
-  const char* text = "an unknown error";
-  library.result_string(result, &text);
-  return std::string("CUPTI did not start (") + text +
-         "); check that a GPU is visible and that the driver is as new as the job's CUDA";
-}
+int64_t Now() { return abi::ReadClockNs(CLOCK_MONOTONIC); }
 
 }  // namespace
 
@@ -97,90 +62,102 @@ Session::Session(const Library& library, void (*on_filled)())
   notify_filled = on_filled;
 }
 
-std::string Session::Start() {
-  // Subscribing is how CUPTI's clients agree on an owner.
-  CUptiResult result =
-      library_.subscribe(&subscriber_, OnGraphNode, const_cast<Library*>(&library_));
-  if (result != CUPTI_SUCCESS) return Explain(library_, result);
-  result = Configure();
-  if (result == CUPTI_SUCCESS) return {};
-  DisableKinds();
-  LetGo();
-  return Explain(library_, result);
-}
-
-CUptiResult Session::Configure() {
+CUptiResult Session::Start(bool sets_clock) {
   CUptiResult result = library_.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
-  if (result == CUPTI_SUCCESS) result = library_.register_clock(RealTime);
-  if (result == CUPTI_SUCCESS) {
+  if (result == CUPTI_SUCCESS && sets_clock) result = library_.register_clock(RealTime);
+  if (result == CUPTI_SUCCESS)
     result = library_.register_buffers(OnBufferRequested, OnBufferCompleted);
-  }
-  for (const CUpti_ActivityKind kind : kKinds) {
+  for (const CUpti_ActivityKind kind : kWorkKinds) {
     if (result == CUPTI_SUCCESS) result = library_.enable(kind);
   }
-  if (result == CUPTI_SUCCESS) EnableExtras();
+  if (result != CUPTI_SUCCESS) Stop();
+  return result;
+}
+
+CUptiResult Session::RecordCalls(bool is_on) {
+  if (is_on == records_calls_) return CUPTI_SUCCESS;
+  CUptiResult result = CUPTI_SUCCESS;
+  for (const CUpti_ActivityKind kind : kCallKinds) {
+    if (is_on && result == CUPTI_SUCCESS) result = library_.enable(kind);
+  }
+  records_calls_ = is_on && result == CUPTI_SUCCESS;
+  if (!records_calls_) {
+    DisableCalls();
+    return result;
+  }
+  const bool events_are_untimed = library_.enable_event_times != nullptr
+                                      ? library_.enable_event_times(0) == CUPTI_SUCCESS
+                                      : library_.version < kFirstVersionThatTimesEvents;
+  if (library_.enable_fruitless_polls != nullptr) library_.enable_fruitless_polls(0);
+  for (const CUpti_ActivityKind kind : kExtraKinds) {
+    if (kind != CUPTI_ACTIVITY_KIND_CUDA_EVENT || events_are_untimed) library_.enable(kind);
+  }
+  subscription::WatchGraphNodes(true);
   // After the kinds, since enabling a kind resets its filters.
-  if (result == CUPTI_SUCCESS && library_.enable_runtime_call != nullptr &&
-      library_.enable_driver_call != nullptr) {
+  if (library_.enable_runtime_call != nullptr && library_.enable_driver_call != nullptr) {
     for (const uint32_t id : kNoisyRuntimeCalls) library_.enable_runtime_call(id, 0);
     for (const uint32_t id : kNoisyDriverCalls) library_.enable_driver_call(id, 0);
   }
   return result;
 }
 
-void Session::EnableExtras() const {
-  const bool events_are_untimed = library_.enable_event_times != nullptr
-                                      ? library_.enable_event_times(0) == CUPTI_SUCCESS
-                                      : library_.version < kFirstVersionThatTimesEvents;
-  for (const CUpti_ActivityKind kind : kExtraKinds) {
-    if (kind != CUPTI_ACTIVITY_KIND_CUDA_EVENT || events_are_untimed) library_.enable(kind);
-  }
-  for (const auto id :
-       {CUPTI_CBID_RESOURCE_GRAPHNODE_CREATED, CUPTI_CBID_RESOURCE_GRAPHNODE_CLONED}) {
-    library_.enable_callback(1, subscriber_, CUPTI_CB_DOMAIN_RESOURCE, id);
-  }
+void Session::DisableCalls() const {
+  subscription::WatchGraphNodes(false);
+  for (const CUpti_ActivityKind kind : kCallKinds) library_.disable(kind);
+  for (const CUpti_ActivityKind kind : kExtraKinds) library_.disable(kind);
+  if (library_.enable_fruitless_polls != nullptr) library_.enable_fruitless_polls(1);
 }
 
-void Session::ForwardFilled() {
+void Session::ForwardFilled(bool is_forced) {
   for (const BufferPool::Filled& buffer : Pool().TakeFilled()) {
-    forwarder_.Forward(buffer.data, buffer.bytes);
+    forwarder_.Forward(buffer, is_forced);
     Pool().Recycle(buffer.data);
   }
 }
 
-void Session::Flush() {
-  library_.flush(0);
-  ForwardFilled();
+void Session::CountDropped() const {
   size_t dropped = 0;
   if (library_.dropped_records(nullptr, 0, &dropped) == CUPTI_SUCCESS && dropped != 0) {
     CountLoss(abi::Loss::kDeviceDropped, dropped);
   }
 }
 
-std::string Session::Stop() {
-  DisableKinds();
-  const auto deadline = std::chrono::steady_clock::now() + kStopDeadline;
-  for (Flush(); Pool().CountLent() != 0 && std::chrono::steady_clock::now() < deadline; Flush()) {
+void Session::Flush() {
+  library_.flush(0);
+  ForwardFilled();
+  CountDropped();
+}
+
+bool Session::ForceFlush() {
+  library_.flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  ForwardFilled(true);
+  CountDropped();
+  return forwarder_.ForwardUnfinished();
+}
+
+bool Session::CatchUp() {
+  const int64_t began = Now();
+  for (Flush(); Pool().IsAnyOutSince(began); Flush()) {
+    if (Now() - began > kPatience) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
-  LetGo();
-  if (Pool().CountLent() == 0) return {};
-  return "CUPTI kept some of its buffers, so device events are missing; another profiler in the "
-         "job probably took it over";
+  ForwardFilled();  // CUPTI's own thread may have returned the last one
+  return true;
 }
 
-void Session::DisableKinds() const {
-  for (const CUpti_ActivityKind kind : kKinds) library_.disable(kind);
-  for (const CUpti_ActivityKind kind : kExtraKinds) library_.disable(kind);
-}
-
-// No cuptiFinalize: it is only safe after a device synchronisation, and has crashed with graphs.
-void Session::LetGo() {
-  library_.flush(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+bool Session::CutHungWorkShort() {
   Flush();
+  return Pool().IsAnyOutSince(Now() - kPatience) && ForceFlush();
+}
+
+bool Session::Stop() {
+  for (const CUpti_ActivityKind kind : kWorkKinds) library_.disable(kind);
+  RecordCalls(false);
+  CatchUp();
+  ForceFlush();
   library_.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT);  // torch.profiler assumes it
-  library_.unsubscribe(subscriber_);
   Pool().ReleaseIdle();
+  return !Pool().IsAnyOutSince(Now());
 }
 
 }  // namespace tracerd::agent::cupti

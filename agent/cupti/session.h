@@ -1,10 +1,7 @@
-// One stretch of holding CUPTI, from subscribing to letting go. Used by one thread at a time, which
-// must not hold the pool's lock: CUPTI calls back into it.
+// One stretch of using CUPTI's Activity API. Used by one thread at a time, which must not hold the
+// pool's lock: CUPTI calls back into it.
 #pragma once
 
-#include <string>
-
-#include "agent/cupti/buffer_pool.h"
 #include "agent/cupti/library.h"
 #include "agent/cupti/record_forwarder.h"
 
@@ -15,23 +12,31 @@ class Session {
   // `on_filled` is called, on any thread, when ForwardFilled has work.
   Session(const Library& library, void (*on_filled)());
 
-  // Returns why it failed, or an empty string. After a failure nothing is held.
-  std::string Start();
-  void ForwardFilled();
+  // Records kernels, copies and memsets. After a failure no kind is enabled.
+  CUptiResult Start(bool sets_clock);
+  // Adds or takes away the rest: calls, waits, overhead and the nodes of graphs.
+  CUptiResult RecordCalls(bool is_on);
+  bool records_calls() const { return records_calls_; }
+  const RecordForwarder& forwarder() const { return forwarder_; }
+
+  void ForwardFilled(bool is_forced = false);
   // Also asks for part-filled buffers, which CUPTI never delivers by itself.
   void Flush();
-  // Returns why records may be missing, or an empty string.
-  std::string Stop();
+  // Flushes until the records of all that has been launched are in. False if that took too long.
+  bool CatchUp();
+  // Takes the buffers that work which does not end has held back. True if some was running.
+  bool CutHungWorkShort();
+  // False if CUPTI kept some buffers.
+  bool Stop();
 
  private:
-  CUptiResult Configure();
-  void EnableExtras() const;
-  void DisableKinds() const;
-  void LetGo();
+  void DisableCalls() const;
+  bool ForceFlush();
+  void CountDropped() const;
 
   const Library& library_;
   RecordForwarder forwarder_;
-  CUpti_SubscriberHandle subscriber_ = nullptr;
+  bool records_calls_ = false;
 };
 
 }  // namespace tracerd::agent::cupti

@@ -26,7 +26,15 @@ TRACERD_API void tracerd_python_add_gpu_source() { AddGpuSource(); }
 
 TRACERD_API void tracerd_python_adapter_is_loaded() { SwitchSources(kSourceOps, true); }
 
-TRACERD_API void tracerd_python_yield_gpu(int on) { cupti::YieldToProfiler(on != 0); }
+TRACERD_API void tracerd_python_watch_for_cuda(const char* package_roots) {
+  cupti::WatchForCuda(package_roots);
+}
+
+TRACERD_API void tracerd_python_await_gpu() { AwaitGpuSource(); }
+
+TRACERD_API void tracerd_python_yield_gpu(int profiler, int is_running) {
+  cupti::YieldToProfiler(static_cast<cupti::Profiler>(profiler), is_running != 0);
+}
 
 TRACERD_API int tracerd_python_count_job_threads() { return CountJobThreads().value_or(-1); }
 

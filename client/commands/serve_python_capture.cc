@@ -11,6 +11,7 @@
 #include "client/fleet/capture_session.h"
 #include "client/fleet/download.h"
 #include "client/output/daemon_text.h"
+#include "trace/model/notes.h"
 
 namespace tracerd::commands {
 namespace {
@@ -44,7 +45,10 @@ absl::Status ServePythonCapture(const Flags& flags) {
     return absl::OkStatus();
   }
   ASSIGN_OR_RETURN(v1::Capture capture, session.StopAndSave({}));
-  capture.mutable_source_notes()->erase("gpu");  // would warn at every block on a CPU machine
+  // These would warn at every block on a CPU machine, or with a DataLoader.
+  auto& notes = *capture.mutable_source_notes();
+  for (auto note = notes.begin(); note != notes.end();)
+    note = model::SaysNothingIsMissing(note->second) ? notes.erase(note) : std::next(note);
   output::ReportTrouble(capture);
   return absl::OkStatus();
 }

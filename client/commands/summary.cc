@@ -39,6 +39,13 @@ absl::Status ShowSummary(const Flags& flags) {
     return absl::OkStatus();
   }
   output::PrintSummary(stdout, summary, group_by, flags.top);
+  // No row above has the GPU's time then.
+  if (group_by == analysis::GroupBy::kOp && summary.device.events != 0 &&
+      summary.device.with_nothing == summary.device.events) {
+    ASSIGN_OR_RETURN(const analysis::Summary kernels,
+                     analysis::Summarize(traces, analysis::GroupBy::kKernel, nullptr, OnEachCore));
+    output::PrintTable(stdout, kernels, analysis::GroupBy::kKernel, flags.top);
+  }
   for (const std::string& note : output::SourceNotes(traces))
     output::PrintLine(stdout, note, output::Style::kDim);
   return absl::OkStatus();

@@ -12,7 +12,7 @@ namespace tracerd::flags {
 void AddCaptureFlags(Command& command, CaptureFlags& flags) {
   command.AddText(
       "--record", "LIST", flags.record,
-      "From ops, shapes, stacks, modules, python, memory, gpu, graph, samples, native and "
+      "From ops, shapes, stacks, modules, python, memory, gpu, kernels, graph, samples, native and "
       "spans (default: ops,stacks,gpu)");
   command.AddText("--sample-rate", "HZ", flags.sample_rate, "For samples (default: 100)");
   command.AddText("--scopes", "LIST", flags.scopes,

@@ -10,6 +10,7 @@
 #include "client/output/daemon_json.h"
 #include "client/output/daemon_text.h"
 #include "client/output/terminal.h"
+#include "trace/model/notes.h"
 
 namespace tracerd::fleet {
 
@@ -37,7 +38,8 @@ v1::Capture Combine(const Fleet& fleet, const Parts& parts) {
     whole.set_lost(whole.lost() + part.lost());
     whole.set_bytes(whole.bytes() + part.bytes());
     whole.set_duration_us(std::max(whole.duration_us(), part.duration_us()));
-    whole.mutable_source_notes()->insert(part.source_notes().begin(), part.source_notes().end());
+    for (const auto& [source, note] : part.source_notes())
+      model::AddNote((*whole.mutable_source_notes())[source], note);
   }
   return whole;
 }

@@ -38,6 +38,31 @@ void PrintSampling(FILE* out, const analysis::Summary& summary) {
                              Plural(good, "sample"), FormatCount(torn)));
 }
 
+void PrintDevice(FILE* out, const analysis::DeviceSummary& device) {
+  if (device.events == 0) return;
+  const std::string origins =
+      device.with_nothing == device.events
+          ? "no launch was recorded, so none has an op: --record gpu would tie them"
+          : fmt::format(
+                "{} launched by an op, {} by a span, {} by neither, {} with no launch recorded",
+                FormatCount(device.with_op), FormatCount(device.with_span),
+                FormatCount(device.with_only_launch), FormatCount(device.with_nothing));
+  PrintLine(out, fmt::format("GPU: {} in {}; {}", FormatDuration(device.time),
+                             Plural(device.events, "event"), origins));
+  if (device.unfinished != 0) {
+    PrintLine(out,
+              Plural(device.unfinished, "event") + " on the GPU had not ended with the recording",
+              Style::kWarning);
+  }
+  if (device.before_launch != 0) {
+    PrintLine(out,
+              fmt::format("{} on the GPU began up to {} before being launched: its clock and the "
+                          "host's disagree by that much",
+                          Plural(device.before_launch, "event"), FormatDuration(device.worst_lead)),
+              Style::kWarning);
+  }
+}
+
 void PrintHeadline(FILE* out, const analysis::Summary& summary) {
   std::string line =
       fmt::format("{} from {}, {} lost", Plural(summary.events, "event"),
@@ -50,21 +75,7 @@ void PrintHeadline(FILE* out, const analysis::Summary& summary) {
     if (most_steps->median_step != 0) line += ", median " + FormatDuration(most_steps->median_step);
   }
   PrintLine(out, line);
-  if (const analysis::DeviceSummary& device = summary.device; device.events != 0) {
-    PrintLine(out, fmt::format("GPU: {} in {}; {} launched by an op, {} by a span, {} by neither, "
-                               "{} with no launch recorded",
-                               FormatDuration(device.time), Plural(device.events, "event"),
-                               FormatCount(device.with_op), FormatCount(device.with_span),
-                               FormatCount(device.with_launch - device.with_op - device.with_span),
-                               FormatCount(device.events - device.with_launch)));
-  }
-  if (const analysis::DeviceSummary& device = summary.device; device.before_launch != 0) {
-    PrintLine(out,
-              fmt::format("{} on the GPU began up to {} before being launched: its clock and the "
-                          "host's disagree by that much",
-                          Plural(device.before_launch, "event"), FormatDuration(device.worst_lead)),
-              Style::kWarning);
-  }
+  PrintDevice(out, summary.device);
   PrintCommunication(out, summary);
   PrintSampling(out, summary);
   for (const analysis::ProcessSummary& each : summary.processes) {
@@ -78,7 +89,8 @@ void PrintHeadline(FILE* out, const analysis::Summary& summary) {
 const char* WhyNoRows(analysis::GroupBy group_by) {
   switch (group_by) {
     case analysis::GroupBy::kKernel:
-      return "There are no kernels: the job used no GPU, or `gpu` was not recorded.";
+      return "There are no kernels: the job used no GPU, or neither `gpu` nor `kernels` was "
+             "recorded.";
     case analysis::GroupBy::kLine:
       return "There are no Python lines: record `stacks`, or use torch.profiler's with_stack.";
     case analysis::GroupBy::kModule:
@@ -211,6 +223,11 @@ void PrintSummary(FILE* out, const analysis::Summary& summary, analysis::GroupBy
                   size_t top) {
   PrintHeadline(out, summary);
   PrintMemory(out, summary);
+  PrintTable(out, summary, group_by, top);
+}
+
+void PrintTable(FILE* out, const analysis::Summary& summary, analysis::GroupBy group_by,
+                size_t top) {
   PrintLine(out, "");
   if (summary.rows.empty()) return PrintLine(out, WhyNoRows(group_by));
   const size_t shown = top == 0 ? summary.rows.size() : std::min(top, summary.rows.size());

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "client/output/terminal.h"
 #include "trace/analysis/death.h"
+#include "trace/analysis/source_notes.h"
 #include "trace/model/coverage.h"
 
 namespace tracerd::output {
@@ -107,21 +108,10 @@ void PrintOneInfo(const store::Trace& trace) {
 }  // namespace
 
 std::vector<std::string> SourceNotes(std::span<const store::Trace> traces) {
-  std::map<std::pair<std::string, std::string>, uint64_t> processes_by_note;
-  uint64_t processes = 0;
-  for (const store::Trace& trace : traces) {
-    processes += trace.processes().size();
-    for (const model::Process& process : trace.processes()) {
-      for (const auto& note : process.notes) ++processes_by_note[note];
-    }
-  }
-  std::vector<std::string> lines;
-  lines.reserve(processes_by_note.size());
-  for (const auto& [note, count] : processes_by_note) {
-    lines.push_back(fmt::format("note on {}{}: {}", note.first,
-                                count == processes ? "" : " in " + Plural(count, "process"),
-                                note.second));
-  }
+  std::vector<const store::Trace*> all;
+  for (const store::Trace& trace : traces) all.push_back(&trace);
+  std::vector<std::string> lines = analysis::SourceNotes(all);
+  for (std::string& line : lines) line.insert(0, "note on ");
   return lines;
 }
 

@@ -17,5 +17,8 @@ void PrintInfo(const std::vector<store::Trace>& traces);
 // `top` 0 prints every row.
 void PrintSummary(FILE* out, const analysis::Summary& summary, analysis::GroupBy group_by,
                   size_t top);
+// Without the headline.
+void PrintTable(FILE* out, const analysis::Summary& summary, analysis::GroupBy group_by,
+                size_t top);
 
 }  // namespace tracerd::output

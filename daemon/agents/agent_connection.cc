@@ -93,6 +93,7 @@ void AgentConnection::SendScheduleIfStale() {
   if (!is_schedule_stale_) return;
   abi::Schedule schedule;
   schedule.serial = sent_serial_ + 1;
+  schedule.hangs = hangs_;
   for (const AgentRecording* recording : recordings_) {
     for (const abi::Window& window : recording->WantedWindows()) {
       if (schedule.count != abi::kMaxWindows) schedule.windows[schedule.count++] = window;

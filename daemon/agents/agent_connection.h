@@ -38,6 +38,11 @@ class AgentConnection {
   uint64_t Drain(decode::HostClock& clock);
 
   void MarkScheduleStale() { is_schedule_stale_ = true; }
+  // The agent then takes the records that CUPTI holds back for a kernel that does not end.
+  void ReportHang() {
+    ++hangs_;
+    MarkScheduleStale();
+  }
   void SendScheduleIfStale();
   void OnApplied(uint32_t serial) { applied_serial_ = serial; }
   bool HasAppliedSchedule() const { return !is_schedule_stale_ && applied_serial_ == sent_serial_; }
@@ -55,6 +60,7 @@ class AgentConnection {
   std::array<uint64_t, static_cast<size_t>(abi::Loss::kCount)> losses_seen_{};
   std::vector<AgentRecording*> recordings_;
   bool is_schedule_stale_ = true;
+  uint32_t hangs_ = 0;
   uint32_t sent_serial_ = 0;
   uint32_t applied_serial_ = 0;
 };

@@ -22,6 +22,10 @@ AgentCoverage::Stretch AgentCoverage::SwitchOf(SourceSet source) const {
   if ((source & abi::kSwitchedSources) == 0) return kAlways;
   // An agent of version 3.0 has no switches, and tells only what is wrong.
   if (agent_.untrusted_hello().version.minor == 0) {
+    if (source == kSourceKernels) {
+      if (!context_.Wants(kSourceGpu)) return {};
+      source = kSourceGpu;
+    }
     const bool is_proven = source == kSourceOps && context_.has_ops;
     return is_proven || agent_.NoteOn(source) == 0 ? kAlways : Stretch{};
   }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "trace/model/notes.h"
 
 namespace tracerd::agents {
 namespace {
@@ -62,6 +63,10 @@ bool AgentRecording::HasStepped() const {
          (!context_.has_named_steps || agent_.step_rule() >= StepRule::kNamed);
 }
 
+bool AgentRecording::IsWaitingToOpen() const {
+  return !has_opened() && agent_.FindSlot(window_.capture) != nullptr;
+}
+
 std::vector<abi::Window> AgentRecording::WantedWindows() const {
   if (has_closed()) return {};
   if (detail_ && detail_->window().capture != 0) return {window_, detail_->window()};
@@ -119,7 +124,7 @@ void AgentRecording::AddDropped(const decode::RingOwner& owner, uint64_t events)
 void AgentRecording::AddLoss(abi::Loss cause, uint64_t events) {
   const bool is_device = cause == abi::Loss::kDeviceDropped || cause == abi::Loss::kDeviceUntimed;
   // CUPTI reports late, so its losses count until the end.
-  const bool counts = is_device ? (window_.sources & kSourceGpu) != 0 : counts_drops_;
+  const bool counts = is_device ? (window_.sources & kDeviceSources) != 0 : counts_drops_;
   if (has_opened() && counts) context_.AddLoss(kLossCauses[static_cast<size_t>(cause)], "", events);
 }
 
@@ -183,13 +188,28 @@ void AgentRecording::CopyDeclarations() {
   }
 }
 
+std::string AgentRecording::NoteOnDevice() const {
+  if (!context_.Wants(kDeviceSources)) return {};
+  if (!context_.Wants(kSourceGpu) && agent_.untrusted_hello().version.minor == 0)
+    return "the process's agent is too old for this source; record gpu, or upgrade it";
+  std::string all;
+  for (const SourceSet source : {kSourceKernels, kSourceGpu}) {
+    if (const uint32_t note = agent_.NoteOn(source); note != 0)
+      model::AddNote(all, ToValidUtf8(agent_.dictionary().Name(note)));
+  }
+  for (const std::string& note : decoder_.device().notes()) model::AddNote(all, note);
+  return all;
+}
+
 std::map<std::string, std::string> AgentRecording::Notes() const {
   std::map<std::string, std::string> notes;
   for (const SourceInfo& source : kSources) {
     const uint32_t note = agent_.NoteOn(source.bit);
-    if (note == 0 || (window_.sources & source.bit) == 0) continue;
+    if (note == 0 || (window_.sources & source.bit & ~kDeviceSources) == 0) continue;
     notes[std::string(source.name)] = ToValidUtf8(agent_.dictionary().Name(note));
   }
+  if (std::string note = NoteOnDevice(); !note.empty())
+    notes[context_.Wants(kSourceGpu) ? "gpu" : "kernels"] = std::move(note);
   if (agent_.untrusted_header().names_refused.load() != 0) {
     notes["names"] =
         "the process has used up its 8 MiB for names and stacks, so new ones are \"(unnamed)\"; "

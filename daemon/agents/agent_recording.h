@@ -27,6 +27,8 @@ class AgentRecording {
   bool has_closed() const { return context_.has_closed(); }
   // Since it joined, by a rule that this capture counts.
   bool HasStepped() const;
+  // The agent has the window, and waits for a step or for CUPTI.
+  bool IsWaitingToOpen() const;
   std::vector<abi::Window> WantedWindows() const;
   // From now on, it keeps only the ops of the steps that the result asks for.
   DetailWindow& AddDetailWindow() { return detail_.emplace(agent_, context_); }
@@ -49,6 +51,8 @@ class AgentRecording {
   std::map<std::string, std::string> Notes() const;
 
  private:
+  // One for `gpu` and `kernels` together.
+  std::string NoteOnDevice() const;
   void CopyDescriptions();
   void CopyDebugHandles();
   void CopyThreadNames();

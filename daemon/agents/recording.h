@@ -30,6 +30,7 @@ class Recording {
   bool has_closed() const { return request_.window.end != model::kMaxTime; }
   // Since it joined, by a rule that this capture counts.
   bool HasStepped() const { return agent_part_ && agent_part_->HasStepped(); }
+  bool IsWaitingToOpen() const { return agent_part_ && agent_part_->IsWaitingToOpen(); }
 
   void OpenNow();
   void Close();

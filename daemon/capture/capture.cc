@@ -9,6 +9,7 @@
 #include "daemon/capture/process_exit.h"
 #include "daemon/capture/selector.h"
 #include "proto/clock.h"
+#include "trace/model/notes.h"
 #include "trace/model/source_names.h"
 
 namespace tracerd::capture {
@@ -20,6 +21,7 @@ using std::chrono::microseconds;
 // A dead daemon costs a trace this much.
 constexpr auto kFlushPeriod = 500ms;
 constexpr auto kAgentPatience = 3s;
+constexpr std::chrono::seconds kGpuPatience(kLongestGpuStartSeconds);
 constexpr auto kExitPatienceAtStop = 300ms;
 constexpr auto kExitPatience = 30s;
 constexpr auto kStepPatience = 10s;
@@ -92,7 +94,7 @@ v1::Capture Capture::Describe() const {
   for (const model::Process& process : trace_.processes()) {
     capture.set_lost(capture.lost() + process.LostEvents());
     for (const auto& [source, note] : process.notes) {
-      (*capture.mutable_source_notes())[source] = note;
+      model::AddNote((*capture.mutable_source_notes())[source], note);
     }
   }
   return capture;
@@ -192,6 +194,11 @@ void Capture::Observe(const agents::Recording& recording) {
 
 void Capture::AdvanceRunning(Clock::time_point now) {
   for (const agents::Recording& recording : recordings_) Observe(recording);
+  // A duration counts from when the last process's CUPTI is ready.
+  if (first_opened_ && !CountsSteps() && now - phase_began_ < kGpuPatience &&
+      std::ranges::any_of(recordings_, &agents::Recording::IsWaitingToOpen)) {
+    first_opened_ = now;
+  }
   PollExits(now);
   if (!has_started_ && (AllHaveApplied() || now - phase_began_ > kAgentPatience)) {
     has_started_ = true;

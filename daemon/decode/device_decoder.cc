@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/demangle.h"
+#include "base/text.h"
 #include "daemon/decode/occupancy.h"
 #include "trace/store/block_io.h"
 
@@ -11,6 +12,8 @@ namespace {
 
 constexpr size_t kMaxAfterWindow = 1U << 18;
 constexpr size_t kMaxTracks = 4096;
+constexpr size_t kMaxNotes = 8;
+constexpr size_t kMaxNoteBytes = 512;
 constexpr size_t kMaxGraphNodes = 1U << 22;
 
 constexpr const char* kUntimed = "CUPTI gave no usable times";
@@ -69,13 +72,26 @@ void DeviceDecoder::AddCall(abi::Word head, const abi::CallRecord& call) {
   const bool is_driver = (abi::FlagsOf(head) & abi::kCallDriver) != 0;
   event.kind = is_driver ? model::EventKind::kDriverCall : model::EventKind::kRuntimeCall;
   event.value = call.correlation;
+  const model::Role role = RoleOfCall(abi::NameOf(head), event);
+  if (role == model::Role::kPoll) waits_.AddPoll(call.correlation);
+  if (role == model::Role::kGraphLaunch) graph_launches_.AddLaunch(call.correlation);
   event.args = block->InternArgs(store::trd::BytesOf(call.callback_id), [&] {
     return model::ArgsBuilder().Add(model::Key::kCallbackId, call.callback_id).Take();
   });
   Append(*block, event);
 }
 
+model::Role DeviceDecoder::RoleOfCall(uint32_t id, const model::Event& call) {
+  const auto [known, is_new] = roles_of_calls_.try_emplace(call.name);
+  if (is_new) {
+    const std::string name(context_.ids.dictionary().Name(id));
+    known->second = model::Meanings().Of(call.kind, 0, name).role;
+  }
+  return known->second;
+}
+
 void DeviceDecoder::AddWork(abi::Word head, const abi::DeviceRecord& work) {
+  if (context_.Wants(kSourceGpu)) graph_launches_.AddWork(work.correlation);
   model::Event event;
   if (!ToInterval(work.start, work.end, event) || event.end < opened_) return;
   if (event.start <= closed_) {
@@ -101,6 +117,10 @@ void DeviceDecoder::StoreWork(abi::Word head, const abi::DeviceRecord& work, mod
                                                   : model::EventKind::kMemset;
   event.name = DemangledName(abi::NameOf(head));
   event.value = work.correlation;
+  if (abi::TypeOf(head) == abi::RecordType::kUnfinishedDevice) {
+    event.flags |= model::Event::kUnfinished;
+    event.end = std::max(event.start, std::min(event.end, closed_));
+  }
   if (work.graph_node != 0) {
     event.link = KeyOfNode(work.graph_node);
     if (replayed_nodes_.size() < kMaxGraphNodes) replayed_nodes_.insert(work.graph_node);
@@ -171,6 +191,12 @@ void DeviceDecoder::StoreWait(const WaitMatcher::Matched& matched) {
   event.value = wait.correlation;
   event.args = block->InternArgs(args.Take());
   Append(*block, event);
+}
+
+void DeviceDecoder::AddNote(uint32_t name, uint64_t from, uint64_t to) {
+  if (to <= context_.opened || from > context_.closed || notes_.size() == kMaxNotes) return;
+  std::string text = ToValidUtf8(context_.ids.dictionary().Name(name).substr(0, kMaxNoteBytes));
+  if (std::ranges::find(notes_, text) == notes_.end()) notes_.push_back(std::move(text));
 }
 
 void DeviceDecoder::AddGraphNode(uint32_t tid, uint64_t stamp, uint64_t node, uint64_t original) {
@@ -254,6 +280,13 @@ void DeviceDecoder::Finish() {
     }
   }
   for (const WaitMatcher::Matched& wait : waits_.Release(true)) StoreWait(wait);
+  const uint64_t empty = graph_launches_.CountEmpty();
+  if (empty != 0 && context_.trace.processes()[context_.process].losses.empty()) {
+    notes_.push_back(fmt::format(
+        "CUPTI reported no kernels for {} of a CUDA graph; it can miss those of a graph that is "
+        "older than the capture, so record with `tracectl run`",
+        Plural(empty, "replay")));
+  }
   Flush();
 }
 

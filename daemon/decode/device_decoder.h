@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "daemon/decode/decode_context.h"
+#include "daemon/decode/graph_launches.h"
 #include "daemon/decode/wait_matcher.h"
 #include "trace/model/block_builder.h"
+#include "trace/model/roles.h"
 
 namespace tracerd::decode {
 
@@ -18,10 +20,14 @@ class DeviceDecoder {
 
   // Also takes kOverhead records.
   void AddCall(abi::Word head, const abi::CallRecord& call);
+  // Also takes kUnfinishedDevice records.
   void AddWork(abi::Word head, const abi::DeviceRecord& work);
   void AddWait(const abi::WaitRecord& wait);
   void AddGraphNode(uint32_t tid, uint64_t stamp, uint64_t node, uint64_t original);
   const std::set<uint32_t>& used_devices() const { return used_devices_; }
+  void AddNote(uint32_t name, uint64_t from, uint64_t to);
+  // What was wrong at some time in the window, and is over.
+  const std::vector<std::string>& notes() const { return notes_; }
   // Call when the window has opened or closed.
   void UpdateWindow();
   void Flush();
@@ -44,6 +50,7 @@ class DeviceDecoder {
   void StoreReplayedNodes();
   bool ToInterval(uint64_t start, uint64_t end, model::Event& event) const;
   void StoreWork(abi::Word head, const abi::DeviceRecord& work, model::Event event);
+  model::Role RoleOfCall(uint32_t id, const model::Event& call);
   model::StringId DemangledName(uint32_t id);
   void Append(model::BlockBuilder& block, const model::Event& event);
 
@@ -55,8 +62,11 @@ class DeviceDecoder {
   std::map<Place, model::BlockBuilder> others_;
   absl::flat_hash_map<uint32_t, model::StringId> demangled_;
   absl::flat_hash_map<uint32_t, uint32_t> devices_by_context_;
+  absl::flat_hash_map<model::StringId, model::Role> roles_of_calls_;
   WaitMatcher waits_;
   std::set<uint32_t> used_devices_;
+  GraphLaunches graph_launches_;
+  std::vector<std::string> notes_;
 
   absl::flat_hash_map<uint64_t, GraphNode> graph_nodes_;
   absl::flat_hash_set<uint64_t> replayed_nodes_;  // since the last flush

@@ -176,6 +176,7 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
 bool RecordDecoder::DecodeDevice(const RingOwner& owner, Record record) {
   const abi::Word head = record[0];
   const bool wants_gpu = context_.Wants(kSourceGpu);
+  const bool wants_work = context_.Wants(kDeviceSources);
   switch (abi::TypeOf(head)) {
     case RecordType::kCall:
     case RecordType::kOverhead: {
@@ -183,10 +184,11 @@ bool RecordDecoder::DecodeDevice(const RingOwner& owner, Record record) {
       if (call && wants_gpu) device_.AddCall(head, *call);
       return call.has_value();
     }
-    case RecordType::kDevice: {
+    case RecordType::kDevice:
+    case RecordType::kUnfinishedDevice: {
       if (abi::FlagsOf(head) > static_cast<uint8_t>(abi::DeviceKind::kMemset)) return SkipUnknown();
       const auto work = store::trd::FromBytes<abi::DeviceRecord>(AsBytes(record.subspan(1)));
-      if (work && wants_gpu) device_.AddWork(head, *work);
+      if (work && wants_work) device_.AddWork(head, *work);
       return work.has_value();
     }
     case RecordType::kWait: {
@@ -194,6 +196,10 @@ bool RecordDecoder::DecodeDevice(const RingOwner& owner, Record record) {
       if (wait && wants_gpu) device_.AddWait(*wait);
       return wait.has_value();
     }
+    case RecordType::kDeviceNote:
+      if (record.size() < 3) return false;
+      if (wants_work) device_.AddNote(abi::NameOf(head), record[1], record[2]);
+      return true;
     case RecordType::kGraphNode:
       if (record.size() < 4) return false;
       if (wants_gpu) device_.AddGraphNode(owner.tid, record[1], record[2], record[3]);
@@ -262,6 +268,8 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record, Record attribut
   if (record.size() < inputs_at) return false;
   if (!context_.InWindow(record[1]) || !Wants(record[0])) return true;
   if (has(abi::kBeginOp) && !context_.KeepsOpsAt(record[1])) return true;
+
+  if ((flags & ~abi::kBeginHasStack) == 0 && library_ranges_.Begin(owner.tid, record)) return true;
 
   ThreadDecoder& thread = ThreadFor(owner);
   model::Event event;
@@ -397,6 +405,7 @@ void RecordDecoder::End(const RingOwner& owner, Record record) {
   const uint8_t flags = abi::FlagsOf(record[0]);
   if (record[1] < context_.opened || !Wants(record[0])) return;
   const int64_t time = context_.clock.ToTime(record[1]);
+  if (flags == 0 && library_ranges_.End(record[2], time)) return;
   ThreadDecoder* thread = FindThread(owner.ring);
   if ((flags & abi::kBeginAsync) == 0 && thread != nullptr) {
     if (thread->EndRefusedSpan(record[2])) return;
@@ -532,6 +541,7 @@ void RecordDecoder::Flush() {
     }
   }
   std::erase_if(ended_threads_, [](const auto& thread) { return thread->open_spans() == 0; });
+  library_ranges_.Flush();
   device_.Flush();
 }
 

@@ -9,6 +9,7 @@
 #include "daemon/decode/call_decoder.h"
 #include "daemon/decode/device_decoder.h"
 #include "daemon/decode/graph_values.h"
+#include "daemon/decode/library_ranges.h"
 #include "daemon/decode/ring_reader.h"
 #include "daemon/decode/search_budget.h"
 #include "daemon/decode/thread_decoder.h"
@@ -21,6 +22,7 @@ class RecordDecoder {
       : context_(context), device_(context), calls_(context), graph_(context.ids.dictionary()) {}
 
   DeviceDecoder& device() { return device_; }
+  const DeviceDecoder& device() const { return device_; }
   void UpdateWindow() { device_.UpdateWindow(); }
   // False if a record is malformed. It and the rest of `words` are then skipped. A record of an
   // unknown kind is skipped alone, and counted in the context.
@@ -94,6 +96,7 @@ class RecordDecoder {
   DeviceDecoder device_;
   CallDecoder calls_;
   GraphFormatter graph_;
+  LibraryRanges library_ranges_{context_};
   SearchBudget budget_;
   int64_t args_bytes_left_ = kMostArgsBytes;
   std::string args_key_;

@@ -26,6 +26,10 @@ bool WaitMatcher::Add(const abi::WaitRecord& record) {
   return true;
 }
 
+void WaitMatcher::AddPoll(uint32_t correlation) {
+  if (polls_.size() < kMaxHeld) polls_[correlation] = round_;
+}
+
 std::optional<abi::WaitRecord> WaitMatcher::RecordingBefore(const abi::WaitRecord& wait) const {
   const auto known = recordings_.find(std::pair(wait.context, wait.event));
   if (known == recordings_.end()) return std::nullopt;
@@ -45,9 +49,11 @@ std::vector<WaitMatcher::Matched> WaitMatcher::Release(bool all) {
   std::vector<Matched> released;
   std::erase_if(waits_, [&](const Held& held) {
     const bool is_due = all || round_ - held.round > kRoundsHeld;
+    if (polls_.contains(held.record.correlation)) return true;
     if (is_due) released.push_back({held.record, RecordingBefore(held.record)});
     return is_due;
   });
+  absl::erase_if(polls_, [&](const auto& poll) { return round_ - poll.second > 2 * kRoundsHeld; });
 
   recording_count_ = 0;
   absl::erase_if(recordings_, [&](auto& entry) {

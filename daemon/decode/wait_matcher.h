@@ -1,6 +1,7 @@
 // Finds what a wait for a CUDA event waited for: the event's last recording before it.
 //
 // That may be reported after the wait, from another thread's buffer, so waits are held for a while.
+// CUPTI also reports a poll as a wait. Only its call tells it apart, and it is then left out.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -22,6 +23,7 @@ class WaitMatcher {
 
   // False if too many are held.
   bool Add(const abi::WaitRecord& record);
+  void AddPoll(uint32_t correlation);
   // Call once a round. Gives the waits that have been held long enough, or all.
   std::vector<Matched> Release(bool all);
 
@@ -35,7 +37,8 @@ class WaitMatcher {
 
   std::vector<Held> waits_;
   absl::flat_hash_map<std::pair<uint32_t, uint32_t>, std::vector<Held>>
-      recordings_;  // by context and event
+      recordings_;                                 // by context and event
+  absl::flat_hash_map<uint32_t, uint64_t> polls_;  // the round, by correlation id
   size_t recording_count_ = 0;
   uint64_t round_ = 0;
 };

@@ -89,6 +89,18 @@ void FlightLog::RecordNextSteps(uint64_t steps) {
   has_detail_request_ = is_following_up_ = true;
 }
 
+bool FlightLog::AskForHungWork() {
+  awaits_hung_work_ = detail_ != nullptr && (settings_.sources & kDeviceSources) != 0;
+  if (awaits_hung_work_) recording_->process().agent()->ReportHang();
+  return awaits_hung_work_;
+}
+
+bool FlightLog::HasHungWork() {
+  if (!awaits_hung_work_ || !recording_) return true;
+  awaits_hung_work_ = !recording_->process().agent()->HasAppliedSchedule();
+  return false;
+}
+
 void FlightLog::Detach(int64_t now) {
   if (!recording_) return;
   recording_->Finish();

@@ -34,6 +34,10 @@ class FlightLog {
   void CatchUp(int64_t now);
   void RecordNextSteps(uint64_t steps);
   bool IsRecordingNextSteps() const { return is_following_up_; }
+  // Asks for the kernels that a hung one holds back. False if it records none.
+  bool AskForHungWork();
+  // Call after each drain. The one after the agent's answer has them.
+  bool HasHungWork();
 
   // Call after its last drain.
   void Detach(int64_t now);
@@ -59,6 +63,7 @@ class FlightLog {
   std::optional<agents::Recording> recording_;
   agents::DetailWindow* detail_ = nullptr;  // the recording's, if the process has an agent
   int64_t advanced_ = 0;
+  bool awaits_hung_work_ = false;
 
   DetailPacer pacer_;
   bool has_detail_request_ = false;

@@ -7,6 +7,7 @@
 #include "base/output_file.h"
 #include "base/text.h"
 #include "trace/model/coverage.h"
+#include "trace/model/notes.h"
 
 namespace tracerd::flight {
 namespace {
@@ -57,8 +58,10 @@ v1::Capture Save(Snapshot snapshot, const capture::CaptureStore::NewFile& file,
   file.Label(capture);
   capture.set_clock_step_ns(snapshot.clock_step);
   capture.set_end_reason(snapshot.info.end_reason);
-  for (const model::Process& process : snapshot.processes)
-    capture.mutable_source_notes()->insert(process.notes.begin(), process.notes.end());
+  for (const model::Process& process : snapshot.processes) {
+    for (const auto& [source, note] : process.notes)
+      model::AddNote((*capture.mutable_source_notes())[source], note);
+  }
   if (status.ok() && !copy_dir.empty()) {
     const std::string path =
         std::filesystem::path(copy_dir) / FileNameOf(capture, snapshot.info.host);

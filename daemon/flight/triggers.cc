@@ -132,12 +132,17 @@ void JobTriggers::CheckHang(Logs& logs, int64_t now) {
   reported_stall_ = *began;
   hang_patience_ = 0;
   pending_ = {"hang", "the job made no progress for " + FormatDuration(now - *began), now};
+  for (FlightLog& log : logs) {
+    if (log.AskForHungWork()) pending_->due = now + kAftermath;
+  }
 }
 
-bool JobTriggers::IsReady(const Logs& logs, int64_t now) const {
+bool JobTriggers::IsReady(Logs& logs, int64_t now) const {
   if (!pending_ || now >= pending_->due) return pending_.has_value();
   if (pending_->trigger == "slow")
     return std::ranges::none_of(logs, &FlightLog::IsRecordingNextSteps);
+  if (pending_->trigger == "hang")
+    return std::ranges::count_if(logs, &FlightLog::HasHungWork) == std::ssize(logs);
   return !has_supervisor_ &&
          std::ranges::all_of(logs, [&](const FlightLog& log) { return HasJudged(log); });
 }

@@ -42,7 +42,7 @@ class JobTriggers {
   void CheckHang(Logs& logs, int64_t now);
   // When it began, if it is long enough to report.
   std::optional<int64_t> FindStall(const Logs& logs, int64_t now);
-  bool IsReady(const Logs& logs, int64_t now) const;
+  bool IsReady(Logs& logs, int64_t now) const;
 
   const runtime::FlightSettings& settings_;
   bool has_supervisor_;  // `tracectl run`, which asks for the last snapshot itself

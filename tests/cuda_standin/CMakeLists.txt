@@ -18,6 +18,10 @@ add_library(standin_cupti_renamed SHARED)
 set_target_properties(standin_cupti_renamed PROPERTIES OUTPUT_NAME cupti-standin)
 target_link_libraries(standin_cupti_renamed PUBLIC standin_cupti_objects)
 
+add_library(standin_runtime SHARED runtime.cc)
+set_target_properties(standin_runtime PROPERTIES OUTPUT_NAME runtime-standin)
+target_link_libraries(standin_runtime PRIVATE standin_driver)
+
 add_executable(replay replay.cc)
 target_link_libraries(replay PRIVATE standin_cupti tracerd_agent)
 

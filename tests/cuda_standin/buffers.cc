@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "proto/clock.h"
+
 namespace standin {
 namespace {
 
@@ -24,10 +26,9 @@ void CallClient(Callback callback) {
 }  // namespace
 
 Buffers::Lent* Buffers::BufferWithRoom(uint64_t owner, size_t stride) {
-  for (Lent& buffer : lent_) {
-    if (buffer.owner != owner || buffer.is_full) continue;
-    if (buffer.used + stride <= buffer.size) return &buffer;
-    buffer.is_full = true;
+  if (const auto newest = std::ranges::find(lent_, owner, &Lent::owner); newest != lent_.end()) {
+    newest->is_full |= newest->used + stride > newest->size;
+    if (!newest->is_full) return &*newest;
   }
   uint8_t* data = nullptr;
   size_t size = 0;
@@ -47,7 +48,12 @@ Buffers::Lent* Buffers::BufferWithRoom(uint64_t owner, size_t stride) {
   }
   // Not zeros, so that reading past the valid size shows.
   std::memset(data, 0xa5, size);
-  return &lent_.emplace_back(Lent{owner, data, size, 0, 0, false, {}});
+  const uint64_t now = tracerd::abi::ReadClockNs(CLOCK_REALTIME);
+  return &lent_.emplace_front(Lent{owner, data, size, now, 0, 0, false, {}});
+}
+
+bool Buffers::HasOneLentBefore(uint64_t time) const {
+  return !lent_.empty() && lent_.back().lent_at < time;
 }
 
 bool Buffers::Add(uint64_t owner, const void* record, size_t bytes, size_t stride,

@@ -30,12 +30,14 @@ class Buffers {
   bool Add(uint64_t owner, const void* record, size_t bytes, size_t stride, uint64_t finished);
   void DeliverDue(Deliver which, uint64_t now);
   bool empty() const { return lent_.empty(); }
+  bool HasOneLentBefore(uint64_t time) const;
 
  private:
   struct Lent {
     uint64_t owner;
     uint8_t* data;
     size_t size;
+    uint64_t lent_at;
     size_t used = 0;
     uint64_t due = 0;
     bool is_full = false;
@@ -44,7 +46,7 @@ class Buffers {
 
   Lent* BufferWithRoom(uint64_t owner, size_t stride);
 
-  std::list<Lent> lent_;
+  std::list<Lent> lent_;  // the newest first
   std::mt19937_64 random_{FromEnvironment("STANDIN_SEED", 1)};
   uint64_t drop_one_in_ = FromEnvironment("STANDIN_DROP_ONE_IN", 0);
   uint64_t longest_lag_ = FromEnvironment("STANDIN_LAG_MS", 150) * 1'000'000 + 1;

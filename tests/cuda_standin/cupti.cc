@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -15,6 +16,7 @@
 
 #include "proto/clock.h"
 #include "tests/cuda_standin/buffers.h"
+#include "tests/cuda_standin/caller.h"
 #include "tests/cuda_standin/standin.h"
 #include "tests/cuda_standin/strides.h"
 
@@ -26,15 +28,45 @@ using Call = std::pair<bool, uint32_t>;  // is_driver, callback id
 constexpr Call kGetDevice{false, 17};
 constexpr uint64_t kCallOverheadNs = 1000;
 constexpr uint64_t kDeviceBuffers = 3;
+constexpr uint64_t kShortestHangNs = 500'000'000;
+
+thread_local bool is_kinetos_call = false;
+thread_local bool is_at_end_of_call = false;
 
 uint64_t RealTime() { return tracerd::abi::ReadClockNs(CLOCK_REALTIME); }
 
+// What torch.profiler leaves behind: a clock that is not in nanoseconds.
+uint64_t ForeignClock() { return RealTime() / 3; }
+
+// Null unless STANDIN_REAL_CUPTI names a library.
+template <typename Function>
+Function* FindInRealCupti(const char* name) {
+  const char* path = std::getenv("STANDIN_REAL_CUPTI");
+  if (path == nullptr) return nullptr;
+  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  void* function = library != nullptr ? dlsym(library, name) : nullptr;
+  if (function == nullptr) Violation("STANDIN_REAL_CUPTI names no libcupti");
+  return reinterpret_cast<Function*>(function);
+}
+
+uint32_t ChooseVersion() {
+  uint32_t version = FromEnvironment("STANDIN_VERSION", 130001);
+  if (auto* ask = FindInRealCupti<decltype(cuptiGetVersion)>("cuptiGetVersion")) ask(&version);
+  return version;
+}
+
 struct State {
   std::mutex lock;
-  uint32_t version = FromEnvironment("STANDIN_VERSION", 130001);
+  uint32_t version = ChooseVersion();
+  bool has_buffers_per_thread = FromEnvironment("STANDIN_PER_THREAD", 0) != 0;
   uint32_t next_correlation = FromEnvironment("STANDIN_FIRST_CORRELATION", 1);
   pid_t user = 0;
   bool is_subscribed = false;
+  bool is_kinetos = false;  // the subscription
+  bool reports_fruitless_polls = true;
+  bool calls_back_at_each_call = false;
+  int clock_registrations = 0;
+  std::atomic<int> subscriptions = 0;
   bool needs_forced_flush = false;
   bool has_thread = false;
   std::set<CUpti_ActivityKind> kinds;
@@ -47,8 +79,7 @@ struct State {
   // CUDA 12.8 and 12.9 offer no way to turn that off.
   bool times_events = version >= 26 && version < 130000;
   CUpti_ActivityThreadIdType thread_ids = CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT;
-  // What torch.profiler leaves behind: a clock that is not in nanoseconds.
-  CUpti_TimestampCallbackFunc clock = [] { return RealTime() / 3; };
+  CUpti_TimestampCallbackFunc clock = ForeignClock;
   Buffers buffers;
 };
 
@@ -65,20 +96,71 @@ void Log(const char* what) {
   }
 }
 
-void CheckCallIsAllowed() {
-  if (!StandinDriverWasProbed()) Violation("CUPTI was called before the driver was checked");
+// Kineto is there as the real neighbour, and is not judged.
+void Forbid(bool is_broken, const char* what) {
+  if (is_broken && !is_kinetos_call) Violation(what);
+}
+
+// Inlined, like those that call it, so that the return address is the client's.
+[[gnu::always_inline]] inline void CheckCallIsAllowed() {
+  is_kinetos_call = IsKineto(__builtin_return_address(0));
+  Forbid(!StandinDriverWasProbed(), "CUPTI was called before the driver was checked");
   if (is_in_callback) Violation("CUPTI was called from a buffer callback");
 }
 
 // The checks that every call but a query makes.
-std::unique_lock<std::mutex> Enter(bool needs_subscription = true) {
+[[gnu::always_inline]] inline std::unique_lock<std::mutex> Enter(bool needs_subscription = true) {
   CheckCallIsAllowed();
   State& state = Get();
   if (state.user != 0 && state.user != getpid()) Violation("CUPTI was called in a forked child");
   std::unique_lock held(state.lock);
   state.user = getpid();
-  if (needs_subscription && !state.is_subscribed) Violation("CUPTI was used without subscribing");
+  Forbid(needs_subscription && !state.is_subscribed, "CUPTI was used without subscribing");
   return held;
+}
+
+// Without the stand-in's lock, so that the job goes on meanwhile.
+void SpendStartUp() {
+  static std::atomic<bool> is_warm;
+  StandinPassDriverLock();
+  if (!is_warm.exchange(true))
+    std::this_thread::sleep_for(std::chrono::milliseconds(FromEnvironment("STANDIN_START_MS", 0)));
+  const char* signal = std::getenv("STANDIN_START_AFTER");
+  while (signal != nullptr && access(signal, F_OK) != 0)
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+}
+
+// A copy of the stand-in takes the version in its file's name for the CUDA that it came with.
+bool IsTooNewForDriver() {
+  return StandinDriverMajor() < 13 && FileOf(&kDeviceBuffers).ends_with(".so.13");
+}
+
+void CallBackAtEndOfCall() {
+  State& state = Get();
+  std::unique_lock held(state.lock);
+  if (!state.calls_back_at_each_call) return;
+  const auto [callback, user] = std::pair(state.callback, state.callback_data);
+  held.unlock();
+  CUpti_CallbackData data{};
+  for (const auto site : {CUPTI_API_ENTER, CUPTI_API_EXIT}) {
+    data.callbackSite = site;
+    is_at_end_of_call = site == CUPTI_API_EXIT;
+    callback(user, CUPTI_CB_DOMAIN_RUNTIME_API, 211, &data);
+  }
+  is_at_end_of_call = false;
+}
+
+void EndSubscription(const char* how) {
+  State& state = Get();
+  Forbid(!state.kinds.empty(), "unsubscribed with kinds still enabled");
+  Forbid(state.needs_forced_flush || !state.buffers.empty(), "stopped without a forced flush");
+  Forbid(state.buffers.dropped != 0, "stopped without reading the count of dropped records");
+  Forbid(state.thread_ids != CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT,
+         "the type of thread ids was not restored");
+  Forbid(!state.reports_fruitless_polls, "the reports of polls were not restored");
+  state.is_subscribed = state.calls_back_at_each_call = false;
+  state.resource_callbacks.clear();
+  Log(how);
 }
 
 size_t StrideOf(CUpti_ActivityKind kind) { return standin::StrideOf(kind, Get().version); }
@@ -118,8 +200,9 @@ void ReportWork(Record record, CUpti_ActivityKind kind, const StandinWork& work,
   record.correlationId = launch.correlation;
   record.graphId = work.graph_node >> 32;
   record.graphNodeId = work.graph_node;
-  Report(record, launch.correlation % kDeviceBuffers,
-         launch.real_time + work.delay_ns + work.duration_ns);
+  const uint64_t owner = Get().has_buffers_per_thread ? kDeviceBuffers + gettid()
+                                                      : launch.correlation % kDeviceBuffers;
+  Report(record, owner, launch.real_time + work.delay_ns + work.duration_ns);
 }
 
 template <typename Copy>
@@ -206,9 +289,10 @@ void CallWithRecord(uint32_t callback_id, const char* name, Make make) {
   ReportCall({false, callback_id}, start, correlation);
 }
 
-CUptiResult Filter(Call call, CUpti_ActivityKind kind, uint8_t enable) {
+[[gnu::always_inline]] inline CUptiResult Filter(Call call, CUpti_ActivityKind kind,
+                                                 uint8_t enable) {
   const auto held = Enter();
-  if (!Get().kinds.contains(kind)) Violation("a filter was set before its kind was enabled");
+  Forbid(!Get().kinds.contains(kind), "a filter was set before its kind was enabled");
   enable != 0 ? (void)Get().filtered.erase(call) : (void)Get().filtered.insert(call);
   return CUPTI_SUCCESS;
 }
@@ -216,7 +300,8 @@ CUptiResult Filter(Call call, CUpti_ActivityKind kind, uint8_t enable) {
 [[gnu::destructor]] void CheckReleasedAtExit() {
   if (Get().user != getpid()) return;
   const std::lock_guard held(Get().lock);
-  if (Get().is_subscribed) Violation("the process exited with records that were never flushed");
+  if ((Get().is_subscribed && !Get().is_kinetos) || Get().needs_forced_flush)
+    Violation("the process exited with records that were never flushed");
 }
 
 }  // namespace
@@ -242,6 +327,7 @@ void StandinCall(bool is_driver, uint32_t callback_id, const char* name, const S
       ReportCall(call, start, correlation);
     }
   }
+  CallBackAtEndOfCall();
   SpendCallOverhead();
 }
 
@@ -268,6 +354,43 @@ void StandinWait(uint32_t kind, uint32_t stream, uint32_t event) {
                                          stream,
                                          event};
   });
+}
+
+void StandinPoll(uint32_t event, bool is_done) {
+  CallWithRecord(138, "cudaEventQuery_v3020", [&](uint64_t start, uint32_t correlation) {
+    const bool is_reported = is_done || Get().reports_fruitless_polls;
+    return CUpti_ActivitySynchronization{
+        is_reported ? CUPTI_ACTIVITY_KIND_SYNCHRONIZATION : CUPTI_ACTIVITY_KIND_INVALID,
+        CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_EVENT_SYNCHRONIZE,
+        start,
+        Get().clock(),
+        correlation,
+        1,
+        UINT32_MAX,
+        event};
+  });
+}
+
+void StandinLaunchGraph(uint64_t first_node, size_t nodes) {
+  if (Get().subscriptions > 1 && FromEnvironment("STANDIN_MISSES_OLD_GRAPHS", 0) != 0) nodes = 0;
+  std::vector<StandinWork> work(nodes, {StandinWorkKind::kKernel, 7, 1000, "node", 0, 0, 0});
+  for (StandinWork& piece : work) piece.graph_node = first_node++;
+  StandinCall(false, 311, "cudaGraphLaunch", work.data(), work.size());
+}
+
+void StandinReplaceClock() {
+  const std::lock_guard held(Get().lock);
+  Get().clock = ForeignClock;
+}
+
+int StandinClockRegistrations() {
+  const std::lock_guard held(Get().lock);
+  return Get().clock_registrations;
+}
+
+bool StandinRecordsCalls() {
+  const std::lock_guard held(Get().lock);
+  return Get().kinds.contains(CUPTI_ACTIVITY_KIND_RUNTIME) || !Get().resource_callbacks.empty();
 }
 
 void StandinOverhead(uint32_t kind) {
@@ -325,21 +448,23 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback,
                            void* user) {
+  SpendStartUp();
   const auto held = Enter(false);
   State& state = Get();
   if (handle == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
-  if (!StandinDriverIsInitialized() && !StandinIsInjecting())
-    Violation("CUPTI was started before the program started CUDA");
+  Forbid(!StandinDriverIsInitialized() && !StandinIsInjecting(),
+         "CUPTI was started before the program started CUDA");
+  if (IsTooNewForDriver()) return CUPTI_ERROR_NOT_INITIALIZED;
   if (state.is_subscribed) return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
   const auto result = static_cast<CUptiResult>(FromEnvironment("STANDIN_SUBSCRIBE_RESULT", 0));
   if (result != CUPTI_SUCCESS) return result;
   state.is_subscribed = true;
+  ++state.subscriptions;
+  state.is_kinetos = is_kinetos_call;
   state.callback = callback;
   state.callback_data = user;
-  state.buffers.survives_refusal = state.version >= 27;
   *handle = reinterpret_cast<CUpti_SubscriberHandle>(&state);
-  if (!std::exchange(state.has_thread, true)) std::thread(DeliverFullBuffersForEver).detach();
-  Log("subscribe");
+  Log(is_kinetos_call ? "kineto-subscribe" : "subscribe");
   return CUPTI_SUCCESS;
 }
 
@@ -348,16 +473,7 @@ CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) {
   State& state = Get();
   if (handle != reinterpret_cast<CUpti_SubscriberHandle>(&state))
     return CUPTI_ERROR_INVALID_PARAMETER;
-  if (!state.kinds.empty()) Violation("unsubscribed with kinds still enabled");
-  if (state.needs_forced_flush || !state.buffers.empty())
-    Violation("stopped without a forced flush");
-  if (state.buffers.dropped != 0) Violation("stopped without reading the count of dropped records");
-  if (state.thread_ids != CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT) {
-    Violation("the type of thread ids was not restored");
-  }
-  state.is_subscribed = false;
-  state.resource_callbacks.clear();
-  Log("unsubscribe");
+  EndSubscription("unsubscribe");
   return CUPTI_SUCCESS;
 }
 
@@ -367,9 +483,42 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle handle,
   State& state = Get();
   if (handle != reinterpret_cast<CUpti_SubscriberHandle>(&state))
     return CUPTI_ERROR_INVALID_PARAMETER;
-  if (domain != CUPTI_CB_DOMAIN_RESOURCE) Violation("a callback on every CUDA call was enabled");
+  Forbid(domain != CUPTI_CB_DOMAIN_RESOURCE, "a callback on every CUDA call was enabled");
+  if (is_kinetos_call) return CUPTI_SUCCESS;
+  Forbid(state.is_kinetos, "another client's subscription was used");
   enable != 0 ? (void)state.resource_callbacks.insert(id)
               : (void)state.resource_callbacks.erase(id);
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableDomain(uint32_t enable, CUpti_SubscriberHandle /*handle*/,
+                              CUpti_CallbackDomain domain) {
+  const auto held = Enter();
+  Forbid(!Get().kinds.empty(), "a callback on every CUDA call was enabled in mid-capture");
+  if (domain == CUPTI_CB_DOMAIN_RUNTIME_API) Get().calls_back_at_each_call = enable != 0;
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnableAllSyncRecords(uint8_t enable) {
+  const auto held = Enter();
+  if (Get().version < 26) return CUPTI_ERROR_NOT_SUPPORTED;
+  Get().reports_fruitless_polls = enable != 0;
+  return CUPTI_SUCCESS;
+}
+
+// Only Kineto calls these three, and needs no effect of them.
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute /*attribute*/, size_t* /*size*/,
+                                      void* /*value*/) {
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityPushExternalCorrelationId(CUpti_ExternalCorrelationKind /*kind*/,
+                                                   uint64_t /*id*/) {
+  return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityPopExternalCorrelationId(CUpti_ExternalCorrelationKind /*kind*/,
+                                                  uint64_t* /*id*/) {
   return CUPTI_SUCCESS;
 }
 
@@ -388,7 +537,7 @@ CUptiResult cuptiActivityEnableCudaEventDeviceTimestamps(uint8_t enable) {
 
 CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
   const auto held = Enter();
-  if (!Get().kinds.empty()) Violation("the type of thread ids changed while a kind was enabled");
+  Forbid(!Get().kinds.empty(), "the type of thread ids changed while a kind was enabled");
   Get().thread_ids = type;
   return CUPTI_SUCCESS;
 }
@@ -396,7 +545,8 @@ CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) {
   const auto held = Enter();
   if (clock == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
-  if (!Get().kinds.empty()) Violation("the clock changed while a kind was enabled");
+  Forbid(!Get().kinds.empty(), "the clock changed while a kind was enabled");
+  ++Get().clock_registrations;
   Get().clock = clock;
   return CUPTI_SUCCESS;
 }
@@ -405,6 +555,8 @@ CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc on_r
                                            CUpti_BuffersCallbackCompleteFunc on_complete) {
   const auto held = Enter();
   if (on_request == nullptr || on_complete == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
+  Get().buffers.survives_refusal = Get().version >= 27;
+  if (!std::exchange(Get().has_thread, true)) std::thread(DeliverFullBuffersForEver).detach();
   Get().buffers.on_request = on_request;
   Get().buffers.on_complete = on_complete;
   return CUPTI_SUCCESS;
@@ -414,12 +566,12 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
   const auto held = Enter();
   State& state = Get();
   if (kind == CUPTI_ACTIVITY_KIND_KERNEL) Violation("KERNEL was enabled, which serialises kernels");
-  if (state.buffers.on_request == nullptr) Violation("a kind was enabled before the callbacks");
-  if (kind == CUPTI_ACTIVITY_KIND_CUDA_EVENT && state.times_events)
-    Violation("events were timed on the device, which slows the job");
-  if (StrideOf(kind) == 0) return CUPTI_ERROR_INVALID_KIND;
+  Forbid(state.buffers.on_request == nullptr, "a kind was enabled before the callbacks");
+  Forbid(kind == CUPTI_ACTIVITY_KIND_CUDA_EVENT && state.times_events,
+         "events were timed on the device, which slows the job");
+  if (StrideOf(kind) == 0) return is_kinetos_call ? CUPTI_SUCCESS : CUPTI_ERROR_INVALID_KIND;
   state.kinds.insert(kind);
-  state.needs_forced_flush = true;
+  state.needs_forced_flush |= !is_kinetos_call;
   if (kind == CUPTI_ACTIVITY_KIND_RUNTIME || kind == CUPTI_ACTIVITY_KIND_DRIVER) {
     std::erase_if(state.filtered,
                   [&](Call call) { return call.first == (kind == CUPTI_ACTIVITY_KIND_DRIVER); });
@@ -446,10 +598,12 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
   State& state = Get();
   if (state.buffers.on_request == nullptr) return CUPTI_ERROR_INVALID_OPERATION;
   const bool is_forced = (flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) != 0;
-  if (is_forced && !state.kinds.empty()) Violation("a forced flush in mid-capture spoils records");
+  Forbid(is_forced && !state.kinds.empty() &&
+             !state.buffers.HasOneLentBefore(RealTime() - kShortestHangNs),
+         "a forced flush in mid-capture spoils records, and nothing hangs");
   state.buffers.DeliverDue(is_forced ? Buffers::Deliver::kAll : Buffers::Deliver::kFinished,
                            RealTime());
-  if (is_forced) state.needs_forced_flush = false;
+  if (is_forced && state.kinds.empty()) state.needs_forced_flush = false;
   return CUPTI_SUCCESS;
 }
 
@@ -463,6 +617,9 @@ CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext /*context*/, uint32_t /*
 
 CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid_bytes,
                                        CUpti_Activity** record) {
+  static auto* const kReal =
+      FindInRealCupti<decltype(cuptiActivityGetNextRecord)>("cuptiActivityGetNextRecord");
+  if (kReal != nullptr) return kReal(buffer, valid_bytes, record);
   if (buffer == nullptr || record == nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
   uint8_t* next =
       *record == nullptr ? buffer : reinterpret_cast<uint8_t*>(*record) + StrideOf((*record)->kind);
@@ -474,5 +631,11 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t valid_bytes,
   return CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiFinalize() { Violation("cuptiFinalize was called, which is not safe here"); }
+CUptiResult cuptiFinalize() {
+  if (!is_at_end_of_call) Violation("cuptiFinalize was called, which is not safe here");
+  const auto held = Enter();
+  EndSubscription("finalize");
+  Get().clock = ForeignClock;
+  return CUPTI_SUCCESS;
+}
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

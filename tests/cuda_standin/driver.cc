@@ -1,21 +1,31 @@
 #include <cuda.h>
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstring>
 #include <map>
+#include <mutex>
 #include <numeric>
+#include <thread>
 
 #include "tests/cuda_standin/devices.h"
 
 namespace {
 
 std::atomic<bool> was_probed;
-std::atomic<bool> is_initialized;
+std::atomic<pid_t> initialized_in;
+std::atomic<int> polls;
+std::mutex init_lock;
+std::atomic<bool> is_init_lock_wanted;
 thread_local bool is_injecting = false;
 
 void CheckCallIsAllowed() {
   if (is_injecting) standin::Violation("CUDA was called from InitializeInjection");
+}
+
+int Version() {
+  return static_cast<int>(standin::FromEnvironment("STANDIN_DRIVER_VERSION", CUDA_VERSION));
 }
 
 // One digit for each.
@@ -33,7 +43,7 @@ CUresult cuDriverGetVersion(int* version) {
   CheckCallIsAllowed();
   if (standin::FromEnvironment("STANDIN_IS_STUB", 0) != 0) return CUDA_ERROR_STUB_LIBRARY;
   was_probed = true;
-  *version = CUDA_VERSION;
+  *version = Version();
   return CUDA_SUCCESS;
 }
 
@@ -41,19 +51,25 @@ CUresult cuInit(unsigned int /*flags*/) {
   CheckCallIsAllowed();
   const char* path = std::getenv("CUDA_INJECTION64_PATH");
   void* library =
-      path != nullptr && !is_initialized ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : nullptr;
+      path != nullptr && initialized_in == 0 ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : nullptr;
   if (void* inject = library != nullptr ? dlsym(library, "InitializeInjection") : nullptr) {
+    const std::lock_guard held(init_lock);
+    if (standin::FromEnvironment("STANDIN_LATE_INJECTION", 0) != 0) {
+      initialized_in = getpid();
+      while (!is_init_lock_wanted) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
     was_probed = is_injecting = true;
     if (reinterpret_cast<int (*)()>(inject)() != 1) standin::Violation("the injection failed");
     is_injecting = false;
   }
-  is_initialized = true;
-  return CUDA_SUCCESS;
+  if (initialized_in == 0) initialized_in = getpid();
+  return StandinDriverIsInitialized() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
 CUresult cuDeviceGetCount(int* count) {
   CheckCallIsAllowed();
-  if (!is_initialized) return CUDA_ERROR_NOT_INITIALIZED;
+  ++polls;
+  if (!StandinDriverIsInitialized()) return CUDA_ERROR_NOT_INITIALIZED;
   *count = static_cast<int>(VisibleGpus().size());
   return CUDA_SUCCESS;
 }
@@ -89,6 +105,17 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 
 bool StandinDriverWasProbed() { return was_probed; }
 
-bool StandinDriverIsInitialized() { return is_initialized; }
+// The real driver, too, never is in a forked child.
+bool StandinDriverIsInitialized() { return initialized_in == getpid(); }
 
 bool StandinIsInjecting() { return is_injecting; }
+
+int StandinDriverPolls() { return polls; }
+
+int StandinDriverMajor() { return Version() / 1000; }
+
+void StandinPassDriverLock() {
+  if (is_injecting) return;
+  is_init_lock_wanted = true;
+  const std::lock_guard held(init_lock);
+}

@@ -11,6 +11,7 @@
 //   F seconds per_second                           launch that work again and again, at that pace
 //   N node original                                a graph's node is captured, or cloned
 //   R stream event / Y kind stream event           record an event; wait
+//   Q event is_done                                poll an event
 //   O kind                                         overhead
 //   S                                              end a step
 //   P                                              print "paused", and wait for a line on stdin
@@ -83,6 +84,7 @@ class Player {
       if (letter == 'N') StandinGraphNode(n[0], n[1]);
       if (letter == 'R') StandinRecordEvent(n[0], n[1]);
       if (letter == 'Y') StandinWait(n[0], n[1], n[2]);
+      if (letter == 'Q') StandinPoll(n[0], n[1] != 0);
       if (letter == 'O') StandinOverhead(n[0]);
     }
   }

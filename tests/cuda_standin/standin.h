@@ -3,11 +3,19 @@
 // A test program calls StandinCall where it would call CUDA. The stand-in reports that through the
 // real Activity API, as real record structs, late and out of order. Any use that NVIDIA's headers
 // forbid ends the process with kStandinViolation, even where the real library would stay silent.
+// That does not hold for torch's own Kineto, which runs against it once runtime.cc is loaded too.
 //
 // The environment steers it:
-//   STANDIN_LOG                a file that gets a line at each subscribe and unsubscribe
+//   STANDIN_LOG                a file that gets a line at each subscribe, unsubscribe and finalize
 //   STANDIN_VERSION            the CUPTI API version, which sets the records' sizes
 //   STANDIN_SUBSCRIBE_RESULT   what cuptiSubscribe returns
+//   STANDIN_START_MS           how long the first cuptiSubscribe takes
+//   STANDIN_START_AFTER        a file, until whose creation cuptiSubscribe does not return
+//   STANDIN_PER_THREAD         puts a kernel in the buffer of the thread that launched it
+//   STANDIN_MISSES_OLD_GRAPHS  reports a graph's kernels only in the first subscription
+//   STANDIN_REAL_CUPTI         a real libcupti, which gives the version and walks the buffers
+//   STANDIN_DRIVER_VERSION     the newest CUDA that the driver supports, as 12080
+//   STANDIN_LATE_INJECTION     makes cuInit look done, and hold its lock, before it injects
 //   STANDIN_FIRST_CORRELATION  the first correlation id
 //   STANDIN_DROP_ONE_IN        drops records at random, and counts them as CUPTI does
 //   STANDIN_SEED               for that, and for the order and delay of buffers
@@ -54,6 +62,15 @@ void StandinLaunchKernel(const char* kernel_name, uint64_t duration_ns);
 void StandinRecordEvent(uint32_t stream, uint32_t event);
 void StandinWait(uint32_t kind, uint32_t stream, uint32_t event);
 void StandinOverhead(uint32_t kind);
+// cudaEventQuery, whose record looks like that of a wait for the event.
+void StandinPoll(uint32_t event, bool is_done);
+// Launches one kernel for each node, from `first_node` on.
+void StandinLaunchGraph(uint64_t first_node, size_t nodes);
+// What some other client of CUPTI does, unseen: it leaves a clock that is not in nanoseconds.
+void StandinReplaceClock();
+
+int StandinClockRegistrations();
+bool StandinRecordsCalls();
 
 // Adds a node to the graph being captured or, with an original, to an instantiated one.
 void StandinGraphNode(uint64_t node, uint64_t original);
@@ -62,4 +79,8 @@ void StandinGraphNode(uint64_t node, uint64_t original);
 bool StandinDriverWasProbed();
 bool StandinDriverIsInitialized();
 bool StandinIsInjecting();
+int StandinDriverPolls();
+int StandinDriverMajor();
+// As a call does that needs the driver's own lock.
+void StandinPassDriverLock();
 }

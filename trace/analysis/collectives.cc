@@ -28,7 +28,8 @@ std::optional<int64_t> Message::Bytes() const {
 
 int64_t Collectives::DeviceTime() const {
   uint64_t time = 0;  // wraps, as a file can claim any times
-  for (const Transfer& each : transfers) time += each.is_kernel ? each.length() : 0;
+  for (const Transfer& each : transfers)
+    time += each.is_kernel && each.has_ended ? each.length() : 0;
   return static_cast<int64_t>(time);
 }
 
@@ -118,7 +119,8 @@ void CollectiveIndexer::AddStream(const model::EventBlock& block) {
     const model::Event& kernel = kernels.events[i];
     const model::Link& link = links[i];
     const model::Args args(block.args[kernel.args]);
-    Transfer transfer{PartOf(block.track, kernel, args), std::nullopt, kernel.name, true};
+    Transfer transfer{PartOf(block.track, kernel, args), std::nullopt, kernel.name, true,
+                      !kernel.Has(model::Event::kUnfinished)};
     transfer.stack = link.stack;
     if (link.Has(model::Link::kHasLaunch)) transfer.called = link.launch_start;
     // An all-to-all runs as a SendRecv kernel, so the span around the launch knows better.

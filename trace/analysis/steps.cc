@@ -159,7 +159,7 @@ std::vector<StepRange> StepFinder::FromEnds(std::span<const Mark> marks) const {
 // whole.
 void StepFinder::MarkUncovered(std::vector<StepRange>& steps) const {
   if (!trace_.info().trigger.empty()) return;
-  for (const char* source : {"ops", "gpu"}) {
+  for (const char* source : {"ops", "gpu", "kernels"}) {
     const auto stated = process_.coverage.find(source);
     if (stated == process_.coverage.end() || stated->second.empty()) continue;
     for (StepRange& step : steps) {

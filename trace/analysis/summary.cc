@@ -209,8 +209,10 @@ class Totaller {
     ++device.events;
     device.time += time;
     if (work.kind == model::EventKind::kKernel) device.kernel_time += time;
-    if (link.Has(model::Link::kHasLaunch)) {
-      ++device.with_launch;
+    if (link.Has(model::Link::kHasLaunch)) ++device.with_launch;
+    if (work.Has(model::Event::kUnfinished)) {
+      ++device.unfinished;  // its start may be an estimate
+    } else if (link.Has(model::Link::kHasLaunch)) {
       if (work.start < link.launch_start) ++device.before_launch;
       device.worst_lead = std::max(device.worst_lead, link.launch_start - work.start);
     }
@@ -218,6 +220,8 @@ class Totaller {
       ++device.with_op;
     } else if (link.Has(model::Link::kHasSpan)) {
       ++device.with_span;
+    } else {
+      ++(link.Has(model::Link::kHasLaunch) ? device.with_only_launch : device.with_nothing);
     }
 
     Grouping::Row row = 0;

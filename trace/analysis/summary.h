@@ -50,6 +50,9 @@ struct DeviceSummary {
   uint64_t with_launch = 0;
   uint64_t with_op = 0;
   uint64_t with_span = 0;  // and no op
+  uint64_t with_only_launch = 0;
+  uint64_t with_nothing = 0;
+  uint64_t unfinished = 0;
   int64_t time = 0;
   int64_t kernel_time = 0;
   int64_t communication_time = 0;  // a part of kernel_time

@@ -53,19 +53,20 @@ void Correlator::Complete(const model::EventBlock& device_work, std::vector<mode
 model::Link Correlator::LinkFor(uint32_t process, const model::Event& work) {
   model::Link link;
   const std::optional<Found> launch = FindCall(process, work.value, work.start, kMaxLaunchDistance);
-  if (!launch) return link;
-  link.flags = model::Link::kHasLaunch;
-  link.launch_start = launch->event.start;
-  link.launch_track = launch->track;
+  if (launch) {
+    link.flags = model::Link::kHasLaunch;
+    link.launch_start = launch->event.start;
+    link.launch_track = launch->track;
+  }
 
   // An explicit link wins over containment, and is never second-guessed by it.
   const std::optional<Found> owner =
-      launch->event.link != 0 ? FindById(process, launch->event.link) : launch;
-  if (!owner) return link;
+      launch && launch->event.link != 0 ? FindById(process, launch->event.link) : launch;
   const auto nearest = [&](model::EventKind kind) {
-    return owner->event.kind == kind ? owner : FindAround(*owner, kind);
+    return !owner || owner->event.kind == kind ? owner : FindAround(*owner, kind);
   };
   // A graph's replay runs no ops, so its work goes to the op that was captured, if that is known.
+  // That needs no launch, whose id some versions of CUPTI get wrong.
   const std::optional<Found> node =
       work.link != 0 ? FindCall(process, work.link, work.start, INT64_MAX) : std::nullopt;
   const std::optional<Found> captured =

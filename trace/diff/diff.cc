@@ -439,7 +439,13 @@ void AddNotes(std::span<store::Trace> before, std::span<store::Trace> after, boo
   } else if (std::min(main.steps_before, main.steps_after) < kBatches) {
     diff.notes.emplace_back("with so few steps only large changes show; record 50 or more");
   }
-  if (before.front().info().sources != after.front().info().sources) {
+  // Older traces do not list the `kernels` that `gpu` implies.
+  const auto sources_of = [](const store::Trace& trace) {
+    std::vector<std::string> sources = trace.info().sources;
+    if (std::ranges::count(sources, "gpu") != 0) std::erase(sources, "kernels");
+    return sources;
+  };
+  if (sources_of(before.front()) != sources_of(after.front())) {
     diff.notes.emplace_back("the runs were recorded with different sources, whose costs differ");
   }
   uint64_t lost = 0;

@@ -130,10 +130,12 @@ absl::Status TraceCopier::CopyThread(uint32_t track, store::TrackWriter& out) {
 
 absl::Status TraceCopier::CopyUnordered(uint32_t track, store::TrackWriter& out) {
   const model::Track& where = from_.tracks()[track];
-  const bool is_devices_or_calls =
-      where.kind == model::TrackKind::kCalls || where.kind == model::TrackKind::kStream ||
-      where.category.starts_with("cuda") || where.category.starts_with("gpu");
-  if (is_devices_or_calls && (selection_.sources & kSourceGpu) == 0) return absl::OkStatus();
+  const bool is_of_calls = where.kind == model::TrackKind::kCalls ||
+                           where.category.starts_with("cuda") || where.category.starts_with("gpu");
+  const SourceSet needed = where.kind == model::TrackKind::kStream ? kSourceKernels
+                           : is_of_calls                           ? kSourceGpu
+                                                                   : 0;
+  if ((needed & ~selection_.sources) != 0) return absl::OkStatus();
   const bool needs_launches = where.kind != model::TrackKind::kCalls &&
                               where.kind != model::TrackKind::kSamples &&
                               where.kind != model::TrackKind::kCounters &&

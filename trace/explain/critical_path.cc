@@ -1,5 +1,7 @@
 #include "trace/explain/critical_path.h"
 
+#include <set>
+
 #include "trace/job/ledger.h"
 #include "trace/job/reader.h"
 #include "trace/job/segments.h"
@@ -88,7 +90,25 @@ class PathFinder {
     return true;
   }
 
+  // CUPTI reports a poll as a wait, which only its call tells apart.
+  std::set<uint64_t> FindPolls() const {
+    store::Trace& trace = reader_.trace();
+    std::set<uint64_t> polls;
+    for (const size_t block : trace.BlocksOf(profile_.process)) {
+      const model::BlockInfo& info = trace.blocks()[block];
+      if (trace.TrackOf(block).kind != model::TrackKind::kCalls || info.to < step_.start ||
+          info.from > step_.end) {
+        continue;
+      }
+      for (const model::Event& call : trace.ReadEvents(block).events) {
+        if (trace.MeaningOf(call).role == model::Role::kPoll) polls.insert(call.value);
+      }
+    }
+    return polls;
+  }
+
   void LoadWaits() {
+    const std::set<uint64_t> polls = FindPolls();
     std::map<int64_t, std::string> synced_streams;  // by end
     for (const size_t block : reader_.trace().BlocksOf(profile_.process)) {
       if (model::RoleOfTrack(reader_.trace().TrackOf(block)) != model::Role::kSynchronize) continue;
@@ -97,6 +117,7 @@ class PathFinder {
       if (info.to < step_.start || info.from > step_.end) continue;
       const model::EventBlock events = reader_.trace().ReadEvents(block);
       for (const model::Event& wait : events.events) {
+        if (polls.contains(wait.value)) continue;
         const model::Meaning meaning = reader_.trace().MeaningOf(wait);
         const model::Args args(events.args[wait.args]);
         // A stream's track has its id as text.

@@ -167,6 +167,8 @@ absl::Status AddPath(Explanation& explanation, std::optional<int64_t> number) {
                                            *number, profile.steps.front().number,
                                            profile.steps.back().number));
   }
+  // The path runs through launches, and the caveats say that they are missing.
+  if (profile.gpu && !profile.gpu->has_launches) return absl::OkStatus();
   explanation.path = FindCriticalPath(profile, number ? *named : TypicalStep(profile));
   if (!explanation.path) {
     explanation.notes.emplace_back(

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/statistics.h"
+#include "trace/analysis/source_notes.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
 #include "trace/job/reader.h"
@@ -23,6 +24,10 @@ constexpr std::array kBounds = {
     Bound{"gpu", "GPU-bound", job::kGpuWork | job::AnyOf(job::Cause::kQueued)},
     Bound{"communication", "communication-bound", job::AnyOf(job::Cause::kTransfer)},
 };
+
+bool LacksLaunches(const job::RankProfile& profile) {
+  return profile.gpu && !profile.gpu->has_launches;
+}
 
 // Such as "waiting for launches 61%, kernels 20%".
 std::string ListCauses(const job::TimeByCause& causes, job::CauseSet wanted, size_t most) {
@@ -93,6 +98,21 @@ void DescribeActivity(const job::Job& job, Verdict& verdict) {
       fmt::format("activity while recording, of the whole GPU: {}", fmt::join(parts, ", ")));
 }
 
+void ListGpuCaveats(const job::Job& job, std::vector<std::string>& notes) {
+  const job::RankProfile& worst = *std::ranges::max_element(
+      job.profiles, {}, [](const auto& each) { return each.causes[job::Cause::kUnrecorded]; });
+  if (const int64_t time = worst.causes[job::Cause::kUnrecorded]; worst.Matters(time, 0.02)) {
+    notes.push_back(fmt::format(
+        "the GPU was not recorded for {} of the {} judged, which counts as neither busy nor idle",
+        FormatDuration(time), FormatDuration(worst.judged_time)));
+  }
+  if (std::ranges::any_of(job.profiles, LacksLaunches)) {
+    notes.emplace_back(
+        "`kernels` has no launches or waits: --record gpu would give kernels their ops, lines and "
+        "phases, and find synchronisation and the critical path");
+  }
+}
+
 void DescribeGpus(const job::Job& job, Verdict& verdict) {
   std::vector<int64_t> computing;
   std::vector<int64_t> steps;
@@ -115,8 +135,9 @@ void DescribeGpus(const job::Job& job, Verdict& verdict) {
         FormatDuration(gpu->busy), Percent(gpu->busy, gpu->span),
         Percent(gpu->span - gpu->busy, gpu->span)));
   }
-  const std::string idle =
-      ListCauses(verdict.causes, ~(job::kGpuWork | job::kInCollectives), job::kCauses);
+  const std::string idle = ListCauses(
+      verdict.causes, ~(job::kGpuWork | job::kInCollectives | job::AnyOf(job::Cause::kUnrecorded)),
+      job::kCauses);
   if (!idle.empty()) verdict.details.push_back("GPU idle time by cause, of all time: " + idle);
 }
 
@@ -229,6 +250,7 @@ std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings) {
   const std::string loss =
       lost != 0 ? Plural(lost, "event") + " lost, whose time counts as outside operators" : "";
   if (lost != 0) notes.push_back(loss + "; `tracectl info` says where and why");
+  std::ranges::move(analysis::SourceNotes(job.traces), std::back_inserter(notes));
   if (job.profiles.empty()) return notes;
 
   for (Finding& finding : findings) {
@@ -238,6 +260,10 @@ std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings) {
         job::AnyOf(job::Cause::kLaunch, job::Cause::kOp, job::Cause::kPython, job::Cause::kSync);
     if ((finding.causes & kInflatable) != 0 && !finding.restates) {
       finding.doubt = DescribeInflation(profile);
+    }
+    if (LacksLaunches(profile) &&
+        (finding.causes & job::AnyOf(job::Cause::kLaunch, job::Cause::kQueued)) != 0) {
+      finding.doubt = "without launches, only a gap's length tells whether work was queued";
     }
     if (finding.doubt.empty()) finding.doubt = loss;
     if (finding.doubt.empty() && profile.judged_steps < 3 && profile.requests.empty()) {
@@ -257,6 +283,7 @@ std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings) {
         "use --step-on");
   }
   ListLeftOutSteps(first, notes);
+  ListGpuCaveats(job, notes);
   if (first.idle_time != 0) {
     notes.push_back(fmt::format("left out as idle: {} in which the server waited for requests",
                                 FormatDuration(first.idle_time)));

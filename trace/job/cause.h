@@ -28,8 +28,9 @@ enum class Cause : uint8_t {
   kPeerWait,   // one that some rank has not entered yet
   kStartSkew,  // the same in the first one, before which the ranks were never seen in step
   kProfiler,
+  kUnrecorded,  // the GPU may have worked or not
 };
-inline constexpr size_t kCauses = static_cast<size_t>(Cause::kProfiler) + 1;
+inline constexpr size_t kCauses = static_cast<size_t>(Cause::kUnrecorded) + 1;
 
 struct CauseName {
   std::string_view key;  // in JSON
@@ -52,6 +53,7 @@ inline constexpr std::array<CauseName, kCauses> kCauseNames = {{
     {"peer_wait", "waiting for other ranks"},
     {"start_skew", "the ranks' uneven start"},
     {"profiler", "the profiler's own work"},
+    {"unrecorded", "time in which the GPU was not recorded"},
 }};
 constexpr const CauseName& NameOf(Cause cause) { return kCauseNames[static_cast<size_t>(cause)]; }
 

@@ -115,6 +115,7 @@ struct GpuUse {
   uint64_t kernels = 0;
   int64_t median_kernel = 0;
   bool uses_graphs = false;
+  bool has_launches = true;  // false with the source `kernels` alone
   std::map<std::pair<std::string, std::string>, Idle> streams;  // by device and stream
 };
 

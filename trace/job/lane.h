@@ -19,7 +19,8 @@ struct Segment {
   uint32_t track = 0;
   Cause cause = Cause::kPython;
   Phase phase = Phase::kOther;
-  bool is_call = false;  // it begins an op, and does not resume one
+  bool is_call = false;      // it begins an op, and does not resume one
+  bool is_replayed = false;  // device work of a CUDA graph
 };
 
 // The segments that some blocks hold, in order of start. Blocks are read when their time has come.

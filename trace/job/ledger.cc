@@ -32,6 +32,7 @@ class GpuTally {
       unrecorded_ += work.start - all_.end();
     start_ = std::min(start_, work.start);
     all_.Add(work);
+    use_.uses_graphs |= work.is_replayed;
     use_.work_sum += work.end - work.start;
     if (work.cause == Cause::kTransfer) use_.communication_sum += work.end - work.start;
     if (work.cause != Cause::kCopy) {
@@ -160,7 +161,7 @@ std::vector<Account> Ledger::Accounts(const Reader& reader) const {
 
 void KeepAccounts(RankProfile& profile) {
   Sweep sweep(profile, profile.tid, Sweep::Scope::kProcess);
-  GpuTally gpu(profile.reader->trace().CoverageOf(profile.process, "gpu"));
+  GpuTally gpu(profile.reader->DeviceCoverage(profile.process));
   sweep.WatchDevice([&](const Segment& work) { gpu.Add(work); });
   Ledger ledger;
   for (Step& step : profile.steps) {
@@ -172,7 +173,10 @@ void KeepAccounts(RankProfile& profile) {
     });
   }
   sweep.Finish();
-  if (profile.gpu) profile.gpu = gpu.Finish(profile.reader->trace());
+  if (profile.gpu) {
+    profile.gpu = gpu.Finish(profile.reader->trace());
+    profile.gpu->has_launches = profile.reader->HasLaunches(profile.process);
+  }
   profile.accounts = ledger.Accounts(*profile.reader);
   AddUp(profile);
   profile.reader->correlator().Forget();

@@ -63,6 +63,11 @@ std::vector<model::Interval> Reader::DeviceCoverage(uint32_t process) const {
   return coverage.empty() ? trace_.CoverageOf(process, "gpu") : coverage;
 }
 
+bool Reader::HasLaunches(uint32_t process) const {
+  return !trace_.CoverageOf(process, "gpu").empty() ||
+         trace_.CoverageOf(process, "kernels").empty();
+}
+
 std::vector<model::Link> Reader::LinksOf(size_t index, const model::EventBlock& block) {
   std::vector<model::Link> links = trace_.ReadLinks(index);
   correlator_.Complete(block, links);

@@ -55,6 +55,8 @@ class Reader {
   }
   // When its kernels were recorded in full.
   std::vector<model::Interval> DeviceCoverage(uint32_t process) const;
+  // False if it has kernels without any of the calls that launch them or wait for them.
+  bool HasLaunches(uint32_t process) const;
   std::vector<model::Link> LinksOf(size_t index, const model::EventBlock& block);
 
  private:

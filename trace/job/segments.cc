@@ -192,6 +192,7 @@ void CutStream(const RankProfile& profile, size_t block, std::vector<Segment>& o
     segment.track = events.track;
     segment.phase = PhaseOfWork(profile, work, link);
     segment.is_call = true;
+    segment.is_replayed = work.link != 0;
     if (work.kind != model::EventKind::kKernel) {
       segment.cause = Cause::kCopy;
     } else if (role == model::Role::kCollective) {

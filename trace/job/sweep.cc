@@ -10,6 +10,30 @@ namespace {
 
 // A shorter gap is put down to the cost of launching, and a longer one to what the host did in it.
 constexpr int64_t kLaunchGap = 1'000'000;
+// Where launches are not recorded, work that follows so closely is taken to have been queued.
+constexpr int64_t kQueuedGap = 3'000;
+
+// None for a trace that does not say when it recorded.
+std::vector<Segment> FindUnrecorded(Reader& reader, uint32_t process) {
+  const std::vector<Interval> coverage = reader.DeviceCoverage(process);
+  if (reader.trace().processes()[process].coverage.empty() || coverage.empty()) return {};
+  std::vector<Segment> gaps;
+  int64_t from = -model::kMaxTime;
+  for (const Interval& covered : coverage) {
+    gaps.push_back({.start = std::exchange(from, covered.end), .end = covered.start});
+  }
+  gaps.push_back({.start = from, .end = model::kMaxTime});
+  return gaps;
+}
+
+int64_t FirstWork(const store::Trace& trace, uint32_t process) {
+  int64_t first = model::kMaxTime;
+  for (const size_t block : trace.BlocksOf(process)) {
+    if (trace.TrackOf(block).kind == model::TrackKind::kStream)
+      first = std::min(first, trace.blocks()[block].from);
+  }
+  return first;
+}
 
 }  // namespace
 
@@ -51,7 +75,11 @@ Sweep::Sweep(const RankProfile& profile, const std::string& tid, Scope scope) {
            CutCalls);
   if (scope == Scope::kHost) return;
   has_device_ = true;
+  has_launches_ = reader.HasLaunches(profile.process);
+  unrecorded_ = Lane(FindUnrecorded(reader, profile.process));
   device_ = lane([](T t) { return t.kind == model::TrackKind::kStream; }, CutStream);
+  if (unrecorded_.Peek(-model::kMaxTime) != nullptr)
+    first_work_ = FirstWork(trace, profile.process);
   device_collectives_ = Lane(CutCollectives(profile, true));
   // Past the collectives that are kept, their kernels have to stand for them.
   if (profile.has_more_collectives) device_collectives_ = {};
@@ -123,8 +151,11 @@ Segment Sweep::WithDevice(Segment host) {
     if (collective != nullptr && (next == nullptr || collective->start < next->start)) {
       next = collective;
     }
-    return WhileIdle(host, next);
+    if (!IsUnrecorded(next)) return WhileIdle(host, next);
+    idle_since_ = until_;
+    return {.cause = Cause::kUnrecorded};
   }
+  is_after_gap_ = false;
   idle_since_ = until_;
   if (host.cause != Cause::kSync || IsIn(busy->cause, kWaitingForPeers)) return *busy;
   // A copy that the host waits for, as it must for a pageable one, could have run beside other
@@ -139,8 +170,19 @@ Segment Sweep::WithDevice(Segment host) {
   return *busy;
 }
 
+bool Sweep::IsUnrecorded(const Segment* next) {
+  if (Current(unrecorded_) != nullptr) {
+    is_after_gap_ = true;
+    return true;
+  }
+  // CUPTI does not see what was launched before it began, which the first work may queue behind.
+  return next != nullptr && (is_after_gap_ || next->start <= first_work_) &&
+         next->launch != -model::kMaxTime && next->start - next->launch > kLaunchGap;
+}
+
 Segment Sweep::WhileIdle(Segment host, const Segment* next) {
-  if (next != nullptr && next->launch <= idle_since_) {
+  if (next != nullptr &&
+      (has_launches_ ? next->launch <= idle_since_ : next->start - idle_since_ < kQueuedGap)) {
     Segment queued = *next;
     queued.cause = Cause::kQueued;
     return queued;

@@ -32,6 +32,7 @@ class Sweep {
   void ForgetLeadFromBefore(int64_t time);
   Segment OnHost();
   Segment WithDevice(Segment host);
+  bool IsUnrecorded(const Segment* next);
   Segment WhileIdle(Segment host, const Segment* next);
 
   Lane thread_;
@@ -42,11 +43,16 @@ class Sweep {
   Lane device_;
   Lane device_collectives_;
   bool has_device_ = false;
+  bool has_launches_ = true;
+  Lane unrecorded_;
   CauseSet unseen_on_device_ = 0;
 
   int64_t now_ = 0;
   int64_t until_ = 0;
   int64_t idle_since_ = -model::kMaxTime;
+  // No work has been seen since the GPU's recording began again.
+  bool is_after_gap_ = false;
+  int64_t first_work_ = -model::kMaxTime;  // in a trace that says when it recorded
   // How far the host could be ahead of the GPU had it not waited for it, and where it waited.
   int64_t lead_ = 0;
   Segment lead_lost_in_;

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "trace/model/code_roles.h"
+#include "trace/model/library_range.h"
 
 namespace tracerd::model {
 namespace {
@@ -265,6 +266,10 @@ Role RoleOfTrack(const Track& track) {
   if (track.category == kKernelStatisticsCategory) return kKernelStatistics;
   if (track.category == "overhead") return kProfiler;
   return track.category == "cuda_sync" ? kSynchronize : kNone;
+}
+
+bool IsLibraryRange(std::string_view name) {
+  return Matches(name, "NCCL: *|NVSHMEM: *|CCCL: *|cuBLAS: *|cuDNN: *");
 }
 
 std::optional<int64_t> NumberOfStep(std::string_view name) {

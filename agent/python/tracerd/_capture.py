@@ -160,6 +160,7 @@ class capture:  # noqa: N801
                 time.sleep(_ATTACH_SECONDS)
             self._send("start")
             self._next_line()
+            _agent.await_gpu()
         except BaseException:
             self._close("cancel")
             raise

@@ -8,6 +8,7 @@ import sys
 from tracerd import _agent, _hooks, _identity, _import_hooks, _interpreter, _stdlib
 
 _TORCH = _hooks.Feature("ops", "hooking torch")
+_CUDA = _hooks.Feature("gpu", "watching for CUDA outside torch")
 _CHILDREN = _hooks.Feature("spans", "attaching idle forked children")
 
 
@@ -21,6 +22,12 @@ def _hook_torch() -> None:
     from tracerd import _torch
 
     _torch.attach()
+
+
+def _watch_for_cuda() -> None:
+    """CuPy or JAX may be what uses it, with the libcupti that pip put beside them."""
+    roots = [folder for folder in sys.path if isinstance(folder, str) and os.path.isabs(folder)]
+    _agent.watch_for_cuda(os.fsencode(os.pathsep.join(roots)))
 
 
 def _keep_finders_out_of_other_imports() -> None:
@@ -45,4 +52,5 @@ def start() -> None:
     _interpreter.start()
     if _interpreter.is_supported:
         _keep_finders_out_of_other_imports()
+    _CUDA.guard(_watch_for_cuda)()
     _TORCH.when_imported("torch", _hook_torch)

@@ -18,6 +18,7 @@ from tracerd import (
     _import_hooks,
     _interpreter,
     _layout,
+    _profilers,
     _stand_in,
     _stdlib,
     _steps,
@@ -28,7 +29,6 @@ _UNSEEN = _hooks.Feature("ops", "hiding its hooks from torch.compile")
 _SPANS = _hooks.Feature("spans", "keeping a span in compiled code from breaking the graph")
 _CUDA_MEMORY = _hooks.Feature("memory", "recording the GPU's allocations")
 _KERNELS = _hooks.Feature("gpu", "holding the first kernel until CUPTI is ready")
-_PROFILER = _hooks.Feature("gpu", "yielding CUPTI to torch.profiler")
 _MODULES = _hooks.Feature("modules", "recording calls of modules")
 
 adapter_loaded = False
@@ -69,19 +69,6 @@ def load_adapter() -> None:
         _agent.note("ops", f"the adapter {path} did not load ({failure}); delete it, {remedy}")
 
 
-def _yield_gpu_if_profiled(*args: object, **kwargs: object) -> None:
-    for argument in (*args, *kwargs.values()):
-        is_collection = isinstance(argument, set | frozenset | list | tuple)
-        if is_collection and torch.profiler.ProfilerActivity.CUDA in argument:  # type: ignore[operator]
-            _agent.yield_gpu(True)
-
-
-def _yield_to_torch_profiler() -> None:
-    profiler = torch.autograd.profiler
-    _PROFILER.wrap(profiler, "_disable_profiler", always=lambda: _agent.yield_gpu(False))
-    _PROFILER.wrap(profiler, "_prepare_profiler", before=_yield_gpu_if_profiled)
-
-
 def _hook_modules() -> None:
     directory = os.path.dirname(torch.__file__)
     _interpreter.classify(directory, is_library=True)
@@ -100,10 +87,10 @@ def attach() -> None:
     _hooks.is_compiling = torch.compiler.is_dynamo_compiling
     _UNSEEN.when_imported("torch._dynamo", _hide_from_dynamo)
     _OPERATORS.install(load_adapter)
+    _profilers.watch()
     _agent.add_gpu_source()
     # The agent leaves CUPTI alone until CUDA is up. This holds the first kernel until it is ready.
     _when_cuda_is_ready(_KERNELS, _agent.add_gpu_source)
-    _PROFILER.install(_yield_to_torch_profiler)
     _identity.watch()
     _steps.watch()
     if _interpreter.is_supported:

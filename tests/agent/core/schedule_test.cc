@@ -62,6 +62,51 @@ TEST_F(ScheduleTest, GpuIsPreparedOneStepEarlyAndHeldUntilWithdrawn) {
   EXPECT_EQ(schedule_.Prepared(), 0U);
 }
 
+TEST_F(ScheduleTest, WindowOfStepsIsHeldUntilABoundaryAtWhichTheGpuIsReady) {
+  for (const bool has_stepped : {false, true}) {
+    if (has_stepped) Step();
+    schedule_.SetReady(kSourceKernels);
+    Arm({{.capture = has_stepped ? 3U : 1U, .sources = kOps | kDeviceSources, .steps = 2}});
+    EXPECT_EQ(Play(3), "...");
+    schedule_.SetReady(kDeviceSources);
+    EXPECT_FALSE(schedule_.OpenReleased(++now_));
+    EXPECT_EQ(Play(4), ".##.");
+  }
+}
+
+TEST_F(ScheduleTest, WindowOfTimeOpensAsSoonAsTheGpuIsReadyAndOthersDoNotWait) {
+  schedule_.SetReady(0);
+  Arm({{.capture = 1, .sources = kOps | kSourceKernels},
+       {.capture = 3, .sources = kSourceSamples}});
+  Step();
+  EXPECT_EQ(schedule_.Recording(), kSourceSamples);
+  schedule_.SetReady(kSourceKernels);
+  EXPECT_TRUE(schedule_.OpenReleased(++now_));
+  EXPECT_EQ(Play(2), "##");
+}
+
+TEST_F(ScheduleTest, WorkerThatIsToldToOpenPreparesItsGpuFirst) {
+  abi::Window window{.capture = 1, .sources = kOps | kSourceKernels, .skip_steps = 5};
+  schedule_.SetReady(0);
+  Arm({window});
+  window.open_now = 1;
+  Arm({window});
+  EXPECT_EQ(schedule_.Prepared(), kSourceKernels);
+  schedule_.SetReady(kSourceKernels);
+  EXPECT_TRUE(schedule_.OpenReleased(++now_));
+}
+
+TEST_F(ScheduleTest, RanksWhoseGpusAreReadyAFewStepsApartRecordTheSameSteps) {
+  for (const int late : {12, 15}) {
+    schedule_ = {};
+    schedule_.SetReady(0);
+    Arm({{.capture = 1, .sources = kOps | kSourceKernels, .steps = 2, .first_step = 2}});
+    std::string recorded = Play(late);
+    schedule_.SetReady(kSourceKernels);
+    EXPECT_EQ((recorded + Play(10)).find("##"), 18U);
+  }
+}
+
 TEST_F(ScheduleTest, NamedStepsCountOnlyForTheCaptureThatNamedThem) {
   abi::Window named{.capture = 1, .sources = kSourceSpans, .steps = 1};
   abi::SetText(named.step_on, "batch");

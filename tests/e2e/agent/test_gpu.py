@@ -112,17 +112,19 @@ def test_a_step_window_has_the_kernels_that_its_steps_launched():
 
 
 @native
-def test_a_kernel_that_outlasts_the_stop_is_counted_as_lost():
+def test_a_kernel_that_outlasts_the_stop_is_kept_as_unfinished():
     trace = run(*script("T", *op("quick"), *op("endless", 3_600_000_000)))
 
-    assert device_times(trace) == {"quick": 1, "endless": 0}
-    (loss,) = info(trace)["processes"][0]["losses"]
-    assert loss["events"] == 1 and "no usable times" in loss["cause"]
+    assert {e["name"]: e["args"].get("unfinished") for e in events(trace, "kernel")} == {
+        "quick_kernel": None,
+        "endless_kernel": True,
+    }
+    assert device_times(trace)["quick"] == 1 and info(trace)["processes"][0]["losses"] == []
 
 
 @native
 def test_when_buffers_run_out_every_record_is_stored_or_counted():
-    launches = 120_000
+    launches = 330_000
     trace = run(*script("T", *[kernel("slow", 700_000)] * launches, LAUNCH))
 
     summary = report("summary", trace)

@@ -253,7 +253,11 @@ def test_no_kernel_goes_to_the_wrong_op_and_every_unlinked_one_is_counted(seed):
         len(with_launch),
         len(found),
     ]
-    assert len(found) == sum(event["name"] != "none" for event in with_launch)
+    # A graph's kernel finds its op by its node, even if its launch was dropped.
+    linkable = [
+        e for e in kernels if e["args"]["correlation"] in launched or e["args"].get("graph node id")
+    ]
+    assert len(found) == sum(event["name"] != "none" for event in linkable)
 
 
 def test_nvmls_counters_follow_the_gpu_whatever_the_job_calls_it(start_daemon, spawn):

@@ -129,7 +129,7 @@ def test_the_configuration_turns_it_on_and_flags_override_it(start_daemon, serve
     start_daemon("--config", "tracerd.toml")
     serve_recorded(serve)
 
-    assert info("snapshot.trd")["sources"] == ["spans", "gpu"]
+    assert info("snapshot.trd")["sources"] == ["spans", "gpu", "kernels"]
     assert not Path("unused").exists()
 
 

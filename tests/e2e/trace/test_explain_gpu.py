@@ -379,6 +379,22 @@ def test_the_critical_path_crosses_threads_streams_and_waits(has_wait_records):
     ]
 
 
+def test_another_threads_poll_does_not_hide_what_the_critical_path_waits_for():
+    def step(job):
+        end = job.launch("aten::mm", 80, "gemm", 1000)
+        other = {"stream": -1, "wait_on_stream": 20, "correlation": (poll := next(job.ids))}
+        job.events += [
+            span("cudaEventQuery", job.now + 100, 2, "cuda_runtime", 1, 2, correlation=poll),
+            span("Event Sync", job.now + 100, 1, "cuda_sync", 0, -1, **other),
+            span("Stream Sync", job.now, end + 1 - job.now, "cuda_sync", 0, 7, stream=7),
+        ]
+        job.synchronise(81)
+
+    first, *_ = Simulation().steps(step).explain()["critical_path"]["rows"]
+
+    assert (first["name"], first["cause"], first["time_us"]) == ("aten::mm", "kernel", 1000)
+
+
 def test_a_step_that_the_trace_lacks_is_refused_with_those_that_it_has():
     job = Simulation().steps(lambda job: job.op("aten::add", 1, 10))
     trace = json_traces.write("t.json", job.events)

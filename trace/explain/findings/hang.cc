@@ -163,6 +163,25 @@ void DescribeStandstill(const std::vector<LastMoments>& all, Finding& finding) {
       "while it still hangs, `tracectl stacks --native` shows what each thread waits for";
 }
 
+// Unfinished work is the last that a stream reports.
+void AddUnfinishedWork(const LastMoments& last, std::vector<std::string>& lines) {
+  store::Trace& trace = *last.trace;
+  std::map<uint32_t, size_t> last_blocks;  // by track
+  for (const size_t block : trace.BlocksOf(last.index)) {
+    if (trace.TrackOf(block).kind == model::TrackKind::kStream)
+      last_blocks[trace.blocks()[block].track] = block;
+  }
+  for (const auto& [track, block] : last_blocks) {
+    const model::EventBlock work = trace.ReadEvents(block);
+    if (work.events.empty() || !work.events.back().Has(model::Event::kUnfinished)) continue;
+    const model::Event& hung = work.events.back();
+    lines.push_back(fmt::format("on GPU {}, stream {} of {}, {} had not ended after {}",
+                                trace.tracks()[track].pid, trace.tracks()[track].tid,
+                                analysis::WhoItIs(last.process()), trace.strings()[hung.name],
+                                FormatDuration(hung.end - hung.start)));
+  }
+}
+
 // gloo pairs calls up by number, so after a skip it adds up tensors of different steps.
 std::string DescribeSkip(const SkippedCollective& skipped) {
   return fmt::format(
@@ -184,7 +203,13 @@ void FindHang(const job::Job& job, Findings& findings) {
   finding.urgency = Urgency::kHang;
   if (is_hung)
     progress.stuck ? DescribeStuck(*progress.stuck, finding) : DescribeStandstill(all, finding);
-  if (is_hung) FollowIntoWorkers(all, finding);
+  if (is_hung) {
+    FollowIntoWorkers(all, finding);
+    std::vector<std::string> lines;
+    for (const LastMoments& last : all) AddUnfinishedWork(last, lines);
+    std::copy_n(lines.begin(), std::min(lines.size(), kMostProcessesShown),
+                std::back_inserter(finding.evidence));
+  }
   if (progress.skipped) {
     finding.text += (is_hung ? "; before that, " : "") + DescribeSkip(*progress.skipped);
     finding.doubt =
