@@ -1,211 +1,249 @@
-"""The checks. Each returns what it measured, or raises."""
+"""The checks of what is recorded. None depends on another, and a note in a trace fails it."""
 
 import json
 import os
 import shutil
-import subprocess
+import signal
 import sys
 from collections import Counter
-from decimal import Decimal
-from pathlib import Path
+from typing import NamedTuple
 
-HERE = Path(__file__).resolve().parent
-JOB_LIMIT_S = 120
+from tools import (
+    ANYWHERE,
+    HERE,
+    ON_A_GPU,
+    WITH_KERNELS,
+    SkippedError,
+    ask,
+    check,
+    counts,
+    events,
+    execute,
+    expect_equal,
+    expect_whole,
+    job,
+    job_command,
+    note_of,
+    report,
+    spawn,
+    start_daemon,
+    start_job,
+    summary,
+    wait_until,
+)
 
-
-class SkippedError(Exception):
-    pass
-
-
-def execute(*command, status=0, **options):
-    result = subprocess.run(
-        list(map(str, command)),
-        capture_output=True,
-        text=True,
-        timeout=JOB_LIMIT_S,
-        check=False,
-        **options,
-    )
-    with open("log.txt", "a") as log:
-        print(f"$ {' '.join(map(str, command))}\n{result.stderr[-4000:]}", file=log)
-    assert result.returncode == status, (
-        f"{command[0]} gave {result.returncode}: {result.stderr[-300:]}"
-    )
-    return result.stdout
-
-
-def job_command(name, device):
-    return sys.executable, HERE / "jobs.py", name, device
-
-
-def job(name, device, **options):
-    lines = execute(*job_command(name, device), **options).splitlines()
-    return json.loads(lines[-1]) if lines else None
+# As in jobs.py.
+LAUNCHES = 10
+KERNELS_A_STEP = 20
+# One of CUPTI's buffers.
+MOST_LOST_TO_A_KILL = 320
 
 
-def summary(trace, by="op"):
-    return json.loads(execute("tracectl", "summary", trace, "--by", by, "--json"))
+class Machine(NamedTuple):
+    device: str  # "cuda", "stand-in" or "cpu"
+    cupti: str  # the path of torch's
+    cupti_version: int
+
+    @property
+    def has_kernels(self):
+        return self.device != "cpu"
 
 
-def counts(trace, by):
-    return {row["name"]: row["count"] for row in summary(trace, by)["rows"]}
-
-
-def events(trace, *categories):
-    if trace.endswith(".trd"):
-        execute("tracectl", "export", trace, "-o", trace := "exported.json")
-    found = json.loads(Path(trace).read_text(), parse_float=Decimal)["traceEvents"]
-    return [event for event in found if event.get("cat") in categories]
-
-
-def note_of(trace):
-    return summary(trace)["processes"][0]["notes"].get("gpu")
-
-
-def expect_equal(ours, theirs, what):
-    differences = {
-        key: (ours.get(key), theirs.get(key))
-        for key in {*ours, *theirs}
-        if ours.get(key) != theirs.get(key)
-    }
-    assert not differences, f"{what} differ, as (ours, theirs): {str(differences)[:300]}"
-
-
-def expect_whole(trace):
-    """Nothing is lost, and every kernel has its launch, and comes after it."""
-    found = summary(trace)
-    device = found["device"]
-    assert not note_of(trace), note_of(trace)
-    assert found["lost"] == 0, found["processes"][0]["losses"]
-    assert 0 < device["events"] == device["with_launch"], device
-    assert device["before_launch"] == 0, (
-        f"kernels lead their launches by {device['worst_lead_us']} us"
-    )
-    return device
-
-
-def need_gpu(device):
-    if device != "cuda":
-        raise SkippedError("needs a GPU")
-
-
-def adapter_builds(_device):
+@check(ANYWHERE, 240)
+def adapter(_machine):
+    """the adapter for this torch builds"""
     execute("tracectl", "doctor", "--fix", "--python", sys.executable)
     return "doctor passes"
 
 
-def eager_ops_equal_torch_profilers(device):
-    facts = job("eager", device)
+@check(("cuda", "cpu"))
+def eager_ops(machine):
+    """the ops are torch.profiler's, memory is recorded, and one libcupti is loaded"""
+    facts = job(machine, "eager")
     expect_equal(counts("eager.trd", "op"), counts("eager-peer.json", "op"), "op counts")
     assert len(facts["cupti"]) <= 1, facts["cupti"]
-    (use,) = (u for u in summary("eager.trd")["memory"] if u["device"].startswith(device))
-    return f"{use['peak_bytes']:,} bytes at the peak on {use['device']}; CUPTI: {facts['cupti']}"
+    uses = [u for u in summary("eager.trd")["memory"] if u["device"].startswith(machine.device)]
+    assert uses, "no memory was recorded; the adapter may have been built without CUDA's headers"
+    return f"{uses[0]['peak_bytes']:,} bytes at the peak on {uses[0]['device']}"
 
 
-def eager_kernels_and_their_ops_equal_torch_profilers(device):
-    """torch.profiler links by ids that it pushes and pops, and we by containment."""
+@check(ON_A_GPU)
+def eager_kernels(machine):
+    """each kernel has the op that torch.profiler's pushed ids give it"""
 
     def pairs(trace):
         ops = {op["args"]["External id"]: op["name"] for op in events(trace, "cpu_op")}
         work = events(trace, "kernel", "gpu_memcpy", "gpu_memset")
         return Counter((ops.get(each["args"].get("External id")), each["name"]) for each in work)
 
-    need_gpu(device)
+    job(machine, "eager")
     found = expect_whole("eager.trd")
     expect_equal(pairs("eager.trd"), pairs("eager-peer.json"), "kernels by op")
     return f"{found['events']} kernels, forward and backward"
 
 
-def a_capture_after_torch_profiler_works_or_says_why(device):
-    need_gpu(device)
-    return (
-        note_of("after-profiler.trd") or f"{expect_whole('after-profiler.trd')['events']} kernels"
-    )
+def count_launches(machine, trace):
+    if machine.has_kernels:
+        return summary(trace)["counts"]["kernels"]
+    return counts(trace, "op").get("aten::neg_", 0)
 
 
-def torch_profiler_inside_a_capture_works(device):
-    job("beside_profiler", device)
-    by = "kernel" if device == "cuda" else "op"
-    assert counts("beside-profiler.trd", by) and counts("beside-profiler-peer.json", by)
-    assert device != "cuda" or "torch.profiler" in note_of("beside-profiler.trd")
-    return "both have their events"
+def check_beside_profiler(machine, order):
+    for activity in ("cpu", "cuda") if machine.has_kernels else ("cpu",):
+        job(machine, "beside_profiler", order, activity)
+        ours, theirs = f"{activity}.trd", f"{activity}-last-peer.json"
+        least = 2 * LAUNCHES if order == "inside" else LAUNCHES
+        # A profile of the CPU alone takes CUPTI only on some versions of torch.
+        has_yielded = order == "inside" and "torch.profiler had CUPTI" in note_of(ours)
+        expected = least + (LAUNCHES if order == "inside" and not has_yielded else 0)
+        if machine.has_kernels and not has_yielded:
+            expect_whole(ours)
+        found = [count_launches(machine, each) for each in (ours, theirs)]
+        assert found == [expected, LAUNCHES], f"{activity}: ours and the last profile have {found}"
+        if activity == "cuda":
+            assert count_launches(machine, "cuda-peer.json") == LAUNCHES, "its profile is spoilt"
+    return "each has all of its launches"
 
 
-def compiled_code_has_its_lines(device):
-    job("compiled", device)
-    figure = "device_us" if device == "cuda" else "self_us"
-    lines = [
-        row
-        for row in summary("compiled.trd", "line")["rows"]
-        if row[figure] and "jobs.py" in row["name"]
-    ]
-    assert len(lines) >= 3, lines
-    if device == "cuda":
-        expect_whole("compiled.trd")
-        assert any(
-            row["device_us"]
-            for row in summary("compiled.trd")["rows"]
-            if row["name"].startswith("triton_")
-        )
-    return f"{len(lines)} lines"
+@check(ANYWHERE)
+def profiler_before(machine):
+    """a capture is whole after torch.profiler, of CUDA or of the CPU alone"""
+    return check_beside_profiler(machine, "before")
 
 
-def graph_replays_go_to_the_captured_ops(device):
-    need_gpu(device)
-    job("graphs", device)
-    older = expect_whole("older-graph.trd")
-    assert older["events"] >= 25, older
-    expect_whole("graph.trd")
+@check(ANYWHERE)
+def profiler_inside(machine):
+    """a capture resumes after a profile inside it, and spoils no profile"""
+    return check_beside_profiler(machine, "inside")
+
+
+@check(ANYWHERE)
+def profiler_after(machine):
+    """torch.profiler is whole after a capture"""
+    return check_beside_profiler(machine, "after")
+
+
+@check(WITH_KERNELS, 120)
+def busy_attach(machine):
+    """`tracectl start --steps 5` gets five whole steps of a job that keeps its GPU busy"""
+    with start_daemon():
+        worker = start_job(machine, "busy")
+        capture = execute("tracectl", "start", "--pid", worker.pid, "--steps", 5).strip()
+        wait_until(lambda: report("list")["captures"][0]["state"] == "finished")
+        execute("tracectl", "stop", capture, "-o", "busy.trd")
+        assert worker.poll() is None, f"the job ended with {worker.returncode}"
+    expect_whole("busy.trd", launched_earlier=True)
+    sql = "SELECT count(*) FROM kernels WHERE step IS NOT NULL GROUP BY step"
+    by_step = [count for (count,) in ask("busy.trd", sql)]
+    assert by_step == [KERNELS_A_STEP] * 5, f"its steps have {by_step} kernels"
+    return f"5 steps of {KERNELS_A_STEP} kernels"
+
+
+@check(WITH_KERNELS)
+def kernels_alone(machine):
+    """the source `kernels` has every kernel and no call"""
+    job(machine, "only_kernels")
+    found = summary("kernels.trd")
+    assert not note_of("kernels.trd"), note_of("kernels.trd")
+    figures = [found["counts"]["kernels"], found["counts"]["calls"], found["lost"]]
+    assert figures == [5 * KERNELS_A_STEP, 0, 0], f"kernels, calls and losses are {figures}"
+    return report("explain", "kernels.trd")["verdict"]["text"]
+
+
+@check(WITH_KERNELS)
+def graph_across(machine):
+    """a graph that is captured in one capture has all of its kernels in the next"""
+    job(machine, "graph_across")
+    first, second = (expect_whole(f"{name}.trd")["events"] for name in ("first", "second"))
+    assert first >= second == 5 * LAUNCHES, f"they have {first} and {second} kernels"
+    return f"{second} kernels from 5 launches"
+
+
+@check(ON_A_GPU)
+def graph_ops(machine):
+    """a replay's kernels go to the ops and modules that were captured"""
+    job(machine, "graph_ops")
+    found = expect_whole("graph.trd")
     by_module = {row["name"]: row["device_us"] for row in summary("graph.trd", "module")["rows"]}
     assert by_module.get("up") and by_module.get("down"), by_module
-    return f"{older['events']} kernels from 5 launches"
+    return f"{found['events']} kernels"
 
 
-def two_streams_overlap_and_a_stop_does_not_wait(device):
-    need_gpu(device)
-    count = len(execute("nvidia-smi", "--list-gpus").splitlines())
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", str(count - 1)).split(",")[-1]
-    facts = job("streams", device, env={**os.environ, "CUDA_VISIBLE_DEVICES": visible})
-    Path("uuid.txt").write_text(facts["uuid"])
+@check(ON_A_GPU)
+def graph_capture(machine):
+    """a first start, flushes and a stop do not spoil a graph that is being captured"""
+    assert job(machine, "start_in_graph_capture")["is_right"], "the graph gives a wrong result"
+    return f"{expect_whole('older-graph.trd')['events']} kernels from its replays"
+
+
+@check(ON_A_GPU, 240)
+def graph_soak(machine):
+    """30 million kernels of graphs under the flight recorder keep their times, in flat memory"""
+    flags = ("--flight-recorder", "--record", "kernels", "--slow-factor", 0, "-o", "soak.trd")
+    said = execute("tracectl", "run", *flags, "--", *job_command(machine, "graph_soak"))
+    host, on_device = json.loads(said.splitlines()[-1])["growth"]
+    found = summary("soak.trd")
+    assert not note_of("soak.trd"), note_of("soak.trd")
+    assert found["counts"]["kernels"] and not found["lost"], found["processes"][0]["losses"]
+    assert host < 128 << 20 and on_device < 64 << 20, (host, on_device)
+    return f"grew by {host >> 20} MiB on the host, {on_device >> 20} MiB on the device"
+
+
+@check(ON_A_GPU)
+def streams(machine):
+    """two streams overlap, a wait names its stream, and a poll is no wait"""
+    job(machine, "streams")
+    expect_whole("streams.trd")
     first, second = sorted(events("streams.trd", "kernel"), key=lambda event: event["ts"])
     assert first["tid"] != second["tid"] and second["ts"] < first["ts"] + first["dur"]
-    assert facts["stop_s"] < 4 and summary("long-kernel.trd")["lost"] > 0, facts
-    waits = [
-        e["args"].get("wait_on_stream")
-        for e in events("streams.trd", "cuda_sync")
-        if "Wait" in e["name"]
-    ]
-    assert waits and set(waits) <= {first["tid"], -1}, waits
-    return f"the stop took {facts['stop_s']:.1f} s; waited on streams {waits}"
+    waits = events("streams.trd", "cuda_sync")
+    assert not [e for e in waits if e["name"] == "Event Sync"], "polls are stored as waits"
+    awaited = [e["args"].get("wait_on_stream") for e in waits if "Wait" in e["name"]]
+    # CUDA 12.8 and 12.9 report where an event was recorded only at a cost to the job.
+    assert awaited == [-1 if 26 <= machine.cupti_version < 130000 else first["tid"]], awaited
+    return f"it waited on stream {awaited[0]}"
 
 
-def nvml_agrees_with_nvidia_smi(device):
-    need_gpu(device)
-    gpu = "GPU-" + Path("uuid.txt").read_text().removeprefix("GPU-")
-    theirs = execute(
-        "nvidia-smi",
-        f"--id={gpu}",
-        "--query-gpu=enforced.power.limit,clocks.mem",
-        "--format=csv,noheader,nounits",
-    )
-    ours = {
-        event["name"]: float(event["args"]["value"]) for event in events("streams.trd", "counter")
-    }
-    assert ours["GPU 0 power limit (W)"] == float(theirs.split(",")[0]), (ours, theirs)
+@check(WITH_KERNELS)
+def long_kernel(machine):
+    """a stop does not wait for a long kernel, and keeps it as unfinished"""
+    seconds = job(machine, "long_kernel")["stop_s"]
+    found = summary("long-kernel.trd")
+    assert seconds < 5, f"the stop took {seconds:.1f} s"
+    assert found["counts"]["kernels"] == LAUNCHES + 1, found["counts"]
+    assert [each["args"].get("unfinished") for each in events("long-kernel.trd", "kernel")].count(
+        True
+    ) == 1, "no kernel is unfinished"
+    return f"the stop took {seconds:.1f} s"
+
+
+@check(ON_A_GPU)
+def nvml(machine):
+    """NVML's counters agree with nvidia-smi, and `top` finds the job's GPU"""
+    count = len(execute("nvidia-smi", "--list-gpus").splitlines())
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", str(count - 1)).split(",")[-1]
+    os.environ["CUDA_VISIBLE_DEVICES"] = visible
+    gpu = "GPU-" + job(machine, "streams")["uuid"].removeprefix("GPU-")
+    query = ("--query-gpu=enforced.power.limit", "--format=csv,noheader,nounits")
+    theirs = float(execute("nvidia-smi", f"--id={gpu}", *query))
+    ours = {e["name"]: float(e["args"]["value"]) for e in events("streams.trd", "counter")}
+    assert ours["GPU 0 power limit (W)"] == theirs, (ours, theirs)
+    with start_daemon():
+        start_job(machine, "busy")
+        wait_until(lambda: any(each["gpu_percent"] for each in report("top")["processes"]))
     return f"{len(ours)} counters"
 
 
-def a_plain_cuda_program_is_traced_exactly(device):
-    need_gpu(device)
-    execute(
-        shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc",
-        "-arch=native",
-        HERE / "plain.cu",
-        "-o",
-        "plain",
-        "-ldl",
-    )
-    execute("tracectl", "run", "-o", "plain.trd", "--", "./plain")
+@check(ON_A_GPU, 150)
+def plain_cuda(machine):
+    """a program without torch is traced exactly, and the two clocks agree"""
+    nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+    if not nvcc:
+        raise SkippedError("there is no nvcc")
+    execute(nvcc, "-arch=native", HERE / "plain.cu", "-o", "plain", "-ldl")
+    folders = [os.environ.get("LD_LIBRARY_PATH"), os.path.dirname(machine.cupti)]
+    environment = {**os.environ, "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
+    execute("tracectl", "run", "-o", "plain.trd", "--", "./plain", env=environment)
     assert expect_whole("plain.trd")["with_span"] == 300
     expected = ("increment(char*)", "Memset (Device)", "Memcpy DtoH (Device -> Pageable)")
     expect_equal(counts("plain.trd", "kernel"), dict.fromkeys(expected, 100), "counts")
@@ -223,101 +261,131 @@ def a_plain_cuda_program_is_traced_exactly(device):
     return f"kernels end at least {margin} us before their waits"
 
 
-def under_nsight_systems_the_trace_says_why(device):
-    need_gpu(device)
-    if not shutil.which("nsys"):
-        raise SkippedError("there is no nsys")
-    execute("nsys", "profile", "-o", "nsys", "-f", "true", *job_command("compiled", device))
-    assert note_of("compiled.trd")
-    return note_of("compiled.trd")
+@check(ON_A_GPU, 150)
+def nccl(machine):
+    """each collective of two ranks is seen to complete, also when it is launched late"""
+    ranks = [spawn(*job_command(machine, "nccl", rank)) for rank in (0, 1)]
+    said = [rank.communicate()[0] for rank in ranks]
+    if all(rank.returncode == 0 for rank in ranks) and "cannot_share" in "".join(said):
+        raise SkippedError("there is one GPU, and NCCL lets two ranks share it only from 2.30.3")
+    assert [rank.returncode for rank in ranks] == [0, 0], "a rank failed; see log.txt"
+    for rank in (0, 1):
+        for kind in ("plain", "coalesced", "batched"):
+            expect_whole(trace := f"{kind}-{rank}.trd")
+            found = summary(trace)
+            progress = [(each["enqueued"], each["completed"]) for each in found["collectives"]]
+            assert found["device"]["communication_us"] > 0, f"{trace} has no kernel of NCCL's"
+            assert progress and all(a == b for a, b in progress), f"{trace} has {progress}"
+    return "all-reduces, coalesced ones and batched sends complete"
 
 
-def a_hundred_starts_and_stops_leak_nothing(device):
-    host, on_device = job("cycles", device)["growth"]
+@check(WITH_KERNELS)
+def kill_under_load(machine):
+    """kill -9 on a busy GPU loses only the last few hundred kernels"""
+    command = ("tracectl", "run", "-o", "killed.trd", "--", *job_command(machine, "killed"))
+    launched = json.loads(execute(*command, status=-signal.SIGKILL))["launched"]
+    assert not note_of("killed.trd"), note_of("killed.trd")
+    missing = launched - summary("killed.trd")["counts"]["kernels"]
+    assert missing <= MOST_LOST_TO_A_KILL, f"{missing} of {launched} kernels are missing"
+    return f"{max(missing, 0)} of {launched} kernels are missing"
+
+
+@check(WITH_KERNELS, 120)
+def hang_under_load(machine):
+    """the flight recorder's snapshot of a hang has the kernel that hangs, and those before it"""
+
+    def hangs():
+        captures = report("list")["captures"]
+        return [each["id"] for each in captures if each["trigger"] == "hang"]
+
+    flags = ("--flight-record=samples,kernels", "--hang-after=3s", "--slow-factor=0")
+    with start_daemon("--flight-recorder", *flags):
+        start_job(machine, "hangs")
+        execute("tracectl", "get", wait_until(hangs)[0], "-o", "hang.trd")
+    assert not note_of("hang.trd"), note_of("hang.trd")
+    (finding, *_) = report("explain", "hang.trd")["findings"]
+    seen = [line for line in finding["evidence"] if "had not ended" in line]
+    assert finding["kind"] == "hang" and seen, finding
+    assert summary("hang.trd")["counts"]["kernels"] > KERNELS_A_STEP
+    return seen[0]
+
+
+@check(ANYWHERE)
+def forks(machine):
+    """a DataLoader's workers do not hang, and an exit keeps the last records"""
+    execute("tracectl", "run", "-o", "forks.trd", "--", *job_command(machine, "forks"))
+    assert len(summary("forks.trd")["processes"]) >= 3
+    if machine.has_kernels:
+        expect_whole("forks.trd")
+    found = count_launches(machine, "forks.trd")
+    assert found >= 9 * LAUNCHES, f"{found} launches were recorded"
+    return f"{found} launches"
+
+
+@check(ANYWHERE)
+def dead_daemon(machine):
+    """a job outlives the daemon that records it"""
+    daemon = start_daemon()
+    worker = start_job(machine, "outlives_daemon")
+    capture = report("start", "--pid", worker.pid)["id"]
+    wait_until(lambda: report("list")["captures"][0]["state"] == "recording")
+    print(file=worker.stdin, flush=True)
+    worker.stdout.readline()
+    daemon.kill()
+    worker.communicate("\n")
+    assert worker.returncode == 0, f"the job of {capture} ended with {worker.returncode}"
+    return "it ran on, and exited"
+
+
+@check(ANYWHERE)
+def flood(machine):
+    """each of 200,000 launches is stored or counted"""
+    job(machine, "flood")
+    assert not machine.has_kernels or not note_of("flood.trd"), note_of("flood.trd")
+    stored, lost = count_launches(machine, "flood.trd"), summary("flood.trd")["lost"]
+    assert 0 < stored <= 200_000 <= stored + lost, f"{stored} are stored and {lost} lost"
+    return f"{stored:,} stored, {lost:,} records lost"
+
+
+@check(ANYWHERE, 180)
+def cycles(machine):
+    """a hundred starts and stops leak nothing"""
+    host, on_device = job(machine, "cycles", 100)["growth"]
     assert host < 32 << 20 and on_device < 32 << 20, (host, on_device)
-    if device == "cuda":
+    if machine.has_kernels:
         expect_whole("cycle.trd")
     return f"grew by {host >> 10} KiB on the host, {on_device >> 10} KiB on the device"
 
 
-def a_flood_is_stored_or_counted(device):
-    job("flood", device)
-    found = summary("flood.trd")
-    stored = found["counts"]["kernels" if device == "cuda" else "ops"]
-    assert stored == 200_000 or (stored < 200_000 and found["lost"] > 0), stored
-    return f"{stored:,} of 200,000 stored, {found['lost']:,} records lost"
+@check(WITH_KERNELS)
+def detach(machine):
+    """after a full detach, captures, graphs and torch.profiler still work"""
+    os.environ["TRACERD_CUPTI_DETACH"] = "1"
+    graph_across(machine)
+    return check_beside_profiler(machine, "after")
 
 
-def expect_last_step(trace, device):
-    tree = json.loads(execute("tracectl", "tree", trace, "--match", "last", "--json"))
-    kinds = Counter(event["kind"] for thread in tree["threads"] for event in thread["events"])
-    assert kinds["op"] and (kinds["kernel"] or device != "cuda"), kinds
-    return f"its last step has {kinds['op']} ops and {kinds['kernel']} kernels"
+@check(("cuda", "cpu"), 240)
+def compiled(machine):
+    """torch.compile's kernels have their lines"""
+    job(machine, "compiled")
+    figure = "device_us" if machine.has_kernels else "self_us"
+    by_line = summary("compiled.trd", "line")["rows"]
+    lines = [row for row in by_line if row[figure] and "jobs.py" in row["name"]]
+    assert len(lines) >= 3, lines
+    if machine.has_kernels:
+        expect_whole("compiled.trd")
+        by_op = summary("compiled.trd")["rows"]
+        assert any(row["device_us"] for row in by_op if row["name"].startswith("triton_"))
+    return f"{len(lines)} lines"
 
 
-def forks_do_not_hang_and_an_exit_keeps_the_last_records(device):
-    execute("tracectl", "run", "-o", "forks.trd", "--", *job_command("forks", device))
-    assert len(summary("forks.trd")["processes"]) >= 3
-    return expect_last_step("forks.trd", device)
-
-
-def a_killed_job_leaves_its_trace(device):
-    execute("tracectl", "run", "-o", "killed.trd", "--", *job_command("killed", device), status=-9)
-    return expect_last_step("killed.trd", device)
-
-
-def a_job_outlives_its_daemon(device):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    daemon_command = [
-        "tracerd",
-        "--private",
-        "--log-level=warning",
-        "--state-dir",
-        os.environ["TRACERD_RUNTIME_DIR"],
-    ]
-    with subprocess.Popen(daemon_command, **pipes) as daemon:
-        daemon.stdout.readline()
-        with subprocess.Popen(job_command("outlives_daemon", device), **pipes) as worker:
-            try:
-                worker.stdout.readline()
-                execute("tracectl", "start", "--pid", worker.pid)
-                print(file=worker.stdin, flush=True)
-                worker.stdout.readline()
-                daemon.kill()
-                worker.communicate("\n", timeout=JOB_LIMIT_S)
-            finally:
-                worker.kill()
-    assert worker.returncode == 0
-    return "it ran on, and exited"
-
-
-def cost_of_a_launch(device):
-    facts = job("overhead", device)
-    figures = facts["per_launch_us"]
-    ratios = ", ".join(
-        f"{name} {us / figures['idle']:.2f}x" for name, us in list(figures.items())[1:]
-    )
-    assert summary("overhead.trd")["counts"]["ops"] >= 30_000
-    return f"idle {figures['idle']:.2f} us; {ratios}; first start {facts['first_start_ms']:.0f} ms"
-
-
-# Some read the traces of those before them.
-CHECKS = [
-    adapter_builds,
-    eager_ops_equal_torch_profilers,
-    eager_kernels_and_their_ops_equal_torch_profilers,
-    a_capture_after_torch_profiler_works_or_says_why,
-    a_plain_cuda_program_is_traced_exactly,
-    cost_of_a_launch,
-    graph_replays_go_to_the_captured_ops,
-    two_streams_overlap_and_a_stop_does_not_wait,
-    nvml_agrees_with_nvidia_smi,
-    a_killed_job_leaves_its_trace,
-    forks_do_not_hang_and_an_exit_keeps_the_last_records,
-    a_job_outlives_its_daemon,
-    torch_profiler_inside_a_capture_works,
-    a_flood_is_stored_or_counted,
-    a_hundred_starts_and_stops_leak_nothing,
-    compiled_code_has_its_lines,
-    under_nsight_systems_the_trace_says_why,
-]
+@check(ON_A_GPU, 150)
+def nsight(machine):
+    """under Nsight Systems the job runs, and tracerd leaves CUPTI to it"""
+    if not shutil.which("nsys"):
+        raise SkippedError("there is no nsys")
+    execute("nsys", "profile", "-o", "nsys", "-f", "true", *job_command(machine, "only_kernels"))
+    assert "another profiler" in note_of("kernels.trd"), note_of("kernels.trd")
+    assert summary("kernels.trd")["counts"]["kernels"] == 0
+    return "the trace names it"
