@@ -10,9 +10,6 @@
 namespace tracerd::analysis {
 namespace {
 
-// A source starts and stops a moment after the step that opened or closed its window.
-constexpr double kLeastCoverage = 0.9;
-
 StepRule RuleNamed(std::string_view name) {
   const auto* found = std::ranges::find(kStepRuleNames, name);
   return found != kStepRuleNames.end() ? static_cast<StepRule>(found - kStepRuleNames.begin())
@@ -162,10 +159,8 @@ void StepFinder::MarkUncovered(std::vector<StepRange>& steps) const {
   for (const char* source : {"ops", "gpu", "kernels"}) {
     const auto stated = process_.coverage.find(source);
     if (stated == process_.coverage.end() || stated->second.empty()) continue;
-    for (StepRange& step : steps) {
-      const int64_t covered = Overlap(stated->second, step);
-      step.is_partial |= !step.is_start_up && covered < Scaled(step.length(), kLeastCoverage);
-    }
+    for (StepRange& step : steps)
+      step.is_partial |= !step.is_start_up && !Covers(stated->second, step);
   }
 }
 

@@ -77,7 +77,7 @@ void ListLeftOutSteps(const job::RankProfile& profile, std::vector<std::string>&
   notes.push_back(
       profile.judged_steps == profile.steps.size()
           ? fmt::format("the recording may hold only a part of {}, and has no whole step", steps)
-          : fmt::format("left out as partial: {}, which the recording's edge cut", steps));
+          : fmt::format("left out as partial: {}, which the recording's edge may have cut", steps));
 }
 
 void DescribeActivity(const job::Job& job, Verdict& verdict) {
