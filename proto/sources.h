@@ -27,8 +27,6 @@ inline constexpr SourceSet kSourceKernels = 1U << 11;
 inline constexpr SourceSet kDeviceSources = kSourceGpu | kSourceKernels;
 inline constexpr int kSourceBits = 16;
 inline constexpr SourceSet kAllSources = (1U << kSourceBits) - 1;
-inline constexpr SourceSet kDefaultSources =
-    kSourceSpans | kSourceOps | kSourceStacks | kDeviceSources;
 
 struct SourceInfo {
   std::string_view name;

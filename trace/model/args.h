@@ -116,8 +116,13 @@ enum class Key : uint8_t {
   kTotalTime,
   kShortestTime,
   kLongestTime,
+  // A run of samples. See model/thread_states.h.
+  kWaitsFor,
+  kRunTime,
+  kCoreWait,
+  kPageFaults,
 };
-inline constexpr size_t kKeys = static_cast<size_t>(Key::kLongestTime) + 1;
+inline constexpr size_t kKeys = static_cast<size_t>(Key::kPageFaults) + 1;
 
 // Stored in files.
 enum class Type : uint8_t { kConstant, kNatural, kNegative, kReal, kDigits, kText, kList, kObject };

@@ -95,6 +95,10 @@ constexpr std::array<Spelling, kKeys> kSpellings = {{
     {Key::kTotalTime, "total (ns)"},
     {Key::kShortestTime, "shortest (ns)"},
     {Key::kLongestTime, "longest (ns)"},
+    {Key::kWaitsFor, "waits for"},
+    {Key::kRunTime, "ran (us)"},
+    {Key::kCoreWait, "waited for a core (us)"},
+    {Key::kPageFaults, "page faults (estimated)"},
 }};
 static_assert(std::ranges::all_of(kSpellings, [](const Spelling& each) {
   return &each == &kSpellings[static_cast<size_t>(each.key)];

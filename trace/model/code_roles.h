@@ -16,6 +16,11 @@ enum class CodeRole : uint8_t {
   kCollective,
   kCompile,
   kCheckpoint,
+  kRecomputation,  // of activations that a checkpoint dropped
+  kAnomalyDetection,
+  kBackward,
+  kOptimizer,
+  kImport,
   // It waits for a child process.
   kChildWait,
   // If this is the innermost frame and the thread is blocked, it waits for a connection or a

@@ -11,8 +11,10 @@ namespace {
 
 constexpr std::string_view kGpuPrefix = "GPU ";
 constexpr const char* kUsageTid = "usage";
-constexpr std::array kUsageCounters = {kResidentCounter, kCpuCounter, kReadCounter,
-                                       kWrittenCounter};
+constexpr std::array kUsageCounters = {
+    kResidentCounter,    kCpuCounter,         kReadCounter,         kWrittenCounter,
+    kMajorFaultsCounter, kMemoryLimitCounter, kCpuQuotaCounter,     kThrottlingCounter,
+    kUsableCoresCounter, kUseOfCoresCounter,  kActiveThreadsCounter};
 
 std::optional<uint32_t> DeviceNamed(const std::string& tid) {
   uint32_t device = 0;

@@ -38,10 +38,17 @@ inline constexpr std::array kGpuCounters = {
     ProbeCounter{"tensor activity", "%", Role::kGpuTensorActivity},
     ProbeCounter{"memory bandwidth", "%", Role::kGpuMemoryActivity}};
 
-inline constexpr ProbeCounter kResidentCounter{"RSS", "bytes"};
-inline constexpr ProbeCounter kCpuCounter{"CPU", "%"};
+inline constexpr ProbeCounter kResidentCounter{"RSS", "bytes", Role::kResidentMemory};
+inline constexpr ProbeCounter kCpuCounter{"CPU", "%", Role::kCpuUse};
 inline constexpr ProbeCounter kReadCounter{"read", "bytes/s"};
 inline constexpr ProbeCounter kWrittenCounter{"written", "bytes/s"};
+inline constexpr ProbeCounter kMajorFaultsCounter{"major faults", "1/s"};
+inline constexpr ProbeCounter kMemoryLimitCounter{"memory limit", "bytes", Role::kMemoryLimit};
+inline constexpr ProbeCounter kCpuQuotaCounter{"CPU quota", "cores", Role::kCpuQuota};
+inline constexpr ProbeCounter kThrottlingCounter{"throttled periods", "%", Role::kCpuThrottling};
+inline constexpr ProbeCounter kUsableCoresCounter{"usable", "cores", Role::kUsableCores};
+inline constexpr ProbeCounter kUseOfCoresCounter{"busy", "cores", Role::kUseOfCores};
+inline constexpr ProbeCounter kActiveThreadsCounter{"active", "threads", Role::kActiveThreads};
 
 // `device` is the index that the process knows it under.
 Track GpuCounterTrack(uint32_t process, uint32_t device);

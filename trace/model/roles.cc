@@ -47,7 +47,17 @@ constexpr std::array<std::string_view, kRoles> kRoleNames = {"",
                                                              "gpu_tensor_activity",
                                                              "gpu_memory_activity",
                                                              "gpu_fault",
-                                                             "kernel_statistics"};
+                                                             "kernel_statistics",
+                                                             "graph_break",
+                                                             "guard_failure",
+                                                             "resident_memory",
+                                                             "memory_limit",
+                                                             "cpu_use",
+                                                             "cpu_quota",
+                                                             "cpu_throttling",
+                                                             "usable_cores",
+                                                             "use_of_cores",
+                                                             "active_threads"};
 
 // A name stands for the first of these that it holds, if case and underscores are ignored.
 constexpr std::array<std::string_view, static_cast<size_t>(CollectiveKind::kScatter) + 1>

@@ -54,8 +54,18 @@ enum class Role : uint8_t {
   kGpuMemoryActivity,
   kGpuFault,
   kKernelStatistics,  // stands for one kernel's runs in one step
+  kGraphBreak,
+  kGuardFailure,  // why torch.compile compiles a function again
+  kResidentMemory,
+  kMemoryLimit,
+  kCpuUse,
+  kCpuQuota,
+  kCpuThrottling,
+  kUsableCores,
+  kUseOfCores,  // by all processes, of those that this one may run on
+  kActiveThreads,
 };
-inline constexpr size_t kRoles = static_cast<size_t>(Role::kKernelStatistics) + 1;
+inline constexpr size_t kRoles = static_cast<size_t>(Role::kActiveThreads) + 1;
 
 inline constexpr std::string_view kKernelStatisticsCategory = "kernel_statistics";
 
@@ -139,6 +149,9 @@ struct Meaning {
   // The agent's own span of a collective call, which has the group, the number and the line.
   static constexpr uint16_t kOwnCall = 1U << 9;
   static constexpr uint16_t kBlocking = 1U << 10;  // a CUDA call that returns when its copy is done
+  static constexpr uint16_t kChecksForNan = 1U << 11;
+  static constexpr uint16_t kCompiledRegion = 1U << 12;  // one call of code that Dynamo compiled
+  static constexpr uint16_t kAdds = 1U << 13;
 
   Role role = Role::kNone;
   CollectiveKind collective = CollectiveKind::kUnknown;
@@ -165,6 +178,9 @@ std::optional<int64_t> NumberOfStep(std::string_view name);
 std::string_view PlainName(std::string_view name);
 // The node that an op of that name stands for, if its role is kGraphNode.
 std::optional<std::string_view> GraphNodeOf(std::string_view name);
+
+// What follows the prefix in the name of an instant whose role is kGraphBreak or kGuardFailure.
+std::string_view CompilerReasonOf(std::string_view name);
 
 // The meanings of one trace's names. Each is looked up in the table once.
 class Meanings {

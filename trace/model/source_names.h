@@ -8,6 +8,9 @@
 
 namespace tracerd::model {
 
+inline constexpr SourceSet kDefaultSources =
+    kSourceSpans | kSourceOps | kSourceStacks | kDeviceSources;
+
 // Adds what the names imply. No names means the default sources.
 absl::StatusOr<SourceSet> ParseSources(const std::vector<std::string>& names);
 

@@ -13,6 +13,7 @@
 
 #include "probes/process_reader.h"
 #include "tests/trace/test_trace.h"
+#include "trace/model/source_names.h"
 
 namespace tracerd::agents {
 namespace {
@@ -115,8 +116,8 @@ class CoverageTest : public testing::Test {
     hello.version.minor = minor;
     hello.epoch_offset_ns = clock_.epoch_offset();
     process_.emplace(UniqueFd(), ucred{}, hello, std::move(region), UniqueFd());
-    recording_.emplace(*process_, abi::Window{.capture = 1, .sources = kDefaultSources}, trace_,
-                       clock_, 0, 0);
+    recording_.emplace(*process_, abi::Window{.capture = 1, .sources = model::kDefaultSources},
+                       trace_, clock_, 0, 0);
   }
 
   abi::SourceSwitch& SwitchOf(SourceSet source) {
