@@ -265,7 +265,12 @@ void Trace::AssumeRank(int32_t rank) {
 }
 
 void Trace::StepOn(const std::string& name) {
-  for (model::Process& process : metadata_.processes) process.step_on = name;
+  for (model::Process& process : metadata_.processes) {
+    process.step_on = name;
+    // These describe the steps of the recording's own rule.
+    process.steps_from.reset();
+    process.first_step = 0;
+  }
 }
 
 std::vector<model::Interval> Trace::CoverageOf(uint32_t process, const std::string& source) const {
