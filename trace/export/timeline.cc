@@ -131,6 +131,11 @@ class Timeline {
       correlator.Complete(block, links);
     }
     const bool wants_args = visitor_.WantsArgs();
+    // As in torch.profiler's files, a call has its op's id. torch's validator pairs by that.
+    if (source.track->kind == model::TrackKind::kCalls && wants_args && !trace.info().imported) {
+      correlator.Complete(block, links);
+      for (model::Link& link : links) link.flags &= ~model::Link::kHasLaunch;
+    }
     if (wants_args) args_writer.BeginBlock(block);
     for (size_t i = 0; i < block.events.size(); ++i) {
       model::Event event = block.events[i];
