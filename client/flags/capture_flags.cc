@@ -35,7 +35,9 @@ absl::StatusOr<v1::StartCaptureRequest> ToRequest(const CaptureFlags& flags) {
   v1::StartCaptureRequest request;
   const absl::StatusOr<SourceSet> known = model::ParseSources(SplitList(flags.record));
   if (!known.ok()) return UsageError(MessageOf(known.status()));
-  for (const std::string& name : model::SourceNames(*known)) request.add_sources(name);
+  // An older daemon would refuse the `kernels` that `gpu` implies.
+  const SourceSet stated = (*known & kSourceGpu) != 0 ? *known & ~kSourceKernels : *known;
+  for (const std::string& name : model::SourceNames(stated)) request.add_sources(name);
   const std::vector<std::string> scopes = SplitList(flags.scopes);
   if (const auto skipped = model::ParseScopes(scopes); !skipped.ok()) {
     return UsageError(MessageOf(skipped.status()));
