@@ -50,7 +50,7 @@ struct Version {
   bool operator==(const Version&) const = default;
 };
 
-inline constexpr Version kAbiVersion{3, 1};
+inline constexpr Version kAbiVersion{3, 2};
 
 using Word = uint64_t;
 
@@ -271,7 +271,7 @@ enum class RecordType : uint8_t {
   kGap,          // stamp
   kBegin,        // stamp, key, [sequence or debug handle], [stack], inputs...
   kEnd,          // stamp, key; closes the newest open span with that key, on any thread
-  kInstant,      // stamp
+  kInstant,      // stamp, [stack]
   kCounter,      // stamp, the bits of a double
   kStep,         // stamp, number from 0; the flags hold the StepRule
   kCall,         // CallRecord
