@@ -14,6 +14,7 @@
 //   Q event is_done                                poll an event
 //   O kind                                         overhead
 //   S                                              end a step
+//   Z ns                                           sleep
 //   P                                              print "paused", and wait for a line on stdin
 #include <cuda.h>
 
@@ -81,6 +82,7 @@ class Player {
     } else {
       Read(in, n[0], n[1], n[2]);
       if (letter == 'F') Flood(n[0], n[1]);
+      if (letter == 'Z') std::this_thread::sleep_for(std::chrono::nanoseconds(n[0]));
       if (letter == 'N') StandinGraphNode(n[0], n[1]);
       if (letter == 'R') StandinRecordEvent(n[0], n[1]);
       if (letter == 'Y') StandinWait(n[0], n[1], n[2]);

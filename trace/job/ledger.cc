@@ -76,10 +76,11 @@ class GpuTally {
     GpuUse::Idle idle;
   };
 
-  // A gap in which the recording began again is not known to be idle.
+  // A gap in which the recording began again, or had ended, is not known to be idle.
   bool IsUnrecorded(Interval gap) const {
     const auto next = std::ranges::upper_bound(coverage_, gap.start, {}, &Interval::start);
-    return next != coverage_.begin() && next != coverage_.end() && next->start <= gap.end;
+    if (next == coverage_.begin()) return false;
+    return next != coverage_.end() ? next->start <= gap.end : gap.end > coverage_.back().end;
   }
 
   std::vector<Interval> coverage_;

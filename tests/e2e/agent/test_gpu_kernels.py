@@ -10,12 +10,17 @@ from stress_harness import attached
 KERNELS = ["--record", "kernels"]
 
 
-def train(gap_us, kernels=100):
+def train(gap_us, kernels=100, waits=True):
     """Kernels of 100 us, in one launch so that their times are exact."""
     work = [
         (kernel("gemm", 100), placed(0, n * (100 + gap_us), True, n + 1)) for n in range(kernels)
     ]
-    return script("T", *(line for each in work for line in each), GRAPH_LAUNCH)
+    return script(
+        "T",
+        *(line for each in work for line in each),
+        GRAPH_LAUNCH,
+        f"Z {waits * kernels * (100 + gap_us) * 1000}",
+    )
 
 
 @pytest.mark.native
@@ -25,7 +30,7 @@ def test_it_has_kernels_and_copies_but_no_calls_and_summary_lists_them():
 
     kinds = ask(trace, "SELECT kind, count(*) FROM events GROUP BY kind")
     assert kinds == [("kernel", 1), ("memcpy", 1)]
-    assert info(trace)["sources"] == ["spans", "kernels"] and notes(trace) == {}
+    assert info(trace)["sources"] == ["spans", "kernels"] and notes(trace).keys() <= {"nvml"}
     said = tracectl("summary", trace).stdout
     assert "add_kernel" in said and "--record gpu would tie them" in said
 
@@ -43,7 +48,6 @@ def test_gpu_implies_it_and_a_filter_leaves_only_it():
 @pytest.mark.parametrize(("gap_us", "bound"), [(1, "gpu"), (400, "host")])
 def test_explain_tells_a_busy_gpu_from_one_that_waits_and_says_what_it_cannot(gap_us, bound):
     trace = run(*train(gap_us), flags=KERNELS)
-    # The program exits at once, so most of its kernels lie past the end of the recording.
     explanation = report("explain", trace)
 
     assert explanation["verdict"]["bound"] == bound
@@ -52,6 +56,15 @@ def test_explain_tells_a_busy_gpu_from_one_that_waits_and_says_what_it_cannot(ga
     assert any("--record gpu would" in note for note in explanation["notes"])
     for finding in explanation["findings"]:
         assert finding["kind"] != "launch_bound" or "without launches" in finding["doubt"]
+
+
+@pytest.mark.native
+def test_gaps_between_kernels_that_outlast_the_recording_are_not_idle():
+    explanation = report("explain", run(*train(4000, waits=False), flags=KERNELS))
+    (process,) = explanation["processes"]
+
+    assert process["causes_us"]["unrecorded"] > 200_000
+    assert process["gpu"]["idle_us"] < 396_000 - process["causes_us"]["unrecorded"] + 4000
 
 
 @pytest.mark.native
