@@ -44,6 +44,11 @@ StepFinder::StepFinder(store::Trace& trace, uint32_t process)
       is_foreign_(trace.info().imported && trace.info().id.empty()),
       coverage_(trace.CoverageOf(process, "spans")) {
   if (coverage_.empty()) coverage_.push_back({trace.info().start, trace.info().end});
+  // A probe's first reading shows that the job was running, long before its first op.
+  for (const size_t block : trace.BlocksOf(process)) {
+    if (trace.TrackOf(block).kind == model::TrackKind::kCounters)
+      first_ = std::min(first_, trace.blocks()[block].from);
+  }
 }
 
 void StepFinder::AddThread(const model::EventBlock& block) {
