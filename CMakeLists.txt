@@ -40,8 +40,9 @@ tracerd_write_rooms()
 # A bundle keeps the libraries that the programs need here. RPATH, unlike RUNPATH, also serves those.
 # BUILD_RPATH would end it with an empty entry, which means the current directory.
 foreach(program tracerd tracectl)
-  target_link_options(${program} PRIVATE LINKER:--disable-new-dtags
-                      LINKER:-rpath,$ORIGIN/../lib/tracerd/bundled)
+  set_target_properties(${program} PROPERTIES
+    INSTALL_RPATH $ORIGIN/../lib/tracerd/bundled BUILD_WITH_INSTALL_RPATH ON)
+  target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
 endforeach()
 add_custom_target(products DEPENDS tracerd tracectl tracerd_agent tracerd_staged_files)
 include(cmake/install.cmake)

@@ -114,6 +114,13 @@ std::string DeviceOfMemory(std::string_view args) {
                      model::JsonOf(device[model::Key::kDeviceId]));
 }
 
+std::string NameOfGpu(int64_t index) {
+  return DeviceOfMemory(model::ArgsBuilder()
+                            .Add(model::Key::kDeviceType, 1)
+                            .Add(model::Key::kDeviceId, index)
+                            .Take());
+}
+
 // Queues the changes of the thread's next block.
 static void ReadNextBlock(store::Trace& trace, uint32_t process, Grouping& grouping,
                           std::map<std::string, Ledger>& ledgers, Thread& thread) {

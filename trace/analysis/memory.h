@@ -53,4 +53,7 @@ void FollowMemory(store::Trace& trace, uint32_t process, const std::vector<size_
 // From the arguments of a memory event.
 std::string DeviceOfMemory(std::string_view args);
 
+// As MemoryUse::device has it.
+std::string NameOfGpu(int64_t index);
+
 }  // namespace tracerd::analysis

@@ -82,7 +82,7 @@ void ExplainOutOfMemory(const job::Job& job, const LastMoments& last,
                                 error.capacity ? ", of " + FormatBytes(*error.capacity) : ""));
   }
   const std::vector<LiveMemory> holders =
-      FindHolders(job, last, fmt::format("cuda:{}", error.device.value_or(0)));
+      FindHolders(job, last, analysis::NameOfGpu(error.device.value_or(0)));
   for (const LiveMemory& held : holders) {
     lines.push_back(fmt::format(
         "{} in {} from {}", FormatBytes(held.bytes.back()), Plural(held.blocks, "block"),

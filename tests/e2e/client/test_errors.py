@@ -48,7 +48,7 @@ def test_unknown_and_ambiguous_captures(serve):
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        (["--record", "ops,kernels"], 2, 'no source called "kernels". Choose from'),
+        (["--record", "ops,kernel"], 2, 'no source called "kernel". Choose from'),
         (["--duration", "soon"], 2, "Write it like 500ms"),
         (["--steps", "0"], 2, "--steps cannot be"),
         (["--steps", "1.5"], 2, "--steps cannot be"),

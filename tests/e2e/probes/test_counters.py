@@ -50,6 +50,8 @@ def test_a_gpus_and_a_processs_counters_keep_their_owners_through_filters_and_js
     assert {each["name"]: each["role"] for each in process["declared"] if each["role"]} == {
         "GPU 0 SM clock (MHz)": "gpu_clock",
         "GPU 0 throttle reasons (bits)": "gpu_throttle_reasons",
+        "CPU (%)": "cpu_use",
+        "RSS (bytes)": "resident_memory",
     }
 
 

@@ -44,7 +44,9 @@ def start_with_nvml(start_daemon):
         Path("faults").touch()
         env = {name: str(value) for name, value in env.items()}
         faults = os.path.abspath("faults")
-        start_daemon(*flags, env={"LD_LIBRARY_PATH": str(STANDINS), "STANDIN_FAULTS": faults, **env})
+        start_daemon(
+            *flags, env={"LD_LIBRARY_PATH": str(STANDINS), "STANDIN_FAULTS": faults, **env}
+        )
 
     return start_it
 
@@ -163,8 +165,12 @@ def test_an_ecc_error_leads_the_report_of_a_hang(user_of_gpu_1):
     wait_until(lambda: snapshots("fault"))
     (saved,) = snapshots("fault")
     assert saved["end_reason"].endswith("GPU 1 reported a double-bit ECC error")
-    first = report("explain", fetch(saved))["findings"][0]
-    assert "reported a double-bit ECC error; then hang: " in first["text"]
+    assert report("explain", fetch(saved))["findings"][0]["kind"] == "gpu_fault"
+
+    def first_text():
+        return report("explain", flight_snapshot())["findings"][0]["text"]
+
+    wait_until(lambda: "reported a double-bit ECC error; then hang: " in first_text())
 
 
 def test_only_a_fault_that_can_stop_the_job_saves_a_snapshot(user_of_gpu_1):
@@ -211,7 +217,13 @@ def torchs_message(free, in_process, unallocated, others=0):
 @pytest.mark.parametrize(
     ("message", "sources", "free", "reserved", "advice"),
     [
-        (torchs_message("1.50 GiB", "77.50 GiB", "9.00 GiB"), "memory", "1.5 GiB", 77, "expandable"),
+        (
+            torchs_message("1.50 GiB", "77.50 GiB", "9.00 GiB"),
+            "memory",
+            "1.5 GiB",
+            77,
+            "expandable",
+        ),
         (torchs_message("0 bytes", "70.00 GiB", "1024.00 MiB", 18), "ops", "0 B", 69, "other proc"),
     ],
     ids=["fragmented", "shared"],
@@ -226,7 +238,10 @@ def test_a_death_for_want_of_gpu_memory_gives_its_figures_and_lines(
     assert f"died out of memory on GPU 1, asking for 2.5 GiB with {free} free" in death["text"]
     assert f"{death['file']}:{death['line']}" == line_of(command[1], "raises")
     assert advice in death["advice"]
-    assert death["evidence"][0] == f"torch had allocated 68.0 GiB and reserved {reserved}.0 GiB, of 79.0 GiB"
+    assert (
+        death["evidence"][0]
+        == f"torch had allocated 68.0 GiB and reserved {reserved}.0 GiB, of 79.0 GiB"
+    )
 
     def place(marker):
         return Path(line_of(command[1], marker)).name
@@ -244,7 +259,9 @@ def test_a_death_for_want_of_gpu_memory_gives_its_figures_and_lines(
 def test_the_flight_recorder_keeps_statistics_of_the_kernels_that_it_no_longer_has(
     start_daemon, spawn
 ):
-    start_daemon("--flight-recorder", "--flight-record", "kernels", "--flight-memory", "256KiB")
+    start_daemon(
+        "--flight-recorder", "--flight-record", "samples,kernels", "--flight-memory", "256KiB"
+    )
     step = [*[kernel("small", 1), kernel("large", 2)] * 500, LAUNCH, "P", "S"]
     replay = spawn(*script("T", "P", *step * 40, "P"))
     replay.read()

@@ -114,7 +114,7 @@ def test_ranks_are_chosen_merged_into_one_file_and_split_again():
         (["--from", "1s"], 1, "The trace lasts 325.0 us"),
         (["--step", "3-1"], 2, "like 3 or 3-5"),
         (["--from", "2s", "--to", "1s"], 2, "later than --from"),
-        (["--sources", "kernels"], 2, "kernels"),
+        (["--sources", "kernel"], 2, "kernel"),
         (["--weight", "gpu"], 2, "for folded and pprof"),
     ],
 )

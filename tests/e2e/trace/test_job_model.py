@@ -167,7 +167,9 @@ class TestStepsOfImportedTraces:
         assert [kind["name"] for kind in process["kinds"]] == ["training"]
         assert "left out as partial: step 4" in tracectl("explain", trace).stdout
 
-    @pytest.mark.parametrize(("op", "kind"), [("aten::linear", "evaluation"), ("aten::cat", "other")])
+    @pytest.mark.parametrize(
+        ("op", "kind"), [("aten::linear", "evaluation"), ("aten::cat", "other")]
+    )
     def test_a_step_is_an_evaluation_only_if_the_model_runs_without_gradients(self, op, kind):
         events = [user(f"ProfilerStep#{n}", n * STEP, STEP) for n in range(9)]
         for n in range(9):
@@ -211,7 +213,11 @@ def test_kernels_of_a_closure_are_forward():
     for n in range(3):
         at = n * STEP
         events += [user(f"ProfilerStep#{n}", at, STEP), user("Optimizer.step#SGD.step", at, 400)]
-        events += [forward(at, 100, n), backward(at + 100, 100, n, 2), span("aten::add_", at + 300, 50)]
+        events += [
+            forward(at, 100, n),
+            backward(at + 100, 100, n, 2),
+            span("aten::add_", at + 300, 50),
+        ]
         events += launch("gemm", at + 10, 2 * n + 1, delay=490, dur=7000)
         events += launch("update", at + 310, 2 * n + 2, delay=7190, dur=2000)
     (kind,) = explained(json_traces.write("t.json", events))["kinds"]
@@ -306,7 +312,9 @@ def test_requests_are_one_kind_whatever_their_ids(form):
     events, at = [], 0
     for n in range(20):
         key, length = str(uuid.uuid5(uuid.NAMESPACE_OID, str(n))), 80_000 if n == 13 else 5000
-        request = user(f"get {key}", at, length) if form == "uuid" else user("get", at, length, id=key)
+        request = (
+            user(f"get {key}", at, length) if form == "uuid" else user("get", at, length, id=key)
+        )
         events += [request, span("aten::linear", at, length)]
         at += length
     explanation = report("explain", json_traces.write("t.json", events))
