@@ -13,6 +13,7 @@ uint8_t* BufferPool::Lend(bool may_refuse) noexcept {
   for (Buffer& buffer : buffers_) {
     if (buffer.state != State::kIdle) continue;
     buffer.lent_at = now;
+    buffer.is_given_up = false;
     buffer.state = State::kLent;
     return buffer.data();
   }
@@ -62,8 +63,13 @@ void BufferPool::Recycle(uint8_t* data) {
 bool BufferPool::IsAnyOutSince(int64_t time) {
   const std::lock_guard held(lock_);
   return std::ranges::any_of(buffers_, [&](const Buffer& buffer) {
-    return buffer.state == State::kLent && buffer.lent_at <= time;
+    return buffer.state == State::kLent && !buffer.is_given_up && buffer.lent_at <= time;
   });
+}
+
+void BufferPool::GiveUpOnLent() {
+  const std::lock_guard held(lock_);
+  for (Buffer& buffer : buffers_) buffer.is_given_up = true;
 }
 
 void BufferPool::ReleaseIdle() {

@@ -32,6 +32,8 @@ class BufferPool {
 
   // Whether CUPTI still has one that it was lent before that time.
   bool IsAnyOutSince(int64_t time);
+  // Those that are out now stay allocated, but are never waited for again.
+  void GiveUpOnLent();
   void ReleaseIdle();
 
  private:
@@ -41,6 +43,7 @@ class BufferPool {
     State state = State::kIdle;
     int64_t lent_at = 0;
     size_t valid_bytes = 0;
+    bool is_given_up = false;
 
     uint8_t* data() const { return reinterpret_cast<uint8_t*>(words.get()); }
   };

@@ -92,6 +92,15 @@ class Collector {
                       [&] { return served_ >= request || (is_in_start_ && !waits_for_start); });
   }
 
+  // Only a start is worth a long wait. Anything else may be stuck behind a lock of the caller's.
+  void SettleThroughStart() {
+    Settle(kSettleLimit, true);
+    std::unique_lock held(lock_);
+    if (!is_in_start_) return;
+    held.unlock();
+    Settle(kLongestStart, true);
+  }
+
   // Starts on the caller's thread, as NVIDIA's injection samples do, so that no kernel is missed.
   void StartHere() {
     const std::unique_lock working(work_lock_,
@@ -157,15 +166,13 @@ class Collector {
   static void OnExit() {
     Collector* self = Current();
     if (self == nullptr) return;
-    bool is_in_start = false;
     {
       const std::lock_guard held(self->lock_);
       if (std::exchange(self->wish_.is_exiting, true)) return;
       self->wish_.sources = 0;
-      is_in_start = self->is_in_start_;
     }
     // CUDA must not be torn down under a thread that is starting CUPTI.
-    self->Settle(is_in_start ? kLongestStart : kSettleLimit, true);
+    self->SettleThroughStart();
   }
 
   void Run() {
@@ -217,6 +224,8 @@ class Collector {
       next = std::min(next, Clock::now() + driver_poll_);
       driver_poll_ = std::min(driver_poll_ * 5 / 4, kLongestDriverPoll);
     }
+    // A libcupti that the start has loaded has exit handlers too, which must run after ours.
+    if (is_in_start_ && !std::exchange(has_late_exit_handler_, true)) std::atexit(OnExit);
     is_in_start_ = false;
     ready_ = recorder_.ready();
     served_ = request;
@@ -242,6 +251,7 @@ class Collector {
   // The thread's own.
   DriverState driver_ = DriverState::kNotInitialized;
   bool has_exit_handler_ = false;
+  bool has_late_exit_handler_ = false;
 
   // Held while calling CUPTI, which may call the driver. Taken before lock_.
   std::timed_mutex work_lock_;
@@ -270,7 +280,7 @@ class CuptiSource final : public GpuBackend {
     if (Collector* collector = Collector::Current()) collector->Settle(kSettleLimit, false);
   }
   void AwaitStart() override {
-    if (Collector* collector = Collector::Current()) collector->Settle(kLongestStart, true);
+    if (Collector* collector = Collector::Current()) collector->SettleThroughStart();
   }
   void CatchUp(Urgency urgency) override {
     if (Collector* collector = Collector::Current())

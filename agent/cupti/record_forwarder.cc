@@ -119,13 +119,6 @@ void FreeData(const Overhead& overhead) {
                                             kOverheadDataOffset));
 }
 
-// The forwarding thread is not one of the job's, so it can give a busy daemon a moment.
-void WaitForRingRoom() {
-  for (int tries = 0; tries < 50 && this_thread_ring.IsNearlyFull(); ++tries) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-}
-
 template <typename Activity>
 const Activity& As(const CUpti_Activity* record) {
   return *reinterpret_cast<const Activity*>(record);
@@ -148,6 +141,14 @@ bool RecordForwarder::WriteTimed(abi::RecordType type, uint8_t flags, uint32_t n
   has_seen_foreign_clock_ |= has_times;
   CountLoss(abi::Loss::kDeviceUntimed);
   return false;
+}
+
+// The forwarding thread is not one of the job's, so it can give a busy daemon a moment. It waits
+// only once for one that is stuck, or CUPTI's buffers would pile up in the job.
+void RecordForwarder::WaitForRingRoom() {
+  for (int tries = 0; !is_daemon_stuck_ && tries < 50 && this_thread_ring.IsNearlyFull(); ++tries)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  is_daemon_stuck_ = this_thread_ring.IsNearlyFull();
 }
 
 void RecordForwarder::Forward(const BufferPool::Filled& buffer, bool is_forced) {

@@ -40,6 +40,7 @@ class RecordForwarder {
   bool has_seen_foreign_clock() const { return has_seen_foreign_clock_; }
 
  private:
+  void WaitForRingRoom();
   void ForwardRecord(const CUpti_Activity* record);
   void ForwardWork(abi::DeviceKind kind, std::string_view name, const abi::DeviceRecord& record);
   void ForwardCall(const CUpti_ActivityAPI& call);
@@ -54,6 +55,7 @@ class RecordForwarder {
   UnfinishedWork unfinished_;
   uint64_t finished_work_ = 0;
   bool has_seen_foreign_clock_ = false;
+  bool is_daemon_stuck_ = false;
 
   // Of the buffer that is being read, by CLOCK_REALTIME.
   uint64_t earliest_ = 0;

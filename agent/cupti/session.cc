@@ -1,5 +1,7 @@
 #include "agent/cupti/session.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -35,16 +37,18 @@ BufferPool& Pool() {
   return *pool;
 }
 std::atomic<bool> may_refuse;
+std::atomic<pid_t> owner;  // a forked child may have inherited the pool's lock held
 std::atomic<void (*)()> notify_filled;
 
 void CUPTIAPI OnBufferRequested(uint8_t** buffer, size_t* size, size_t* max_records) {
-  *buffer = Pool().Lend(may_refuse);
+  *buffer = owner == getpid() ? Pool().Lend(may_refuse) : nullptr;
   *size = *buffer != nullptr ? BufferPool::kBufferBytes : 0;
   *max_records = 0;
 }
 
 void CUPTIAPI OnBufferCompleted(CUcontext /*context*/, uint32_t /*stream*/, uint8_t* buffer,
                                 size_t /*size*/, size_t valid_bytes) {
+  if (owner != getpid()) return;
   Pool().Return(buffer, valid_bytes);
   notify_filled.load()();
 }
@@ -60,6 +64,9 @@ Session::Session(const Library& library, void (*on_filled)())
     : library_(library), forwarder_(library) {
   may_refuse = library.version >= kFirstVersionThatTakesRefusal;
   notify_filled = on_filled;
+  owner = getpid();
+  // What came back after the last session points into a CUPTI that may have been unloaded since.
+  for (const BufferPool::Filled& buffer : Pool().TakeFilled()) Pool().Recycle(buffer.data);
 }
 
 CUptiResult Session::Start(bool sets_clock) {
@@ -157,7 +164,9 @@ bool Session::Stop() {
   ForceFlush();
   library_.set_thread_id_type(CUPTI_ACTIVITY_THREAD_ID_TYPE_DEFAULT);  // torch.profiler assumes it
   Pool().ReleaseIdle();
-  return !Pool().IsAnyOutSince(Now());
+  const bool has_all = !Pool().IsAnyOutSince(Now());
+  Pool().GiveUpOnLent();
+  return has_all;
 }
 
 }  // namespace tracerd::agent::cupti

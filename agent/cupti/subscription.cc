@@ -43,7 +43,7 @@ void OnGraphNode(CUpti_CallbackId id, const CUpti_ResourceData& data) {
 
 void OnCall(const CUpti_CallbackData& call) {
   State wanted = State::kDetachWanted;
-  if (call.callbackSite != CUPTI_API_EXIT ||
+  if (call.callbackSite != CUPTI_API_EXIT || holder != getpid() ||
       !state.compare_exchange_strong(wanted, State::kDetaching)) {
     return;
   }
