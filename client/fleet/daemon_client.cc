@@ -189,7 +189,9 @@ absl::StatusOr<v1::Capture> DaemonClient::Start(const v1::StartCaptureRequest& r
 
 absl::StatusOr<v1::StopCaptureResponse> DaemonClient::Stop(
     const v1::StopCaptureRequest& request) const {
-  return channel_->Call(&Stub::StopCapture, request, kStopDeadline);
+  v1::StopCaptureRequest stated = request;
+  stated.set_newest_format(store::trd::kMajorVersion);
+  return channel_->Call(&Stub::StopCapture, stated, kStopDeadline);
 }
 
 absl::StatusOr<v1::GetStatusResponse> DaemonClient::GetStatus() const {
@@ -244,7 +246,9 @@ absl::Status DaemonClient::Delete(const std::string& id) const {
 
 absl::StatusOr<v1::Capture> DaemonClient::TakeSnapshot(
     const v1::TakeSnapshotRequest& request) const {
-  return channel_->Call(&Stub::TakeSnapshot, request, kStopDeadline);
+  v1::TakeSnapshotRequest stated = request;
+  stated.set_newest_format(store::trd::kMajorVersion);
+  return channel_->Call(&Stub::TakeSnapshot, stated, kStopDeadline);
 }
 
 absl::StatusOr<std::vector<v1::ProcessStacks>> DaemonClient::GetStacks(

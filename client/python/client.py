@@ -293,13 +293,13 @@ class Client:
 
     def stop(self, capture_id: str) -> Capture:
         """Returns once the trace is on the daemon's disk."""
-        return _read(Capture, self._call("StopCapture", _SAVE_TIMEOUT_S, id=capture_id).capture)
+        fields = {"id": capture_id, "newest_format": _TRD_VERSION}
+        return _read(Capture, self._call("StopCapture", _SAVE_TIMEOUT_S, **fields).capture)
 
     def snapshot(self, selector: Selector | None = None, *, key: str | None = None) -> Capture:
         key = key or uuid.uuid4().hex
-        return _read(
-            Capture, self._call("TakeSnapshot", _SAVE_TIMEOUT_S, selector=selector, key=key)
-        )
+        fields = {"selector": selector, "key": key, "newest_format": _TRD_VERSION}
+        return _read(Capture, self._call("TakeSnapshot", _SAVE_TIMEOUT_S, **fields))
 
     def captures(self) -> list[Capture]:
         """Newest first."""

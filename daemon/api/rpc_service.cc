@@ -47,14 +47,25 @@ class Service final : public v1::Tracer::Service {
 
   grpc::Status StopCapture(ServerContext* context, const v1::StopCaptureRequest* request,
                            v1::StopCaptureResponse* response) override {
-    return Answer(*context, *request, *response,
-                  std::bind_front(&core::Daemon::StopCapture, &daemon_));
+    return Admit(*context, *request, [&](Call& call, const auto& own) -> absl::Status {
+      ASSIGN_OR_RETURN(*response, OnLoop<v1::StopCaptureResponse>(
+                                      *context, std::bind_front(&core::Daemon::StopCapture,
+                                                                &daemon_, call.caller, own)));
+      if (own.newest_format() <= 1)
+        StateSizeAsVersion1(*context, call, *response->mutable_capture());
+      return absl::OkStatus();
+    });
   }
 
   grpc::Status TakeSnapshot(ServerContext* context, const v1::TakeSnapshotRequest* request,
                             v1::Capture* response) override {
-    return Answer(*context, *request, *response,
-                  std::bind_front(&core::Daemon::TakeSnapshot, &daemon_));
+    return Admit(*context, *request, [&](Call& call, const auto& own) -> absl::Status {
+      ASSIGN_OR_RETURN(*response,
+                       OnLoop<v1::Capture>(*context, std::bind_front(&core::Daemon::TakeSnapshot,
+                                                                     &daemon_, call.caller, own)));
+      if (own.newest_format() <= 1) StateSizeAsVersion1(*context, call, *response);
+      return absl::OkStatus();
+    });
   }
 
   grpc::Status GetStatus(ServerContext* context, const v1::GetStatusRequest* request,
@@ -93,10 +104,7 @@ class Service final : public v1::Tracer::Service {
   grpc::Status DownloadTrace(ServerContext* context, const v1::DownloadTraceRequest* request,
                              grpc::ServerWriter<v1::TracePiece>* stream) override {
     return Admit(*context, *request, [&](Call& call, const auto& own) -> absl::Status {
-      ASSIGN_OR_RETURN(const UniqueFd file, OnLoop<UniqueFd>(*context, [this, caller = call.caller,
-                                                                        own](const auto& reply) {
-                         reply(daemon_.catalog().OpenTrace(caller, own.id()));
-                       }));
+      ASSIGN_OR_RETURN(const UniqueFd file, OpenTrace(*context, call, own.id()));
       if (own.newest_format() <= 1 && store::IsNewerThanVersion1(file.get()))
         return SendAsVersion1(*context, call, file.get(), own.offset(), *stream);
       return SendFile(call, file.get(), own.offset(), *stream);
@@ -202,19 +210,41 @@ class Service final : public v1::Tracer::Service {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<UniqueFd> OpenTrace(ServerContext& context, const Call& call,
+                                     const std::string& id) {
+    return OnLoop<UniqueFd>(context, [this, caller = call.caller, id](const auto& reply) {
+      reply(daemon_.catalog().OpenTrace(caller, id));
+    });
+  }
+
+  static absl::Status ConvertToVersion1(ServerContext& context, int fd, const ByteSink& sink) {
+    return store::WriteAsVersion1(fd, [&](std::string_view bytes) {
+      return context.IsCancelled() ? absl::CancelledError() : sink(bytes);
+    });
+  }
+
+  static absl::StatusOr<uint64_t> SizeAsVersion1(ServerContext& context, int fd) {
+    uint64_t size = 0;
+    RETURN_IF_ERROR(ConvertToVersion1(context, fd, [&](std::string_view bytes) {
+      size += bytes.size();
+      return absl::OkStatus();
+    }));
+    return size;
+  }
+
+  // The capture has ended either way, and a download would report what went wrong here.
+  void StateSizeAsVersion1(ServerContext& context, const Call& call, v1::Capture& capture) {
+    const absl::StatusOr<UniqueFd> file = OpenTrace(context, call, capture.id());
+    if (file.ok() && store::IsNewerThanVersion1(file->get()))
+      capture.set_bytes(SizeAsVersion1(context, file->get()).value_or(capture.bytes()));
+  }
+
   // Converts the file twice, first for its size, so that a download takes no room on disk.
   absl::Status SendAsVersion1(ServerContext& context, Call& call, int fd, uint64_t offset,
                               grpc::ServerWriter<v1::TracePiece>& stream) {
-    const auto convert = [&](const ByteSink& sink) {
-      return store::WriteAsVersion1(fd, [&](std::string_view bytes) {
-        return context.IsCancelled() ? absl::CancelledError() : sink(bytes);
-      });
-    };
+    ASSIGN_OR_RETURN(const uint64_t size, SizeAsVersion1(context, fd));
     v1::TracePiece piece;
-    RETURN_IF_ERROR(convert([&](std::string_view bytes) {
-      piece.set_total_bytes(piece.total_bytes() + bytes.size());
-      return absl::OkStatus();
-    }));
+    piece.set_total_bytes(size);
     RETURN_IF_ERROR(CheckOffset(offset, piece.total_bytes()));
     std::string& data = *piece.mutable_data();
     const ByteSink send = [&](std::string_view bytes) {
@@ -229,7 +259,7 @@ class Service final : public v1::Tracer::Service {
       data += bytes;
       return absl::OkStatus();
     };
-    RETURN_IF_ERROR(convert(send));
+    RETURN_IF_ERROR(ConvertToVersion1(context, fd, send));
     return data.empty() ? absl::OkStatus() : Send(call, piece, stream);
   }
 
