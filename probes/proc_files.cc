@@ -7,10 +7,10 @@
 #include <cstdlib>
 #include <filesystem>
 
-namespace tracerd::probes::proc {
-namespace {
+#include "trace/model/code_roles.h"
 
-// Of a line such as "rchar: 12", or its last if it has several.
+namespace tracerd::probes::proc {
+
 std::optional<uint64_t> NumberAfter(const std::string& text, const char* label) {
   const size_t line = text.find(label);
   if (line == std::string::npos) return std::nullopt;
@@ -18,17 +18,23 @@ std::optional<uint64_t> NumberAfter(const std::string& text, const char* label) 
   return std::strtoull(text.c_str() + last + 1, nullptr, 10);
 }
 
-}  // namespace
-
-std::string ReadFile(int64_t pid, const std::string& name) {
-  const UniqueFd file(
-      open(("/proc/" + std::to_string(pid) + "/" + name).c_str(), O_RDONLY | O_CLOEXEC));
+std::string ReadPath(const std::string& path, size_t most) {
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 4096> buffer;
-  const ssize_t size = file.valid() ? read(file.get(), buffer.data(), buffer.size()) : 0;
-  return {buffer.data(), size > 0 ? static_cast<size_t>(size) : 0};
+  std::string text;
+  // Most fit in one read, and a second would only find the end.
+  for (ssize_t size = 1; file.valid() && size > 0;) {
+    size = read(file.get(), buffer.data(), buffer.size());
+    if (size > 0) text.append(buffer.data(), size);
+    if (most <= buffer.size() || text.size() >= most) break;
+  }
+  return text;
 }
 
-// "pid (name) S ppid ...", where the name may hold anything.
+std::string ReadFile(int64_t pid, const std::string& name) {
+  return ReadPath("/proc/" + std::to_string(pid) + "/" + name);
+}
+
 std::string ReadCommand(int64_t pid) {
   std::string command = ReadFile(pid, "cmdline");
   command.erase(command.find_last_not_of('\0') + 1);
@@ -36,6 +42,7 @@ std::string ReadCommand(int64_t pid) {
   return command;
 }
 
+// "pid (name) S ppid ...", where the name may hold anything.
 Stat::Stat(std::string text) : text_(std::move(text)), name_end_(text_.rfind(')')) {}
 
 std::string Stat::name() const {
@@ -71,13 +78,45 @@ std::map<uint32_t, uint32_t> ListThreads(int32_t pid) {
   return threads;
 }
 
+SchedulerCounts ReadSchedulerCounts(int32_t pid, uint32_t tid) {
+  std::string text = ReadFile(pid, "task/" + std::to_string(tid) + "/schedstat");
+  char* next = text.data();
+  SchedulerCounts counts;
+  for (int64_t* count : {&counts.run_time, &counts.core_wait, &counts.turns})
+    *count = std::strtoll(next, &next, 10);
+  return counts;
+}
+
+model::Wait WaitIn(char state, std::string_view function) {
+  using enum model::Wait;
+  constexpr std::array<std::pair<std::string_view, model::Wait>, 7> kFunctions = {{
+      {"*futex*", kLock},
+      {"*nanosleep*", kSleep},
+      {"*poll*|*select*", kPoll},
+      {"*pipe*", kPipe},
+      {"sk_*|*skb*|sock_*|unix_*|inet_*|tcp_*|wait_woken", kSocket},
+      {"do_wait*|*kernel_wait*|*vfork*|kernel_clone", kChild},
+      {"*folio*|*page*|io_schedule*|*fuse*|request_wait_answer|rpc_wait*|nfs*|*flock*|*setlk*|"
+       "locks_*|*jbd2*|*ext4*|*xfs*|*xlog*|*btrfs*|*bio*|*blk*|*rq_qos*|*buffer*|*sync*|*"
+       "writeback*",
+       kFile},
+  }};
+  if (state == 'R') return kNone;
+  if (state == 'T' || state == 't') return kStopped;
+  for (const auto& [patterns, wait] : kFunctions) {
+    if (model::Matches(function, patterns)) return wait;
+  }
+  return kUnknown;
+}
+
 std::optional<Usage> ReadUsage(int32_t pid) {
   const Stat stat(ReadFile(pid, "stat"));
   if (stat.state() == 0 || stat.state() == 'Z') return std::nullopt;
   const std::string io = ReadFile(pid, "io");
   return Usage{(stat.field(14) + stat.field(15)) * (1'000'000'000 / sysconf(_SC_CLK_TCK)),
                static_cast<uint64_t>(stat.field(24) * sysconf(_SC_PAGESIZE)),
-               NumberAfter(io, "rchar:"), NumberAfter(io, "wchar:")};
+               NumberAfter(io, "rchar:"), NumberAfter(io, "wchar:"),
+               static_cast<uint64_t>(stat.field(12))};
 }
 
 }  // namespace tracerd::probes::proc

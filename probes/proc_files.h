@@ -10,8 +10,13 @@
 
 namespace tracerd::probes::proc {
 
+// The start of a file that the kernel makes up, or nothing.
+std::string ReadPath(const std::string& path, size_t most = 4096);
 // The start of /proc/PID/NAME, or nothing.
 std::string ReadFile(int64_t pid, const std::string& name);
+
+// Of a line such as "rchar: 12", or its last if it has several.
+std::optional<uint64_t> NumberAfter(const std::string& text, const char* label);
 
 // Its arguments, with spaces between them.
 std::string ReadCommand(int64_t pid);
@@ -35,6 +40,18 @@ class Stat {
 // From a thread's id in the process's pid namespace to its id in ours.
 std::map<uint32_t, uint32_t> ListThreads(int32_t pid);
 
+// Since the thread began. All are 0 where the kernel keeps none.
+struct SchedulerCounts {
+  int64_t run_time = 0;
+  int64_t core_wait = 0;
+  int64_t turns = 0;  // on a core
+};
+SchedulerCounts ReadSchedulerCounts(int32_t pid, uint32_t tid);
+
+// What a thread in that state waits for, by the kernel's function that `wchan` names.
+model::Wait WaitIn(char state, std::string_view function);
+
+// But for `machine`.
 std::optional<Usage> ReadUsage(int32_t pid);
 
 }  // namespace tracerd::probes::proc

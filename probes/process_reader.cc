@@ -5,9 +5,12 @@
 
 #include <set>
 
+#include "base/statistics.h"
 #include "base/text.h"
 #include "probes/proc_files.h"
 #include "probes/thread_state.h"
+#include "proto/clock.h"
+#include "trace/model/code_roles.h"
 
 namespace tracerd::probes {
 namespace {
@@ -16,6 +19,17 @@ constexpr size_t kMaxSharedFrames = 16384;
 // Asking the kernel costs more than reading a Python stack. So of a thread that has been blocked in
 // one place for this many samples, it is asked only that often.
 constexpr uint32_t kRestingPeriod = 8;
+// A thread that wants the GIL wakes every 5 ms to ask for it. One that waits for a lock sleeps on.
+constexpr int64_t kLongestGilTurn = 25'000'000;
+constexpr int kPageFaultsField = 10;
+constexpr int64_t kFewestPageFaults = 16;
+
+bool IsInThreading(const PythonThread& thread) {
+  if (thread.frames.empty()) return false;
+  const SampledFunction& innermost = *thread.frames.back().function;
+  return innermost.is_library &&
+         model::RoleOfCode(innermost.file, innermost.name) == model::CodeRole::kWorkWait;
+}
 
 }  // namespace
 
@@ -33,6 +47,7 @@ Sampling ProcessReader::Read(bool with_native) {
   const auto is_new = [&](const PythonThread& thread) { return !our_tids_.contains(thread.tid); };
   if (with_native || std::ranges::any_of(threads, is_new)) ListThreads();
 
+  is_gil_held_ = std::ranges::any_of(threads, &PythonThread::holds_gil);
   Sampling sampling;
   // A thread that is starting another lends it its id for a moment. The list has the newest first.
   std::set<uint32_t> seen;
@@ -61,17 +76,54 @@ void ProcessReader::ReadThread(PythonThread thread, bool with_native, Sampling& 
     return;
   }
   known.python_frames = thread.frames;
-  const proc::Stat stat(
-      is_listed ? proc::ReadFile(target_.pid, fmt::format("task/{}/stat", ours->second)) : "");
+  ThreadSample sample =
+      is_listed ? ReadState(thread, ours->second, known)
+                : ThreadSample{thread.tid, "", nullptr, thread.holds_gil, thread.holds_gil};
   if (with_native && is_listed && native_) {
     const auto frames = native_->ReadStack(ours->second, !thread.frames.empty());
     if (absl::IsPermissionDenied(frames.status())) native_trouble_ = MessageOf(frames.status());
     if (absl::IsAborted(frames.status())) return sampling.torn.push_back(thread.tid);
     if (frames.ok()) thread.frames.insert(thread.frames.end(), frames->begin(), frames->end());
   }
-  known.last = {thread.tid, ToValidUtf8(stat.name()), Share(std::move(thread.frames)),
-                is_listed ? stat.state() == 'R' : thread.holds_gil, thread.holds_gil};
-  if (!known.last.stack->empty()) sampling.threads.push_back(known.last);
+  sample.stack = Share(std::move(thread.frames));
+  // What is repeated while it rests must not count its times again.
+  known.last = {sample.tid,        sample.name,      sample.stack,
+                sample.is_running, sample.holds_gil, sample.wait};
+  if (!sample.stack->empty()) sampling.threads.push_back(std::move(sample));
+}
+
+ThreadSample ProcessReader::ReadState(const PythonThread& thread, uint32_t tid,
+                                      KnownThread& known) const {
+  const auto read = [&](const char* file) {
+    return proc::ReadFile(target_.pid, fmt::format("task/{}/{}", tid, file));
+  };
+  const proc::Stat stat(read("stat"));
+  const int64_t now = abi::ReadClockNs(CLOCK_MONOTONIC);
+  ThreadSample sample{thread.tid, ToValidUtf8(stat.name()), nullptr, stat.state() == 'R',
+                      thread.holds_gil};
+  if (!sample.is_running) sample.wait = proc::WaitIn(stat.state(), read("wchan"));
+  const proc::SchedulerCounts before =
+      std::exchange(known.counts, proc::ReadSchedulerCounts(target_.pid, tid));
+  const int64_t faults = stat.field(kPageFaultsField);
+  const int64_t new_faults = faults - std::exchange(known.page_faults, faults);
+  const int64_t elapsed = now - std::exchange(known.time, now);
+  if (elapsed == now) return sample;
+
+  sample.run_time = known.counts.run_time - before.run_time;
+  sample.core_wait = known.counts.core_wait - before.core_wait;
+  const bool may_want_gil = sample.wait == model::Wait::kLock && is_gil_held_ && !thread.holds_gil;
+  if (may_want_gil && (known.counts.turns - before.turns) * kLongestGilTurn >= elapsed &&
+      !IsInThreading(thread)) {
+    sample.wait = model::Wait::kGil;
+  }
+  // The faults since the last sample are any line's. Those of these few microseconds are this
+  // one's.
+  if (sample.is_running && new_faults >= kFewestPageFaults) {
+    const int64_t more = proc::Stat(read("stat")).field(kPageFaultsField) - faults;
+    sample.page_faults_per_ns =
+        Ratio(std::max<int64_t>(more, 0), abi::ReadClockNs(CLOCK_MONOTONIC) - now);
+  }
+  return sample;
 }
 
 SampledStack ProcessReader::Share(std::vector<SampledFrame> frames) {

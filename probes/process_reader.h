@@ -6,6 +6,7 @@
 #include <map>
 
 #include "probes/native_reader.h"
+#include "probes/proc_files.h"
 #include "probes/python_reader.h"
 
 namespace tracerd::probes {
@@ -25,9 +26,15 @@ class ProcessReader {
     ThreadSample last;
     std::vector<SampledFrame> python_frames;
     uint32_t samples_at_rest = 0;
+    // As last read.
+    int64_t time = 0;
+    proc::SchedulerCounts counts;
+    int64_t page_faults = 0;
   };
 
   void ReadThread(PythonThread thread, bool with_native, Sampling& sampling);
+  // All but the stack. `tid` is in our namespace.
+  ThreadSample ReadState(const PythonThread& thread, uint32_t tid, KnownThread& known) const;
   void ListThreads();
   SampledStack Share(std::vector<SampledFrame> frames);
 
@@ -39,6 +46,7 @@ class ProcessReader {
   std::map<uint32_t, KnownThread> known_;
   absl::flat_hash_map<uint64_t, SampledStack> stacks_;  // by hash
   size_t shared_frames_ = 0;
+  bool is_gil_held_ = false;
 };
 
 // For a process without an agent, with our own permissions.

@@ -12,6 +12,7 @@ struct SampleRun : ThreadSample {
   int64_t start = 0;
   int64_t end = 0;
   uint64_t count = 0;
+  double page_faults = 0;
 };
 
 class SampleRuns {
@@ -22,10 +23,17 @@ class SampleRuns {
     for (const ThreadSample& thread : sampling.threads) {
       SampleRun& run = open_[thread.tid];
       const bool goes_on = run.count != 0 && run.end == sampling.since &&
-                           run.is_running == thread.is_running &&
+                           run.is_running == thread.is_running && run.wait == thread.wait &&
                            run.holds_gil == thread.holds_gil && AreEqual(run.stack, thread.stack);
       if (!goes_on && run.count != 0) on_run(run);
-      if (!goes_on) run = {thread, sampling.since, 0, 0};
+      if (goes_on) {
+        run.run_time += thread.run_time;
+        run.core_wait += thread.core_wait;
+      } else {
+        run = {thread, sampling.since, 0, 0};
+      }
+      run.page_faults +=
+          thread.page_faults_per_ns * static_cast<double>(sampling.time - sampling.since);
       run.end = sampling.time;
       ++run.count;
     }

@@ -1,6 +1,24 @@
 #include "probes/sample_writer.h"
 
+#include "trace/model/args.h"
+
 namespace tracerd::probes {
+namespace {
+
+std::string ArgsOf(const SampleRun& run) {
+  model::ArgsBuilder args;
+  if (!model::WaitName(run.wait).empty())
+    args.Add(model::Key::kWaitsFor, model::WaitName(run.wait));
+  for (const auto& [key, number] :
+       {std::pair(model::Key::kRunTime, run.run_time / 1000),
+        {model::Key::kCoreWait, run.core_wait / 1000},
+        {model::Key::kPageFaults, static_cast<int64_t>(run.page_faults)}}) {
+    if (number > 0) args.Add(key, number);
+  }
+  return args.Take();
+}
+
+}  // namespace
 
 model::FrameId SampleWriter::Intern(const SampledStack& stack) {
   constexpr size_t kMaxKnownStacks = 4096;
@@ -23,12 +41,14 @@ void SampleWriter::AddRun(const SampleRun& run) {
     thread = threads_.try_emplace(run.tid, trace_.AddTrack(track)).first;
   }
   model::BlockBuilder& block = thread->second;
+  const uint32_t args = block.InternArgs(ArgsOf(run));
   block.events().push_back(
       {.start = run.start + epoch_offset_,
        .end = run.end + epoch_offset_,
        .value = run.count,
        .name = trace_.Intern(run.is_running ? model::kRunningName : model::kBlockedName),
        .stack = Intern(run.stack),
+       .args = args,
        .kind = model::EventKind::kSample,
        .flags = run.holds_gil ? model::Event::kHoldsGil : uint8_t{0}});
   if (block.IsFull()) trace_.AddBlock(block.Seal());

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kSecond = 1'000'000'000;
 // The kernel counts CPU time in steps of 10 ms.
 constexpr int64_t kShortestUsagePeriod = kSecond / 5;
-constexpr int kSamplesPerUsage = 10;
+constexpr int kSamplesPerUsage = 5;
 constexpr size_t kMaxWaitingThreads = 1U << 18;
 
 }  // namespace
@@ -24,6 +24,8 @@ struct Sampler::Shared {
   void Run(SampleTarget target, const SamplerSettings& settings) {
     const int32_t pid = target.pid;
     ProcessReader reader(std::move(target));
+    MachineReader machine(pid);
+    int64_t core_wait = 0;
     const int64_t period = kSecond / settings.rate_hz;
     // Without jitter, a loop with our period would always be caught at the same place.
     std::minstd_rand random(pid);
@@ -37,8 +39,11 @@ struct Sampler::Shared {
       Sampling sampling = reader.Read(settings.with_native);
       sampling.since = std::max(last, now - kLongestGap * period);
       sampling.time = last = now;
+      for (const ThreadSample& thread : sampling.threads) core_wait += thread.core_wait;
       if (now >= usage_due) {
         sampling.usage = proc::ReadUsage(pid);
+        if (sampling.usage)
+          sampling.usage->machine = machine.Read(now, std::exchange(core_wait, 0));
         usage_due = now + std::max(kShortestUsagePeriod, kSamplesPerUsage * period);
       }
       due = std::max(due, now - period) + pause(random);

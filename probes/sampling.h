@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "base/file.h"
+#include "probes/machine_reader.h"
+#include "trace/model/thread_states.h"
 
 namespace tracerd::probes {
 
@@ -35,6 +37,11 @@ struct ThreadSample {
   SampledStack stack;
   bool is_running = false;
   bool holds_gil = false;
+  model::Wait wait = model::Wait::kNone;
+  // Since the sample before. The kernel counts a wait for a core only once it is over.
+  int64_t run_time = 0;
+  int64_t core_wait = 0;
+  double page_faults_per_ns = 0;  // at this moment
 };
 
 struct Usage {
@@ -43,6 +50,8 @@ struct Usage {
   // Only the process's own user may read these.
   std::optional<uint64_t> read_bytes;
   std::optional<uint64_t> written_bytes;
+  uint64_t major_faults = 0;
+  MachineState machine{};
 };
 
 struct Sampling {

@@ -1,5 +1,6 @@
-// The sources `samples` and `native`: a process's stacks, and its use of CPU, memory and I/O. One
-// sampler serves all recordings, at the highest rate that any of them wants.
+// The sources `samples` and `native`: a process's stacks, its use of CPU, memory and I/O, and what
+// the machine allows it. One sampler serves all recordings, at the highest rate that any of them
+// wants.
 #include <algorithm>
 #include <cmath>
 
@@ -87,9 +88,26 @@ class SampleLog {
           static_cast<double>(usage.cpu_ns - last_usage_.cpu_ns) / 1e7 / seconds);
       add_rate(model::kReadCounter, usage.read_bytes, last_usage_.read_bytes);
       add_rate(model::kWrittenCounter, usage.written_bytes, last_usage_.written_bytes);
+      add_rate(model::kMajorFaultsCounter, usage.major_faults, last_usage_.major_faults);
     }
+    AddMachine(time, usage.machine);
     last_usage_ = usage;
     last_usage_time_ = time;
+  }
+
+  void AddMachine(int64_t time, const MachineState& machine) {
+    const auto add = [&](const model::ProbeCounter& counter, std::optional<double> value,
+                         double factor = 1) {
+      if (value)
+        counters_.Add(counter, time + request_.epoch_offset,
+                      std::round(*value * factor * 100) / 100);
+    };
+    if (machine.usable_cores != 0) add(model::kUsableCoresCounter, machine.usable_cores);
+    add(model::kCpuQuotaCounter, machine.quota_cores);
+    add(model::kThrottlingCounter, machine.throttled_share, 100);
+    add(model::kMemoryLimitCounter, machine.memory_limit);
+    add(model::kUseOfCoresCounter, machine.busy_cores);
+    add(model::kActiveThreadsCounter, machine.active_threads);
   }
 
   const Request& request_;

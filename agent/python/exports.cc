@@ -17,6 +17,18 @@
 using namespace tracerd;         // NOLINT(google-build-using-namespace)
 using namespace tracerd::agent;  // NOLINT(google-build-using-namespace)
 
+namespace {
+
+void WriteWithStack(abi::RecordType type, uint32_t name, uint32_t stack) {
+  this_thread_ring.Write(3, IfDropped::kCounted, [&](abi::Word* record) {
+    record[0] = abi::PackHead(type, 3, 0, name);
+    record[1] = Stamp();
+    record[2] = stack;
+  });
+}
+
+}  // namespace
+
 extern "C" {
 
 // libcupti must not be loaded before torch has had the chance to load its own.
@@ -90,11 +102,11 @@ TRACERD_API uint32_t tracerd_python_intern_frame(uint32_t caller, const char* fi
 }
 
 TRACERD_API void tracerd_python_uncaught(uint32_t text, uint32_t stack) {
-  this_thread_ring.Write(3, IfDropped::kCounted, [&](abi::Word* record) {
-    record[0] = abi::PackHead(abi::RecordType::kException, 3, 0, text);
-    record[1] = Stamp();
-    record[2] = stack;
-  });
+  WriteWithStack(abi::RecordType::kException, text, stack);
+}
+
+TRACERD_API void tracerd_python_instant(uint32_t name, uint32_t stack) {
+  WriteWithStack(abi::RecordType::kInstant, name, stack);
 }
 
 TRACERD_API void* tracerd_python_op_function(void* callable_and_name) {

@@ -13,7 +13,7 @@ void AddCaptureFlags(Command& command, CaptureFlags& flags) {
   command.AddText(
       "--record", "LIST", flags.record,
       "From ops, shapes, stacks, modules, python, memory, gpu, kernels, graph, samples, native and "
-      "spans (default: ops,stacks,gpu)");
+      "spans (default: ops,stacks,samples,gpu)");
   command.AddText("--sample-rate", "HZ", flags.sample_rate, "For samples (default: 100)");
   command.AddText("--scopes", "LIST", flags.scopes,
                   "Only these kinds of op and span, such as function,backward or user");

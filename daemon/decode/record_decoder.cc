@@ -128,10 +128,12 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
       const bool is_counter = type == RecordType::kCounter;
       if (is_counter && record.size() < 3) return false;
       if (context_.InWindow(record[1])) {
-        AddInstant(owner, record[1],
-                   {.value = is_counter ? record[2] : 0,
-                    .name = context_.ids.Name(abi::NameOf(head)),
-                    .kind = is_counter ? model::EventKind::kCounter : model::EventKind::kInstant});
+        AddInstant(
+            owner, record[1],
+            {.value = is_counter ? record[2] : 0,
+             .name = context_.ids.Name(abi::NameOf(head)),
+             .stack = !is_counter && record.size() > 2 ? context_.ids.Stack(record[2]).frame : 0,
+             .kind = is_counter ? model::EventKind::kCounter : model::EventKind::kInstant});
       }
       return true;
     }

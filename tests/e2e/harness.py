@@ -23,6 +23,8 @@ WORKLOADS = ROOT / "tests/bench/workloads.py"
 RECORDINGS = Path(os.environ.get("TRACERD_RECORDINGS", ROOT.parent / "shared/traces"))
 RELEASED = Path(os.environ.get("TRACERD_RELEASED", RECORDINGS.parent / "released"))
 PYTHON = sys.executable
+# The default sources, but for the one that adds events of its own.
+UNSAMPLED = ("--record", "ops,stacks,gpu")
 TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 PATIENCE_S = int(os.environ.get("TRACERD_PATIENCE_S", "180"))
 
@@ -122,6 +124,9 @@ def attached_pids():
 
 
 def start(*flags, **options):
+    """Tests count a capture's events, and wait for its first, so it has samples only if asked."""
+    if not any(str(flag).startswith(("--record", "--sample-rate")) for flag in flags):
+        flags = (*UNSAMPLED, *flags)
     return tracectl("start", *flags, **options).stdout.strip()
 
 

@@ -131,4 +131,5 @@ def query(trace, sql):
 
 def check_threads(trace):
     """stress_job names each span after its thread."""
-    assert query(trace, "SELECT count(*) > 0, sum(name != tid) FROM events") == [(1, 0)]
+    sql = "SELECT count(*) > 0, sum(name != tid) FROM events WHERE kind != 'counter'"
+    assert query(trace, sql) == [(1, 0)]

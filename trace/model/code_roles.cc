@@ -20,6 +20,14 @@ struct Rule {
 // The first that matches wins.
 constexpr std::array kRules = {
     Rule{"*nn/modules/module.py", "*", kModuleCall},
+    Rule{"*torch/_dynamo/eval_frame.py|*torch/_functorch/_aot_autograd/runtime_wrappers.py", "*",
+         kModuleCall},
+    Rule{"*torch/utils/checkpoint.py", "recompute_fn|backward|unpack_hook", kRecomputation},
+    Rule{"*torch/fx/traceback.py", "format_stack", kAnomalyDetection},
+    Rule{"*torch/autograd/graph.py", "_engine_run_backward", kBackward},
+    Rule{"*torch/autograd/__init__.py", "*", kBackward},
+    Rule{"*torch/optim/*", "*", kOptimizer},
+    Rule{"<frozen importlib*", "*", kImport},
     Rule{"*torch/utils/checkpoint.py", "*", kActivationCheckpoint},
     Rule{"*/data/dataloader.py", "*", kLoaderWait},
     Rule{"*utils/data/_utils/fetch.py", "*", kLoaderFetch},
@@ -81,6 +89,19 @@ bool IsStandardLibrary(std::string_view path) {
 
 bool IsHelperCommand(std::string_view command) {
   return Matches(command, "*resource_tracker*|*compile_worker*");
+}
+
+std::string_view PackageOf(std::string_view file) {
+  constexpr std::string_view kFolder = "-packages/";
+  if (!IsInstalledFile(file)) return {};
+  file.remove_prefix(file.rfind(kFolder) + kFolder.size());
+  return file.substr(0, file.find_first_of("/."));
+}
+
+bool NamesSaving(std::string_view function) {
+  return Matches(function, "save|save_*|_save*|*_save|write_checkpoint|dump_checkpoint") &&
+         !Matches(function,
+                  "save_for_*|save_hyperparameters|save_im*|save_fig*|save_log*|save_metric*");
 }
 
 bool NamesSideWork(std::string_view name) {

@@ -34,6 +34,8 @@ CodeRole RoleOfCode(std::string_view file, std::string_view function);
 bool IsPythonFile(std::string_view file);
 bool IsTorchFile(std::string_view file);
 bool IsInstalledFile(std::string_view file);
+// Such as "transformers". Empty unless it is an installed file.
+std::string_view PackageOf(std::string_view file);
 // The path begins at an import root.
 bool IsStandardLibrary(std::string_view path);
 // A process that multiprocessing or torch.compile starts for its own needs.
@@ -41,6 +43,8 @@ bool IsHelperCommand(std::string_view command);
 
 // A span or a function of the user's that is for evaluation, a checkpoint or compilation.
 bool NamesSideWork(std::string_view name);
+// A function of the user's or a framework's that writes a checkpoint.
+bool NamesSaving(std::string_view function);
 
 // A pattern is the whole text, unless it begins or ends with *. Patterns are separated by |.
 bool Matches(std::string_view text, std::string_view patterns);

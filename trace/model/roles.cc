@@ -115,6 +115,10 @@ constexpr std::array kSpanRules = {
     Rule{"aten::clone", {kClone}},
     Rule{"aten::contiguous", {kLayout}},
     Rule{"aten::to|aten::_to_copy|aten::copy_", {kCopy}},
+    Rule{"aten::isnan|aten::_is_any_true", With(kNone, Meaning::kChecksForNan)},
+    Rule{"aten::add|aten::add_", With(kNone, Meaning::kAdds)},
+    Rule{"Torch-Compiled Region*|CompiledFunction|CompiledFunctionBackward",
+         With(kNone, Meaning::kCompiledRegion)},
     Rule{"aten::embedding", With(kNone, Meaning::kEmbedding)},
     Rule{"Python GC*", {kGarbageCollection}},
 };
@@ -174,6 +178,8 @@ constexpr std::array kOtherRules = {
     Rule{kRunningName, {kRunning}},
     Rule{kBlockedName, {kBlocked}},
     Rule{"uncaught *", {kException}},
+    Rule{"graph break: *", {kGraphBreak}},
+    Rule{"guard failed: *", {kGuardFailure}},
     Rule{"GPU fault: *", {kGpuFault}},
     Rule{"Python GC*", {kGarbageCollection}},
     Rule{"Stream Wait Event", {kStreamWait}},
@@ -300,6 +306,11 @@ std::string_view PlainName(std::string_view name) {
 std::optional<std::string_view> GraphNodeOf(std::string_view name) {
   const bool is_marker = name.size() > 6 && name.starts_with("## ") && name.ends_with(" ##");
   return is_marker ? std::optional(name.substr(3, name.size() - 6)) : std::nullopt;
+}
+
+std::string_view CompilerReasonOf(std::string_view name) {
+  const size_t colon = name.find(": ");
+  return colon != std::string_view::npos ? name.substr(colon + 2) : name;
 }
 
 void Meanings::Declare(const std::map<std::string, Declaration>& declared) {

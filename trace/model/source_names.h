@@ -9,7 +9,7 @@
 namespace tracerd::model {
 
 inline constexpr SourceSet kDefaultSources =
-    kSourceSpans | kSourceOps | kSourceStacks | kDeviceSources;
+    kSourceSpans | kSourceOps | kSourceStacks | kSourceSamples | kDeviceSources;
 
 // Adds what the names imply. No names means the default sources.
 absl::StatusOr<SourceSet> ParseSources(const std::vector<std::string>& names);

@@ -86,6 +86,7 @@ intern_frame = _bind(
     _quick, "python_intern_frame", c_uint32, c_uint32, c_char_p, c_char_p, c_uint32
 )
 uncaught = _bind(_quick, "python_uncaught", None, c_uint32, c_uint32)
+instant = _bind(_quick, "python_instant", None, c_uint32, c_uint32)
 make_filtered = _bind(_quick, "python_filtered_function", py_object, py_object)
 make_op = _bind(_quick, "python_op_function", py_object, py_object)
 

@@ -110,7 +110,7 @@ class capture:  # noqa: N801
     def __init__(
         self,
         path: str | os.PathLike[str],
-        record: str | Iterable[str] = "ops,stacks,gpu",
+        record: str | Iterable[str] = "ops,stacks,samples,gpu",
         *,
         scopes: str | Iterable[str] = (),
         outermost: bool = False,

@@ -12,6 +12,7 @@ import torch
 from tracerd import (
     _adapter,
     _agent,
+    _compiler_reasons,
     _generated,
     _hooks,
     _identity,
@@ -77,7 +78,9 @@ def _hook_modules() -> None:
 
 
 def _hide_from_dynamo() -> None:
-    _hooks.hide_from_dynamo(_generated, _hooks, _import_hooks, _stand_in, _stdlib)
+    _hooks.hide_from_dynamo(
+        _compiler_reasons, _generated, _hooks, _import_hooks, _stand_in, _stdlib
+    )
     if torch.__version__ < "2.7":
         _SPANS.report_missing("that needs torch 2.7 or later")
 
@@ -96,3 +99,4 @@ def attach() -> None:
     if _interpreter.is_supported:
         _MODULES.install(_hook_modules)
         _generated.watch()
+        _compiler_reasons.watch()

@@ -47,7 +47,9 @@ def process(trace):
 
 
 def declared(trace):
-    return {each["name"]: (each["role"], each["unit"]) for each in process(trace)["declared"]}
+    """Without the probes' counters, whose names end with their unit."""
+    found = {each["name"]: (each["role"], each["unit"]) for each in process(trace)["declared"]}
+    return {name: both for name, both in found.items() if not name.endswith(f" ({both[1]})")}
 
 
 @pytest.mark.native

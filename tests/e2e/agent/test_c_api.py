@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, C_JOB, counts, events, info, report, run, tracectl
+from harness import BUILD, C_JOB, UNSAMPLED, counts, events, info, report, run, tracectl
 
 pytestmark = pytest.mark.native
 needs_plain_fork = pytest.mark.skipif(
@@ -12,7 +12,7 @@ needs_plain_fork = pytest.mark.skipif(
 
 @pytest.mark.parametrize("clock", ["", "monotonic"])
 def test_every_kind_of_event_reaches_the_file(clock):
-    trace = run(C_JOB, "basics", env={"TRACERD_CLOCK": clock})
+    trace = run(C_JOB, "basics", flags=UNSAMPLED, env={"TRACERD_CLOCK": clock})
 
     summary = report("summary", trace)
     assert (summary["events"], summary["lost"]) == (15, 0)
@@ -84,7 +84,7 @@ def test_exec_starts_a_new_stream_with_the_same_pid():
 
 
 def test_events_from_signal_handlers_are_stored_or_counted():
-    emitted = int(tracectl("run", "-o", "t.trd", "--", C_JOB, "signals").stdout)
+    emitted = int(tracectl("run", *UNSAMPLED, "-o", "t.trd", "--", C_JOB, "signals").stdout)
 
     trace = info("t.trd")
     assert trace["events"] + trace["lost"] == emitted
@@ -92,7 +92,7 @@ def test_events_from_signal_handlers_are_stored_or_counted():
 
 
 def test_names_past_the_limit_become_a_placeholder_and_are_reported():
-    trace = run(C_JOB, "names", 300_000)
+    trace = run(C_JOB, "names", 300_000, flags=UNSAMPLED)
 
     assert info(trace)["events"] == 300_000
     assert "(unnamed)" in info(trace)["processes"][0]["notes"]["names"]

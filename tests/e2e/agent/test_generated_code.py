@@ -232,3 +232,28 @@ def test_dynamos_names_for_modules_become_paths_and_a_wrong_source_is_named():
             tracerd.register_debug_handles(b"not a model")
     """)
     run(*command)
+
+
+@pytest.mark.slow
+def test_a_graph_break_and_a_failed_guard_are_recorded_with_their_reasons():
+    source = """
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                x = x.sin()
+                if x.sum() > 9:  # breaks
+                    return x
+                return x * len(self.mode)
+        net = Net()
+        compiled = torch.compile(net, backend="eager")
+        for net.mode in ("warm", "cold"):
+            compiled(torch.ones(2))
+    """
+    command = job(source)
+    trace = run(*command)
+    sql = "SELECT role, name, line FROM events WHERE role IN ('graph_break', 'guard_failure')"
+    found = {row["role"]: row for row in report("query", trace, "--sql", sql)["rows"]}
+
+    assert found["graph_break"]["line"] == line_of(command[1], "breaks")
+    # Older versions of torch look for the reason only if they log it.
+    if TORCH >= (2, 7):
+        assert "mode" in found["guard_failure"]["name"]

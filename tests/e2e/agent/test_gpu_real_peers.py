@@ -26,7 +26,7 @@ def test_the_real_libcupti_walks_the_stand_ins_buffers_to_the_same_events(major)
     copies = ("W 1 7 5000 1 2 3", "W 1 7 6000 10 3 3", "W 2 7 7000 0 0 3", "C 0 41 cudaMemcpyAsync")
     round_of_all = (*op("add", 3), "B 1 copy", *copies, "E", "R 7 5", "Y 2 9 5", "O 1")
     command = script("T", *round_of_all * 500)
-    sql = "SELECT kind, name, count(*) FROM events GROUP BY 1, 2"
+    sql = "SELECT kind, name, count(*) FROM events WHERE kind != 'counter' GROUP BY 1, 2"
     expected = ask(run(*command), sql)
     trace = run(*command, env={"STANDIN_REAL_CUPTI": real_cupti(major), "STANDIN_PER_THREAD": "1"})
 

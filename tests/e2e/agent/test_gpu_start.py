@@ -83,6 +83,7 @@ def test_with_a_cupti_that_takes_nine_seconds_a_window_gets_five_whole_steps(spa
 
     assert kernels_by_step(trace) == [4] * 5
     assert ask(trace, "SELECT count(*), sum(partial) FROM steps") == [(5, 0)]
+    assert report("explain", trace)["verdict"]["causes_us"]["unrecorded"] == 0
     assert notes(trace) == {}
 
 

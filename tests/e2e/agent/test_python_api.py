@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import JOBS, PYTHON, counts, events, line_of, report, run
+from harness import JOBS, PYTHON, UNSAMPLED, counts, events, line_of, report, run
 
 
 def python(source):
@@ -36,7 +36,7 @@ def test_spans_steps_and_counters():
             tracerd.step()
         assert plain.__name__ == "plain"
     """)
-    trace = run(*command)
+    trace = run(*command, flags=UNSAMPLED)
 
     assert counts(trace) == {"block \U0001f525": 2, "plain": 2, "named": 2}
     assert [event["args"]["value"] for event in events(trace, "counter")] == [0, 0.25]

@@ -47,12 +47,12 @@ def test_a_gpus_and_a_processs_counters_keep_their_owners_through_filters_and_js
     places = "SELECT DISTINCT tid, op, correlation FROM events WHERE kind = 'counter'"
     assert ask(trace, places) == {("GPU 0", None, None), ("usage", None, None)}
     (process,) = report("info", trace)["traces"][0]["processes"]
-    assert {each["name"]: each["role"] for each in process["declared"] if each["role"]} == {
+    assert {each["name"]: each["role"] for each in process["declared"]}.items() >= {
         "GPU 0 SM clock (MHz)": "gpu_clock",
         "GPU 0 throttle reasons (bits)": "gpu_throttle_reasons",
-        "CPU (%)": "cpu_use",
         "RSS (bytes)": "resident_memory",
-    }
+        "GPU 0 power (W)": "",
+    }.items()
 
 
 def test_only_a_row_of_nothing_but_a_probes_counters_is_taken_for_one():

@@ -151,9 +151,8 @@ def test_an_xid_leads_the_report_of_the_death_that_follows(user_of_gpu_1):
 
     fault, death = report("explain", trace)["findings"][:2]
     assert (fault["kind"], fault["fatal"], death["kind"]) == ("gpu_fault", True, "death")
-    assert fault["text"] == (
-        f"GPU 1 of process {process.pid} reported Xid 79 (it fell off the bus); then {death['text']}"
-    )
+    reported = f"GPU 1 of process {process.pid} reported Xid 79 (it fell off the bus)"
+    assert fault["text"] == f"{reported}; then {death['text']}"
     assert "GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadae01" in fault["evidence"][0]
     assert tracectl("explain", trace).stdout.startswith(fault["text"])
 

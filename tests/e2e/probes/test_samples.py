@@ -391,4 +391,5 @@ def test_stacks_says_why_it_has_none(spawn):
     cat.finish()
     assert "may have exited" in tracectl("stacks", "--pid", cat.pid, status=1).stderr
     assert "no daemon" in tracectl("stacks", "--job", "j", status=1).stderr
-    assert "needs `samples`" in tracectl("start", "--sample-rate", "5", status=2).stderr
+    refused = tracectl("start", "--record", "ops", "--sample-rate", "5", status=2)
+    assert "needs `samples`" in refused.stderr
