@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 namespace tracerd {
@@ -37,6 +38,28 @@ std::optional<double> WeightedMedian(std::vector<std::pair<double, double>> valu
     if (left <= 0) return value;
   }
   return std::nullopt;
+}
+
+struct Line {
+  double intercept = 0;
+  double slope = 0;
+
+  double At(double x) const { return intercept + slope * x; }
+};
+
+// Theil and Sen's fit, which a few wild points do not move. It takes quadratic time.
+inline Line FitLine(std::span<const std::pair<double, double>> points) {
+  std::vector<double> slopes;
+  for (size_t i = 0; i < points.size(); ++i) {
+    for (const auto& [x, y] : points.subspan(i + 1)) {
+      if (x != points[i].first) slopes.push_back((y - points[i].second) / (x - points[i].first));
+    }
+  }
+  const double slope = Median(std::move(slopes));
+  std::vector<double> intercepts;
+  intercepts.reserve(points.size());
+  for (const auto& [x, y] : points) intercepts.push_back(y - slope * x);
+  return {Median(std::move(intercepts)), slope};
 }
 
 inline double Ratio(int64_t part, int64_t whole) {

@@ -1,6 +1,8 @@
 #include "base/json_writer.h"
 #include "base/statistics.h"
 #include "client/output/explain_output.h"
+#include "trace/explain/run_parts.h"
+#include "trace/model/code_roles.h"
 
 namespace tracerd::output {
 namespace {
@@ -24,8 +26,11 @@ void AddFinding(JsonWriter& json, const explain::Finding& finding) {
   AddPlace(json, finding.place);
   json.Key("pid").Add(finding.pid).Key("count").Add(finding.count);
   json.Key("each_us").Time(finding.each).Key("bytes_per_step").Add(finding.bytes_per_step);
-  json.Key("share").Add(
-      finding.profile != nullptr ? Ratio(finding.cost, finding.profile->judged_time) : 0);
+  json.Key("share").Add(Ratio(finding.cost, finding.Whole()));
+  json.Key("source")
+      .TextOrNull(finding.source)
+      .Key("package")
+      .TextOrNull(std::string(model::PackageOf(finding.place.file)));
   json.Key("fatal").Add(finding.IsFatal());
   json.Key("evidence").Values(finding.evidence);
   json.Key("advice").TextOrNull(finding.advice).Key("doubt").TextOrNull(finding.doubt);
@@ -54,6 +59,11 @@ void AddRank(JsonWriter& json, const job::RankProfile& profile) {
   json.Key("partial_steps").Add(std::ranges::count_if(profile.steps, &job::Step::is_partial));
   json.Key("judged_us").Time(profile.judged_time);
   AddCauses(json, profile.causes);
+  const explain::Run run = explain::DivideRun(profile);
+  json.Key("run_us").Object([&] {
+    for (size_t i = 0; i < explain::kRunPartNames.size(); ++i)
+      json.Key(explain::kRunPartNames[i].key).Time(run.parts.times[i]);
+  });
   std::vector<job::StepKind> kinds = profile.kinds;
   std::erase_if(kinds, [](const job::StepKind& kind) { return kind.steps == 0; });
   json.Key("kinds").Objects(kinds, [&](const job::StepKind& kind) {
@@ -100,6 +110,7 @@ void AddExplanation(JsonWriter& json, const explain::Explanation& explanation) {
     json.Key("verdict").Object([&] {
       json.Key("bound").TextOrNull(explanation.verdict.bound);
       json.Key("text").Add(explanation.verdict.text);
+      json.Key("summary").TextOrNull(explanation.verdict.summary);
       json.Key("details").Values(explanation.verdict.details);
       AddCauses(json, explanation.verdict.causes);
     });

@@ -5,11 +5,10 @@
 #include "client/output/explain_output.h"
 #include "client/output/terminal.h"
 #include "trace/explain/wording.h"
+#include "trace/model/code_roles.h"
 
 namespace tracerd::output {
 namespace {
-
-constexpr const char* kNothingFound = "found nothing to fix";
 
 std::string NameOf(const job::RankProfile& profile) {
   return profile.rank ? fmt::format("rank {}", *profile.rank) : fmt::format("pid {}", profile.pid);
@@ -27,15 +26,19 @@ void PrintDetails(FILE* out, const explain::Finding& finding) {
     if (!text.empty()) PrintLine(out, fmt::format("   {:<8}{}", label, text), style);
   };
   if (finding.cost > 0 && finding.profile != nullptr) {
-    const int64_t whole = finding.profile->judged_time;
-    print("cost", FormatDuration(finding.cost) +
-                      (finding.cost <= whole ? fmt::format(", {} of the {} judged",
-                                                           explain::Percent(finding.cost, whole),
-                                                           FormatDuration(whole))
-                                             : ""));
+    const int64_t whole = finding.Whole();
+    print("cost",
+          FormatDuration(finding.cost) +
+              (finding.cost <= whole
+                   ? fmt::format(", {} of the {} {}", explain::Percent(finding.cost, whole),
+                                 FormatDuration(whole), finding.whole != 0 ? "run" : "judged")
+                   : ""));
   }
   if (!finding.place.empty()) {
-    print("where", fmt::format("{}:{}", finding.place.file, finding.place.line));
+    const std::string_view package = model::PackageOf(finding.place.file);
+    print("where", fmt::format("{}:{}{}{}", finding.place.file, finding.place.line,
+                               package.empty() ? "" : ", in the package ", package));
+    print("", finding.source, Style::kDim);
   }
   for (const std::string& line : finding.evidence) {
     print(&line == &finding.evidence.front() ? "seen" : "", line);
@@ -48,7 +51,7 @@ void PrintVerdict(FILE* out, const explain::Verdict& verdict) {
   PrintLine(out, verdict.text, Style::kBold);
 }
 
-// Deaths and hangs go first, then the verdict with the top finding.
+// Deaths and hangs go first, then the top finding, and then the verdict.
 size_t PrintLead(FILE* out, const explain::Explanation& explanation) {
   const explain::Findings& findings = explanation.findings;
   size_t next = 0;
@@ -64,11 +67,13 @@ size_t PrintLead(FILE* out, const explain::Explanation& explanation) {
   const std::string_view verdict = explanation.verdict.text;
   const std::string_view bound = verdict.substr(0, verdict.find(':'));
   const bool has_top = next < findings.size();
-  const std::string top = has_top ? Sentence(explanation, findings[next]) : kNothingFound;
-  PrintLine(out, has_top || next == 0 ? fmt::format("{}; {}", bound, top) : bound, Style::kBold);
-  if (has_top) PrintDetails(out, findings[next++]);
-  PrintLine(out, "");
-  PrintLine(out, fmt::format("time by cause{}", verdict.substr(bound.size())));
+  if (has_top || next == 0) {
+    PrintLine(out, has_top ? Sentence(explanation, findings[next]) : explanation.verdict.summary,
+              Style::kBold);
+    if (has_top) PrintDetails(out, findings[next++]);
+    PrintLine(out, "");
+  }
+  PrintLine(out, fmt::format("time by cause ({}){}", bound, verdict.substr(bound.size())));
   for (const std::string& line : explanation.verdict.details) PrintLine(out, line);
   return next;
 }
@@ -129,7 +134,7 @@ void PrintPath(FILE* out, const explain::Explanation& explanation, size_t rows) 
   Table table({">TIME", ">SHARE", "CAUSE", "LINE", "OP"});
   for (const job::Account& row :
        std::span(path.accounts).first(std::min(rows, path.accounts.size()))) {
-    const bool is_gap = row.cause == job::Cause::kPython && !row.place.empty();
+    const bool is_gap = row.cause == job::Cause::kPython && !row.place.empty() && !row.is_sampled;
     const std::string unnamed =
         fmt::format("({}{})", job::NameOf(row.cause).text, is_gap ? ", before that line" : "");
     table.AddRow({FormatDuration(row.time), explain::Percent(row.time, length),
@@ -165,11 +170,12 @@ void PrintTopFindings(FILE* out, const explain::Explanation& explanation) {
     PrintLine(out, findings[next].text, Style::kError);
   }
   if (explanation.verdict.bound.empty()) return;
-  PrintVerdict(out, explanation.verdict);
-  if (findings.empty()) PrintLine(out, kNothingFound);
+  if (findings.empty()) PrintLine(out, explanation.verdict.summary, Style::kBold);
   for (; next < shown; ++next) {
-    PrintLine(out, fmt::format("{}. {}", next + 1, Sentence(explanation, findings[next])));
+    PrintLine(out, fmt::format("{}. {}", next + 1, Sentence(explanation, findings[next])),
+              next == 0 ? Style::kBold : Style::kPlain);
   }
+  PrintLine(out, explanation.verdict.text);
   PrintLine(
       out,
       fmt::format("`tracectl explain` has {}",

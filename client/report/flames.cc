@@ -15,6 +15,7 @@ struct Flame {
   uint32_t location = 0;
   int64_t host = 0;  // with its children's
   int64_t gpu = 0;
+  int64_t samples = 0;
 };
 
 // Spans such as "request 17" would each be a flame of their own.
@@ -61,24 +62,27 @@ std::vector<Flame> Merge(const exporter::StackProfile& profile,
     }
     flames[index].host += node.weights[static_cast<size_t>(exporter::Weight::kCpu)];
     flames[index].gpu += node.weights[static_cast<size_t>(exporter::Weight::kGpu)];
+    flames[index].samples += node.weights[static_cast<size_t>(exporter::Weight::kSamples)];
   }
   for (size_t i = flames.size(); i-- > 1;) {
     flames[flames[i].parent].host += flames[i].host;
     flames[flames[i].parent].gpu += flames[i].gpu;
+    flames[flames[i].parent].samples += flames[i].samples;
   }
   return flames;
 }
 
 }  // namespace
 
-// [parent, name, place, host, gpu] each, parents first. The first is the root.
+// [parent, name, place, host, gpu, samples] each, parents first. The first is the root.
 void AddFlames(JsonWriter& json, const exporter::StackProfile& profile, size_t limit) {
   const std::vector<std::string> names = NameLocations(profile);
   const std::vector<Flame> flames = Merge(profile, names);
   std::vector<double> shares;
   shares.reserve(flames.size());
   for (const Flame& flame : flames) {
-    shares.push_back(std::max(Ratio(flame.host, flames[0].host), Ratio(flame.gpu, flames[0].gpu)));
+    shares.push_back(std::max({Ratio(flame.host, flames[0].host), Ratio(flame.gpu, flames[0].gpu),
+                               Ratio(flame.samples, flames[0].samples)}));
   }
   const double narrowest =
       flames.size() <= limit
@@ -97,7 +101,7 @@ void AddFlames(JsonWriter& json, const exporter::StackProfile& profile, size_t l
         json.Add(kept_as[flame.parent])
             .Add(i != 0 ? names[flame.location] : at.name)
             .Add(job::ShortPlace({at.file, "", at.line}));
-        json.Time(flame.host).Time(flame.gpu);
+        json.Time(flame.host).Time(flame.gpu).Add(flame.samples);
       });
       kept_as[i] = kept++;
     }

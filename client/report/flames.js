@@ -1,13 +1,13 @@
 // The flame graph of the whole trace, with callers on top.
 function showFlames() {
-  const flames = data.flames.map(([parent, name, place, host, gpu]) =>
-    ({ parent, name, place, times: [host, gpu], children: [] }));
+  const flames = data.flames.map(([parent, name, place, host, gpu, samples]) =>
+    ({ parent, name, place, times: [host, gpu, samples], children: [] }));
   for (const flame of flames) {
     flame.parent = flames[flame.parent];
     flame.parent?.children.push(flame);
   }
   const [all] = flames;
-  const weights = [0, 1].filter((index) => all.times[index] > 0);
+  const weights = [0, 1, 2].filter((index) => all.times[index] > 0);
   if (!weights.length) return;
   const ROW = 18;
   let [weight, root, chosen, boxes] = [weights[0], all, null, []];
@@ -49,7 +49,7 @@ function showFlames() {
     const siblings = flame.parent && flame !== root ? childrenOf(flame.parent) : [flame];
     return siblings[siblings.indexOf(flame) + by];
   });
-  const parent = section("flames", "Flame graph", choices(weights.map((index) => ["Host time", "GPU time"][index]), (index) => {
+  const parent = section("flames", "Flame graph", choices(weights.map((index) => ["Host time", "GPU time", "Samples"][index]), (index) => {
     weight = weights[index];
     zoom(all);
     view.paint();
@@ -76,7 +76,7 @@ function showFlames() {
       const marked = boxes.find((each) => each.flame === chosen);
       if (marked) outline(context, marked.x * width, marked.depth * ROW, marked.width * width - 1, ROW - 1);
       const zoomed = root === all ? "" : `zoomed to ${labelOf(root)} · `;
-      return chosen && `${zoomed}${duration(timeOf(chosen))}, ${percent(timeOf(chosen) / timeOf(all))}: ${labelOf(chosen)}`;
+      return chosen && `${zoomed}${weight === 2 ? `${timeOf(chosen)} samples` : duration(timeOf(chosen))}, ${percent(timeOf(chosen) / timeOf(all))}: ${labelOf(chosen)}`;
     },
   });
   parent.append(legend(["kernels and data", "ops", "backward", "Python and modules", "communication", "spans and calls"]));

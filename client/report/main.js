@@ -20,5 +20,6 @@ showRanks();
 showTimeline();
 showFlames();
 showMemory();
+showUsage();
 showTables();
 setTheme(prefersDark.matches);

@@ -9,8 +9,8 @@ function showVerdict() {
   document.title = `${files} · tracerd`;
   document.querySelector("main").append(
     dim(`${files} · ${data.events.toLocaleString("en")} events`),
-    element("h1", { class: fatal ? "fatal" : "" }, fatal ? fatal.text : bound),
-    element("p", {}, causes),
+    element("h1", { class: fatal ? "fatal" : "" }, findings[0]?.text ?? verdict.summary ?? bound),
+    element("p", {}, causes && verdict.text),
     ...verdict.details.map(dim));
 }
 
@@ -31,6 +31,8 @@ function findingCard(finding) {
       element("h3", { class: isFatal(finding) ? "fatal" : "" }, needsRank ? `rank ${finding.rank}: ` : "", finding.text),
       element("dl", {},
         entry("where", finding.file && element("code", {}, `${finding.file}:${finding.line}`)),
+        entry("package", finding.package),
+        entry("source", finding.source && element("code", {}, finding.source)),
         entry("seen", finding.evidence),
         entry("unsure", finding.doubt, { class: "unsure" }),
         entry("try", finding.advice))));
@@ -39,7 +41,7 @@ function findingCard(finding) {
 function showFindings() {
   const { findings, notes } = explanation;
   section("findings", "Findings").append(
-    ...(findings.length ? findings.map(findingCard) : [element("p", {}, "Found nothing to fix.")]),
+    ...findings.map(findingCard),
     element("ul", { class: "dim" }, notes.map((note) => element("li", {}, note))));
 }
 

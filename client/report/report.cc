@@ -3,9 +3,13 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/statistics.h"
 #include "client/output/explain_output.h"
 #include "client/report/views.h"
+#include "trace/analysis/samples.h"
 #include "trace/analysis/summary.h"
+#include "trace/job/reader.h"
+#include "trace/model/probe_counters.h"
 
 namespace tracerd::report {
 namespace {
@@ -69,6 +73,40 @@ void AddAllSteps(JsonWriter& json, const job::Job& job, size_t limit) {
   });
 }
 
+// Of the processes that take steps, and then of their workers.
+void AddUsage(JsonWriter& json, const job::Job& job, int64_t start, size_t limit) {
+  constexpr size_t kMostProcesses = 32;
+  constexpr size_t kMostPoints = 300;
+  std::vector<std::pair<store::Trace*, uint32_t>> processes;
+  for (const job::RankProfile& profile : job.profiles)
+    processes.emplace_back(&profile.reader->trace(), profile.process);
+  for (const job::RankProfile& profile : job.profiles) {
+    store::Trace& trace = profile.reader->trace();
+    for (uint32_t i = 0; i < trace.processes().size() && processes.size() < kMostProcesses; ++i) {
+      if (trace.processes()[i].parent_pid == profile.pid) processes.emplace_back(&trace, i);
+    }
+  }
+  processes.resize(std::min(processes.size(), kMostProcesses));
+  json.Array([&] {
+    for (const auto& process : processes) {
+      for (const auto& counter : {model::kResidentCounter, model::kCpuCounter}) {
+        const std::vector<analysis::Reading> readings = analysis::ReadCounter(
+            *process.first, process.second, counter.role, {-model::kMaxTime, model::kMaxTime});
+        json.Object([&] {
+          json.Key("pid")
+              .Add(process.first->processes()[process.second].pid)
+              .Key("name")
+              .Add(counter.quantity);
+          json.Key("points").Array([&] {
+            for (const analysis::Reading& each : Thinned(readings, std::min(limit, kMostPoints)))
+              json.Time(each.time - start).Add(each.value);
+          });
+        });
+      }
+    }
+  });
+}
+
 void AddTable(JsonWriter& json, const analysis::Summary& summary) {
   json.Key("count").Add(summary.rows.size());
   json.Key("rows").Objects(summary.rows, [&](const analysis::SummaryRow& row) {
@@ -103,6 +141,7 @@ std::string DataOf(const Sources& sources, size_t detail) {
               json.Time(point.time - start).Add(point.bytes);
           });
         });
+    AddUsage(json.Key("usage"), *explanation.job, start, detail / 16);
     json.Key("tables").Object([&] {
       for (size_t i = 0; i < kTables.size(); ++i) {
         json.Key(analysis::kGroupByNames[static_cast<size_t>(kTables[i])]);

@@ -117,27 +117,39 @@ function showRanks() {
 }
 
 function showMemory() {
+  const series = data.memory.map((use) => ({ name: `${use.device} in pid ${use.pid}`, points: use.points, format: bytes }));
+  showSeries("memory", "Memory", "Live tensors that were allocated while recording.", series, true);
+}
+
+function showUsage() {
+  const formats = { RSS: bytes, CPU: (value) => `${Math.round(value)}%` };
+  const series = data.usage.map((use) => ({ name: `${use.name} of pid ${use.pid}`, points: use.points, format: formats[use.name] }));
+  showSeries("usage", "CPU and RSS", "As the kernel counts them. 100% is one core.", series, false);
+}
+
+// Each of `series` has a name, flat pairs of a time and a value, and a way to write a value.
+function showSeries(id, title, caption, series, isLargestFirst) {
   const pairs = (flat) => flat.flatMap((time, i) => (i % 2 ? [] : [[time, flat[i + 1]]]));
   const peak = (use) => largest(use.points.map((point) => point[1]));
-  const uses = data.memory.map((use) => ({ ...use, points: pairs(use.points) }))
-    .filter((use) => use.points.length).sort((a, b) => peak(b) - peak(a));
+  const uses = series.map((use) => ({ ...use, points: pairs(use.points) })).filter((use) => use.points.length);
+  if (isLargestFirst) uses.sort((a, b) => peak(b) - peak(a));
   if (!uses.length) return;
   let [use, chosen, xOf] = [uses[0], null, null];
-  const picker = element("select", { "aria-label": "Device", onchange() {
+  const picker = element("select", { "aria-label": "Series", onchange() {
     [use, chosen] = [uses[this.selectedIndex], null];
     view.paint();
-  } }, uses.map((each) => element("option", {}, `${each.device} in pid ${each.pid}`)));
+  } }, uses.map((each) => element("option", {}, each.name)));
   const move = (by) => { chosen = clamp(chosen === null ? 0 : chosen + by, 0, use.points.length - 1); };
-  const view = chart(section("memory", "Memory", picker), "Live tensors that were allocated while recording. Point, or use ← and →.", {
+  const view = chart(section(id, title, picker), `${caption} Point, or use ← and →.`, {
     height: () => 180,
     keys: { ArrowLeft: () => move(-1), ArrowRight: () => move(1) },
     point(x) { chosen = use.points.findLastIndex(([time]) => xOf(time) <= x); },
     paint(context, width) {
       const [first, last, top] = [use.points[0][0], use.points.at(-1)[0], 1.05 * peak(use) || 1];
-      const unit = 1024 ** Math.floor(Math.log2(top) / 10);
+      const unit = use.format === bytes ? 1024 ** Math.floor(Math.log2(top) / 10) : 1;
       const yOf = (count) => 160 - (152 * count) / top;
       xOf = (time) => LEFT + ((width - LEFT - 30) * (time - first)) / (last - first || 1);
-      grid(context, ticks(0, top / unit, 5).map((tick) => tick * unit), bytes, yOf, LEFT, width - 30);
+      grid(context, ticks(0, top / unit, 5).map((tick) => tick * unit), use.format, yOf, LEFT, width - 30);
       for (const time of ticks(first, last, 8)) write(context, duration(time), xOf(time), 172, "center");
       context.beginPath();
       for (const [time, count] of use.points) context.lineTo(xOf(time), yOf(count));
@@ -152,7 +164,7 @@ function showMemory() {
       if (!use.points[chosen]) return null;
       const [time, count] = use.points[chosen];
       outline(context, xOf(time) - 3, yOf(count) - 3, 6, 6);
-      return `${bytes(count)} at ${duration(time)}`;
+      return `${use.format(count)} at ${duration(time)}`;
     },
   });
 }

@@ -16,9 +16,10 @@ OriginFinder::OriginFinder(store::Trace& trace, correlate::Correlator& correlato
       checkpoints_(trace.frames().size()) {
   for (model::FrameId id = 1; id < checkpoints_.size(); ++id) {
     const model::Frame& frame = trace.frames()[id];
+    const model::CodeRole role =
+        model::RoleOfCode(trace.strings()[frame.file], trace.strings()[frame.function]);
     const bool is_checkpoint =
-        model::RoleOfCode(trace.strings()[frame.file], trace.strings()[frame.function]) ==
-        model::CodeRole::kActivationCheckpoint;
+        role == model::CodeRole::kActivationCheckpoint || role == model::CodeRole::kRecomputation;
     checkpoints_[id] = is_checkpoint ? id : checkpoints_[frame.caller];
   }
 }

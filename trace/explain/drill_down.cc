@@ -1,8 +1,10 @@
 #include "trace/explain/drill_down.h"
 
+#include "base/statistics.h"
 #include "trace/analysis/intervals.h"
 #include "trace/analysis/kernel_statistics.h"
 #include "trace/analysis/memory.h"
+#include "trace/explain/busy_lines.h"
 #include "trace/explain/wording.h"
 #include "trace/job/ledger.h"
 #include "trace/job/python_lines.h"
@@ -17,6 +19,8 @@ struct Contents {
   job::TimeByCause causes;
   std::vector<job::Account> accounts;
   std::array<std::vector<job::Interval>, job::kCauses> intervals;
+  std::vector<job::SampledGap> gaps;
+  job::TimeByPhase ops_by_phase;
   int64_t collected_elsewhere = 0;
 
   std::vector<job::Interval>& IntervalsOf(job::Cause cause) {
@@ -40,10 +44,17 @@ Contents Read(const Stretches& stretches) {
       stretches.tid.empty() ? job::Sweep::Scope::kProcess : job::Sweep::Scope::kThread);
   Contents contents;
   job::Ledger ledger;
+  int64_t began = 0;  // when anything else last ended
   const auto add = [&](const job::Segment& segment) {
     ledger.Add(segment, 0);
+    job::AddGap(profile, segment, contents.gaps);
     std::vector<job::Interval>& intervals = contents.IntervalsOf(segment.cause);
-    if (segment.end - segment.start >= kShortestGap && intervals.size() < kMaxIntervals) {
+    // Waits for a core cut a wait for a batch into pieces.
+    if (segment.cause != job::Cause::kCoreWait && segment.cause != job::Cause::kInput)
+      began = segment.end;
+    if (!intervals.empty() && segment.cause == job::Cause::kInput && intervals.back().end > began) {
+      intervals.back().end = segment.end;
+    } else if (segment.end - segment.start >= kShortestGap && intervals.size() < kMaxIntervals) {
       intervals.push_back({segment.start, segment.end});
     }
     if (segment.cause == job::Cause::kGarbageCollection &&
@@ -51,10 +62,15 @@ Contents Read(const Stretches& stretches) {
       contents.collected_elsewhere += segment.end - segment.start;
     }
   };
-  for (const job::Interval& interval : stretches.intervals) sweep.Over(interval, add);
+  for (const job::Interval& interval : stretches.intervals) {
+    began = interval.start;
+    sweep.Over(interval, add);
+  }
   contents.accounts = ledger.Accounts(*profile.reader);
   for (job::Account& account : contents.accounts) {
     contents.causes[account.cause] += account.time /= std::ssize(stretches.intervals);
+    if (IsIn(account.cause, job::AnyOf(job::Cause::kOp, job::Cause::kKernel)))
+      contents.ops_by_phase[account.phase] += account.time;
   }
   return contents;
 }
@@ -94,15 +110,73 @@ job::LineTime MostGrown(const std::vector<job::LineTime>& slow,
   return most;
 }
 
+// As most of a flight recorder's steps do.
+bool LacksOps(const Stretches& stretches) {
+  return stretches.profile->ops == 0 ||
+         std::ranges::any_of(stretches.intervals, [&](const job::Interval& each) {
+           const job::Step* step = stretches.profile->StepAt(each.start);
+           return step != nullptr && !step->is_detailed;
+         });
+}
+
+// Fills in the line that samples show to have grown most. False if there is none.
+bool NameGrownLine(const Stretches& slow, const Contents& in_slow, const Stretches& usual,
+                   const Contents& in_usual, Extra& extra) {
+  const std::vector<BusyLine> before = FindBusyLines(*usual.profile, in_usual.gaps);
+  const std::vector<BusyLine> lines = FindBusyLines(*slow.profile, in_slow.gaps);
+  const BusyLine* most = nullptr;
+  int64_t most_time = 0;
+  for (const BusyLine& line : lines) {
+    int64_t time = line.time / std::ssize(slow.intervals);
+    for (const BusyLine& same : before)
+      time -= same.place == line.place ? same.time / std::ssize(usual.intervals) : 0;
+    if (time > most_time) most = &line;
+    most_time = std::max(most_time, time);
+  }
+  if (most == nullptr || most_time < extra.time / 3) return false;
+  // Without ops to bound it, a sample or two in many steps may be chance.
+  constexpr int64_t kFewestPeriods = 3;
+  if (slow.intervals.size() > 1 && LacksOps(slow) &&
+      most_time * std::ssize(slow.intervals) / kFewestPeriods < PeriodOf(*slow.profile))
+    return false;
+  extra.place = most->place;
+  extra.time_there = most_time;
+  extra.text = fmt::format("in {}, {}", job::FunctionAndPlace(most->place), most->Activity());
+  extra.evidence = most->Evidence(*slow.profile);
+  extra.advice = most->Advice();
+  return true;
+}
+
+bool IsMoreOfTheSame(const Contents& slow, const Contents& usual, job::Cause cause) {
+  // Without ops, samples in the usual lines are all that shows it.
+  constexpr double kLargestInput = 10;
+  if (cause == job::Cause::kPython)
+    return Ratio(slow.causes.Sum(), usual.causes.Sum()) < kLargestInput;
+  return std::ranges::all_of(
+      std::array{job::Phase::kForward, job::Phase::kBackward}, [&](job::Phase phase) {
+        return usual.ops_by_phase[phase] > 0 &&
+               Ratio(slow.ops_by_phase[phase], usual.ops_by_phase[phase]) >= 1.3;
+      });
+}
+
+int64_t BeginningOf(const model::Process& process) {
+  int64_t first = model::kMaxTime;
+  for (const auto& [source, intervals] : process.coverage) {
+    if (!intervals.empty()) first = std::min(first, intervals.front().start);
+  }
+  return first != model::kMaxTime ? first : -model::kMaxTime;
+}
+
 // In the order in which they were started, which is how a DataLoader numbers them.
-std::vector<uint32_t> WorkersOf(const job::RankProfile& profile, int64_t alive_at) {
+std::vector<uint32_t> WorkersOf(const job::RankProfile& profile, job::Interval during) {
   const std::vector<model::Process>& processes = profile.reader->trace().processes();
   std::vector<uint32_t> workers;
   for (uint32_t i = 0; i < processes.size(); ++i) {
     const model::Process& process = processes[i];
     const bool is_helper = model::IsHelperCommand(process.command);
-    const bool has_ended = process.end != 0 && process.end < alive_at;
-    if (process.parent_pid == profile.pid && i != profile.process && !is_helper && !has_ended) {
+    const bool has_ended = process.end != 0 && process.end < during.start;
+    if (process.parent_pid == profile.pid && i != profile.process && !is_helper && !has_ended &&
+        BeginningOf(process) <= during.end) {
       workers.push_back(i);
     }
   }
@@ -131,9 +205,10 @@ class LoaderWatcher {
       : profile_(profile), reader_(*profile.reader) {}
 
   void AddWait(job::Interval wait) {
-    const std::vector<uint32_t> workers = WorkersOf(profile_, wait.start);
+    const std::vector<uint32_t> workers = WorkersOf(profile_, wait);
     waited_ += wait.length();
     if (work_.workers == 0) work_.workers = workers.size();
+    for (const uint32_t worker : workers) waits_by_worker_[worker].push_back(wait);
     int64_t seen = workers.empty() ? AddLines(profile_.process, wait) : 0;
     for (size_t i = 0; i < workers.size(); ++i) {
       const int64_t time = AddLines(workers[i], wait);
@@ -154,6 +229,11 @@ class LoaderWatcher {
       if (line.time <= work_.time_there || line.time < waited_ / 5) continue;
       work_.time_there = line.time;
       work_.place = line.place;
+      const auto most =
+          std::ranges::max_element(line.below, {}, [](auto each) { return each.second; });
+      work_.below = most != line.below.end() && most->second >= line.time / 4
+                        ? reader_.PlaceOf(most->first)
+                        : job::Place{};
     }
     for (const auto& [number, worker] : blame_) {
       if (worker.time * 4 <= all_blame_ * 3) continue;
@@ -161,6 +241,26 @@ class LoaderWatcher {
       work_.worker_pid = reader_.trace().processes()[worker.process].pid;
     }
     return work_;
+  }
+
+  double FindQueuedShare() {
+    int64_t queued = 0;
+    int64_t busy = 0;
+    for (auto& [worker, waits] : waits_by_worker_) {
+      std::ranges::sort(waits, {}, &job::Interval::start);
+      const auto threads = reader_.SamplesOf(worker);
+      for (const auto& [tid, thread] : *threads) {
+        for (const analysis::Sample& sample : thread.samples) {
+          if (!sample.is_running() &&
+              !reader_.stacks()[sample.stack].Has(model::CodeRole::kLoaderFetch))
+            continue;
+          const int64_t time = analysis::Overlap(waits, sample);
+          busy += time;
+          queued += time - sample.OwnTimeIn(waits);
+        }
+      }
+    }
+    return Ratio(queued, busy);
   }
 
  private:
@@ -173,7 +273,9 @@ class LoaderWatcher {
     int64_t total = 0;
     for (const job::LineTime& line : job::FindRunningLines(reader_, {process, "", {wait}, true})) {
       job::LineTime& sum = lines_[{line.place.file, line.place.line}];
-      sum = {line.place, sum.time + line.time};
+      sum.place = line.place;
+      sum.time += line.time;
+      for (const auto& [inner, time] : line.below) sum.below[inner] += time;
       total += line.time;
     }
     return total;
@@ -189,18 +291,19 @@ class LoaderWatcher {
   LoaderWork work_;
   std::map<std::pair<std::string, uint32_t>, job::LineTime> lines_;
   std::map<size_t, Worker> blame_;
+  std::map<uint32_t, std::vector<job::Interval>> waits_by_worker_;
   int64_t all_blame_ = 0;
   int64_t waited_ = 0;
 };
 
-LoaderWork WatchLoader(const job::RankProfile& profile, std::vector<job::Interval> waits) {
+LoaderWatcher WatchLoader(const job::RankProfile& profile, std::vector<job::Interval> waits) {
   constexpr size_t kMaxWaits = 32;
   std::sort(waits.begin(), waits.end(),
             [](const job::Interval& a, const job::Interval& b) { return a.length() > b.length(); });
   waits.resize(std::min(waits.size(), kMaxWaits));
   LoaderWatcher watcher(profile);
   for (const job::Interval& wait : waits) watcher.AddWait(wait);
-  return watcher.Finish();
+  return watcher;
 }
 
 std::string Describe(const job::Account& account, int64_t extra) {
@@ -209,7 +312,8 @@ std::string Describe(const job::Account& account, int64_t extra) {
     case job::Cause::kGarbageCollection:
       return fmt::format("in {}{}", cause, Clause("started at", account.place));
     case job::Cause::kPython:
-      return fmt::format("in {}{}", cause, Clause("before", account.place));
+      return fmt::format("in {}{}", cause,
+                         Clause(account.is_sampled ? "at" : "before", account.place));
     case job::Cause::kInput:
     case job::Cause::kCompile:
       return fmt::format("in {}{}", cause, Clause("at", account.place));
@@ -276,14 +380,39 @@ Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ign
   account.cause = extra.cause;
   extra.place = account.place;
   extra.text = Describe(account, extra.time);
+  extra.time_there = account.time;
   extra.is_elsewhere = in_slow.collected_elsewhere * 2 > extra.time;
+  const bool is_sampled = slow.profile->has_samples;
+  if (extra.cause == job::Cause::kPython && is_sampled &&
+      NameGrownLine(slow, in_slow, usual, in_usual, extra))
+    return extra;
+  const bool may_be_ops = extra.cause == job::Cause::kOp || extra.cause == job::Cause::kKernel ||
+                          (extra.cause == job::Cause::kPython && is_sampled && LacksOps(slow));
+  if (may_be_ops && slow.tid.empty() && slow.profile == usual.profile) {
+    // No one op or line has it, but the slow steps may take a branch of their own.
+    const bool is_spread = extra.time_there < extra.time / 2 || extra.cause == job::Cause::kPython;
+    const job::Place branch = FindBranch(slow, extra.time * std::ssize(slow.intervals));
+    extra.is_more_work = branch.empty() && IsMoreOfTheSame(in_slow, in_usual, extra.cause);
+    if (is_spread && !branch.empty()) {
+      extra.text = "in the ops called from " + job::FunctionAndPlace(extra.place = branch);
+      extra.time_there = extra.time;
+      extra.is_branch = true;
+      return extra;
+    }
+    if (extra.is_more_work) {
+      extra.time_there = 0;
+      return extra;
+    }
+  }
   if (extra.cause == job::Cause::kPython) {
     const job::LineTime line =
         MostGrown(LinesOutsideOps(slow, in_slow), LinesOutsideOps(usual, in_usual));
     extra.lacks_line = line.place.empty();
     if (!extra.lacks_line) extra.text = "in " + job::FunctionAndPlace(extra.place = line.place);
+    extra.time_there = std::max(extra.time_there, line.time);
   } else if (extra.cause == job::Cause::kInput) {
-    const LoaderWork work = WatchLoader(*slow.profile, in_slow.IntervalsOf(job::Cause::kInput));
+    const LoaderWork work =
+        WatchLoader(*slow.profile, in_slow.IntervalsOf(job::Cause::kInput)).Finish();
     extra.lacks_line = work.place.empty();
     if (!extra.lacks_line) {
       extra.text =
@@ -293,8 +422,82 @@ Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ign
   return extra;
 }
 
+job::Place FindBranch(const Stretches& stretches, int64_t extra) {
+  const job::RankProfile& profile = *stretches.profile;
+  const job::Stacks& stacks = profile.reader->stacks();
+  struct Times {
+    size_t depth = 0;
+    int64_t inside = 0;
+    int64_t outside = 0;
+  };
+  std::map<model::FrameId, Times> by_stack;
+  std::map<model::FrameId, Times> lines;
+  constexpr double kFewestExpected = 6;
+  Times all;
+  int64_t usual_samples = 0;
+  // Other outliers may take the same branch.
+  std::vector<job::Interval> usual;
+  for (const job::Step* step : profile.SettledSteps(0)) {
+    if (!step->is_outlier && analysis::Overlap(stretches.intervals, *step) == 0)
+      usual.push_back(*step);
+  }
+  const auto samples = OwnSamples(profile);
+  for (const analysis::Sample& sample : *samples) {
+    const int64_t inside = sample.OwnTimeIn(stretches.intervals);
+    // It was taken at its end, and may stand for time in the step before.
+    const bool is_usual = analysis::IntervalAt(usual, sample.end) != nullptr && sample.count == 1;
+    const int64_t outside = is_usual           ? sample.length()
+                            : sample.count > 1 ? sample.OwnTimeIn(usual)
+                                               : 0;
+    usual_samples += std::max<int64_t>(outside / sample.period(), is_usual ? 1 : 0);
+    all.inside += inside;
+    all.outside += outside;
+    by_stack[sample.stack].inside += inside;
+    by_stack[sample.stack].outside += outside;
+  }
+  for (const auto& [stack, own] : by_stack) {
+    size_t depth = 0;
+    for (const model::FrameId line : stacks.OwnLinesOf(stack)) {
+      Times& times = lines.try_emplace(line, Times{depth++}).first->second;
+      times.inside = std::min(times.inside, all.inside - own.inside) + own.inside;
+      times.outside = std::min(times.outside, all.outside - own.outside) + own.outside;
+    }
+  }
+  std::optional<std::pair<size_t, model::FrameId>> outermost;
+  for (const auto& [line, times] : lines) {
+    const bool is_its_own =
+        Ratio(times.outside, all.outside) <= Ratio(times.inside, all.inside) / 10;
+    // It would have been seen in the usual steps, were it theirs too.
+    const bool is_telling =
+        Ratio(times.inside, all.inside) * static_cast<double>(usual_samples) >= kFewestExpected;
+    if (is_its_own && is_telling && times.inside >= extra / 2 &&
+        (!outermost || times.depth < outermost->first))
+      outermost = {times.depth, line};
+  }
+  return outermost ? profile.reader->PlaceOf(outermost->second) : job::Place{};
+}
+
+std::string HowToLearnTheLine(const job::RankProfile& profile) {
+  if (profile.has_samples)
+    return "no sample saw the line; record for longer, or with a higher --sample-rate";
+  return profile.reader->trace().info().imported
+             ? "record with `tracectl run`, whose samples name the line"
+             : "record again with `samples`, as `tracectl run` does by default, and explain will "
+               "name the line";
+}
+
 LoaderWork FindLoaderWork(const Stretches& steps) {
-  return WatchLoader(*steps.profile, Read(steps).IntervalsOf(job::Cause::kInput));
+  const job::RankProfile& profile = *steps.profile;
+  LoaderWatcher watcher = WatchLoader(profile, Read(steps).IntervalsOf(job::Cause::kInput));
+  LoaderWork work = watcher.Finish();
+  work.queued_share = watcher.FindQueuedShare();
+  for (const job::Interval& step : steps.intervals) {
+    const auto began = [&](uint32_t worker) {
+      return BeginningOf(profile.reader->trace().processes()[worker]) > step.start;
+    };
+    work.restarts += std::ranges::any_of(WorkersOf(profile, step), began) ? 1 : 0;
+  }
+  return work;
 }
 
 std::vector<LiveMemory> FindLiveMemory(const job::RankProfile& profile,

@@ -21,11 +21,21 @@ struct Extra {
   int64_t time = 0;  // of that cause, in the mean stretch
   std::string text;  // such as "in augment, train.py:21"
   job::Place place;
+  int64_t time_there = 0;  // the part of `time` at that place
+  std::vector<std::string> evidence;
+  std::string advice;
+  // The usual ops took longer in forward and backward alike, as they do with a larger input.
+  bool is_more_work = false;
+  bool is_branch = false;     // `place` is a call that only the slow stretches make, and runs ops
   bool lacks_line = false;    // which samples would give
   bool is_elsewhere = false;  // another thread ran the collection
 };
 
 Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ignored);
+
+// The outermost of the user's lines that has most of `extra` in those stretches, and next to no
+// time in the other steps. Empty if samples show none.
+job::Place FindBranch(const Stretches& stretches, int64_t extra);
 
 // What the DataLoader did while those steps waited for it.
 struct LoaderWork {
@@ -33,8 +43,11 @@ struct LoaderWork {
   std::optional<size_t> worker;  // if it was mostly one
   int64_t worker_pid = 0;
   job::Place place;
+  job::Place below;  // an installed package's line, if that one spent much of its time there
   int64_t time_there = 0;
   int64_t time_seen = 0;
+  double queued_share = 0;  // of the workers' busy time, that they waited for a core
+  size_t restarts = 0;      // waits in which new workers began
 };
 
 LoaderWork FindLoaderWork(const Stretches& steps);
@@ -54,7 +67,7 @@ std::vector<LiveMemory> FindLiveMemory(const job::RankProfile& profile,
 std::string NameOf(const job::RankProfile& profile, const job::Collective& collective);
 job::Place PlaceOf(const job::RankProfile& profile, const job::Collective& collective);
 
-inline constexpr const char* kSamplesWouldTell =
-    "record again with --record ops,stacks,samples (and gpu), and explain will name the line";
+// Advice for a finding that lacks its line.
+std::string HowToLearnTheLine(const job::RankProfile& profile);
 
 }  // namespace tracerd::explain

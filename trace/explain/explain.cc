@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "trace/explain/finders.h"
+#include "trace/explain/source_text.h"
 #include "trace/explain/verdict.h"
 #include "trace/explain/wording.h"
 #include "trace/job/collective_matching.h"
@@ -30,8 +33,8 @@ void CountNothingTwice(Findings& findings) {
       Finding& other = findings[i];
       if (other.restates || other.profile != restating.profile || other.cost == 0) continue;
       if ((other.causes & restating.causes) == 0) continue;
-      // An op on another line is other time.
-      if (other.kind == "dominant_op" && !restating.place.empty() && other.place != restating.place)
+      // Another line is other time.
+      if (other.is_of_one_line && !restating.place.empty() && !other.IsAt(restating.place))
         continue;
       const int64_t shared = std::min(left, other.cost);
       left -= shared;
@@ -52,7 +55,9 @@ void CountNoWaitTwice(Findings& findings) {
   std::map<const job::RankProfile*, Delay> delays;
   Delay worst;
   for (const Finding& finding : findings) {
-    if (finding.profile == nullptr || (finding.causes & job::kInCollectives) != 0) continue;
+    if (finding.profile == nullptr || finding.whole != 0 ||
+        (finding.causes & job::kInCollectives) != 0)
+      continue;
     Delay& delay = delays[finding.profile];
     delay.cost += finding.cost;
     if (finding.cost > delay.largest) delay = {delay.cost, finding.cost, finding.kind};
@@ -73,30 +78,30 @@ void CountNoWaitTwice(Findings& findings) {
 // Ranks run side by side, so what several have in common costs the job only once.
 void MergeRanks(Findings& findings, size_t profiles) {
   const auto is_alike = [](const Finding& a, const Finding& b) {
-    const bool is_one_line = a.kind == "dominant_op" || a.restates || a.urgency == Urgency::kGrowth;
+    const bool is_one_line = a.is_of_one_line || a.restates || a.grows;
     return a.profile != nullptr && b.profile != nullptr && a.profile != b.profile &&
            a.kind == b.kind && a.causes == b.causes && (!is_one_line || a.place == b.place);
   };
   Findings merged;
-  std::vector<size_t> counts;
+  std::vector<std::set<const job::RankProfile*>> found_in;
   for (Finding& finding : findings) {
-    const auto same = std::find_if(merged.begin(), merged.end(),
-                                   [&](const Finding& each) { return is_alike(each, finding); });
-    if (same != merged.end()) {
-      ++counts[same - merged.begin()];
-    } else {
-      merged.push_back(std::move(finding));
-      counts.push_back(1);
-    }
+    size_t same = 0;
+    while (same < merged.size() &&
+           !(is_alike(merged[same], finding) && found_in[same].insert(finding.profile).second))
+      ++same;
+    if (same != merged.size()) continue;
+    found_in.push_back({finding.profile});
+    merged.push_back(std::move(finding));
   }
   for (size_t i = 0; i < merged.size(); ++i) {
     Finding& finding = merged[i];
-    if (counts[i] == 1) continue;
-    finding.evidence.push_back(fmt::format(
-        "found in {} of {} processes; the figures are of the worst, {}", counts[i], profiles,
-        finding.rank ? fmt::format("rank {}", *finding.rank)
-                     : fmt::format("pid {}", finding.profile->pid)));
-    if (counts[i] >= profiles) finding.rank = std::nullopt;
+    if (found_in[i].size() == 1) continue;
+    finding.evidence.push_back(
+        fmt::format("found in {} of {} processes; the figures are of the worst, {}",
+                    found_in[i].size(), profiles,
+                    finding.rank ? fmt::format("rank {}", *finding.rank)
+                                 : fmt::format("pid {}", finding.profile->pid)));
+    if (found_in[i].size() >= profiles) finding.rank = std::nullopt;
   }
   findings = std::move(merged);
 }
@@ -123,12 +128,22 @@ Findings FindAll(const job::Job& job) {
   }
   CountNothingTwice(findings);
   CountNoWaitTwice(findings);
+  for (Finding& finding : findings) {
+    const bool is_small = finding.profile != nullptr && !finding.grows &&
+                          !finding.profile->Matters(finding.cost, kNotableShare);
+    if (finding.urgency == Urgency::kCost && is_small) finding.urgency = Urgency::kMinor;
+  }
   std::stable_sort(findings.begin(), findings.end(), [](const Finding& a, const Finding& b) {
     return std::tie(a.urgency, b.cost, b.bytes_per_step) <
            std::tie(b.urgency, a.cost, a.bytes_per_step);
   });
   MergeRanks(findings, job.profiles.size());
-  for (Finding& finding : findings) NameOwnCallers(finding);
+  for (Finding& finding : findings) {
+    NameOwnCallers(finding);
+    finding.source = SourceOf(
+        finding.profile != nullptr ? finding.profile->reader->trace() : *job.traces.front(),
+        finding.place);
+  }
   return findings;
 }
 

@@ -19,6 +19,8 @@ struct Verdict {
   // "input", "host", "gpu" or "communication"; empty if there is nothing to judge.
   std::string bound;
   std::string text;
+  // What to say if there is no finding.
+  std::string summary;
   std::vector<std::string> details;
   job::TimeByCause causes;  // of the mean rank
 };

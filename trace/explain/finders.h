@@ -14,9 +14,21 @@ void FindDeath(const job::Job& job, Findings& findings);
 void FindHang(const job::Job& job, Findings& findings);
 void FindGpuFault(const job::Job& job, Findings& findings);
 void FindMemoryGrowth(const job::RankProfile& profile, Findings& findings);
+void FindResidentGrowth(const job::RankProfile& profile, Findings& findings);
 void FindStraggler(const job::Job& job, Findings& findings);
 void FindSlowRequests(const job::Job& job, Findings& findings);
 void FindThrottling(const job::RankProfile& profile, Findings& findings);
+void FindMachineDelays(const job::Job& job, Findings& findings);
+void FindGilContention(const job::RankProfile& profile, Findings& findings);
+void FindAnomalyMode(const job::RankProfile& profile, Findings& findings);
+void FindRecomputation(const job::RankProfile& profile, Findings& findings);
+void FindGraphBreaks(const job::RankProfile& profile, Findings& findings);
+void FindUnfusedOptimizer(const job::RankProfile& profile, Findings& findings);
+void FindSmallOps(const job::RankProfile& profile, Findings& findings);
+void FindCostlyEvaluation(const job::RankProfile& profile, Findings& findings);
+void FindSlowStartUp(const job::RankProfile& profile, Findings& findings);
+void FindSlowEnding(const job::RankProfile& profile, Findings& findings);
+void FindSlowdown(const job::RankProfile& profile, Findings& findings);
 void FindInputStalls(const job::RankProfile& profile, Findings& findings);
 void FindGarbageCollection(const job::RankProfile& profile, Findings& findings);
 void FindRecompilation(const job::RankProfile& profile, Findings& findings);
@@ -31,7 +43,9 @@ void FindSlowSteps(const job::Job& job, Findings& findings);
 
 template <void (*kFind)(const job::RankProfile&, Findings&)>
 void InEachRank(const job::Job& job, Findings& findings) {
-  for (const job::RankProfile& profile : job.profiles) kFind(profile, findings);
+  for (const job::RankProfile& profile : job.profiles) {
+    if (profile.judged_steps != 0) kFind(profile, findings);
+  }
 }
 
 struct Finder {
@@ -44,19 +58,31 @@ inline constexpr std::array kFinders = {
     Finder{"hang", FindHang},
     Finder{"gpu_fault", FindGpuFault},
     Finder{"memory_growth", InEachRank<FindMemoryGrowth>},
+    Finder{"memory_growth", InEachRank<FindResidentGrowth>},
     Finder{"straggler", FindStraggler},
     Finder{"slow_request", FindSlowRequests},
     Finder{"throttling", InEachRank<FindThrottling>},
+    Finder{"busy_cores", FindMachineDelays},
+    Finder{"gil", InEachRank<FindGilContention>},
     Finder{"input", InEachRank<FindInputStalls>},
     Finder{"gc", InEachRank<FindGarbageCollection>},
     Finder{"recompilation", InEachRank<FindRecompilation>},
+    Finder{"graph_breaks", InEachRank<FindGraphBreaks>},
+    Finder{"anomaly_mode", InEachRank<FindAnomalyMode>},
+    Finder{"recomputation", InEachRank<FindRecomputation>},
+    Finder{"evaluation", InEachRank<FindCostlyEvaluation>},
     Finder{"communication", FindExposedCommunication},
     Finder{"sync", InEachRank<FindSynchronisation>},
     Finder{"launch_bound", InEachRank<FindLaunchBound>},
     Finder{"gpu_idle", InEachRank<FindGpuIdle>},
     Finder{"layout", InEachRank<FindLayoutConversions>},
     Finder{"dominant_op", InEachRank<FindDominantOp>},
+    Finder{"unfused_optimizer", InEachRank<FindUnfusedOptimizer>},
+    Finder{"small_ops", InEachRank<FindSmallOps>},
     Finder{"python", InEachRank<FindSlowPython>},
+    Finder{"start_up", InEachRank<FindSlowStartUp>},
+    Finder{"ending", InEachRank<FindSlowEnding>},
+    Finder{"slowdown", InEachRank<FindSlowdown>},
     Finder{"slow_step", FindSlowSteps},
 };
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "trace/explain/wording.h"
+#include "trace/model/args.h"
 #include "trace/store/trace.h"
 
 namespace tracerd::explain {
@@ -88,7 +89,11 @@ class LastMomentsReader {
   // Returns whether it was somewhere else before.
   bool AddSamples(const model::EventBlock& block, Thread& thread) {
     for (auto run = block.events.rbegin(); run != block.events.rend(); ++run) {
-      if (thread.sample.end == 0) thread.sample = *run;
+      if (thread.sample.end == 0) {
+        thread.sample = *run;
+        thread.wait =
+            model::WaitNamed(model::Args(block.args[run->args])[model::Key::kWaitsFor].text());
+      }
       if (run->stack != thread.sample.stack) return true;
       thread.sample.start = run->start;
       newest_sample_ = std::max(newest_sample_, run->end);

@@ -21,6 +21,7 @@ struct LastThread {
   int64_t seen = 0;
   int64_t sampled_there_for = 0;
   bool was_running = false;
+  model::Wait wait = model::Wait::kUnknown;  // of its last sample
 };
 
 struct LastMoments {

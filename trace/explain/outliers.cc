@@ -9,6 +9,7 @@ namespace {
 
 constexpr size_t kMaxExamined = 32;
 constexpr size_t kMaxFindings = 3;
+constexpr double kShareOfSideWork = 0.25;
 
 struct Examined : Outlier {
   Extra extra;
@@ -58,13 +59,29 @@ Finding Describe(const job::RankProfile& profile, const std::vector<Examined>& g
         "the same slowed {}: {}{}", Plural(counted.size() - 1, fmt::format("other {}", noun)),
         others, counted.size() > kNamed + 1 ? " and more" : ""));
   }
+  std::ranges::copy(worst.extra.evidence, std::back_inserter(finding.evidence));
   stalled.resize(std::min(stalled.size(), kNamed));
   finding.evidence.insert(finding.evidence.end(), stalled.begin(), stalled.end());
-  if (worst.extra.cause == job::Cause::kGarbageCollection) {
+  if (worst.extra.is_more_work) {
+    finding.text =
+        fmt::format("{} took {} (median {}), in the usual lines", worst.slow.name,
+                    FormatDuration(worst.slow.length()), FormatDuration(worst.usual.length()));
+    finding.place = {};
+    finding.doubt = "its input was most likely larger, which is no fault";
+    finding.advice = "compare the inputs with --record shapes";
+  } else if (worst.extra.is_branch) {
+    finding.advice = "make that call less often, or with less work";
+    if (!profile.Matters(finding.cost, kShareOfSideWork))
+      finding.doubt = "it may be an evaluation, which healthy jobs have too";
+  } else if (worst.extra.cause == job::Cause::kGarbageCollection) {
     finding.advice =
         "call gc.freeze() after start-up, so that collections skip what lives for ever";
   } else if (worst.extra.lacks_line) {
-    finding.advice = kSamplesWouldTell;
+    finding.advice = HowToLearnTheLine(profile);
+  } else if (!worst.extra.advice.empty()) {
+    finding.advice = worst.extra.advice;
+  } else if (worst.extra.cause == job::Cause::kCoreWait) {
+    finding.advice = "look for other work on the job's cores at that time, and for a CPU quota";
   } else {
     finding.advice = fmt::format("move that work out of the {}, or spread it over many", noun);
   }
@@ -80,12 +97,20 @@ Findings ExplainOutliers(const job::Job& job, const job::RankProfile& profile,
     return a.slow.length() - a.usual.length() > b.slow.length() - b.usual.length();
   });
   const size_t all = outliers.size();
+  const auto excess_of = [](const std::vector<Outlier>& some) {
+    int64_t sum = 0;
+    for (const Outlier& each : some) sum += each.slow.length() - each.usual.length();
+    return sum;
+  };
+  const int64_t all_excess = excess_of(outliers);
   outliers.resize(std::min(all, kMaxExamined));
   std::map<std::tuple<job::Cause, std::string, uint32_t>, std::vector<Examined>> groups;
   for (const Outlier& outlier : outliers) {
     const Extra extra = FindExtra({&profile, outlier.slow.tid, {outlier.slow}},
                                   {&profile, outlier.usual.tid, {outlier.usual}}, 0);
-    if (IsIn(extra.cause, ignored)) continue;
+    // What set off a snapshot is owed an answer, even if that is no fault.
+    const bool is_trigger = job.trigger == "slow" && &outlier == outliers.data();
+    if (IsIn(extra.cause, ignored) || (extra.is_more_work && !is_trigger)) continue;
     groups[{extra.cause, extra.place.file, extra.place.line}].push_back({outlier, extra});
   }
   Findings findings;
@@ -94,10 +119,10 @@ Findings ExplainOutliers(const job::Job& job, const job::RankProfile& profile,
                           [](const Examined& each) { return !each.extra.is_elsewhere; });
     Finding& finding = findings.emplace_back(Describe(profile, group, noun));
     if (all > outliers.size()) {
-      finding.doubt = fmt::format(
-          "only the worst {} of at least {} were examined, so the cost may "
-          "be higher",
-          outliers.size(), Plural(all, fmt::format("slow {}", noun)));
+      finding.cost = Scaled(finding.cost, Ratio(all_excess, excess_of(outliers)));
+      finding.evidence.push_back(fmt::format("the worst {} of {} were examined, and stand for all",
+                                             outliers.size(),
+                                             Plural(all, fmt::format("slow {}", noun))));
     }
   }
   std::stable_sort(findings.begin(), findings.end(),

@@ -5,6 +5,7 @@
 #include "base/statistics.h"
 #include "trace/analysis/source_notes.h"
 #include "trace/explain/finders.h"
+#include "trace/explain/run_parts.h"
 #include "trace/explain/wording.h"
 #include "trace/job/reader.h"
 
@@ -163,6 +164,61 @@ void DescribeCollectives(const job::Job& job, Verdict& verdict) {
       FormatDuration(Quantile(starts, 1) - Quantile(starts, 0))));
 }
 
+void DescribeRun(const job::RankProfile& profile, Verdict& verdict) {
+  const Run run = DivideRun(profile);
+  const int64_t whole = run.parts.Sum();
+  if (Ratio(run.parts[RunPart::kSteps], whole) > 0.95 || whole <= 0) return;
+  std::vector<std::string> parts;
+  for (size_t i = 0; i < kRunPartNames.size(); ++i) {
+    if (Ratio(run.parts.times[i], whole) < 0.01) continue;
+    parts.push_back(
+        fmt::format("{} {}", kRunPartNames[i].text, Percent(run.parts.times[i], whole)));
+    if (static_cast<RunPart>(i) == RunPart::kStartUp && Ratio(run.imports, whole) >= 0.05)
+      parts.back() += fmt::format(" (imports {})", Percent(run.imports, whole));
+  }
+  verdict.details.push_back(
+      fmt::format("the whole run of {}: {}", FormatDuration(whole), fmt::join(parts, ", ")));
+}
+
+std::string Summarise(const job::RankProfile& profile, const Verdict& verdict) {
+  const job::StepKind& kind = *std::ranges::max_element(profile.kinds, {}, &job::StepKind::time);
+  std::vector<std::string> phases;
+  for (size_t i = 0; i + 1 < job::kPhaseNames.size() && profile.trains; ++i) {
+    if (Ratio(kind.phases.times[i], kind.phases.Sum()) >= 0.05)
+      phases.push_back(fmt::format("{} {}", job::kPhaseNames[i],
+                                   Percent(kind.phases.times[i], kind.phases.Sum())));
+  }
+  const std::string where = phases.empty() ? ListCauses(verdict.causes, ~job::CauseSet{}, 3)
+                                           : fmt::format("{}", fmt::join(phases, ", "));
+  std::map<std::pair<std::string, uint32_t>, int64_t> by_line;
+  job::Place busiest;
+  int64_t most = 0;
+  for (const job::Account& account : profile.accounts) {
+    if (account.name.empty() || account.place.empty()) continue;
+    const int64_t time = by_line[{account.place.file, account.place.line}] += account.time;
+    if (time > std::exchange(most, std::max(most, time))) busiest = account.place;
+  }
+  const std::string line =
+      most == 0 ? ""
+                : fmt::format("; the ops of {} take the most, {}", job::ShortPlace(busiest),
+                              Percent(most, profile.causes.Sum()));
+  return fmt::format("no one cause stands out in {} of {}: {}{}",
+                     profile.has_steps ? "a step" : "the run", FormatDuration(kind.median), where,
+                     line);
+}
+
+std::string ListChecks(const job::RankProfile& profile) {
+  std::vector<std::string_view> checks = {"waits for data", "garbage collection"};
+  if (profile.ops != 0) checks.insert(checks.end(), {"costly ops", "recompilation"});
+  if (profile.gpu) checks.emplace_back("gaps on the GPU");
+  if (!profile.collectives.empty()) checks.emplace_back("communication");
+  if (profile.has_steps) checks.emplace_back("slow or slowing steps");
+  if (profile.has_samples)
+    checks.insert(checks.end(), {"lines outside ops", "waits for a core or the GIL"});
+  if (profile.has_samples || profile.has_memory) checks.emplace_back("memory growth");
+  return fmt::format("checked for: {}", fmt::join(checks, ", "));
+}
+
 // aten::as_strided only fills in a few numbers, in under a microsecond.
 std::string DescribeInflation(const job::RankProfile& profile) {
   constexpr int64_t kInflated = 5'000;
@@ -190,19 +246,23 @@ std::vector<std::string> SuggestSources(const job::Job& job) {
   };
   const bool is_imported = job.traces.front()->info().imported;
   std::vector<std::string> notes;
+  const std::vector<std::string>& sources = job.traces.front()->info().sources;
+  const auto lacks = [&](const char* source) {
+    return !is_imported && std::find(sources.begin(), sources.end(), source) == sources.end();
+  };
   if (!any([](const job::RankProfile& r) { return r.ops != 0; })) {
-    notes.emplace_back("there are no operators: --record ops,stacks would divide the time further");
-  } else if (!any([](const job::RankProfile& r) { return r.has_stacks; })) {
+    notes.emplace_back(
+        lacks("ops") && job.trigger.empty()
+            ? "there are no operators: --record ops,stacks would divide the time further"
+            : "there are no torch operators, so the answer rests on spans and samples");
+  } else if (!any([](const job::RankProfile& r) { return r.has_stacks; }) &&
+             (is_imported || lacks("stacks"))) {
     notes.push_back(fmt::format("there are no Python lines: {} would give them",
                                 is_imported ? "with_stack=True" : "--record stacks"));
   }
   const bool is_mostly_python = any([](const job::RankProfile& r) {
     return r.ops != 0 && r.Matters(r.causes[job::Cause::kPython], 0.5);
   });
-  const std::vector<std::string>& sources = job.traces.front()->info().sources;
-  const auto lacks = [&](const char* source) {
-    return !is_imported && std::find(sources.begin(), sources.end(), source) == sources.end();
-  };
   if (is_mostly_python && lacks("samples") && lacks("python")) {
     const bool trains = any([](const job::RankProfile& r) { return r.trains; });
     notes.push_back(
@@ -210,8 +270,14 @@ std::vector<std::string> SuggestSources(const job::Job& job) {
                     trains ? "" : ", and leave out a server's wait for requests"));
   }
   if (!any([](const job::RankProfile& r) { return r.has_memory; })) {
-    notes.push_back(fmt::format("memory growth was not checked: that needs {}",
-                                is_imported ? "profile_memory=True" : "--record memory"));
+    // RSS shows the host's.
+    const bool has_rss = any([](const job::RankProfile& r) { return r.has_samples; });
+    if ((is_imported || lacks("memory")) &&
+        (!has_rss || any([](const job::RankProfile& r) { return r.gpu.has_value(); }))) {
+      notes.push_back(fmt::format("{}memory growth was not checked: that needs {}",
+                                  has_rss ? "GPU " : "",
+                                  is_imported ? "profile_memory=True" : "--record memory"));
+    }
   } else if (!any([](const job::RankProfile& r) {
                return r.judged_steps >= kFewestStepsForGrowth;
              })) {
@@ -237,6 +303,8 @@ Verdict Judge(const job::Job& job) {
       });
   verdict.bound = bound.key;
   verdict.text = fmt::format("{}: {}", bound.text, ListCauses(verdict.causes, ~job::CauseSet{}, 3));
+  verdict.summary = Summarise(job.profiles.front(), verdict);
+  DescribeRun(job.profiles.front(), verdict);
   DescribeGpus(job, verdict);
   DescribeActivity(job, verdict);
   DescribeCollectives(job, verdict);
@@ -258,7 +326,10 @@ std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings) {
     const job::RankProfile& profile = *finding.profile;
     constexpr job::CauseSet kInflatable =
         job::AnyOf(job::Cause::kLaunch, job::Cause::kOp, job::Cause::kPython, job::Cause::kSync);
-    if ((finding.causes & kInflatable) != 0 && !finding.restates) {
+    // Recording ops slows no line that runs between them.
+    const bool is_sampled_line =
+        profile.has_samples && finding.causes == job::AnyOf(job::Cause::kPython);
+    if ((finding.causes & kInflatable) != 0 && !finding.restates && !is_sampled_line) {
       finding.doubt = DescribeInflation(profile);
     }
     if (LacksLaunches(profile) &&
@@ -266,7 +337,8 @@ std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings) {
       finding.doubt = "without launches, only a gap's length tells whether work was queued";
     }
     if (finding.doubt.empty()) finding.doubt = loss;
-    if (finding.doubt.empty() && profile.judged_steps < 3 && profile.requests.empty()) {
+    if (finding.doubt.empty() && profile.judged_steps < 3 && profile.requests.empty() &&
+        (profile.has_steps || !is_sampled_line || finding.count < kFewestStepsForGrowth)) {
       finding.doubt = profile.has_steps ? fmt::format("it rests on {}, which may be warm-up",
                                                       Plural(profile.judged_steps, "step"))
                                         : "without steps, start-up cannot be left out";
@@ -282,6 +354,9 @@ std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings) {
         "there are no steps, so all that was recorded is judged as one: call tracerd.step(), or "
         "use --step-on");
   }
+  if (std::ranges::all_of(findings,
+                          [](const Finding& each) { return each.urgency == Urgency::kMinor; }))
+    notes.push_back(ListChecks(first));
   ListLeftOutSteps(first, notes);
   ListGpuCaveats(job, notes);
   if (first.idle_time != 0) {

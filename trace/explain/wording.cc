@@ -59,7 +59,10 @@ std::vector<std::string> ListAccounts(const job::RankProfile& profile,
     const bool is_op = !account.name.empty();
     lines.push_back(fmt::format("{} in {}{}", PerStep(profile, account.time),
                                 is_op ? account.name : job::NameOf(job::Cause::kPython).text,
-                                Clause(is_op ? "from" : "before", account.place)));
+                                Clause(is_op                ? "from"
+                                       : account.is_sampled ? "at"
+                                                            : "before",
+                                       account.place)));
   }
   return lines;
 }

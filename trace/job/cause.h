@@ -29,8 +29,10 @@ enum class Cause : uint8_t {
   kStartSkew,  // the same in the first one, before which the ranks were never seen in step
   kProfiler,
   kUnrecorded,  // the GPU may have worked or not
+  kCoreWait,    // the thread could have run, had it been given a core
+  kGil,
 };
-inline constexpr size_t kCauses = static_cast<size_t>(Cause::kUnrecorded) + 1;
+inline constexpr size_t kCauses = static_cast<size_t>(Cause::kGil) + 1;
 
 struct CauseName {
   std::string_view key;  // in JSON
@@ -54,6 +56,8 @@ inline constexpr std::array<CauseName, kCauses> kCauseNames = {{
     {"start_skew", "the ranks' uneven start"},
     {"profiler", "the profiler's own work"},
     {"unrecorded", "time in which the GPU was not recorded"},
+    {"core_wait", "waiting for a core"},
+    {"gil", "waiting for the GIL"},
 }};
 constexpr const CauseName& NameOf(Cause cause) { return kCauseNames[static_cast<size_t>(cause)]; }
 
@@ -66,7 +70,7 @@ constexpr bool IsIn(Cause cause, CauseSet causes) { return (AnyOf(cause) & cause
 
 inline constexpr CauseSet kHostCauses =
     AnyOf(Cause::kPython, Cause::kOp, Cause::kLayout, Cause::kGarbageCollection, Cause::kCompile,
-          Cause::kSync, Cause::kLaunch);
+          Cause::kSync, Cause::kLaunch, Cause::kCoreWait, Cause::kGil);
 inline constexpr CauseSet kGpuWork = AnyOf(Cause::kKernel, Cause::kLayoutKernel, Cause::kCopy);
 inline constexpr CauseSet kWaitingForPeers = AnyOf(Cause::kPeerWait, Cause::kStartSkew);
 inline constexpr CauseSet kInCollectives = kWaitingForPeers | AnyOf(Cause::kTransfer);

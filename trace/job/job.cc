@@ -20,11 +20,11 @@ std::vector<const Step*> StepModel::SettledSteps(uint32_t kind) const {
 
 std::vector<Account> Accounts::AccountsOf(CauseSet wanted) const {
   std::vector<Account> merged;
-  std::map<std::tuple<std::string_view, std::string_view, uint32_t>, size_t> known;
+  std::map<std::tuple<std::string_view, std::string_view, uint32_t, bool>, size_t> known;
   for (const Account& account : accounts) {
     if (!IsIn(account.cause, wanted)) continue;
-    const auto [entry, is_new] =
-        known.try_emplace({account.name, account.place.file, account.place.line}, merged.size());
+    const auto [entry, is_new] = known.try_emplace(
+        {account.name, account.place.file, account.place.line, account.is_sampled}, merged.size());
     if (is_new) {
       merged.push_back(account);
     } else {
@@ -35,6 +35,16 @@ std::vector<Account> Accounts::AccountsOf(CauseSet wanted) const {
   std::stable_sort(merged.begin(), merged.end(),
                    [](const Account& a, const Account& b) { return a.time > b.time; });
   return merged;
+}
+
+std::vector<Interval> StepModel::JudgedIntervals() const {
+  std::vector<Interval> intervals;
+  for (const Step& step : steps) {
+    if (step.is_left_out) continue;
+    if (intervals.empty() || intervals.back().end != step.start) intervals.push_back(step);
+    intervals.back().end = step.end;
+  }
+  return intervals;
 }
 
 bool StepModel::Matters(int64_t time, double share) const {

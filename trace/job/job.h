@@ -1,6 +1,6 @@
 // What is known about a job once its traces have been read. Findings are drawn from it.
 //
-// It grows with the number of steps and of distinct lines, and not with the number of events.
+// It grows with the number of steps, samples and distinct lines, and not with the number of ops.
 #pragma once
 
 #include <map>
@@ -12,6 +12,7 @@
 #include "trace/analysis/steps.h"
 #include "trace/job/cause.h"
 #include "trace/job/place.h"
+#include "trace/model/thread_states.h"
 #include "trace/store/trace.h"
 
 namespace tracerd::job {
@@ -35,6 +36,7 @@ struct Step : analysis::StepRange {
 struct StepKind {
   std::string name;
   bool trains = false;
+  bool evaluates = false;
   uint64_t steps = 0;
   int64_t time = 0;
   int64_t median = 0;
@@ -49,12 +51,31 @@ struct Account {
   Phase phase = Phase::kOther;
   uint32_t kind = 0;       // of step
   std::string name;        // of the outermost op, or of a kernel's op
-  Place place;             // for time outside ops, that of the next op
+  Place place;             // for time outside ops that no sample saw, that of the next op
   model::Meaning meaning;  // of the name
   int64_t time = 0;
   uint64_t calls = 0;
+  bool is_sampled = false;
 
   bool IsArithmetic() const { return meaning.Has(model::Meaning::kArithmetic); }
+};
+
+// Time outside ops that is not torch's own work, with the stack that a sample gives it.
+struct SampledGap : Interval {
+  model::FrameId stack = 0;
+  model::Wait wait = model::Wait::kNone;
+  bool holds_gil = false;
+};
+
+// Gaps are alike if the same line follows them, and their lengths have the same order. For each
+// sort, this has the last few samples that fell into one: how far in, from 0 to 1, and their index.
+using LikeGaps = std::map<std::pair<model::FrameId, int>, std::vector<std::pair<double, size_t>>>;
+
+// Why torch.compile broke a graph, or compiled again.
+struct CompilerReason {
+  std::string text;
+  Place place;
+  uint64_t count = 0;
 };
 
 struct Request : Interval {
@@ -170,6 +191,8 @@ struct StepModel {
   const Step* StepAt(int64_t time) const;
   // The judged steps of that kind, but for the first of a kind that warms up later in the job.
   std::vector<const Step*> SettledSteps(uint32_t kind) const;
+  // The judged steps' time, in as few intervals as hold it.
+  std::vector<Interval> JudgedIntervals() const;
   // Whether that is at least `share` of the judged time.
   bool Matters(int64_t time, double share) const;
 };
@@ -183,6 +206,12 @@ struct Communication {
 struct Observations {
   int64_t recorded_from = 0;
   std::vector<Compilation> compilations;
+  std::vector<CompilerReason> graph_breaks;
+  std::vector<CompilerReason> failed_guards;
+  // These three are of the steps that have ops, but for start-up.
+  int64_t nan_check_time = 0;              // inside backward ops
+  uint64_t compiled_graphs = 0;            // calls of them, in forward
+  int64_t time_around_graphs = 0;          // in compiled code, and in none of its ops
   std::map<std::string, GpuClock> clocks;  // by name, such as "GPU 0"
   GpuActivity activity;
   // The median of an op that does next to nothing, which shows what instrumentation adds.
@@ -190,13 +219,17 @@ struct Observations {
   uint64_t ops = 0;
   bool has_stacks = false;
   bool has_memory = false;
+  bool has_samples = false;
+  bool has_spans = false;  // or ops, or work on a GPU
 };
 
 // Where the judged steps' time went. The second pass, KeepAccounts, fills it in.
 struct Accounts {
   TimeByCause causes;
   std::vector<Account> accounts;  // the largest first
-  std::optional<GpuUse> gpu;      // the first pass leaves it empty, if there is a GPU
+  std::vector<SampledGap> gaps;   // in order
+  LikeGaps like_gaps;
+  std::optional<GpuUse> gpu;  // the first pass leaves it empty, if there is a GPU
 
   // Of those causes, added up over kinds of step, the largest first.
   std::vector<Account> AccountsOf(CauseSet wanted) const;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "trace/analysis/samples.h"
 #include "trace/job/cause.h"
 #include "trace/store/trace.h"
 
@@ -14,6 +15,8 @@ struct Segment {
   int64_t start = 0;
   int64_t end = 0;
   int64_t launch = -model::kMaxTime;  // of device work, if it was recorded
+  // Outside ops: the one that stands for this time, if any. `line` is then its line.
+  const analysis::Sample* sample = nullptr;
   model::StringId name = 0;
   model::FrameId line = 0;
   uint32_t track = 0;

@@ -97,7 +97,10 @@ class GpuTally {
 
 // A flight recorder sees these in every step. On a GPU it cannot tell whether they were hidden.
 CauseSet AlwaysSeen(const RankProfile& profile) {
-  return profile.gpu ? 0 : AnyOf(Cause::kInput, Cause::kGarbageCollection) | kInCollectives;
+  return profile.gpu ? 0
+                     : AnyOf(Cause::kInput, Cause::kGarbageCollection, Cause::kCompile,
+                             Cause::kCoreWait, Cause::kGil) |
+                           kInCollectives;
 }
 
 // How many steps of that kind each detailed one stands for. Detail slows a step, which is undone.
@@ -111,6 +114,21 @@ double WeightOfDetail(const RankProfile& profile, uint32_t kind) {
   if (detailed.empty() || detailed.size() == all.steps) return 1;
   return Ratio(static_cast<int64_t>(all.steps), std::ssize(detailed)) *
          std::min(1.0, Ratio(all.median, Median(detailed)));
+}
+
+// A step can have as many gaps as ops. Then those of one stack become one, and are laid end to end.
+void CompactGaps(std::vector<SampledGap>& gaps, size_t first) {
+  constexpr size_t kMostInAStep = 64;
+  if (gaps.size() - first <= kMostInAStep) return;
+  std::map<std::tuple<model::FrameId, model::Wait, bool>, int64_t> times;
+  for (const SampledGap& gap : std::span(gaps).subspan(first))
+    times[{gap.stack, gap.wait, gap.holds_gil}] += gap.length();
+  int64_t now = gaps[first].start;
+  gaps.resize(first);
+  for (const auto& [key, time] : times) {
+    gaps.push_back({{now, now + time}, std::get<0>(key), std::get<1>(key), std::get<2>(key)});
+    now += time;
+  }
 }
 
 void AddUp(RankProfile& profile) {
@@ -148,16 +166,31 @@ std::vector<Account> Ledger::Accounts(const Reader& reader) const {
     // A wait that is in no op goes by its call's name.
     if (cause == Cause::kSync && meaning.role == model::Role::kNone)
       meaning = reader.trace().MeaningOf({.name = name, .kind = model::EventKind::kRuntimeCall});
-    accounts.push_back({cause, static_cast<Phase>(key.second & 0xff), key.second >> 16,
+    accounts.push_back({cause, static_cast<Phase>(key.second & (kIsSampled - 1)), key.second >> 16,
                         std::string(reader.NameOf(name)),
                         reader.PlaceOf(static_cast<model::FrameId>(key.first)), meaning, sum.time,
-                        sum.calls});
+                        sum.calls, (key.second & kIsSampled) != 0});
   }
   std::sort(accounts.begin(), accounts.end(), [](const Account& a, const Account& b) {
-    return std::tie(b.time, a.name, a.place.line, a.cause) <
-           std::tie(a.time, b.name, b.place.line, b.cause);
+    return std::tie(b.time, a.name, a.place.line, a.cause, a.is_sampled) <
+           std::tie(a.time, b.name, b.place.line, b.cause, b.is_sampled);
   });
   return accounts;
+}
+
+void AddGap(const RankProfile& profile, const Segment& segment, std::vector<SampledGap>& gaps) {
+  if (segment.sample == nullptr || !IsIn(segment.cause, AnyOf(Cause::kPython, Cause::kGil))) return;
+  const analysis::Sample& sample = *segment.sample;
+  const Step* step = profile.StepAt(segment.start);
+  const bool has_ops = profile.ops != 0 && (step == nullptr || step->is_detailed);
+  if (profile.reader->stacks().IsModelWork(sample, profile.reader->marks(profile.process).op_lines,
+                                           has_ops))
+    return;
+  const bool goes_on = !gaps.empty() && gaps.back().end == segment.start &&
+                       gaps.back().stack == sample.stack && gaps.back().wait == sample.wait &&
+                       gaps.back().holds_gil == sample.holds_gil;
+  if (!goes_on) gaps.push_back({{segment.start, 0}, sample.stack, sample.wait, sample.holds_gil});
+  gaps.back().end = segment.end;
 }
 
 void KeepAccounts(RankProfile& profile) {
@@ -167,13 +200,18 @@ void KeepAccounts(RankProfile& profile) {
   Ledger ledger;
   for (Step& step : profile.steps) {
     const CauseSet counted = step.is_left_out ? 0 : step.is_detailed ? ~0U : AlwaysSeen(profile);
+    const size_t first_gap = profile.gaps.size();
     sweep.Over(step, [&](const Segment& segment) {
       step.causes[segment.cause] += segment.end - segment.start;
       step.phases[segment.phase] += segment.end - segment.start;
       if (IsIn(segment.cause, counted)) ledger.Add(segment, step.kind);
+      if (!step.is_left_out && (step.is_detailed || !profile.gpu))
+        AddGap(profile, segment, profile.gaps);
     });
+    if (profile.has_steps) CompactGaps(profile.gaps, first_gap);
   }
   sweep.Finish();
+  profile.like_gaps = sweep.like_gaps();
   if (profile.gpu) {
     profile.gpu = gpu.Finish(profile.reader->trace());
     profile.gpu->has_launches = profile.reader->HasLaunches(profile.process);

@@ -55,8 +55,16 @@ class LineCounter {
     return &lines_.try_emplace({place.file, place.line}, LineTime{place, 0}).first->second;
   }
 
+  // A forked worker's stack begins with its parent's, whose lines do not fetch.
+  model::FrameId OwnLineOf(model::FrameId stack) const {
+    const model::FrameId own = reader_.stacks()[stack].own;
+    const bool counts = own != 0 && (!query_.only_fetching ||
+                                     reader_.stacks()[own].Has(model::CodeRole::kLoaderFetch));
+    return reader_.LineOf(counts ? own : stack);
+  }
+
   LineTime* LineOfFrame(model::FrameId stack) {
-    const auto [known, is_new] = by_frame_.try_emplace(reader_.LineOf(stack));
+    const auto [known, is_new] = by_frame_.try_emplace(OwnLineOf(stack));
     if (is_new && known->first != 0) known->second = LineAt(reader_.PlaceOf(known->first));
     return known->second;
   }
@@ -90,7 +98,11 @@ class LineCounter {
     for (const model::Event& sample : block.events) {
       const int64_t time = Overlap(sample.start, sample.end);
       if (time == 0 || (query_.only_fetching && !IsFetching(sample.stack))) continue;
-      if (LineTime* line = LineOfFrame(sample.stack)) line->time += time;
+      LineTime* line = LineOfFrame(sample.stack);
+      if (line == nullptr) continue;
+      line->time += time;
+      if (OwnLineOf(sample.stack) != reader_.LineOf(sample.stack))
+        line->below[reader_.LineOf(sample.stack)] += time;
     }
   }
 

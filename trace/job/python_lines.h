@@ -11,6 +11,8 @@ namespace tracerd::job {
 struct LineTime {
   Place place;
   int64_t time = 0;
+  // Of samples: how long the line was in each installed package's line.
+  std::map<model::FrameId, int64_t> below{};
 };
 
 struct LineQuery {

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "trace/model/code_roles.h"
-#include "trace/model/origin_text.h"
 
 namespace tracerd::job {
 
@@ -12,23 +11,22 @@ Reader::Reader(store::Trace& trace)
     : trace_(trace),
       correlator_(trace),
       origins_(trace, correlator_),
-      lines_(model::NearestFrames(trace.frames(), model::FrameRole::kUser)),
+      stacks_(trace),
       entries_(trace.frames().size()),
       marks_(trace.processes().size()) {
-  absl::flat_hash_map<std::pair<model::StringId, uint32_t>, model::FrameId> first_by_line;
-  for (model::FrameId& line : lines_) {
-    const model::Frame& frame = trace.frames()[line];
-    if (line != 0) line = first_by_line.try_emplace({frame.file, frame.line}, line).first->second;
-  }
   for (model::FrameId id = 1; id < entries_.size(); ++id) {
-    const model::Frame& frame = trace.frames()[id];
-    entries_[id] = entries_[frame.caller];
-    if (entries_[id] == 0 &&
-        model::RoleOfCode(trace.strings()[frame.file], trace.strings()[frame.function]) ==
-            model::CodeRole::kModuleCall) {
-      entries_[id] = lines_[frame.caller];
-    }
+    const model::FrameId caller = trace.frames()[id].caller;
+    entries_[id] = entries_[caller];
+    if (entries_[id] == 0 && stacks_[id].Has(model::CodeRole::kModuleCall))
+      entries_[id] = LineOf(caller);
   }
+}
+
+std::shared_ptr<const analysis::SampledThreads> Reader::SamplesOf(uint32_t process) {
+  if (!samples_ || sampled_process_ != process)
+    samples_ = std::make_shared<analysis::SampledThreads>(analysis::ReadSamples(trace_, process));
+  sampled_process_ = process;
+  return samples_;
 }
 
 Place Reader::PlaceOf(model::FrameId line) const {
@@ -39,14 +37,12 @@ Place Reader::PlaceOf(model::FrameId line) const {
 std::vector<Place> Reader::OwnCallersOf(const Place& place) const {
   if (!model::IsInstalledFile(place.file)) return {};
   const std::vector<model::Frame>& frames = trace_.frames();
-  std::vector<model::FrameId> nearest(frames.size());
   std::set<model::FrameId> callers;
   for (model::FrameId id = 1; id < frames.size(); ++id) {
-    const std::string& file = trace_.strings()[frames[id].file];
-    const bool is_own = frames[id].role == model::FrameRole::kUser && !model::IsInstalledFile(file);
-    nearest[id] = is_own ? lines_[id] : nearest[frames[id].caller];
-    if (nearest[id] != 0 && frames[id].line == place.line && file == place.file)
-      callers.insert(nearest[id]);
+    if (stacks_[id].own != 0 && frames[id].line == place.line &&
+        trace_.strings()[frames[id].file] == place.file) {
+      callers.insert(LineOf(stacks_[id].own));
+    }
   }
   std::vector<Place> places;
   places.reserve(callers.size());

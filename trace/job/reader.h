@@ -2,12 +2,14 @@
 // kernel.
 #pragma once
 
+#include <memory>
 #include <string_view>
 #include <vector>
 
 #include "base/id_set.h"
 #include "trace/analysis/grouping.h"
 #include "trace/job/place.h"
+#include "trace/job/stacks.h"
 
 namespace tracerd::job {
 
@@ -16,6 +18,7 @@ class Reader {
   // What the first pass over a process found, for the later ones.
   struct Marks {
     std::vector<uint32_t> backward_tracks;
+    OpLines op_lines;
     IdSet layout_ops;
     IdSet pageable_copies;      // by correlation id
     bool has_gc_spans = false;  // among other events, as torch.profiler records them
@@ -28,13 +31,16 @@ class Reader {
   store::Trace& trace() const { return trace_; }
   correlate::Correlator& correlator() { return correlator_; }
   Marks& marks(uint32_t process) { return marks_[process]; }
+  const Stacks& stacks() const { return stacks_; }
+  // The last process's are kept.
+  std::shared_ptr<const analysis::SampledThreads> SamplesOf(uint32_t process);
 
   // The user's innermost frame, or 0. All stacks that point to one line give the same frame.
-  model::FrameId LineOf(model::FrameId stack) const { return lines_[stack]; }
+  model::FrameId LineOf(model::FrameId stack) const { return stacks_.LineOf(stack); }
   // A backward op has its forward op's.
   model::FrameId LineOf(uint32_t process, const model::Event& op) {
-    return lines_[op.link == 0 || trace_.frames().size() == 1 ? op.stack
-                                                              : origins_.Find(process, op).line];
+    return LineOf(op.link == 0 || trace_.frames().size() == 1 ? op.stack
+                                                              : origins_.Find(process, op).line);
   }
   // The user's line that called the outermost module, or 0.
   model::FrameId EntryOf(model::FrameId stack) const { return entries_[stack]; }
@@ -63,9 +69,11 @@ class Reader {
   store::Trace& trace_;
   correlate::Correlator correlator_;
   analysis::OriginFinder origins_;
-  std::vector<model::FrameId> lines_;
+  Stacks stacks_;
   std::vector<model::FrameId> entries_;
   std::vector<Marks> marks_;
+  uint32_t sampled_process_ = 0;
+  std::shared_ptr<const analysis::SampledThreads> samples_;
 };
 
 // Tells a copy that only rearranges a tensor, among one thread's ops in order of start.

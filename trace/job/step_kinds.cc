@@ -11,7 +11,9 @@ namespace tracerd::job {
 namespace {
 
 constexpr size_t kMaxKinds = 8;
-constexpr size_t kFewestForOutliers = 5;
+constexpr size_t kFewestForOutliers = 4;
+// A job that has taken this many steps is warm.
+constexpr int64_t kLongestWarmUp = 10;
 using Tokens = StepTraits::Tokens;
 
 struct Signature {
@@ -111,6 +113,7 @@ void AssignKinds(RankProfile& profile, const std::vector<Signature>& signatures,
     StepKind& kind = profile.kinds.emplace_back();
     kind.name = NameKind(profile, kinds, i, span_names);
     kind.trains = kinds[i].trains;
+    kind.evaluates = kinds[i].evaluates;
   }
   if (has_rest) profile.kinds.emplace_back().name = "the rest";
 }
@@ -146,6 +149,8 @@ void LeaveOutEdges(std::vector<Step>& steps) {
 void MarkWarmUp(RankProfile& profile) {
   std::vector<Step>& steps = profile.steps;
   MeasureKinds(profile);
+  // torch.profiler's first steps are slow whenever it starts.
+  if (!profile.reader->trace().info().imported && steps.front().number >= kLongestWarmUp) return;
   const size_t limit = std::min(steps.size() / 2, std::max<size_t>(steps.size() / 10, 3));
   for (size_t next = 0; next < limit && profile.judged_steps > 1; ++next) {
     if (steps[next].is_left_out) continue;

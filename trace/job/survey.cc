@@ -16,7 +16,9 @@ namespace tracerd::job {
 namespace {
 
 constexpr size_t kMaxCompilations = 4096;
+constexpr size_t kMaxCompilerReasons = 256;
 constexpr uint64_t kFewestTrivialOps = 20;
+constexpr uint64_t kFewestSamples = 20;
 
 void ListSteps(const analysis::Steps& found, StepModel& model) {
   for (const analysis::StepRange& range : found.ranges)
@@ -28,6 +30,31 @@ void ListSteps(const analysis::Steps& found, StepModel& model) {
     static_cast<Interval&>(model.steps.emplace_back()) = {-model::kMaxTime, model::kMaxTime};
 }
 
+// Counts the calls of compiled graphs, and what getting into and out of them takes. It is given one
+// thread's ops, in order.
+class GraphCounter {
+ public:
+  void Add(const model::Event& op, model::Meaning meaning, bool is_backward, Observations& seen) {
+    if (op.start < work_end_ || op.Has(model::Event::kContinues)) return;
+    if (!meaning.Has(model::Meaning::kCompiledRegion)) {
+      if (op.start >= outer_end_) return;
+      work_end_ = op.end;
+      seen.time_around_graphs -= op.end - op.start;
+      return;
+    }
+    if (op.start >= outer_end_) seen.time_around_graphs += op.end - op.start;
+    outer_end_ = std::max(outer_end_, op.end);
+    // One inside the last takes its place.
+    if (op.start >= last_end_ && !is_backward) ++seen.compiled_graphs;
+    last_end_ = op.end;
+  }
+
+ private:
+  int64_t outer_end_ = -model::kMaxTime;
+  int64_t last_end_ = -model::kMaxTime;
+  int64_t work_end_ = -model::kMaxTime;
+};
+
 // Notes what a process recorded, and marks what later passes cannot tell from one block.
 class Observer {
  public:
@@ -35,17 +62,25 @@ class Observer {
       : reader_(reader),
         trace_(reader.trace()),
         profile_(profile),
-        marks_(reader.marks(profile.process)) {}
+        marks_(reader.marks(profile.process)),
+        loop_{profile.steps.front().is_start_up && profile.steps.size() > 1
+                  ? profile.steps.front().end
+                  : profile.steps.front().start,
+              profile.steps.back().end} {}
 
   void AddThread(const model::EventBlock& block) {
     LayoutFinder layouts;
+    GraphCounter graphs;
     int64_t layout_end = -model::kMaxTime;
     int64_t compile_end = -model::kMaxTime;
+    int64_t backward_end = -model::kMaxTime;
     uint64_t spans = 0;
     for (const model::Event& event : block.events) {
       profile_.has_memory |= event.kind == model::EventKind::kMemory;
       const model::Meaning meaning = trace_.MeaningOf(event);
       marks_.has_gc_spans |= meaning.role == model::Role::kGarbageCollection;
+      if (meaning.role == model::Role::kGraphBreak) AddReason(event, profile_.graph_breaks);
+      if (meaning.role == model::Role::kGuardFailure) AddReason(event, profile_.failed_guards);
       if (!model::IsHostSpan(event.kind)) continue;
       ++spans;
       if (meaning.Is(model::Role::kStep, model::Role::kCollective)) continue;
@@ -57,6 +92,14 @@ class Observer {
       if (event.kind != model::EventKind::kOp) continue;
       ++profile_.ops;
       profile_.has_stacks |= event.stack != 0;
+      if (meaning.role == model::Role::kBackward) backward_end = std::max(backward_end, event.end);
+      if (event.start >= loop_.start && event.start < loop_.end) {
+        const bool is_backward = event.start < backward_end;
+        if (event.stack != 0) ++ops_by_stack_[event.stack];
+        if (is_backward && meaning.Has(model::Meaning::kChecksForNan))
+          profile_.nan_check_time += event.end - event.start;
+        graphs.Add(event, meaning, is_backward, profile_);
+      }
       if (layouts.IsLayout(event, meaning.role)) layout_end = std::max(layout_end, event.end);
       if (event.start < layout_end) marks_.layout_ops.Insert(event.id);
       if (meaning.Has(model::Meaning::kTrivial)) trivial_.Add(event.end - event.start);
@@ -83,6 +126,7 @@ class Observer {
 
   // Returns from when to when the process worked.
   Interval Finish() {
+    marks_.op_lines = reader_.stacks().FindOpLines(ops_by_stack_);
     if (trivial_.seen() >= kFewestTrivialOps) profile_.trivial_op = Median(trivial_.items());
     const auto busiest =
         std::ranges::max_element(spans_, {}, [](auto each) { return each.second; });
@@ -107,20 +151,66 @@ class Observer {
         {{event.start, event.end}, is_again, reader_.PlaceOf(reader_.LineOf(event.stack))});
   }
 
+  void AddReason(const model::Event& instant, std::vector<CompilerReason>& reasons) {
+    const Place place = reader_.PlaceOf(reader_.LineOf(instant.stack));
+    const std::string_view text = model::CompilerReasonOf(trace_.strings()[instant.name]);
+    const std::string family = analysis::RequestFamily(text);
+    const auto same = std::ranges::find_if(reasons, [&](const CompilerReason& each) {
+      return each.place == place && analysis::RequestFamily(each.text) == family;
+    });
+    if (same != reasons.end()) {
+      ++same->count;
+    } else if (reasons.size() < kMaxCompilerReasons) {
+      reasons.push_back({std::string(text), place, 1});
+    }
+  }
+
   Reader& reader_;
   store::Trace& trace_;
   RankProfile& profile_;
   Reader::Marks& marks_;
+  Interval loop_;  // the steps, without start-up
+  absl::flat_hash_map<model::FrameId, uint64_t> ops_by_stack_;
   Interval work_{model::kMaxTime, -model::kMaxTime};
   std::map<uint32_t, uint64_t> spans_;  // by track
   Reservoir<int64_t, 4096> trivial_;
 };
+
+// What the main thread was sampled in, after the imports with which a program begins.
+std::optional<Interval> FindSampledWork(Reader& reader, RankProfile& profile) {
+  const auto threads = reader.SamplesOf(profile.process);
+  // The oldest thread is the first to be sampled.
+  const auto main = profile.tid.empty()
+                        ? std::ranges::min_element(
+                              *threads, {}, [](const auto& each) { return each.second.track; })
+                        : threads->find(profile.tid);
+  if (main == threads->end()) return std::nullopt;
+  const std::vector<analysis::Sample>& samples = main->second.samples;
+  size_t first = 0;
+  int64_t lead = 0;  // of imports over all else
+  int64_t most = 0;
+  for (size_t i = 0; i < samples.size(); ++i) {
+    lead +=
+        reader.stacks()[samples[i].stack].Imports() ? samples[i].length() : -samples[i].length();
+    if (lead > most) first = i + 1;
+    most = std::max(most, lead);
+  }
+  uint64_t count = 0;
+  for (const analysis::Sample& sample : std::span(samples).subspan(first)) count += sample.count;
+  if (count < kFewestSamples) return std::nullopt;
+  profile.tid = main->first;
+  return Interval{samples[first].start, samples.back().end};
+}
 
 // Such as a DataLoader's worker, whose spans are no requests, or a launcher.
 void DropHelpers(std::vector<RankProfile>& profiles, const store::Trace& trace) {
   const auto leads = [](const RankProfile& profile) {
     return profile.has_steps || profile.gpu || !profile.collectives.empty();
   };
+  const auto is_only_sampled = [&](const RankProfile& profile) {
+    return !leads(profile) && !profile.has_spans;
+  };
+  if (!std::ranges::all_of(profiles, is_only_sampled)) std::erase_if(profiles, is_only_sampled);
   std::set<int64_t> pids;
   std::set<int64_t> stepping;
   bool has_leader = false;
@@ -158,6 +248,7 @@ RankProfile Survey(Reader& reader, uint32_t process) {
   analysis::CollectiveIndexer collectives(trace, reader.correlator());
   for (const size_t index : trace.BlocksOf(process)) {
     const model::TrackKind kind = trace.TrackOf(index).kind;
+    profile.has_samples |= kind == model::TrackKind::kSamples;
     if (kind == model::TrackKind::kCounters) clocks.Add(trace.ReadEvents(index));
     if (kind == model::TrackKind::kOther) observer.AddOthers(index);
     if (kind != model::TrackKind::kThread && kind != model::TrackKind::kStream) continue;
@@ -173,7 +264,12 @@ RankProfile Survey(Reader& reader, uint32_t process) {
     requests.Add(block);
   }
 
-  const Interval work = observer.Finish();
+  Interval work = observer.Finish();
+  profile.has_spans = work.start <= work.end;
+  if (!profile.has_steps && !profile.gpu && profile.has_samples) {
+    const Interval sampled = FindSampledWork(reader, profile).value_or(work);
+    work = {std::min(work.start, sampled.start), std::max(work.end, sampled.end)};
+  }
   if (!profile.has_steps && work.start > work.end) profile.steps.clear();
   if (profile.steps.empty()) return profile;
   if (!profile.has_steps) static_cast<Interval&>(profile.steps.front()) = work;

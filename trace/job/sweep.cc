@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/statistics.h"
 #include "trace/job/reader.h"
 #include "trace/job/segments.h"
 
@@ -12,6 +13,22 @@ namespace {
 constexpr int64_t kLaunchGap = 1'000'000;
 // Where launches are not recorded, work that follows so closely is taken to have been queued.
 constexpr int64_t kQueuedGap = 3'000;
+
+// What a thread does only while it has a core.
+constexpr CauseSet kOnACore =
+    AnyOf(Cause::kPython, Cause::kOp, Cause::kLayout, Cause::kGarbageCollection, Cause::kCompile,
+          Cause::kLaunch, Cause::kInput, Cause::kGil, Cause::kTransfer);
+
+// A segment for each sample in whose time the thread was queued for long enough to matter.
+std::vector<Segment> FindCoreWaits(std::span<const analysis::Sample> samples) {
+  constexpr double kLeastShare = 0.02;
+  std::vector<Segment> waits;
+  for (const analysis::Sample& sample : samples) {
+    if (Ratio(sample.core_wait, sample.length()) >= kLeastShare)
+      waits.push_back({.start = sample.start, .end = sample.end, .sample = &sample});
+  }
+  return waits;
+}
 
 // None for a trace that does not say when it recorded.
 std::vector<Segment> FindUnrecorded(Reader& reader, uint32_t process) {
@@ -37,7 +54,21 @@ int64_t FirstWork(const store::Trace& trace, uint32_t process) {
 
 }  // namespace
 
-Sweep::Sweep(const RankProfile& profile, const std::string& tid, Scope scope) {
+Lane ThreadLane(const RankProfile& profile, const std::string& tid) {
+  const auto is_its = [&](const model::Track& track) {
+    return track.kind == model::TrackKind::kThread && track.tid == tid;
+  };
+  return {profile.reader->trace(), profile.reader->BlocksOf(profile.process, is_its),
+          [&profile](size_t block, std::vector<Segment>& out) {
+            CutThread(profile, block, false, out);
+          }};
+}
+
+Sweep::Sweep(const RankProfile& profile, const std::string& tid, Scope scope)
+    : profile_(profile),
+      sampler_(profile.reader->SamplesOf(profile.process), tid,
+               tid == profile.tid ? profile.like_gaps : LikeGaps()),
+      core_waits_(FindCoreWaits(sampler_.samples())) {
   Reader& reader = *profile.reader;
   const store::Trace& trace = reader.trace();
   const auto lane = [&](auto wants_track, auto cut, auto... arguments) {
@@ -55,8 +86,7 @@ Sweep::Sweep(const RankProfile& profile, const std::string& tid, Scope scope) {
            (!profile.trains || backward_tids.contains(track.tid));
   };
   using T = const model::Track&;
-  thread_ = lane([&](T t) { return t.kind == model::TrackKind::kThread && t.tid == tid; },
-                 CutThread, false);
+  thread_ = ThreadLane(profile, tid);
   helpers_ =
       lane([&](T t) { return t.kind == model::TrackKind::kThread && helps(t); }, CutThread, true);
   pauses_ = lane(
@@ -92,13 +122,24 @@ void Sweep::WatchDevice(Sink watcher) { device_.Watch(std::move(watcher), unseen
 void Sweep::Over(Interval interval, const Sink& sink) {
   idle_since_ = std::max(idle_since_, interval.start - kLaunchGap / 2);
   ForgetLeadFromBefore(std::exchange(last_interval_start_, interval.start));
+  interval_ = interval;
   for (now_ = interval.start; now_ < interval.end; now_ = until_) {
     until_ = interval.end;
     Segment segment = has_device_ ? WithDevice(OnHost()) : OnHost();
     segment.is_call &= segment.start == now_;
+    const bool is_hosts =
+        IsIn(segment.cause, kOnACore) && !(has_device_ && segment.cause == Cause::kTransfer);
+    const Segment* queued = is_hosts ? Current(core_waits_) : nullptr;
     segment.start = now_;
     segment.end = until_;
+    // Just when it was queued is unknown, so all that ran in the sample's time gives up its share.
+    if (queued != nullptr)
+      segment.end -=
+          Scaled(until_ - now_, Ratio(queued->sample->core_wait, queued->sample->length()));
     sink(segment);
+    if (segment.end < until_)
+      sink(
+          {.start = segment.end, .end = until_, .cause = Cause::kCoreWait, .phase = segment.phase});
   }
 }
 
@@ -122,24 +163,68 @@ Segment Sweep::OnHost() {
   if (const Segment* pause = Current(pauses_)) return *pause;
   const Segment* own = Current(thread_);
   Segment segment = own != nullptr ? *own : Segment{};
+  Interval whole = interval_;
+  if (own != nullptr) {
+    whole = {std::max(whole.start, own->start), std::min(whole.end, own->end)};
+    last_event_end_ = own->end;
+  }
   if (segment.cause == Cause::kPython) {
     if (const Segment* helper = Current(helpers_)) {
       segment = *helper;
-    } else if (const Segment* collective = Current(host_collectives_)) {
+    } else if (const Segment* collective = Current(host_collectives_);
+               collective != nullptr && segment.phase != Phase::kBackward) {
       // Waiting for gloo may leave no event, and show as time outside ops in an open collective.
-      if (segment.phase != Phase::kBackward) return *collective;
+      return *collective;
+    } else {
+      AddSample(segment, own != nullptr ? whole : UntilNextEvent());
     }
+  } else if (segment.cause == Cause::kOp) {
+    AddSample(segment, whole);
   } else if (segment.cause == Cause::kTransfer) {
     if (const Segment* collective = Current(host_collectives_)) return *collective;
   }
   const Segment* sync = Current(syncs_);
   if (sync != nullptr && segment.cause != Cause::kInput && segment.cause != Cause::kCompile) {
     segment.cause = Cause::kSync;
+    segment.sample = nullptr;
     segment.start = sync->start;
     segment.is_call = true;
     if (segment.name == 0) segment.name = sync->name;
   }
   return segment;
+}
+
+// For a time at which the thread's lane has no segment.
+Interval Sweep::UntilNextEvent() {
+  const Segment* next = thread_.Peek(now_);
+  return {std::max(interval_.start, last_event_end_),
+          std::min(interval_.end, next != nullptr ? next->start : model::kMaxTime)};
+}
+
+void Sweep::AddSample(Segment& segment, Interval whole) {
+  const bool is_op = segment.cause == Cause::kOp;
+  const analysis::Sample* sample = is_op ? sampler_.FindInOp(whole, now_, until_)
+                                         : sampler_.FindInGap(whole, segment.line, now_, until_);
+  if (sample == nullptr) return;
+  const Stacks& stacks = profile_.reader->stacks();
+  const OpLines& ops = profile_.reader->marks(profile_.process).op_lines;
+  // An op is outside itself only while it waits, or calls back into the user's Python.
+  const bool is_callback = sample->holds_gil && stacks.LineOf(sample->stack) != segment.line;
+  if (is_op && ((sample->is_running() && !is_callback) || stacks.IsModelWork(*sample, ops, false)))
+    return;
+  segment.sample = sample;
+  segment.name = 0;
+  segment.line = stacks.BlamedLineOf(sample->stack, ops);
+  segment.cause = sample->wait == model::Wait::kGil ? Cause::kGil : Cause::kPython;
+  // A flight recorder's step without ops has no span of a compilation.
+  if (!is_op && stacks[sample->stack].Has(model::CodeRole::kCompile))
+    segment.cause = Cause::kCompile;
+  // A DataLoader starts and ends its workers outside the span of its wait.
+  if ((stacks[sample->stack].roles_below_own & AnyOfCode(model::CodeRole::kLoaderWait)) != 0 &&
+      segment.cause == Cause::kPython) {
+    segment.cause = Cause::kInput;
+    segment.phase = Phase::kData;
+  }
 }
 
 Segment Sweep::WithDevice(Segment host) {

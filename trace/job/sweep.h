@@ -4,10 +4,14 @@
 #include <functional>
 #include <string>
 
+#include "trace/job/gap_sampler.h"
 #include "trace/job/job.h"
 #include "trace/job/lane.h"
 
 namespace tracerd::job {
+
+// The segments of one thread alone.
+Lane ThreadLane(const RankProfile& profile, const std::string& tid);
 
 class Sweep {
  public:
@@ -25,16 +29,23 @@ class Sweep {
   // Cuts the interval into segments. Intervals must come in order.
   void Over(Interval interval, const Sink& sink);
   void Finish() { device_.Peek(model::kMaxTime); }
+  const LikeGaps& like_gaps() const { return sampler_.like_gaps(); }
 
  private:
   // The segment that covers `now_`, or null. `until_` is lowered to when that changes.
   const Segment* Current(Lane& lane);
   void ForgetLeadFromBefore(int64_t time);
   Segment OnHost();
+  Interval UntilNextEvent();
+  void AddSample(Segment& segment, Interval whole);
   Segment WithDevice(Segment host);
   bool IsUnrecorded(const Segment* next);
   Segment WhileIdle(Segment host, const Segment* next);
 
+  const RankProfile& profile_;
+  GapSampler sampler_;
+  Interval interval_;
+  Lane core_waits_;
   Lane thread_;
   Lane helpers_;
   Lane pauses_;
@@ -49,6 +60,7 @@ class Sweep {
 
   int64_t now_ = 0;
   int64_t until_ = 0;
+  int64_t last_event_end_ = -model::kMaxTime;
   int64_t idle_since_ = -model::kMaxTime;
   // No work has been seen since the GPU's recording began again.
   bool is_after_gap_ = false;

@@ -210,13 +210,17 @@ void FillSamples(store::Trace& trace, const TableTarget& target) {
             stack += (stack.empty() ? "" : ";") + function + " (" + origins.LineName(id) + ")";
           }
           const std::string line = origins.LineName(lines[run.stack]);
+          const model::Args args(block.args[run.args]);
           rows.Begin(track.process)
               .Add({std::string_view(track.tid)})
               .AddTimes(run)
               .Add({static_cast<int64_t>(run.value), rows.Name(run.name),
                     int64_t{run.Has(model::Event::kHoldsGil) ? 1 : 0},
                     TextOrNull(trace.strings()[trace.frames()[lines[run.stack]].function]),
-                    TextOrNull(line), std::string_view(stack)})
+                    TextOrNull(line), std::string_view(stack),
+                    TextOrNull(args[model::Key::kWaitsFor].text()),
+                    args[model::Key::kRunTime].integer().value_or(0),
+                    args[model::Key::kCoreWait].integer().value_or(0)})
               .End();
         }
       });
@@ -252,7 +256,8 @@ std::span<const TableDefinition> TableDefinitions() {
       TableDefinition{
           "samples",
           process + "tid TEXT, " + kTimeColumns +
-              "count INTEGER, state TEXT, gil INTEGER, function TEXT, line TEXT, stack TEXT",
+              "count INTEGER, state TEXT, gil INTEGER, function TEXT, line TEXT, stack TEXT, "
+              "waits_for TEXT, ran_us INTEGER, core_wait_us INTEGER",
           FillSamples},
       TableDefinition{"processes",
                       process + "host TEXT, job TEXT, command TEXT, world_size INTEGER, "

@@ -91,7 +91,7 @@ def test_a_periodic_input_stall_is_traced_to_the_workers_line(scenes, variant):
     assert first["each_us"] == pytest.approx(statistics.median_low(facts["times"]) * 1e6, rel=0.1)
     assert first["cost_us"] == near(sum(facts["times"]))
     lead = tracectl("explain", scene.trace()).stdout.splitlines()[0]
-    assert lead.endswith(f"-bound; {first['text']}")
+    assert lead == first["text"]
 
 
 @on_both_lines
@@ -232,12 +232,11 @@ def test_a_line_in_an_installed_package_is_followed_to_the_users_own(scenes):
     scene = scenes("package")
     first = report("explain", scene.directory / "package.trd")["findings"][0]
 
-    assert place_of(first).endswith("site-packages/tokens.py:2")
-    own = Path(scene.place("own")).name
-    assert first["evidence"][-1] == f"your code reaches that line from collate, {own}"
+    assert place_of(first) == scene.place("own")
+    assert first["evidence"][-1].endswith("tokens.py:2, of the package tokens")
 
 
-def test_run_ends_with_the_top_finding_and_says_what_would_tell_more():
+def test_a_bare_run_ends_with_the_top_finding_and_its_line():
     """The live smoke test. Its stalls are hundreds of times as long as the steps' own work."""
     source = """
         import time
@@ -245,7 +244,7 @@ def test_run_ends_with_the_top_finding_and_says_what_would_tell_more():
             def __len__(self):
                 return 40
             def __getitem__(self, index):
-                time.sleep(0.3 if index % 10 == 9 else 0)
+                time.sleep(0.3 if index % 10 == 9 else 0)  # slow
                 return torch.ones(2)
         model = torch.nn.Linear(2, 2)
         for batch in torch.utils.data.DataLoader(Slow(), num_workers=2, prefetch_factor=1):  # loop
@@ -258,5 +257,5 @@ def test_run_ends_with_the_top_finding_and_says_what_would_tell_more():
     assert "\ninput-bound: waiting for the DataLoader" in closing
     assert f"\n1. {first['text']}\n" in closing
     assert "for DataLoader worker 1" in first["text"]
-    assert place_of(first) == line_of(command[1], "loop")
-    assert "--record ops,stacks,samples" in first["advice"]
+    assert place_of(first) == line_of(command[1], "slow")
+    assert first["evidence"][0].endswith(Path(line_of(command[1], "loop")).name)

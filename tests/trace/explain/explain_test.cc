@@ -67,7 +67,7 @@ TEST_P(SnapshotTest, TheSlowStepComesFirstWithItsLineAndFewDetailedStepsStandFor
   ASSERT_EQ(explanation.findings.size(), 2);
   EXPECT_EQ(explanation.findings[0].text, "step " + std::to_string(GetParam()) +
                                               " took 410.0 ms (median 10.0 ms): 400.0 ms in save, "
-                                              "train.py:57");
+                                              "train.py:57, saving a checkpoint");
   EXPECT_THAT(explanation.findings[1].text, HasSubstr("aten::sort, 1 call per step"));
   EXPECT_NEAR(explanation.findings[1].each, 6 * kMillisecond, 10'000);
   ASSERT_EQ(explanation.job->profiles[0].kinds.size(), 1);

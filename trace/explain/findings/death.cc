@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <span>
 
+#include "trace/analysis/samples.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/last_moments.h"
 #include "trace/explain/out_of_memory.h"
@@ -58,6 +59,55 @@ const char* AdviceFor(const LastMoments& last) {
   }
 }
 
+// The out-of-memory killer leaves no word in the job. A limit is its whole cgroup's.
+void CompareWithMemoryLimit(const LastMoments& last, Finding& finding) {
+  constexpr int64_t kLastSeconds = 3'000'000'000;
+  constexpr double kNearTheLimit = 0.8;
+  store::Trace& trace = *last.trace;
+  const auto read = [&](uint32_t process, model::Role role) {
+    return analysis::ReadCounter(trace, process, role, {last.end - kLastSeconds, last.end});
+  };
+  const std::vector<analysis::Reading> limits = read(last.index, model::Role::kMemoryLimit);
+  if (limits.empty()) return;
+  double seen = 0;
+  double expected = 0;  // one reading later
+  for (uint32_t process = 0; process < trace.processes().size(); ++process) {
+    const std::vector<analysis::Reading> sizes = read(process, model::Role::kResidentMemory);
+    const std::vector<analysis::Reading> own_limits = read(process, model::Role::kMemoryLimit);
+    if (sizes.empty() || own_limits.empty() || own_limits.back().value != limits.back().value ||
+        trace.processes()[process].host != last.process().host) {
+      continue;
+    }
+    // The last may have been taken as it died.
+    const auto peak = std::ranges::max_element(sizes, {}, &analysis::Reading::value);
+    // A forked child begins with its parent's pages.
+    const bool is_child =
+        std::ranges::count(trace.processes(), trace.processes()[process].parent_pid,
+                           &model::Process::pid) != 0;
+    const double own =
+        peak->value -
+        (is_child ? std::min(peak->value,
+                             analysis::ReadCounter(trace, process, model::Role::kResidentMemory,
+                                                   {-model::kMaxTime, last.end})
+                                 .front()
+                                 .value)
+                  : 0);
+    seen = std::min(seen + own, limits.back().value);
+    expected += own + (peak != sizes.begin() ? peak->value - peak[-1].value : 0);
+  }
+  const std::string figures =
+      fmt::format("the job's RSS had reached {} of its cgroup's limit of {}",
+                  FormatBytes(static_cast<uint64_t>(seen)),
+                  FormatBytes(static_cast<uint64_t>(limits.back().value)));
+  if (expected < kNearTheLimit * limits.back().value) {
+    finding.evidence.insert(finding.evidence.begin(), figures);
+    return;
+  }
+  finding.text += "; it most likely ran out of memory, as " + figures;
+  finding.advice =
+      "use less memory, as with fewer workers or no leak, or raise the job's memory limit";
+}
+
 }  // namespace
 
 void FindDeath(const job::Job& job, Findings& findings) {
@@ -103,6 +153,9 @@ void FindDeath(const job::Job& job, Findings& findings) {
   if (dead.size() > kMostFollowers + 1)
     finding.evidence.push_back(fmt::format("and so did {} more", dead.size() - kMostFollowers - 1));
   finding.advice = AdviceFor(first);
+  const model::Process& process = first.process();
+  if (process.exit_signal ? process.exit_signal == SIGKILL : !process.exit_code)
+    CompareWithMemoryLimit(first, finding);
   if (const auto error = OutOfMemoryOf(first)) ExplainOutOfMemory(job, first, *error, finding);
 }
 

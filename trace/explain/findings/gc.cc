@@ -1,6 +1,8 @@
 // Python's garbage collector, which stops every thread.
 #include "trace/explain/finders.h"
+#include "trace/explain/source_text.h"
 #include "trace/explain/wording.h"
+#include "trace/job/reader.h"
 
 namespace tracerd::explain {
 
@@ -31,6 +33,11 @@ void FindGarbageCollection(const job::RankProfile& profile, Findings& findings) 
                   finding.place.empty() ? "at no known line" : "there"));
   finding.advice =
       "call gc.freeze() after start-up, or gc.disable() and collect on all ranks in the same step";
+  if (SourceHas(profile.reader->trace(), finding.place, "*gc.collect(*")) {
+    finding.text = fmt::format("{} {} for gc.collect(){}", WhichSteps(profile, numbers, "pause"),
+                               FormatDuration(finding.each), Clause("called at", finding.place));
+    finding.advice = "remove that call, or make it rarely; Python collects cycles by itself";
+  }
   findings.push_back(std::move(finding));
 }
 

@@ -1,5 +1,6 @@
 // The GPU's idle time that no other finding explains: long stretches of host work, and work that
 // was launched but does not start.
+#include "trace/explain/busy_lines.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
 
@@ -16,9 +17,20 @@ void FindGpuIdle(const job::RankProfile& profile, Findings& findings) {
     finding.text = fmt::format(
         "the GPU idles {} in long gaps while the host works, most of all in {}{}",
         PerStep(profile, finding.cost), is_op ? worst.name : job::NameOf(job::Cause::kPython).text,
-        Clause(is_op ? "from" : "before", worst.place));
+        Clause(is_op              ? "from"
+               : worst.is_sampled ? "at"
+                                  : "before",
+               worst.place));
     finding.evidence = ListAccounts(profile, accounts);
     finding.advice = "do that work ahead of time, on another thread or on the GPU";
+    if (const std::vector<BusyLine> lines = FindBusyLines(profile, profile.gaps);
+        worst.is_sampled && !lines.empty() && lines.front().time >= worst.time / 2) {
+      finding.place = lines.front().place;
+      finding.text = fmt::format("the GPU idles {} in long gaps, most of all while the host is {}",
+                                 PerStep(profile, finding.cost), lines.front().Describe());
+      std::ranges::copy(lines.front().Evidence(profile), std::back_inserter(finding.evidence));
+      finding.advice = lines.front().Advice();
+    }
     findings.push_back(std::move(finding));
   }
   if (Finding finding = FindingAbout(profile, job::AnyOf(job::Cause::kQueued));

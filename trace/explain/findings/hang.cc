@@ -1,4 +1,6 @@
 // A job that stood still when the trace ended, and ranks whose collectives fell out of step.
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "trace/explain/collective_progress.h"
@@ -92,8 +94,12 @@ void FollowIntoWorkers(const std::vector<LastMoments>& all, Finding& finding) {
     finding.place = place;
   }
   for (const LastMoments* worker :
-       std::span(workers).first(std::min(workers.size(), kMostProcessesShown)))
-    worker->AddEvidence(finding.evidence);
+       std::span(workers).first(std::min(workers.size(), kMostProcessesShown))) {
+    const auto is_its = [&](const std::string& line) {
+      return line.starts_with(worker->Who() + ',');
+    };
+    if (std::ranges::none_of(finding.evidence, is_its)) worker->AddEvidence(finding.evidence);
+  }
 }
 
 void DescribeStuck(const StuckCollective& stuck, Finding& finding) {
@@ -135,6 +141,29 @@ void DescribeStuck(const StuckCollective& stuck, Finding& finding) {
               std::back_inserter(finding.evidence));
 }
 
+// Taking a lock has no frame of its own, unlike waiting on a queue, an event or a thread.
+void NameDeadlock(const LastMoments& last, Finding& finding) {
+  std::vector<std::string> stuck;
+  job::Place first;
+  for (const LastThread& thread : last.threads) {
+    const bool takes_lock = thread.wait == model::Wait::kLock && thread.stack != 0 &&
+                            last.trace->frames()[thread.stack].role == model::FrameRole::kUser;
+    // One that gets on may be the holder.
+    if (thread.was_running && thread.sampled_there_for > 0) return;
+    if (!takes_lock || thread.sampled_there_for * 2 < TimeStill(last)) continue;
+    if (stuck.empty()) first = last.PlaceOf(thread.stack);
+    stuck.push_back(
+        fmt::format("thread {} at {}", thread.tid, job::ShortPlace(last.PlaceOf(thread.stack))));
+  }
+  if (stuck.size() < 2 || last.threads.front().wait != model::Wait::kLock) return;
+  const size_t all = stuck.size();
+  stuck.resize(std::min(all, kMostProcessesShown));
+  finding.text += fmt::format("; it looks like a deadlock, as {} threads each wait for a lock: {}",
+                              all, fmt::join(stuck, ", "));
+  finding.place = first;
+  finding.advice = "take the locks in one order in every thread, and hold none while waiting";
+}
+
 void DescribeStandstill(const std::vector<LastMoments>& all, Finding& finding) {
   std::vector<const LastMoments*> suspects;
   for (const LastMoments& last : all) {
@@ -161,6 +190,7 @@ void DescribeStandstill(const std::vector<LastMoments>& all, Finding& finding) {
     each->AddEvidence(finding.evidence);
   finding.advice =
       "while it still hangs, `tracectl stacks --native` shows what each thread waits for";
+  NameDeadlock(last, finding);
 }
 
 // Unfinished work is the last that a stream reports.

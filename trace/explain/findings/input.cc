@@ -3,10 +3,14 @@
 #include "base/statistics.h"
 #include "trace/explain/drill_down.h"
 #include "trace/explain/finders.h"
+#include "trace/explain/source_text.h"
 #include "trace/explain/wording.h"
+#include "trace/job/reader.h"
 
 namespace tracerd::explain {
 namespace {
+
+constexpr size_t kMostExamined = 32;
 
 // The steps whose waits make up the cost, without the many that only pick up a ready batch.
 std::vector<const job::Step*> FindStalls(const job::RankProfile& profile) {
@@ -50,7 +54,7 @@ void FindInputStalls(const job::RankProfile& profile, Findings& findings) {
   if (!profile.gpu || stalls.empty()) finding.cost = stalled;
   if (!profile.Matters(finding.cost, kLargeShare)) return;
 
-  const LoaderWork work = FindLoaderWork({&profile, "", Thinned(intervals, 32)});
+  const LoaderWork work = FindLoaderWork({&profile, "", Thinned(intervals, kMostExamined)});
   const job::Place loop = profile.AccountsOf(finding.causes).front().place;
   finding.count = stalls.size();
   finding.each = Median(waits);
@@ -64,7 +68,7 @@ void FindInputStalls(const job::RankProfile& profile, Findings& findings) {
                   FormatDuration(Quantile(waits, 0)), FormatDuration(Quantile(waits, 1)),
                   numbers.front(), Clause("at", loop)));
   if (work.place.empty()) {
-    finding.advice = kSamplesWouldTell;
+    finding.advice = HowToLearnTheLine(profile);
   } else {
     finding.evidence.push_back(fmt::format("meanwhile {} spent {} of the fetch on that line",
                                            work.worker
@@ -72,10 +76,30 @@ void FindInputStalls(const job::RankProfile& profile, Findings& findings) {
                                            : work.workers > 0 ? Plural(work.workers, "worker")
                                                               : "the loop's own process",
                                            Percent(work.time_there, work.time_seen)));
+    if (!work.below.empty()) {
+      finding.evidence.push_back(fmt::format("below it, most is in {}, of the package {}",
+                                             job::FunctionAndPlace(work.below),
+                                             model::PackageOf(work.below.file)));
+    }
     finding.advice =
         work.workers == 0
             ? "make that line faster, or give the DataLoader num_workers"
             : "make that line faster, or hide it with more num_workers or prefetch_factor";
+  }
+  if (work.restarts >= 2 && work.restarts * 2 >= std::min(stalls.size(), kMostExamined)) {
+    finding.text = fmt::format("the DataLoader starts new workers in each epoch, so {} {}{}",
+                               WhichSteps(profile, numbers, "wait"), FormatDuration(finding.each),
+                               Clause("at", loop));
+    finding.place = FindInSource(profile.reader->trace(), "DataLoader(");
+    if (finding.place.empty()) finding.place = loop;
+    finding.advice = "make the DataLoader once, with persistent_workers=True";
+  } else if (work.queued_share >= 1.0 / 3) {
+    finding.doubt =
+        fmt::format("the workers waited for a core in {:.0f}% of their time, which is not counted",
+                    100 * work.queued_share);
+    finding.cost = Scaled(finding.cost, 1 - work.queued_share);
+    finding.advice =
+        "make that line faster, or give the job more cores; more workers will not help";
   }
   findings.push_back(std::move(finding));
 }

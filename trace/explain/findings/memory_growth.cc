@@ -4,6 +4,7 @@
 
 #include "trace/explain/drill_down.h"
 #include "trace/explain/finders.h"
+#include "trace/explain/growth_sites.h"
 #include "trace/explain/wording.h"
 
 namespace tracerd::explain {
@@ -22,6 +23,7 @@ void FindMemoryGrowth(const job::RankProfile& profile, Findings& findings) {
   std::vector<int64_t> times;
   for (size_t i = 0; i <= parts; ++i) times.push_back(judged[i * steps / parts]->end);
 
+  const size_t first = findings.size();
   for (const LiveMemory& live : FindLiveMemory(profile, times)) {
     // A leak in every 20th step skips a part now and then, but never shrinks, and goes on to the
     // end.
@@ -36,6 +38,7 @@ void FindMemoryGrowth(const job::RankProfile& profile, Findings& findings) {
     Finding& finding = findings.emplace_back(FindingAbout(profile, 0));
     finding.urgency = Urgency::kGrowth;
     finding.bytes_per_step = per_step;
+    finding.grows = true;
     finding.place = live.place;
     finding.text = fmt::format("live tensor memory grows {} per step: {} ({}) never freed{}",
                                FormatBytes(per_step), Plural(live.blocks, "block"),
@@ -46,6 +49,22 @@ void FindMemoryGrowth(const job::RankProfile& profile, Findings& findings) {
                                            judged.back()->number));
     finding.advice = "find the list or cache that keeps that line's result; keep a number instead";
   }
+
+  // A kept graph holds the activations of many lines, and none of them is at fault.
+  const std::optional<UnusedGraph> graph =
+      findings.size() > first ? FindUnusedGraph(profile) : std::nullopt;
+  if (!graph || (!graph->is_summed && findings.size() == first + 1)) return;
+  const std::span<Finding> lines = std::span(findings).subspan(first);
+  Finding kept = *std::ranges::max_element(lines, {}, &Finding::bytes_per_step);
+  kept.evidence = {
+      fmt::format("the most, {} per step, is allocated{}", FormatBytes(kept.bytes_per_step),
+                  kept.place.empty() ? " at no known line" : " at " + job::ShortPlace(kept.place))};
+  kept.bytes_per_step = 0;
+  for (const Finding& line : lines) kept.bytes_per_step += line.bytes_per_step;
+  kept.text = fmt::format("live tensor memory grows {} per step", FormatBytes(kept.bytes_per_step));
+  DescribeKeptGraph(*graph, kept);
+  findings.resize(first);
+  findings.push_back(std::move(kept));
 }
 
 }  // namespace tracerd::explain

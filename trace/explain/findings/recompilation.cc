@@ -23,6 +23,16 @@ void FindRecompilation(const job::RankProfile& profile, Findings& findings) {
     if (there > most) finding.place = each.place;
     most = std::max(most, there);
   }
+  // A flight recorder has the spans of few compilations, but each one's guard, and samples.
+  uint64_t guards = 0;
+  for (const job::CompilerReason& guard : profile.failed_guards) guards += guard.count;
+  const int64_t sampled = profile.causes[job::Cause::kCompile];
+  if (guards > lengths.size() && sampled > finding.cost) {
+    finding.cost = sampled;
+    finding.place = profile.AccountsOf(finding.causes).front().place;
+    lengths.assign(guards, sampled / static_cast<int64_t>(guards));
+    numbers.clear();
+  }
   // The second compilation, which makes a changed shape dynamic, is part of starting up.
   const bool is_start_up = lengths.size() == 1 && in_warm_up == 1;
   if (is_start_up || !profile.Matters(finding.cost, kNotableShare)) return;
@@ -31,7 +41,7 @@ void FindRecompilation(const job::RankProfile& profile, Findings& findings) {
   finding.text =
       fmt::format("torch.compile recompiles {}, for {} in all{}", Plural(lengths.size(), "time"),
                   FormatDuration(finding.cost), Clause("called from", finding.place));
-  if (profile.has_steps) {
+  if (profile.has_steps && !numbers.empty()) {
     finding.evidence.push_back(fmt::format("typically {} each, from step {} to step {}",
                                            FormatDuration(finding.each), Quantile(numbers, 0),
                                            Quantile(numbers, 1)));
@@ -40,6 +50,15 @@ void FindRecompilation(const job::RankProfile& profile, Findings& findings) {
   finding.advice =
       "run with TORCH_LOGS=recompiles to see which guard fails; pad the shapes or mark them "
       "dynamic";
+  if (!profile.failed_guards.empty()) {
+    const job::CompilerReason& guard =
+        *std::ranges::max_element(profile.failed_guards, {}, &job::CompilerReason::count);
+    finding.text +=
+        fmt::format("; the guard that fails is `{}`{}", guard.text, Clause("from", guard.place));
+    if (guard.place.file.starts_with('/')) finding.place = guard.place;
+    finding.advice =
+        "keep that value the same, pass it as a tensor, or for a size, pad it or mark it dynamic";
+  }
   findings.push_back(std::move(finding));
 }
 

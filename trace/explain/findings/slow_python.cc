@@ -1,16 +1,128 @@
-// Code outside operators that takes most of every step. With a GPU, gpu_idle has that time.
+// Lines that take a tenth of the time outside ops. With a GPU, gpu_idle has that time.
 #include "base/statistics.h"
+#include "trace/analysis/intervals.h"
+#include "trace/explain/busy_lines.h"
 #include "trace/explain/drill_down.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
+#include "trace/job/reader.h"
 
 namespace tracerd::explain {
+namespace {
 
-void FindSlowPython(const job::RankProfile& profile, Findings& findings) {
+bool HasAllOps(const job::RankProfile& profile) {
+  return profile.ops != 0 && std::ranges::all_of(profile.steps, [](const job::Step& step) {
+           return step.is_detailed || step.is_left_out;
+         });
+}
+
+// Without ops to go by, the interpreter's way to each of a line's ops looks like its own work.
+int64_t DispatchTimeOf(const job::RankProfile& profile, const BusyLine& line) {
+  constexpr int64_t kDispatchOfAnOp = 5'000;
+  int64_t calls = 0;
+  for (const job::Account& account : profile.accounts) {
+    const auto is_its = [&](const auto& each) { return each.first == account.place; };
+    if (account.phase != job::Phase::kBackward && std::ranges::any_of(line.lines, is_its))
+      calls += static_cast<int64_t>(account.calls);
+  }
+  return calls * kDispatchOfAnOp;
+}
+
+// A server's wait for its next request.
+bool IsIdle(const job::RankProfile& profile, const BusyLine& line) {
+  const job::CodeRoles below = profile.reader->stacks()[line.stack].roles_below_own;
+  return !profile.trains && line.wait() != model::Wait::kNone &&
+         (below & job::AnyOfCode(model::CodeRole::kNetworkWait, model::CodeRole::kChildWait)) ==
+             job::AnyOfCode(model::CodeRole::kNetworkWait);
+}
+
+// In a job whose ops are unknown, such as JAX's, this is what they look like.
+bool LooksLikeOps(const job::RankProfile& profile, const BusyLine& line) {
+  const job::Stacks& stacks = profile.reader->stacks();
+  const bool is_in_queue = stacks[line.stack].Has(model::CodeRole::kWorkWait);
+  const int64_t locked = is_in_queue ? 0 : line.by_wait[static_cast<size_t>(model::Wait::kLock)];
+  return profile.ops == 0 && !line.saves && line.in_native_code + locked > line.time / 2;
+}
+
+void SayHowOften(const job::RankProfile& profile, const BusyLine& line, Finding& finding) {
+  if (!profile.has_steps) {
+    finding.count = line.intervals.size();
+    finding.each = line.time / std::ssize(line.intervals);
+    finding.text = fmt::format("{} of the time goes to {}", Percent(line.time, profile.judged_time),
+                               line.Describe());
+    return;
+  }
+  std::vector<std::pair<double, double>> weighted;
+  for (const job::Step& step : profile.steps) {
+    const auto time = static_cast<double>(analysis::Overlap(line.intervals, step));
+    if (time > 0) weighted.emplace_back(time, time);
+  }
+  const auto typical = static_cast<int64_t>(WeightedMedian(weighted, std::greater()).value_or(0));
+  std::vector<int64_t> numbers;
+  for (const job::Step& step : profile.steps) {
+    if (!step.is_left_out && analysis::Overlap(line.intervals, step) >= typical / 3)
+      numbers.push_back(step.number);
+  }
+  // A sample or two in a step do not show which steps run the line.
+  const bool is_rare =
+      numbers.size() * 3 <= profile.judged_steps && typical / 3 >= PeriodOf(profile);
+  finding.count = is_rare ? numbers.size() : profile.judged_steps;
+  finding.each = finding.cost / static_cast<int64_t>(std::max<uint64_t>(finding.count, 1));
+  finding.text =
+      is_rare ? fmt::format("{} {} {}", WhichSteps(profile, numbers, "spend"),
+                            FormatDuration(finding.each), line.Describe())
+              : fmt::format("{} goes to {}", PerStep(profile, finding.cost), line.Describe());
+}
+
+void FollowWait(const job::RankProfile& profile, const BusyLine& line, Finding& finding) {
+  using enum model::Wait;
+  const bool may_await_work = line.wait() == kLock || line.wait() == kPipe ||
+                              line.wait() == kChild ||
+                              profile.reader->stacks()[line.stack].Has(model::CodeRole::kChildWait);
+  const std::optional<OtherWork> work =
+      may_await_work ? FindAwaitedWork(profile, line.intervals) : std::nullopt;
+  if (!work) return;
+  finding.text += fmt::format(", while {} is in {}", work->who, job::FunctionAndPlace(work->place));
+  if (!model::IsInstalledFile(work->place.file))
+    finding.waits_at = std::exchange(finding.place, work->place);
+  finding.urgency = Urgency::kCost;
+  finding.cost = line.time;
+}
+
+void FindSampledLines(const job::RankProfile& profile, Findings& findings) {
+  const bool has_all_ops = HasAllOps(profile);
+  const job::OpLines& ops = profile.reader->marks(profile.process).op_lines;
+  for (const BusyLine& line : FindBusyLines(profile, profile.gaps)) {
+    const int64_t cost = line.time - (has_all_ops ? 0 : DispatchTimeOf(profile, line));
+    if (!profile.Matters(cost, kLargeShare) || IsIdle(profile, line)) continue;
+    Finding& finding =
+        findings.emplace_back(FindingAbout(profile, job::AnyOf(job::Cause::kPython)));
+    finding.cost = cost;
+    finding.place = line.place;
+    finding.is_of_one_line = true;
+    SayHowOften(profile, line, finding);
+    finding.evidence = line.Evidence(profile);
+    finding.advice = line.Advice();
+    if (LooksLikeOps(profile, line)) {
+      finding.cost = 0;
+      finding.advice =
+          "this may be the job's own arithmetic; --record native shows the code below it";
+    }
+    FollowWait(profile, line, finding);
+    const bool is_frameworks =
+        ops.driver != 0 && model::IsInstalledFile(line.place.file) && !line.saves;
+    if (is_frameworks && line.wait() == model::Wait::kNone &&
+        !profile.Matters(cost, 2 * kLargeShare))
+      finding.doubt = "it is the framework's own work, which a setting may or may not avoid";
+  }
+}
+
+// Without samples, only the whole of the time outside ops is known.
+void FindUnsampledPython(const job::RankProfile& profile, Findings& findings) {
   // Between short ops, healthy jobs spend over half of their time there.
   constexpr double kMostOfTheTime = 0.75;
   constexpr int64_t kLeastPerStep = 5'000'000;
-  if (profile.gpu || profile.ops == 0 || !profile.has_steps || !profile.requests.empty()) return;
+  if (profile.ops == 0 || !profile.has_steps) return;
   std::vector<job::Interval> steps;
   std::vector<int64_t> times;
   for (const job::Step& step : profile.steps) {
@@ -32,9 +144,17 @@ void FindSlowPython(const job::RankProfile& profile, Findings& findings) {
       "{} goes to {}{}", PerStep(profile, finding.cost), NameOf(job::Cause::kPython).text,
       extra.lacks_line ? Clause("most of all before", extra.place) : ", most of all " + extra.text);
   finding.advice = extra.lacks_line
-                       ? kSamplesWouldTell
+                       ? HowToLearnTheLine(profile)
                        : "make that line faster, or move it to a DataLoader's worker or a thread";
   if (extra.lacks_line && !profile.trains) finding.doubt = "it may be a server's wait for requests";
+}
+
+}  // namespace
+
+void FindSlowPython(const job::RankProfile& profile, Findings& findings) {
+  if (profile.gpu || !profile.requests.empty()) return;
+  profile.has_samples ? FindSampledLines(profile, findings)
+                      : FindUnsampledPython(profile, findings);
 }
 
 }  // namespace tracerd::explain

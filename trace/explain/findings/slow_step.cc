@@ -41,12 +41,18 @@ void FindSlowSteps(const job::Job& job, Findings& findings) {
     job::CauseSet explained = job::kWaitingForPeers;
     for (Finding& finding : findings) {
       if (finding.profile != &profile) continue;
-      explained |= finding.restates ? finding.causes : finding.causes & ~kCommon;
+      explained |= finding.kind == "straggler" ? finding.causes : finding.causes & ~kCommon;
     }
     std::vector<Outlier> outliers;
     for (uint32_t kind = 0; kind < profile.kinds.size(); ++kind)
       AddOutliers(profile.SettledSteps(kind), outliers);
     for (Finding& finding : ExplainOutliers(job, profile, outliers, "step", explained)) {
+      // These steps are only the worst of those that another finding counts.
+      const auto has_more = [&](const Finding& other) {
+        return other.profile == &profile && !other.place.empty() && other.IsAt(finding.place) &&
+               (other.kind == "slowdown" || finding.cost < other.cost - other.cost / 5);
+      };
+      if (finding.urgency != Urgency::kTrigger && std::ranges::any_of(findings, has_more)) continue;
       finding.restates = true;
       findings.push_back(std::move(finding));
     }

@@ -101,7 +101,7 @@ void FindStraggler(const job::Job& job, Findings& findings) {
                   Clause("worst at", PlaceOf(profile, *late.worst))),
       fmt::format("in such a step it spends {} more in {} than a rank that waits",
                   FormatDuration(extra.time), NameOf(extra.cause).text)};
-  finding.advice = extra.lacks_line ? kSamplesWouldTell
+  finding.advice = extra.lacks_line ? HowToLearnTheLine(profile)
                                     : "give the ranks equal work; if they have it, check that "
                                       "rank's host and GPU";
 }
