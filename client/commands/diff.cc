@@ -14,6 +14,7 @@ namespace {
 struct Flags {
   flags::TraceFlags traces;
   std::string fail_above;
+  bool fail_inconclusive = false;
   bool json = false;
 };
 
@@ -35,6 +36,8 @@ absl::StatusOr<std::vector<store::Trace>> OpenOne(flags::TraceFlags flags, size_
 
 absl::StatusOr<int> ShowDiff(const Flags& flags) {
   ASSIGN_OR_RETURN(const std::optional<double> limit, ParseLimit(flags.fail_above));
+  if (flags.fail_inconclusive && !limit)
+    return UsageError("--fail-inconclusive takes effect only with --fail-above. Add that.");
   if (flags.traces.paths.size() != 2) {
     return UsageError("diff takes two traces, BEFORE and AFTER. Put a run's files in a directory.");
   }
@@ -54,6 +57,13 @@ absl::StatusOr<int> ShowDiff(const Flags& flags) {
                                  100 * kind.share, flags.fail_above));
     return 1;
   }
+  for (const diff::StepDiff& kind : diff.kinds) {
+    if (!flags.fail_inconclusive || kind.largest_share <= *limit) continue;
+    output::Complain(fmt::format(
+        "inconclusive: the step may be up to {:.1f}% slower, and --fail-above allows {}.",
+        100 * kind.largest_share, flags.fail_above));
+    return 1;
+  }
   return 0;
 }
 
@@ -71,6 +81,8 @@ void AddDiffCommand(flags::CommandLine& line) {
       .Required();
   command.AddText("--fail-above", "N%", flags.fail_above,
                   "Exit with 1 if the step is slower by more than this");
+  command.AddSwitch("--fail-inconclusive", flags.fail_inconclusive,
+                    "Also exit with 1 if noise hides whether it is");
   command.AddNoAlign(flags.traces.no_align);
   command.AddJson(flags.json);
   flags::AddFilters(command, flags.traces);

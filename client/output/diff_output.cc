@@ -74,11 +74,16 @@ void PrintDiffAsJson(const diff::Diff& diff) {
     json.Key("changed").Add(
         std::any_of(diff.kinds.begin(), diff.kinds.end(),
                     [](const diff::StepDiff& kind) { return kind.change != 0; }));
+    json.Key("inconclusive").Add(std::ranges::any_of(diff.kinds, &diff::StepDiff::is_inconclusive));
     json.Key("kinds").Objects(diff.kinds, [&](const diff::StepDiff& kind) {
       json.Key("name").Add(kind.kind).Key("text").Add(kind.text);
       json.Key("steps_before").Add(kind.steps_before).Key("steps_after").Add(kind.steps_after);
       json.Key("before_us").Time(kind.before).Key("after_us").Time(kind.after);
       json.Key("change_us").Time(kind.change).Key("share").Add(kind.share);
+      json.Key("largest_share")
+          .Add(kind.largest_share)
+          .Key("inconclusive")
+          .Add(kind.is_inconclusive);
       json.Key("pace").Add(kind.pace).Key("module").TextOrNull(kind.module);
       json.Key("rows").Objects(kind.changes,
                                [&](const diff::Change& each) { AddChange(json, each); });

@@ -15,6 +15,7 @@ import flight_kernels
 import idle
 import memory
 import native
+import probes
 import reading
 import rig
 
@@ -22,6 +23,7 @@ import rig
 WORKLOADS = ("decode", "tiny_ops", "gpt_train")
 PARTS = (*WORKLOADS, "pauses", "memory", *idle.PARTS, *native.PARTS, *reading.PARTS)
 PARTS += flight.PARTS + flight_kernels.PARTS + explaining.PARTS + fleet.PARTS + exits.PARTS
+PARTS += probes.PARTS
 
 
 def parse_arguments():
@@ -71,6 +73,7 @@ def main():
     explaining.measure(arguments.only, arguments.workloads, scale)
     flight.measure(arguments.only, arguments.workloads, scale)
     flight_kernels.measure(arguments.only, scale)
+    probes.measure(arguments.only, scale)
     reading.measure(arguments.only, arguments.workloads, scale)
     if set(arguments.only) & {*WORKLOADS, "pauses"}:
         measure_in_this_process(arguments, scale)

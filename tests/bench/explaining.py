@@ -1,8 +1,10 @@
 """How long explain takes beside summary, and how well diff tells a change from noise."""
 
+import contextlib
 import itertools
 import json
 import statistics
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +16,14 @@ from memory import STEPS_PER_MILLION_OPS
 PARTS = ("explain", "diff")
 BLOCKS = Path(__file__).parents[1] / "e2e/jobs/blocks.py"
 WIDTH = 320
+GATE = 0.05
+SLOWER = {
+    "a wider block": (1, 576),
+    "a sleep": (0, WIDTH, "sleep"),
+    "Python": (0, WIDTH, "python"),
+    "a new op": (0, WIDTH, "op"),
+    "a larger batch": (0, WIDTH, "batch"),
+}
 
 
 def show_against_summary(label, path, rounds):
@@ -42,37 +52,59 @@ def measure_explain(directory, workloads, scale):
     show_against_summary("imported GPU work", directory / "gpu.trd", scale(7))
 
 
+@contextlib.contextmanager
+def busy_loops(count):
+    spin = (
+        sys.executable,
+        "-ISc",
+        "import os\nparent = os.getppid()\nwhile os.getppid() == parent: pass",
+    )
+    loops = [subprocess.Popen(spin) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for loop in loops:
+            loop.kill()
+            loop.wait()
+
+
 def measure_diff(directory, scale):
-    def record(name, block, width):
-        job = sys.executable, BLOCKS, 200, block, width
+    def record(name, *arguments):
+        tracing = "run", "--record", "ops,stacks,samples,modules", "-o", directory / name
         with rig.daemon():
-            rig.tracectl(
-                "run", "--record", "ops,stacks,modules", "-o", directory / name, "--", *job
-            )
+            rig.tracectl(*tracing, "--", sys.executable, BLOCKS, 200, *arguments)
         return directory / name
 
     def diff(*pair):
         return json.loads(rig.tracectl("diff", *pair, "--json"))["kinds"][0]
 
-    print("diff of a model with four equal blocks")
+    def show_alarms(label, pairs):
+        results = [diff(*pair) for pair in pairs]
+        alarms = sum(abs(result["share"]) > GATE for result in results)
+        apart = max(abs(result["after_us"] / result["before_us"] - 1) for result in results)
+        unsure = sum(result["inconclusive"] for result in results)
+        detail = f"{unsure} inconclusive; their median steps differ by up to {apart:.0%}"
+        rig.show(label, f"{alarms} of {len(results)}", rig.at_most(alarms, 0), detail)
+
+    print("diff --fail-above 5%, of a model with four equal blocks")
     same = [record(f"same-{index}.trd", 0, WIDTH) for index in range(scale(10))]
-    results = [diff(*pair) for pair in itertools.combinations(same, 2)]
-    alarms = sum(result["change_us"] != 0 for result in results)
-    apart = max(abs(result["after_us"] / result["before_us"] - 1) for result in results)
-    detail = f"their median steps differ by up to {apart:.0%}"
-    rig.show(
-        "identical runs said to differ",
-        f"{alarms} of {len(results)}",
-        rig.at_most(alarms, 0),
-        detail,
-    )
-    for label, width in [("the step", 576), ("one block", 352)]:
-        found = []
-        for block in (1, 2):
-            wider = record("wider.trd", block, width)
-            modules = (f"{diff(each, wider)['module']}." for each in same)
-            found += [module.startswith(f"blocks.{block}.") for module in modules]
-        rig.show(f"the block is named, with {label} 10% larger", f"{sum(found)} of {len(found)}")
+    show_alarms("identical runs said to differ", itertools.combinations(same, 2))
+    with busy_loops(2):
+        loaded = [record(f"loaded-{index}.trd", 0, WIDTH) for index in range(scale(10))]
+    show_alarms("the same, beside two busy loops", itertools.combinations(loaded, 2))
+    show_alarms("the same, a quiet run against a loaded one", itertools.product(same, loaded))
+    for label, arguments in SLOWER.items():
+        slower = record("slower.trd", *arguments)
+        results = [diff(each, slower) for each in same]
+        failed = sum(result["share"] > GATE for result in results)
+        unsure = sum(result["inconclusive"] for result in results)
+        target = rig.at_least(failed, round(0.9 * len(same)))
+        rig.show(
+            f"10% slower by {label}: it fails",
+            f"{failed} of {len(same)}",
+            target,
+            f"{unsure} inconclusive",
+        )
 
 
 def measure(parts, workloads, scale):

@@ -15,8 +15,10 @@ namespace {
 
 constexpr size_t kBatches = 8;
 constexpr size_t kFewestReferenceOps = 5;
-// By how much of itself a time may differ between identical runs, even at the same pace. Memory
-// lies differently in each process, and short ops and Python are mostly cache misses.
+// Identical runs differ by more than the steps of one do, as memory lies differently in each. A
+// time may differ by this many times its spread within a run.
+constexpr double kSpreadsBetweenRuns = 10;
+// But by no more of itself than these. Short ops and Python are mostly cache misses.
 constexpr double kToleranceBesidePeers = 0.05;
 constexpr double kToleranceOfLongOps = 0.10;
 constexpr double kToleranceOfShortOps = 0.50;
@@ -26,6 +28,10 @@ constexpr double kLargeChangeOfPace = 1.25;
 constexpr double kLeastOfStep = 0.01;
 constexpr double kLeastOfStepIfUneven = 0.10;
 constexpr double kLeastChange = 0.015;
+// Sharing a core's other hardware thread can slow every op by this much.
+constexpr double kLargestWander = 1.7;
+constexpr double kShareOfABusyMachine = 0.03;
+constexpr double kLeastInconclusive = 0.05;
 
 using Series = std::vector<double>;
 
@@ -42,6 +48,8 @@ struct Row {
 
   Change change;
   bool is_loader = false;
+  bool is_blocked = false;
+  bool is_gap = true;  // all of its cells are
   bool is_uneven = false;
   bool has_changed = false;
   std::vector<Part> parts;
@@ -52,6 +60,8 @@ struct Row {
 
   void Add(const Cell& cell, size_t run, double factor = 1) {
     is_loader |= cell.is_loader;
+    is_gap &= cell.is_gap;
+    is_blocked |= cell.is_blocked && change.place == cell.place;
     calls[run] += cell.calls;
     parts.push_back({&cell, run, factor});
   }
@@ -189,6 +199,27 @@ Level LevelOf(const Series& times, bool by_mean) {
   return {centre(times), count > 1 ? std::sqrt(squares / (size - 1) / size) : 0};
 }
 
+// The median distance from the median, as a share of it.
+double SpreadOf(const Series& values) {
+  const double median = Median(values);
+  Series distances;
+  for (const double value : values) distances.push_back(std::abs(value - median));
+  return median > 0 ? Quantile(std::move(distances), 0.5) / median : 0;
+}
+
+// A few steps do not show their spread.
+double ToleranceFromData(const Times& times, double most) {
+  if (std::min(times[0].size(), times[1].size()) < kBatches) return most;
+  return std::min(most, kSpreadsBetweenRuns * std::max(SpreadOf(times[0]), SpreadOf(times[1])));
+}
+
+Series OwnLengths(const StepSamples& run) {
+  Series lengths;
+  for (size_t i = 0; i < run.lengths.size(); ++i)
+    lengths.push_back(static_cast<double>(run.lengths[i] - run.core_waits[i]));
+  return lengths;
+}
+
 class Comparison {
  public:
   Comparison(const StepSamples& before, const StepSamples& after)
@@ -196,6 +227,15 @@ class Comparison {
     const std::vector<ReferenceOp> references = FindReferenceOps(runs_, steps_);
     paces_ = FindPaces(references, steps_);
     diff_.pace = Median(paces_[1]) / Median(paces_[0]);
+    for (size_t run = 0; run < 2; ++run) {
+      diff_.core_wait[run] =
+          1 - Mean(OwnLengths(*runs_[run])) / std::max<double>(MeanLength(*runs_[run]), 1);
+      is_machine_busy_ |= diff_.core_wait[run] >= kShareOfABusyMachine;
+    }
+    if (IsPaceTheJobs()) {
+      for (double& each : paces_[1]) each /= diff_.pace;
+      diff_.pace = 1;
+    }
     drift_ = std::abs(std::log(diff_.pace)) / 2;
     drifts_ = FindDrifts(references, paces_, drift_);
     for (size_t run = 0; run < 2; ++run) {
@@ -229,14 +269,44 @@ class Comparison {
         diff_.changes.begin(), diff_.changes.end(),
         [](const Change& a, const Change& b) { return std::abs(a.delta()) > std::abs(b.delta()); });
     diff_.change = has_gpu ? ChangeWithGpu() : LargestNet(false);
+    CompareOwnTimes();
     if (std::abs(Ratio(diff_.change, step_)) < kLeastChange) diff_.change = 0;
     if (diff_.change == 0 && !HasOpposites()) diff_.changes.clear();
     diff_.share = Ratio(diff_.change, step_);
+    diff_.largest_share = std::max(diff_.largest_share, diff_.share);
+    diff_.is_inconclusive &= diff_.change == 0;
     Describe();
     return std::move(diff_);
   }
 
  private:
+  // Every op alike has changed by more than the machine was seen to wander.
+  bool IsPaceTheJobs() const {
+    const double wander =
+        ToleranceFromData(paces_, std::log(kLargestWander)) +
+        3 * std::hypot(LevelOf(paces_[0], false).error, LevelOf(paces_[1], false).error);
+    return !is_machine_busy_ && std::abs(std::log(diff_.pace)) > wander;
+  }
+
+  // The steps as measured, less only their waits for a core, bound the change both ways.
+  void CompareOwnTimes() {
+    // When each wait was is known only roughly, but their sum is exact.
+    const bool by_mean = is_by_mean_ || is_machine_busy_;
+    const Level before = LevelOf(OwnLengths(*runs_[0]), by_mean);
+    const Level after = LevelOf(OwnLengths(*runs_[1]), by_mean);
+    if (before.value <= 0) return;
+    const double error = 2 * std::hypot(before.error, after.error);
+    diff_.largest_share = (after.value - before.value + error) / before.value;
+    diff_.is_inconclusive =
+        std::abs(after.value - before.value) + error > kLeastInconclusive * before.value;
+    if (!is_machine_busy_) return;
+    // Long ops are interrupted more often than short ones, which looks like a change in them.
+    const double own = diff_.change > 0 ? after.value / std::max(diff_.pace, 1.0) - before.value
+                                        : before.value - after.value / std::min(diff_.pace, 1.0);
+    const auto most = static_cast<int64_t>(own > error + drift_ * before.value ? own : 0);
+    diff_.change = std::clamp(diff_.change, -most, most);
+  }
+
   double ToleranceOf(const Cell& cell, double time) const {
     if (cell.on_gpu()) return kToleranceBesidePeers;
     // Waiting does not follow the machine's pace at all.
@@ -260,10 +330,12 @@ class Comparison {
       row.weight += time;
       row.tolerated += time * (has_peers ? kToleranceBesidePeers : ToleranceOf(cell, time));
     };
-    add(DiffBy::kSite, cell.name, cell.place);
+    // A run without samples has its gaps among all its time outside ops.
+    const bool has_line = !cell.is_gap || (runs_[0]->has_samples && runs_[1]->has_samples);
+    add(DiffBy::kSite, cell.name, has_line ? cell.place : job::Place{});
     add(DiffBy::kOp, cell.name, {});
     if (on_gpu) add(DiffBy::kKernel, cell.kernel, {});
-    if (!cell.place.empty()) add(DiffBy::kLine, "", cell.place);
+    if (!cell.place.empty() && has_line) add(DiffBy::kLine, "", cell.place);
     // A module holds its submodules' time.
     for (size_t end = 0; end < cell.module.size(); ++end) {
       end = std::min(cell.module.find('.', end), cell.module.size());
@@ -276,16 +348,32 @@ class Comparison {
 
   void Measure(Row& row) {
     const bool is_paced = !row.change.on_gpu;
-    const Times times = row.AddUp(steps_);
-    row.is_uneven = row.is_loader || std::ranges::any_of(times, IsUneven);
-    std::array<Level, 2> levels;
-    for (size_t run = 0; run < 2; ++run) {
-      levels[run] =
-          LevelOf(is_paced ? AtOnePace(times[run], paces_[run]) : times[run], row.is_uneven);
-    }
+    Times times = row.AddUp(steps_);
+    // A loader's wait is often in only some steps, which a median would miss.
+    const bool is_ragged = std::ranges::any_of(
+        times, [](const Series& each) { return Mean(each) > 1.25 * Median(each); });
+    row.is_uneven = (row.is_loader && is_ragged) || std::ranges::any_of(times, IsUneven);
+    const auto level_of = [&](const Times& series) {
+      return std::array{LevelOf(series[0], row.is_uneven), LevelOf(series[1], row.is_uneven)};
+    };
+    const Times paced = {AtOnePace(times[0], paces_[0]), AtOnePace(times[1], paces_[1])};
+    const auto change_of = [&](const Times& series) {
+      const std::array<Level, 2> both = level_of(series);
+      return std::abs(both[1].value - both[0].value);
+    };
+    // A wait may or may not follow the machine's pace, so it has changed only by the lesser.
+    const bool may_be_wait = row.is_loader || row.is_blocked;
+    if (is_paced && (!may_be_wait || change_of(paced) < change_of(times))) times = paced;
+    const std::array<Level, 2> levels = level_of(times);
     double least = row.weight > 0 ? row.tolerated / row.weight : 0;
+    // Beside a GPU, time outside ops holds the wait for it, and restates its change.
+    const bool may_restate = is_paced && !may_be_wait && (runs_[0]->has_gpu || runs_[1]->has_gpu);
+    // At another pace, the spread within a run says little.
+    least = row.is_uneven ? std::max(least, kToleranceOfShortOps)
+            : may_restate
+                ? least
+                : std::min(least, ToleranceFromData(times, least) + (may_be_wait ? 0 : 2 * drift_));
     if (std::min(steps_[0], steps_[1]) < 3) least += kToleranceInFewSteps;
-    if (row.is_uneven) least = std::max(least, kToleranceOfShortOps);
     const double noise = least * std::min(levels[0].value, levels[1].value) +
                          3 * std::hypot(levels[0].error, levels[1].error);
     row.change.before = std::llround(levels[0].value);
@@ -299,6 +387,7 @@ class Comparison {
   // Each table holds the same time. The one that is cut where the change is sees most of it.
   int64_t LargestNet(bool on_gpu) const {
     std::array<int64_t, kDiffByNames.size()> nets{};
+    std::array<int64_t, kDiffByNames.size()> in_gaps{};
     std::array<bool, kDiffByNames.size()> has_changed{};
     std::string counted_module;  // its submodules follow it
     for (const auto& [key, row] : rows_) {
@@ -311,7 +400,14 @@ class Comparison {
         if (change.name.starts_with(counted_module + '.')) continue;
         counted_module = change.name;
       }
-      nets[static_cast<size_t>(change.by)] += change.delta();
+      (row.is_gap ? in_gaps : nets)[static_cast<size_t>(change.by)] += change.delta();
+    }
+    // Time can move between a gap's row and the rest of the time outside ops.
+    if (const auto outside = rows_.find({DiffBy::kOp, on_gpu, kOutsideOps, {}, 0});
+        outside != rows_.end()) {
+      const int64_t all = outside->second.change.delta();
+      for (size_t i = 0; i < nets.size(); ++i)
+        nets[i] += std::clamp(in_gaps[i], std::min<int64_t>(all, 0), std::max<int64_t>(all, 0));
     }
     int64_t largest = 0;
     for (size_t i = 0; i < nets.size(); ++i) {
@@ -357,7 +453,10 @@ class Comparison {
     const std::string step = fmt::format("{}step {} -> {}", is_by_mean_ ? "mean " : "",
                                          FormatDuration(diff_.before), FormatDuration(diff_.after));
     if (diff_.change == 0) {
-      diff_.text = "no change beyond noise: " + step;
+      diff_.text = (diff_.is_inconclusive ? "inconclusive: " : "no change beyond noise: ") + step;
+      if (diff_.is_inconclusive)
+        diff_.text += is_machine_busy_ ? ", on a busy machine"
+                                       : ", which may be noise or the machine's speed";
       return;
     }
     const double measured = Ratio(diff_.after - diff_.before, diff_.before);
@@ -395,6 +494,7 @@ class Comparison {
   std::map<std::string, double> drifts_;
   int64_t step_ = 0;         // the first run's, without what interrupted it
   bool is_by_mean_ = false;  // as what changed is not in every step
+  bool is_machine_busy_ = false;
   StepDiff diff_;
 };
 
@@ -419,19 +519,22 @@ bool IsMainKindRenamed(std::span<StepSamples> first, std::span<StepSamples> seco
 void AddNotes(std::span<store::Trace> before, std::span<store::Trace> after, bool has_steps,
               Diff& diff) {
   const StepDiff& main = diff.kinds.front();
-  const double unexplained = Ratio(main.after, main.before) / std::max(main.pace, 1.0) - 1;
-  if (main.change == 0 && unexplained >= kLeastOfStepIfUneven) {
+  if (std::max(main.core_wait[0], main.core_wait[1]) >= kShareOfABusyMachine) {
     diff.notes.push_back(fmt::format(
-        "the step is {:.0f}% longer than the machine's pace explains, though no row moved beyond "
-        "its noise. Record both runs again to see whether that stays",
-        100 * unexplained));
+        "the runs waited for a core in {:.0f}% and {:.0f}% of their time, which is not counted",
+        100 * main.core_wait[0], 100 * main.core_wait[1]));
   }
   if (std::abs(std::log(main.pace)) > 0.05) {
-    diff.notes.push_back(fmt::format(
-        "the ops that did not change took {:.2f} times as long in the second run. That is put down "
-        "to the machine, or to a setting such as the number of threads, and is not counted",
-        main.pace));
+    diff.notes.push_back(
+        fmt::format("most ops took {:.2f} times as long in the second run. The machine's speed "
+                    "wanders enough to "
+                    "explain that, but so would larger inputs or fewer threads",
+                    main.pace));
   }
+  if (main.is_inconclusive)
+    diff.notes.emplace_back(
+        "to tell, record both runs again, one after the other, on a quiet machine and for more "
+        "steps");
   if (!has_steps) {
     diff.notes.emplace_back(
         "a run without steps counts as one, so both must hold the same work: call tracerd.step(), "

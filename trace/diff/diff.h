@@ -42,11 +42,17 @@ struct StepDiff {
   // As measured: medians, or means if what changed is not in every step.
   int64_t before = 0;
   int64_t after = 0;
-  // How much longer the ops that did not change took in the second run: the machine's doing.
+  // How much longer the ops that did not change took in the second run.
   double pace = 1;
-  // The step's change without noise and pace, and its share of the step. 0 if there is none.
+  // Of each run's time, how much it waited for a core. That is never counted.
+  std::array<double, 2> core_wait{};
+  // The step's change that is sure to be the job's own, and its share of the step. 0 if there is
+  // none.
   int64_t change = 0;
   double share = 0;
+  // The share that it may be, if all that could be the machine's doing is the job's.
+  double largest_share = 0;
+  bool is_inconclusive = false;
   std::string module;           // that most of it is in, if any
   std::vector<Change> changes;  // the largest first
 };

@@ -1,13 +1,18 @@
 #include "trace/diff/step_samples.h"
 
+#include <cmath>
+
 #include "base/statistics.h"
+#include "trace/analysis/intervals.h"
 #include "trace/analysis/nesting.h"
 #include "trace/job/survey.h"
+#include "trace/job/sweep.h"
 
 namespace tracerd::diff {
 namespace {
 
 constexpr size_t kMaxSamples = 256;
+constexpr int64_t kShortestGap = 100'000;
 
 // A busy machine's scheduler makes shorter delays of its own.
 constexpr float kShortestStall = 25e6;
@@ -39,6 +44,7 @@ class Sampler {
         AddThread(block);
       if (kind == model::TrackKind::kStream) AddStream(block);
     }
+    AddGaps();
     Cell& rest = NewCell();
     rest.name = kOutsideOps;
     for (size_t i = 0; i < steps_.size(); ++i)
@@ -53,6 +59,68 @@ class Sampler {
     cell.first_step = first_;
     cell.times.resize(steps_.size());
     return cell;
+  }
+
+  // A line that runs no op would be lost in all the time outside ops. Each long gap is known by the
+  // line of the op that follows it, and named after the line that samples saw most in it.
+  void AddGaps() {
+    struct Site {
+      size_t cell = 0;
+      std::map<model::FrameId, int64_t> by_line;
+      int64_t blocked = 0;
+      int64_t in_model = 0;
+      int64_t sampled = 0;
+    };
+    const auto threads = reader_.SamplesOf(profile_.process);
+    const auto own = threads->find(profile_.tid);
+    job::GapSampler sampler(threads, profile_.tid, {});
+    for (const job::Step* step : steps_)
+      samples_.core_waits.push_back(analysis::CoreWaitIn(sampler.samples(), *step));
+    if (own == threads->end()) return;
+    job::Lane lane = job::ThreadLane(profile_, profile_.tid);
+    std::map<model::FrameId, Site> sites;
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      for (int64_t now = steps_[i]->start; now < steps_[i]->end;) {
+        const job::Segment* segment = lane.Peek(now);
+        const bool is_open = segment != nullptr && segment->start <= now;
+        const job::Interval gap{now, std::min(steps_[i]->end, segment == nullptr ? model::kMaxTime
+                                                              : is_open          ? segment->end
+                                                                                 : segment->start)};
+        now = gap.end;
+        if ((is_open && segment->cause != job::Cause::kPython) || gap.length() < kShortestGap ||
+            analysis::Overlap(in_spans_, gap) != 0)
+          continue;
+        const auto [site, is_new] =
+            sites.try_emplace(is_open ? segment->line : 0, Site{samples_.cells.size(), {}});
+        if (is_new) NewCell().name = kOutsideOps;
+        Add(samples_.cells[site->second.cell], i, gap.length(), false);
+        for (int64_t at = gap.start, until = gap.end; at < gap.end;
+             at = std::exchange(until, gap.end)) {
+          const analysis::Sample* sample = sampler.FindInGap(gap, site->first, at, until);
+          if (sample == nullptr) continue;
+          site->second.by_line[reader_.stacks().BlamedLineOf(
+              sample->stack, reader_.marks(profile_.process).op_lines)] += until - at;
+          site->second.sampled += until - at;
+          if (reader_.stacks().IsModelWork(*sample, reader_.marks(profile_.process).op_lines, true))
+            site->second.in_model += until - at;
+          site->second.blocked += sample->is_running() ? 0 : until - at;
+        }
+      }
+    }
+    for (const auto& [line, site] : sites) {
+      Cell& cell = samples_.cells[site.cell];
+      // torch's own Python, and its wait for the backward pass, stay with the rest.
+      if (site.in_model >= site.sampled / 2) {
+        std::ranges::fill(cell.times, 0);
+        continue;
+      }
+      for (size_t i = 0; i < steps_.size(); ++i)
+        accounted_[i] += std::llround(std::min<double>(cell.times[i], model::kMaxTime));
+      cell.is_gap = true;
+      cell.place = reader_.PlaceOf(
+          std::ranges::max_element(site.by_line, {}, [](auto each) { return each.second; })->first);
+      cell.is_blocked = site.blocked > site.sampled / 2;
+    }
   }
 
   // A busy machine interrupts most steps somewhere, but any one op in few of them. Long stalls that
@@ -128,6 +196,8 @@ class Sampler {
       if (!sample) continue;
       Add(CellOf(event, 0), *sample, nesting[i].self, !event.Has(model::Event::kContinues));
       accounted_[*sample] += nesting[i].self;
+      if (!is_op && (in_spans_.empty() || event.start >= in_spans_.back().end))
+        in_spans_.push_back({event.start, event.end});
     }
   }
 
@@ -182,6 +252,7 @@ class Sampler {
   size_t first_;  // of its steps, among all ranks'
   size_t first_cell_;
   std::vector<int64_t> accounted_;
+  std::vector<job::Interval> in_spans_;  // whose cells hold the gaps inside them
   absl::flat_hash_map<std::array<uint32_t, 5>, size_t> cells_;
 };
 
@@ -220,6 +291,7 @@ absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<store::Trace> tra
       samples.steps += profile.kinds[kind].steps;
       samples.time += profile.kinds[kind].time;
       samples.has_steps |= profile.has_steps;
+      samples.has_samples |= profile.has_samples;
       samples.has_gpu |= profile.gpu.has_value();
       Sampler(profile, std::move(steps), samples).Run();
     }

@@ -20,6 +20,9 @@ struct Cell {
   job::Place place;
   bool is_op = false;
   bool is_loader = false;
+  bool is_gap = false;  // between ops, with a sampled line
+  bool is_blocked =
+      false;  // samples show it asleep or waiting, which a faster machine does not speed up
   size_t first_step = 0;     // of its rank, among all ranks' sampled steps
   std::vector<float> times;  // its own, in each sampled step of its rank
   double calls = 0;          // per step
@@ -36,7 +39,9 @@ struct StepSamples {
   bool trains = false;
   bool has_steps = false;  // or else all that was recorded counts as one
   bool has_gpu = false;
-  std::vector<int64_t> lengths;  // of the sampled steps
+  bool has_samples = false;
+  std::vector<int64_t> lengths;     // of the sampled steps
+  std::vector<int64_t> core_waits;  // in each of them
   std::vector<Cell> cells;
 };
 

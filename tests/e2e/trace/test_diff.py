@@ -38,7 +38,9 @@ def test_ten_pairs_of_identical_runs_show_no_change(runs):
     results = [tracectl("diff", *pair, "--fail-above", "0%").stdout for pair in pairs]
 
     assert len(results) == 10
-    assert all(result.startswith("no change beyond noise") for result in results), results
+    assert all(each.startswith(("no change beyond noise", "inconclusive")) for each in results), (
+        results
+    )
 
 
 def test_a_step_made_a_tenth_slower_by_one_module_fails_the_gate_and_names_it(runs):
@@ -156,35 +158,57 @@ def test_a_stall_in_every_fifth_step_is_a_change_and_a_single_one_is_not(name):
 
 
 @pytest.mark.native
-def test_a_slower_loader_is_a_change_or_at_least_a_note():
-    def loading(length):
-        return lambda _: [(LOADER, length), ("aten::mm", 50_000)]
+@pytest.mark.parametrize("name", [LOADER, None])
+def test_without_noise_a_slower_loader_or_slower_python_is_a_change(name):
+    def spending(length):
+        return lambda _: [(name, length), ("aten::mm", 50_000)]
 
-    assert main_kind(loading(50_000), loading(95_000))["change_us"] == 45_000
-    # Calling this a change is the right answer. A note is the least that will do.
-    if main_kind(loading(50_000), loading(70_000))["change_us"] != 20_000:
-        assert "the step is 20% longer" in report("diff", "a.json", "b.json")["notes"][0]
+    assert main_kind(spending(50_000), spending(60_000))["change_us"] == 10_000
+
+
+def ops(heavy, light, wander=0):
+    def parts(step):
+        pace = 1 + wander * (step * 7 % 5 - 2)
+        return [
+            *((f"aten::heavy{index}", round(10_000 * heavy * pace)) for index in range(6)),
+            *((f"aten::light{index}", round(500 * light * pace)) for index in range(8)),
+        ]
+
+    return parts
 
 
 @pytest.mark.native
-def test_all_heavy_ops_slowing_is_a_change_and_all_ops_slowing_is_the_machine():
-    def ops(heavy, light):
-        return lambda _: [
-            *((f"aten::heavy{index}", 10_000 * heavy) for index in range(6)),
-            *((f"aten::light{index}", 500 * light) for index in range(8)),
-        ]
-
+def test_all_ops_slowing_is_a_change_unless_the_machine_was_seen_to_wander_as_far():
     assert main_kind(ops(1, 1), ops(2, 1))["change_us"] == 60_000
-    machine = main_kind(ops(1, 1), ops(2, 2))
-    assert (machine["change_us"], machine["pace"]) == (0, 2)
+    assert main_kind(ops(1, 1), ops(1.2, 1.2))["change_us"] == 12_800
+    assert main_kind(ops(1, 1, 0.05), ops(2, 2, 0.05))["share"] == pytest.approx(1)
+
+    unsure = main_kind(ops(1, 1, 0.05), ops(1.2, 1.2, 0.05))
+    assert (unsure["change_us"], unsure["inconclusive"]) == (0, True)
+    assert unsure["text"].startswith("inconclusive") and unsure["largest_share"] >= 0.2
+
+
+@pytest.mark.native
+def test_an_inconclusive_answer_fails_the_gate_only_on_request():
+    gate = "diff", "a.json", "b.json", "--fail-above"
+    main_kind(ops(1, 1, 0.05), ops(1.2, 1.2, 0.05))
+    tracectl(*gate, "5%")
+    tracectl(*gate, "50%", "--fail-inconclusive")
+    assert "inconclusive" in tracectl(*gate, "5%", "--fail-inconclusive", status=1).stderr
+
+    assert not main_kind(ops(1, 1), ops(1, 1))["inconclusive"]
+    tracectl(*gate, "5%", "--fail-inconclusive")
 
 
 @pytest.mark.native
 def test_several_ranks_have_the_same_allowance_for_noise_as_one():
+    def parts(python):
+        return lambda step: [("aten::mm", 4000), (None, python + 60 * (step % 3))]
+
     for run, python in [("a", 1000), ("b", 1300)]:
         Path(run).mkdir()
         for rank in range(3):
-            host_run(f"{run}/rank{rank}.json", lambda _, p=python: [("aten::mm", 4000), (None, p)])
+            host_run(f"{run}/rank{rank}.json", parts(python))
 
     assert not report("diff", "a/rank0.json", "b/rank0.json")["changed"]
     assert not report("diff", "a", "b")["changed"]
