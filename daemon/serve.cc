@@ -11,7 +11,7 @@
 #include "daemon/api/metrics_server.h"
 #include "daemon/api/rpc_server.h"
 #include "daemon/core/daemon.h"
-#include "probes/nvml_sampler.h"
+#include "probes/nvml/nvml_sampler.h"
 
 namespace tracerd {
 namespace {

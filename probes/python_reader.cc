@@ -2,6 +2,8 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include <bit>
+
 #include "base/text.h"
 #include "proto/utf8.h"
 #include "trace/model/origin_text.h"
@@ -14,7 +16,7 @@ constexpr size_t kMaxFrames = 256;  // the innermost are kept
 constexpr size_t kMaxTextLength = 4096;
 constexpr size_t kMaxLineTableBytes = 1U << 20;
 constexpr size_t kMaxCodeBytes = 4U << 20;
-constexpr int kTries = 4;
+constexpr int kTries = 8;
 constexpr int kSightingsOfNewRoot = 8;
 constexpr int kFrameState310 = 108;  // f_state
 constexpr uint8_t kFrameIsExecuting = 0;
@@ -104,8 +106,11 @@ bool PythonReader::ReadFrames(uint64_t state, std::vector<SampledFrame>& frames)
   }
   // The chain first, as it changes faster than the code objects do.
   std::vector<std::pair<uint64_t, uint64_t>> places;
+  uint64_t landmark = 0;
   for (size_t steps = 0; frame != 0 && places.size() < kMaxFrames; ++steps) {
-    if (steps > 3 * kMaxFrames) return false;
+    // Frames that were reused between two reads can form a cycle, which Brent's method finds.
+    if (frame == landmark || steps > 3 * kMaxFrames) return false;
+    if (std::has_single_bit(steps)) landmark = frame;
     if (offsets_.frame_owner == abi::kAbsent ||
         memory_.Read<uint8_t>(frame + offsets_.frame_owner) < abi::kFirstInterpreterOwner) {
       places.emplace_back(memory_.Read(frame + offsets_.frame_code) & ~uint64_t{3},
@@ -117,7 +122,7 @@ bool PythonReader::ReadFrames(uint64_t state, std::vector<SampledFrame>& frames)
         memory_.Read<uint8_t>(frame + kFrameState310) != kFrameIsExecuting) {
       return false;
     }
-    if (std::exchange(frame, caller) == caller) return false;
+    frame = caller;
   }
   frames.clear();
   for (auto place = places.rbegin(); place != places.rend(); ++place) {

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "daemon/capture/ownership.h"
 #include "daemon/capture/selector.h"
-#include "probes/nvml_sampler.h"
+#include "probes/nvml/nvml_sampler.h"
 #include "proto/clock.h"
 #include "trace/model/source_names.h"
 

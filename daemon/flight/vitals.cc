@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "trace/model/gpu_faults.h"
+#include "trace/model/failures/gpu_faults.h"
 
 namespace tracerd::flight {
 namespace {

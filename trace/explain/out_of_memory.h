@@ -2,7 +2,7 @@
 
 #include "trace/explain/finding.h"
 #include "trace/explain/last_moments.h"
-#include "trace/model/out_of_memory.h"
+#include "trace/model/failures/out_of_memory.h"
 
 namespace tracerd::explain {
 

@@ -23,7 +23,7 @@ struct ProbeCounter {
   Declaration Declared() const { return {std::string(RoleName(role)), std::string(unit)}; }
 };
 
-// In the order of a sample's values in probes/nvml_sampler.h.
+// In the order of a sample's values in probes/nvml/nvml_sampler.h.
 inline constexpr std::array kGpuCounters = {
     ProbeCounter{"utilization", "%"},
     ProbeCounter{"memory utilization", "%"},

@@ -57,8 +57,10 @@ model::Link LinkOnThread(const model::EventBlock& block, size_t row, int32_t op_
   const model::Event& event = block.events[row];
   const model::Event* op = op_row >= 0 ? &block.events[op_row] : nullptr;
   model::Link link;
-  if (event.kind == model::EventKind::kOp || event.kind == model::EventKind::kMemory)
+  if (event.kind == model::EventKind::kOp || event.kind == model::EventKind::kMemory ||
+      event.kind == model::EventKind::kInstant) {
     link.stack = event.stack;
+  }
   link.module = event.module;
   if (op != nullptr) {
     link.flags = model::Link::kHasOp;

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 _CAN_SUSPEND = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
 _MAX_CACHED_NAMES = 4096
 _NO_HANDLE = -1
-# ``span(name="load")`` names the span, and ``span("load", name="cat.png")`` has an attribute.
-_BY_KEYWORD: Any = object()
 # In the order of tracerd_role.
 _ROLES = (
     *("step", "loader_wait", "optimizer", "zero_grad", "backward", "compile", "evaluation"),
@@ -78,18 +76,19 @@ class span:  # noqa: N801
 
     __slots__ = ("_attributes", "_handle", "_name", "_open")
 
-    def __new__(cls, title: str | Callable[..., Any] = _BY_KEYWORD, /, **keywords: Any) -> Any:
-        if title is _BY_KEYWORD:
+    def __new__(cls, title: str | Callable[..., Any] | None = None, /, **keywords: Any) -> Any:
+        if title is None:
             title = keywords.pop("name", None)
         if callable(title):
             return cls(getattr(title, "__qualname__", type(title).__name__), **keywords)(title)
         return object.__new__(cls)
 
     def __init__(
-        self, title: str = _BY_KEYWORD, /, *, debug_handle: int = -1, **attributes: object
+        self, title: str | None = None, /, *, debug_handle: int = -1, **attributes: object
     ) -> None:
+        # ``span(name="load")`` names the span, and ``span("load", name="cat.png")`` has an attribute.
         if type(title) is not str:
-            title = _check_name(attributes.pop("name", None) if title is _BY_KEYWORD else title)
+            title = _check_name(attributes.pop("name", None) if title is None else title)
         self._name = title
         self._handle = debug_handle if debug_handle is _NO_HANDLE else check_handle(debug_handle)
         self._attributes = attributes

@@ -27,6 +27,7 @@ _EXTERNAL_CALL = re.compile(r" {4,}(\w+ = )?(extern_kernels|torch\.ops|aten)\.")
 _wrapped_modules: weakref.WeakSet[types.ModuleType] = weakref.WeakSet()
 
 _FX = _hooks.Feature("stacks", "finding the source lines of FX graphs")
+_BACKWARD = _hooks.Feature("modules", "naming the modules of a compiled backward graph's ops")
 _INDUCTOR = _hooks.Feature("stacks", "recording Inductor's kernels")
 _COMPILATIONS = _hooks.Feature("stacks", "timing torch.compile's compilations")
 
@@ -66,6 +67,9 @@ def _describe_graph(graph_module: GraphModule) -> None:
         (node.name, str(node.stack_trace or ""), modules_of(node)) if node.op in _CALLS else None
         for node in graph_module.graph.nodes
     ]
+    is_backward = any(node.name == "tangents_1" for node in graph_module.graph.nodes)
+    if is_backward and sys.modules["torch"].__version__ < "2.5":
+        _BACKWARD.report_missing("torch keeps them only from 2.5")
     first_line = forward.__code__.co_firstlineno
     by_line = {
         first_line + line: nodes[index]

@@ -145,7 +145,12 @@ def test_a_compiled_graphs_ops_have_their_own_lines_and_modules_in_both_passes(r
     assert set(by_module) == {"Net_0", "first", "second"}
     assert (by_module["Net_0"]["count"], by_module["Net_0"]["class"]) == (1, "Net")
     layer = by_module["second"]
-    assert layer["model"] == "Net_0" and 0 < layer["backward_us"] < layer["self_us"]
+    assert layer["model"] == "Net_0"
+    if TORCH >= (2, 5):
+        assert 0 < layer["backward_us"] < layer["self_us"]
+    elif record == "modules":
+        (process,) = info(recorded / "compiled-modules.trd")["processes"]
+        assert "compiled backward graph" in process["notes"]["modules"]
 
 
 @pytest.mark.slow

@@ -165,10 +165,12 @@ def test_compilations_are_timed_where_dynamo_passes_no_arguments():
 @pytest.mark.slow
 def test_dynamo_and_pickle_find_the_same_as_untraced():
     source = """
-        import json, logging, pickle
+        import json, logging, pickle, warnings
         from torch._dynamo.utils import counters
         from torch.utils.data._utils import signal_handling
         logging.disable()  # Its lines have times.
+        # On CPython 3.13.0 alone, torch repeats this for each guard on an object's attributes.
+        warnings.filterwarnings("ignore", "Guards may run slower")
         model, graphs = torch.nn.Linear(3, 1), []
         def backend(graph, _inputs):
             graphs.append(graph.code)

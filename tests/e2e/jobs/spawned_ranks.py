@@ -22,6 +22,7 @@ class Pids(torch.utils.data.IterableDataset):
 
 
 def train(rank, barrier, pids):
+    os.dup2(2, 1)  # Gloo prints in torch 2.9, and the tests read the launcher's lines.
     # The loader comes first, so its worker cannot have inherited the rank.
     loader = iter(torch.utils.data.DataLoader(Pids(), None, num_workers=1))
     worker = next(loader)

@@ -2,7 +2,7 @@
 #include "trace/explain/finders.h"
 #include "trace/explain/last_moments.h"
 #include "trace/explain/wording.h"
-#include "trace/model/gpu_faults.h"
+#include "trace/model/failures/gpu_faults.h"
 
 namespace tracerd::explain {
 namespace {

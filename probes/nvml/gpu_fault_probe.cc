@@ -8,10 +8,10 @@
 #include <thread>
 
 #include "probes/counter_writer.h"
-#include "probes/nvml_library.h"
+#include "probes/nvml/nvml_library.h"
 #include "probes/probe.h"
 #include "proto/clock.h"
-#include "trace/model/gpu_faults.h"
+#include "trace/model/failures/gpu_faults.h"
 
 namespace tracerd::probes {
 namespace {

@@ -1,4 +1,4 @@
-#include "probes/nvml_activity.h"
+#include "probes/nvml/nvml_activity.h"
 
 #include <cmath>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "trace/model/gpu_faults.h"
+#include "trace/model/failures/gpu_faults.h"
 
 #include <fmt/format.h>
 

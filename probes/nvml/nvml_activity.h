@@ -5,7 +5,7 @@
 #include <chrono>
 #include <optional>
 
-#include "probes/nvml_library.h"
+#include "probes/nvml/nvml_library.h"
 
 namespace tracerd::probes::nvml {
 

@@ -1,4 +1,4 @@
-#include "probes/nvml_library.h"
+#include "probes/nvml/nvml_library.h"
 
 #include <fmt/format.h>
 

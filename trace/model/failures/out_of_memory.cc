@@ -1,4 +1,4 @@
-#include "trace/model/out_of_memory.h"
+#include "trace/model/failures/out_of_memory.h"
 
 #include <absl/strings/numbers.h>
 

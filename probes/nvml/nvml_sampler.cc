@@ -1,4 +1,4 @@
-#include "probes/nvml_sampler.h"
+#include "probes/nvml/nvml_sampler.h"
 
 #include <algorithm>
 #include <atomic>
@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "probes/nvml_activity.h"
+#include "probes/nvml/nvml_activity.h"
 #include "proto/clock.h"
 
 namespace tracerd::probes::nvml {

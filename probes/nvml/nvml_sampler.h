@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "probes/nvml_library.h"
+#include "probes/nvml/nvml_library.h"
 
 namespace tracerd::probes::nvml {
 

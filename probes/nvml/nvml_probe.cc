@@ -1,6 +1,6 @@
 // NVML's readings of the GPUs that a process uses, as counters under that process's own indexes.
 #include "probes/counter_writer.h"
-#include "probes/nvml_sampler.h"
+#include "probes/nvml/nvml_sampler.h"
 #include "probes/probe.h"
 
 namespace tracerd::probes {
