@@ -395,7 +395,9 @@ class Comparison {
       if (change.on_gpu != on_gpu) continue;
       has_changed[static_cast<size_t>(change.by)] |= row.has_changed;
       // Work that moved between rows may be too little in one of them to count as a change.
-      if (!row.has_changed && row.HasSameCalls()) continue;
+      // Rows that are too small to be listed add up.
+      const bool is_beyond_noise = !row.is_uneven && std::abs(change.delta()) > change.noise;
+      if (!row.has_changed && !is_beyond_noise && row.HasSameCalls()) continue;
       if (change.by == DiffBy::kModule) {
         if (change.name.starts_with(counted_module + '.')) continue;
         counted_module = change.name;
@@ -527,8 +529,7 @@ void AddNotes(std::span<store::Trace> before, std::span<store::Trace> after, boo
   if (std::abs(std::log(main.pace)) > 0.05) {
     diff.notes.push_back(
         fmt::format("most ops took {:.2f} times as long in the second run. The machine's speed "
-                    "wanders enough to "
-                    "explain that, but so would larger inputs or fewer threads",
+                    "wanders enough to explain that, but so would larger inputs or fewer threads",
                     main.pace));
   }
   if (main.is_inconclusive)

@@ -86,7 +86,7 @@ class span:  # noqa: N801
     def __init__(
         self, title: str | None = None, /, *, debug_handle: int = -1, **attributes: object
     ) -> None:
-        # ``span(name="load")`` names the span, and ``span("load", name="cat.png")`` has an attribute.
+        # span(name="load") names the span, and span("load", name="cat.png") has an attribute.
         if type(title) is not str:
             title = _check_name(attributes.pop("name", None) if title is None else title)
         self._name = title

@@ -8,6 +8,7 @@ import pytest
 from harness import (
     BUILD,
     ROOT,
+    UNSAMPLED,
     events,
     info,
     job,
@@ -214,7 +215,7 @@ def test_a_million_distinct_ids_are_all_kept_and_cost_the_job_no_memory(daemon, 
 
 @pytest.mark.native
 def test_declarations_reach_the_trace_and_survive_json():
-    trace = run(CPP_JOB, "declare")
+    trace = run(CPP_JOB, "declare", flags=UNSAMPLED)
     tracectl("export", trace, "-o", "t.json")
     tracectl("export", "t.json", "-o", "back.trd")
 
@@ -244,7 +245,7 @@ def test_later_captures_and_snapshots_have_every_role_that_the_header_lists(star
 @pytest.mark.parametrize(("length", "kept"), [(8, 1024), (1024, 256)])
 def test_declarations_are_bounded_with_a_note(length, kept):
     source = f"for n in range(2000): tracerd.declare(str(n).zfill({length}), unit='ms')"
-    trace = run(*python(source))
+    trace = run(*python(source), flags=UNSAMPLED)
 
     assert set(declared(trace)) == {str(n).zfill(length) for n in range(kept)}
     assert "left out" in process(trace)["notes"]["declarations"]

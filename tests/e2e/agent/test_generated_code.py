@@ -250,7 +250,7 @@ def test_a_graph_break_and_a_failed_guard_are_recorded_with_their_reasons():
                 return x * len(self.mode)
         net = Net()
         compiled = torch.compile(net, backend="eager")
-        for net.mode in ("warm", "cold"):
+        for net.mode in ("warm", "frozen"):
             compiled(torch.ones(2))
     """
     command = job(source)

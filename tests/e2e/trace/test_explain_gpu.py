@@ -121,7 +121,7 @@ def test_a_busy_gpu_gives_no_finding_and_its_critical_path_is_its_kernels():
     explanation = report("explain", trace, "--path-step", 103)
     path = explanation["critical_path"]
 
-    assert tracectl("explain", trace).stdout.startswith("GPU-bound; found nothing to fix\n")
+    assert tracectl("explain", trace).stdout.startswith("no one cause stands out")
     # HTA's path for this step has 93,597 us of kernels, with each rounded down by about 1 us.
     assert path["causes_us"]["kernel"] + path["causes_us"]["copy"] == pytest.approx(
         93_597, rel=0.02
