@@ -1,6 +1,6 @@
 """Runs faulty and healthy jobs, and prints how often `explain` names the cause first.
 
-docs/explain.md has the method. It needs a quiet machine, and root for the job with a CPU quota.
+docs/diagnosis.md has the method. It needs a quiet machine, and root for the job with a CPU quota.
 """
 
 import argparse

@@ -243,15 +243,14 @@ def test_dynamos_names_for_modules_become_paths_and_a_wrong_source_is_named():
 def test_a_graph_break_and_a_failed_guard_are_recorded_with_their_reasons():
     source = """
         class Net(torch.nn.Module):
-            def forward(self, x):
+            def forward(self, x, mode):
                 x = x.sin()
                 if x.sum() > 9:  # breaks
                     return x
-                return x * len(self.mode)
-        net = Net()
-        compiled = torch.compile(net, backend="eager")
-        for net.mode in ("warm", "frozen"):
-            compiled(torch.ones(2))
+                return x * len(mode)
+        compiled = torch.compile(Net(), backend="eager")
+        for mode in ("warm", "frozen"):
+            compiled(torch.ones(2), mode)
     """
     command = job(source)
     trace = run(*command)
