@@ -26,8 +26,8 @@ def test_the_first_finding_is_the_cause_at_its_true_cost_and_a_healthy_job_has_n
 
 
 def test_the_judge_fails_a_wrong_line_a_wrong_cost_and_a_false_alarm():
-    facts = json.loads((RECORDED / "lm-Tracker-flight.json").read_text())
-    explanation = report("explain", RECORDED / "lm-Tracker-flight.trd")
+    facts = json.loads((RECORDED / "numpy-Tracker-flight.json").read_text())
+    explanation = report("explain", RECORDED / "numpy-Tracker-flight.trd")
 
     assert not judge(explanation, facts | {"culprits": ["faults.py:1"]}).is_right
     assert not judge(explanation, facts | {"share": facts["share"] * 2}).is_accurate
