@@ -99,10 +99,14 @@ bool JsonSplitter::Accept(char expected) {
   return true;
 }
 
-bool JsonSplitter::AcceptBytes(std::string_view prefix) {
-  while (size_ - at_ < prefix.size() && Fill()) {
+std::string_view JsonSplitter::Ahead(size_t bytes) {
+  while (size_ - at_ < bytes && Fill()) {
   }
-  if (!std::string_view(buffer_).substr(at_, size_ - at_).starts_with(prefix)) return false;
+  return Buffered();
+}
+
+bool JsonSplitter::AcceptBytes(std::string_view prefix) {
+  if (!Ahead(prefix.size()).starts_with(prefix)) return false;
   at_ += prefix.size();
   return true;
 }

@@ -29,6 +29,8 @@ class JsonSplitter {
 
   // What is at hand from the next byte on. It may end in the middle of a value.
   std::string_view Buffered() const { return {buffer_.data() + at_, size_ - at_}; }
+  // The same, but at least that many bytes, if the file has them.
+  std::string_view Ahead(size_t bytes);
   void Skip(size_t bytes) { at_ += bytes; }
 
   // In the decompressed text.

@@ -77,7 +77,8 @@ void MachineReader::ReadContention(const cpu_set_t& cores, int64_t elapsed, Mach
   uint32_t active = 0;
   for (const auto& [theirs, tid] : proc::ListThreads(pid_)) {
     if (runnable_times.size() == kMostThreads) break;
-    const proc::SchedulerCounts counts = proc::ReadSchedulerCounts(pid_, tid);
+    const proc::SchedulerCounts counts = proc::ParseSchedulerCounts(
+        proc::ReadFile(pid_, "task/" + std::to_string(tid) + "/schedstat"));
     const int64_t time = runnable_times[tid] = counts.run_time + counts.core_wait;
     if (time - runnable_times_[tid] > elapsed / kNotablePart) ++active;
   }

@@ -1,9 +1,11 @@
 #include "probes/proc_files.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <filesystem>
 
@@ -33,6 +35,24 @@ std::string ReadPath(const std::string& path, size_t most) {
 
 std::string ReadFile(int64_t pid, const std::string& name) {
   return ReadPath("/proc/" + std::to_string(pid) + "/" + name);
+}
+
+static constexpr int kMostKeptFiles = 192;
+static std::atomic<int> kept_files = 0;
+
+KeptFile::~KeptFile() { kept_files -= file_.valid() ? 1 : 0; }
+
+std::string KeptFile::Read(int32_t pid, uint32_t tid, const char* name) {
+  if (!file_.valid()) {
+    const std::string path = fmt::format("/proc/{}/task/{}/{}", pid, tid, name);
+    if (kept_files >= kMostKeptFiles) return ReadPath(path);
+    file_ = UniqueFd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!file_.valid()) return "";
+    ++kept_files;
+  }
+  std::array<char, 1024> text{};
+  const ssize_t size = pread(file_.get(), text.data(), text.size(), 0);
+  return {text.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
 }
 
 std::string ReadCommand(int64_t pid) {
@@ -78,9 +98,8 @@ std::map<uint32_t, uint32_t> ListThreads(int32_t pid) {
   return threads;
 }
 
-SchedulerCounts ReadSchedulerCounts(int32_t pid, uint32_t tid) {
-  std::string text = ReadFile(pid, "task/" + std::to_string(tid) + "/schedstat");
-  char* next = text.data();
+SchedulerCounts ParseSchedulerCounts(std::string schedstat) {
+  char* next = schedstat.data();
   SchedulerCounts counts;
   for (int64_t* count : {&counts.run_time, &counts.core_wait, &counts.turns})
     *count = std::strtoll(next, &next, 10);

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "base/file.h"
 #include "probes/sampling.h"
 
 namespace tracerd::probes::proc {
@@ -14,6 +15,22 @@ namespace tracerd::probes::proc {
 std::string ReadPath(const std::string& path, size_t most = 4096);
 // The start of /proc/PID/NAME, or nothing.
 std::string ReadFile(int64_t pid, const std::string& name);
+
+// A file that is read again and again. Opening it costs more than reading it, so it stays open,
+// unless many already do.
+class KeptFile {
+ public:
+  KeptFile() = default;
+  KeptFile(const KeptFile&) = delete;
+  KeptFile& operator=(const KeptFile&) = delete;
+  ~KeptFile();
+
+  // Of /proc/PID/task/TID/NAME, which is the same each time.
+  std::string Read(int32_t pid, uint32_t tid, const char* name);
+
+ private:
+  UniqueFd file_;
+};
 
 // Of a line such as "rchar: 12", or its last if it has several.
 std::optional<uint64_t> NumberAfter(const std::string& text, const char* label);
@@ -46,7 +63,7 @@ struct SchedulerCounts {
   int64_t core_wait = 0;
   int64_t turns = 0;  // on a core
 };
-SchedulerCounts ReadSchedulerCounts(int32_t pid, uint32_t tid);
+SchedulerCounts ParseSchedulerCounts(std::string schedstat);
 
 // What a thread in that state waits for, by the kernel's function that `wchan` names.
 model::Wait WaitIn(char state, std::string_view function);

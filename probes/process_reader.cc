@@ -94,16 +94,16 @@ void ProcessReader::ReadThread(PythonThread thread, bool with_native, Sampling& 
 
 ThreadSample ProcessReader::ReadState(const PythonThread& thread, uint32_t tid,
                                       KnownThread& known) const {
-  const auto read = [&](const char* file) {
-    return proc::ReadFile(target_.pid, fmt::format("task/{}/{}", tid, file));
-  };
-  const proc::Stat stat(read("stat"));
+  const auto read_stat = [&] { return proc::Stat(known.stat.Read(target_.pid, tid, "stat")); };
+  const proc::Stat stat = read_stat();
   const int64_t now = abi::ReadClockNs(CLOCK_MONOTONIC);
   ThreadSample sample{thread.tid, ToValidUtf8(stat.name()), nullptr, stat.state() == 'R',
                       thread.holds_gil};
-  if (!sample.is_running) sample.wait = proc::WaitIn(stat.state(), read("wchan"));
-  const proc::SchedulerCounts before =
-      std::exchange(known.counts, proc::ReadSchedulerCounts(target_.pid, tid));
+  if (!sample.is_running)
+    sample.wait = proc::WaitIn(stat.state(), known.wchan.Read(target_.pid, tid, "wchan"));
+  const proc::SchedulerCounts before = std::exchange(
+      known.counts,
+      proc::ParseSchedulerCounts(known.schedstat.Read(target_.pid, tid, "schedstat")));
   const int64_t faults = stat.field(kPageFaultsField);
   const int64_t new_faults = faults - std::exchange(known.page_faults, faults);
   const int64_t elapsed = now - std::exchange(known.time, now);
@@ -119,7 +119,7 @@ ThreadSample ProcessReader::ReadState(const PythonThread& thread, uint32_t tid,
   // The faults since the last sample are any line's. Those of these few microseconds are this
   // one's.
   if (sample.is_running && new_faults >= kFewestPageFaults) {
-    const int64_t more = proc::Stat(read("stat")).field(kPageFaultsField) - faults;
+    const int64_t more = read_stat().field(kPageFaultsField) - faults;
     sample.page_faults_per_ns =
         Ratio(std::max<int64_t>(more, 0), abi::ReadClockNs(CLOCK_MONOTONIC) - now);
   }

@@ -26,6 +26,9 @@ class ProcessReader {
     ThreadSample last;
     std::vector<SampledFrame> python_frames;
     uint32_t samples_at_rest = 0;
+    proc::KeptFile stat;
+    proc::KeptFile schedstat;
+    proc::KeptFile wchan;
     // As last read.
     int64_t time = 0;
     proc::SchedulerCounts counts;

@@ -5,7 +5,7 @@
 #
 # docs/reliability.md describes them, and the variables that set their seed and length.
 
-fuzzers=(handshake import ring sampler store)
+fuzzers=(dump handshake import ring sampler store)
 export TRACERD_SEED=${TRACERD_SEED:-1}
 
 build_with_clang() {

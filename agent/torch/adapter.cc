@@ -239,3 +239,12 @@ extern "C" __attribute__((visibility("default"))) void tracerd_torch_cuda_is_rea
   agent::memory_source.OnCudaReady();
   agent::core.add_source(&agent::memory_source);
 }
+
+extern "C" __attribute__((visibility("default"))) void tracerd_torch_adopt(
+    c10::StorageImpl* storage) {
+  try {
+    tracerd::agent::CpuAllocator::Adopt(*storage);
+  } catch (const std::exception&) {
+    // A storage may refuse to show its data, as a fake tensor's does.
+  }
+}

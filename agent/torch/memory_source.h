@@ -4,6 +4,7 @@
 
 #include <c10/core/Allocator.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/StorageImpl.h>
 #ifdef TRACERD_WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>
 #endif
@@ -18,7 +19,7 @@
 
 namespace tracerd::agent {
 
-// Counts only what was allocated since recording began.
+// Its totals count only what was allocated since recording began.
 class MemoryLedger {
  public:
   void Restart() {
@@ -36,18 +37,25 @@ class MemoryLedger {
     return true;
   }
 
-  void OnFree(c10::Device device, uint64_t address) {
+  // Makes a block from before the recording known, so that its free has a size.
+  bool Adopt(uint64_t address, size_t bytes) { return live_.Insert(address, bytes); }
+
+  // `stated` is its size, if the allocator says that.
+  void OnFree(c10::Device device, uint64_t address, size_t stated = 0) {
     const uint64_t known = live_.Take(address);
-    if (known == 0 || known >> kSizeBits != round_ || !IsRecording(kSourceMemory)) return;
-    Report(device, address, -static_cast<int64_t>(known & ((uint64_t{1} << kSizeBits) - 1)));
+    const auto bytes =
+        static_cast<int64_t>(known != 0 ? known & ((uint64_t{1} << kSizeBits) - 1) : stated);
+    if (bytes != 0 && IsRecording(kSourceMemory))
+      Report(device, address, -bytes, known >> kSizeBits != round_);
   }
 
  private:
   static constexpr int kSizeBits = 48;
 
-  void Report(c10::Device device, uint64_t address, int64_t bytes) {
+  void Report(c10::Device device, uint64_t address, int64_t bytes, bool is_older = false) {
+    const int64_t change = is_older ? 0 : bytes;
     std::atomic<int64_t>& total = totals_[static_cast<uint8_t>(device.index())];
-    core.memory({0, address, bytes, total.fetch_add(bytes, std::memory_order_relaxed) + bytes, 0,
+    core.memory({0, address, bytes, total.fetch_add(change, std::memory_order_relaxed) + change, 0,
                  static_cast<int16_t>(device.type()), device.index()});
   }
 
@@ -67,6 +75,15 @@ class CpuAllocator final : public c10::Allocator {
     auto* wrapper = new CpuAllocator;
     c10::SetCPUAllocator(wrapper);
     return c10::GetCPUAllocator() == wrapper;
+  }
+
+  // torch's own allocator reports no free, so an older block has to be given ours.
+  static void Adopt(c10::StorageImpl& storage) {
+    c10::DataPtr& block = const_cast<c10::DataPtr&>(storage.data_ptr());
+    if (inner_free != nullptr && block.get_deleter() == inner_free && storage.nbytes() != 0 &&
+        ledger.Adopt(reinterpret_cast<uint64_t>(block.get_context()), storage.nbytes())) {
+      std::ignore = block.compare_exchange_deleter(inner_free, Free);
+    }
   }
 
   c10::DataPtr allocate(size_t bytes) override {
@@ -103,7 +120,7 @@ inline const char* WatchCudaAllocator() {
       if (entry.action_ == allocator::TraceEntry::ALLOC) {
         ledger.OnAllocate(device, entry.addr_, entry.size_);
       } else if (entry.action_ == allocator::TraceEntry::FREE_REQUESTED) {
-        ledger.OnFree(device, entry.addr_);
+        ledger.OnFree(device, entry.addr_, entry.size_);
       }
     });
     return nullptr;

@@ -11,7 +11,7 @@
 #include "trace/correlate/resolve.h"
 #include "trace/edit/cycles.h"
 #include "trace/import/open_trace.h"
-#include "trace/job/clock_alignment.h"
+#include "trace/job/ranks/clock_alignment.h"
 
 namespace tracerd::commands {
 namespace {
@@ -23,7 +23,8 @@ void AlignHosts(std::span<store::Trace> traces) {
     if (trace.info().imported || trace.info().host.empty()) return;
     hosts.push_back(trace.info().host);
   }
-  if (const std::string warning = job::AlignByCollectives(traces, hosts); !warning.empty())
+  if (const std::string warning = job::AlignByCollectives(traces, hosts, OnEachCore);
+      !warning.empty())
     output::Warn(warning);
 }
 

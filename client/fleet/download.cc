@@ -10,7 +10,7 @@
 #include "trace/correlate/resolve.h"
 #include "trace/edit/selection.h"
 #include "trace/export/export.h"
-#include "trace/job/clock_alignment.h"
+#include "trace/job/ranks/clock_alignment.h"
 
 namespace tracerd::fleet {
 

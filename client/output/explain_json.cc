@@ -1,7 +1,9 @@
 #include "base/json_writer.h"
 #include "base/statistics.h"
+#include "client/output/efficiency_output.h"
 #include "client/output/explain_output.h"
 #include "trace/explain/run_parts.h"
+#include "trace/job/reader.h"
 #include "trace/model/code_roles.h"
 
 namespace tracerd::output {
@@ -23,6 +25,10 @@ void AddCauses(JsonWriter& json, const job::TimeByCause& causes) {
 void AddFinding(JsonWriter& json, const explain::Finding& finding) {
   json.Key("kind").Add(finding.kind).Key("text").Add(finding.text);
   json.Key("cost_us").Time(finding.cost).Key("rank").Add(finding.rank);
+  const std::vector<int32_t> ranks = finding.RanksAtFault();
+  json.Key("ranks");
+  ranks.empty() ? json.Null() : json.Values(ranks);
+  json.Key("names_ranks").Add(finding.names_ranks || finding.IsFatal());
   AddPlace(json, finding.place);
   json.Key("pid").Add(finding.pid).Key("count").Add(finding.count);
   json.Key("each_us").Time(finding.each).Key("bytes_per_step").Add(finding.bytes_per_step);
@@ -125,6 +131,17 @@ void AddExplanation(JsonWriter& json, const explain::Explanation& explanation) {
       json.Key("total_us").Time(job.collectives.time).Key("wait_us").Time(job.collectives.wait);
       json.Key("first_wait_us").Time(job.collectives.first_wait);
     });
+    json.Key("digests").Objects(job.digests, [&](const job::RankProfile& each) {
+      int64_t waited = 0;
+      for (const job::Collective& collective : each.collectives) waited += collective.wait;
+      json.Key("pid").Add(each.pid).Key("rank").Add(each.rank);
+      json.Key("host").TextOrNull(each.reader->HostOf(each.process));
+      json.Key("steps").Add(each.steps.size()).Key("judged_us").Time(each.judged_time);
+      json.Key("wait_us").Time(waited);
+    });
+    json.Key("efficiency");
+    job.efficiency.profile != nullptr ? json.Object([&] { AddEfficiency(json, job.efficiency); })
+                                      : json.Null();
     json.Key("critical_path");
     explanation.path ? json.Object([&] { AddPath(json, *explanation.path); }) : json.Null();
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/output/efficiency_output.h"
 #include "client/output/explain_output.h"
 #include "client/output/terminal.h"
 #include "trace/explain/wording.h"
@@ -10,6 +11,8 @@
 namespace tracerd::output {
 namespace {
 
+constexpr size_t kMaxRanks = 16;
+
 std::string NameOf(const job::RankProfile& profile) {
   return profile.rank ? fmt::format("rank {}", *profile.rank) : fmt::format("pid {}", profile.pid);
 }
@@ -17,8 +20,10 @@ std::string NameOf(const job::RankProfile& profile) {
 // With the rank, unless the sentence has it or there is only one.
 std::string Sentence(const explain::Explanation& explanation, const explain::Finding& finding) {
   const bool needs_rank = explanation.job->profiles.size() > 1 && finding.rank &&
-                          !finding.IsFatal() && !finding.text.starts_with("rank ");
-  return needs_rank ? fmt::format("rank {}: {}", *finding.rank, finding.text) : finding.text;
+                          !finding.IsFatal() && !finding.names_ranks;
+  const std::vector<int32_t> ranks = finding.RanksAtFault();
+  return needs_rank ? FormatRanges("rank", {ranks.begin(), ranks.end()}) + ": " + finding.text
+                    : finding.text;
 }
 
 void PrintDetails(FILE* out, const explain::Finding& finding) {
@@ -79,12 +84,9 @@ size_t PrintLead(FILE* out, const explain::Explanation& explanation) {
 }
 
 void PrintSteps(FILE* out, const job::Job& job) {
-  constexpr size_t kMaxRanks = 16;
   const bool is_many = job.profiles.size() > 1;
   Table table({is_many ? "PROCESS" : "", ">STEPS", ">MEDIAN", ">P95", ">MAX", ">DATA", ">FORWARD",
                ">BACKWARD", ">OPTIMIZER", ">COMM", ">OTHER", "KIND"});
-  Table requests({">REQUESTS", ">MEDIAN", ">P95", ">MAX", "NAME"});
-  bool has_requests = false;
   for (const job::RankProfile& profile :
        std::span(job.profiles).first(std::min(job.profiles.size(), kMaxRanks))) {
     for (const job::StepKind& kind : profile.kinds) {
@@ -98,11 +100,6 @@ void PrintSteps(FILE* out, const job::Job& job) {
       cells.push_back(kind.name);
       table.AddRow(std::move(cells));
     }
-    for (const job::RequestKind& kind : profile.requests) {
-      has_requests = true;
-      requests.AddRow({FormatCount(kind.count), FormatDuration(kind.median.length()),
-                       FormatDuration(kind.p95), FormatDuration(kind.longest), kind.name});
-    }
   }
   PrintLine(out, "");
   table.Print(out);
@@ -110,9 +107,23 @@ void PrintSteps(FILE* out, const job::Job& job) {
     PrintLine(out, fmt::format("and {} more; --json has all", job.profiles.size() - kMaxRanks),
               Style::kDim);
   }
-  if (!has_requests) return;
+}
+
+void PrintRequests(FILE* out, const job::Job& job) {
+  const bool is_foreign = std::ranges::all_of(job.profiles, &job::RankProfile::is_foreign);
+  Table table({is_foreign ? ">SPANS" : ">REQUESTS", ">MEDIAN", ">P95", ">MAX", "NAME"});
+  bool has_rows = false;
+  for (const job::RankProfile& profile :
+       std::span(job.profiles).first(std::min(job.profiles.size(), kMaxRanks))) {
+    for (const job::RequestKind& kind : profile.requests) {
+      has_rows = true;
+      table.AddRow({FormatCount(kind.count), FormatDuration(kind.median.length()),
+                    FormatDuration(kind.p95), FormatDuration(kind.longest), kind.name});
+    }
+  }
+  if (!has_rows) return;
   PrintLine(out, "");
-  requests.Print(out);
+  table.Print(out);
 }
 
 void PrintPath(FILE* out, const explain::Explanation& explanation, size_t rows) {
@@ -120,8 +131,7 @@ void PrintPath(FILE* out, const explain::Explanation& explanation, size_t rows) 
   const explain::CriticalPath& path = *explanation.path;
   const int64_t length = path.extent.length();
   if (length == 0) return;
-  int64_t on_gpu = 0;
-  for (const explain::CriticalPath::Leg& leg : path.legs) on_gpu += leg.track ? leg.length() : 0;
+  const int64_t on_gpu = path.causes.Sum(job::kGpuWork | job::kInCollectives);
   PrintLine(out, "");
   PrintLine(out,
             fmt::format(
@@ -150,11 +160,17 @@ void PrintExplanation(FILE* out, const explain::Explanation& explanation, size_t
   const explain::Findings& findings = explanation.findings;
   size_t next = PrintLead(out, explanation);
   if (!explanation.verdict.bound.empty()) PrintSteps(out, *explanation.job);
+  PrintRequests(out, *explanation.job);
   for (; next < findings.size(); ++next) {
     PrintLine(out, "");
     PrintLine(out, fmt::format("{}. {}", next + 1, Sentence(explanation, findings[next])),
               Style::kBold);
     PrintDetails(out, findings[next]);
+  }
+  if (const job::Efficiency& efficiency = explanation.job->efficiency;
+      efficiency.profile != nullptr &&
+      efficiency.profile->Matters(efficiency.profile->causes.Sum(job::kGpuWork), 1.0 / 3)) {
+    PrintEfficiency(out, efficiency);
   }
   if (explanation.path) PrintPath(out, explanation, path_rows);
   if (!explanation.notes.empty()) PrintLine(out, "");

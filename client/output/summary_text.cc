@@ -214,6 +214,9 @@ void PrintMemory(FILE* out, const analysis::Summary& summary) {
               fmt::format("memory on {}{}: {} at the peak, {} at the end{}", use.device,
                           summary.processes.size() > 1 ? fmt::format(" in {}", use.pid) : "",
                           FormatBytes(use.peak.bytes), FormatBytes(use.end_bytes), Sparkline(use)));
+    if (use.older_freed == 0) continue;
+    PrintLine(out, fmt::format("  and {} freed of blocks older than the capture",
+                               FormatBytes(use.older_freed)));
   }
 }
 

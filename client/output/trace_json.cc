@@ -131,6 +131,7 @@ void PrintJson(const analysis::Summary& summary) {
                 {"peak_bytes", use.peak.bytes},
                 {"peak_time_us", use.peak.time / 1000},
                 {"end_bytes", use.end_bytes},
+                {"older_freed_bytes", use.older_freed},
                 {"timeline", ArrayOf(use.timeline, point_json)}};
   };
   const analysis::DeviceSummary& device = summary.device;

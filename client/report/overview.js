@@ -24,11 +24,11 @@ function findingCard(finding) {
   else if (finding.share > 1) cost = [element("b", {}, duration(finding.cost_us))];
   else if (finding.cost_us) cost = [element("b", {}, percent(finding.share)), duration(finding.cost_us)];
   const needsRank = finding.rank !== null && explanation.processes.length > 1 &&
-    !isFatal(finding) && !finding.text.startsWith("rank ");
+    !finding.names_ranks;
   return element("article", { class: "finding" },
     element("div", { class: "cost" }, cost),
     element("div", {},
-      element("h3", { class: isFatal(finding) ? "fatal" : "" }, needsRank ? `rank ${finding.rank}: ` : "", finding.text),
+      element("h3", { class: isFatal(finding) ? "fatal" : "" }, needsRank ? `rank${finding.ranks.length > 1 ? "s" : ""} ${finding.ranks.join(", ")}: ` : "", finding.text),
       element("dl", {},
         entry("where", finding.file && element("code", {}, `${finding.file}:${finding.line}`)),
         entry("package", finding.package),

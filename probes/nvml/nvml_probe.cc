@@ -1,4 +1,5 @@
 // NVML's readings of the GPUs that a process uses, as counters under that process's own indexes.
+#include "base/text.h"
 #include "probes/counter_writer.h"
 #include "probes/nvml/nvml_sampler.h"
 #include "probes/probe.h"
@@ -36,6 +37,8 @@ class NvmlProbe final : public Probe {
         if (!sample.trouble.empty()) request->notes["nvml"] = sample.trouble;
         const int64_t time = sample.time + request->epoch_offset;
         if (sample.time == 0 || !request->Holds(time)) continue;
+        if (!sample.model.empty() && request->trace.processes()[request->process].gpu_model.empty())
+          request->trace.EditProcess(request->process).gpu_model = ToValidUtf8(sample.model);
         logs_[request].try_emplace(device, *request, device).first->second.AddIfNew(sample, time);
       }
     }

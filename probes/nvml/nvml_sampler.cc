@@ -35,6 +35,7 @@ struct Memory {
   uint64_t free = 0;
   uint64_t used = 0;
 };
+constexpr unsigned kModelBytes = 96;
 constexpr int kSmClock = 1;
 constexpr int kMemoryClock = 2;
 
@@ -53,6 +54,9 @@ class Reader {
                        ", which may be a MIG instance, so it has no counters";
     } else {
       sample.values = ReadMetrics(device);
+      std::array<char, kModelBytes + 1> model{};
+      if (library_.Call("nvmlDeviceGetName", device, model.data(), kModelBytes))
+        sample.model = model.data();
       if (meters_activity) {
         const ActivityMeter::Values activity =
             meters_.try_emplace(uuid, library_).first->second.Read(device);

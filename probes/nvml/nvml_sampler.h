@@ -18,6 +18,7 @@ struct Sample {
   int64_t time = 0;  // CLOCK_MONOTONIC; 0 before the first
   // Nothing for a metric that the GPU does not report.
   std::array<std::optional<double>, kMetrics> values;
+  std::string model;
   std::string trouble;
 };
 

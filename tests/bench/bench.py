@@ -13,6 +13,7 @@ import fleet
 import flight
 import flight_kernels
 import idle
+import many_ranks
 import memory
 import native
 import probes
@@ -23,7 +24,7 @@ import rig
 WORKLOADS = ("decode", "tiny_ops", "gpt_train")
 PARTS = (*WORKLOADS, "pauses", "memory", *idle.PARTS, *native.PARTS, *reading.PARTS)
 PARTS += flight.PARTS + flight_kernels.PARTS + explaining.PARTS + fleet.PARTS + exits.PARTS
-PARTS += probes.PARTS
+PARTS += probes.PARTS + many_ranks.PARTS
 
 
 def parse_arguments():
@@ -74,6 +75,7 @@ def main():
     flight.measure(arguments.only, arguments.workloads, scale)
     flight_kernels.measure(arguments.only, scale)
     probes.measure(arguments.only, scale)
+    many_ranks.measure(arguments.only, scale)
     reading.measure(arguments.only, arguments.workloads, scale)
     if set(arguments.only) & {*WORKLOADS, "pauses"}:
         measure_in_this_process(arguments, scale)

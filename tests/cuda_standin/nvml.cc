@@ -110,6 +110,12 @@ nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t /*device*/,
   return NVML_SUCCESS;
 }
 
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t /*device*/, char* name, unsigned length) {
+  if (length < NVML_DEVICE_NAME_V2_BUFFER_SIZE) return NVML_ERROR_INSUFFICIENT_SIZE;
+  std::snprintf(name, length, "NVIDIA H100 80GB HBM3");
+  return NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned length) {
   if (length < NVML_DEVICE_UUID_BUFFER_SIZE) return NVML_ERROR_INSUFFICIENT_SIZE;
   std::snprintf(uuid, length, "%s", standin::UuidText(static_cast<int>(PlaceOf(device))).c_str());

@@ -7,7 +7,7 @@ target_compile_definitions(fuzz_support PUBLIC TRACERD_FIXTURES="${PROJECT_SOURC
 tracerd_use_precompiled(fuzz_support plain)
 
 add_custom_target(fuzzers)
-foreach(parser handshake import ring sampler store)
+foreach(parser dump handshake import ring sampler store)
   add_executable(${parser}_fuzzer EXCLUDE_FROM_ALL ${parser}_fuzzer.cc)
   target_link_libraries(${parser}_fuzzer PRIVATE fuzz_support)
   target_link_options(${parser}_fuzzer PRIVATE -fsanitize=fuzzer)
@@ -16,3 +16,4 @@ foreach(parser handshake import ring sampler store)
 endforeach()
 target_link_libraries(handshake_fuzzer PRIVATE tracerd_agent_objects)
 target_link_libraries(ring_fuzzer PRIVATE tracerd_agent_objects)
+target_link_libraries(dump_fuzzer PRIVATE tracerd_trace_explain)

@@ -45,9 +45,11 @@ class Job:
     kinds: tuple = ()
     twin: "Job | None" = None  # the same without its fault
     environment: dict = field(default_factory=dict)
+    words: str = ""  # that the finding must have
 
     def facts(self):
-        return {"is_faulty": self.is_faulty, "culprits": self.culprits, "kinds": list(self.kinds)}
+        known = {"culprits": self.culprits, "kinds": list(self.kinds), "words": self.words}
+        return {"is_faulty": self.is_faulty, **known}
 
 
 def marked(paths, marker):

@@ -26,6 +26,10 @@ def names_cause(finding, facts):
         places.add(f"{Path(finding['file']).name}:{finding['line']}")
     if facts.get("leak") and finding["kind"] != "memory_growth":
         return False
+    if facts.get("words", "") not in finding["text"]:
+        return False
+    if "ranks" in facts and finding["ranks"] != facts["ranks"]:
+        return False
     return finding["kind"] in facts["kinds"] or bool(places & set(facts["culprits"]))
 
 

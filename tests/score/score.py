@@ -12,6 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import distributed
 import jobs
 from judge import judge
 
@@ -22,7 +23,11 @@ LONGEST_JOB_S = 300
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="./dev score", description=__doc__)
-    parser.add_argument("--set", default="first", help="first, second, or a folder of scripts")
+    parser.add_argument(
+        "--set",
+        default="all",
+        help="first, ranks, second, or a folder of scripts; by default the first two",
+    )
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the jobs' names")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
     parser.add_argument("--seed", type=int, default=0)
@@ -72,6 +77,8 @@ def time_of_edges(trace):
 
 
 def facts_of(job, mode, folder):
+    if isinstance(job, distributed.Simulated):
+        return folder / job.name, job.write(folder / job.name)
     trace, truth = record(job, mode, folder)
     facts = job.facts() | truth
     if job.is_faulty and not truth.get("leak"):
@@ -95,6 +102,8 @@ def show(label, marks, counts):
 
 def score(chosen, mode, folder):
     faulty, healthy = [], []
+    if mode != "capture":
+        chosen = [job for job in chosen if not isinstance(job, distributed.Simulated)]
     for job in chosen:
         try:
             trace, facts = facts_of(job, mode, folder)
@@ -121,8 +130,9 @@ def score(chosen, mode, folder):
 
 def main():
     options = parse_arguments()
-    if options.set == "first":
-        chosen = jobs.first_set(options.seed, options.steps)
+    if options.set in ("all", "first", "ranks"):
+        chosen = jobs.first_set(options.seed, options.steps) if options.set != "ranks" else []
+        chosen += distributed.all_jobs(options.seed) if options.set != "first" else []
     else:
         chosen = jobs.scripts_in(
             jobs.HERE / "second" if options.set == "second" else options.set, options.seed

@@ -58,7 +58,8 @@ inline std::string HowItEnded(const model::Process& process) {
 // Such as "rank 2 (pid 4121)".
 inline std::string WhoItIs(const model::Process& process) {
   const std::string pid = std::to_string(process.pid);
-  return process.rank ? "rank " + std::to_string(*process.rank) + " (pid " + pid + ")"
+  if (process.rank && process.pid == 0) return "rank " + std::to_string(*process.rank);
+  return process.rank ? "rank" + std::to_string(*process.rank) + " (pid " + pid + ")"
                       : "process " + pid;
 }
 

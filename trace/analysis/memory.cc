@@ -22,7 +22,7 @@ class Ledger {
       : start_(start), stretch_((end - start) / int64_t{MemoryUse::kPoints} + 1) {}
 
   void Allocate(int64_t time, uint64_t address, int64_t bytes, Grouping::Row row) {
-    Free(time, address);  // its own free was dropped, if it is still there
+    Free(time, address, 0);  // its own free was dropped, if it is still there
     alive_[address] = {row, bytes};
     Change(row, bytes);
     rows_[row].allocated += bytes;
@@ -33,9 +33,12 @@ class Ledger {
     Plot(time);
   }
 
-  void Free(int64_t time, uint64_t address) {
+  void Free(int64_t time, uint64_t address, int64_t bytes) {
     const auto block = alive_.find(address);
-    if (block == alive_.end()) return;
+    if (block == alive_.end()) {
+      use_.older_freed = std::min(use_.older_freed + bytes, model::kMaxTime);
+      return;
+    }
     Change(block->second.first, -block->second.second);
     alive_.erase(block);
     Plot(time);
@@ -136,7 +139,7 @@ static void ReadNextBlock(store::Trace& trace, uint32_t process, Grouping& group
       const std::string device = DeviceOfMemory(block.args[event.args]);
       ledger = &ledgers.try_emplace(device, trace.info().start, trace.info().end).first->second;
     }
-    const int64_t bytes = std::min(event.bytes(), kMaxBytes);
+    const int64_t bytes = std::clamp(event.bytes(), -kMaxBytes, kMaxBytes);
     const auto row = bytes > 0 ? grouping.RowOfMemory(process, block, event, nesting[i].op) : 0;
     thread.changes.push_back({event.start, event.value, bytes, row, ledger});
   }
@@ -175,7 +178,7 @@ void FollowMemory(store::Trace& trace, uint32_t process, const std::vector<size_
       count_before(change.time);
       change.bytes > 0
           ? change.ledger->Allocate(change.time, change.address, change.bytes, change.row)
-          : change.ledger->Free(change.time, change.address);
+          : change.ledger->Free(change.time, change.address, -change.bytes);
       thread.changes.pop_front();
     }
     queue(track, thread);

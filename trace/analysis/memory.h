@@ -21,6 +21,7 @@ struct MemoryUse {
   std::string device;  // such as "cpu" or "cuda:0"
   Point peak{};
   int64_t end_bytes = 0;
+  int64_t older_freed = 0;  // of blocks from before the recording, which are in no other figure
   // The highest point in each of up to kPoints equal stretches of the trace.
   static constexpr size_t kPoints = 200;
   std::vector<Point> timeline;

@@ -24,6 +24,7 @@ constexpr double kToleranceOfLongOps = 0.10;
 constexpr double kToleranceOfShortOps = 0.50;
 constexpr double kToleranceInFewSteps = 0.20;
 constexpr double kShortOp = 25'000;
+constexpr double kLeastChangeOfPace = 0.07;
 constexpr double kLargeChangeOfPace = 1.25;
 constexpr double kLeastOfStep = 0.01;
 constexpr double kLeastOfStepIfUneven = 0.10;
@@ -213,6 +214,16 @@ double ToleranceFromData(const Times& times, double most) {
   return std::min(most, kSpreadsBetweenRuns * std::max(SpreadOf(times[0]), SpreadOf(times[1])));
 }
 
+std::optional<double> PaceOfViews(const StepSamples& before, const StepSamples& after) {
+  Series ratios;
+  for (const auto& [name, time] : after.views) {
+    const auto same = before.views.find(name);
+    if (same != before.views.end() && same->second > 0 && time > 0)
+      ratios.push_back(Ratio(time, same->second));
+  }
+  return ratios.size() >= 3 ? std::optional(Median(ratios)) : std::nullopt;
+}
+
 Series OwnLengths(const StepSamples& run) {
   Series lengths;
   for (size_t i = 0; i < run.lengths.size(); ++i)
@@ -280,12 +291,21 @@ class Comparison {
   }
 
  private:
-  // Every op alike has changed by more than the machine was seen to wander.
+  // Every op alike has changed, and not because the machine has. Views show which it is, as they
+  // follow the machine's speed, and neither the input nor the number of threads.
   bool IsPaceTheJobs() const {
+    const double change = std::log(diff_.pace);
+    if (const std::optional<double> views = PaceOfViews(*runs_[0], *runs_[1]);
+        views && change != 0) {
+      const double explained = std::log(*views) / change;
+      if (explained > 0.5) return false;
+      if (std::abs(explained) < 0.25 && std::abs(change) > kLeastChangeOfPace && !is_machine_busy_)
+        return true;
+    }
     const double wander =
         ToleranceFromData(paces_, std::log(kLargestWander)) +
         3 * std::hypot(LevelOf(paces_[0], false).error, LevelOf(paces_[1], false).error);
-    return !is_machine_busy_ && std::abs(std::log(diff_.pace)) > wander;
+    return !is_machine_busy_ && std::abs(change) > wander;
   }
 
   // The steps as measured, less only their waits for a core, bound the change both ways.

@@ -278,7 +278,8 @@ std::vector<const job::Step*> ChooseSteps(const job::RankProfile& profile, uint3
 
 absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<store::Trace> traces) {
   std::deque<job::Reader> readers;
-  const std::vector<job::RankProfile> profiles = job::FindRanks(traces, readers);
+  for (store::Trace& trace : traces) readers.emplace_back(trace);
+  const std::vector<job::RankProfile> profiles = job::FindRanks(readers);
   std::map<std::string, StepSamples> by_kind;
   for (const job::RankProfile& profile : profiles) {
     for (uint32_t kind = 0; kind < profile.kinds.size(); ++kind) {
@@ -293,6 +294,7 @@ absl::StatusOr<std::vector<StepSamples>> SampleSteps(std::span<store::Trace> tra
       samples.has_steps |= profile.has_steps;
       samples.has_samples |= profile.has_samples;
       samples.has_gpu |= profile.gpu.has_value();
+      if (samples.views.empty()) samples.views = profile.views;
       Sampler(profile, std::move(steps), samples).Run();
     }
   }

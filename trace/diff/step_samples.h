@@ -1,6 +1,7 @@
 // Measures a sample of a run's steps, finely enough to be added up by op, kernel, module or line.
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -37,7 +38,8 @@ struct StepSamples {
   uint64_t steps = 0;
   int64_t time = 0;
   bool trains = false;
-  bool has_steps = false;  // or else all that was recorded counts as one
+  bool has_steps = false;                // or else all that was recorded counts as one
+  std::map<std::string, int64_t> views;  // as in job::Observations, of the first rank
   bool has_gpu = false;
   bool has_samples = false;
   std::vector<int64_t> lengths;     // of the sampled steps

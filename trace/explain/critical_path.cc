@@ -25,7 +25,7 @@ class PathFinder {
     path_.step = &step_;
     const job::Segment* work = nullptr;
     for (const job::Segment& each : work_) {
-      if (IsOwn(each) && each.end > step_.end) work = &each;
+      if (IsOwn(each) && each.end >= step_.end) work = &each;
     }
     path_.extent.end = now_ = work != nullptr ? work->end : step_.end;
     if (profile_.gpu) LoadWaits();
@@ -223,8 +223,9 @@ class PathFinder {
     count_back_to(work.start, work.cause);
     segment.name = segment.line = 0;
     segment.phase = job::Phase::kOther;
-    count_back_to(before != nullptr ? before->end : work.launch,
-                  before != nullptr ? job::Cause::kQueued : job::Cause::kLaunch);
+    count_back_to(
+        before != nullptr ? before->end : work.launch,
+        before != nullptr || work.WasHeldUp() ? job::Cause::kQueued : job::Cause::kLaunch);
     path_.legs.push_back({{now_, end}, work.track});
     return before;
   }

@@ -376,6 +376,8 @@ Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ign
     extra.cause = cause;
     extra.time = time;
   }
+  for (size_t i = 0; i < extra.growth.size(); ++i)
+    extra.growth[i] = Ratio(in_slow.ops_by_phase.times[i], in_usual.ops_by_phase.times[i]);
   job::Account account = MostGrown(in_slow, in_usual, extra.cause);
   account.cause = extra.cause;
   extra.place = account.place;
@@ -420,6 +422,25 @@ Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ign
     }
   }
   return extra;
+}
+
+std::optional<std::pair<job::Place, double>> FindFunction(const job::RankProfile& profile,
+                                                          job::Cause cause) {
+  constexpr size_t kMostSteps = 32;
+  constexpr size_t kMostCallsInAStep = 2;
+  std::vector<job::Interval> steps;
+  for (const job::Step& step : profile.steps) {
+    if (!step.is_left_out && step.is_detailed) steps.push_back(step);
+  }
+  steps = Thinned(steps, kMostSteps);
+  if (steps.empty()) return std::nullopt;
+  Contents contents = Read({&profile, "", steps});
+  const job::LineQuery query{profile.process, profile.tid, contents.IntervalsOf(cause), false};
+  const std::optional<job::LineTime> call = job::FindCoveringCall(
+      *profile.reader, query, profile.has_steps ? kMostCallsInAStep * steps.size() : SIZE_MAX);
+  if (!call) return std::nullopt;
+  return std::pair(call->place,
+                   std::min(Ratio(call->time / std::ssize(steps), contents.causes[cause]), 1.0));
 }
 
 job::Place FindBranch(const Stretches& stretches, int64_t extra) {

@@ -26,12 +26,19 @@ struct Extra {
   std::string advice;
   // The usual ops took longer in forward and backward alike, as they do with a larger input.
   bool is_more_work = false;
+  // For each phase: how many times as long its ops took. 0 if the usual stretches have none.
+  std::array<double, job::kPhaseNames.size()> growth{};
   bool is_branch = false;     // `place` is a call that only the slow stretches make, and runs ops
   bool lacks_line = false;    // which samples would give
   bool is_elsewhere = false;  // another thread ran the collection
 };
 
 Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ignored);
+
+// The function that the trace's Python calls show for most of the rank's time of that cause, with
+// its share of that time.
+std::optional<std::pair<job::Place, double>> FindFunction(const job::RankProfile& profile,
+                                                          job::Cause cause);
 
 // The outermost of the user's lines that has most of `extra` in those stretches, and next to no
 // time in the other steps. Empty if samples show none.

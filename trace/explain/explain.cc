@@ -8,10 +8,7 @@
 #include "trace/explain/source_text.h"
 #include "trace/explain/verdict.h"
 #include "trace/explain/wording.h"
-#include "trace/job/collective_matching.h"
-#include "trace/job/ledger.h"
-#include "trace/job/reader.h"
-#include "trace/job/survey.h"
+#include "trace/job/ranks/read_job.h"
 
 namespace tracerd::explain {
 namespace {
@@ -28,16 +25,17 @@ bool DeductSharedCost(Finding& finding, int64_t shared, const std::string& to_ki
 void CountNothingTwice(Findings& findings) {
   std::vector<bool> is_covered(findings.size());
   for (const Finding& restating : findings) {
-    int64_t left = restating.restates ? restating.cost : 0;
-    for (size_t i = 0; i < findings.size() && left > 0; ++i) {
+    std::map<const job::RankProfile*, int64_t> deducted;
+    for (size_t i = 0; i < findings.size() && restating.restates; ++i) {
       Finding& other = findings[i];
-      if (other.restates || other.profile != restating.profile || other.cost == 0) continue;
-      if ((other.causes & restating.causes) == 0) continue;
+      if (other.restates || other.profile == nullptr || !restating.Blames(*other.profile)) continue;
+      if ((other.causes & restating.causes) == 0 || other.cost == 0) continue;
       // Another line is other time.
       if (other.is_of_one_line && !restating.place.empty() && !other.IsAt(restating.place))
         continue;
-      const int64_t shared = std::min(left, other.cost);
-      left -= shared;
+      const int64_t shared = std::min(restating.cost - deducted[other.profile], other.cost);
+      if (shared <= 0) continue;
+      deducted[other.profile] += shared;
       is_covered[i] = DeductSharedCost(other, shared, restating.kind);
     }
   }
@@ -99,9 +97,12 @@ void MergeRanks(Findings& findings, size_t profiles) {
     finding.evidence.push_back(
         fmt::format("found in {} of {} processes; the figures are of the worst, {}",
                     found_in[i].size(), profiles,
-                    finding.rank ? fmt::format("rank {}", *finding.rank)
-                                 : fmt::format("pid {}", finding.profile->pid)));
+                    finding.profile->rank ? fmt::format("rank {}", *finding.profile->rank)
+                                          : fmt::format("pid {}", finding.profile->pid)));
     if (found_in[i].size() >= profiles) finding.rank = std::nullopt;
+    for (const job::RankProfile* each : found_in[i]) {
+      if (finding.rank && each->rank) finding.ranks.push_back(*each->rank);
+    }
   }
   findings = std::move(merged);
 }
@@ -151,7 +152,8 @@ Findings FindAll(const job::Job& job) {
 const job::RankProfile& LeastWaiting(const job::Job& job) {
   return *std::min_element(
       job.profiles.begin(), job.profiles.end(), [](const auto& a, const auto& b) {
-        return a.causes.Sum(job::kWaitingForPeers) < b.causes.Sum(job::kWaitingForPeers);
+        return std::pair(a.causes.Sum(job::kWaitingForPeers), a.causes[job::Cause::kTransfer]) <
+               std::pair(b.causes.Sum(job::kWaitingForPeers), b.causes[job::Cause::kTransfer]);
       });
 }
 
@@ -197,22 +199,20 @@ absl::Status AddPath(Explanation& explanation, std::optional<int64_t> number) {
 absl::StatusOr<Explanation> Explain(std::span<store::Trace> traces, const ExplainOptions& options) {
   Explanation explanation;
   explanation.readers = std::make_shared<std::deque<job::Reader>>();
-  explanation.job = std::make_unique<job::Job>();
+  explanation.job = std::make_unique<job::Job>(
+      job::ReadJob(traces, *explanation.readers, options.progress, options.for_each));
   job::Job& job = *explanation.job;
-  for (store::Trace& trace : traces) {
-    job.traces.push_back(&trace);
-    if (job.trigger.empty()) job.trigger = trace.info().trigger;
-  }
-  job.profiles = job::FindRanks(traces, *explanation.readers);
-  job::MatchCollectives(job);
-  for (size_t i = 0; i < job.profiles.size(); ++i) {
-    if (options.progress) options.progress(job.profiles.size() + i, 2 * job.profiles.size());
-    job::KeepAccounts(job.profiles[i]);
-  }
+  if (!job.profiles.empty())
+    job.efficiency = job::MeasureEfficiency(LeastWaiting(job), options.peaks);
   explanation.verdict = Judge(job);
   explanation.findings = FindAll(job);
-  explanation.notes = ListCaveats(job, explanation.findings);
-  RETURN_IF_ERROR(AddPath(explanation, options.path_step));
+  const bool is_judged = !explanation.verdict.bound.empty();
+  if (!is_judged) {
+    std::erase_if(explanation.findings,
+                  [](const Finding& each) { return each.profile != nullptr; });
+  }
+  explanation.notes = ListCaveats(job, explanation.findings, is_judged);
+  if (is_judged || options.path_step) RETURN_IF_ERROR(AddPath(explanation, options.path_step));
   for (const store::Trace& trace : traces) RETURN_IF_ERROR(trace.status());
   return explanation;
 }

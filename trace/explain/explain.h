@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/for_each.h"
 #include "base/progress.h"
 #include "base/status.h"
 #include "trace/explain/critical_path.h"
@@ -16,7 +17,7 @@
 namespace tracerd::explain {
 
 struct Verdict {
-  // "input", "host", "gpu" or "communication"; empty if there is nothing to judge.
+  // "input", "host", "gpu", "communication" or "unexplained"; empty if there is nothing to judge.
   std::string bound;
   std::string text;
   // What to say if there is no finding.
@@ -40,6 +41,8 @@ struct ExplainOptions {
   // Whose critical path to find. By default a median step of the rank that waits least.
   std::optional<int64_t> path_step;
   Progress progress;
+  job::StatedPeaks peaks{};
+  ForEach for_each = OneByOne;
 };
 
 absl::StatusOr<Explanation> Explain(std::span<store::Trace> traces, const ExplainOptions& options);

@@ -37,6 +37,10 @@ void FindSynchronisation(const job::RankProfile& profile, Findings& findings);
 void FindLaunchBound(const job::RankProfile& profile, Findings& findings);
 void FindGpuIdle(const job::RankProfile& profile, Findings& findings);
 void FindLayoutConversions(const job::RankProfile& profile, Findings& findings);
+void FindPlainFp32(const job::Job& job, Findings& findings);
+void FindUnalignedShapes(const job::Job& job, Findings& findings);
+void FindUnfusedAttention(const job::Job& job, Findings& findings);
+void FindFusibleChains(const job::Job& job, Findings& findings);
 void FindDominantOp(const job::RankProfile& profile, Findings& findings);
 void FindSlowPython(const job::RankProfile& profile, Findings& findings);
 void FindSlowSteps(const job::Job& job, Findings& findings);
@@ -76,6 +80,10 @@ inline constexpr std::array kFinders = {
     Finder{"launch_bound", InEachRank<FindLaunchBound>},
     Finder{"gpu_idle", InEachRank<FindGpuIdle>},
     Finder{"layout", InEachRank<FindLayoutConversions>},
+    Finder{"fp32", FindPlainFp32},
+    Finder{"unaligned_shapes", FindUnalignedShapes},
+    Finder{"unfused_attention", FindUnfusedAttention},
+    Finder{"unfused_kernels", FindFusibleChains},
     Finder{"dominant_op", InEachRank<FindDominantOp>},
     Finder{"unfused_optimizer", InEachRank<FindUnfusedOptimizer>},
     Finder{"small_ops", InEachRank<FindSmallOps>},

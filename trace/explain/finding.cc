@@ -1,8 +1,19 @@
 #include "trace/explain/finding.h"
 
 #include <algorithm>
+#include <set>
 
 namespace tracerd::explain {
+
+std::vector<int32_t> Finding::RanksAtFault() const {
+  std::set<int32_t> all(ranks.begin(), ranks.end());
+  if (rank) all.insert(*rank);
+  return {all.begin(), all.end()};
+}
+
+bool Finding::Blames(const job::RankProfile& other) const {
+  return &other == profile || std::ranges::count(ranks, other.rank) != 0;
+}
 
 Finding FindingAbout(const job::RankProfile& profile, job::CauseSet causes) {
   Finding finding;

@@ -38,6 +38,8 @@ struct Finding {
   bool grows = false;  // it is about memory
 
   std::optional<int32_t> rank;  // none if it holds for every rank
+  std::vector<int32_t> ranks;   // all that are at fault, if that is not just `rank`
+  bool names_ranks = false;     // the text does
   std::optional<int64_t> pid;
   job::Place place;
   job::Place waits_at;  // if `place` is in the thread or process that it waits for
@@ -53,6 +55,9 @@ struct Finding {
   // Such a finding goes ahead of the verdict.
   bool IsFatal() const { return urgency <= Urgency::kHang; }
   bool IsAt(const job::Place& line) const { return line == place || line == waits_at; }
+  // In order. None if no rank in particular is.
+  std::vector<int32_t> RanksAtFault() const;
+  bool Blames(const job::RankProfile& other) const;
   int64_t Whole() const { return whole != 0 || profile == nullptr ? whole : profile->judged_time; }
 };
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "trace/explain/wording.h"
+#include "trace/job/reader.h"
 #include "trace/model/args.h"
 #include "trace/store/trace.h"
 
@@ -207,6 +208,23 @@ void LastMoments::AddEvidence(std::vector<std::string>& lines) const {
   if (threads.size() > kMostThreadsShown)
     lines.push_back(
         fmt::format("and {} more", Plural(threads.size() - kMostThreadsShown, "thread")));
+}
+
+bool MayHaveFailed(const job::Job& job) {
+  const auto has_ended_badly = [](const model::Process& process) {
+    return analysis::DiedAbnormally(process, {true, true, true, !process.worker.empty()}) &&
+           (process.worker.empty() || process.exit_signal || process.exit_code.value_or(0) != 0);
+  };
+  const auto stands_still = [](const job::RankProfile& profile) {
+    const store::Trace& trace = profile.reader->trace();
+    const int64_t end = trace.processes()[profile.process].end;
+    return profile.has_steps &&
+           (end != 0 ? end : trace.info().end) - profile.steps.back().end >= kShortestHang;
+  };
+  return !job.trigger.empty() || std::ranges::any_of(job.AllRanks(), stands_still) ||
+         std::ranges::any_of(job.traces, [&](const store::Trace* trace) {
+           return trace->info().is_dump || std::ranges::any_of(trace->processes(), has_ended_badly);
+         });
 }
 
 std::vector<LastMoments> FindLastMoments(const job::Job& job) {

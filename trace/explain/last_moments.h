@@ -50,6 +50,11 @@ struct LastMoments {
   void AddEvidence(std::vector<std::string>& lines) const;
 };
 
+// For traces that no hang trigger vouches for.
+inline constexpr int64_t kShortestHang = 5'000'000'000;
+
+// False if nothing died and every rank was taking steps to the end. It reads no events.
+bool MayHaveFailed(const job::Job& job);
 std::vector<LastMoments> FindLastMoments(const job::Job& job);
 
 }  // namespace tracerd::explain

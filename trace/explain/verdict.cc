@@ -22,8 +22,9 @@ struct Bound {
 constexpr std::array kBounds = {
     Bound{"host", "host-bound", job::kHostCauses},
     Bound{"input", "input-bound", job::AnyOf(job::Cause::kInput)},
-    Bound{"gpu", "GPU-bound", job::kGpuWork | job::AnyOf(job::Cause::kQueued)},
+    Bound{"gpu", "GPU-bound", job::kGpuWork},
     Bound{"communication", "communication-bound", job::AnyOf(job::Cause::kTransfer)},
+    Bound{"unexplained", "unexplained", job::AnyOf(job::Cause::kQueued)},
 };
 
 bool LacksLaunches(const job::RankProfile& profile) {
@@ -188,6 +189,10 @@ std::string Summarise(const job::RankProfile& profile, const Verdict& verdict) {
       phases.push_back(fmt::format("{} {}", job::kPhaseNames[i],
                                    Percent(kind.phases.times[i], kind.phases.Sum())));
   }
+  if (const int64_t other = kind.phases[job::Phase::kOther];
+      !phases.empty() && Ratio(other, kind.phases.Sum()) >= 0.25) {
+    phases.push_back("the rest " + Percent(other, kind.phases.Sum()));
+  }
   const std::string where = phases.empty() ? ListCauses(verdict.causes, ~job::CauseSet{}, 3)
                                            : fmt::format("{}", fmt::join(phases, ", "));
   std::map<std::pair<std::string, uint32_t>, int64_t> by_line;
@@ -287,20 +292,106 @@ std::vector<std::string> SuggestSources(const job::Job& job) {
   return notes;
 }
 
+void DescribeEfficiency(const job::Efficiency& efficiency, Verdict& verdict) {
+  constexpr size_t kMostKinds = 3;
+  const job::RankProfile& profile = *efficiency.profile;
+  if (!profile.gpu) return;
+  if (efficiency.flops > 0 && profile.judged_time > 0) {
+    const double rate =
+        1e9 * efficiency.flops.value_or(0) / static_cast<double>(profile.judged_time);
+    verdict.details.push_back("over the whole time, the GPU does " + FormatRate(rate, "FLOP"));
+    if (efficiency.utilisation)
+      verdict.details.back() += fmt::format(", {:.0f}% of its peak", 100 * *efficiency.utilisation);
+  }
+  std::vector<std::string> kinds;
+  bool may_hold_waits = false;
+  for (const job::BusBandwidth& each : efficiency.collectives) {
+    if (kinds.size() == kMostKinds || !profile.Matters(each.time, 0.01)) break;
+    may_hold_waits |= each.may_hold_waits;
+    kinds.push_back(fmt::format("{} of {} ranks {}", model::CollectiveName(each.kind), each.ranks,
+                                FormatRate(each.BytesASecond(), "B")));
+  }
+  if (kinds.empty()) return;
+  verdict.details.push_back(fmt::format("bus bandwidth{}: {}",
+                                        may_hold_waits ? ", with any waits for other ranks" : "",
+                                        fmt::join(kinds, ", ")));
+}
+
+struct Unread {
+  std::map<std::string, uint64_t> by_category;
+  bool is_on_device = false;  // some lie under a pid that is no process's
+};
+
+Unread FindUnread(const job::Job& job) {
+  Unread unread;
+  for (const store::Trace* trace : job.traces) {
+    for (const model::BlockInfo& block : trace->blocks()) {
+      const model::Track& track = trace->tracks()[block.track];
+      if (!trace->info().imported || !model::HasUnknownCategory(track)) continue;
+      unread.by_category[track.category] += block.events;
+      unread.is_on_device |= !track.pid.empty() && block.to > block.from;
+    }
+  }
+  return unread;
+}
+
+const char* WhyNotApplicable(const job::Job& job, const job::TimeByCause& causes) {
+  if (std::ranges::all_of(job.traces, [](auto* trace) { return trace->info().is_dump; }))
+    return "dumps have no times, and these show no collective that is stuck";
+  if (causes.Sum() == 0) return "the trace has no steps, operators, spans or GPU work";
+  if (std::ranges::all_of(job.profiles, &job::RankProfile::is_foreign)) {
+    return "another profiler wrote this, and does not say which spans are operators. `tracectl "
+           "summary` adds them up";
+  }
+  if (FindUnread(job).is_on_device &&
+      std::ranges::none_of(job.profiles, [](const auto& each) { return each.gpu.has_value(); })) {
+    return "the work of its accelerator has categories that tracerd does not read. `tracectl "
+           "summary` adds up the host's ops";
+  }
+  return nullptr;
+}
+
+void ListUnread(const job::Job& job, std::vector<std::string>& notes) {
+  constexpr size_t kMostCategories = 8;
+  std::vector<std::string> parts;
+  for (const auto& [category, events] : FindUnread(job).by_category) {
+    if (parts.size() < kMostCategories)
+      parts.push_back(fmt::format("{} of {}", Plural(events, "event"), category));
+  }
+  if (!parts.empty()) notes.push_back(fmt::format("ignored: {}", fmt::join(parts, ", ")));
+}
+
+void ListEfficiencyCaveats(const job::Job& job, std::vector<std::string>& notes) {
+  const job::RankProfile& profile = *job.efficiency.profile;
+  if (!profile.Matters(profile.causes.Sum(job::kGpuWork), 0.5) || profile.ops == 0) return;
+  const auto has_shapes = [](const job::OpWork& op) { return !op.shapes.empty(); };
+  if (std::ranges::none_of(job.efficiency.ops, has_shapes)) {
+    notes.push_back(fmt::format(
+        "{} would give each op's FLOP/s and bytes a second",
+        profile.reader->trace().info().imported ? "record_shapes=True" : "--record shapes"));
+  } else if (job.efficiency.peaks.bytes == 0) {
+    notes.emplace_back("this GPU's peaks are unknown: give --peak-tflops and --peak-gbps");
+  }
+}
+
 }  // namespace
 
 Verdict Judge(const job::Job& job) {
   Verdict verdict;
   for (const job::RankProfile& profile : job.profiles) verdict.causes += profile.causes;
-  if (verdict.causes.Sum() == 0) {
-    verdict.text = "not applicable: the trace has no steps, operators, spans or GPU work";
+  if (const char* why = WhyNotApplicable(job, verdict.causes)) {
+    verdict.text = fmt::format("not applicable: {}", why);
+    verdict.causes = {};
     return verdict;
   }
   for (int64_t& time : verdict.causes.times) time /= std::ssize(job.profiles);
-  const Bound& bound =
-      *std::max_element(kBounds.begin(), kBounds.end(), [&](const Bound& a, const Bound& b) {
-        return verdict.causes.Sum(a.causes) < verdict.causes.Sum(b.causes);
-      });
+  // A GPU that mostly idles is no bound, even if no one cause of that is larger than its work.
+  const job::TimeByCause& causes = verdict.causes;
+  const bool mostly_idles = causes.Sum(job::kGpuWork | job::kInCollectives) * 2 <
+                            causes.Sum(~job::AnyOf(job::Cause::kUnrecorded));
+  const Bound& bound = *std::ranges::max_element(kBounds, {}, [&](const Bound& each) {
+    return mostly_idles && each.causes == job::kGpuWork ? 0 : causes.Sum(each.causes);
+  });
   verdict.bound = bound.key;
   verdict.text = fmt::format("{}: {}", bound.text, ListCauses(verdict.causes, ~job::CauseSet{}, 3));
   verdict.summary = Summarise(job.profiles.front(), verdict);
@@ -308,10 +399,11 @@ Verdict Judge(const job::Job& job) {
   DescribeGpus(job, verdict);
   DescribeActivity(job, verdict);
   DescribeCollectives(job, verdict);
+  DescribeEfficiency(job.efficiency, verdict);
   return verdict;
 }
 
-std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings) {
+std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings, bool is_judged) {
   std::vector<std::string> notes;
   uint64_t lost = 0;
   for (const store::Trace* trace : job.traces) lost += trace->CountLost();
@@ -319,7 +411,14 @@ std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings) {
       lost != 0 ? Plural(lost, "event") + " lost, whose time counts as outside operators" : "";
   if (lost != 0) notes.push_back(loss + "; `tracectl info` says where and why");
   std::ranges::move(analysis::SourceNotes(job.traces), std::back_inserter(notes));
-  if (job.profiles.empty()) return notes;
+  ListUnread(job, notes);
+  if (!is_judged) return notes;
+  if (!job.digests.empty()) {
+    notes.push_back(fmt::format(
+        "{} were compared by their steps and collectives, and {} of them read in full; --rank "
+        "picks others",
+        Plural(job.digests.size(), "rank"), job.profiles.size()));
+  }
 
   for (Finding& finding : findings) {
     if (finding.profile == nullptr || !finding.doubt.empty()) continue;
@@ -359,6 +458,7 @@ std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings) {
     notes.push_back(ListChecks(first));
   ListLeftOutSteps(first, notes);
   ListGpuCaveats(job, notes);
+  ListEfficiencyCaveats(job, notes);
   if (first.idle_time != 0) {
     notes.push_back(fmt::format("left out as idle: {} in which the server waited for requests",
                                 FormatDuration(first.idle_time)));

@@ -29,6 +29,13 @@ std::string Percent(int64_t part, int64_t whole) {
   return fmt::format("{:.{}f}%", percent, percent > 0 && percent < 1 ? 1 : 0);
 }
 
+std::string FormatRate(double per_second, std::string_view unit) {
+  constexpr std::array kPrefixes = {"", "k", "M", "G", "T", "P"};
+  size_t power = 0;
+  for (; per_second >= 999.95 && power + 1 < kPrefixes.size(); ++power) per_second /= 1000;
+  return fmt::format("{:.1f} {}{}/s", per_second, kPrefixes[power], unit);
+}
+
 std::string Clause(std::string_view lead, const job::Place& place) {
   return place.empty() ? "" : fmt::format(", {} {}", lead, job::ShortPlace(place));
 }

@@ -13,6 +13,8 @@ namespace tracerd::explain {
 
 // "12%"
 std::string Percent(int64_t part, int64_t whole);
+// "12.5 TFLOP/s"
+std::string FormatRate(double per_second, std::string_view unit);
 // Such as ", from train.py:21", or nothing if the place is unknown.
 std::string Clause(std::string_view lead, const job::Place& place);
 // "12.0 ms per step", or for a rank without steps "12.0 ms".

@@ -1,6 +1,7 @@
 #include "trace/import/kineto_assembler.h"
 
 #include <absl/strings/numbers.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
@@ -8,8 +9,9 @@
 #include "base/text.h"
 #include "proto/stored_values.h"
 #include "trace/analysis/placement.h"
+#include "trace/import/stream_filter.h"
+#include "trace/model/code_roles.h"
 #include "trace/model/kineto_names.h"
-#include "trace/store/track_writer.h"
 
 namespace tracerd::importer::kineto {
 namespace {
@@ -35,6 +37,22 @@ bool CanBe(model::EventKind kind, const RawEvent& raw) {
   }
 }
 
+std::optional<model::EventKind> KindOnOtherAccelerator(const RawEvent& raw) {
+  for (const model::kineto::OtherCategory& rule : model::kineto::kOtherCategories) {
+    if (raw.phase == 'X' && model::Matches(raw.category, rule.categories) &&
+        (rule.names.empty() || model::Matches(raw.name, rule.names))) {
+      return rule.kind;
+    }
+  }
+  return std::nullopt;
+}
+
+bool HasOwnCategory(model::EventKind kind, const RawEvent& raw) {
+  return (model::IsCall(kind) || model::IsDeviceWork(kind)) &&
+         std::ranges::find(model::kineto::kCategories, raw.category,
+                           &model::kineto::Category::name) == model::kineto::kCategories.end();
+}
+
 model::EventKind KindOf(const RawEvent& raw) {
   if (raw.IsMemory()) return model::EventKind::kMemory;
   for (const model::kineto::Category& category : model::kineto::kCategories) {
@@ -43,7 +61,9 @@ model::EventKind KindOf(const RawEvent& raw) {
                            raw.name.starts_with(model::kineto::kModulePrefix);
     return is_module ? model::EventKind::kModule : category.kind;
   }
-  return raw.phase == 'X' ? model::EventKind::kOther : model::EventKind::kInstant;
+  if (raw.phase != 'X') return model::EventKind::kInstant;
+  if (raw.category.empty() && raw.pid == model::kineto::kLegacyOpsPid) return model::EventKind::kOp;
+  return KindOnOtherAccelerator(raw).value_or(model::EventKind::kOther);
 }
 
 model::TrackKind TrackKindOf(model::EventKind kind, const RawEvent& raw) {
@@ -102,13 +122,44 @@ uint32_t Assembler::BucketOf(model::EventKind kind, const RawEvent& raw) {
       track == model::TrackKind::kOther ? raw.category : std::string_view();
   // No UTF-8 has the separator.
   text_.assign(1, static_cast<char>(track)).append(raw.pid).append(1, '\xff');
-  text_.append(tid).append(1, '\xff').append(category);
+  text_.append(tid).append(1, '\xff').append(category).append(1, '\xff').append(raw.owner);
   const auto [known, is_new] = bucket_by_text_.try_emplace(text_, buckets_.size());
-  if (is_new) buckets_.push_back({track, raw.pid, std::string(tid), std::string(category)});
+  if (is_new)
+    buckets_.push_back({track, raw.pid, std::string(tid), std::string(category), raw.owner});
   return known->second;
 }
 
 absl::Status Assembler::Add(const RawEvent& raw, uint64_t order) {
+  constexpr size_t kMostTimeless = 16384;
+  if (raw.time != 0 || !(model::IsCall(KindOf(raw)) || model::IsDeviceWork(KindOf(raw))))
+    return Store(raw, order);
+  if (timeless_.size() < kMostTimeless) {
+    timeless_.emplace_back(raw, order);
+  } else {
+    ++more_timeless_;
+  }
+  return absl::OkStatus();
+}
+
+// In a file whose times count from its own start, 0 is a time like any other.
+absl::Status Assembler::StoreOrLoseTimeless() {
+  constexpr int64_t kFarFromZero = 1'000'000'000;
+  if (start_ <= end_ && start_ > kFarFromZero) {
+    more_timeless_ += timeless_.size();
+    return absl::OkStatus();
+  }
+  for (const auto& [raw, order] : timeless_) RETURN_IF_ERROR(Store(raw, order));
+  return absl::OkStatus();
+}
+
+void Assembler::CountLoss(uint32_t process, const char* cause, uint64_t events) {
+  if (events == 0) return;
+  builder_.EditProcess(process).losses.push_back({cause, "", events});
+  facts_.info.warnings.push_back(
+      fmt::format("set aside {} with {}", Plural(events, "event"), cause));
+}
+
+absl::Status Assembler::Store(const RawEvent& raw, uint64_t order) {
   model::Event event;
   event.kind = KindOf(raw);
   event.start = raw.time.value_or(0);
@@ -130,8 +181,12 @@ absl::Status Assembler::Add(const RawEvent& raw, uint64_t order) {
   const bool is_only_value =
       event.kind == model::EventKind::kCounter || event.kind == model::EventKind::kStep;
   const bool has_own_phase = event.kind == model::EventKind::kInstant && raw.phase != 'i';
-  JoinExtras(raw.extras.args(), has_own_phase ? "ph" : "", {&raw.phase, 1},
-             is_only_value ? model::Args() : raw.args.args(), args_);
+  if (HasOwnCategory(event.kind, raw)) {
+    JoinExtras(raw.extras.args(), "cat", raw.category, raw.args.args(), args_);
+  } else {
+    JoinExtras(raw.extras.args(), has_own_phase ? "ph" : "", {&raw.phase, 1},
+               is_only_value ? model::Args() : raw.args.args(), args_);
+  }
   if (!holds_correlation && raw.correlation != 0)
     args_.Add(model::Key::kCorrelation, raw.correlation);
   return sorter_.Add(bucket, {event, order, bucket}, args_.args().coded());
@@ -142,7 +197,7 @@ Assembler::Tracks Assembler::ListTracks() const {
   Tracks tracks;
   for (uint32_t bucket = 0; bucket < buckets_.size(); ++bucket) {
     const TrackKey& key = buckets_[bucket];
-    tracks[has_torch_events_ ? key : TrackKey{model::TrackKind::kThread, key.pid, key.tid, {}}]
+    tracks[has_torch_events_ ? key : TrackKey{model::TrackKind::kThread, key.pid, key.tid, {}, {}}]
         .push_back(bucket);
   }
   return tracks;
@@ -164,18 +219,26 @@ void Assembler::AddProcesses(const Tracks& tracks) {
     process.command = facts_.process_names[pid];
     process.rank = facts_.rank;
     process.world_size = facts_.world_size;
+    process.gpu_model = facts_.gpu_model;
     process_by_pid_[pid] = builder_.AddProcess(std::move(process));
   };
   for (const auto& [key, buckets] : tracks) {
     const bool is_host =
         key.kind == model::TrackKind::kThread || key.kind == model::TrackKind::kCalls;
     if (is_host && !process_by_pid_.contains(key.pid)) add(key.pid);
+    if (!key.owner.empty() && key.kind == model::TrackKind::kStream &&
+        !process_by_pid_.contains(key.owner))
+      add(key.owner);
   }
   if (process_by_pid_.empty() && !tracks.empty()) add("");
 }
 
 // Device work does not name its process, so it goes with its launch. Calls are written first.
 uint32_t Assembler::ProcessOf(const TrackKey& key, const model::Event& event, uint32_t by_pid) {
+  if (const auto owner = process_by_pid_.find(key.owner);
+      !key.owner.empty() && owner != process_by_pid_.end()) {
+    return owner->second;
+  }
   if (process_by_pid_.size() < 2 || key.kind == model::TrackKind::kThread) return by_pid;
   if (key.kind == model::TrackKind::kCalls) {
     correlations_[by_pid].Insert(event.value);
@@ -211,7 +274,7 @@ absl::Status Assembler::WriteTrack(const TrackKey& key, const std::vector<uint32
   const auto owner = process_by_pid_.find(key.pid);
   const uint32_t by_pid =
       owner != process_by_pid_.end() && key.kind != model::TrackKind::kStream ? owner->second : 0;
-  std::map<uint32_t, store::TrackWriter> by_process;
+  std::map<uint32_t, StreamFilter> by_process;
   origins_.BeginThread();
   const auto write = [&](const store::EventSorter::Item& item, std::string_view args) {
     model::Event event = item.event;
@@ -229,17 +292,22 @@ absl::Status Assembler::WriteTrack(const TrackKey& key, const std::vector<uint32
     const uint32_t process = ProcessOf(key, event, by_pid);
     auto track = by_process.find(process);
     if (track == by_process.end()) {
-      track = by_process.try_emplace(process, builder_, writer, Describe(key, process)).first;
+      track =
+          by_process.try_emplace(process, builder_, writer, Describe(key, process), written_).first;
     }
     return track->second.Add(event, args);
   };
   RETURN_IF_ERROR(sorter_.Drain(buckets, write));
-  for (auto& [process, track] : by_process) RETURN_IF_ERROR(track.Finish());
+  for (auto& [process, track] : by_process) {
+    RETURN_IF_ERROR(track.Finish());
+    impossible_[process] += track.set_aside();
+  }
   return absl::OkStatus();
 }
 
 absl::Status Assembler::Finish(FileFacts facts, store::TraceWriter& writer) {
   facts_ = std::move(facts);
+  RETURN_IF_ERROR(StoreOrLoseTimeless());
   const Tracks tracks = ListTracks();
   if (!tracks.empty() && end_ >= model::kMaxTime - facts_.base_time) {
     return absl::InvalidArgumentError("its times, with baseTimeNanoseconds, are out of range");
@@ -253,10 +321,13 @@ absl::Status Assembler::Finish(FileFacts facts, store::TraceWriter& writer) {
       if (is_first == wants_first) RETURN_IF_ERROR(WriteTrack(key, buckets, writer));
     }
   }
+  CountLoss(0, "no times", more_timeless_);
+  for (const auto& [process, events] : impossible_)
+    CountLoss(process, "an end long after that of later work on the same stream", events);
   model::TraceInfo& info = builder_.EditInfo() = std::move(facts_.info);
   info.imported = true;
-  info.start = tracks.empty() ? 0 : start_ + facts_.base_time;
-  info.end = tracks.empty() ? 0 : end_ + facts_.base_time;
+  info.start = tracks.empty() ? 0 : written_.start;
+  info.end = tracks.empty() ? 0 : written_.end;
   RETURN_IF_ERROR(writer.Write(builder_.TakeBatch()));
   return writer.Finish();
 }

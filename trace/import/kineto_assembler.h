@@ -23,9 +23,10 @@ struct FileFacts {
   int64_t base_time = 0;
   std::optional<int32_t> rank;
   std::optional<int32_t> world_size;
+  std::string gpu_model;
   std::map<std::string, std::string> process_names;
   std::map<std::pair<std::string, std::string>, std::string> thread_names;
-  // Only in our own exports.
+  // Only in our own exports, and in a dump.
   std::vector<model::Process> processes;
 };
 
@@ -45,12 +46,16 @@ class Assembler {
     std::string pid;
     std::string tid;
     std::string category;
+    std::string owner;
 
     auto operator<=>(const TrackKey&) const = default;
   };
   // With the sorter's buckets that hold each one's events.
   using Tracks = std::map<TrackKey, std::vector<uint32_t>>;
 
+  absl::Status Store(const RawEvent& raw, uint64_t order);
+  absl::Status StoreOrLoseTimeless();
+  void CountLoss(uint32_t process, const char* cause, uint64_t events);
   uint32_t BucketOf(model::EventKind kind, const RawEvent& raw);
   Tracks ListTracks() const;
   void AddProcesses(const Tracks& tracks);
@@ -69,6 +74,11 @@ class Assembler {
   int64_t start_ = model::kMaxTime;
   int64_t end_ = -model::kMaxTime;
   bool has_torch_events_ = false;
+  // Calls and device work at time 0, which is what CUPTI gives those that it could not time.
+  std::vector<std::pair<RawEvent, uint64_t>> timeless_;
+  uint64_t more_timeless_ = 0;
+  std::map<uint32_t, uint64_t> impossible_;  // by process
+  model::Interval written_{model::kMaxTime, -model::kMaxTime};
 
   FileFacts facts_;
   std::map<std::string, uint32_t> process_by_pid_;

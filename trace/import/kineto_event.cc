@@ -216,6 +216,11 @@ absl::StatusOr<std::string> EventParser::Normalize(std::string_view text) {
   return model::JsonOf(read.ValueAt(0));
 }
 
+absl::StatusOr<size_t> EventParser::LengthOfValue(std::string_view text) {
+  model::ArgsBuilder read;
+  return Scan(text, [&] { model::ReadJson(json_, read); });
+}
+
 absl::Status EventParser::CheckUnfinished(std::string_view text) {
   const absl::Status status = Normalize(text).status();
   // A cut leaves at most a part of one number, word or escape unread.

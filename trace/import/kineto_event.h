@@ -21,6 +21,7 @@ struct RawEvent {
   std::string name;
   std::string pid;
   std::string tid;
+  std::string owner;  // the pid of its process, where the file says that and `pid` may be a device
   std::optional<int64_t> time;  // in nanoseconds
   int64_t duration = 0;
   bool has_long_name = false;
@@ -60,6 +61,9 @@ class EventParser {
 
   // Any value, as strict JSON.
   absl::StatusOr<std::string> Normalize(std::string_view text);
+
+  // Of the value that `text` starts with.
+  absl::StatusOr<size_t> LengthOfValue(std::string_view text);
 
   // For a value whose end was not found. An error if it is damaged, and not merely cut short.
   absl::Status CheckUnfinished(std::string_view text);

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 
+#include "base/json_repair.h"
 #include "base/json_splitter.h"
 #include "base/text.h"
 #include "trace/import/kineto_assembler.h"
+#include "trace/import/other_formats.h"
 #include "trace/import/span_pairer.h"
 #include "trace/model/args_json.h"
 #include "trace/model/kineto_names.h"
@@ -17,33 +19,9 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr const char* kAdvice =
-    "tracectl reads .trd files, the JSON of torch.profiler's export_chrome_trace(), and other "
-    "Chrome trace JSON";
+constexpr size_t kShownBytes = 40;
 // Of top-level keys and events without a time, which stay in memory.
 constexpr size_t kMaxKeptBytes = size_t{64} << 20;
-
-struct Signature {
-  std::string_view bytes;
-  const char* refusal;
-};
-
-constexpr std::array kSignatures = {
-    Signature{"\xff\xfe\0\0"sv, "it is UTF-32. Save it as UTF-8"},
-    Signature{"\xff\xfe", "it is UTF-16. Save it as UTF-8"},
-    Signature{"\xfe\xff", "it is UTF-16. Save it as UTF-8"},
-    Signature{"{\0"sv, "it is UTF-16. Save it as UTF-8"},
-    Signature{"[\0"sv, "it is UTF-16. Save it as UTF-8"},
-    Signature{"\0{"sv, "it is UTF-16. Save it as UTF-8"},
-    Signature{"\0["sv, "it is UTF-16. Save it as UTF-8"},
-    Signature{"PK\3\4", "it is a zip archive. Unpack it"},
-    Signature{"BZh", "it is compressed with bzip2. Unpack it, or use gzip or zstd"},
-    Signature{"\3757zXZ", "it is compressed with xz. Unpack it, or use gzip or zstd"},
-    Signature{"\x1f\x8b", "it is compressed twice. Unpack it"},
-    Signature{"\x28\xb5\x2f\xfd", "it is compressed twice. Unpack it"},
-    Signature{"SQLite format", "it is an SQLite database. Open it with sqlite3, or name the trace"},
-    Signature{"version https://git-lfs", "it is a Git LFS pointer. Run `git lfs pull`"},
-};
 
 // These only repeat what correlation ids and sequence numbers say, and an export draws them again.
 bool IsTorchArrow(const RawEvent& event) {
@@ -92,20 +70,15 @@ class Importer {
   }
 
   absl::Status CheckStart() {
-    constexpr size_t kTarMagicOffset = 257;
-    if (input_.Peek(kTarMagicOffset + 6).ends_with("ustar\0"sv) ||
-        input_.Peek(kTarMagicOffset + 8).ends_with("ustar  \0"sv)) {
-      return Refuse("it is a tar archive. Unpack it, and name the directory");
-    }
+    if (const char* refusal = RefusalByContent(input_.Peek(kBytesThatShowAFormat)))
+      return Refuse(refusal);
     splitter_.AcceptBytes("\xef\xbb\xbf");
-    for (const Signature& signature : kSignatures) {
-      if (splitter_.AcceptBytes(signature.bytes)) return Refuse(signature.refusal);
-    }
     const int first = splitter_.Peek();
     if (!input_.status().ok()) return Refuse(MessageOf(input_.status()));
     if (first == JsonSplitter::kEnd) return Refuse("it is empty. Copy or record it again");
-    if (first != '{' && first != '[') return Refuse(fmt::format("it is not a trace. {}", kAdvice));
-    return absl::OkStatus();
+    if (first == '{' || first == '[') return absl::OkStatus();
+    const char* refusal = RefusalByName(options_.name);
+    return Refuse(refusal != nullptr ? refusal : fmt::format("it is not a trace. {}", kWhatIsRead));
   }
 
   absl::Status Judge(const absl::Status& read) {
@@ -116,7 +89,8 @@ class Importer {
       return absl::OkStatus();
     }
     if (absl::IsUnimplemented(read)) {
-      return Refuse(fmt::format("it is JSON, but {}. {}", MessageOf(read), kAdvice), read.code());
+      return Refuse(fmt::format("it is JSON, but {}. {}", MessageOf(read), kWhatIsRead),
+                    read.code());
     }
     if (!absl::IsInvalidArgument(read) && !absl::IsOutOfRange(read)) return read;
     return absl::InvalidArgumentError(fmt::format(
@@ -133,6 +107,11 @@ class Importer {
       info.warnings.push_back(fmt::format(R"(left out {} with no "B" before it)",
                                           Plural(pairer_.lone_ends(), R"("E" event)")));
     }
+    if (repaired_ != 0) {
+      info.warnings.push_back(
+          fmt::format("{} had bare quotes or backslashes in a string, which were read as text",
+                      Plural(repaired_, "value")));
+    }
     if (long_names_ != 0) {
       info.warnings.push_back(fmt::format("cut {} to {}", Plural(long_names_, "name"),
                                           FormatBytes(RawEvent::kMaxNameBytes)));
@@ -146,9 +125,26 @@ class Importer {
     return absl::InvalidArgumentError(fmt::format("expected {}", wanted));
   }
 
-  absl::StatusOr<std::string_view> NextValue() {
+  // The next value with its strings escaped, if that is all that keeps it from being JSON.
+  std::optional<std::string_view> NextRepaired() {
+    constexpr size_t kLongestRepair = size_t{256} << 10;
+    const std::string_view text = splitter_.Ahead(kLongestRepair).substr(0, kLongestRepair);
+    std::optional<RepairedJson> repaired = RepairStrings(text);
+    if (!repaired || !parser_.Normalize(repaired->text).ok()) return std::nullopt;
+    const absl::StatusOr<size_t> as_written = parser_.LengthOfValue(text);
+    if (as_written.ok() && text.front() != '"') return std::nullopt;
+    // A string also seems whole if it stops at a quote inside it.
+    if (as_written.ok() && *as_written == repaired->length) return std::nullopt;
+    ++repaired_;
+    splitter_.Skip(repaired->length);
+    return repaired_text_ = std::move(repaired->text);
+  }
+
+  absl::StatusOr<std::string_view> NextValue(bool is_key = false) {
     splitter_.Peek();
     value_offset_ = splitter_.offset();
+    if (const std::optional<std::string_view> repaired = is_key ? std::nullopt : NextRepaired())
+      return *repaired;
     absl::StatusOr<std::string_view> value = splitter_.NextValue();
     // After a stray quote, the rest of the file looks like one value.
     if (!value.ok()) RETURN_IF_ERROR(parser_.CheckUnfinished(splitter_.Buffered()));
@@ -167,7 +163,7 @@ class Importer {
     splitter_.Accept('{');
     while (!splitter_.Accept('}')) {
       if (splitter_.Peek() != '"') return Unexpected("a key in quotes");
-      ASSIGN_OR_RETURN(const std::string_view quoted, NextValue());
+      ASSIGN_OR_RETURN(const std::string_view quoted, NextValue(true));
       ASSIGN_OR_RETURN(const std::string strict, parser_.Normalize(quoted));
       if (!splitter_.Accept(':')) return Unexpected("':'");
       const std::string key = strict.substr(1, strict.size() - 2);
@@ -259,7 +255,16 @@ class Importer {
     if (key == "nodes" && !has_events_key_ && facts_.info.imported_keys.contains("schema")) {
       return absl::UnimplementedError("an execution trace, which has no \"traceEvents\"");
     }
-    ASSIGN_OR_RETURN(const std::string_view raw, NextValue());
+    if (const char* refusal = has_events_key_ ? nullptr : RefusalByKey(key))
+      return absl::UnimplementedError(refusal);
+    const absl::StatusOr<std::string_view> value = NextValue();
+    if (!has_events_key_ && splitter_.Buffered().size() > JsonSplitter::kMaxValueBytes &&
+        !value.ok()) {
+      return absl::UnimplementedError(
+          fmt::format("it is not a trace: it begins with over {} under the key \"{}\"",
+                      FormatBytes(JsonSplitter::kMaxValueBytes), key.substr(0, kShownBytes)));
+    }
+    ASSIGN_OR_RETURN(const std::string_view raw, value);
     ASSIGN_OR_RETURN(std::string json, parser_.Normalize(raw));
     RETURN_IF_ERROR(CountKept(key.size() + json.size()));
     if (key == model::kineto::kBaseTimeKey) {
@@ -304,6 +309,8 @@ class Importer {
   size_t kept_bytes_ = 0;
   uint64_t events_ = 0;
   uint64_t long_names_ = 0;
+  uint64_t repaired_ = 0;
+  std::string repaired_text_;
   uint64_t value_offset_ = 0;
   bool has_events_key_ = false;
 };

@@ -12,7 +12,9 @@
 
 #include "base/scratch_file.h"
 #include "base/text.h"
+#include "trace/import/dump_import.h"
 #include "trace/import/kineto_import.h"
+#include "trace/import/nsight_import.h"
 #include "trace/import/partial_traces.h"
 
 namespace tracerd::importer {
@@ -20,11 +22,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// torch ends a dump's name with the rank, and so do many files that are something else.
+bool IsDump(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) return false;
+  UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file.valid() && StartsLikeDump(Decompressor(std::move(file)).Peek(kBytesThatShowADump));
+}
+
 bool IsNamedLikeTrace(const fs::path& path) {
   fs::path name = absl::AsciiStrToLower(path.filename().string());
   if (name.extension() == ".gz" || name.extension() == ".zst") name = name.stem();
-  return !name.native().starts_with('.') &&
-         (name.extension() == ".trd" || name.extension() == ".json");
+  const fs::path ending = name.extension();
+  if (name.native().starts_with('.')) return false;
+  if (ending == ".trd" || ending == ".json" || ending == ".sqlite") return true;
+  return (absl::ascii_isdigit(name.native().back()) || ending == ".pkl" || ending == ".pickle") &&
+         IsDump(path);
 }
 
 std::optional<int32_t> RankInName(const fs::path& path) {
@@ -52,6 +65,19 @@ absl::Status Unpack(Decompressor& input, const fs::path& path, int scratch) {
                              ".");
 }
 
+constexpr std::string_view kSqliteMagic = "SQLite format 3";
+
+// SQLite reads only from a file that has a name.
+absl::Status ImportPackedNsight(Decompressor& input, store::TraceWriter& writer,
+                                const fs::path& path) {
+  std::string unpacked;
+  ASSIGN_OR_RETURN(const UniqueFd file, CreateNamedScratchFile(unpacked));
+  absl::Status status = Unpack(input, path, file.get());
+  if (status.ok()) status = ImportNsight(unpacked, writer, path.string());
+  unlink(unpacked.c_str());
+  return status;
+}
+
 }  // namespace
 
 absl::StatusOr<store::Trace> OpenTrace(const fs::path& path, const Progress& progress) {
@@ -66,12 +92,18 @@ absl::StatusOr<store::Trace> OpenTrace(const fs::path& path, const Progress& pro
   if (StartsLikeTrd(ReadAt(file.get(), 0, 4)))
     return store::Trace::Open(std::move(file), path.string());
   ASSIGN_OR_RETURN(UniqueFd scratch, CreateScratchFile());
+  const bool is_database = ReadAt(file.get(), 0, kSqliteMagic.size()) == kSqliteMagic;
   Decompressor input(std::move(file));
-  if (StartsLikeTrd(input.Peek(4))) {
+  const std::string start(input.Peek(kBytesThatShowADump));
+  if (StartsLikeTrd(start)) {
     RETURN_IF_ERROR(Unpack(input, path, scratch.get()));
   } else {
     store::TraceWriter writer(scratch.get());
-    RETURN_IF_ERROR(kineto::Import(input, writer, {path.string(), progress}));
+    RETURN_IF_ERROR(is_database                       ? ImportNsight(path, writer, path.string())
+                    : start.starts_with(kSqliteMagic) ? ImportPackedNsight(input, writer, path)
+                    : StartsLikeDump(start)
+                        ? ImportDump(input, writer, path.string())
+                        : kineto::Import(input, writer, {path.string(), progress}));
   }
   return store::Trace::Open(std::move(scratch), path.string());
 }
@@ -248,8 +280,9 @@ absl::StatusOr<std::vector<store::Trace>> OpenTraces(const std::vector<std::stri
   }
   for (size_t i = 0; i < paths.size(); ++i) {
     if (has_trace[i]) continue;
-    return absl::NotFoundError(
-        paths[i] + " holds no trace. Name a .trd, .json or .json.gz file, or their directory.");
+    return absl::NotFoundError(paths[i] +
+                               " holds no trace. Name a .trd, .json, .json.gz or .sqlite file, a "
+                               "dump, or their directory.");
   }
   WarnOfCopies(traces);
   return traces;

@@ -11,8 +11,8 @@
 
 namespace tracerd::importer {
 
-// A `.trd` file or trace JSON, compressed or not, told apart by content. All but a plain `.trd`
-// file are converted to a scratch one first.
+// A `.trd` file, trace JSON, an export of Nsight Systems or a dump of collectives, compressed or
+// not, told apart by content. All but a plain `.trd` file are converted to a scratch one first.
 absl::StatusOr<store::Trace> OpenTrace(const std::filesystem::path& path,
                                        const Progress& progress = {});
 

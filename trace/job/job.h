@@ -5,12 +5,14 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "trace/analysis/outliers.h"
 #include "trace/analysis/steps.h"
 #include "trace/job/cause.h"
+#include "trace/job/efficiency/efficiency.h"
 #include "trace/job/place.h"
 #include "trace/model/thread_states.h"
 #include "trace/store/trace.h"
@@ -98,16 +100,17 @@ struct Collective : Interval {
   int64_t called = 0;
   int64_t began = 0;  // its own start; with gloo, `start` is its call's
   int64_t sequence = -1;
-  uint32_t group = 0;  // a hash of its name
-  uint32_t name = 0;   // a StringId
-  uint32_t line = 0;   // a FrameId
+  int64_t bytes = 0;       // of its input, if known
+  int64_t group_size = 0;  // likewise
+  uint32_t group = 0;      // a hash of its name
+  uint32_t name = 0;       // a StringId
+  uint32_t line = 0;       // a FrameId
   model::CollectiveKind kind = model::CollectiveKind::kUnknown;
   bool is_kernel = false;
   // The rest is known if it was matched with other ranks' parts.
   bool is_matched = false;
   bool is_first = false;  // that the trace has of its group
   int64_t wait = 0;       // for the last rank
-  int64_t lateness = 0;   // if this is the last rank, how long the others typically waited
 };
 
 struct Compilation : Interval {
@@ -216,11 +219,15 @@ struct Observations {
   GpuActivity activity;
   // The median of an op that does next to nothing, which shows what instrumentation adds.
   int64_t trivial_op = 0;
+  // By name: the median of each op that only makes a view, which no input makes longer.
+  std::map<std::string, int64_t> views;
   uint64_t ops = 0;
   bool has_stacks = false;
   bool has_memory = false;
   bool has_samples = false;
   bool has_spans = false;  // or ops, or work on a GPU
+  // Its spans are another profiler's, which does not say which of them are ops.
+  bool is_foreign = false;
 };
 
 // Where the judged steps' time went. The second pass, KeepAccounts, fills it in.
@@ -241,7 +248,8 @@ struct RankProfile : StepModel, Communication, Observations, Accounts {
   uint32_t process = 0;
   int64_t pid = 0;
   std::optional<int32_t> rank;
-  std::string tid;  // of the thread that ends its steps
+  std::string tid;         // of the thread that ends its steps
+  bool is_digest = false;  // it has only its steps and its collectives
 };
 
 // Of all ranks together, in collectives that were matched across ranks.
@@ -254,9 +262,14 @@ struct CollectiveTotals {
 struct Job {
   std::vector<store::Trace*> traces;
   std::vector<RankProfile> profiles;  // by rank
+  // Of every rank, if there are so many that only a few have profiles.
+  std::vector<RankProfile> digests;
   CollectiveTotals collectives;
+  Efficiency efficiency;  // of the rank that waits least
   // As in TraceInfo.
   std::string trigger;
+
+  std::span<const RankProfile> AllRanks() const { return digests.empty() ? profiles : digests; }
 };
 
 }  // namespace tracerd::job

@@ -14,7 +14,8 @@ namespace tracerd::job {
 struct Segment {
   int64_t start = 0;
   int64_t end = 0;
-  int64_t launch = -model::kMaxTime;  // of device work, if it was recorded
+  int64_t launch = -model::kMaxTime;     // of device work, if it was recorded
+  int64_t submitted = -model::kMaxTime;  // when that call had handed the work over
   // Outside ops: the one that stands for this time, if any. `line` is then its line.
   const analysis::Sample* sample = nullptr;
   model::StringId name = 0;
@@ -24,6 +25,12 @@ struct Segment {
   Phase phase = Phase::kOther;
   bool is_call = false;      // it begins an op, and does not resume one
   bool is_replayed = false;  // device work of a CUDA graph
+
+  // Whether it began so long after it was launched that something else must have held it up.
+  bool WasHeldUp() const {
+    constexpr int64_t kLongestLatency = 1'000'000;
+    return submitted != -model::kMaxTime && start - submitted > kLongestLatency;
+  }
 };
 
 // The segments that some blocks hold, in order of start. Blocks are read when their time has come.

@@ -156,4 +156,43 @@ std::vector<LineTime> FindRunningLines(Reader& reader, const LineQuery& query) {
   return {};
 }
 
+std::optional<LineTime> FindCoveringCall(Reader& reader, const LineQuery& query,
+                                         size_t most_calls) {
+  struct Calls {
+    size_t count = 0;
+    int64_t covered = 0;
+    int64_t length = 0;
+  };
+  store::Trace& trace = reader.trace();
+  std::map<model::StringId, Calls> by_name;
+  for (const size_t index : reader.BlocksOf(query.process, [&](const model::Track& track) {
+         return track.kind == model::TrackKind::kThread && track.tid == query.tid;
+       })) {
+    const model::BlockInfo& info = trace.blocks()[index];
+    if (analysis::Overlap(query.intervals, {info.from, info.to}) == 0) continue;
+    for (const model::Event& call : trace.ReadEvents(index).events) {
+      if (call.kind != model::EventKind::kPython) continue;
+      const int64_t covered = analysis::Overlap(
+          query.intervals, {std::max(call.start, info.from), std::min(call.end, info.to)});
+      if (covered == 0) continue;
+      Calls& calls = by_name[call.name];
+      calls.count += call.start >= info.from ? 1 : 0;
+      calls.covered = std::min(calls.covered + covered, model::kMaxTime);
+      calls.length = std::max(calls.length, call.end - call.start);
+    }
+  }
+  int64_t all = 0;
+  for (const Interval& interval : query.intervals) all += interval.length();
+  std::optional<LineTime> innermost;
+  int64_t shortest = model::kMaxTime;
+  for (const auto& [name, calls] : by_name) {
+    if (calls.covered < all / 2 || calls.count > most_calls || calls.length >= shortest) continue;
+    if (const std::optional<Place> place = PlaceOfCall(trace.strings()[name])) {
+      innermost = {*place, std::min(calls.covered, all)};
+      shortest = calls.length;
+    }
+  }
+  return innermost;
+}
+
 }  // namespace tracerd::job

@@ -26,4 +26,8 @@ struct LineQuery {
 // The largest first. Empty if the trace has neither source.
 std::vector<LineTime> FindRunningLines(Reader& reader, const LineQuery& query);
 
+// From Python calls alone: the user's innermost function that was running for half of that time or
+// more, in calls that are no more than `most_calls`. Its line is its first.
+std::optional<LineTime> FindCoveringCall(Reader& reader, const LineQuery& query, size_t most_calls);
+
 }  // namespace tracerd::job

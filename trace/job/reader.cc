@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "trace/model/args_json.h"
 #include "trace/model/code_roles.h"
 
 namespace tracerd::job {
@@ -52,6 +53,19 @@ std::vector<Place> Reader::OwnCallersOf(const Place& place) const {
 
 std::string_view Reader::NameOf(model::StringId name) const {
   return model::PlainName(trace_.strings()[name]);
+}
+
+std::string Reader::HostOf(uint32_t process) const {
+  const auto stated = trace_.info().imported_keys.find("host_name");
+  return stated != trace_.info().imported_keys.end()
+             ? std::string(model::ParsedJson(stated->second).value().text())
+             : trace_.HostOf(trace_.processes()[process]);
+}
+
+std::string Reader::GpuModelOf(uint32_t process) const {
+  const auto devices = trace_.info().imported_keys.find("deviceProperties");
+  if (devices == trace_.info().imported_keys.end()) return trace_.processes()[process].gpu_model;
+  return std::string(model::ParsedJson(devices->second).value()[0].members().Named("name").text());
 }
 
 std::vector<model::Interval> Reader::DeviceCoverage(uint32_t process) const {

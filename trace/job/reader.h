@@ -20,7 +20,9 @@ class Reader {
     std::vector<uint32_t> backward_tracks;
     OpLines op_lines;
     IdSet layout_ops;
-    IdSet pageable_copies;      // by correlation id
+    IdSet pageable_copies;  // by correlation id
+    // By correlation id: when each CUDA call that took long returned.
+    absl::flat_hash_map<uint64_t, int64_t> long_calls;
     bool has_gc_spans = false;  // among other events, as torch.profiler records them
   };
 
@@ -59,6 +61,9 @@ class Reader {
     }
     return found;
   }
+  // Each is empty if the trace does not say.
+  std::string HostOf(uint32_t process) const;
+  std::string GpuModelOf(uint32_t process) const;
   // When its kernels were recorded in full.
   std::vector<model::Interval> DeviceCoverage(uint32_t process) const;
   // False if it has kernels without any of the calls that launch them or wait for them.

@@ -176,6 +176,7 @@ void CutStream(const RankProfile& profile, size_t block, std::vector<Segment>& o
   Reader& reader = *profile.reader;
   const model::EventBlock events = reader.trace().ReadEvents(block);
   const std::vector<model::Link> links = reader.LinksOf(block, events);
+  const auto& long_calls = reader.marks(profile.process).long_calls;
   const IdSet& layout_ops = reader.marks(profile.process).layout_ops;
   for (size_t i = 0; i < links.size(); ++i) {
     const model::Event& work = events.events[i];
@@ -186,7 +187,11 @@ void CutStream(const RankProfile& profile, size_t block, std::vector<Segment>& o
     Segment& segment = out.emplace_back();
     segment.start = work.start;
     segment.end = work.end;
-    if (link.Has(model::Link::kHasLaunch)) segment.launch = link.launch_start;
+    if (link.Has(model::Link::kHasLaunch)) {
+      const auto long_call = long_calls.find(work.value);
+      segment.launch = link.launch_start;
+      segment.submitted = long_call != long_calls.end() ? long_call->second : link.launch_start;
+    }
     segment.name = has_op && role != model::Role::kCollective ? link.op_name : work.name;
     segment.line = reader.LineOf(profile.process, {.link = link.forward, .stack = link.stack});
     segment.track = events.track;

@@ -5,8 +5,8 @@
 #include "base/statistics.h"
 #include "trace/analysis/collectives.h"
 #include "trace/analysis/steps.h"
-#include "trace/job/collective_matching.h"
 #include "trace/job/gpu_clocks.h"
+#include "trace/job/ranks/collective_matching.h"
 #include "trace/job/request_tally.h"
 #include "trace/job/step_kinds.h"
 #include "trace/job/step_traits.h"
@@ -18,7 +18,9 @@ namespace {
 constexpr size_t kMaxCompilations = 4096;
 constexpr size_t kMaxCompilerReasons = 256;
 constexpr uint64_t kFewestTrivialOps = 20;
+constexpr uint64_t kFewestViews = 100;
 constexpr uint64_t kFewestSamples = 20;
+constexpr int64_t kLongCall = 200'000;
 
 void ListSteps(const analysis::Steps& found, StepModel& model) {
   for (const analysis::StepRange& range : found.ranges)
@@ -89,7 +91,11 @@ class Observer {
         compile_end = event.end;
         AddCompilation(event, meaning);
       }
-      if (event.kind != model::EventKind::kOp) continue;
+      if (event.kind != model::EventKind::kOp) {
+        profile_.is_foreign |=
+            trace_.info().imported && model::Args(block.args[event.args]).extras().Named("cat");
+        continue;
+      }
       ++profile_.ops;
       profile_.has_stacks |= event.stack != 0;
       if (meaning.role == model::Role::kBackward) backward_end = std::max(backward_end, event.end);
@@ -102,6 +108,7 @@ class Observer {
       }
       if (layouts.IsLayout(event, meaning.role)) layout_end = std::max(layout_end, event.end);
       if (event.start < layout_end) marks_.layout_ops.Insert(event.id);
+      if (meaning.role == model::Role::kView) views_[event.name].Add(event.end - event.start);
       if (meaning.Has(model::Meaning::kTrivial)) trivial_.Add(event.end - event.start);
     }
     spans_[block.track] += spans;
@@ -117,6 +124,13 @@ class Observer {
     }
   }
 
+  void AddCalls(const model::EventBlock& block) {
+    for (const model::Event& call : block.events) {
+      if (call.value != 0 && call.end - call.start >= kLongCall)
+        marks_.long_calls[call.value] = call.end;
+    }
+  }
+
   // torch.profiler gives garbage collections a category of their own in some versions.
   void AddOthers(size_t block) {
     if (model::RoleOfTrack(trace_.TrackOf(block)) != model::Role::kNone) return;
@@ -128,6 +142,10 @@ class Observer {
   Interval Finish() {
     marks_.op_lines = reader_.stacks().FindOpLines(ops_by_stack_);
     if (trivial_.seen() >= kFewestTrivialOps) profile_.trivial_op = Median(trivial_.items());
+    for (const auto& [name, times] : views_) {
+      if (times.seen() >= kFewestViews)
+        profile_.views[trace_.strings()[name]] = Median(times.items());
+    }
     const auto busiest =
         std::ranges::max_element(spans_, {}, [](auto each) { return each.second; });
     if (profile_.tid.empty() && busiest != spans_.end())
@@ -174,6 +192,7 @@ class Observer {
   Interval work_{model::kMaxTime, -model::kMaxTime};
   std::map<uint32_t, uint64_t> spans_;  // by track
   Reservoir<int64_t, 4096> trivial_;
+  absl::flat_hash_map<model::StringId, Reservoir<int64_t, 1024>> views_;
 };
 
 // What the main thread was sampled in, after the imports with which a program begins.
@@ -250,6 +269,7 @@ RankProfile Survey(Reader& reader, uint32_t process) {
     const model::TrackKind kind = trace.TrackOf(index).kind;
     profile.has_samples |= kind == model::TrackKind::kSamples;
     if (kind == model::TrackKind::kCounters) clocks.Add(trace.ReadEvents(index));
+    if (kind == model::TrackKind::kCalls) observer.AddCalls(trace.ReadEvents(index));
     if (kind == model::TrackKind::kOther) observer.AddOthers(index);
     if (kind != model::TrackKind::kThread && kind != model::TrackKind::kStream) continue;
     const model::EventBlock block = trace.ReadEvents(index);
@@ -286,19 +306,20 @@ RankProfile Survey(Reader& reader, uint32_t process) {
   return profile;
 }
 
-std::vector<RankProfile> FindRanks(std::span<store::Trace> traces, std::deque<Reader>& readers) {
-  std::vector<RankProfile> all;
-  for (store::Trace& trace : traces) {
-    Reader& reader = readers.emplace_back(trace);
-    std::vector<RankProfile> profiles;
-    for (uint32_t process = 0; process < trace.processes().size(); ++process) {
+std::vector<RankProfile> FindRanks(std::deque<Reader>& readers, const ForEach& for_each) {
+  std::vector<std::vector<RankProfile>> by_trace(readers.size());
+  for_each(readers.size(), [&](size_t index) {
+    Reader& reader = readers[index];
+    if (reader.trace().info().is_dump) return;
+    for (uint32_t process = 0; process < reader.trace().processes().size(); ++process) {
       RankProfile profile = Survey(reader, process);
-      if (!profile.steps.empty()) profiles.push_back(std::move(profile));
+      if (!profile.steps.empty()) by_trace[index].push_back(std::move(profile));
     }
     reader.correlator().Forget();
-    DropHelpers(profiles, trace);
-    std::move(profiles.begin(), profiles.end(), std::back_inserter(all));
-  }
+    DropHelpers(by_trace[index], reader.trace());
+  });
+  std::vector<RankProfile> all;
+  for (std::vector<RankProfile>& some : by_trace) std::ranges::move(some, std::back_inserter(all));
   std::stable_sort(all.begin(), all.end(),
                    [](const RankProfile& a, const RankProfile& b) { return a.rank < b.rank; });
   return all;

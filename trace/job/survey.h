@@ -3,9 +3,9 @@
 #pragma once
 
 #include <deque>
-#include <span>
 #include <vector>
 
+#include "base/for_each.h"
 #include "trace/job/job.h"
 #include "trace/job/reader.h"
 
@@ -14,8 +14,7 @@ namespace tracerd::job {
 // Fills in all but the accounts. A process that has neither steps nor work gets no steps at all.
 RankProfile Survey(Reader& reader, uint32_t process);
 
-// The processes that do the job's work, by rank. They point into `readers`, which gets one for each
-// trace.
-std::vector<RankProfile> FindRanks(std::span<store::Trace> traces, std::deque<Reader>& readers);
+// The processes that do the job's work, by rank. They point into `readers`.
+std::vector<RankProfile> FindRanks(std::deque<Reader>& readers, const ForEach& for_each = OneByOne);
 
 }  // namespace tracerd::job

@@ -108,8 +108,8 @@ Sweep::Sweep(const RankProfile& profile, const std::string& tid, Scope scope)
   has_launches_ = reader.HasLaunches(profile.process);
   unrecorded_ = Lane(FindUnrecorded(reader, profile.process));
   device_ = lane([](T t) { return t.kind == model::TrackKind::kStream; }, CutStream);
-  if (unrecorded_.Peek(-model::kMaxTime) != nullptr)
-    first_work_ = FirstWork(trace, profile.process);
+  states_coverage_ = unrecorded_.Peek(-model::kMaxTime) != nullptr;
+  first_work_ = FirstWork(trace, profile.process);
   device_collectives_ = Lane(CutCollectives(profile, true));
   // Past the collectives that are kept, their kernels have to stand for them.
   if (profile.has_more_collectives) device_collectives_ = {};
@@ -185,6 +185,8 @@ Segment Sweep::OnHost() {
   }
   const Segment* sync = Current(syncs_);
   if (sync != nullptr && segment.cause != Cause::kInput && segment.cause != Cause::kCompile) {
+    // Outside ops, the line is that of the next op unless a sample gave it.
+    if (segment.name == 0 && segment.sample == nullptr) segment.line = 0;
     segment.cause = Cause::kSync;
     segment.sample = nullptr;
     segment.start = sync->start;
@@ -261,13 +263,20 @@ bool Sweep::IsUnrecorded(const Segment* next) {
     return true;
   }
   // CUPTI does not see what was launched before it began, which the first work may queue behind.
-  return next != nullptr && (is_after_gap_ || next->start <= first_work_) &&
+  return next != nullptr && (is_after_gap_ || (states_coverage_ && next->start <= first_work_)) &&
          next->launch != -model::kMaxTime && next->start - next->launch > kLaunchGap;
 }
 
 Segment Sweep::WhileIdle(Segment host, const Segment* next) {
-  if (next != nullptr &&
-      (has_launches_ ? next->launch <= idle_since_ : next->start - idle_since_ < kQueuedGap)) {
+  // The first work that was recorded may have queued behind work from before.
+  const bool is_held_up =
+      next != nullptr && next->WasHeldUp() &&
+      (next->submitted <= now_ ||
+       (next->start <= first_work_ && next->submitted - now_ < next->start - next->submitted));
+  if (next != nullptr && next->WasHeldUp() && !is_held_up)
+    until_ = std::min(until_, next->submitted);
+  if (is_held_up || (next != nullptr && (has_launches_ ? next->launch <= idle_since_
+                                                       : next->start - idle_since_ < kQueuedGap))) {
     Segment queued = *next;
     queued.cause = Cause::kQueued;
     return queued;

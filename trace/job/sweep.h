@@ -64,7 +64,8 @@ class Sweep {
   int64_t idle_since_ = -model::kMaxTime;
   // No work has been seen since the GPU's recording began again.
   bool is_after_gap_ = false;
-  int64_t first_work_ = -model::kMaxTime;  // in a trace that says when it recorded
+  bool states_coverage_ = false;  // the trace says when it recorded
+  int64_t first_work_ = -model::kMaxTime;
   // How far the host could be ahead of the GPU had it not waited for it, and where it waited.
   int64_t lead_ = 0;
   Segment lead_lost_in_;

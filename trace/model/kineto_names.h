@@ -38,6 +38,25 @@ inline constexpr std::array kCategories = {
     Category{"Memset", EventKind::kMemset},
 };
 
+// Other accelerators' events keep their own category in an export. The first rule that fits wins.
+struct OtherCategory {
+  std::string_view categories;  // patterns, as for Matches
+  std::string_view names;       // likewise; empty for all
+  EventKind kind;
+};
+inline constexpr std::array kOtherCategories = {
+    OtherCategory{"mtia_ccp_events", "event_*", EventKind::kOther},
+    OtherCategory{"mtia_ccp_events", "dma_request", EventKind::kMemcpy},
+    OtherCategory{"mtia_ccp_events", "", EventKind::kKernel},
+    // This one lies on the device.
+    OtherCategory{"mtia_runtime", "synchronize", EventKind::kOther},
+    OtherCategory{"mtia_runtime|xpu_runtime|privateuse1_runtime", "", EventKind::kRuntimeCall},
+    OtherCategory{"xpu_driver|privateuse1_driver", "", EventKind::kDriverCall},
+};
+
+// The profiler of torch before 1.8 gives its ops this pid, and no category.
+inline constexpr std::string_view kLegacyOpsPid = "CPU functions";
+
 inline constexpr std::string_view kMemoryName = "[memory]";
 inline constexpr std::string_view kModulePrefix = "nn.Module: ";
 

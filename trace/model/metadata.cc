@@ -29,16 +29,18 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(OriginText, module, stack_trace)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DebugInfo::Node, module, stack_trace, name)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DebugInfo, handles, nodes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ClockFit, method, shift, error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ProcessGroup, description, ranks, completed,
+                                                open_transfers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Process, pid, parent_pid, rank, world_size, job,
                                                 command, clock, step_rule, end, exit_code,
                                                 exit_signal, losses, notes, debug_handles,
                                                 thread_names, is_gone, called_exit, samples,
                                                 torn_samples, overwritten, host, pod, clock_fit,
                                                 steps_from, first_step, step_on, declared, coverage,
-                                                worker)
+                                                worker, gpu_model, groups)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TraceInfo, id, host, sources, start, end,
                                                 end_reason, warnings, imported, imported_keys,
-                                                trigger)
+                                                trigger, is_dump)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MetadataUpdate, info, processes, tracks)
 
 std::string ToJson(const MetadataUpdate& update) {

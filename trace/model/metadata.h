@@ -80,6 +80,14 @@ struct ClockFit {
   std::optional<int64_t> error;  // what may be left, either way
 };
 
+// What torch's dump of one rank's collectives says about one of its groups.
+struct ProcessGroup {
+  std::string description;
+  std::vector<int32_t> ranks;
+  std::optional<int64_t> completed;  // the sequence number of the last collective that did
+  uint64_t open_transfers = 0;       // its last sends and receives that did not
+};
+
 struct Process {
   int64_t pid = 0;
   int64_t parent_pid = 0;
@@ -90,6 +98,7 @@ struct Process {
   std::string command;
   std::string host;  // in a trace of many hosts
   std::string pod;
+  std::string gpu_model;  // such as "NVIDIA H100 80GB HBM3"
   std::string clock;
   ClockFit clock_fit;
   std::string step_rule;  // empty without steps
@@ -117,6 +126,7 @@ struct Process {
   std::map<std::string, Declaration> declared;
   // By source: when it was really recording, in order. Older and imported traces may not say.
   std::map<std::string, std::vector<Interval>> coverage;
+  std::map<std::string, ProcessGroup> groups;  // by name; only in a dump
 
   uint64_t LostEvents() const {
     uint64_t total = 0;
@@ -140,6 +150,8 @@ struct TraceInfo {
   std::vector<std::string> warnings;
   // An imported trace keeps its events' arguments, and its other top-level keys as JSON.
   bool imported = false;
+  // Of torch's flight recorder: it has calls of collectives, and says nothing of their time.
+  bool is_dump = false;
   std::map<std::string, std::string> imported_keys;
 };
 

@@ -68,8 +68,6 @@ constexpr std::array<std::string_view, static_cast<size_t>(CollectiveKind::kScat
 constexpr std::array<std::string_view, static_cast<size_t>(Backend::kCustom) + 1> kBackendNames = {
     "", "nccl", "gloo", "mpi", "ucc", "xccl", "hccl", "nvshmem", "deep_ep", "custom"};
 
-constexpr std::string_view kOwnCallPrefix = "collective: ";
-
 // A pattern is a whole name, unless it begins or ends with *. Patterns are separated by |. In each
 // table, the first rule that matches wins.
 struct Rule {
@@ -77,7 +75,7 @@ struct Rule {
   Meaning meaning;
 };
 
-constexpr Meaning With(Role role, uint16_t traits) { return {.role = role, .traits = traits}; }
+constexpr Meaning With(Role role, uint32_t traits) { return {.role = role, .traits = traits}; }
 constexpr Meaning On(Role role, Backend backend, CollectiveKind kind = CollectiveKind::kUnknown) {
   return {.role = role, .collective = kind, .backend = backend};
 }
@@ -119,6 +117,9 @@ constexpr std::array kSpanRules = {
     Rule{"aten::add|aten::add_", With(kNone, Meaning::kAdds)},
     Rule{"Torch-Compiled Region*|CompiledFunction|CompiledFunctionBackward",
          With(kNone, Meaning::kCompiledRegion)},
+    Rule{"aten::_softmax|aten::_safe_softmax|aten::_softmax_backward_data",
+         With(kNone, Meaning::kSoftmax)},
+    Rule{"aten::bmm|aten::baddbmm", With(kNone, Meaning::kBatchedProduct)},
     Rule{"aten::embedding", With(kNone, Meaning::kEmbedding)},
     Rule{"Python GC*", {kGarbageCollection}},
 };
@@ -141,15 +142,31 @@ constexpr std::array<std::pair<std::string_view, Formula>, 6> kFormulas = {{
     {"aten::_scaled_dot_product_*", Formula::kAttention},
 }};
 
-constexpr std::array<std::pair<std::string_view, int64_t>, 4> kTypeBytes = {{
-    {"Bool|Byte|Char|Float8_*", 1},
-    {"Short|Half|BFloat16", 2},
-    {"Int|Float", 4},
-    {"Long|Double", 8},
-}};
+// Collectives have the names of c10::ScalarType, and ops' inputs those of C++.
+struct TensorType {
+  std::string_view patterns;
+  int64_t bytes;
+  Precision precision = Precision::kUnknown;
+};
+constexpr std::array kTensorTypes = {
+    TensorType{"Float8_*|c10::Float8_*", 1, Precision::kFp8},
+    TensorType{"Half|BFloat16|c10::Half|c10::BFloat16", 2, Precision::kHalf},
+    TensorType{"Float|float", 4, Precision::kFp32},
+    TensorType{"Double|double", 8, Precision::kFp64},
+    TensorType{"Bool|Byte|Char|bool|signed char|unsigned char", 1},
+    TensorType{"Short|short int", 2},
+    TensorType{"Int|int", 4},
+    TensorType{"Long|long int|long", 8},
+};
+
+const TensorType* TypeNamed(std::string_view type) {
+  const auto* found = std::ranges::find_if(
+      kTensorTypes, [&](const TensorType& each) { return Matches(type, each.patterns); });
+  return found != kTensorTypes.end() ? found : nullptr;
+}
 
 constexpr std::array kCallRules = {
-    Rule{"*Synchronize*", {kSynchronize}},
+    Rule{"*Synchronize*|synchronize*|urQueueFinish|urEventWait", {kSynchronize}},
     Rule{"cudaMemcpy|hipMemcpy|hipMemcpyWithStream*", With(kCopy, Meaning::kBlocking)},
     Rule{"cudaMemcpyAsync*|cudaMemcpy2DAsync*|hipMemcpyAsync*", {kCopy}},
     Rule{"*EventQuery*|*StreamQuery*", {kPoll}},
@@ -172,6 +189,21 @@ constexpr std::array kWorkRules = {
     Rule{"*nchwtonhwc*|*nhwctonchw*|*nchw2nhwc*|*nhwc2nchw*|*tensortransform*|"
          "*transpose_readwrite*",
          {kLayout}},
+};
+
+// These are matched in lower case, against the whole name. They are cuBLAS's, cuDNN's and torch's.
+constexpr std::array kKernelTraits = {
+    Rule{"*fp16_sgemm*|*fp16_scudnn*|*_hgemm_*", With(kNone, Meaning::kUnaligned)},
+    Rule{"*tf32*|*tensorop_s1688gemm_1*|*tensorop_s1688gemm_2*|*tensorop_s1688gemm_6*",
+         With(kNone, Meaning::kTf32)},
+    Rule{"*sgemm<__half*|*sgemm<__nv_bfloat16*", With(kNone, Meaning::kUnaligned)},
+    Rule{"*sgemm*|*scudnn*|*_f32f32_f32f32_*|*grad_engine<float*|*grad_alg0_engine<float*|"
+         "*grad_alg1_engine<float*|*grad2d_alg1_1<float*",
+         With(kNone, Meaning::kPlainFp32)},
+    Rule{"*_align1|*_align2|*_align1>*|*_align2>*", With(kNone, Meaning::kUnaligned)},
+    Rule{"*elementwise_kernel*|*fused_dropout_kernel*|*::bn_fw_*|*::bn_bw_*|*::batch_norm_*|"
+         "*layer_norm_kernel*",
+         With(kNone, Meaning::kFusible)},
 };
 
 constexpr std::array kOtherRules = {
@@ -219,6 +251,8 @@ Meaning OfSpan(const std::string& name) {
 Meaning OfWork(const std::string& name) {
   Meaning meaning = Lookup(kWorkRules, absl::AsciiStrToLower(name.substr(0, name.find('<'))));
   if (meaning.role == kCopy && Matches(name, "*Pageable*")) meaning.traits |= Meaning::kPageable;
+  if (meaning.role == kNone)
+    meaning.traits |= Lookup(kKernelTraits, absl::AsciiStrToLower(name)).traits;
   return meaning;
 }
 
@@ -263,10 +297,13 @@ CollectiveKind CollectiveNamed(std::string_view name) {
 bool NamesCollectiveWait(std::string_view name) { return name == "wait"; }
 
 std::optional<int64_t> BytesOfType(std::string_view type) {
-  for (const auto& [types, bytes] : kTypeBytes) {
-    if (Matches(type, types)) return bytes;
-  }
-  return std::nullopt;
+  const TensorType* known = TypeNamed(type);
+  return known != nullptr ? std::optional(known->bytes) : std::nullopt;
+}
+
+Precision PrecisionOfType(std::string_view type) {
+  const TensorType* known = TypeNamed(type);
+  return known != nullptr ? known->precision : Precision::kUnknown;
 }
 
 std::string_view BackendName(Backend backend) {
@@ -282,6 +319,18 @@ Role RoleOfTrack(const Track& track) {
   if (track.category == kKernelStatisticsCategory) return kKernelStatistics;
   if (track.category == "overhead") return kProfiler;
   return track.category == "cuda_sync" ? kSynchronize : kNone;
+}
+
+bool HasUnknownCategory(const Track& track) {
+  return track.kind == TrackKind::kOther && RoleOfTrack(track) == kNone &&
+         !track.category.empty() && track.category != kLibraryCategory &&
+         !Matches(track.category,
+                  "Trace|gpu_user_annotation|cpu_instant_event|cuda_event|external_correlation|"
+                  "ac2g|fwdbwd|async*");
+}
+
+bool NamesTimeout(std::string_view exception) {
+  return Matches(absl::AsciiStrToLower(std::string(exception)), "*timed out*|*timeout*");
 }
 
 bool IsLibraryRange(std::string_view name) {

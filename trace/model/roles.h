@@ -99,6 +99,12 @@ constexpr bool IsPointToPoint(CollectiveKind kind) {
   return kind == CollectiveKind::kSend || kind == CollectiveKind::kRecv;
 }
 
+// Unlike a broadcast, whose root may be done before the others come.
+constexpr bool NeedsEveryRank(CollectiveKind kind) {
+  using enum CollectiveKind;
+  return kind == kAllReduce || kind == kAllGather || kind == kReduceScatter || kind == kBarrier;
+}
+
 enum class Backend : uint8_t {
   kUnknown,
   kNccl,
@@ -121,6 +127,12 @@ constexpr bool LaunchesKernels(Backend backend) {
 // Of one element of a tensor, by torch's name for its type.
 std::optional<int64_t> BytesOfType(std::string_view type);
 
+// As a GPU's peaks are stated.
+enum class Precision : uint8_t { kUnknown, kFp64, kFp32, kTf32, kHalf, kFp8 };
+inline constexpr std::array<std::string_view, 6> kPrecisionNames = {"",     "fp64",   "fp32",
+                                                                    "tf32", "16-bit", "8-bit"};
+Precision PrecisionOfType(std::string_view type);
+
 // How an op's floating-point operations follow from its inputs.
 enum class Formula : uint8_t {
   kNone,
@@ -135,31 +147,39 @@ enum class Formula : uint8_t {
 
 struct Meaning {
   // Matrix products, convolutions, attention and compiled graphs: the work that a model is for.
-  static constexpr uint16_t kArithmetic = 1U << 0;
-  static constexpr uint16_t kConvolution = 1U << 1;
-  static constexpr uint16_t kEmbedding = 1U << 2;  // its second input holds the tokens
-  static constexpr uint16_t kTrivial = 1U << 3;    // does next to nothing
+  static constexpr uint32_t kArithmetic = 1U << 0;
+  static constexpr uint32_t kConvolution = 1U << 1;
+  static constexpr uint32_t kEmbedding = 1U << 2;  // its second input holds the tokens
+  static constexpr uint32_t kTrivial = 1U << 3;    // does next to nothing
   // A compilation that is known to be the first of its code, or known not to be.
-  static constexpr uint16_t kFirstTime = 1U << 4;
-  static constexpr uint16_t kAgain = 1U << 5;
-  static constexpr uint16_t kPageable = 1U << 6;     // a copy from or to pageable memory
-  static constexpr uint16_t kOfOneStream = 1U << 7;  // a wait for a stream, and not for an event
+  static constexpr uint32_t kFirstTime = 1U << 4;
+  static constexpr uint32_t kAgain = 1U << 5;
+  static constexpr uint32_t kPageable = 1U << 6;     // a copy from or to pageable memory
+  static constexpr uint32_t kOfOneStream = 1U << 7;  // a wait for a stream, and not for an event
   // Named like an evaluation, a checkpoint or a compilation, during which a job takes no steps.
-  static constexpr uint16_t kSideWork = 1U << 8;
+  static constexpr uint32_t kSideWork = 1U << 8;
   // The agent's own span of a collective call, which has the group, the number and the line.
-  static constexpr uint16_t kOwnCall = 1U << 9;
-  static constexpr uint16_t kBlocking = 1U << 10;  // a CUDA call that returns when its copy is done
-  static constexpr uint16_t kChecksForNan = 1U << 11;
-  static constexpr uint16_t kCompiledRegion = 1U << 12;  // one call of code that Dynamo compiled
-  static constexpr uint16_t kAdds = 1U << 13;
+  static constexpr uint32_t kOwnCall = 1U << 9;
+  static constexpr uint32_t kBlocking = 1U << 10;  // a CUDA call that returns when its copy is done
+  static constexpr uint32_t kChecksForNan = 1U << 11;
+  static constexpr uint32_t kCompiledRegion = 1U << 12;  // one call of code that Dynamo compiled
+  static constexpr uint32_t kAdds = 1U << 13;
+  static constexpr uint32_t kSoftmax = 1U << 14;
+  static constexpr uint32_t kBatchedProduct = 1U << 15;
+  // Kernels. The first two are matrix products or convolutions in fp32, without tensor cores or
+  // with them.
+  static constexpr uint32_t kPlainFp32 = 1U << 16;
+  static constexpr uint32_t kTf32 = 1U << 17;
+  static constexpr uint32_t kUnaligned = 1U << 18;  // a library's fallback for awkward sizes
+  static constexpr uint32_t kFusible = 1U << 19;    // torch's elementwise or normalising kernels
 
   Role role = Role::kNone;
   CollectiveKind collective = CollectiveKind::kUnknown;
   Backend backend = Backend::kUnknown;
   Formula formula = Formula::kNone;
-  uint16_t traits = 0;
+  uint32_t traits = 0;
 
-  bool Has(uint16_t trait) const { return (traits & trait) != 0; }
+  bool Has(uint32_t trait) const { return (traits & trait) != 0; }
   template <typename... Roles>
   bool Is(Roles... roles) const {
     return ((role == roles) || ...);
@@ -168,8 +188,11 @@ struct Meaning {
 
 // Of every event on a track of that category, or kNone.
 Role RoleOfTrack(const Track& track);
+// Whether it is imported, and has a category that no analysis reads or knows to repeat another.
+bool HasUnknownCategory(const Track& track);
 
 inline constexpr std::string_view kProfilerStepPrefix = "ProfilerStep#";
+inline constexpr std::string_view kOwnCallPrefix = "collective: ";
 inline constexpr std::string_view kEnginePrefix = "autograd::engine::evaluate_function: ";
 
 // The number in the name of a span whose role is kStep, if it has one.
@@ -181,6 +204,9 @@ std::optional<std::string_view> GraphNodeOf(std::string_view name);
 
 // What follows the prefix in the name of an instant whose role is kGraphBreak or kGuardFailure.
 std::string_view CompilerReasonOf(std::string_view name);
+
+// Whether an exception of that name says that a backend gave up waiting.
+bool NamesTimeout(std::string_view exception);
 
 // The meanings of one trace's names. Each is looked up in the table once.
 class Meanings {

@@ -40,7 +40,7 @@ std::string_view BlockEncoder::Encode(BlockKind kind, std::string_view head,
   return block;
 }
 
-BlockDecoder::BlockDecoder(int fd) : fd_(fd), zstd_(ZSTD_createDCtx(), ZSTD_freeDCtx) {}
+BlockDecoder::BlockDecoder(int fd) : fd_(fd) {}
 
 std::optional<StoredBlock> BlockDecoder::Read(uint64_t offset) const {
   const auto header = FromBytes<BlockHeader>(ReadAt(fd_, offset, sizeof(BlockHeader)));
@@ -58,9 +58,12 @@ std::optional<StoredBlock> BlockDecoder::Read(uint64_t offset) const {
 }
 
 std::optional<std::string> BlockDecoder::Payload(const StoredBlock& block) {
+  // A context takes more memory than all else of a small trace, and a job can have thousands.
+  thread_local const std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> zstd(ZSTD_createDCtx(),
+                                                                             ZSTD_freeDCtx);
   std::string payload(block.header.payload_bytes, '\0');
   const size_t size =
-      ZSTD_decompressDCtx(zstd_.get(), payload.data(), payload.size(),
+      ZSTD_decompressDCtx(zstd.get(), payload.data(), payload.size(),
                           block.bytes.data() + sizeof(BlockHeader) + block.header.head_bytes,
                           block.header.stored_bytes);
   if (size != payload.size()) return std::nullopt;

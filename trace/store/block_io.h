@@ -10,7 +10,6 @@
 #include "trace/store/format.h"
 
 struct ZSTD_CCtx_s;
-struct ZSTD_DCtx_s;
 
 namespace tracerd::store::trd {
 
@@ -59,7 +58,6 @@ class BlockDecoder {
 
  private:
   int fd_;
-  std::unique_ptr<ZSTD_DCtx_s, size_t (*)(ZSTD_DCtx_s*)> zstd_;
 };
 
 }  // namespace tracerd::store::trd

@@ -118,8 +118,10 @@ class capture:  # noqa: N801
     ) -> None:
         self.path = os.path.abspath(path)
         self._show = show
+        sources = _joined(record) or "spans"
+        self._records_memory = "memory" in sources or "all" in sources.split(",")
         self._flags = [
-            f"--record={_joined(record) or 'spans'}",
+            f"--record={sources}",
             *([f"--scopes={names}"] if (names := _joined(scopes)) else []),
             *(["--outermost"] if outermost else []),
         ]
@@ -161,6 +163,8 @@ class capture:  # noqa: N801
             self._send("start")
             self._next_line()
             _agent.await_gpu()
+            if self._records_memory and (hooks := sys.modules.get("tracerd._torch")):
+                hooks.adopt_tensors()
         except BaseException:
             self._close("cancel")
             raise

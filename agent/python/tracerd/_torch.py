@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -33,6 +34,8 @@ _KERNELS = _hooks.Feature("gpu", "holding the first kernel until CUPTI is ready"
 _MODULES = _hooks.Feature("modules", "recording calls of modules")
 
 adapter_loaded = False
+_adopt: Callable[[object], object] | None = None
+_OLDER_TENSORS = _hooks.Feature("memory", "recording the frees of older CPU tensors")
 # Kept alive for as long as the agent may point into it.
 _module_call = torch.nn.Module.__call__
 
@@ -41,9 +44,24 @@ def _when_cuda_is_ready(feature: _hooks.Feature, function: Callable[[], None]) -
     feature.install(lambda: torch.cuda._lazy_call(feature.guard(function)))  # type: ignore[no-untyped-call]
 
 
+def _adopt_tensors(adopt: Callable[[object], object]) -> None:
+    with torch._C.DisableTorchFunction():
+        for each in gc.get_objects():
+            is_plain = type(each) in (torch.Tensor, torch.nn.Parameter)
+            if is_plain and each.is_cpu and torch._C._has_storage(each):
+                storage = each.untyped_storage()
+                adopt(ctypes.c_void_p(storage._cdata))
+
+
+def adopt_tensors() -> None:
+    """Let the trace show when a CPU tensor that is older than the capture is freed."""
+    if _adopt is not None:
+        _OLDER_TENSORS.guard(_adopt_tensors)(_adopt)
+
+
 def load_adapter() -> None:
     """Load the adapter that was built for this torch, or note in the trace why not."""
-    global adapter_loaded
+    global adapter_loaded, _adopt
     if adapter_loaded:
         return
     path = _adapter.find(os.path.dirname(torch.__file__))
@@ -62,6 +80,7 @@ def load_adapter() -> None:
         failure = str(error)
     if adapter_loaded:
         _agent.adapter_is_loaded()
+        _adopt = adapter.tracerd_torch_adopt
         _when_cuda_is_ready(_CUDA_MEMORY, adapter.tracerd_torch_cuda_is_ready)
     elif path.is_relative_to(_layout.PREBUILT_ADAPTER_DIR):
         build = f"run `{sys.executable} -m tracerd._adapter --ignore-prebuilt`"

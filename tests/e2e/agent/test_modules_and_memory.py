@@ -1,8 +1,10 @@
 """`summary` by module, line and shape, with memory and FLOPs, and the filters of `tree`."""
 
+import subprocess
+
 import pytest
 
-from harness import JOBS, line_of, report, rows, run_once, tracectl
+from harness import JOBS, job, line_of, report, rows, run_once, tracectl
 from trees import tree
 
 pytestmark = pytest.mark.matrix
@@ -47,6 +49,26 @@ def test_python_code_inside_an_op_has_its_own_lines_and_modules(recorded):
     assert [op["module"] for op in recomputed] == ["mlp.1"]
     assert recomputed[0]["line"] == line_of(JOB, "block")
     assert root.one("^Square$").one("^mul$")["line"] == line_of(JOB, "square")
+
+
+def test_the_free_of_a_block_older_than_the_capture_is_shown_apart():
+    command = job("""
+        import tracerd
+        old = torch.ones(3 << 20)
+        with tracerd.capture("first.trd", "memory"):
+            del old
+            newer = torch.ones(1 << 20)
+        with tracerd.capture("second.trd", "memory"):
+            del newer
+    """)
+    subprocess.run(command, check=True)
+
+    (first,), (second,) = (
+        report("summary", f"{name}.trd")["memory"] for name in ("first", "second")
+    )
+    assert (first["older_freed_bytes"], first["end_bytes"]) == (12 << 20, 4 << 20)
+    assert (second["older_freed_bytes"], second["end_bytes"]) == (4 << 20, 0)
+    assert "12.0 MiB freed of blocks older" in tracectl("summary", "first.trd").stdout
 
 
 def test_flops_follow_from_shapes_strides_and_groups(recorded):

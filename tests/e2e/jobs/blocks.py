@@ -35,7 +35,7 @@ class Model(nn.Module):
 
 
 torch.set_num_threads(1)
-model, batch = Model(), torch.randn(144 if extra == "batch" else 128, 128)
+model, batch = Model(), torch.randn(152 if extra == "batch" else 128, 128)
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
 for _ in range(steps):
     began = time.perf_counter()

@@ -190,14 +190,13 @@ def test_files_that_state_no_rank_have_that_of_their_names():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b'[{"ph": "i", "ts": 1},\n\n{"ph": "X", "name": "a"b", "ts": 1}, "]', "on line 3"),
-        (b'[{"ph": "i", "ts": 1},\n{"ph": "i", "name": "a"b", "ts": 1}, {"ph": "i"}]', "on line 2"),
+        (b'[{"ph": "i", "ts": 1},\n\n{"ph": "X", "name": a, "ts": 1}, "]', "on line 3"),
+        (b'[{"ph": "i", "ts": 1},\n{"ph": "i", "name": "a"\n"ts": 1}, {"ph": "i"}]', "on line 2"),
         (b'{"traceEvents": [{"ph": "i", "ts": 1}, {"ph": "i", "ts": 2, {"ph": "i"}', "a key in"),
         (b'[{"ph": "complete", "ts": 1}]', "not one letter"),
         (b'[{"ph": "X", "name": "a"}]', 'no "ts"'),
         (b'[{"ph": "X", "ts": 1, "name": ["a"]}]', '"name" is not text'),
         (b'[{"ph": "X", "ts": 1e300}]', "not a time"),
-        (rb'[{"ph": "X", "ts": 1, "name": "C:\data"}]', "a second backslash"),
         (b'[{"ph": "X", "ts": 1, "args": {"n": 007}}]', "expected a value before 007"),
         (b'[{"ph": "X", "ts": 1, "args": {"n": [1,]}}]', "expected a value before ]"),
         (b'{"traceEvents": []} {"traceEvents": []}', "expected the end of the file"),

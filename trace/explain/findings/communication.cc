@@ -9,12 +9,23 @@ namespace tracerd::explain {
 
 void FindExposedCommunication(const job::Job& job, Findings& findings) {
   constexpr int64_t kGlooLatency = 5'000'000;
-  const bool is_waiting_explained = std::any_of(
-      findings.begin(), findings.end(), [](const Finding& f) { return f.kind == "straggler"; });
+  const auto straggler = std::ranges::find(findings, "straggler", &Finding::kind);
+  const bool is_waiting_explained = straggler != findings.end();
+  const int64_t delay =
+      is_waiting_explained ? straggler->each * static_cast<int64_t>(straggler->count) : 0;
   for (const job::RankProfile& profile : job.profiles) {
     Finding finding =
         FindingAbout(profile, job::AnyOf(job::Cause::kTransfer) |
                                   (is_waiting_explained ? 0 : job::AnyOf(job::Cause::kPeerWait)));
+    // In a send or a receive, waiting for the straggler looks like transfer.
+    const int64_t hidden_wait = std::max<int64_t>(delay - profile.causes[job::Cause::kPeerWait], 0);
+    const bool is_unmatched =
+        std::ranges::any_of(profile.collectives, [](const job::Collective& each) {
+          return model::IsPointToPoint(each.kind) || each.kind == model::CollectiveKind::kSendRecv;
+        });
+    if (is_unmatched && hidden_wait > finding.cost / 2) continue;
+    // A rank that waits is not at fault.
+    finding.rank = std::nullopt;
     // gloo runs on the cores that compute, so little of it can be hidden.
     const bool is_usual =
         !profile.gpu && (!profile.Matters(finding.cost, 0.5) || finding.each < kGlooLatency);

@@ -111,6 +111,7 @@ void CompareWithMemoryLimit(const LastMoments& last, Finding& finding) {
 }  // namespace
 
 void FindDeath(const job::Job& job, Findings& findings) {
+  if (!MayHaveFailed(job)) return;
   std::vector<LastMoments> dead = FindLastMoments(job);
   std::vector<int64_t> main_deaths;
   for (const LastMoments& last : dead) {

@@ -3,16 +3,15 @@
 
 #include <algorithm>
 
-#include "trace/explain/collective_progress.h"
 #include "trace/explain/finders.h"
+#include "trace/explain/ranks/collective_progress.h"
+#include "trace/explain/ranks/standoff.h"
 #include "trace/explain/wording.h"
 #include "trace/store/trace.h"
 
 namespace tracerd::explain {
 namespace {
 
-// For traces that no hang trigger vouches for.
-constexpr int64_t kShortestHang = 5'000'000'000;
 constexpr int64_t kStepsOfAHang = 10;
 constexpr size_t kMostProcessesShown = 4;
 
@@ -42,28 +41,6 @@ bool LooksHung(const std::vector<LastMoments>& all) {
                                       is_still(last);
                              }) &&
          std::ranges::none_of(all, is_moving);
-}
-
-std::string Name(const std::vector<const LastMoments*>& processes) {
-  const bool by_rank = std::ranges::all_of(
-      processes, [](const LastMoments* last) { return last->process().rank.has_value(); });
-  std::vector<int64_t> numbers;
-  numbers.reserve(processes.size());
-  for (const LastMoments* last : processes)
-    numbers.push_back(by_rank ? last->process().rank.value_or(0) : last->process().pid);
-  return FormatRanges(by_rank ? "rank" : "pid", numbers);
-}
-
-std::string Whereabouts(const LastMoments& last) {
-  if (last.process().is_gone) return ", having ended " + analysis::HowItEnded(last.process());
-  const bool is_running = !last.threads.empty() && last.threads.front().was_running;
-  return Clause(is_running ? "running at" : "waiting at", last.place());
-}
-
-void Blame(const LastMoments& last, Finding& finding) {
-  finding.rank = last.process().rank;
-  finding.pid = last.process().pid;
-  finding.place = last.place();
 }
 
 // If it waits for its DataLoader, the answer is in the workers.
@@ -100,45 +77,6 @@ void FollowIntoWorkers(const std::vector<LastMoments>& all, Finding& finding) {
     };
     if (std::ranges::none_of(finding.evidence, is_its)) worker->AddEvidence(finding.evidence);
   }
-}
-
-void DescribeStuck(const StuckCollective& stuck, Finding& finding) {
-  const CollectiveCall& call = *std::ranges::max_element(stuck.entered, {}, &CollectiveCall::start);
-  std::vector<const LastMoments*> entered;
-  entered.reserve(stuck.entered.size());
-  for (const CollectiveCall& each : stuck.entered) entered.push_back(each.caller);
-  finding.each = call.caller->end - call.start;
-  finding.text = fmt::format("hang: {} in {}{} for {}", Name(entered), call.Name(),
-                             call.stack != 0 ? " (" + job::ShortPlace(call.place()) + ")" : "",
-                             FormatDuration(finding.each));
-  finding.place = call.place();
-  if (!stuck.missing.empty()) {
-    finding.text += fmt::format("; {} never entered it{}", Name(stuck.missing),
-                                Whereabouts(*stuck.missing.front()));
-    Blame(*stuck.missing.front(), finding);
-    finding.advice =
-        "every rank must make the same collectives in the same order; look for a branch, an early "
-        "exit or uneven data";
-  } else if (stuck.unseen_ranks > 0) {
-    finding.text +=
-        fmt::format("; {} of the group not in this trace", Plural(stuck.unseen_ranks, "rank"));
-    finding.advice = "pass the other hosts' snapshots to the same command";
-  } else {
-    finding.text += "; every rank entered it, and it completed on none";
-    finding.doubt =
-        "on a GPU it may be a later one, as CUPTI holds back the kernels just before one that "
-        "hangs";
-    finding.advice = "check that the ranks pass the same sizes, and then the network and the GPUs";
-  }
-  if (call.step)
-    finding.evidence.push_back(
-        fmt::format("{} called it in step {}", Name({call.caller}), *call.step));
-  for (const LastMoments* last :
-       std::span(stuck.missing).first(std::min(stuck.missing.size(), kMostProcessesShown)))
-    last->AddEvidence(finding.evidence);
-  entered.front()->AddEvidence(finding.evidence);
-  std::copy_n(stuck.progress.begin(), std::min(stuck.progress.size(), 2 * kMostProcessesShown),
-              std::back_inserter(finding.evidence));
 }
 
 // Taking a lock has no frame of its own, unlike waiting on a queue, an event or a thread.
@@ -216,23 +154,58 @@ void AddUnfinishedWork(const LastMoments& last, std::vector<std::string>& lines)
 std::string DescribeSkip(const SkippedCollective& skipped) {
   return fmt::format(
       "{} skipped a collective {} step {}: it called {} in step {}, and {} in step {}{}",
-      Name({skipped.late.caller}), skipped.may_be_earlier ? "by" : "in",
+      NameProcesses({skipped.late.caller}), skipped.may_be_earlier ? "by" : "in",
       skipped.usual.step.value_or(0), skipped.late.Name(), skipped.late.step.value_or(0),
-      Name({skipped.usual.caller}), skipped.usual.step.value_or(0),
+      NameProcesses({skipped.usual.caller}), skipped.usual.step.value_or(0),
       Clause("at", skipped.usual.place()));
+}
+
+// gloo raises an exception, and NCCL's watchdog aborts the process.
+const LastMoments* FindTimedOut(const std::vector<LastMoments>& all) {
+  const LastMoments* first = nullptr;
+  for (const LastMoments& last : all) {
+    const bool has_timed_out =
+        last.exception ? model::NamesTimeout(last.trace->strings()[last.exception->name])
+                       : last.process().exit_signal == SIGABRT && TimeStill(last) >= kShortestHang;
+    if (has_timed_out && last.process().rank && (first == nullptr || last.end < first->end))
+      first = &last;
+  }
+  return first;
+}
+
+// The rank that gave up is a victim, so what it waited for goes first.
+void PutAheadOfDeath(Finding& finding, Findings& findings) {
+  for (Finding& death : findings) death.urgency = std::max(death.urgency, Urgency::kHang);
+  finding.urgency = Urgency::kDeath;
 }
 
 }  // namespace
 
 void FindHang(const job::Job& job, Findings& findings) {
+  if (!MayHaveFailed(job)) return;
   const std::vector<LastMoments> all = FindLastMoments(job);
+  const bool has_dumps =
+      std::ranges::any_of(job.traces, [](auto* each) { return each->info().is_dump; });
   const bool is_hung = job.trigger == "hang" || LooksHung(all);
-  if (!is_hung && std::ranges::none_of(all, &LastMoments::HasDied)) return;
-  const CollectiveProgress progress = CompareCollectives(all);
+  if (!is_hung && !has_dumps && std::ranges::none_of(all, &LastMoments::HasDied)) return;
+  const LastMoments* timed_out = FindTimedOut(all);
+  const CollectiveProgress progress = CompareCollectives(all, timed_out != nullptr);
+  const bool died_waiting =
+      std::ranges::count(progress.waits, timed_out, &CollectiveCall::caller) != 0;
   Finding finding;
   finding.urgency = Urgency::kHang;
-  if (is_hung)
-    progress.stuck ? DescribeStuck(*progress.stuck, finding) : DescribeStandstill(all, finding);
+  const bool has_standoff = (is_hung || has_dumps || died_waiting || !progress.mismatch.empty()) &&
+                            DescribeStandoff(progress, finding);
+  if (is_hung && !has_standoff) DescribeStandstill(all, finding);
+  if (has_standoff && died_waiting) {
+    finding.text +=
+        fmt::format("; then {} died of the backend's timeout", NameProcesses({timed_out}));
+    PutAheadOfDeath(finding, findings);
+  } else if (has_standoff && !is_hung && !has_dumps) {
+    finding.text.erase(0, sizeof("hang:"));
+    finding.kind = "mismatched_collective";
+    PutAheadOfDeath(finding, findings);
+  }
   if (is_hung) {
     FollowIntoWorkers(all, finding);
     std::vector<std::string> lines;
@@ -241,12 +214,13 @@ void FindHang(const job::Job& job, Findings& findings) {
                 std::back_inserter(finding.evidence));
   }
   if (progress.skipped) {
-    finding.text += (is_hung ? "; before that, " : "") + DescribeSkip(*progress.skipped);
+    finding.text +=
+        (finding.text.empty() ? "" : "; before that, ") + DescribeSkip(*progress.skipped);
     finding.doubt =
         "the numbers would be the same if the other rank had left out a step, and no collective";
     finding.advice =
         "make every rank call it on every step; results from then on may mix different steps";
-    if (!is_hung) finding.kind = "skipped_collective";
+    if (!is_hung && !has_standoff) finding.kind = "skipped_collective";
     if (!finding.pid) {
       Blame(*progress.skipped->late.caller, finding);
       finding.place = progress.skipped->usual.place();

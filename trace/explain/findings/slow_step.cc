@@ -40,7 +40,7 @@ void FindSlowSteps(const job::Job& job, Findings& findings) {
     // A rank that waits is slow because another is. That one gets the finding.
     job::CauseSet explained = job::kWaitingForPeers;
     for (Finding& finding : findings) {
-      if (finding.profile != &profile) continue;
+      if (!finding.Blames(profile)) continue;
       explained |= finding.kind == "straggler" ? finding.causes : finding.causes & ~kCommon;
     }
     std::vector<Outlier> outliers;

@@ -1,5 +1,6 @@
 // The host waits for the GPU, as in .item() or a pageable copy. The wait itself costs nothing while
 // the GPU works. The cost is the idle time after it, which a host that ran ahead would have filled.
+#include "trace/explain/drill_down.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
 
@@ -13,6 +14,12 @@ void FindSynchronisation(const job::RankProfile& profile, Findings& findings) {
   finding.place = worst.place;
   finding.text = fmt::format("the GPU loses {} because the host waits for it in {}{}",
                              PerStep(profile, finding.cost), worst.name, Clause("at", worst.place));
+  // A call of CUDA's outside any op has no stack.
+  if (const auto function =
+          worst.place.empty() ? FindFunction(profile, job::Cause::kSync) : std::nullopt) {
+    finding.place = function->first;
+    finding.text += ", called from " + job::FunctionAndPlace(finding.place);
+  }
   finding.evidence = ListAccounts(profile, accounts);
   const bool is_copy = worst.meaning.role == model::Role::kCopy;
   finding.advice = is_copy ? "copy from pinned memory (pin_memory=True), with non_blocking=True"

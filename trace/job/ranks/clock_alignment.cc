@@ -1,10 +1,10 @@
-#include "trace/job/clock_alignment.h"
+#include "trace/job/ranks/clock_alignment.h"
 
 #include <map>
 #include <set>
 
 #include "base/statistics.h"
-#include "trace/job/survey.h"
+#include "trace/job/ranks/digest.h"
 
 namespace tracerd::job {
 namespace {
@@ -46,36 +46,30 @@ struct Hosts {
   }
 };
 
-// Unlike a broadcast, whose root may be done before the others come.
-bool NeedsEveryRank(model::CollectiveKind kind) {
-  using enum model::CollectiveKind;
-  return kind == kAllReduce || kind == kAllGather || kind == kReduceScatter || kind == kBarrier;
-}
-
 // Empty if a rank ran on two hosts: those are two runs, and have no collective in common.
-Hosts Gather(std::span<store::Trace> traces, std::span<const std::string> clocks) {
+Hosts Gather(std::span<store::Trace> traces, std::span<const std::string> clocks,
+             const ForEach& for_each) {
   Hosts hosts;
   std::map<std::tuple<std::string, uint32_t, int64_t>, size_t> indexes;
   std::map<std::pair<std::string, int32_t>, std::string> clock_of_rank;
-  for (size_t i = 0; i < traces.size(); ++i) {
-    std::deque<Reader> readers;
-    for (const RankProfile& profile : FindRanks(traces.subspan(i, 1), readers)) {
-      if (profile.collectives.empty() || !profile.rank) continue;
-      const std::string& job = traces[i].processes()[profile.process].job;
-      if (clock_of_rank.try_emplace({job, *profile.rank}, clocks[i]).first->second != clocks[i])
-        return {};
-      // One call may launch several kernels, and lasts as long as they do.
-      std::map<size_t, Overlap> own;
-      for (const Collective& part : profile.collectives) {
-        if (part.sequence < 0 || !NeedsEveryRank(part.kind)) continue;
-        const size_t index =
-            indexes.try_emplace({job, part.group, part.sequence}, indexes.size()).first->second;
-        Overlap& whole = own.try_emplace(index, Overlap{part.began, part.end}).first->second;
-        whole.first_end = std::max(whole.first_end, part.end);
-      }
-      for (const auto& [index, whole] : own)
-        hosts.by_clock[clocks[i]].collectives[index].Add(whole, 0);
+  std::deque<Reader> readers(traces.begin(), traces.end());
+  for (const RankProfile& profile : Digest(readers, for_each)) {
+    const auto i = static_cast<size_t>(&profile.reader->trace() - traces.data());
+    const std::string& job = traces[i].processes()[profile.process].job;
+    if (clock_of_rank.try_emplace({job, profile.rank.value_or(0)}, clocks[i]).first->second !=
+        clocks[i])
+      return {};
+    // One call may launch several kernels, and lasts as long as they do.
+    std::map<size_t, Overlap> own;
+    for (const Collective& part : profile.collectives) {
+      if (part.sequence < 0 || !model::NeedsEveryRank(part.kind)) continue;
+      const size_t index =
+          indexes.try_emplace({job, part.group, part.sequence}, indexes.size()).first->second;
+      Overlap& whole = own.try_emplace(index, Overlap{part.began, part.end}).first->second;
+      whole.first_end = std::max(whole.first_end, part.end);
     }
+    for (const auto& [index, whole] : own)
+      hosts.by_clock[clocks[i]].collectives[index].Add(whole, 0);
   }
   hosts.collectives = indexes.size();
   return hosts;
@@ -148,10 +142,10 @@ std::optional<int64_t> SlackOf(const Host& host, const Host& reference) {
 
 }  // namespace
 
-std::string AlignByCollectives(std::span<store::Trace> traces,
-                               std::span<const std::string> clocks) {
+std::string AlignByCollectives(std::span<store::Trace> traces, std::span<const std::string> clocks,
+                               const ForEach& for_each) {
   if (std::set(clocks.begin(), clocks.end()).size() < 2) return {};
-  Hosts hosts = Gather(traces, clocks);
+  Hosts hosts = Gather(traces, clocks, for_each);
   SetAllPlaced(hosts, true);
   if (hosts.by_clock.size() < 2 || IsConsistent(hosts)) return {};
   Estimate(hosts);

@@ -1,9 +1,8 @@
-#include "trace/job/collective_matching.h"
+#include "trace/job/ranks/collective_matching.h"
 
 #include <set>
 #include <tuple>
 
-#include "base/statistics.h"
 #include "trace/job/reader.h"
 
 namespace tracerd::job {
@@ -45,7 +44,7 @@ void AddParts(RankProfile& profile, std::map<Key, Parts>& by_key) {
 
 // All parts end together, so the shortest is the last rank's, whatever the hosts' clocks say. On a
 // busy CPU the ends are ragged, and the starts are better if the clocks can be believed.
-void SplitWaiting(const Parts& parts) {
+void SplitWaiting(const Parts& parts, bool must_overlap) {
   int64_t last_start = -model::kMaxTime;
   int64_t first_end = model::kMaxTime;
   int64_t shortest = INT64_MAX;
@@ -54,18 +53,12 @@ void SplitWaiting(const Parts& parts) {
     first_end = std::min(first_end, part->end);
     shortest = std::min(shortest, part->length());
   }
+  if (must_overlap && last_start > first_end) return;
   const bool by_start = !parts.front()->is_kernel && last_start <= first_end;
-  Collective* last = parts.front();
   for (Collective* part : parts) {
     part->is_matched = true;
     part->wait = by_start ? last_start - part->start : part->length() - shortest;
-    if (part->wait == 0) last = part;
   }
-  std::vector<int64_t> waits;
-  for (const Collective* part : parts) {
-    if (part != last) waits.push_back(part->wait);
-  }
-  last->lateness = Median(std::move(waits));
 }
 
 }  // namespace
@@ -83,6 +76,8 @@ void ListCollectives(const Reader& reader, const analysis::Collectives& index, C
     collective.began = transfer.start;
     collective.end = transfer.end;
     collective.sequence = transfer.sequence;
+    collective.bytes = message.Bytes().value_or(0);
+    collective.group_size = message.group_size.value_or(0);
     collective.group = std::hash<std::string>()(message.group);
     collective.name = transfer.label;
     collective.line = reader.LineOf(transfer.stack);
@@ -92,27 +87,32 @@ void ListCollectives(const Reader& reader, const analysis::Collectives& index, C
   std::ranges::stable_sort(out.collectives, {}, &Collective::start);
 }
 
-void MatchCollectives(Job& job) {
+CollectiveTotals MatchCollectives(std::span<RankProfile> profiles) {
   // Two traces of one rank are two runs, and have no collective in common.
   std::set<std::optional<int32_t>> ranks;
   std::map<Key, Parts> by_key;
-  for (RankProfile& profile : job.profiles) {
+  for (RankProfile& profile : profiles) {
     if (profile.collectives.empty()) continue;
     if (ranks.insert(profile.rank).second || !profile.rank) AddParts(profile, by_key);
   }
+  const bool has_one_clock = std::ranges::all_of(profiles, [&](const RankProfile& profile) {
+    return profile.reader == profiles.front().reader && !profile.rank;
+  });
   for (const auto& [key, parts] : by_key) {
-    if (parts.size() > 1) SplitWaiting(parts);
+    if (parts.size() > 1) SplitWaiting(parts, has_one_clock && parts.front()->sequence < 0);
   }
-  for (RankProfile& profile : job.profiles) {
+  CollectiveTotals totals;
+  for (RankProfile& profile : profiles) {
     std::set<uint32_t> groups;
     for (Collective& part : profile.collectives) {
       if (!part.is_matched) continue;
       part.is_first = groups.insert(part.group).second;
-      job.collectives.time += part.length();
-      job.collectives.wait += part.wait;
-      job.collectives.first_wait += part.is_first ? part.wait : 0;
+      totals.time += part.length();
+      totals.wait += part.wait;
+      totals.first_wait += part.is_first ? part.wait : 0;
     }
   }
+  return totals;
 }
 
 }  // namespace tracerd::job

@@ -9,6 +9,6 @@ namespace tracerd::job {
 void ListCollectives(const Reader& reader, const analysis::Collectives& index, Communication& out);
 
 // Pairs the ranks' parts in each collective, to tell waiting for the last rank from transfer.
-void MatchCollectives(Job& job);
+CollectiveTotals MatchCollectives(std::span<RankProfile> profiles);
 
 }  // namespace tracerd::job
