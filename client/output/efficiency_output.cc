@@ -43,7 +43,8 @@ void PrintEfficiency(FILE* out, const job::Efficiency& efficiency) {
   };
   Table table({">SHARE", ">COMPUTE", ">OF PEAK", ">MEMORY", ">OF PEAK", "TYPE", "LINE", "OP"});
   for (const job::OpWork& op : ops) {
-    table.AddRow({explain::Percent(op.time, efficiency.profile->judged_time),
+    table.AddRow({explain::Percent(Scaled(op.time, efficiency.share_in_steps),
+                                   efficiency.profile->judged_time),
                   rate(op.FlopsASecond(), "FLOP"), share(efficiency.ShareOfFlops(op)),
                   rate(op.BytesASecond(), "B"), share(efficiency.ShareOfBytes(op)),
                   NameOf(op.precision), job::ShortPlace(op.place),

@@ -10,7 +10,7 @@ import reading
 import rig
 
 PARTS = ("many-ranks",)
-Cluster = runpy.run_path(str(Path(__file__).parents[1] / "score/cluster.py"))["Cluster"]
+Cluster = runpy.run_path(str(Path(__file__).parents[1] / "score/simulation.py"))["Cluster"]
 SIZES = (256, 1024)
 SLOW_HOST = 21
 # With 4 layers in each pass, that is 5,000 events a step: ops, launches and kernels.

@@ -4,8 +4,8 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from cluster import Cluster
 from jobs import Job
+from simulation import Cluster
 
 HERE = Path(__file__).resolve().parent
 

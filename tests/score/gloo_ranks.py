@@ -1,4 +1,4 @@
-"""`gloo_ranks.py CASE SEED FIX`: two or four forked ranks on gloo, of which the seed picks the late.
+"""`gloo_ranks.py CASE SEED FIX`: four forked ranks on gloo, of which the seed picks the late ones.
 
 Their work is mostly sleep, since spinning on few cores would make stragglers of its own. The two
 cases that compute have two ranks.

@@ -32,6 +32,11 @@ const std::string& ThreadOf(const Stretches& stretches) {
   return stretches.tid.empty() ? stretches.profile->tid : stretches.tid;
 }
 
+job::Sweep::Scope ScopeOf(const Stretches& stretches) {
+  if (stretches.is_host_alone) return job::Sweep::Scope::kHost;
+  return stretches.tid.empty() ? job::Sweep::Scope::kProcess : job::Sweep::Scope::kThread;
+}
+
 // Times are of the mean stretch.
 Contents Read(const Stretches& stretches) {
   // Gaps between ops are countless, and samples too coarse to tell them from the ops.
@@ -39,9 +44,7 @@ Contents Read(const Stretches& stretches) {
   constexpr size_t kMaxIntervals = 1 << 16;
   const job::RankProfile& profile = *stretches.profile;
   const std::string& tid = ThreadOf(stretches);
-  job::Sweep sweep(
-      profile, tid,
-      stretches.tid.empty() ? job::Sweep::Scope::kProcess : job::Sweep::Scope::kThread);
+  job::Sweep sweep(profile, tid, ScopeOf(stretches));
   Contents contents;
   job::Ledger ledger;
   int64_t began = 0;  // when anything else last ended
@@ -435,7 +438,18 @@ std::optional<std::pair<job::Place, double>> FindFunction(const job::RankProfile
   steps = Thinned(steps, kMostSteps);
   if (steps.empty()) return std::nullopt;
   Contents contents = Read({&profile, "", steps});
-  const job::LineQuery query{profile.process, profile.tid, contents.IntervalsOf(cause), false};
+  job::LineQuery query{profile.process, profile.tid, contents.IntervalsOf(cause), false};
+  // A wait's cost comes after it, and its caller is seen only during it.
+  if (cause == job::Cause::kSync) {
+    query.intervals.clear();
+    job::Sweep sweep(profile, profile.tid, job::Sweep::Scope::kHost);
+    for (const job::Interval& step : steps) {
+      sweep.Over(step, [&](const job::Segment& segment) {
+        if (segment.cause == cause && segment.line == 0)
+          query.intervals.push_back({segment.start, segment.end});
+      });
+    }
+  }
   const std::optional<job::LineTime> call = job::FindCoveringCall(
       *profile.reader, query, profile.has_steps ? kMostCallsInAStep * steps.size() : SIZE_MAX);
   if (!call) return std::nullopt;

@@ -13,6 +13,7 @@ struct Stretches {
   const job::RankProfile* profile = nullptr;
   std::string tid;                       // of a request; empty for steps
   std::vector<job::Interval> intervals;  // in order, and apart
+  bool is_host_alone = false;            // what the GPU did meanwhile is left out
 };
 
 // Where most of the time went that slow stretches took beyond usual ones.

@@ -37,6 +37,7 @@ void FindSynchronisation(const job::RankProfile& profile, Findings& findings);
 void FindLaunchBound(const job::RankProfile& profile, Findings& findings);
 void FindGpuIdle(const job::RankProfile& profile, Findings& findings);
 void FindLayoutConversions(const job::RankProfile& profile, Findings& findings);
+void FindExposedCopies(const job::RankProfile& profile, Findings& findings);
 void FindPlainFp32(const job::Job& job, Findings& findings);
 void FindUnalignedShapes(const job::Job& job, Findings& findings);
 void FindUnfusedAttention(const job::Job& job, Findings& findings);
@@ -80,6 +81,7 @@ inline constexpr std::array kFinders = {
     Finder{"launch_bound", InEachRank<FindLaunchBound>},
     Finder{"gpu_idle", InEachRank<FindGpuIdle>},
     Finder{"layout", InEachRank<FindLayoutConversions>},
+    Finder{"copies", InEachRank<FindExposedCopies>},
     Finder{"fp32", FindPlainFp32},
     Finder{"unaligned_shapes", FindUnalignedShapes},
     Finder{"unfused_attention", FindUnfusedAttention},

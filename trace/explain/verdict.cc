@@ -129,8 +129,9 @@ void DescribeGpus(const job::Job& job, Verdict& verdict) {
   }
   if (gpu == nullptr) return;
   if (computing.size() > 1) {
-    verdict.details.push_back(fmt::format("each of {} GPUs computes {} of a {} step",
-                                          computing.size(), Range(computing), Range(steps)));
+    verdict.details.push_back(fmt::format("each of {} GPUs computes {} of a {} {}",
+                                          computing.size(), Range(computing), Range(steps),
+                                          job.profiles.front().has_steps ? "step" : "run"));
   } else if (job.trigger.empty()) {
     verdict.details.push_back(fmt::format(
         "the GPU is busy {}, {} of the time from its first kernel to its last, and {} idle",
@@ -296,9 +297,9 @@ void DescribeEfficiency(const job::Efficiency& efficiency, Verdict& verdict) {
   constexpr size_t kMostKinds = 3;
   const job::RankProfile& profile = *efficiency.profile;
   if (!profile.gpu) return;
-  if (efficiency.flops > 0 && profile.judged_time > 0) {
-    const double rate =
-        1e9 * efficiency.flops.value_or(0) / static_cast<double>(profile.judged_time);
+  if (efficiency.flops > 0 && profile.Matters(profile.causes.Sum(job::kGpuWork), 1.0 / 3)) {
+    const double rate = 1e9 * efficiency.flops.value_or(0) * efficiency.share_in_steps /
+                        static_cast<double>(profile.judged_time);
     verdict.details.push_back("over the whole time, the GPU does " + FormatRate(rate, "FLOP"));
     if (efficiency.utilisation)
       verdict.details.back() += fmt::format(", {:.0f}% of its peak", 100 * *efficiency.utilisation);

@@ -38,7 +38,10 @@ void DescribeRange(std::string_view text, kineto::RawEvent& range) {
   if (!is_op) return;
   if (range.sequence) {
     // NVTX does not say which thread ran the forward op.
-    range.forward_thread = model::Matches(range.name, "*Backward*") ? 1 : 0;
+    const std::string_view node =
+        std::string_view(range.name).substr(0, range.name.find_last_not_of("0123456789") + 1);
+    range.forward_thread =
+        node.starts_with(model::kEnginePrefix) || node.ends_with("Backward") ? 1 : 0;
     range.args.Add(model::Key::kAutogradSequence, *range.sequence);
     range.args.Add(model::Key::kForwardThread, range.forward_thread);
   }

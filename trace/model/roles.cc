@@ -129,7 +129,7 @@ constexpr std::string_view kConvolutions =
     "*conv1d*|*conv2d*|*conv3d*|*conv_transpose*|*convolution*";
 constexpr std::string_view kOtherArithmetic =
     "*::linear*|*linearbackward*|*matmul*|*mmbackward*|*einsum*|*attention*|*lstm*|*::gru*|*rnn*|"
-    "*compiledfunction*|*torch-compiled*";
+    "*compiledfunction*|*torch-compiled*|*_attn*|*attnfunc*|*gemm*|*mha_*";
 
 constexpr std::array<std::pair<std::string_view, Formula>, 6> kFormulas = {{
     {"torch.compile: *", Formula::kZero},

@@ -242,6 +242,32 @@ def test_a_rank_that_skips_a_collective_is_named_while_the_job_hangs(start_hang_
     check("missing_rank", hang_at(reduces, waits), reduces=reduces, waits=waits)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "markers", "ranks", "words"),
+    [
+        ("left", ["usual", "left"], [1], ["ranks 0, 2 in all_reduce", "rank 1 in barrier"]),
+        ("sends", ["sends"], None, ["ranks 0-2 in send", "face each other"]),
+        ("groups", ["groups"], None, ["rank 0 in all_reduce #1 of group 2", "for each other"]),
+    ],
+    ids=["left", "sends", "groups"],
+)
+def test_a_standoff_names_each_side_and_its_line(
+    start_hang_watch, spawn, case, markers, ranks, words
+):
+    hang_at = start_hang_watch()
+    script = JOBS / "standoffs.py"
+    start_ranks(spawn, 3, script, case, 600)
+    lines = [line_of(script, marker) for marker in markers]
+
+    hang = report("explain", hang_at(*lines))["findings"][0]
+
+    assert all(each in hang["text"] for each in [*words, *(Path(line).name for line in lines)]), (
+        hang
+    )
+    assert (hang["kind"], hang["ranks"]) == ("hang", ranks)
+
+
 @pytest.mark.timed
 def test_a_hang_of_four_ranks_is_saved_soon_after_hang_after(start_daemon, spawn):
     start_daemon("--flight-recorder", "--hang-after", "3s", *NO_SLOW_STEPS)

@@ -1,6 +1,6 @@
-"""`standoffs.py CASE TIMEOUT_S`: three forked ranks on gloo that end up waiting for each other.
+"""`standoffs.py CASE TIMEOUT_S`: three ranks on gloo that end up waiting for each other.
 
-With a timeout, each also dumps torch's flight recorder, as a pickle and as JSON.
+Without RANK it forks them. When its wait ends, each dumps torch's flight recorder in both forms.
 """
 
 import datetime
@@ -45,7 +45,7 @@ def dump(rank):
 
 def train(rank):
     store = f"file://{Path.cwd()}/store"
-    dist.init_process_group("gloo", store, TIMEOUT * 10, RANKS, rank)
+    dist.init_process_group("gloo", store, datetime.timedelta(minutes=5), RANKS, rank)
     groups = [dist.new_group() for _ in range(2 * (CASE == "groups"))]
     model = torch.nn.Linear(4, 1)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
@@ -60,11 +60,15 @@ def train(rank):
         dump(rank)
 
 
+def fork_ranks():
+    torch.optim.SGD([torch.ones(1)])  # It imports much of torch.
+    for rank in range(RANKS):
+        if os.fork() == 0:
+            return train(rank)
+    for _ in range(RANKS):
+        os.wait()
+    return None
+
+
 torch.set_num_threads(1)
-torch.optim.SGD([torch.ones(1)])  # It imports much of torch.
-for each in range(RANKS):
-    if os.fork() == 0:
-        train(each)
-        sys.exit()
-for _ in range(RANKS):
-    os.wait()
+train(int(os.environ["RANK"])) if "RANK" in os.environ else fork_ranks()

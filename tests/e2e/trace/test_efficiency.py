@@ -26,7 +26,15 @@ def trace_of(*work, devices=H100):
             events += [
                 span(op, host, 4, **args, **{"Call stack": f"net.py({line}): forward"}),
                 span("cudaLaunchKernel", host + 1, 1, "cuda_runtime", **launch),
-                span(kernel, now + 3, us, "kernel", 0, 7, **launch),
+                span(
+                    kernel,
+                    now + 3,
+                    us,
+                    "gpu_memcpy" if "Memcpy" in kernel else "kernel",
+                    0,
+                    7,
+                    **launch,
+                ),
             ]
             now += us
         now += 3
@@ -123,6 +131,15 @@ def test_a_chain_costs_all_but_its_longest_kernel_and_a_lone_kernel_nothing():
     )
 
 
+@pytest.mark.native
+def test_a_gpu_that_mostly_copies_is_told_so():
+    trace = trace_of(product(SQUARE), ("aten::copy_", "Memcpy HtoD (Pinned -> Device)", 3000, {}))
+
+    copies = findings_of(trace)["copies"]
+
+    assert (copies["line"], copies["cost_us"]) == (2, 5 * 3000)
+
+
 def test_flops_agree_with_torchs_own_counter():
     command = job("""
         import json, tracerd
@@ -153,7 +170,8 @@ def test_flops_agree_with_torchs_own_counter():
         q, k = (2, 3, 16, 8), (2, 3, 24, 8)
         with tracerd.capture("fused.trd", "shapes"), sdpa_kernel(SDPBackend.FLASH_ATTENTION):
             attend(given(*q), given(*k), given(*k)).sum().backward()
-        fused = flop_counter.sdpa_flop_count(q, k, k), flop_counter.sdpa_backward_flop_count(q, q, k, k)
+        fused = [flop_counter.sdpa_flop_count(q, k, k)]
+        fused.append(flop_counter.sdpa_backward_flop_count(q, q, k, k))
         json.dump([theirs, fused], open("theirs.json", "w"))
     """)
     run(*command)

@@ -116,12 +116,13 @@ def test_resnet_with_ddp_waits_for_launches_but_its_host_times_are_doubted():
     assert "communication" not in kinds_of(explanation)
 
 
-def test_a_busy_gpu_gives_no_finding_and_its_critical_path_is_its_kernels():
+def test_a_busy_gpu_is_judged_by_its_kernels_and_its_critical_path_is_its_kernels():
     trace = recording("v100-ns-annotations.json.gz")
     explanation = report("explain", trace, "--path-step", 103)
     path = explanation["critical_path"]
 
-    assert tracectl("explain", trace).stdout.startswith("no one cause stands out")
+    assert explanation["verdict"]["bound"] == "gpu"
+    assert [each["kind"] for each in explanation["findings"]] == ["fp32", "unfused_kernels"]
     # HTA's path for this step has 93,597 us of kernels, with each rounded down by about 1 us.
     assert path["causes_us"]["kernel"] + path["causes_us"]["copy"] == pytest.approx(
         93_597, rel=0.02

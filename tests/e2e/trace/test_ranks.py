@@ -7,9 +7,9 @@ import pytest
 from harness import ROOT, report, tracectl
 
 sys.path.append(str(ROOT / "tests/score"))
-from cluster import Cluster
 from distributed import simulated
 from judge import judge
+from simulation import Cluster
 
 pytestmark = pytest.mark.native
 

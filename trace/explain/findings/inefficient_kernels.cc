@@ -21,8 +21,9 @@ const job::RankProfile* BusyRankOf(const job::Job& job) {
 }
 
 // Kernels on several streams can add up to more than the time in which any ran.
-Finding* AddIfLarge(const job::RankProfile& profile, int64_t saving, Findings& findings) {
-  saving = std::min(saving, profile.causes[job::Cause::kKernel]);
+Finding* AddIfLarge(const job::Efficiency& efficiency, int64_t saving, Findings& findings) {
+  const job::RankProfile& profile = *efficiency.profile;
+  saving = std::min(Scaled(saving, efficiency.share_in_steps), profile.causes[job::Cause::kKernel]);
   if (!profile.Matters(saving, kNotableShare)) return nullptr;
   Finding& finding = findings.emplace_back(FindingAbout(profile, job::AnyOf(job::Cause::kKernel)));
   finding.rank = std::nullopt;
@@ -81,7 +82,7 @@ void FindPlainFp32(const job::Job& job, Findings& findings) {
   const job::RankProfile* profile = BusyRankOf(job);
   const auto [ops, time] = OpsWith(job.efficiency, &job::OpWork::in_plain_fp32);
   if (profile == nullptr || !profile->Matters(time, kLargeShare)) return;
-  Finding* finding = AddIfLarge(*profile, Scaled(time, 1 - 1 / kGainOfTensorCores), findings);
+  Finding* finding = AddIfLarge(job.efficiency, Scaled(time, 1 - 1 / kGainOfTensorCores), findings);
   if (finding == nullptr) return;
   finding->text = fmt::format(
       "matrix products and convolutions take {} in fp32, without tensor cores, most of all {}{}",
@@ -107,7 +108,7 @@ void FindUnalignedShapes(const job::Job& job, Findings& findings) {
     return std::max(job.efficiency.ShareOfFlops(op), job.efficiency.ShareOfBytes(op)) > kFastEnough;
   });
   const auto [ops, time] = OpsWith(slow, &job::OpWork::unaligned);
-  Finding* finding = AddIfLarge(*profile, Scaled(time, 1 - 1 / kGainOfAlignment), findings);
+  Finding* finding = AddIfLarge(job.efficiency, Scaled(time, 1 - 1 / kGainOfAlignment), findings);
   if (finding == nullptr) return;
   finding->text =
       fmt::format("{} goes to matrix products whose sizes miss the tensor cores, most of all {}{}",
@@ -121,7 +122,7 @@ void FindUnfusedAttention(const job::Job& job, Findings& findings) {
   if (profile == nullptr) return;
   std::vector<std::string> lines;
   const job::Fusible sum = ListRuns(*profile, job.efficiency.attention, lines);
-  Finding* finding = AddIfLarge(*profile, sum.saving, findings);
+  Finding* finding = AddIfLarge(job.efficiency, sum.saving, findings);
   if (finding == nullptr) return;
   finding->place = job.efficiency.attention.front().place;
   finding->text = fmt::format("attention takes {} as separate products and a softmax{}",
@@ -137,7 +138,7 @@ void FindFusibleChains(const job::Job& job, Findings& findings) {
   std::vector<std::string> lines;
   const job::Fusible sum = ListRuns(*profile, job.efficiency.chains, lines);
   if (!profile->Matters(sum.saving, kLargeShare)) return;
-  Finding* finding = AddIfLarge(*profile, sum.saving, findings);
+  Finding* finding = AddIfLarge(job.efficiency, sum.saving, findings);
   if (finding == nullptr) return;
   const job::Fusible& worst = job.efficiency.chains.front();
   finding->place = worst.place;

@@ -160,7 +160,13 @@ class StragglerFinder {
         if (step != each->profile->steps.end()) each->intervals.push_back(*step);
       }
     }
-    return FindExtra(own, theirs, job::kInCollectives | job::AnyOf(job::Cause::kCoreWait));
+    const job::CauseSet waits = job::kInCollectives | job::AnyOf(job::Cause::kCoreWait);
+    Extra extra = FindExtra(own, theirs, waits);
+    if (extra.cause != job::Cause::kSync) return extra;
+    // Its peers may synchronise too. Then the fault is the host's work that this leaves exposed.
+    own.is_host_alone = theirs.is_host_alone = true;
+    Extra on_host = FindExtra(own, theirs, waits | job::AnyOf(job::Cause::kSync));
+    return on_host.time > extra.time / 2 ? on_host : extra;
   }
 
   // An optimizer's work does not depend on the input, so it shows how fast the rank is.

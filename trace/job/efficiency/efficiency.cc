@@ -209,7 +209,8 @@ void AddUtilisation(const RankProfile& profile, Efficiency& efficiency) {
   }
   efficiency.flops = flops;
   if (knows_peaks && profile.judged_time > 0)
-    efficiency.utilisation = 1e9 * least_seconds / static_cast<double>(profile.judged_time);
+    efficiency.utilisation =
+        1e9 * least_seconds * efficiency.share_in_steps / static_cast<double>(profile.judged_time);
 }
 
 // The bytes that cross a rank's link, for each byte of its input.
@@ -280,7 +281,15 @@ Efficiency MeasureEfficiency(const RankProfile& profile, const StatedPeaks& stat
   KernelTally tally(profile, std::move(steps));
   tally.Read();
   tally.Finish(weight, efficiency);
-  for (OpWork& op : efficiency.ops) SettleFp32(efficiency.peaks, op);
+  int64_t launched = 0;
+  for (OpWork& op : efficiency.ops) {
+    SettleFp32(efficiency.peaks, op);
+    launched += op.time;
+  }
+  // Kernels that run side by side add up to more than the GPU was busy, wherever they ran.
+  const double overlap = std::max(1.0, Ratio(profile.gpu->work_sum, profile.gpu->busy));
+  efficiency.share_in_steps =
+      std::min(1.0, overlap * Ratio(profile.causes.Sum(kGpuWork), launched));
   if (stated.flops > 0) efficiency.peaks.flops.fill(stated.flops);
   if (stated.bytes > 0) efficiency.peaks.bytes = stated.bytes;
   if (tally.HasMostFlops()) AddUtilisation(profile, efficiency);

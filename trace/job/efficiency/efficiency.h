@@ -60,6 +60,9 @@ struct Efficiency {
   std::vector<Fusible> attention;
   std::vector<Fusible> chains;
   std::vector<BusBandwidth> collectives;
+  // Those times are of the kernels that the steps launched. A GPU that is behind runs some of them
+  // after the last step, so only this share of them took up judged time.
+  double share_in_steps = 1;
   // Nothing unless most of the arithmetic has shapes. Recomputation counts as work.
   std::optional<double> flops;
   std::optional<double> utilisation;  // the least time for those, as a share of the judged time
