@@ -41,7 +41,7 @@ typedef enum tracerd_type {
 
 /* A value that belongs to one span, such as a request's id. Only its key is interned, so any number
  * of different values costs no memory. The functions below, such as tracerd_int, make one. */
-typedef struct tracerd_attribute {
+typedef struct tracerd_attribute { /* NOLINT(readability-identifier-naming) */
   tracerd_name key;
   uint32_t type; /* a tracerd_type */
   int64_t integer;

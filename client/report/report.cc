@@ -78,6 +78,7 @@ void AddUsage(JsonWriter& json, const job::Job& job, int64_t start, size_t limit
   constexpr size_t kMostProcesses = 32;
   constexpr size_t kMostPoints = 300;
   std::vector<std::pair<store::Trace*, uint32_t>> processes;
+  processes.reserve(job.profiles.size());
   for (const job::RankProfile& profile : job.profiles)
     processes.emplace_back(&profile.reader->trace(), profile.process);
   for (const job::RankProfile& profile : job.profiles) {

@@ -114,29 +114,29 @@ bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
   return words;
 }
 
+bool RecordDecoder::InstantOrCounter(const RingOwner& owner, Record record) {
+  const bool is_counter = abi::TypeOf(record[0]) == RecordType::kCounter;
+  if (is_counter && record.size() < 3) return false;
+  if (!context_.InWindow(record[1])) return true;
+  AddInstant(owner, record[1],
+             {.value = is_counter ? record[2] : 0,
+              .name = context_.ids.Name(abi::NameOf(record[0])),
+              .stack = !is_counter && record.size() > 2 ? context_.ids.Stack(record[2]).frame : 0,
+              .kind = is_counter ? model::EventKind::kCounter : model::EventKind::kInstant});
+  return true;
+}
+
 bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
   const abi::Word head = record[0];
-  const RecordType type = abi::TypeOf(head);
-  switch (type) {
+  switch (abi::TypeOf(head)) {
     case RecordType::kPadding:
       return true;
     case RecordType::kGap:
       Gap(owner, record[1]);
       return true;
     case RecordType::kInstant:
-    case RecordType::kCounter: {
-      const bool is_counter = type == RecordType::kCounter;
-      if (is_counter && record.size() < 3) return false;
-      if (context_.InWindow(record[1])) {
-        AddInstant(
-            owner, record[1],
-            {.value = is_counter ? record[2] : 0,
-             .name = context_.ids.Name(abi::NameOf(head)),
-             .stack = !is_counter && record.size() > 2 ? context_.ids.Stack(record[2]).frame : 0,
-             .kind = is_counter ? model::EventKind::kCounter : model::EventKind::kInstant});
-      }
-      return true;
-    }
+    case RecordType::kCounter:
+      return InstantOrCounter(owner, record);
     case RecordType::kException:
       if (record.size() < 3) return false;
       if (context_.InWindow(record[1])) {
@@ -262,6 +262,20 @@ uint32_t RecordDecoder::AttributeArgs(ThreadDecoder& thread, Record record) {
   });
 }
 
+bool RecordDecoder::AddInputs(ThreadDecoder& thread, uint8_t flags, Record inputs,
+                              model::Event& event) {
+  if ((flags & abi::kBeginHasInputs) != 0 && context_.Wants(kSourceShapes)) {
+    event.args = InternArgs(thread, AsBytes(inputs),
+                            [&] { return ArgsOfInputs(inputs, context_.ids.dictionary()); });
+  }
+  if ((flags & abi::kBeginCollective) == 0) return true;
+  const auto collective = store::trd::FromBytes<abi::Collective>(AsBytes(inputs));
+  if (!collective) return false;
+  event.args = InternArgs(thread, args_key_.assign("c").append(store::trd::BytesOf(*collective)),
+                          [&] { return ArgsOfCollective(*collective, context_.ids.dictionary()); });
+  return true;
+}
+
 bool RecordDecoder::Begin(const RingOwner& owner, Record record, Record attributes) {
   const uint8_t flags = abi::FlagsOf(record[0]);
   const auto has = [&](uint8_t flag) { return (flags & flag) != 0; };
@@ -298,18 +312,9 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record, Record attribut
       context_.undescribed_handles.size() < kMaxUndescribedHandles) {
     context_.undescribed_handles.insert(event.debug_handle());
   }
-  if (has(abi::kBeginHasInputs) && context_.Wants(kSourceShapes)) {
-    const Record inputs = record.subspan(inputs_at);
-    event.args = InternArgs(thread, AsBytes(inputs),
-                            [&] { return ArgsOfInputs(inputs, context_.ids.dictionary()); });
-  }
-  if (has(abi::kBeginCollective)) {
-    const auto collective =
-        store::trd::FromBytes<abi::Collective>(AsBytes(record.subspan(inputs_at)));
-    if (!collective) return false;
-    event.args =
-        InternArgs(thread, args_key_.assign("c").append(store::trd::BytesOf(*collective)),
-                   [&] { return ArgsOfCollective(*collective, context_.ids.dictionary()); });
+  if (has(abi::kBeginHasInputs | abi::kBeginCollective) &&
+      !AddInputs(thread, flags, record.subspan(inputs_at), event)) {
+    return false;
   }
   if (thread.values_key == record[2] && record[2] != 0)
     event.args = GraphArgs(thread, event.args, false);

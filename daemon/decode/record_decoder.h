@@ -71,6 +71,9 @@ class RecordDecoder {
   // or 0 if they are malformed.
   uint32_t BeginWithAttributes(const RingOwner& owner, std::span<const abi::Word> words);
   uint32_t AttributeArgs(ThreadDecoder& thread, std::span<const abi::Word> record);
+  bool AddInputs(ThreadDecoder& thread, uint8_t flags, std::span<const abi::Word> inputs,
+                 model::Event& event);
+  bool InstantOrCounter(const RingOwner& owner, std::span<const abi::Word> record);
   void End(const RingOwner& owner, std::span<const abi::Word> record);
   bool Call(const RingOwner& owner, std::span<const abi::Word> record);
   void Running(const RingOwner& owner, std::span<const abi::Word> record);

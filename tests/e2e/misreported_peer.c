@@ -1,6 +1,6 @@
 // Preloaded into a daemon, this gives SO_PEERCRED the faults that it has had on gVisor. With
 // PEER_IS=asker the peer is the daemon itself, and otherwise it is one of the peer's other threads.
-#define _GNU_SOURCE
+#define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier)
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -59,7 +59,7 @@ inline std::string HowItEnded(const model::Process& process) {
 inline std::string WhoItIs(const model::Process& process) {
   const std::string pid = std::to_string(process.pid);
   if (process.rank && process.pid == 0) return "rank " + std::to_string(*process.rank);
-  return process.rank ? "rank" + std::to_string(*process.rank) + " (pid " + pid + ")"
+  return process.rank ? "rank " + std::to_string(*process.rank) + " (pid " + pid + ")"
                       : "process " + pid;
 }
 

@@ -61,16 +61,31 @@ class Sampler {
     return cell;
   }
 
+  struct Site {
+    size_t cell = 0;
+    std::map<model::FrameId, int64_t> by_line;
+    int64_t blocked = 0;
+    int64_t in_model = 0;
+    int64_t sampled = 0;
+  };
+
+  void SampleGap(job::GapSampler& sampler, job::Interval gap, model::FrameId next_line,
+                 Site& site) {
+    const job::OpLines& ops = reader_.marks(profile_.process).op_lines;
+    for (int64_t at = gap.start, until = gap.end; at < gap.end;
+         at = std::exchange(until, gap.end)) {
+      const analysis::Sample* sample = sampler.FindInGap(gap, next_line, at, until);
+      if (sample == nullptr) continue;
+      site.by_line[reader_.stacks().BlamedLineOf(sample->stack, ops)] += until - at;
+      site.sampled += until - at;
+      if (reader_.stacks().IsModelWork(*sample, ops, true)) site.in_model += until - at;
+      site.blocked += sample->is_running() ? 0 : until - at;
+    }
+  }
+
   // A line that runs no op would be lost in all the time outside ops. Each long gap is known by the
   // line of the op that follows it, and named after the line that samples saw most in it.
   void AddGaps() {
-    struct Site {
-      size_t cell = 0;
-      std::map<model::FrameId, int64_t> by_line;
-      int64_t blocked = 0;
-      int64_t in_model = 0;
-      int64_t sampled = 0;
-    };
     const auto threads = reader_.SamplesOf(profile_.process);
     const auto own = threads->find(profile_.tid);
     job::GapSampler sampler(threads, profile_.tid, {});
@@ -94,19 +109,13 @@ class Sampler {
             sites.try_emplace(is_open ? segment->line : 0, Site{samples_.cells.size(), {}});
         if (is_new) NewCell().name = kOutsideOps;
         Add(samples_.cells[site->second.cell], i, gap.length(), false);
-        for (int64_t at = gap.start, until = gap.end; at < gap.end;
-             at = std::exchange(until, gap.end)) {
-          const analysis::Sample* sample = sampler.FindInGap(gap, site->first, at, until);
-          if (sample == nullptr) continue;
-          site->second.by_line[reader_.stacks().BlamedLineOf(
-              sample->stack, reader_.marks(profile_.process).op_lines)] += until - at;
-          site->second.sampled += until - at;
-          if (reader_.stacks().IsModelWork(*sample, reader_.marks(profile_.process).op_lines, true))
-            site->second.in_model += until - at;
-          site->second.blocked += sample->is_running() ? 0 : until - at;
-        }
+        SampleGap(sampler, gap, site->first, site->second);
       }
     }
+    NameGaps(sites);
+  }
+
+  void NameGaps(const std::map<model::FrameId, Site>& sites) {
     for (const auto& [line, site] : sites) {
       Cell& cell = samples_.cells[site.cell];
       // torch's own Python, and its wait for the backward pass, stay with the rest.

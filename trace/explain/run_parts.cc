@@ -46,7 +46,10 @@ std::vector<std::pair<const job::Step*, int64_t>> FindEvaluations(const job::Ran
 
 Run DivideRun(const job::RankProfile& profile) {
   Run run;
-  if (!profile.has_steps) return run;
+  if (!profile.has_steps) {
+    run.parts[RunPart::kSteps] = profile.judged_time;
+    return run;
+  }
   const auto samples = OwnSamples(profile);
   const job::Step& first = profile.steps.front();
   job::Interval whole{first.start, profile.steps.back().end};

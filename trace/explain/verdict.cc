@@ -375,6 +375,32 @@ void ListEfficiencyCaveats(const job::Job& job, std::vector<std::string>& notes)
   }
 }
 
+void AddDoubts(const std::string& loss, Findings& findings) {
+  for (Finding& finding : findings) {
+    if (finding.profile == nullptr || !finding.doubt.empty()) continue;
+    const job::RankProfile& profile = *finding.profile;
+    constexpr job::CauseSet kInflatable =
+        job::AnyOf(job::Cause::kLaunch, job::Cause::kOp, job::Cause::kPython, job::Cause::kSync);
+    // Recording ops slows no line that runs between them.
+    const bool is_sampled_line =
+        profile.has_samples && finding.causes == job::AnyOf(job::Cause::kPython);
+    if ((finding.causes & kInflatable) != 0 && !finding.restates && !is_sampled_line) {
+      finding.doubt = DescribeInflation(profile);
+    }
+    if (LacksLaunches(profile) &&
+        (finding.causes & job::AnyOf(job::Cause::kLaunch, job::Cause::kQueued)) != 0) {
+      finding.doubt = "without launches, only a gap's length tells whether work was queued";
+    }
+    if (finding.doubt.empty()) finding.doubt = loss;
+    if (finding.doubt.empty() && profile.judged_steps < 3 && profile.requests.empty() &&
+        (profile.has_steps || !is_sampled_line || finding.count < kFewestStepsForGrowth)) {
+      finding.doubt = profile.has_steps ? fmt::format("it rests on {}, which may be warm-up",
+                                                      Plural(profile.judged_steps, "step"))
+                                        : "without steps, start-up cannot be left out";
+    }
+  }
+}
+
 }  // namespace
 
 Verdict Judge(const job::Job& job) {
@@ -421,29 +447,7 @@ std::vector<std::string> ListCaveats(const job::Job& job, Findings& findings, bo
         Plural(job.digests.size(), "rank"), job.profiles.size()));
   }
 
-  for (Finding& finding : findings) {
-    if (finding.profile == nullptr || !finding.doubt.empty()) continue;
-    const job::RankProfile& profile = *finding.profile;
-    constexpr job::CauseSet kInflatable =
-        job::AnyOf(job::Cause::kLaunch, job::Cause::kOp, job::Cause::kPython, job::Cause::kSync);
-    // Recording ops slows no line that runs between them.
-    const bool is_sampled_line =
-        profile.has_samples && finding.causes == job::AnyOf(job::Cause::kPython);
-    if ((finding.causes & kInflatable) != 0 && !finding.restates && !is_sampled_line) {
-      finding.doubt = DescribeInflation(profile);
-    }
-    if (LacksLaunches(profile) &&
-        (finding.causes & job::AnyOf(job::Cause::kLaunch, job::Cause::kQueued)) != 0) {
-      finding.doubt = "without launches, only a gap's length tells whether work was queued";
-    }
-    if (finding.doubt.empty()) finding.doubt = loss;
-    if (finding.doubt.empty() && profile.judged_steps < 3 && profile.requests.empty() &&
-        (profile.has_steps || !is_sampled_line || finding.count < kFewestStepsForGrowth)) {
-      finding.doubt = profile.has_steps ? fmt::format("it rests on {}, which may be warm-up",
-                                                      Plural(profile.judged_steps, "step"))
-                                        : "without steps, start-up cannot be left out";
-    }
-  }
+  AddDoubts(loss, findings);
 
   const job::RankProfile& first = job.profiles.front();
   if (std::string inflation = DescribeInflation(first); !inflation.empty()) {

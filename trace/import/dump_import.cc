@@ -205,7 +205,7 @@ bool StartsLikeDump(std::string_view bytes) {
 }
 
 absl::Status ImportDump(Decompressor& input, store::TraceWriter& writer, const std::string& name) {
-  const absl::Status status = Convert(input, writer, name);
+  absl::Status status = Convert(input, writer, name);
   if (status.ok()) return status;
   return {status.code(),
           fmt::format("cannot read {}: {}. Copy it again, in binary mode, as torch wrote it.", name,

@@ -323,7 +323,7 @@ class NsightReader {
 
 absl::Status ImportNsight(const std::filesystem::path& database, store::TraceWriter& writer,
                           const std::string& name) {
-  const absl::Status status = NsightReader().Run(database, writer);
+  absl::Status status = NsightReader().Run(database, writer);
   if (status.ok()) return status;
   return {status.code(), fmt::format("cannot read {}: {}.", name, MessageOf(status))};
 }

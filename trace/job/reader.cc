@@ -7,6 +7,13 @@
 #include "trace/model/code_roles.h"
 
 namespace tracerd::job {
+namespace {
+
+// Top-level keys of torch.profiler's files.
+constexpr const char* kHostKey = "host_name";
+constexpr const char* kDevicesKey = "deviceProperties";
+
+}  // namespace
 
 Reader::Reader(store::Trace& trace)
     : trace_(trace),
@@ -56,14 +63,14 @@ std::string_view Reader::NameOf(model::StringId name) const {
 }
 
 std::string Reader::HostOf(uint32_t process) const {
-  const auto stated = trace_.info().imported_keys.find("host_name");
+  const auto stated = trace_.info().imported_keys.find(kHostKey);
   return stated != trace_.info().imported_keys.end()
              ? std::string(model::ParsedJson(stated->second).value().text())
              : trace_.HostOf(trace_.processes()[process]);
 }
 
 std::string Reader::GpuModelOf(uint32_t process) const {
-  const auto devices = trace_.info().imported_keys.find("deviceProperties");
+  const auto devices = trace_.info().imported_keys.find(kDevicesKey);
   if (devices == trace_.info().imported_keys.end()) return trace_.processes()[process].gpu_model;
   return std::string(model::ParsedJson(devices->second).value()[0].members().Named("name").text());
 }

@@ -99,13 +99,7 @@ class Observer {
       ++profile_.ops;
       profile_.has_stacks |= event.stack != 0;
       if (meaning.role == model::Role::kBackward) backward_end = std::max(backward_end, event.end);
-      if (event.start >= loop_.start && event.start < loop_.end) {
-        const bool is_backward = event.start < backward_end;
-        if (event.stack != 0) ++ops_by_stack_[event.stack];
-        if (is_backward && meaning.Has(model::Meaning::kChecksForNan))
-          profile_.nan_check_time += event.end - event.start;
-        graphs.Add(event, meaning, is_backward, profile_);
-      }
+      AddIfInLoop(event, meaning, event.start < backward_end, graphs);
       if (layouts.IsLayout(event, meaning.role)) layout_end = std::max(layout_end, event.end);
       if (event.start < layout_end) marks_.layout_ops.Insert(event.id);
       if (meaning.role == model::Role::kView) views_[event.name].Add(event.end - event.start);
@@ -156,6 +150,15 @@ class Observer {
  private:
   void Cover(const model::Event& event) {
     work_ = {std::min(work_.start, event.start), std::max(work_.end, event.end)};
+  }
+
+  void AddIfInLoop(const model::Event& op, model::Meaning meaning, bool is_backward,
+                   GraphCounter& graphs) {
+    if (op.start < loop_.start || op.start >= loop_.end) return;
+    if (op.stack != 0) ++ops_by_stack_[op.stack];
+    if (is_backward && meaning.Has(model::Meaning::kChecksForNan))
+      profile_.nan_check_time += op.end - op.start;
+    graphs.Add(op, meaning, is_backward, profile_);
   }
 
   void AddCompilation(const model::Event& event, model::Meaning meaning) {

@@ -35,6 +35,7 @@ std::vector<Segment> FindUnrecorded(Reader& reader, uint32_t process) {
   const std::vector<Interval> coverage = reader.DeviceCoverage(process);
   if (reader.trace().processes()[process].coverage.empty() || coverage.empty()) return {};
   std::vector<Segment> gaps;
+  gaps.reserve(coverage.size() + 1);
   int64_t from = -model::kMaxTime;
   for (const Interval& covered : coverage) {
     gaps.push_back({.start = std::exchange(from, covered.end), .end = covered.start});

@@ -18,7 +18,7 @@ class UpdateFinder {
   explicit UpdateFinder(const store::Trace& trace) : trace_(trace) {}
 
   // The blocks of each thread must come in order.
-  void Add(const model::EventBlock& thread);
+  void Add(const model::EventBlock& block);
   std::vector<uint32_t> BackwardTracks() const;
   // By tid: the optimizers' spans, less their closures.
   Updates Finish();

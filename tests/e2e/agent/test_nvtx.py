@@ -39,7 +39,7 @@ def test_ranges_marks_domains_and_thread_names_from_the_real_headers():
     ]
     assert main.children[1]["async"] and not main.children[1]["unfinished"]
     names = [event["args"]["name"] for event in events(trace) if event["name"] == "thread_name"]
-    assert names[0] == "a name that is longer than Linux allows"
+    assert names.count("a name that is longer than Linux allows") == 1
 
 
 def test_the_nvtx_python_package():

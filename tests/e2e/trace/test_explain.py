@@ -177,7 +177,7 @@ def test_a_straggler_is_named_and_the_ranks_that_wait_are_not(scenes, variant):
     assert first["text"].startswith(f"rank {facts['rank']} reaches all_reduce")
     assert first["each_us"] == near(statistics.median(facts["times"]))
     assert first["cost_us"] == near(sum(facts["times"][2 - scene.seed % 2 :]))
-    assert first["evidence"][0].endswith(Path(scene.place("backward")).name)
+    assert first["evidence"][1].endswith(Path(scene.place("backward")).name)
     assert explanation["verdict"]["bound"] == "host"
     assert explanation["critical_path"]["rank"] == facts["rank"]
     for finding in report("explain", scene.trace("-healthy"))["findings"]:

@@ -269,7 +269,7 @@ def test_a_pageable_copy_is_a_sync_and_a_pinned_one_is_not():
 
     assert summary_of(findings("Pageable")[0]) == ("sync", 20, 10 * 2000)
     assert "pin_memory" in findings("Pageable")[0]["advice"]
-    assert findings("Pinned") == []
+    assert [summary_of(each) for each in findings("Pinned")] == [("copies", 20, 10 * 2000)]
 
 
 def test_waiting_for_data_costs_only_what_the_gpu_does_not_hide():
@@ -339,7 +339,7 @@ def test_waiting_for_a_slow_gpu_is_told_from_transfer_whatever_the_clocks_say():
     explanation = ranks(delay=4000, transfer=100)
     (first,) = explanation["findings"]
 
-    assert summary_of(first) == ("straggler", 61, 9 * 4000)
+    assert summary_of(first) == ("straggler", 61, 10 * 4000)
     assert (first["rank"], explanation["verdict"]["bound"]) == (1, "gpu")
 
     explanation = ranks(delay=0, transfer=4000)

@@ -9,7 +9,8 @@ namespace tracerd::explain {
 
 void FindExposedCommunication(const job::Job& job, Findings& findings) {
   constexpr int64_t kGlooLatency = 5'000'000;
-  const auto straggler = std::ranges::find(findings, "straggler", &Finding::kind);
+  const auto straggler =
+      std::ranges::find_if(findings, [](const Finding& each) { return each.kind == "straggler"; });
   const bool is_waiting_explained = straggler != findings.end();
   const int64_t delay =
       is_waiting_explained ? straggler->each * static_cast<int64_t>(straggler->count) : 0;

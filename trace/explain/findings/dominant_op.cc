@@ -56,6 +56,19 @@ bool IsOnAnEmbeddingsLine(const job::RankProfile& profile, const job::Account& o
   });
 }
 
+const char* AdviceFor(const job::RankProfile& profile, const job::Account& op, uint64_t calls,
+                      bool is_beside_training) {
+  if (op.IsArithmetic())
+    return "this is the model's arithmetic: try lower precision, or smaller shapes";
+  if (op.phase == job::Phase::kBackward && calls == 1 && IsOnAnEmbeddingsLine(profile, op))
+    return "if that is a large embedding's dense gradient, make the table with sparse=True";
+  if (calls >= 16) return "replace the loop around that line with one op on the whole tensor";
+  return is_beside_training
+             ? "it has no part in the gradient: compute it once, less often, or in a DataLoader's "
+               "worker"
+             : "check its shapes (--record shapes), and try another formulation or torch.compile";
+}
+
 }  // namespace
 
 void FindDominantOp(const job::RankProfile& profile, Findings& findings) {
@@ -97,22 +110,7 @@ void FindDominantOp(const job::RankProfile& profile, Findings& findings) {
     finding.evidence.push_back(fmt::format("that op alone takes {}, {} of the {}",
                                            FormatDuration(finding.each),
                                            Percent(op.time, kind.time), whole));
-    if (op.IsArithmetic()) {
-      finding.advice = "this is the model's arithmetic: try lower precision, or smaller shapes";
-    } else if (op.phase == job::Phase::kBackward && calls == 1 &&
-               IsOnAnEmbeddingsLine(profile, op)) {
-      finding.advice =
-          "if that is a large embedding's dense gradient, make the table with sparse=True";
-    } else if (calls < 16 && beside != 0) {
-      finding.advice =
-          "it has no part in the gradient: compute it once, less often, or in a DataLoader's "
-          "worker";
-    } else if (calls >= 16) {
-      finding.advice = "replace the loop around that line with one op on the whole tensor";
-    } else {
-      finding.advice =
-          "check its shapes (--record shapes), and try another formulation or torch.compile";
-    }
+    finding.advice = AdviceFor(profile, op, calls, beside != 0);
   }
 }
 

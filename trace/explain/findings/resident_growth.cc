@@ -34,6 +34,7 @@ std::optional<Growth> FindGrowth(store::Trace& trace, uint32_t process, job::Int
       analysis::ReadCounter(trace, process, model::Role::kResidentMemory, window), kMostReadings);
   if (readings.size() < kFewestReadings) return std::nullopt;
   std::vector<std::pair<double, double>> points;
+  points.reserve(readings.size());
   for (const analysis::Reading& each : readings)
     points.emplace_back(each.time - readings.front().time, each.value);
   // Much is allocated once, early on. A leak goes on at the same rate in the last part.
@@ -46,6 +47,7 @@ std::optional<Growth> FindGrowth(store::Trace& trace, uint32_t process, job::Int
                       points.front().second,
                       points.back().second};
   std::vector<double> distances;
+  distances.reserve(points.size());
   for (const auto& [x, y] : points) distances.push_back(std::abs(y - line.At(x)));
   const bool is_steady =
       FitLine(all.last(part)).slope >= line.slope / 2 &&
@@ -69,6 +71,7 @@ std::vector<job::Place> ListLinesThatRan(const job::RankProfile& profile,
                                          const std::vector<TouchingLine>& sampled, bool is_worker) {
   constexpr size_t kMostLines = 200;
   std::vector<job::Place> places;
+  places.reserve(sampled.size());
   for (const TouchingLine& line : sampled) places.push_back(line.place);
   for (const job::Account& account : profile.accounts) {
     if (!is_worker && std::ranges::find(places, account.place) == places.end())

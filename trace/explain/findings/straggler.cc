@@ -240,13 +240,14 @@ class StragglerFinder {
         finding.advice = "move layers from that stage to the others";
         return;
       case Pattern::kTurns:
-        finding.text = fmt::format(
-            "a different rank in each step reaches {}{}", late,
-            work_ == Pattern::kUnevenInputs ? ", as the ranks' inputs are uneven" : where);
-        finding.advice =
-            "make that work take equally long on every rank, or happen in the same step on all";
         if (!worst_->Matters(finding.cost, kSureShareOfTurns))
           finding.doubt = "some of that is the noise of any machine";
+        finding.text = fmt::format("a different rank in each step reaches {}{}", late,
+                                   work_ == Pattern::kUnevenInputs && finding.doubt.empty()
+                                       ? ", as the ranks' inputs are uneven"
+                                       : where);
+        finding.advice =
+            "make that work take equally long on every rank, or happen in the same step on all";
         return;
     }
   }

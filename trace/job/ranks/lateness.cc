@@ -10,6 +10,7 @@ namespace tracerd::job {
 namespace {
 
 constexpr int64_t kLeastDelay = 1'000'000;
+constexpr int64_t kFewestLong = 3;
 constexpr double kLeastOfStep = 0.05;
 // Of all the delay: in how much a straggler has a part, and for how much all of them answer.
 constexpr double kShareOfAStraggler = 0.4;
@@ -23,17 +24,43 @@ struct Part {
   int64_t waited = 0;
 };
 
-std::vector<int64_t> OwnTimes(const RankProfile& profile, bool has_accounts) {
-  if (!has_accounts) return TimeOutsideCollectives(profile);
+bool IsTransferOnGpu(const Collective& each) {
+  return each.is_kernel && model::IsPointToPoint(each.kind);
+}
+
+// The quickest of the job's sends and receives held no wait.
+int64_t QuickTransfer(std::span<const RankProfile> ranks) {
+  Reservoir<int64_t, 4096> lengths;
+  for (const RankProfile& profile : ranks) {
+    for (const Collective& each : profile.collectives) {
+      if (IsTransferOnGpu(each)) lengths.Add(each.length());
+    }
+  }
+  return Quantile(lengths.items(), 0.1);
+}
+
+std::vector<int64_t> OwnTimes(const RankProfile& profile, bool has_accounts, int64_t transfer) {
   std::vector<int64_t> times;
-  times.reserve(profile.steps.size());
-  for (const Step& step : profile.steps)
-    times.push_back(step.length() - step.causes.Sum(kInCollectives));
+  if (has_accounts) {
+    times.reserve(profile.steps.size());
+    for (const Step& step : profile.steps)
+      times.push_back(step.length() - step.causes.Sum(kInCollectives));
+  } else {
+    times = TimeOutsideCollectives(profile);
+  }
+  // A pipeline's inner stages send and receive twice as often as its ends, which is their work too.
+  for (const Collective& each : profile.collectives) {
+    const Step* step = IsTransferOnGpu(each) ? profile.StepAt(each.start) : nullptr;
+    if (step == nullptr) continue;
+    int64_t& time = times[step - profile.steps.data()];
+    time = std::min(time + transfer, step->length());
+  }
   return times;
 }
 
 std::map<int64_t, std::vector<Part>> PartsByStep(std::span<const RankProfile> ranks) {
   const bool has_accounts = std::ranges::none_of(ranks, &RankProfile::is_digest);
+  const int64_t transfer = QuickTransfer(ranks);
   std::map<int64_t, std::vector<Part>> by_step;
   // Two traces of one rank are two runs.
   std::set<int32_t> seen;
@@ -41,7 +68,7 @@ std::map<int64_t, std::vector<Part>> PartsByStep(std::span<const RankProfile> ra
     const RankProfile& profile = ranks[rank];
     if (!profile.has_steps || profile.collectives.empty()) continue;
     if (profile.rank && !seen.insert(*profile.rank).second) continue;
-    const std::vector<int64_t> own = OwnTimes(profile, has_accounts);
+    const std::vector<int64_t> own = OwnTimes(profile, has_accounts, transfer);
     const auto waited = [&](size_t i) {
       return i < own.size() ? profile.steps[i].length() - own[i] : 0;
     };
@@ -111,6 +138,16 @@ Lateness CompareRanks(std::span<const RankProfile> ranks) {
     for (const Part& part : parts) lateness.own_times[part.rank] += part.own;
     lateness.steps.push_back(*std::move(step));
   }
+  // Beside long delays, short ones are noise.
+  std::vector<std::pair<double, double>> delays;
+  delays.reserve(lateness.steps.size());
+  for (const LateStep& step : lateness.steps) delays.emplace_back(step.delay, step.delay);
+  const double usual = WeightedMedian(std::move(delays)).value_or(0);
+  const auto is_short = [&](const LateStep& step) {
+    return static_cast<double>(step.delay) < usual / 10;
+  };
+  if (std::ssize(lateness.steps) - std::ranges::count_if(lateness.steps, is_short) >= kFewestLong)
+    std::erase_if(lateness.steps, is_short);
   lateness.stragglers = FindStragglers(lateness, most_ranks);
   return lateness;
 }
