@@ -107,6 +107,9 @@ class StragglerFinder {
       delays.push_back(step.delay);
       finding.cost += shares_work ? step.imbalance : step.delay;
     }
+    // Ranks on a CPU share cores and caches, and so always take turns a little.
+    if (TakeTurns() && !worst_->gpu && !worst_->Matters(finding.cost, kSureShareOfTurns))
+      return std::nullopt;
     finding.each = Median(delays);
     for (const job::RankProfile* each : late_) {
       if (each->rank) finding.ranks.push_back(*each->rank);
