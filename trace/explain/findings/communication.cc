@@ -9,6 +9,7 @@ namespace tracerd::explain {
 
 void FindExposedCommunication(const job::Job& job, Findings& findings) {
   constexpr int64_t kGlooLatency = 5'000'000;
+  constexpr double kShareOnACpu = 0.125;
   const auto straggler =
       std::ranges::find_if(findings, [](const Finding& each) { return each.kind == "straggler"; });
   const bool is_waiting_explained = straggler != findings.end();
@@ -28,9 +29,12 @@ void FindExposedCommunication(const job::Job& job, Findings& findings) {
     // A rank that waits is not at fault.
     finding.rank = std::nullopt;
     // gloo runs on the cores that compute, so little of it can be hidden.
-    const bool is_usual =
-        !profile.gpu && (!profile.Matters(finding.cost, 0.5) || finding.each < kGlooLatency);
-    if (is_usual || !profile.Matters(finding.cost, kLargeShare)) continue;
+    if (!profile.Matters(finding.cost, profile.gpu ? kLargeShare : kShareOnACpu) ||
+        (!profile.gpu && finding.each < kGlooLatency)) {
+      continue;
+    }
+    if (!profile.gpu && !profile.Matters(finding.cost, 0.5))
+      finding.doubt = "on a CPU, little of it can be hidden";
     const int64_t transfer = profile.causes[job::Cause::kTransfer];
     const int64_t wait = finding.cost - transfer;
     const std::vector<job::Account> accounts = profile.AccountsOf(finding.causes);

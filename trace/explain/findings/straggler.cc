@@ -186,7 +186,8 @@ class StragglerFinder {
       return more - 1 > (forward - 1) / 4 ? Pattern::kUnevenInputs : Pattern::kSlowerOps;
     }
     const double optimizer = growth(job::Phase::kOptimizer);
-    if (optimizer == 0) return std::nullopt;
+    // A pipeline's stages have different parameters.
+    if (optimizer == 0 || IsTransferBetweenTwo(LongestWaitOf(*peer_))) return std::nullopt;
     return optimizer - 1 < (std::min(forward, backward) - 1) / 2 ? Pattern::kUnevenInputs
                                                                  : Pattern::kSlowerOps;
   }
