@@ -32,6 +32,7 @@ int Main(int argc, char** argv) {
   commands::AddInfoCommand(line);
   commands::AddSummaryCommand(line);
   commands::AddExplainCommand(line);
+  commands::AddRequestsCommand(line);
   commands::AddDiffCommand(line);
   commands::AddReportCommand(line);
   commands::AddTreeCommand(line);

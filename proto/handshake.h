@@ -121,7 +121,8 @@ struct Schedule {
   // How many the daemon has found in this process. At each, the agent takes CUPTI's buffers by
   // force.
   uint32_t hangs = 0;
-  uint32_t unused = 0;
+  // Since 3.3. Whenever it changes, the agent lists asyncio's tasks before it answers.
+  uint32_t task_lists = 0;
 };
 
 // Whether a Hello or a Schedule that came as `received` bytes is as long as it says.

@@ -50,7 +50,7 @@ struct Version {
   bool operator==(const Version&) const = default;
 };
 
-inline constexpr Version kAbiVersion{3, 2};
+inline constexpr Version kAbiVersion{3, 3};
 
 using Word = uint64_t;
 
@@ -152,6 +152,7 @@ struct alignas(4096) Header {
   std::atomic<uint64_t> place;  // see PackPlace
   std::atomic<WorkerKind> worker;
   std::array<SourceSwitch, kSourceBits> switches;  // by source bit
+  std::atomic<uint32_t> tasks;  // since 3.3: the kTasks entry that was last asked for, or 0
 };
 
 enum class RingState : uint32_t { kFree, kClaiming, kLive, kRetired };
@@ -198,7 +199,8 @@ enum class EntryKind : uint32_t {
   kHandle,
   kDevice,
   kThreadName,
-  kDeclaration
+  kDeclaration,
+  kTasks,  // a TasksEntry for each place at which asyncio's tasks wait
 };
 
 constexpr Word PackEntry(EntryKind kind, size_t bytes) {
@@ -256,6 +258,11 @@ struct DeclarationEntry {
   uint32_t unit;
 };
 
+struct TasksEntry {
+  uint32_t stack;
+  uint32_t count;
+};
+
 // The roles that a job may state, in the order of tracerd_role, as trace/model/roles.h names them.
 inline constexpr std::array kDeclarableRoles = {
     "step",        "loader_wait", "optimizer",       "zero_grad",       "backward",   "compile",
@@ -287,9 +294,15 @@ enum class RecordType : uint8_t {
   kGarbageCollection,  // stamp, the stamp of its end, stack; a garbage collection of generation
                        // `flags`
   kException,          // stamp, stack; an uncaught one, which the name describes
-  kAttributes,         // key, attributes...; published at once with the kBegin that follows it
+  kAttributes,         // key, attributes...; published at once with the record that follows it
   kUnfinishedDevice,   // as kDevice, for work that was still running at its `end`
   kDeviceNote,  // stamp, stamp; the name says why the GPU's records are incomplete between them
+  // Since 3.3.
+  kTurn,         // TurnRecord
+  kTurnEnd,      // stamp, the stack at which it waits or was ended by the exception of that name
+  kRequest,      // RequestRecord; the flags hold the RequestKind. A kAttributes may precede it.
+  kRequestNews,  // stamp, key, status; the flags hold the News, and the name is the route, or 0
+  kBatch,        // stamp, the stamp of its end, PackMember...
 };
 
 // Flags of kBegin. kEnd repeats the first two.
@@ -307,6 +320,10 @@ inline constexpr uint8_t kEndRaised = 1U << 2;
 inline constexpr uint8_t kValuesFirst = 1U << 0;
 // Flag of kAttributes: some were left out, or cut short.
 inline constexpr uint8_t kAttributesCut = 1U << 0;
+// Flag of kTurn: it is a thread pool's job, and not a step of an asyncio task.
+inline constexpr uint8_t kTurnInPool = 1U << 0;
+// Flag of kTurnEnd: its task has ended.
+inline constexpr uint8_t kTurnIsLast = 1U << 0;
 // Flag of kCall.
 inline constexpr uint8_t kCallDriver = 1U << 0;
 
@@ -449,6 +466,36 @@ struct WaitRecord {
   uint32_t event;
   uint32_t unused;
 };
+
+// A thread works for one task, until its next kTurnEnd or kTurn. Tasks are known by addresses.
+struct TurnRecord {
+  uint64_t stamp;
+  uint64_t task;
+  uint64_t request;  // its key, or 0
+  uint64_t ready;    // the stamp from which it could have run
+  uint64_t waker;    // the task that made it ready, or 0
+};
+
+struct RequestRecord {
+  uint64_t stamp;
+  uint64_t key;     // unique in the process, from 1
+  uint64_t waited;  // nanoseconds, before the stamp
+  uint64_t size;    // the bytes of its body, or the tokens of its prompt
+  // The caller's W3C trace context, or zeros.
+  std::array<uint8_t, 16> trace_id;
+  std::array<uint8_t, 8> parent_id;
+};
+
+enum class News : uint8_t { kResponded, kEnded, kRaised, kPreempted };
+
+// A request in a batch. Its key is 0 if it began before the recording.
+inline constexpr Word kMemberPrefills = 1U << 0;
+inline constexpr Word kMemberGetsToken = 1U << 1;
+constexpr Word PackMember(uint64_t key, uint32_t tokens, Word flags) {
+  return key << 24 | Word{tokens & 0x3fffff} << 2 | flags;
+}
+constexpr uint64_t KeyOfMember(Word member) { return member >> 24; }
+constexpr uint32_t TokensOfMember(Word member) { return (member >> 2) & 0x3fffff; }
 
 // The texts are names.
 struct Collective {

@@ -13,6 +13,13 @@ enum class FrameRole : uint32_t {
   kModules,  // `function` lists the modules that traced code came from, as "name(Class)." each
 };
 
+enum class RequestKind : uint8_t {
+  kHttp,
+  kOwn,         // the job marked it
+  kEngine,      // an LLM engine's scheduler has it
+  kGeneration,  // a call of a model's generate(), which counts only as part of another request
+};
+
 // Autograd numbers nodes per thread. `thread` is torch's id of the thread that ran the forward op.
 constexpr uint64_t PackSequence(uint64_t thread, uint64_t number) {
   return thread << 40 | (number & ((uint64_t{1} << 40) - 1));

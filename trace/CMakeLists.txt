@@ -7,7 +7,7 @@ tracerd_add_room(trace/job USES trace/analysis PRECOMPILED plain)
 tracerd_add_room(trace/query USES trace/job PRECOMPILED plain LIBRARIES SQLite::SQLite3)
 tracerd_add_room(trace/edit USES trace/analysis PRECOMPILED plain)
 tracerd_add_room(trace/import USES trace/analysis PRECOMPILED plain LIBRARIES PkgConfig::xxhash SQLite::SQLite3)
-tracerd_add_room(trace/export USES trace/edit trace/query PRECOMPILED plain)
+tracerd_add_room(trace/export USES trace/edit trace/query PRECOMPILED plain LIBRARIES PkgConfig::xxhash)
 tracerd_add_room(trace/explain USES trace/job PRECOMPILED plain)
 tracerd_add_room(trace/diff USES trace/explain PRECOMPILED plain)
 

@@ -168,6 +168,7 @@ bool ServeDaemon(std::unique_lock<std::mutex>& held) {
   bool was_served = false;
   bool was_idle = false;
   uint32_t hangs = 0;
+  uint32_t task_lists = 0;
   abi::Schedule message;
   held.unlock();
   while (ReceiveSchedule(socket, message)) {
@@ -179,6 +180,8 @@ bool ServeDaemon(std::unique_lock<std::mutex>& held) {
     SetWindows({message.windows.data(), message.count});
     if (std::exchange(hangs, message.hangs) != message.hangs)
       GetGpuBackend().CatchUp(GpuBackend::Urgency::kCutWorkShort);
+    if (std::exchange(task_lists, message.task_lists) != message.task_lists)
+      is_task_list_wanted = true;
     if (!std::exchange(process->has_schedule, true)) process->connection_changed.notify_all();
     const std::vector<Source*> sources = inherited->sources;
     held.unlock();

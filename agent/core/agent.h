@@ -36,6 +36,9 @@ void AwaitGpuSource();
 // Tells the daemon's sampler where CPython's _PyRuntime is.
 void PublishInterpreter(uint32_t minor, const void* runtime);
 
+// Set when the daemon asks for asyncio's tasks, before the sources are told to settle.
+inline constinit std::atomic<bool> is_task_list_wanted = false;
+
 // Each corrects what the hello said. A forked child starts without either.
 void PublishRank(uint32_t rank, uint32_t world_size);
 void PublishWorker(abi::WorkerKind kind);

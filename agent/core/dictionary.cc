@@ -198,6 +198,11 @@ uint32_t InternDeclaration(const abi::DeclarationEntry& declaration) {
   return InternStruct(abi::EntryKind::kDeclaration, declaration);
 }
 
+uint32_t InternTasks(std::span<const abi::TasksEntry> tasks) {
+  const std::string_view bytes(reinterpret_cast<const char*>(tasks.data()), tasks.size_bytes());
+  return Intern(abi::EntryKind::kTasks, bytes.substr(0, abi::kMaxNameBytes));
+}
+
 void PublishTo(abi::Region* region) {
   const std::lock_guard lock(append_lock);
   published = region;

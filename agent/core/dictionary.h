@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "proto/shm_abi.h"
@@ -20,6 +21,7 @@ uint32_t InternHandle(const abi::HandleEntry& handle);
 uint32_t InternDevice(const abi::DeviceEntry& device);
 uint32_t InternThreadName(const abi::ThreadNameEntry& thread);
 uint32_t InternDeclaration(const abi::DeclarationEntry& declaration);
+uint32_t InternTasks(std::span<const abi::TasksEntry> tasks);
 
 // Copies every entry, past and future, to `region`.
 void PublishTo(abi::Region* region);

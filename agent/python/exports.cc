@@ -13,6 +13,9 @@
 #include "agent/python/module_hook.h"
 #include "agent/python/module_names.h"
 #include "agent/python/python_source.h"
+#include "agent/python/serving/await_stacks.h"
+#include "agent/python/serving/requests.h"
+#include "agent/python/serving/turns.h"
 
 using namespace tracerd;         // NOLINT(google-build-using-namespace)
 using namespace tracerd::agent;  // NOLINT(google-build-using-namespace)
@@ -116,6 +119,14 @@ TRACERD_API void* tracerd_python_op_function(void* callable_and_name) {
 TRACERD_API void* tracerd_python_filtered_function(void* container_and_callable) {
   return python::MakeFilteredFunction(container_and_callable);
 }
+
+TRACERD_API void* tracerd_python_turn_functions(void* variable) {
+  return python::MakeTurnFunctions(variable);
+}
+
+TRACERD_API void* tracerd_python_request_functions() { return python::MakeRequestFunctions(); }
+
+TRACERD_API void tracerd_python_list_tasks_with(void* function) { python::ListTasksWith(function); }
 
 TRACERD_API void tracerd_python_note(const char* source, const char* text) {
   for (const SourceInfo& info : kSources) {

@@ -50,6 +50,23 @@ bool FindInterpreter(int python_minor) {
   find("PyDict_Next", api.dict_next);
   find("PyCFunction_NewEx", api.make_function);
   find("PyWeakref_NewRef", api.make_weak_reference);
+  find("PyDict_SetItemString", api.set_dict_item);
+  find("PyUnicode_InternFromString", api.intern_text);
+  find("PyObject_GetAttr", api.attribute);
+  find("PyObject_IsInstance", api.is_instance);
+  find("Py_BuildValue", api.build);
+  find("PyTuple_GetSlice", api.copy_tuple);
+  find("PySequence_Concat", api.join);
+  find("PyLong_FromUnsignedLongLong", api.from_unsigned);
+  find("PyLong_AsUnsignedLongLongMask", api.to_unsigned);
+  find("PyUnicode_AsUTF8AndSize", api.utf8_of);
+  find("PyBytes_AsStringAndSize", api.bytes_of);
+  find("PyErr_Fetch", api.take_error);
+  find("PyErr_Restore", api.restore_error);
+  find("PyContextVar_Get", api.get_variable);
+  find("PyContextVar_Set", api.set_variable);
+  find("PyContextVar_Reset", api.reset_variable);
+  find("PyFrame_GetCode", api.code_of_frame);
   find("_PyRuntime", api.runtime);
   find("_Py_NoneStruct", api.none);
   find("PyCFunction_Type", api.builtin_type);
@@ -61,6 +78,16 @@ bool FindInterpreter(int python_minor) {
   find("PyModule_Type", api.module_type);
   find("PyUnicode_Type", api.text_type);
   return has_all;
+}
+
+void* MakeFunctions(std::span<MethodDefinition> definitions) {
+  void* functions = api.build("{}");
+  for (MethodDefinition& definition : definitions) {
+    const Owned function(api.make_function(&definition, nullptr, nullptr));
+    if (functions != nullptr && function)
+      api.set_dict_item(functions, definition.name, function.get());
+  }
+  return functions;
 }
 
 std::string_view ToUtf8(void* text, std::span<char> buffer) {

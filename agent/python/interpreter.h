@@ -68,6 +68,23 @@ struct Api {
   int (*dict_next)(void* dict, ssize_t* position, void** key, void** value);
   void* (*make_function)(MethodDefinition* definition, void* self, void* module);
   void* (*make_weak_reference)(void* object, void* callback);
+  int (*set_dict_item)(void* dict, const char* key, void* value);
+  void* (*intern_text)(const char* text);
+  void* (*attribute)(void* object, void* name);
+  int (*is_instance)(void* object, void* types);
+  void* (*build)(const char* format, ...);
+  void* (*copy_tuple)(void* tuple, ssize_t from, ssize_t to);
+  void* (*join)(void* first, void* second);
+  void* (*from_unsigned)(unsigned long long number);
+  unsigned long long (*to_unsigned)(void* number);
+  const char* (*utf8_of)(void* text, ssize_t* size);
+  int (*bytes_of)(void* bytes, char** data, ssize_t* size);
+  void (*take_error)(void** type, void** value, void** traceback);
+  void (*restore_error)(void* type, void* value, void* traceback);
+  int (*get_variable)(void* variable, void* otherwise, void** value);
+  void* (*set_variable)(void* variable, void* value);
+  int (*reset_variable)(void* variable, void* token);
+  void* (*code_of_frame)(void* frame);
 
   void* runtime;
   void* none;
@@ -128,6 +145,9 @@ class Owned {
  private:
   void* object_;
 };
+
+// A new dict with a built-in function for each definition, which must live for ever.
+void* MakeFunctions(std::span<MethodDefinition> definitions);
 
 // Needs no GIL. A text that is too long for `buffer` keeps its end.
 std::string_view ToUtf8(void* text, std::span<char> buffer);

@@ -12,6 +12,7 @@
 #include "agent/python/interpreter.h"
 #include "agent/python/known_code.h"
 #include "agent/python/module_hook.h"
+#include "agent/python/serving/await_stacks.h"
 #include "agent/python/stack_walker.h"
 
 namespace tracerd::agent::python {
@@ -27,14 +28,13 @@ class PythonSource final : public Source {
     const bool is_wanted = (wanted & kSourcePython) != 0;
     // While it is on, each change may be a new capture, which needs the waiting threads' frames.
     if (!is_wanted_.exchange(is_wanted) && !is_wanted) return;
-    ++asked_;
-    if (has_helper_.exchange(true)) return;
-    if (is_stopped_ || !StartThread("tracerd-python", RunHelper)) has_helper_ = false;
+    AskHelper();
   }
 
   void Settle() override {
+    if (is_task_list_wanted) AskHelper();
     AfterStep();
-    if (!WaitUntil([&] { return done_ == asked_ || is_stopped_; }) && !is_tracing_) {
+    if (!WaitUntil([&] { return done_ == asked_ || is_stopped_; }) && is_wanted_ && !is_tracing_) {
       Note(kSourcePython, kWaiting);
     }
   }
@@ -68,6 +68,12 @@ class PythonSource final : public Source {
 
   static void RunHelper();
 
+  void AskHelper() {
+    ++asked_;
+    if (has_helper_.exchange(true)) return;
+    if (is_stopped_ || !StartThread("tracerd-python", RunHelper)) has_helper_ = false;
+  }
+
   // With the GIL.
   void Switch() {
     const uint64_t asked = asked_;
@@ -82,6 +88,7 @@ class PythonSource final : public Source {
       SwitchSources(kSourcePython, false);
       if (const char* trouble = RemoveCallHooks()) Note(kSourcePython, trouble);
     }
+    if (is_task_list_wanted.exchange(false) && !is_stopped_) PublishTasks();
     done_ = asked;
   }
 

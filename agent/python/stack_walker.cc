@@ -34,14 +34,13 @@ uint32_t AddOrigin(void* origins, uint32_t line, uint32_t stack) {
                                   InternText(api.tuple_item(origin, 0)), 0, abi::FrameRole::kNode});
 }
 
-uint32_t InternFrame(void* frame, uint32_t caller) {
-  void* code = CodeOf(frame);
+uint32_t InternFrame(void* code, uint32_t line, uint32_t caller) {
   MarkCached(code);
   void* origins = OriginsOf(code);
   TextBuffer buffer;
   abi::FrameEntry entry{};
   entry.caller = caller;
-  entry.line = LineOf(frame);
+  entry.line = line;
   const std::string_view file = ToUtf8(Field<void*>(code, offsets.code_file), buffer);
   entry.file = dictionary::InternName(file);
   const bool is_library = origins != nullptr || IsLibraryFile(file);
@@ -51,10 +50,20 @@ uint32_t InternFrame(void* frame, uint32_t caller) {
   return origins != nullptr ? AddOrigin(origins, entry.line, stack) : stack;
 }
 
+template <typename Intern>
+[[gnu::always_inline]] inline uint32_t Cached(uint64_t hash, Intern intern) {
+  std::atomic<uint64_t>& slot = cache[hash % cache.size()];
+  const uint64_t cached = slot.load(std::memory_order_acquire);
+  if ((cached & ~kIdMask) == (hash & ~kIdMask)) return cached & kIdMask;
+  const uint32_t stack = intern();
+  slot.store((hash & ~kIdMask) | stack, std::memory_order_release);
+  return stack;
+}
+
 [[gnu::noinline]] uint32_t InternStack(void* innermost) {
   const ErrnoSaver saver;
   uint32_t stack = 0;
-  for (void* frame : FrameList(innermost)) stack = InternFrame(frame, stack);
+  for (void* frame : FrameList(innermost)) stack = InternFrame(CodeOf(frame), LineOf(frame), stack);
   return stack;
 }
 
@@ -69,12 +78,7 @@ uint32_t StackIfMoved(uint64_t& place) {
   for (void* frame = innermost; frame != nullptr && count++ < kMaxFrames; frame = CallerOf(frame)) {
     hash = Mix(hash, PlaceOf(frame));
   }
-  std::atomic<uint64_t>& slot = cache[hash % cache.size()];
-  const uint64_t cached = slot.load(std::memory_order_acquire);
-  if ((cached & ~kIdMask) == (hash & ~kIdMask)) return cached & kIdMask;
-  const uint32_t stack = InternStack(innermost);
-  slot.store((hash & ~kIdMask) | stack, std::memory_order_release);
-  return stack;
+  return Cached(hash, [&] { return InternStack(innermost); });
 }
 
 bool IsHandlingException() {
@@ -85,6 +89,18 @@ bool IsHandlingException() {
 }
 
 }  // namespace
+
+uint32_t InternPlaces(std::span<const CodePlace> places) {
+  uint64_t hash = cache_seed.load(std::memory_order_relaxed);
+  for (const auto& [code, offset] : places)
+    hash = Mix(Mix(hash, reinterpret_cast<uint64_t>(code)), offset);
+  return Cached(hash, [&] {
+    uint32_t stack = 0;
+    for (const auto& [code, offset] : places)
+      stack = InternFrame(code, std::max(api.line_of_offset(code, offset), 0), stack);
+    return stack;
+  });
+}
 
 void StartStackWalker() {
   stack_provider = StackIfMoved;

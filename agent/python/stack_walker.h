@@ -4,7 +4,18 @@
 // freed while the thread itself is in an operator.
 #pragma once
 
+#include <cstdint>
+#include <span>
+
 namespace tracerd::agent::python {
+
+struct CodePlace {
+  void* code;
+  int offset;  // in bytes
+};
+
+// The dictionary id of a stack that no thread runs. The outermost place comes first.
+uint32_t InternPlaces(std::span<const CodePlace> places);
 
 void StartStackWalker();
 

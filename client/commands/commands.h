@@ -23,6 +23,7 @@ void AddDoctorCommand(flags::CommandLine& line);
 void AddInfoCommand(flags::CommandLine& line);
 void AddSummaryCommand(flags::CommandLine& line);
 void AddExplainCommand(flags::CommandLine& line);
+void AddRequestsCommand(flags::CommandLine& line);
 void AddDiffCommand(flags::CommandLine& line);
 void AddReportCommand(flags::CommandLine& line);
 void AddTreeCommand(flags::CommandLine& line);

@@ -34,6 +34,10 @@ absl::StatusOr<std::vector<store::Trace>> OpenOne(flags::TraceFlags flags, size_
   return OpenAndSelect(flags);
 }
 
+std::string NounOf(const diff::StepDiff& kind) {
+  return kind.percentiles.empty() ? "the step" : kind.kind;
+}
+
 absl::StatusOr<int> ShowDiff(const Flags& flags) {
   ASSIGN_OR_RETURN(const std::optional<double> limit, ParseLimit(flags.fail_above));
   if (flags.fail_inconclusive && !limit)
@@ -53,15 +57,15 @@ absl::StatusOr<int> ShowDiff(const Flags& flags) {
   }
   for (const diff::StepDiff& kind : diff.kinds) {
     if (kind.share <= *limit) continue;
-    output::Complain(fmt::format("the step is {:.1f}% slower, and --fail-above allows {}.",
+    output::Complain(fmt::format("{} is {:.1f}% slower, and --fail-above allows {}.", NounOf(kind),
                                  100 * kind.share, flags.fail_above));
     return 1;
   }
   for (const diff::StepDiff& kind : diff.kinds) {
     if (!flags.fail_inconclusive || kind.largest_share <= *limit) continue;
-    output::Complain(fmt::format(
-        "inconclusive: the step may be up to {:.1f}% slower, and --fail-above allows {}.",
-        100 * kind.largest_share, flags.fail_above));
+    output::Complain(
+        fmt::format("inconclusive: {} may be up to {:.1f}% slower, and --fail-above allows {}.",
+                    NounOf(kind), 100 * kind.largest_share, flags.fail_above));
     return 1;
   }
   return 0;
@@ -70,17 +74,18 @@ absl::StatusOr<int> ShowDiff(const Flags& flags) {
 }  // namespace
 
 void AddDiffCommand(flags::CommandLine& line) {
-  constexpr flags::CommandHelp kHelp = {.group = flags::kOnFiles,
-                                        .name = "diff",
-                                        .purpose = "Show what changed per step between two runs",
-                                        .examples =
-                                            "  tracectl diff before.trd after.trd\n"
-                                            "  tracectl diff main.trd branch.trd --fail-above 5%"};
+  constexpr flags::CommandHelp kHelp = {
+      .group = flags::kOnFiles,
+      .name = "diff",
+      .purpose = "Show what changed per step or per route between two runs",
+      .examples =
+          "  tracectl diff before.trd after.trd\n"
+          "  tracectl diff main.trd branch.trd --fail-above 5%"};
   auto [command, flags] = line.Add(kHelp, ShowDiff);
   command.AddTexts("TRACES", "", flags.traces.paths, "BEFORE and AFTER, each a file or a directory")
       .Required();
   command.AddText("--fail-above", "N%", flags.fail_above,
-                  "Exit with 1 if the step is slower by more than this");
+                  "Exit with 1 if the step or a route is slower by more than this");
   command.AddSwitch("--fail-inconclusive", flags.fail_inconclusive,
                     "Also exit with 1 if noise hides whether it is");
   command.AddNoAlign(flags.traces.no_align);

@@ -138,6 +138,18 @@ std::string DescribeThreads(const output::StackGroup& group, bool with_hosts) {
   return text;
 }
 
+void PrintTasks(const v1::ProcessStacks& stacks) {
+  for (const v1::TaskStack& task : stacks.tasks()) {
+    output::PrintLine(stdout, "");
+    output::PrintLine(
+        stdout,
+        fmt::format("pid {}, {}", stacks.process().pid(), Plural(task.count(), "asyncio task")),
+        output::Style::kBold);
+    for (const v1::StackFrame& frame : task.frames())
+      output::PrintLine(stdout, "    " + DescribeFrame(frame));
+  }
+}
+
 absl::StatusOr<int> Stacks(const Flags& flags) {
   v1::GetStacksRequest request;
   ASSIGN_OR_RETURN(*request.mutable_selector(), flags::ToSelector(flags.selector));
@@ -164,6 +176,7 @@ absl::StatusOr<int> Stacks(const Flags& flags) {
     for (const v1::StackFrame& frame : group.front().thread->frames())
       output::PrintLine(stdout, "    " + DescribeFrame(frame));
   }
+  if (!flags.json) std::ranges::for_each(all, PrintTasks);
   int code = fleet.ok() ? fleet->Conclude() : 0;
   if (groups.empty()) code = 1;
   for (const v1::ProcessStacks& stacks : all) {

@@ -117,6 +117,9 @@ void PrintJson(const std::vector<v1::ProcessStacks>& processes,
   const auto process_json = [](const v1::ProcessStacks& stacks) {
     Json json = AttachedJson(stacks.process());
     json["trouble"] = stacks.trouble();
+    json["tasks"] = ArrayOf(stacks.tasks(), [](const v1::TaskStack& task) {
+      return Json{{"count", task.count()}, {"frames", ArrayOf(task.frames(), FrameJson)}};
+    });
     return json;
   };
   const auto thread_json = [](const ThreadOfProcess& each) {

@@ -36,6 +36,21 @@ void PrintTable(const diff::StepDiff& diff, diff::DiffBy by, const char* title) 
   }
 }
 
+void PrintRoute(const diff::StepDiff& route) {
+  PrintLine(stdout, route.kind + ": " + route.text, Style::kBold);
+  PrintLine(stdout,
+            fmt::format("from {} and {}, without waits for a core", FormatCount(route.steps_before),
+                        Plural(route.steps_after, "request")),
+            Style::kDim);
+  Table table({"", ">BEFORE", ">AFTER"});
+  for (const diff::Percentile& each : route.percentiles) {
+    table.AddRow({fmt::format("p{}", each.percent), FormatDuration(each.before),
+                  FormatDuration(each.after)});
+  }
+  PrintLine(stdout, "");
+  table.Print(stdout);
+}
+
 void AddChange(JsonWriter& json, const diff::Change& change) {
   json.Key("by").Add(diff::kDiffByNames[static_cast<size_t>(change.by)]);
   json.Key("name").TextOrNull(change.name).Key("file").TextOrNull(change.place.file);
@@ -52,6 +67,10 @@ void PrintDiff(const diff::Diff& diff) {
   if (diff.kinds.empty()) PrintLine(stdout, kNothingToCompare);
   for (const diff::StepDiff& kind : diff.kinds) {
     if (&kind != &diff.kinds.front()) PrintLine(stdout, "");
+    if (!kind.percentiles.empty()) {
+      PrintRoute(kind);
+      continue;
+    }
     PrintLine(stdout, diff.kinds.size() > 1 ? kind.kind + ": " + kind.text : kind.text,
               Style::kBold);
     PrintLine(stdout,
@@ -85,6 +104,10 @@ void PrintDiffAsJson(const diff::Diff& diff) {
           .Key("inconclusive")
           .Add(kind.is_inconclusive);
       json.Key("pace").Add(kind.pace).Key("module").TextOrNull(kind.module);
+      json.Key("percentiles").Objects(kind.percentiles, [&](const diff::Percentile& each) {
+        json.Key("percent").Add(each.percent);
+        json.Key("before_us").Time(each.before).Key("after_us").Time(each.after);
+      });
       json.Key("rows").Objects(kind.changes,
                                [&](const diff::Change& each) { AddChange(json, each); });
     });

@@ -2,6 +2,7 @@
 #include "base/statistics.h"
 #include "client/output/efficiency_output.h"
 #include "client/output/explain_output.h"
+#include "client/output/requests_output.h"
 #include "trace/explain/run_parts.h"
 #include "trace/job/reader.h"
 #include "trace/model/code_roles.h"
@@ -139,6 +140,10 @@ void AddExplanation(JsonWriter& json, const explain::Explanation& explanation) {
       json.Key("steps").Add(each.steps.size()).Key("judged_us").Time(each.judged_time);
       json.Key("wait_us").Time(waited);
     });
+    constexpr size_t kSlowest = 20;
+    json.Key("server");
+    job.server ? AddServer(json, *job.server, SlowestRequests(*job.server, kSlowest))
+               : void(json.Null());
     json.Key("efficiency");
     job.efficiency.profile != nullptr ? json.Object([&] { AddEfficiency(json, job.efficiency); })
                                       : json.Null();

@@ -4,6 +4,7 @@
 
 #include "client/output/efficiency_output.h"
 #include "client/output/explain_output.h"
+#include "client/output/requests_output.h"
 #include "client/output/terminal.h"
 #include "trace/explain/wording.h"
 #include "trace/model/code_roles.h"
@@ -30,14 +31,16 @@ void PrintDetails(FILE* out, const explain::Finding& finding) {
   const auto print = [&](const char* label, const std::string& text, Style style = Style::kPlain) {
     if (!text.empty()) PrintLine(out, fmt::format("   {:<8}{}", label, text), style);
   };
-  if (finding.cost > 0 && finding.profile != nullptr) {
+  if (finding.cost > 0 && (finding.profile != nullptr || finding.is_of_requests)) {
     const int64_t whole = finding.Whole();
-    print("cost",
-          FormatDuration(finding.cost) +
-              (finding.cost <= whole
-                   ? fmt::format(", {} of the {} {}", explain::Percent(finding.cost, whole),
-                                 FormatDuration(whole), finding.whole != 0 ? "run" : "judged")
-                   : ""));
+    print("cost", FormatDuration(finding.cost) +
+                      (finding.cost <= whole
+                           ? fmt::format(", {} of the {} {}", explain::Percent(finding.cost, whole),
+                                         FormatDuration(whole),
+                                         finding.is_of_requests ? "that all requests took"
+                                         : finding.whole != 0   ? "run"
+                                                                : "judged")
+                           : ""));
   }
   if (!finding.place.empty()) {
     const std::string_view package = model::PackageOf(finding.place.file);
@@ -72,7 +75,11 @@ size_t PrintLead(FILE* out, const explain::Explanation& explanation) {
   const std::string_view verdict = explanation.verdict.text;
   const std::string_view bound = verdict.substr(0, verdict.find(':'));
   const bool has_top = next < findings.size();
-  if (has_top || next == 0) {
+  if (explanation.job->server) {
+    PrintLine(out, explanation.verdict.summary, Style::kBold);
+    PrintLine(out, "");
+  }
+  if (has_top || (next == 0 && !explanation.job->server)) {
     PrintLine(out, has_top ? Sentence(explanation, findings[next]) : explanation.verdict.summary,
               Style::kBold);
     if (has_top) PrintDetails(out, findings[next++]);
@@ -159,8 +166,14 @@ void PrintPath(FILE* out, const explain::Explanation& explanation, size_t rows) 
 void PrintExplanation(FILE* out, const explain::Explanation& explanation, size_t path_rows) {
   const explain::Findings& findings = explanation.findings;
   size_t next = PrintLead(out, explanation);
-  if (!explanation.verdict.bound.empty()) PrintSteps(out, *explanation.job);
-  PrintRequests(out, *explanation.job);
+  if (explanation.job->server) {
+    PrintLine(out, "");
+    PrintRoutes(out, *explanation.job->server);
+    PrintStates(out, *explanation.job->server);
+  } else {
+    if (!explanation.verdict.bound.empty()) PrintSteps(out, *explanation.job);
+    PrintRequests(out, *explanation.job);
+  }
   for (; next < findings.size(); ++next) {
     PrintLine(out, "");
     PrintLine(out, fmt::format("{}. {}", next + 1, Sentence(explanation, findings[next])),
@@ -186,7 +199,8 @@ void PrintTopFindings(FILE* out, const explain::Explanation& explanation) {
     PrintLine(out, findings[next].text, Style::kError);
   }
   if (explanation.verdict.bound.empty()) return;
-  if (findings.empty()) PrintLine(out, explanation.verdict.summary, Style::kBold);
+  if (findings.empty() || explanation.job->server)
+    PrintLine(out, explanation.verdict.summary, Style::kBold);
   for (; next < shown; ++next) {
     PrintLine(out, fmt::format("{}. {}", next + 1, Sentence(explanation, findings[next])),
               next == 0 ? Style::kBold : Style::kPlain);
@@ -194,8 +208,9 @@ void PrintTopFindings(FILE* out, const explain::Explanation& explanation) {
   PrintLine(out, explanation.verdict.text);
   PrintLine(
       out,
-      fmt::format("`tracectl explain` has {}",
-                  findings.empty() ? "the step's breakdown" : "the evidence, and what to try"),
+      fmt::format("`tracectl explain` has {}", !findings.empty() ? "the evidence, and what to try"
+                                               : explanation.job->server ? "each route's breakdown"
+                                                                         : "the step's breakdown"),
       Style::kDim);
 }
 

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "client/output/terminal.h"
 #include "trace/analysis/memory.h"
+#include "trace/analysis/outliers.h"
 #include "trace/model/args_json.h"
 
 namespace tracerd::output {
@@ -61,6 +62,9 @@ class TextPrinter final : public Printer {
         return fmt::format("[end of step {}, by {}]", event.value, name);
       case model::EventKind::kCounter:
         return fmt::format("{} = {}", name, std::bit_cast<double>(event.value));
+      case model::EventKind::kOther:
+        return node.task != 0 ? fmt::format("[{} {}]", name, node.task)
+                              : analysis::RequestLabel(name, model::Args(node.args));
       default:
         return model::IsDeviceWork(event.kind) ? "[gpu] " + name : name;
     }
@@ -68,7 +72,8 @@ class TextPrinter final : public Printer {
 
   void Print(const store::Trace& trace, const analysis::TreeNode& node) override {
     const model::Event& event = node.event;
-    const bool has_duration = model::IsThreadSpan(event.kind) || model::IsDeviceWork(event.kind);
+    const bool has_duration = model::IsThreadSpan(event.kind) || model::IsDeviceWork(event.kind) ||
+                              event.kind == model::EventKind::kOther;
     std::string text =
         fmt::format("{:>9}  {:{}}{}", has_duration ? FormatDuration(event.end - event.start) : "",
                     "", 2 * std::min(node.depth, kMaxIndent), NameOf(trace, node));
@@ -136,6 +141,7 @@ class JsonPrinter final : public Printer {
                      event.bytes(), event.allocated());
       AddText("device", analysis::DeviceOfMemory(node.args));
     }
+    if (node.task != 0) fmt::format_to(out, ", \"task\": {}", node.task);
     if (event.kind == model::EventKind::kStep) fmt::format_to(out, ", \"step\": {}", event.value);
     fmt::format_to(out, R"(, "unfinished": {}, "cut": {}, "async": {}, "args": {{{}}}}})",
                    event.Has(model::Event::kUnfinished), event.Has(model::Event::kCut),

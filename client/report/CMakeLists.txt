@@ -1,5 +1,5 @@
 # The page, with its style and scripts inside it, as a string literal.
-set(scripts parts.js overview.js steps.js flames.js timeline.js tables.js main.js)
+set(scripts parts.js overview.js steps.js flames.js timeline.js tables.js requests.js main.js)
 set(SCRIPT "")
 foreach(script IN LISTS scripts)
   file(READ ${script} text)

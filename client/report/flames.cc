@@ -26,7 +26,7 @@ std::vector<std::string> NameLocations(const exporter::StackProfile& profile) {
   names.reserve(profile.locations.size());
   for (const exporter::StackProfile::Location& at : profile.locations) {
     const bool is_code = !at.file.empty() || at.name.find_first_of(":(<") != std::string::npos;
-    ++counts[names.emplace_back(is_code ? at.name : analysis::RequestFamily(at.name))];
+    ++counts[names.emplace_back(is_code ? at.name : model::RequestFamily(at.name))];
   }
   for (size_t i = 0; i < names.size(); ++i) {
     const bool is_numbered =

@@ -14,9 +14,12 @@ addEventListener("resize", paintAll);
 
 showVerdict();
 showFindings();
-showBreakdown();
-showSteps();
-showRanks();
+showRequests();
+if (!explanation.server) {
+  showBreakdown();
+  showSteps();
+  showRanks();
+}
 showTimeline();
 showFlames();
 showMemory();

@@ -10,6 +10,7 @@ function showVerdict() {
   document.querySelector("main").append(
     dim(`${files} · ${data.events.toLocaleString("en")} events`),
     element("h1", { class: fatal ? "fatal" : "" }, findings[0]?.text ?? verdict.summary ?? bound),
+    element("p", {}, explanation.server && findings.length ? verdict.summary : null),
     element("p", {}, causes && verdict.text),
     ...verdict.details.map(dim));
 }

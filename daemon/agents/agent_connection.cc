@@ -94,6 +94,7 @@ void AgentConnection::SendScheduleIfStale() {
   abi::Schedule schedule;
   schedule.serial = sent_serial_ + 1;
   schedule.hangs = hangs_;
+  schedule.task_lists = task_lists_;
   for (const AgentRecording* recording : recordings_) {
     for (const abi::Window& window : recording->WantedWindows()) {
       if (schedule.count != abi::kMaxWindows) schedule.windows[schedule.count++] = window;

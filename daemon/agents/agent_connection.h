@@ -43,6 +43,11 @@ class AgentConnection {
     ++hangs_;
     MarkScheduleStale();
   }
+  // The header has the list once the schedule is applied.
+  void AskForTasks() {
+    ++task_lists_;
+    MarkScheduleStale();
+  }
   void SendScheduleIfStale();
   void OnApplied(uint32_t serial) { applied_serial_ = serial; }
   bool HasAppliedSchedule() const { return !is_schedule_stale_ && applied_serial_ == sent_serial_; }
@@ -61,6 +66,7 @@ class AgentConnection {
   std::vector<AgentRecording*> recordings_;
   bool is_schedule_stale_ = true;
   uint32_t hangs_ = 0;
+  uint32_t task_lists_ = 0;
   uint32_t sent_serial_ = 0;
   uint32_t applied_serial_ = 0;
 };

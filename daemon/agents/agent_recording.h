@@ -42,7 +42,7 @@ class AgentRecording {
   void AddDropped(const decode::RingOwner& owner, uint64_t events);
   void AddLoss(abi::Loss cause, uint64_t events);
   void NoteCorruption() { is_corrupt_ = true; }
-  void OnThreadExit(const decode::RingOwner& owner) { decoder_.OnThreadExit(owner.ring); }
+  void OnThreadExit(const decode::RingOwner& owner) { decoder_.OnThreadExit(owner); }
   void EndPass();
 
   void Flush();

@@ -28,6 +28,19 @@ class Page {
     metric.counter.value = metric.gauge.value = static_cast<double>(value);
   }
 
+  void AddHistogram(const runtime::RouteReadings::Histogram& histogram, const Labels& labels) {
+    families_.back().type = prometheus::MetricType::Histogram;
+    prometheus::ClientMetric& metric = families_.back().metric.emplace_back();
+    metric.label = labels;
+    metric.histogram.sample_sum = histogram.seconds;
+    const auto& bounds = runtime::RouteReadings::kBounds;
+    for (size_t i = 0; i < histogram.counts.size(); ++i) {
+      metric.histogram.bucket.push_back(
+          {metric.histogram.sample_count += histogram.counts[i],
+           i < bounds.size() ? bounds[i] : std::numeric_limits<double>::infinity()});
+    }
+  }
+
   std::string Text() const { return prometheus::TextSerializer().Serialize(families_); }
 
  private:
@@ -49,6 +62,22 @@ void AddJobs(const runtime::Readings& readings, Page& page) {
       &runtime::JobReading::step_seconds);
   add("tracerd_job_since_step_seconds", "The longest that one has gone without a step.",
       &runtime::JobReading::seconds_since_step);
+}
+
+void AddServers(const runtime::Readings& readings, Page& page) {
+  page.Family("tracerd_request_seconds", "The latency of requests, by route.");
+  for (const auto& [who, server] : readings.servers) {
+    for (const auto& [route, histogram] : server.latencies.routes) {
+      page.AddHistogram(
+          histogram,
+          {{"job_id", who.second}, {"uid", std::to_string(who.first)}, {"route", route}});
+    }
+  }
+  page.Family("tracerd_oldest_request_seconds", "The age of the oldest open request, or 0.");
+  for (const auto& [who, server] : readings.servers) {
+    page.Add(server.oldest_request_seconds,
+             {{"job_id", who.second}, {"uid", std::to_string(who.first)}});
+  }
 }
 
 std::string Render(const runtime::Readings& readings) {
@@ -76,6 +105,7 @@ std::string Render(const runtime::Readings& readings) {
   page.Family("process_resident_memory_bytes", "The daemon's resident memory.")
       .Add(own.field(24) * getpagesize());
   AddJobs(readings, page);
+  AddServers(readings, page);
   return page.Text();
 }
 

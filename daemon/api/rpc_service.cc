@@ -124,6 +124,7 @@ class Service final : public v1::Tracer::Service {
         v1::ProcessStacks stacks;
         *stacks.mutable_process() = process;
         DumpStacks(target, own.native(), stacks);
+        if (RunsEventLoop(stacks)) RETURN_IF_ERROR(AddTasks(*context, target.pid, stacks));
         RETURN_IF_ERROR(Send(call, stacks, *stream));
       }
       return absl::OkStatus();
@@ -140,6 +141,21 @@ class Service final : public v1::Tracer::Service {
   }
 
  private:
+  // The agent needs the GIL to list them, and one long call may be holding that.
+  absl::Status AddTasks(ServerContext& context, int32_t pid, v1::ProcessStacks& stacks) {
+    using Tasks = std::optional<v1::ProcessStacks>;
+    constexpr int kMostPolls = 100;
+    for (int poll = 0; poll < kMostPolls; ++poll) {
+      ASSIGN_OR_RETURN(Tasks tasks, OnLoop<Tasks>(context, [this, pid, poll](const auto& reply) {
+                         reply(daemon_.processes().PollTasks(pid, poll == 0));
+                       }));
+      if (tasks) stacks.mutable_tasks()->Swap(tasks->mutable_tasks());
+      if (tasks) break;
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    return absl::OkStatus();
+  }
+
   // Every call comes through here. `handle` gets a request that can only match the caller's own.
   template <typename Request, typename Handle>
   grpc::Status Admit(ServerContext& context, Request request, Handle handle) {

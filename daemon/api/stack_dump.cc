@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "probes/proc_files.h"
 #include "probes/process_reader.h"
+#include "trace/model/code_roles.h"
 
 namespace tracerd::api {
 
@@ -47,6 +48,14 @@ void DumpStacks(const probes::SampleTarget& target, bool with_native, v1::Proces
     }
     bytes += stack.ByteSizeLong();
   }
+}
+
+bool RunsEventLoop(const v1::ProcessStacks& stacks) {
+  return std::ranges::any_of(stacks.threads(), [](const v1::ThreadStack& thread) {
+    return std::ranges::any_of(thread.frames(), [](const v1::StackFrame& frame) {
+      return model::IsEventLoopFile(frame.file());
+    });
+  });
 }
 
 v1::ProcessStacks DumpStacksOfPid(int32_t pid, bool with_native) {

@@ -12,4 +12,6 @@ void DumpStacks(const probes::SampleTarget& target, bool with_native, v1::Proces
 // The same for a process without an agent.
 v1::ProcessStacks DumpStacksOfPid(int32_t pid, bool with_native);
 
+bool RunsEventLoop(const v1::ProcessStacks& stacks);
+
 }  // namespace tracerd::api

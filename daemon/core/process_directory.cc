@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/host_name.h"
+#include "base/text.h"
 #include "daemon/capture/selector.h"
 
 namespace tracerd::core {
@@ -39,6 +40,30 @@ v1::Process Describe(agents::TracedProcess& process) {
     if (!recording->capture_id().empty()) out.add_capture_ids(recording->capture_id());
   }
   return out;
+}
+
+v1::ProcessStacks DescribeTasks(const decode::DictionaryCopy& dictionary, uint32_t list) {
+  constexpr size_t kMaxBytes = size_t{1} << 20;
+  constexpr int kMaxFrames = 256;
+  v1::ProcessStacks stacks;
+  size_t bytes = 0;
+  for (std::string_view rest = dictionary.Find(list, abi::EntryKind::kTasks).value_or("");
+       const auto entry = store::trd::FromBytes<abi::TasksEntry>(rest);
+       rest.remove_prefix(sizeof(abi::TasksEntry))) {
+    v1::TaskStack& task = *stacks.add_tasks();
+    task.set_count(entry->count);
+    for (uint32_t id = entry->stack; task.frames_size() < kMaxFrames && bytes < kMaxBytes;) {
+      const auto frame = dictionary.FindAs<abi::FrameEntry>(id, abi::EntryKind::kFrame);
+      if (!frame) break;
+      v1::StackFrame& copy = *task.add_frames();
+      copy.set_function(ToValidUtf8(dictionary.Name(frame->function)));
+      copy.set_file(ToValidUtf8(dictionary.Name(frame->file)));
+      copy.set_line(frame->line);
+      bytes += copy.ByteSizeLong() + 1;
+      id = frame->caller;
+    }
+  }
+  return stacks;
 }
 
 }  // namespace
@@ -98,7 +123,22 @@ absl::StatusOr<StackTargets> ProcessDirectory::FindStackTargets(const v1::Select
   return targets;
 }
 
+std::optional<v1::ProcessStacks> ProcessDirectory::PollTasks(int32_t pid, bool is_first_call) {
+  for (agents::TracedProcess* process : agents_.processes()) {
+    agents::AgentConnection* agent = process->agent();
+    if (process->sample_target().pid != pid || agent == nullptr) continue;
+    if (is_first_call) agent->AskForTasks();
+    agent->SendScheduleIfStale();
+    if (!agent->HasAppliedSchedule()) return std::nullopt;
+    const uint32_t list = agent->untrusted_header().tasks.load();
+    process->Drain(clock_);
+    return DescribeTasks(agent->dictionary(), list);
+  }
+  return v1::ProcessStacks();
+}
+
 void ProcessDirectory::ReadJobs(runtime::Readings& readings) {
+  flight_.ReadServers(readings);
   const auto now = agents::StepMeter::Clock::now();
   for (agents::TracedProcess* process : agents_.processes()) {
     const uint64_t steps = process->steps();

@@ -27,7 +27,10 @@ class ProcessDirectory {
   v1::ListProcessesResponse ListProcesses(const v1::Selector& selector);
   absl::StatusOr<v1::Activity> GetActivity(const v1::WatchActivityRequest& request);
   absl::StatusOr<StackTargets> FindStackTargets(const v1::Selector& selector);
-  // Adds each job that has taken a step.
+  // Gives the process's asyncio tasks once its agent has listed them, and until then nothing. The
+  // first call asks it to.
+  std::optional<v1::ProcessStacks> PollTasks(int32_t pid, bool is_first_call);
+  // Adds each job that has taken a step or served a request.
   void ReadJobs(runtime::Readings& readings);
 
  private:

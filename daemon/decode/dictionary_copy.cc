@@ -25,6 +25,7 @@ void DictionaryCopy::Index(uint32_t id) {
     case abi::EntryKind::kName:
     case abi::EntryKind::kFrame:
     case abi::EntryKind::kModule:
+    case abi::EntryKind::kTasks:
       return;  // records name these by their ids
     case abi::EntryKind::kHandle:
       if (const auto entry = FindAs<abi::HandleEntry>(id, kind)) handles_[entry->handle] = *entry;

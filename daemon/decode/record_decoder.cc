@@ -68,6 +68,7 @@ bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
     }
     if (!is_valid) [[unlikely]] {
       if (ThreadDecoder* thread = FindThread(owner.ring)) thread->CutAll();
+      serving_.CutAll(owner.tid);
       return false;
     }
     words = words.subspan(size);
@@ -171,6 +172,35 @@ bool RecordDecoder::DecodeRare(const RingOwner& owner, Record record) {
       if (context_.Wants(kSourceGraph)) Values(owner, record);
       return true;
     default:
+      return DecodeServing(owner, record);
+  }
+}
+
+bool RecordDecoder::DecodeServing(const RingOwner& owner, Record record, Record attributes) {
+  const uint8_t flags = abi::FlagsOf(record[0]);
+  switch (abi::TypeOf(record[0])) {
+    case RecordType::kTurn:
+      return serving_.BeginTurn(owner.tid, record);
+    case RecordType::kTurnEnd: {
+      if (record.size() < 3) return false;
+      const std::optional<int64_t> start = serving_.EndTurn(owner.tid, record);
+      if (ThreadDecoder* thread = FindThread(owner.ring); thread != nullptr && start)
+        ChargeSearch(thread->SuspendSpansSince(*start));
+      return true;
+    }
+    case RecordType::kRequest:
+      if (flags > static_cast<uint8_t>(abi::RequestKind::kGeneration)) return SkipUnknown();
+      return serving_.BeginRequest(
+          owner.tid, record,
+          attributes.empty() ? ""
+                             : ArgsOfAttributes(attributes.subspan(2), context_.ids.dictionary(),
+                                                context_.has_cut_attributes));
+    case RecordType::kRequestNews:
+      if (flags > static_cast<uint8_t>(abi::News::kPreempted)) return SkipUnknown();
+      return serving_.AddNews(owner.tid, record);
+    case RecordType::kBatch:
+      return serving_.AddBatch(owner.tid, record);
+    default:
       return DecodeDevice(owner, record);
   }
 }
@@ -244,13 +274,16 @@ uint32_t RecordDecoder::BeginWithAttributes(const RingOwner& owner, Record words
   const Record attributes = words.first(abi::WordsOf(words[0]));
   const Record rest = words.subspan(attributes.size());
   // A later agent may give attributes to other events, which are then decoded without them.
-  if (rest.size() < 3 || abi::TypeOf(rest[0]) != RecordType::kBegin || rest[2] != attributes[1]) {
+  const bool is_request = !rest.empty() && abi::TypeOf(rest[0]) == RecordType::kRequest;
+  if (rest.size() < 3 || (abi::TypeOf(rest[0]) != RecordType::kBegin && !is_request) ||
+      rest[2] != attributes[1]) {
     SkipUnknown();
     return attributes.size();
   }
   const uint32_t size = abi::WordsOf(rest[0]);
-  const bool is_valid =
-      size >= 3 && size <= rest.size() && Begin(owner, rest.first(size), attributes);
+  const bool is_valid = size >= 3 && size <= rest.size() &&
+                        (is_request ? DecodeServing(owner, rest.first(size), attributes)
+                                    : Begin(owner, rest.first(size), attributes));
   return is_valid ? attributes.size() + size : 0;
 }
 
@@ -454,6 +487,7 @@ void RecordDecoder::Step(const RingOwner& owner, Record record) {
 
 void RecordDecoder::Gap(const RingOwner& owner, uint64_t stamp) {
   if (ThreadDecoder* thread = FindThread(owner.ring)) thread->CutAll();
+  serving_.CutAll(owner.tid);
   if (!context_.InWindow(stamp)) return;
   AddInstant(
       owner, stamp,
@@ -529,7 +563,9 @@ void RecordDecoder::MatchEndsAcrossThreads() {
   budget_.Refill();
 }
 
-void RecordDecoder::OnThreadExit(uint32_t ring) {
+void RecordDecoder::OnThreadExit(const RingOwner& owner) {
+  serving_.OnThreadExit(owner.tid);
+  const uint32_t ring = owner.ring;
   if (FindThread(ring) == nullptr) return;
   std::unique_ptr<ThreadDecoder> thread = std::move(threads_[ring]);
   thread->LeaveNode();
@@ -549,6 +585,7 @@ void RecordDecoder::Flush() {
   }
   std::erase_if(ended_threads_, [](const auto& thread) { return thread->open_spans() == 0; });
   library_ranges_.Flush();
+  serving_.Flush();
   device_.Flush();
 }
 
@@ -559,6 +596,7 @@ void RecordDecoder::Finish() {
   calls_.AddThreadsThatNeverMoved();
   for (const auto& thread : ended_threads_) thread->CutAll();
   Flush();
+  serving_.Finish();
   device_.Finish();
 }
 

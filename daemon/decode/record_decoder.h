@@ -12,6 +12,7 @@
 #include "daemon/decode/library_ranges.h"
 #include "daemon/decode/ring_reader.h"
 #include "daemon/decode/search_budget.h"
+#include "daemon/decode/serving_decoder.h"
 #include "daemon/decode/thread_decoder.h"
 
 namespace tracerd::decode {
@@ -29,7 +30,7 @@ class RecordDecoder {
   bool Decode(const RingOwner& owner, std::span<const abi::Word> words);
   // Call after each pass over the process's rings.
   void MatchEndsAcrossThreads();
-  void OnThreadExit(uint32_t ring);
+  void OnThreadExit(const RingOwner& owner);
 
   // Hands over the blocks that are not yet full.
   void Flush();
@@ -56,6 +57,8 @@ class RecordDecoder {
   std::span<const abi::Word> DecodePlainOps(ThreadDecoder& thread,
                                             std::span<const abi::Word> words);
   bool DecodeRare(const RingOwner& owner, std::span<const abi::Word> record);
+  bool DecodeServing(const RingOwner& owner, std::span<const abi::Word> record,
+                     std::span<const abi::Word> attributes = {});
   bool DecodeDevice(const RingOwner& owner, std::span<const abi::Word> record);
   bool SkipUnknown() {
     ++context_.unknown_records;
@@ -67,7 +70,7 @@ class RecordDecoder {
   // `attributes` is the kAttributes record before it, if there is one.
   bool Begin(const RingOwner& owner, std::span<const abi::Word> record,
              std::span<const abi::Word> attributes = {});
-  // `words` starts with a whole kAttributes record. Returns the length of that and of its kBegin,
+  // `words` starts with a whole kAttributes record. Returns the length of that and of the next,
   // or 0 if they are malformed.
   uint32_t BeginWithAttributes(const RingOwner& owner, std::span<const abi::Word> words);
   uint32_t AttributeArgs(ThreadDecoder& thread, std::span<const abi::Word> record);
@@ -100,6 +103,7 @@ class RecordDecoder {
   CallDecoder calls_;
   GraphFormatter graph_;
   LibraryRanges library_ranges_{context_};
+  ServingDecoder serving_{context_};
   SearchBudget budget_;
   int64_t args_bytes_left_ = kMostArgsBytes;
   std::string args_key_;

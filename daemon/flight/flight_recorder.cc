@@ -60,6 +60,8 @@ FlightLog& FlightRecorder::Follow(agents::TracedProcess& process) {
   Job& job = jobs_.try_emplace(KeyOf(process.identity()), settings_.flight, settings_.is_private)
                  .first->second;
   job.uid = process.identity().uid;
+  const model::Process& who = process.description();
+  if (job.id.empty()) job.id = who.job.empty() ? "pid " + std::to_string(who.pid) : who.job;
   job.last_seen = Now();
   log = &job.logs.emplace_back(process, settings_.flight, clock_, epoch_offset_.value_or(0), Now());
   return *log;
@@ -102,7 +104,10 @@ std::vector<Snapshot> FlightRecorder::Advance() {
   }
   std::vector<Snapshot> snapshots;
   for (auto& [key, job] : jobs_) {
-    for (FlightLog& log : job.logs) log.Advance(now);
+    for (FlightLog& log : job.logs) {
+      log.Advance(now);
+      job.latencies.Add(log.vitals().server().TakeReadings());
+    }
     if (settings_.flight.is_on) SaveIfAllowed(job, job.triggers.Check(job.logs, now), snapshots);
     ForgetTheDead(job, now);
   }
@@ -226,6 +231,20 @@ void FlightRecorder::Describe(agents::TracedProcess& process, int64_t watch_for,
   log.vitals().Describe(now, out);
   if (const std::optional<double> busy = probes::nvml::UtilizationFor(process.sample_target().pid))
     out.set_gpu_percent(*busy);
+}
+
+void FlightRecorder::ReadServers(runtime::Readings& readings) const {
+  if (!settings_.flight.is_on) return;
+  const int64_t now = Now();
+  for (const auto& [key, job] : jobs_) {
+    int64_t oldest = now;
+    for (const FlightLog& log : job.logs) {
+      if (log.live() != nullptr)
+        oldest = std::min(oldest, log.vitals().server().OldestOpen().value_or(now));
+    }
+    if (job.latencies.routes.empty() && oldest == now) continue;
+    readings.servers[{job.uid, job.id}] = {job.latencies, static_cast<double>(now - oldest) / 1e9};
+  }
 }
 
 }  // namespace tracerd::flight

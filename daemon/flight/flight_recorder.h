@@ -33,6 +33,7 @@ class FlightRecorder {
   absl::StatusOr<Snapshot> TakeSnapshot(const v1::TakeSnapshotRequest& request);
   // Follows the process for a while, if it does not already.
   void Describe(agents::TracedProcess& process, int64_t watch_for, v1::ProcessActivity& out);
+  void ReadServers(runtime::Readings& readings) const;
 
  private:
   struct Job {
@@ -41,6 +42,8 @@ class FlightRecorder {
 
     JobTriggers::Logs logs;
     JobTriggers triggers;
+    runtime::RouteReadings latencies;  // of its dead processes too
+    std::string id;
     uint32_t uid = 0;
     int64_t last_seen = 0;
   };

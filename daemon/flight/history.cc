@@ -4,6 +4,7 @@
 
 #include "probes/sample_writer.h"
 #include "trace/model/coverage.h"
+#include "trace/model/roles.h"
 
 namespace tracerd::flight {
 namespace {
@@ -50,6 +51,7 @@ void FlightHistory::AddBlocks(const model::Batch& batch) {
     for (const model::Event& event : events.events) {
       if (event.kind == model::EventKind::kStep) reducer_.NoteStepEnd(event.start);
     }
+    if (model::RoleOfTrack(*block->track) == model::Role::kRequest) KeepSlowest(events);
     blocks_.push_back(block);
     block_bytes_ += kBlockOverhead + block->columns.size();
     still_open_.erase(events.track);
@@ -57,6 +59,21 @@ void FlightHistory::AddBlocks(const model::Batch& batch) {
   }
   ++batches_;
   for (const uint32_t track : batch.ended_tracks) tracks_.erase(track);
+}
+
+void FlightHistory::KeepSlowest(const model::EventBlock& requests) {
+  constexpr size_t kSlowest = 32;
+  for (model::Event event : requests.events) {
+    const int64_t length = event.end - event.start;
+    if (event.Has(model::Event::kContinues | model::Event::kCut) ||
+        (slowest_.size() == kSlowest && length <= slowest_.begin()->first)) {
+      continue;
+    }
+    const std::string& args = requests.args[std::exchange(event.args, 1)];
+    slowest_.emplace(length, Encode({requests.track, event.start, event.end, {event}, {"", args}},
+                                    tracks_.at(requests.track)));
+    if (slowest_.size() > kSlowest) slowest_.erase(slowest_.begin());
+  }
 }
 
 void FlightHistory::AddSampling(const probes::Sampling& sampling) {
@@ -133,6 +150,18 @@ absl::StatusOr<int64_t> FlightHistory::WriteTo(model::Process process, int64_t e
                                                store::TraceWriter& writer) const {
   std::vector<const Block*> blocks;
   process.overwritten = overwritten_;
+  for (const auto& [length, request] : slowest_) {
+    const auto holds_it = [&](const SharedBlock& block) {
+      return block->batch == request->batch && block->track == request->track;
+    };
+    const auto open = still_open_.find(request->info.track);
+    if (std::ranges::any_of(blocks_, holds_it) ||
+        (open != still_open_.end() && holds_it(open->second))) {
+      continue;
+    }
+    blocks.push_back(request.get());
+    --process.overwritten;
+  }
   for (const auto& [track, block] : still_open_) {
     if (std::ranges::find(blocks_, block) != blocks_.end()) continue;
     blocks.push_back(block.get());

@@ -1,7 +1,8 @@
 // One process's recent past, in bounded memory. Whole blocks are overwritten, oldest first. Names
 // never are, and neither is the last block of a thread that still has spans open.
 //
-// Device work and CUDA calls are kept only for the last seconds, and then as statistics.
+// Device work and CUDA calls are kept only for the last seconds, and then as statistics. The
+// slowest requests outlast their blocks, though not what they did.
 //
 // A copy shares the blocks and the stacks, which never change, and so can go to another thread.
 #pragma once
@@ -51,6 +52,7 @@ class FlightHistory {
   SharedBlock Encode(const model::EventBlock& events,
                      std::shared_ptr<const model::Track> track) const;
   void ReduceOldWork();
+  void KeepSlowest(const model::EventBlock& requests);
   // All threads' at once, so that what is left begins at one time.
   void DropOldestBatch();
 
@@ -67,6 +69,8 @@ class FlightHistory {
   std::map<uint32_t, SharedBlock> still_open_;  // by track, and perhaps no longer in blocks_
   uint64_t overwritten_ = 0;
   int64_t blocks_whole_from_ = -model::kMaxTime;
+
+  std::multimap<int64_t, SharedBlock> slowest_;  // by latency; a request each
 
   std::deque<SharedBlock> work_;
   uint64_t work_bytes_ = 0;

@@ -82,7 +82,9 @@ void JobTriggers::CheckOutliers(Logs& logs, int64_t now) {
     const bool was_hang = reported_stall_ >= outlier->start && reported_stall_ <= outlier->end;
     // What comes round again and again is part of the job.
     const bool is_old_news = now < outliers_ignored_until_ && duration < 2 * worst_outlier_;
-    if (was_hang || is_old_news || std::ranges::any_of(logs, has_excuse)) continue;
+    if (was_hang || now < requests_ignored_until_ || is_old_news ||
+        std::ranges::any_of(logs, has_excuse))
+      continue;
     worst_outlier_ = duration;
     outlier_pause_ = std::clamp(2 * outlier_pause_, kFirstOutlierPause, kLongestOutlierPause);
     outliers_ignored_until_ = now + outlier_pause_;
@@ -137,6 +139,26 @@ void JobTriggers::CheckHang(Logs& logs, int64_t now) {
   }
 }
 
+// A server can be stuck though it is busy, as new requests still arrive.
+void JobTriggers::CheckRequests(Logs& logs, int64_t now) {
+  for (FlightLog& log : logs) {
+    const auto find = [&] { return log.vitals().server().FindStall(now); };
+    if (log.live() == nullptr || log.vitals().is_training() || !find()) continue;
+    // While requests go on getting stuck, it is the same hang.
+    const bool is_old_news = now < requests_ignored_until_;
+    if (!is_old_news) log.CatchUp(now);
+    const std::optional<Stall> stall = find();
+    if (!stall) continue;
+    requests_ignored_until_ = now + 2 * settings_.hang_after;
+    reported_stall_ = std::max(reported_stall_, log.vitals().last_progress());
+    if (is_old_news) continue;
+    pending_ = {"hang",
+                fmt::format("in {}, {} for {}", analysis::WhoItIs(log.process()), stall->what,
+                            FormatDuration(now - stall->since)),
+                now};
+  }
+}
+
 bool JobTriggers::IsReady(Logs& logs, int64_t now) const {
   if (!pending_ || now >= pending_->due) return pending_.has_value();
   if (pending_->trigger == "slow")
@@ -151,7 +173,11 @@ std::optional<Incident> JobTriggers::Check(Logs& logs, int64_t now) {
   CheckDeaths(logs, now, false);
   CheckFaults(logs, now);
   CheckOutliers(logs, now);
-  if (settings_.hang_after != 0 && (!pending_ || pending_->trigger == "slow")) CheckHang(logs, now);
+  const auto looks_for_hangs = [&] {
+    return settings_.hang_after != 0 && (!pending_ || pending_->trigger == "slow");
+  };
+  if (looks_for_hangs()) CheckRequests(logs, now);
+  if (looks_for_hangs()) CheckHang(logs, now);
   return IsReady(logs, now) ? std::exchange(pending_, std::nullopt) : std::nullopt;
 }
 

@@ -40,6 +40,7 @@ class JobTriggers {
   void CheckFaults(Logs& logs, int64_t now);
   void CheckOutliers(Logs& logs, int64_t now);
   void CheckHang(Logs& logs, int64_t now);
+  void CheckRequests(Logs& logs, int64_t now);
   // When it began, if it is long enough to report.
   std::optional<int64_t> FindStall(const Logs& logs, int64_t now);
   bool IsReady(Logs& logs, int64_t now) const;
@@ -59,6 +60,7 @@ class JobTriggers {
 
   int64_t reported_stall_ = 0;  // when it began
   int64_t hang_patience_ = 0;
+  int64_t requests_ignored_until_ = 0;
 };
 
 analysis::LastState LastStateOf(const FlightLog& log, const JobTriggers::Logs& logs);

@@ -9,10 +9,7 @@ namespace tracerd::flight {
 namespace {
 
 constexpr int64_t kSecond = 1'000'000'000;
-constexpr size_t kRememberedSteps = 128;
-constexpr size_t kStepsBeforeJudging = 10;
 constexpr size_t kMaxRequestNames = 64;
-constexpr size_t kMaxStretches = 256;
 constexpr size_t kMaxOpenSpans = 32;
 // A loop that polls or spins visits no more places than this. It may be caught at another now and
 // then, so it takes two new ones close together to show progress.
@@ -32,40 +29,13 @@ analysis::Activity ActivityOf(const std::vector<probes::SampledFrame>& stack) {
 
 }  // namespace
 
-void RecentDurations::Add(int64_t duration) {
-  if (durations_.size() == kRememberedSteps) durations_.pop_front();
-  durations_.push_back(duration);
-}
-
-analysis::Usual RecentDurations::Usual(size_t enough) const {
-  if (durations_.size() < enough) return {};
-  return analysis::Usual({durations_.begin(), durations_.end()});
-}
-
-void RecentStretches::Add(Stretch stretch) {
-  // Spans are heard of later than samples, so it may not be the newest.
-  std::erase_if(stretches_, [&](const Stretch& other) {
-    const bool touches = other.from <= stretch.to && stretch.from <= other.to;
-    if (touches) stretch = {std::min(stretch.from, other.from), std::max(stretch.to, other.to)};
-    return touches;
-  });
-  if (stretches_.size() == kMaxStretches) stretches_.pop_front();
-  stretches_.push_back(stretch);
-}
-
-int64_t RecentStretches::TimeIn(Stretch whole) const {
-  int64_t total = 0;
-  for (const auto& [from, to] : stretches_)
-    total += std::max<int64_t>(0, std::min(to, whole.to) - std::max(from, whole.from));
-  return total;
-}
-
 void Vitals::AddBlock(const model::EventBlock& block, const FlightHistory& names,
                       const model::Process& process) {
   const std::string& rule = process.step_rule;
   meanings_.Declare(process.declared);
   const model::Track& track = names.track(block.track);
   if (track.owner == model::Owner::kDevice) AddFaults(block, track.tid);
+  server_.AddBlock(block, names);
   if (track.kind != model::TrackKind::kThread) return;
   std::vector<OpenSpan> open;
   int64_t latest = 0;
@@ -115,7 +85,7 @@ void Vitals::AddStep(const model::Event& step, const std::string& rule, const st
   }
   if (last_step_ != 0 && step.start > last_step_) {
     // A server's requests say more than the gaps between them.
-    if (is_training_ || requests_.empty()) {
+    if (is_training_ || (requests_.empty() && !server_.serves())) {
       if (Outlier* outlier = Judge(step_durations_, {last_step_, step.start}, false))
         outlier->name = fmt::format("step {}", step.value);
     } else {
@@ -135,11 +105,11 @@ void Vitals::AddSpan(const model::Event& span, const std::string& name, model::A
   if (meaning.role == model::Role::kLoaderWait) data_wait_ += span.end - span.start;
   const bool is_long = span.end - span.start >= settings_.slow_min / 2;
   if (is_long && meaning.Has(model::Meaning::kSideWork)) side_work_.Add({span.start, span.end});
-  if (is_training_ || !is_outermost || span.Has(model::Event::kCut) ||
+  if (is_training_ || server_.serves() || !is_outermost || span.Has(model::Event::kCut) ||
       !analysis::IsUserSpan(span, meaning)) {
     return;
   }
-  const std::string family = analysis::RequestFamily(name);
+  const std::string family = model::RequestFamily(name);
   if (requests_.size() == kMaxRequestNames && !requests_.contains(family)) return;
   if (Outlier* outlier = Judge(requests_[family], {span.start, span.end}, true))
     outlier->name = analysis::RequestName(name, args.Named("id").coded());
@@ -148,15 +118,10 @@ void Vitals::AddSpan(const model::Event& span, const std::string& name, model::A
 // The settings choose which of the job model's outliers are worth a snapshot.
 Outlier* Vitals::Judge(RecentDurations& recent, Stretch stretch, bool is_request) {
   const int64_t duration = stretch.to - stretch.from;
-  const bool is_candidate = settings_.slow_factor != 0 && duration >= settings_.slow_min &&
-                            (!outlier_ || duration > outlier_->end - outlier_->start);
-  const analysis::Usual usual =
-      is_candidate ? recent.Usual(kStepsBeforeJudging) : analysis::Usual();
-  recent.Add(duration);
-  const Outlier outlier{"", stretch.from, stretch.to, usual.median, is_request};
-  const bool is_slow = usual.median != 0 && usual.IsOutlier(duration) &&
-                       duration / settings_.slow_factor >= usual.median;
-  return is_slow && !Excuses(outlier) ? &outlier_.emplace(outlier) : nullptr;
+  const Outlier outlier{"", stretch.from, stretch.to, recent.AddAndJudge(duration, settings_),
+                        is_request};
+  const bool is_worst = !outlier_ || duration > outlier_->end - outlier_->start;
+  return outlier.usual != 0 && is_worst && !Excuses(outlier) ? &outlier_.emplace(outlier) : nullptr;
 }
 
 void Vitals::AddSampling(const probes::Sampling& sampling, int64_t epoch_offset) {
@@ -242,6 +207,12 @@ bool Vitals::IsAtSideWork() const {
   };
   return IsExcused() ||
          (spans != open_spans_.end() && std::ranges::any_of(spans->second, is_side_work));
+}
+
+std::optional<Outlier> Vitals::TakeOutlier() {
+  std::optional<Outlier> request = server_.TakeOutlier();
+  std::optional<Outlier> own = std::exchange(outlier_, std::nullopt);
+  return own || is_training_ ? own : request;
 }
 
 bool Vitals::ShouldBeMoving() const {

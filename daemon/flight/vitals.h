@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "daemon/flight/history.h"
+#include "daemon/flight/request_watch.h"
 #include "daemon/runtime/settings.h"
 #include "proto/tracerd.pb.h"
 #include "trace/analysis/activity.h"
@@ -18,39 +19,6 @@
 #include "trace/model/args.h"
 
 namespace tracerd::flight {
-
-// A step or a request that took far longer than usual.
-struct Outlier {
-  std::string name;
-  int64_t start = 0;
-  int64_t end = 0;
-  int64_t usual = 0;
-  bool is_request = false;
-};
-
-class RecentDurations {
- public:
-  void Add(int64_t duration);
-  // Its median is 0 before there are enough to tell.
-  analysis::Usual Usual(size_t enough = 1) const;
-
- private:
-  std::deque<int64_t> durations_;
-};
-
-struct Stretch {
-  int64_t from;
-  int64_t to;
-};
-
-class RecentStretches {
- public:
-  void Add(Stretch stretch);
-  int64_t TimeIn(Stretch whole) const;
-
- private:
-  std::deque<Stretch> stretches_;
-};
 
 class Vitals {
  public:
@@ -79,7 +47,11 @@ class Vitals {
   bool Excuses(const Outlier& outlier) const;
   int64_t UsualStep() const { return step_durations_.Usual().median; }
 
-  std::optional<Outlier> TakeOutlier() { return std::exchange(outlier_, std::nullopt); }
+  RequestWatch& server() { return server_; }
+  const RequestWatch& server() const { return server_; }
+  bool is_training() const { return is_training_; }
+
+  std::optional<Outlier> TakeOutlier();
   // Such as "GPU 0 reported Xid 79", of the first fault since the last call that can stop a job.
   std::string TakeFault() { return std::exchange(fault_, {}); }
   uint64_t TakeOpCount() { return std::exchange(ops_, 0); }
@@ -113,6 +85,7 @@ class Vitals {
   std::string lead_tid_;
   int64_t last_progress_;
 
+  RequestWatch server_{settings_};
   model::Meanings meanings_;
   std::string rule_;
   bool has_stepped_ = false;

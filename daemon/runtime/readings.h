@@ -1,6 +1,8 @@
 // What the daemon tells of itself and its jobs at one moment, for the metrics.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -25,6 +27,40 @@ struct JobReading {
   double seconds_since_step = 0;
 };
 
+// A histogram of latencies for each route.
+struct RouteReadings {
+  static constexpr std::array kBounds = {0.005, 0.01, 0.025, 0.05, 0.1,  0.25, 0.5,
+                                         1.0,   2.5,  5.0,   10.0, 30.0, 60.0};
+  static constexpr size_t kMostRoutes = 32;
+  struct Histogram {
+    std::array<uint64_t, kBounds.size() + 1> counts{};
+    double seconds = 0;
+  };
+
+  Histogram& Of(const std::string& route) {
+    return routes[routes.size() < kMostRoutes || routes.contains(route) ? route : "(other routes)"];
+  }
+  void Add(const std::string& route, double seconds) {
+    Histogram& histogram = Of(route);
+    ++histogram.counts[std::ranges::lower_bound(kBounds, seconds) - kBounds.begin()];
+    histogram.seconds += seconds;
+  }
+  void Add(const RouteReadings& more) {
+    for (const auto& [route, added] : more.routes) {
+      Histogram& histogram = Of(route);
+      for (size_t i = 0; i < added.counts.size(); ++i) histogram.counts[i] += added.counts[i];
+      histogram.seconds += added.seconds;
+    }
+  }
+
+  std::map<std::string, Histogram> routes;
+};
+
+struct ServerReading {
+  RouteReadings latencies;
+  double oldest_request_seconds = 0;
+};
+
 struct Readings {
   DaemonTotals totals;
   uint64_t refused_agents = 0;
@@ -35,6 +71,8 @@ struct Readings {
   uint64_t free_bytes = 0;
   // The jobs that have taken a step, by uid and id.
   std::map<std::pair<uint32_t, std::string>, JobReading> jobs;
+  // Likewise those in which the flight recorder has seen requests.
+  std::map<std::pair<uint32_t, std::string>, ServerReading> servers{};
 };
 
 }  // namespace tracerd::runtime

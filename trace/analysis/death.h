@@ -5,6 +5,7 @@
 #include <csignal>
 #include <string>
 
+#include "proto/sources.h"
 #include "trace/model/metadata.h"
 
 namespace tracerd::analysis {
@@ -23,6 +24,13 @@ struct LastState {
 inline bool DiedAbnormally(const model::Process& process, const LastState& state) {
   if (!process.is_gone) return false;
   if (const std::optional<int32_t> signal = process.exit_signal) {
+    // A server that has answered every request may end by the signal that asked it to.
+    const bool trains = !process.step_rule.empty() &&
+                        process.step_rule != kStepRuleNames[static_cast<size_t>(StepRule::kModule)];
+    if (process.is_server && process.open_requests == 0 && !trains &&
+        (*signal == SIGTERM || *signal == SIGINT)) {
+      return false;
+    }
     // These signals tell children to go. If a helper is missed, its parent dies or hangs.
     const bool is_dismissal = *signal == SIGTERM || *signal == SIGINT || *signal == SIGPIPE ||
                               (*signal == SIGKILL && !state.has_stepped);
@@ -31,7 +39,7 @@ inline bool DiedAbnormally(const model::Process& process, const LastState& state
   // Any script can fail, and forked workers always end with _exit.
   const bool has_failed = process.exit_code.value_or(0) != 0;
   if (state.IsHelper()) return has_failed && state.was_in_span;
-  const bool was_at_work = state.has_stepped || state.was_in_span;
+  const bool was_at_work = state.has_stepped || state.was_in_span || process.open_requests != 0;
   if (has_failed) return was_at_work || state.has_exception;
   if (process.called_exit) return false;
   return process.exit_code || state.is_child ? state.was_in_span : was_at_work;

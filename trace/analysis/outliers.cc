@@ -1,7 +1,5 @@
 #include "trace/analysis/outliers.h"
 
-#include <absl/strings/ascii.h>
-
 #include <algorithm>
 
 #include "base/statistics.h"
@@ -13,32 +11,8 @@ namespace {
 // A busy machine's scheduler makes shorter delays of its own.
 constexpr int64_t kShortestExcess = 25'000'000;
 constexpr int64_t kSpreadsOfAnOutlier = 12;
-// Shorter runs of hexadecimal digits can be words, such as "add" or "face".
-constexpr size_t kShortestHexId = 8;
-
-// The length of the id that the text starts with, or 0.
-size_t LengthOfId(std::string_view text, bool starts_word) {
-  std::string_view hex = text.substr(0, text.find_first_not_of("0123456789abcdefABCDEF-"));
-  hex = hex.substr(0, hex.find_last_not_of('-') + 1);
-  const bool is_word = starts_word && !hex.starts_with('-') &&
-                       (hex.size() == text.size() || !absl::ascii_isalnum(text[hex.size()]));
-  if (is_word && hex.size() >= kShortestHexId) return hex.size();
-  return std::ranges::find_if_not(text, absl::ascii_isdigit) - text.begin();
-}
 
 }  // namespace
-
-std::string RequestFamily(std::string_view name) {
-  constexpr size_t kLongestId = 128;
-  std::string family;
-  for (size_t at = 0; at < name.size();) {
-    const size_t id =
-        LengthOfId(name.substr(at, kLongestId), at == 0 || !absl::ascii_isalnum(name[at - 1]));
-    family += id != 0 ? 'N' : name[at];
-    at += std::max<size_t>(id, 1);
-  }
-  return family;
-}
 
 std::string RequestName(std::string_view name, std::string_view id) {
   const model::Value value = model::Value::Take(id);
@@ -46,6 +20,14 @@ std::string RequestName(std::string_view name, std::string_view id) {
   const std::string text =
       number && value.text().empty() ? std::to_string(*number) : std::string(value.text());
   return std::string(name) + (text.empty() ? "" : " ") + text;
+}
+
+std::string RequestLabel(std::string_view route, model::Args args) {
+  const std::string_view path = args.Named("path").text();
+  if (path.empty()) return RequestName(route, args.Named("id").coded());
+  const size_t method = path.starts_with('/') ? route.find(" /") : std::string_view::npos;
+  return std::string(method != std::string_view::npos ? route.substr(0, method + 1) : "")
+      .append(path);
 }
 
 Usual::Usual(std::vector<int64_t> lengths)

@@ -7,7 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "trace/model/args.h"
 #include "trace/model/roles.h"
+#include "trace/model/serving.h"
 
 namespace tracerd::analysis {
 
@@ -17,11 +19,11 @@ inline bool IsUserSpan(const model::Event& event, model::Meaning meaning) {
          meaning.Is(model::Role::kNone, model::Role::kEvaluation, model::Role::kCheckpoint);
 }
 
-// The same for all requests of one kind: each number, hexadecimal id and UUID becomes "N".
-std::string RequestFamily(std::string_view name);
-
 // The span's name, and then its `id` attribute if it has one. That is a coded model::Value.
 std::string RequestName(std::string_view name, std::string_view id);
+
+// Such as "POST /embed/17" or "generate req_4", given a request's route and arguments.
+std::string RequestLabel(std::string_view route, model::Args args);
 
 // How long some steps or requests usually take.
 struct Usual {

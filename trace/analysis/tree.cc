@@ -5,6 +5,7 @@
 #include <set>
 
 #include "trace/analysis/grouping.h"
+#include "trace/analysis/serving/task_events.h"
 #include "trace/analysis/thread_events.h"
 
 namespace tracerd::analysis {
@@ -19,15 +20,29 @@ class ProcessWalker {
                 correlate::Correlator& correlator, OriginFinder& origins, TreeVisitor& visitor)
       : trace_(trace), process_(process), filter_(filter), origins_(origins), visitor_(visitor) {
     if ((filter.kinds & kDeviceWork) != 0) FindDeviceWork(correlator);
+    if (filter.tid.empty() && HasServingEvents(trace, process)) tasks_.emplace(trace, process);
   }
 
   bool WalkThread(uint32_t track) {
     unannounced_ = &trace_.tracks()[track];
     open_ = {{.end = INT64_MAX, .is_matched = filter_.match.empty()}};
     const auto add = [&](const model::Event& event, std::string_view args) {
-      return Add(event, args);
+      return (tasks_ && tasks_->Take(trace_.tracks()[track].tid, event, args)) || Add(event, args);
     };
     return ForEachThreadEvent(trace_, track, add) && PlaceHeldSpan();
+  }
+
+  // Call after the threads, whose events they take.
+  bool WalkTasks() {
+    if (!tasks_) return true;
+    is_in_task_ = true;
+    for (const auto& [track, roots] : tasks_->Finish()) {
+      unannounced_ = &trace_.tracks()[track];
+      open_ = {{.end = INT64_MAX, .is_matched = filter_.match.empty()}};
+      if (!std::ranges::all_of(roots, [&](const auto& root) { return PlaceTask(root); }))
+        return false;
+    }
+    return true;
   }
 
  private:
@@ -83,14 +98,33 @@ class ProcessWalker {
     return !held || Place(held->span, held->args);
   }
 
+  // A task hangs under the span that was open when it was made, however long it lasts.
+  bool PlaceTask(const TaskEvents::Item& task) {  // NOLINT(misc-no-recursion): kMaxDepth bounds it
+    if (!PlaceHeldSpan()) return false;
+    while (open_.back().end < task.event.start) open_.pop_back();
+    Open inner = open_.back();
+    inner.end = INT64_MAX;
+    if (!Show(task.event, "", inner, task.task)) return false;
+    const std::vector<Open> outer = std::exchange(open_, {inner});
+    for (const TaskEvents::Item& item : tasks_->ItemsOf(task.task)) {
+      if (!(item.task != kNoIndex ? PlaceTask(item) : Add(item.event, item.args))) return false;
+    }
+    const bool goes_on = PlaceHeldSpan();
+    open_ = outer;
+    return goes_on;
+  }
+
   bool Place(const model::Event& event, std::string_view args) {
-    const bool is_async = event.Has(model::Event::kAsync);
+    // Within one task, spans nest across its awaits.
+    const bool is_async =
+        event.Has(model::Event::kAsync) && !(is_in_task_ && event.kind == model::EventKind::kSpan);
     while (!is_async && open_.back().end < event.end) open_.pop_back();
     Open inner = is_async ? open_.front() : open_.back();
     inner.end = event.end;
     if (event.kind == model::EventKind::kOp) inner.forward = event.link;
     if (!Show(event, args, inner)) return false;
-    if (model::IsThreadSpan(event.kind) && !is_async) open_.push_back(inner);
+    const bool is_request = is_in_task_ && event.kind == model::EventKind::kOther;
+    if ((model::IsThreadSpan(event.kind) || is_request) && !is_async) open_.push_back(inner);
 
     const auto launched = work_by_op_.find(event.kind == model::EventKind::kOp ? event.id : 0);
     if (launched == work_by_op_.end()) return true;
@@ -111,14 +145,19 @@ class ProcessWalker {
   }
 
   // Updates `place` for the event's children.
-  bool Show(const model::Event& event, std::string_view args, Open& place) {
-    place.is_matched = place.is_matched || Matches(event);
+  bool Show(const model::Event& event, std::string_view args, Open& place,
+            uint32_t task = kNoIndex) {
+    place.is_matched =
+        place.is_matched || Matches(event) ||
+        (event.kind == model::EventKind::kOther &&
+         model::Args(args).Named("path").text().find(filter_.match) != std::string::npos);
     if (!place.is_matched || place.is_hidden || !model::IsIn(event.kind, filter_.kinds))
       return true;
     place.is_hidden = place.depth >= filter_.levels;
     if (place.is_hidden || event.end - event.start < filter_.min_duration) return true;
 
     TreeNode node{place.depth++, event, args, "", ""};
+    if (task != kNoIndex) node.task = task + 1;
     if (model::IsHostSpan(event.kind) || event.kind == model::EventKind::kMemory) {
       const OpOrigin origin = origins_.Find(
           process_, {.link = place.forward, .stack = event.stack, .module = event.module});
@@ -145,6 +184,8 @@ class ProcessWalker {
   const model::Track* unannounced_ = nullptr;
   std::vector<Open> open_;
   std::optional<HeldSpan> held_;
+  std::optional<TaskEvents> tasks_;
+  bool is_in_task_ = false;
 };
 
 }  // namespace
@@ -163,6 +204,7 @@ bool WalkTree(store::Trace& trace, const TreeFilter& filter, TreeVisitor& visito
           track.process == index && is_shown && (filter.tid.empty() || filter.tid == track.tid);
       if (is_wanted && !walker.WalkThread(id)) return false;
     }
+    if (!walker.WalkTasks()) return false;
   }
   return true;
 }

@@ -1,5 +1,6 @@
 // Puts each thread's events into a tree. An event's parent is the innermost span that holds all of
-// it; device work hangs under the op that launched it.
+// it; device work hangs under the op that launched it. The events of a server's tasks follow, by
+// task.
 #pragma once
 
 #include <cstdint>
@@ -29,6 +30,7 @@ struct TreeNode {
   std::string module;
   model::FrameId node = 0;
   bool is_new_line = false;  // not that of the op around it
+  uint32_t task = 0;         // its number from 1, if the node stands for a task
 };
 
 class TreeVisitor {

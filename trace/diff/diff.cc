@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/statistics.h"
+#include "trace/diff/routes.h"
 #include "trace/diff/step_samples.h"
 #include "trace/explain/wording.h"
 #include "trace/store/trace.h"
@@ -583,6 +584,7 @@ void AddNotes(std::span<store::Trace> before, std::span<store::Trace> after, boo
 }  // namespace
 
 absl::StatusOr<Diff> Compare(std::span<store::Trace> before, std::span<store::Trace> after) {
+  if (std::optional<Diff> routes = CompareRoutes(before, after)) return *std::move(routes);
   ASSIGN_OR_RETURN(std::vector<StepSamples> first, SampleSteps(before));
   ASSIGN_OR_RETURN(std::vector<StepSamples> second, SampleSteps(after));
   Diff diff;

@@ -33,7 +33,13 @@ struct Change {
   int64_t delta() const { return after - before; }
 };
 
-// Of one kind of step.
+struct Percentile {
+  int64_t percent = 0;
+  int64_t before = 0;
+  int64_t after = 0;
+};
+
+// Of one kind of step, or of one route's requests.
 struct StepDiff {
   std::string kind;
   std::string text;
@@ -55,6 +61,8 @@ struct StepDiff {
   bool is_inconclusive = false;
   std::string module;           // that most of it is in, if any
   std::vector<Change> changes;  // the largest first
+  // Only a route has them. Its `before` and `after` are those of the one that changed most.
+  std::vector<Percentile> percentiles;
 };
 
 struct Diff {

@@ -241,7 +241,7 @@ class Sampler {
     cell.is_loader = reader_.trace().MeaningOf(event).role == model::Role::kLoaderWait;
     cell.name = is_module    ? kOutsideOps
                 : cell.is_op ? std::string(reader_.NameOf(event.name))
-                             : analysis::RequestFamily(reader_.NameOf(event.name));
+                             : model::RequestFamily(reader_.NameOf(event.name));
     cell.kernel = reader_.trace().strings()[kernel];
     cell.module = origins_.ModuleName(origin.module, origin.module_base);
     cell.place = reader_.PlaceOf(line);

@@ -146,6 +146,7 @@ absl::Status TraceCopier::CopyUnordered(uint32_t track, store::TrackWriter& out)
     if (needs_launches) correlator_.Complete(block, links);
     for (size_t i = 0; i < block.events.size(); ++i) {
       const model::Event& event = block.events[i];
+      if (event.Has(model::Event::kContinues)) continue;
       const bool has_launch = links[i].Has(model::Link::kHasLaunch);
       const bool ran_inside = window_.Overlaps(event) && !(has_launch && selection_.steps);
       if (!ran_inside && !(has_launch && window_.Holds(links[i].launch_start))) continue;

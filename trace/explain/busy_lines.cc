@@ -134,15 +134,16 @@ class OtherWorkTally {
 
 }  // namespace
 
+std::string_view DescribeWait(model::Wait wait) {
+  return kWaitWords[static_cast<size_t>(wait)].activity;
+}
+
 model::Wait BusyLine::wait() const {
   return static_cast<model::Wait>(std::ranges::max_element(by_wait) - by_wait.begin());
 }
 
 std::string BusyLine::Activity() const {
-  if (saves) return "saving a checkpoint";
-  if (wait() != model::Wait::kNone)
-    return std::string(kWaitWords[static_cast<size_t>(wait())].activity);
-  return "computing";
+  return saves ? "saving a checkpoint" : std::string(DescribeWait(wait()));
 }
 
 std::string BusyLine::Describe() const {

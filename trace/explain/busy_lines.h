@@ -13,6 +13,9 @@
 
 namespace tracerd::explain {
 
+// Such as "sleeping" or "waiting on a socket".
+std::string_view DescribeWait(model::Wait wait);
+
 // One call that the loop makes, with all that runs under it.
 struct BusyLine {
   model::FrameId call_site = 0;

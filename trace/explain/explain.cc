@@ -5,6 +5,7 @@
 #include <set>
 
 #include "trace/explain/finders.h"
+#include "trace/explain/serving/overview.h"
 #include "trace/explain/source_text.h"
 #include "trace/explain/verdict.h"
 #include "trace/explain/wording.h"
@@ -121,10 +122,16 @@ void NameOwnCallers(Finding& finding) {
 
 Findings FindAll(const job::Job& job) {
   Findings findings;
+  const bool has_gpu =
+      std::ranges::any_of(job.profiles, [](const auto& each) { return each.gpu.has_value(); });
   for (const Finder& finder : kFinders) {
+    if (job.server && finder.reach < (has_gpu ? Reach::kGpuServersToo : Reach::kAnyJob)) continue;
+    const size_t before = findings.size();
     finder.find(job, findings);
-    for (Finding& finding : findings) {
+    for (Finding& finding : std::span(findings).subspan(std::min(before, findings.size()))) {
       if (finding.kind.empty()) finding.kind = finder.kind;
+      // Its cost is not latency, and cannot be ranked against that.
+      if (job.server && finder.reach != Reach::kAnyJob) finding.urgency = Urgency::kMinor;
     }
   }
   CountNothingTwice(findings);
@@ -205,14 +212,17 @@ absl::StatusOr<Explanation> Explain(std::span<store::Trace> traces, const Explai
   if (!job.profiles.empty())
     job.efficiency = job::MeasureEfficiency(LeastWaiting(job), options.peaks);
   explanation.verdict = Judge(job);
-  explanation.findings = FindAll(job);
   const bool is_judged = !explanation.verdict.bound.empty();
+  if (job.server) explanation.verdict = JudgeServer(*job.server, explanation.verdict);
+  explanation.findings = FindAll(job);
   if (!is_judged) {
     std::erase_if(explanation.findings,
                   [](const Finding& each) { return each.profile != nullptr; });
   }
-  explanation.notes = ListCaveats(job, explanation.findings, is_judged);
-  if (is_judged || options.path_step) RETURN_IF_ERROR(AddPath(explanation, options.path_step));
+  explanation.notes = ListCaveats(job, explanation.findings, is_judged && !job.server);
+  if (job.server) ListServerCaveats(job, explanation.notes);
+  if ((is_judged && !job.server) || options.path_step)
+    RETURN_IF_ERROR(AddPath(explanation, options.path_step));
   for (const store::Trace& trace : traces) RETURN_IF_ERROR(trace.status());
   return explanation;
 }

@@ -17,10 +17,11 @@
 namespace tracerd::explain {
 
 struct Verdict {
-  // "input", "host", "gpu", "communication" or "unexplained"; empty if there is nothing to judge.
+  // "input", "host", "gpu", "communication", "unexplained" or "server"; empty if there is nothing
+  // to judge.
   std::string bound;
   std::string text;
-  // What to say if there is no finding.
+  // What to say if there is no finding, and of a server in any case.
   std::string summary;
   std::vector<std::string> details;
   job::TimeByCause causes;  // of the mean rank

@@ -11,6 +11,8 @@ namespace tracerd::explain {
 
 // Each appends what it finds, and sees what those before it in the table found.
 void FindDeath(const job::Job& job, Findings& findings);
+void FindStuckRequests(const job::Job& job, Findings& findings);
+void FindServerFaults(const job::Job& job, Findings& findings);
 void FindHang(const job::Job& job, Findings& findings);
 void FindGpuFault(const job::Job& job, Findings& findings);
 void FindMemoryGrowth(const job::RankProfile& profile, Findings& findings);
@@ -53,20 +55,26 @@ void InEachRank(const job::Job& job, Findings& findings) {
   }
 }
 
+// A server's steps hold its idle time, so most of what is found in steps does not hold for it.
+enum class Reach : uint8_t { kSteps, kGpuServersToo, kAnyJob };
+
 struct Finder {
   std::string_view kind;  // scripts rely on it
   void (*find)(const job::Job&, Findings&);
+  Reach reach = Reach::kSteps;
 };
 
 inline constexpr std::array kFinders = {
-    Finder{"death", FindDeath},
-    Finder{"hang", FindHang},
-    Finder{"gpu_fault", FindGpuFault},
-    Finder{"memory_growth", InEachRank<FindMemoryGrowth>},
-    Finder{"memory_growth", InEachRank<FindResidentGrowth>},
+    Finder{"death", FindDeath, Reach::kAnyJob},
+    Finder{"hang", FindStuckRequests, Reach::kAnyJob},
+    Finder{"hang", FindHang, Reach::kAnyJob},
+    Finder{"slow_request", FindServerFaults, Reach::kAnyJob},
+    Finder{"gpu_fault", FindGpuFault, Reach::kAnyJob},
+    Finder{"memory_growth", InEachRank<FindMemoryGrowth>, Reach::kAnyJob},
+    Finder{"memory_growth", InEachRank<FindResidentGrowth>, Reach::kAnyJob},
     Finder{"straggler", FindStraggler},
     Finder{"slow_request", FindSlowRequests},
-    Finder{"throttling", InEachRank<FindThrottling>},
+    Finder{"throttling", InEachRank<FindThrottling>, Reach::kGpuServersToo},
     Finder{"busy_cores", FindMachineDelays},
     Finder{"gil", InEachRank<FindGilContention>},
     Finder{"input", InEachRank<FindInputStalls>},
@@ -77,15 +85,15 @@ inline constexpr std::array kFinders = {
     Finder{"recomputation", InEachRank<FindRecomputation>},
     Finder{"evaluation", InEachRank<FindCostlyEvaluation>},
     Finder{"communication", FindExposedCommunication},
-    Finder{"sync", InEachRank<FindSynchronisation>},
-    Finder{"launch_bound", InEachRank<FindLaunchBound>},
+    Finder{"sync", InEachRank<FindSynchronisation>, Reach::kGpuServersToo},
+    Finder{"launch_bound", InEachRank<FindLaunchBound>, Reach::kGpuServersToo},
     Finder{"gpu_idle", InEachRank<FindGpuIdle>},
     Finder{"layout", InEachRank<FindLayoutConversions>},
-    Finder{"copies", InEachRank<FindExposedCopies>},
-    Finder{"fp32", FindPlainFp32},
-    Finder{"unaligned_shapes", FindUnalignedShapes},
-    Finder{"unfused_attention", FindUnfusedAttention},
-    Finder{"unfused_kernels", FindFusibleChains},
+    Finder{"copies", InEachRank<FindExposedCopies>, Reach::kGpuServersToo},
+    Finder{"fp32", FindPlainFp32, Reach::kGpuServersToo},
+    Finder{"unaligned_shapes", FindUnalignedShapes, Reach::kGpuServersToo},
+    Finder{"unfused_attention", FindUnfusedAttention, Reach::kGpuServersToo},
+    Finder{"unfused_kernels", FindFusibleChains, Reach::kGpuServersToo},
     Finder{"dominant_op", InEachRank<FindDominantOp>},
     Finder{"unfused_optimizer", InEachRank<FindUnfusedOptimizer>},
     Finder{"small_ops", InEachRank<FindSmallOps>},

@@ -30,7 +30,8 @@ struct Finding {
 
   // What fixing it could save of the time that was judged, for one rank.
   int64_t cost = 0;
-  int64_t whole = 0;  // what `cost` is a share of, if that is not the judged time
+  int64_t whole = 0;            // what `cost` is a share of, if that is not the judged time
+  bool is_of_requests = false;  // `whole` is the sum of their latencies
   // How often it happened, and what it typically took.
   uint64_t count = 0;
   int64_t each = 0;

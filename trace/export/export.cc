@@ -12,6 +12,7 @@
 #include "trace/edit/selection.h"
 #include "trace/export/chakra_export.h"
 #include "trace/export/kineto_export.h"
+#include "trace/export/otlp_export.h"
 #include "trace/export/perfetto_export.h"
 #include "trace/export/profile_export.h"
 #include "trace/query/database.h"
@@ -50,6 +51,7 @@ constexpr std::array kFormats = {
     Format{"pprof", ExportPprof, ".pprof", {".pprof", ".pb.gz"}, Compression::kGzip},
     Format{"folded", ExportFolded, ".folded", {".folded", ".collapsed"}},
     Format{"chakra", chakra::Export, ".json", {}},
+    Format{"otlp", ExportOtlp, ".otlp", {".otlp"}},
     Format{"sqlite", ExportSqlite, ".sqlite", {".sqlite", ".sqlite3", ".db"}},
     Format{"trd", ExportTrd, ".trd", {".trd"}},
 };

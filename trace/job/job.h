@@ -4,6 +4,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -20,6 +21,7 @@
 namespace tracerd::job {
 
 class Reader;
+struct Server;
 
 using model::Interval;
 
@@ -266,6 +268,8 @@ struct Job {
   std::vector<RankProfile> digests;
   CollectiveTotals collectives;
   Efficiency efficiency;  // of the rank that waits least
+  // Null unless the job is to be judged by its requests.
+  std::shared_ptr<const Server> server;
   // As in TraceInfo.
   std::string trigger;
 

@@ -63,7 +63,7 @@ std::vector<RequestKind> RequestTally::Finish(bool needs_ids) {
 RequestTally::Family* RequestTally::FamilyOf(model::StringId name) {
   const auto [known, is_new] = by_name_.try_emplace(name);
   if (!is_new) return known->second;
-  const std::string family = analysis::RequestFamily(trace_.strings()[name]);
+  const std::string family = model::RequestFamily(trace_.strings()[name]);
   if (families_.size() < kMaxFamilies || families_.contains(family))
     known->second = &families_[family];
   return known->second;

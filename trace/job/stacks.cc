@@ -14,12 +14,14 @@ struct Function {
   bool is_installed = false;
   bool is_torchs = false;
   bool saves = false;
+  bool acquires = false;
 };
 
 Function Describe(const std::string& file, const std::string& name) {
   const model::CodeRole role = model::RoleOfCode(file, name);
   return {AnyOfCode(role), model::IsInstalledFile(file), model::IsTorchFile(file),
-          (role == kCheckpoint || !model::IsTorchFile(file)) && model::NamesSaving(name)};
+          (role == kCheckpoint || !model::IsTorchFile(file)) && model::NamesSaving(name),
+          role == kWorkWait && model::NamesAcquiring(name)};
 }
 
 }  // namespace
@@ -45,6 +47,7 @@ Stacks::Stacks(const store::Trace& trace)
     facts.roles |= function.role;
     facts.roles_below_own |= function.role;
     facts.ends_in_torch = !is_users && (facts.ends_in_torch || function.is_torchs);
+    facts.takes_semaphore = !is_users && (facts.takes_semaphore || function.acquires);
     facts.saves |= function.saves && (is_users || function.is_torchs);
     if (function.role == AnyOfCode(kRecomputation)) facts.recomputes = true;
     // The reentrant kind goes on to the backward pass of what it has recomputed.

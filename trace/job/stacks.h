@@ -24,6 +24,7 @@ struct StackFacts {
   CodeRoles roles = 0;     // of all its frames
   CodeRoles roles_below_own = 0;
   bool ends_in_torch = false;
+  bool takes_semaphore = false;
   bool saves = false;       // a checkpoint
   bool recomputes = false;  // the activations that one dropped
 

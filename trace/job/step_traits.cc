@@ -58,7 +58,7 @@ StepTraits& TraitFinder::TraitsAt(int64_t time) {
 void TraitFinder::AddUserSpan(const model::Event& span, model::Role role) {
   const auto [known, is_new] = bit_by_name_.try_emplace(span.name);
   if (is_new) {
-    std::string family = analysis::RequestFamily(reader_.trace().strings()[span.name]);
+    std::string family = model::RequestFamily(reader_.trace().strings()[span.name]);
     const size_t bit = std::ranges::find(span_names_, family) - span_names_.begin();
     if (bit < kMaxSpanNames) known->second = uint64_t{1} << bit;
     if (bit < kMaxSpanNames && bit == span_names_.size()) span_names_.push_back(std::move(family));

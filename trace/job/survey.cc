@@ -4,6 +4,7 @@
 
 #include "base/statistics.h"
 #include "trace/analysis/collectives.h"
+#include "trace/analysis/serving/records.h"
 #include "trace/analysis/steps.h"
 #include "trace/job/gpu_clocks.h"
 #include "trace/job/ranks/collective_matching.h"
@@ -175,9 +176,9 @@ class Observer {
   void AddReason(const model::Event& instant, std::vector<CompilerReason>& reasons) {
     const Place place = reader_.PlaceOf(reader_.LineOf(instant.stack));
     const std::string_view text = model::CompilerReasonOf(trace_.strings()[instant.name]);
-    const std::string family = analysis::RequestFamily(text);
+    const std::string family = model::RequestFamily(text);
     const auto same = std::ranges::find_if(reasons, [&](const CompilerReason& each) {
-      return each.place == place && analysis::RequestFamily(each.text) == family;
+      return each.place == place && model::RequestFamily(each.text) == family;
     });
     if (same != reasons.end()) {
       ++same->count;
@@ -222,6 +223,25 @@ std::optional<Interval> FindSampledWork(Reader& reader, RankProfile& profile) {
   if (count < kFewestSamples) return std::nullopt;
   profile.tid = main->first;
   return Interval{samples[first].start, samples.back().end};
+}
+
+// An engine packs its sequences into one, so only it can say which steps only decode.
+std::vector<StepTraits> WithEngineTokens(store::Trace& trace, const RankProfile& profile,
+                                         std::vector<StepTraits> traits) {
+  const auto has_batches = [&](size_t block) {
+    return model::RoleOfTrack(trace.TrackOf(block)) == model::Role::kBatch;
+  };
+  if (std::ranges::none_of(trace.BlocksOf(profile.process), has_batches)) return traits;
+  for (const analysis::BatchRecord& batch :
+       analysis::ReadServingRecords(trace, profile.process).batches) {
+    const Step* step = profile.StepAt(batch.start + batch.length() / 2);
+    if (step == nullptr || batch.members.empty() || batch.members.front().tokens == 0) continue;
+    traits[step - profile.steps.data()].tokens =
+        std::ranges::any_of(batch.members, &model::BatchMember::prefills)
+            ? StepTraits::Tokens::kMany
+            : StepTraits::Tokens::kOne;
+  }
+  return traits;
 }
 
 // Such as a DataLoader's worker, whose spans are no requests, or a launcher.
@@ -302,7 +322,7 @@ RankProfile Survey(Reader& reader, uint32_t process) {
   profile.updates = updates.Finish();
   clocks.Finish(profile);
   ListCollectives(reader, collectives.Finish(), profile);
-  SortSteps(profile, traits.traits(), traits.span_names());
+  SortSteps(profile, WithEngineTokens(trace, profile, traits.traits()), traits.span_names());
   // A server's steps are its module calls, and hold the time between requests.
   if (!profile.trains)
     profile.requests = requests.Finish(profile.has_steps && steps.rule != StepRule::kModule);

@@ -83,7 +83,7 @@ Sweep::Sweep(const RankProfile& profile, const std::string& tid, Scope scope)
     backward_tids.insert(trace.tracks()[track].tid);
   }
   const auto helps = [&](const model::Track& track) {
-    return scope != Scope::kThread && track.tid != tid &&
+    return scope != Scope::kThread && scope != Scope::kThreadAlone && track.tid != tid &&
            (!profile.trains || backward_tids.contains(track.tid));
   };
   using T = const model::Track&;
@@ -104,7 +104,7 @@ Sweep::Sweep(const RankProfile& profile, const std::string& tid, Scope scope)
   syncs_ =
       lane([&](T t) { return t.kind == model::TrackKind::kCalls && (t.tid == tid || helps(t)); },
            CutCalls);
-  if (scope == Scope::kHost) return;
+  if (scope == Scope::kHost || scope == Scope::kThreadAlone) return;
   has_device_ = true;
   has_launches_ = reader.HasLaunches(profile.process);
   unrecorded_ = Lane(FindUnrecorded(reader, profile.process));

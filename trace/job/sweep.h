@@ -18,8 +18,9 @@ class Sweep {
   using Sink = std::function<void(const Segment&)>;
   enum class Scope : uint8_t {
     kProcess,
-    kHost,    // as if there were no GPU, but with the waits for it
-    kThread,  // that thread and the GPU, without the threads that help it
+    kHost,         // as if there were no GPU, but with the waits for it
+    kThread,       // that thread and the GPU, without the threads that help it
+    kThreadAlone,  // nor the GPU, but with the waits for it
   };
 
   Sweep(const RankProfile& profile, const std::string& tid, Scope scope);

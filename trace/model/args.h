@@ -121,8 +121,24 @@ enum class Key : uint8_t {
   kRunTime,
   kCoreWait,
   kPageFaults,
+  // A server's events. See model/serving.h.
+  kRequest,
+  kRequestKind,
+  kRequestSize,
+  kStatus,
+  kFirstByte,
+  kPreemptions,
+  kTraceId,
+  kParentId,
+  kTurnKind,
+  kTask,
+  kWaker,
+  kReadyFor,
+  kIsLast,
+  kError,
+  kMembers,
 };
-inline constexpr size_t kKeys = static_cast<size_t>(Key::kPageFaults) + 1;
+inline constexpr size_t kKeys = static_cast<size_t>(Key::kMembers) + 1;
 
 // Stored in files.
 enum class Type : uint8_t { kConstant, kNatural, kNegative, kReal, kDigits, kText, kList, kObject };

@@ -99,6 +99,21 @@ constexpr std::array<Spelling, kKeys> kSpellings = {{
     {Key::kRunTime, "ran (us)"},
     {Key::kCoreWait, "waited for a core (us)"},
     {Key::kPageFaults, "page faults (estimated)"},
+    {Key::kRequest, "request key"},
+    {Key::kRequestKind, "request kind"},
+    {Key::kRequestSize, "request size"},
+    {Key::kStatus, "response status"},
+    {Key::kFirstByte, "first byte (ns)"},
+    {Key::kPreemptions, "times preempted"},
+    {Key::kTraceId, "W3C trace id"},
+    {Key::kParentId, "W3C parent id"},
+    {Key::kTurnKind, "turn kind"},
+    {Key::kTask, "task address"},
+    {Key::kWaker, "woken by"},
+    {Key::kReadyFor, "ready for (ns)"},
+    {Key::kIsLast, "last turn"},
+    {Key::kError, "ended by"},
+    {Key::kMembers, "batch members"},
 }};
 static_assert(std::ranges::all_of(kSpellings, [](const Spelling& each) {
   return &each == &kSpellings[static_cast<size_t>(each.key)];

@@ -35,12 +35,23 @@ constexpr std::array kRules = {
     Rule{"*_dynamo/convert_frame.py|*_inductor/compile_fx.py|*_inductor/async_compile.py|"
          "*_inductor/codecache.py",
          "*", kCompile},
+    Rule{"*/jax/_src/compiler.py|*/jax/_src/interpreters/mlir.py", "*", kCompile},
+    Rule{"*/jax/_src/*", "trace_to_jaxpr*|_resolve_and_lower|_pjit_lower*|compile", kCompile},
     Rule{"*torch/serialization.py|*torch/distributed/checkpoint/*", "*", kCheckpoint},
     Rule{"*/multiprocessing/connection.py|*/subprocess.py", "*", kChildWait},
     Rule{"*/selectors.py|*/asyncio/runners.py|*/grpc/_server.py", "*", kNetworkWait},
     Rule{"*/socket.py", "accept", kNetworkWait},
     Rule{"*/threading.py|*/queue.py", "join", kNone},
     Rule{"*/threading.py|*/queue.py|*/futures/thread.py|*/socket.py", "*", kWorkWait},
+    Rule{"*/asyncio/tasks.py", "sleep", kSleep},
+    Rule{"*/asyncio/locks.py|*/anyio/*", "acquire*", kLockWait},
+    Rule{"*/asyncio/streams.py|*/asyncio/selector_events.py|*/asyncio/subprocess.py|*/httpcore/*|"
+         "*/aiohttp/client*|*/aiohttp/streams.py|*/uvicorn/protocols/http/flow_control.py",
+         "*", kSocketWait},
+    Rule{"*/asyncio/base_events.py", "create_connection|_connect_sock", kSocketWait},
+    Rule{"*/uvicorn/protocols/*|*/gunicorn/asgi/*", "receive|send", kSocketWait},
+    Rule{"*/asyncio/base_events.py|*/asyncio/events.py|*/uvloop/*|*/uvicorn/*|*/gunicorn/*", "*",
+         kDispatch},
 };
 
 bool MatchesOne(std::string_view text, std::string_view pattern) {
@@ -73,6 +84,10 @@ CodeRole RoleOfCode(std::string_view file, std::string_view function) {
 
 bool IsPythonFile(std::string_view file) { return Matches(file, "*.py"); }
 
+bool IsEventLoopFile(std::string_view file) {
+  return Matches(file, "*/asyncio/*|*/uvloop/*|*/uvicorn/*");
+}
+
 bool IsTorchFile(std::string_view file) { return Matches(file, "*/torch/*"); }
 
 bool IsInstalledFile(std::string_view file) {
@@ -103,6 +118,8 @@ bool NamesSaving(std::string_view function) {
          !Matches(function,
                   "save_for_*|save_hyperparameters|save_im*|save_fig*|save_log*|save_metric*");
 }
+
+bool NamesAcquiring(std::string_view function) { return function == "acquire"; }
 
 bool NamesSideWork(std::string_view name) {
   const std::string lower = absl::AsciiStrToLower(std::string(name));

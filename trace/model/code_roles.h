@@ -27,11 +27,18 @@ enum class CodeRole : uint8_t {
   // request; or for a queue, a lock or a reply.
   kNetworkWait,
   kWorkWait,
+  // It runs tasks, a pool's jobs or requests. The frames above it are not part of those.
+  kDispatch,
+  // In the stack of a suspended task, these say what it awaits.
+  kSleep,
+  kLockWait,
+  kSocketWait,
 };
 
 CodeRole RoleOfCode(std::string_view file, std::string_view function);
 
 bool IsPythonFile(std::string_view file);
+bool IsEventLoopFile(std::string_view file);
 bool IsTorchFile(std::string_view file);
 bool IsInstalledFile(std::string_view file);
 // Such as "transformers". Empty unless it is an installed file.
@@ -45,6 +52,9 @@ bool IsHelperCommand(std::string_view command);
 bool NamesSideWork(std::string_view name);
 // A function of the user's or a framework's that writes a checkpoint.
 bool NamesSaving(std::string_view function);
+
+// A method of a lock or a semaphore that takes it.
+bool NamesAcquiring(std::string_view function);
 
 // A pattern is the whole text, unless it begins or ends with *. Patterns are separated by |.
 bool Matches(std::string_view text, std::string_view patterns);

@@ -37,7 +37,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Process, pid, parent_pid, rank, 
                                                 thread_names, is_gone, called_exit, samples,
                                                 torn_samples, overwritten, host, pod, clock_fit,
                                                 steps_from, first_step, step_on, declared, coverage,
-                                                worker, gpu_model, groups)
+                                                worker, gpu_model, groups, is_server, open_requests)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TraceInfo, id, host, sources, start, end,
                                                 end_reason, warnings, imported, imported_keys,
                                                 trigger, is_dump)

@@ -106,8 +106,10 @@ struct Process {
   int64_t end = 0;        // when it exited or its window closed; 0 if it outlasted the trace
   std::optional<int32_t> exit_code;
   std::optional<int32_t> exit_signal;
-  bool is_gone = false;      // it ended, or called exec, while it was recorded
-  bool called_exit = false;  // unlike one that was killed or called _exit
+  bool is_gone = false;        // it ended, or called exec, while it was recorded
+  bool called_exit = false;    // unlike one that was killed or called _exit
+  bool is_server = false;      // it took requests
+  uint64_t open_requests = 0;  // at its end
   uint64_t samples = 0;
   uint64_t torn_samples = 0;  // dropped, as the stack changed while it was read
   uint64_t overwritten = 0;   // events that a flight recorder no longer had

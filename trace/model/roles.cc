@@ -8,6 +8,7 @@
 
 #include "trace/model/code_roles.h"
 #include "trace/model/library_range.h"
+#include "trace/model/serving.h"
 
 namespace tracerd::model {
 namespace {
@@ -57,7 +58,10 @@ constexpr std::array<std::string_view, kRoles> kRoleNames = {"",
                                                              "cpu_throttling",
                                                              "usable_cores",
                                                              "use_of_cores",
-                                                             "active_threads"};
+                                                             "active_threads",
+                                                             "request",
+                                                             "turn",
+                                                             "batch"};
 
 // A name stands for the first of these that it holds, if case and underscores are ignored.
 constexpr std::array<std::string_view, static_cast<size_t>(CollectiveKind::kScatter) + 1>
@@ -317,6 +321,9 @@ Backend BackendNamed(std::string_view name) {
 Role RoleOfTrack(const Track& track) {
   if (track.category == kGarbageCollectionCategory) return kGarbageCollection;
   if (track.category == kKernelStatisticsCategory) return kKernelStatistics;
+  if (track.category == kRequestCategory) return kRequest;
+  if (track.category == kTurnCategory) return kTurn;
+  if (track.category == kBatchCategory) return kBatch;
   if (track.category == "overhead") return kProfiler;
   return track.category == "cuda_sync" ? kSynchronize : kNone;
 }

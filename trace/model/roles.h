@@ -64,8 +64,12 @@ enum class Role : uint8_t {
   kUsableCores,
   kUseOfCores,  // by all processes, of those that this one may run on
   kActiveThreads,
+  // See model/serving.h.
+  kRequest,
+  kTurn,
+  kBatch,
 };
-inline constexpr size_t kRoles = static_cast<size_t>(Role::kActiveThreads) + 1;
+inline constexpr size_t kRoles = static_cast<size_t>(Role::kBatch) + 1;
 
 inline constexpr std::string_view kKernelStatisticsCategory = "kernel_statistics";
 

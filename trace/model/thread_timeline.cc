@@ -49,6 +49,16 @@ void ThreadTimeline::EndFromOtherThread(uint64_t key, int64_t time) {
   has_news_ = true;
 }
 
+size_t ThreadTimeline::SuspendSpansSince(int64_t time) {
+  size_t seen = 0;
+  for (auto span = open_.rbegin(); span != open_.rend(); ++span, ++seen) {
+    Event& event = block_.events()[span->row];
+    if (event.start < time) break;
+    if (event.kind == EventKind::kSpan) event.flags |= Event::kAsync;
+  }
+  return seen;
+}
+
 void ThreadTimeline::MarkInnermostAsBackward(uint64_t sequence) {
   Event& event = block_.events()[open_.back().row];
   event.flags |= Event::kBackward | Event::kHasSequence;

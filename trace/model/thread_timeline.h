@@ -68,6 +68,10 @@ class ThreadTimeline {
   // Ends that span on behalf of another thread, which makes it asynchronous.
   void EndFromOtherThread(uint64_t key, int64_t time);
 
+  // Makes the open user spans that began since then asynchronous, as their task has given the
+  // thread up. Returns how many spans it looked at.
+  size_t SuspendSpansSince(int64_t time);
+
   // Python and module calls. They and the spans above never cut one another.
   bool Enter(Event event, uint64_t key);
   // Ends the newest open call with that key, if any, and cuts those left open inside it.

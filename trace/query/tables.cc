@@ -11,6 +11,7 @@
 #include "trace/query/collectives.h"
 #include "trace/query/kernel_statistics.h"
 #include "trace/query/recording_tables.h"
+#include "trace/query/requests.h"
 #include "trace/query/row_writer.h"
 #include "trace/query/steps.h"
 
@@ -253,6 +254,7 @@ std::span<const TableDefinition> TableDefinitions() {
                           "address INTEGER, bytes INTEGER, allocated INTEGER",
                       FillAllocations},
       StepsTable(),
+      RequestsTable(),
       KernelStatisticsTable(),
       CollectivesTable(),
       TableDefinition{

@@ -297,8 +297,10 @@ void Trace::ExtendOpenSpans() {
   for (size_t i = blocks_.size(); i-- > 0;) {
     model::BlockInfo& block = blocks_[i];
     const model::Track& track = tracks()[block.track];
-    if (track.kind != model::TrackKind::kThread || seen[block.track]) continue;
-    seen[block.track] = places_[i].is_last = true;
+    if (seen[block.track]) continue;
+    seen[block.track] = true;
+    if (track.kind != model::TrackKind::kThread && block.continuing == 0) continue;
+    places_[i].is_last = true;
     const int64_t process_end = processes()[track.process].end;
     block.to = std::max(block.to, process_end != 0 ? std::min(process_end, info.end) : info.end);
   }

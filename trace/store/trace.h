@@ -78,7 +78,7 @@ class Trace {
   struct Place {
     uint64_t events = 0;
     uint64_t links = 0;    // 0 if none
-    bool is_last = false;  // of its thread
+    bool is_last = false;  // of its track, so what continues in it is unfinished
   };
 
   Trace(UniqueFd file, std::string name);

@@ -8,11 +8,14 @@ import sys
 
 __all__ = [
     "CaptureError",
+    "batch",
     "capture",
     "counter",
+    "current_request",
     "declare",
     "load",
     "register_debug_handles",
+    "request",
     "save_debug_info",
     "span",
     "step",
@@ -33,6 +36,7 @@ else:
         from tracerd._annotations import counter, declare, span, step
         from tracerd._capture import CaptureError, capture
         from tracerd._debug_info import register_debug_handles, save_debug_info
+        from tracerd._requests import batch, current_request, request
         from tracerd._tables import load
 
         vars(sys)["_tracerd"] = sys.modules[__name__]

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import sys
 
-from tracerd import _agent, _attributes, _hooks, _stdlib
+from tracerd import _agent, _attributes, _hooks, _stdlib, _tasks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def _import_decorator_tools() -> tuple[Any, Any]:
     return _decorator_tools
 
 
-def _intern(name: str) -> int:
+def intern(name: str) -> int:
     known = _names.get(name)
     if known is None:
         known = _agent.intern_text(name)
@@ -47,13 +47,13 @@ def _intern(name: str) -> int:
 
 def _span_kind() -> int:
     """Tasks take turns on one thread, so a span that can be suspended must not nest in another."""
-    running_loop = getattr(sys.modules.get("asyncio.events"), "_get_running_loop", None)
-    if running_loop and running_loop() and sys._getframe(2).f_code.co_flags & _CAN_SUSPEND:
+    if _tasks.is_in_loop() and sys._getframe(2).f_code.co_flags & _CAN_SUSPEND:
+        _tasks.follow_running_task()
         return _agent.ASYNC
     return _agent.SPAN
 
 
-def _check_name(name: object) -> str:
+def check_name(name: object) -> str:
     if not isinstance(name, str):
         raise TypeError(f"the name must be a str, not {type(name).__name__}")
     return name
@@ -88,7 +88,7 @@ class span:  # noqa: N801
     ) -> None:
         # span(name="load") names the span, and span("load", name="cat.png") has an attribute.
         if type(title) is not str:
-            title = _check_name(attributes.pop("name", None) if title is None else title)
+            title = check_name(attributes.pop("name", None) if title is None else title)
         self._name = title
         self._handle = debug_handle if debug_handle is _NO_HANDLE else check_handle(debug_handle)
         self._attributes = attributes
@@ -100,12 +100,12 @@ class span:  # noqa: N801
         if not _agent.active():
             key = 0
         elif self._attributes:
-            packed = _attributes.pack(self._attributes, _intern)
+            packed = _attributes.pack(self._attributes, intern)
             key = _agent.begin_with_attributes(
-                _intern(self._name), _span_kind(), self._handle, packed, len(packed)
+                intern(self._name), _span_kind(), self._handle, packed, len(packed)
             )
         else:
-            key = _agent.begin(_intern(self._name), _span_kind(), self._handle)
+            key = _agent.begin(intern(self._name), _span_kind(), self._handle)
         self._open.append(key)
 
     def __exit__(self, raised: object = None, _error: object = None, _trace: object = None) -> None:
@@ -116,23 +116,80 @@ class span:  # noqa: N801
         if _hooks.is_compiling():
             return function
         functools, inspect = _decorator_tools or _import_decorator_tools()
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError(
-                "a decorator would time only the making of the generator; "
-                "use `with tracerd.span(...)` inside the generator"
-            )
-        name, handle, attributes = self._name, self._handle, self._attributes
+        kind, name, handle, attributes = type(self), self._name, self._handle, self._attributes
 
-        async def traced_coroutine(*args: Any, **kwargs: Any) -> Any:
-            with span(name, debug_handle=handle, **attributes):
-                return await function(*args, **kwargs)
+        def opened() -> span:
+            return kind(name, debug_handle=handle, **attributes)
 
-        def traced(*args: Any, **kwargs: Any) -> Any:
-            with span(name, debug_handle=handle, **attributes):
-                return function(*args, **kwargs)
-
-        wrapper = traced_coroutine if inspect.iscoroutinefunction(function) else traced
+        if inspect.isgeneratorfunction(function):
+            wrapper = _around_generator(function, opened)
+        elif inspect.isasyncgenfunction(function):
+            wrapper = _around_async_generator(function, opened)
+        elif inspect.iscoroutinefunction(function):
+            wrapper = _around_coroutine(function, opened)
+        else:
+            wrapper = _around_function(function, opened)
         return functools.wraps(function)(wrapper)  # type: ignore[no-any-return]
+
+
+def _around_function(function: Callable[..., Any], opened: Callable[[], span]) -> Any:
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        with opened():
+            return function(*args, **kwargs)
+
+    return traced
+
+
+def _around_coroutine(function: Callable[..., Any], opened: Callable[[], span]) -> Any:
+    async def traced_coroutine(*args: Any, **kwargs: Any) -> Any:
+        with opened():
+            return await function(*args, **kwargs)
+
+    return traced_coroutine
+
+
+def _around_generator(function: Callable[..., Any], opened: Callable[[], span]) -> Any:
+    """There is a span for each stretch between two items, so it holds none of the consumer's work."""
+
+    def traced_generator(*args: Any, **kwargs: Any) -> Any:
+        generator = function(*args, **kwargs)
+        resume, sent = generator.send, None
+        while True:
+            with opened():
+                try:
+                    item = resume(sent)
+                except StopIteration as end:
+                    return end.value
+            try:
+                resume, sent = generator.send, (yield item)
+            except GeneratorExit:
+                generator.close()
+                raise
+            except BaseException as error:  # noqa: BLE001
+                resume, sent = generator.throw, error
+
+    return traced_generator
+
+
+def _around_async_generator(function: Callable[..., Any], opened: Callable[[], span]) -> Any:
+    async def traced_generator(*args: Any, **kwargs: Any) -> Any:
+        generator = function(*args, **kwargs)
+        resume, sent = generator.asend, None
+        while True:
+            with opened():
+                try:
+                    item = await resume(sent)
+                except StopAsyncIteration:
+                    return
+            try:
+                resume, sent = generator.asend, (yield item)
+            except GeneratorExit:
+                await generator.aclose()
+                raise
+            except BaseException as error:  # noqa: BLE001
+                resume, sent = generator.athrow, error
+
+    return traced_generator
 
 
 def step() -> None:
@@ -146,7 +203,7 @@ def declare(name: str, *, role: str | None = None, unit: str | None = None) -> N
 
     It holds for every capture that has not ended. A name keeps its first role and its first unit.
     """
-    _check_name(name)
+    check_name(name)
     if role is not None and role not in _ROLES:
         raise ValueError(f"there is no role {role!r}; choose one of {', '.join(_ROLES)}")
     if not isinstance(unit, str | None):
@@ -154,15 +211,15 @@ def declare(name: str, *, role: str | None = None, unit: str | None = None) -> N
     if _hooks.is_compiling():
         return
     if role is not None:
-        _agent.declare_role(_intern(name), _ROLES.index(role) + 1)
+        _agent.declare_role(intern(name), _ROLES.index(role) + 1)
     if unit is not None:
-        _agent.declare_unit(_intern(name), _agent.encode(unit))
+        _agent.declare_unit(intern(name), _agent.encode(unit))
 
 
 def counter(name: str, value: float) -> None:
     """Record a value over time. It is converted only while a capture runs, since converting a
     CUDA tensor waits for the device."""
-    _check_name(name)
+    check_name(name)
     if _hooks.is_compiling() or not _agent.active():
         return
     try:
@@ -172,4 +229,4 @@ def counter(name: str, value: float) -> None:
         # Raising here would let the start of a capture end a job that ran well without it.
         _agent.note("spans", f"the counter {name!r} was given a value that is not a number")
     else:
-        _agent.counter(_intern(name), number)
+        _agent.counter(intern(name), number)

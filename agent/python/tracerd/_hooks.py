@@ -1,8 +1,9 @@
 """The one way in which the package hooks into torch and Python.
 
-The job's own call always goes through with the arguments that it was given. The agent's code only
-observes it. An observer that fails is switched off, and the trace names the feature that is then
-missing. Dynamo compiles no hook, and where it inlines one, it finds only the job's own call.
+The job's own call always goes through, with the arguments that it was given or stand-ins that act
+like them. The agent's code only observes it. An observer that fails is switched off, and the trace
+names the feature that is then missing. Dynamo compiles no hook, and where it inlines one, it finds
+only the job's own call.
 """
 
 from __future__ import annotations
@@ -93,11 +94,13 @@ class Feature:
         before: Observer = _nothing,
         after: Observer = _nothing,
         always: Observer = _nothing,
+        substitute: Observer | None = None,
     ) -> None:
         """Observe the calls of a module's function or a class's method. Use it under ``install``.
 
         ``before`` gets the call's arguments. ``after`` gets its result and then its arguments, and
         may return a stand-in for the result. ``always`` gets nothing, and also follows an error.
+        ``substitute`` gets the arguments, and may return stand-ins for the positional ones.
         """
         import functools
         import inspect
@@ -108,13 +111,18 @@ class Feature:
         is_method = isinstance(owner, type) and not is_decorated
         if not (inspect.isfunction if is_method else inspect.isroutine)(original):
             raise TypeError(f"{name} is a {type(original).__name__}, not a function")
-        before, after, always = map(self.guard, (before, after, always))
+        before, after, always = (
+            each if each is _nothing else self.guard(each) for each in (before, after, always)
+        )
+        substitute = substitute and self.guard(substitute)
 
         @functools.wraps(original)
         def wrapper(*args: object, **kwargs: object) -> object:
             if is_compiling():
                 return original(*args, **kwargs)
             before(*args, **kwargs)
+            if substitute:
+                args = substitute(*args, **kwargs) or args
             try:
                 result = original(*args, **kwargs)
             finally:

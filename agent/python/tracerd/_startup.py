@@ -5,11 +5,36 @@ from __future__ import annotations
 import os
 import sys
 
-from tracerd import _agent, _hooks, _identity, _import_hooks, _interpreter, _stdlib
+from tracerd import _agent, _hooks, _identity, _import_hooks, _interpreter, _stdlib, _tasks
 
 _TORCH = _hooks.Feature("ops", "hooking torch")
 _CUDA = _hooks.Feature("gpu", "watching for CUDA outside torch")
 _CHILDREN = _hooks.Feature("spans", "attaching idle forked children")
+_SERVERS = _hooks.Feature("spans", "hooking a server or an engine")
+
+# A library's module, and the module and the function of ours that hook it, with their arguments.
+_SERVING_HOOKS = {
+    "uvicorn.config": ("_servers", "hook_uvicorn"),
+    "gunicorn.http.wsgi": ("_servers", "hook_gunicorns_wsgi"),
+    "gunicorn.workers.gasgi": ("_servers", "hook_gunicorns_asgi"),
+    "gunicorn.workers.sync": ("_servers", "hook_gunicorns_worker", "sync", "SyncWorker"),
+    "gunicorn.workers.gthread": ("_servers", "hook_gunicorns_worker", "gthread", "ThreadWorker"),
+    "gunicorn.workers.base_async": (
+        *("_servers", "hook_gunicorns_worker", "base_async", "AsyncWorker"),
+    ),
+    "transformers.generation.utils": ("_engines", "hook_generate"),
+    "transformers.generation.continuous_batching.continuous_api": (
+        *("_engines", "hook_continuous_batching"),
+    ),
+    "vllm.v1.core.sched.scheduler": ("_engines", "hook_vllm"),
+}
+
+
+def _hook_when_imported(library: str, module: str, function: str, *arguments: str) -> None:
+    def hook() -> None:
+        getattr(__import__(f"tracerd.{module}", fromlist=[function]), function)(*arguments)
+
+    _SERVERS.when_imported(library, hook)
 
 
 def _hook_torch() -> None:
@@ -52,5 +77,8 @@ def start() -> None:
     _interpreter.start()
     if _interpreter.is_supported:
         _keep_finders_out_of_other_imports()
+        _tasks.offer_list()
+        for library, hook in _SERVING_HOOKS.items():
+            _hook_when_imported(library, *hook)
     _CUDA.guard(_watch_for_cuda)()
     _TORCH.when_imported("torch", _hook_torch)

@@ -7,6 +7,8 @@
 namespace tracerd::analysis {
 namespace {
 
+using model::RequestFamily;
+
 constexpr int64_t kMs = 1'000'000;
 
 TEST(RequestFamilyTest, IdsOfAnyFormMakeOneFamily) {

@@ -196,6 +196,8 @@ void FindHang(const job::Job& job, Findings& findings) {
   finding.urgency = Urgency::kHang;
   const bool has_standoff = (is_hung || has_dumps || died_waiting || !progress.mismatch.empty()) &&
                             DescribeStandoff(progress, finding);
+  const bool is_told = std::ranges::count(findings, Urgency::kHang, &Finding::urgency) != 0;
+  if (is_told && !has_standoff) return;
   if (is_hung && !has_standoff) DescribeStandstill(all, finding);
   if (has_standoff && died_waiting) {
     finding.text +=

@@ -6,6 +6,7 @@
 #include "trace/job/ranks/collective_matching.h"
 #include "trace/job/ranks/digest.h"
 #include "trace/job/ranks/lateness.h"
+#include "trace/job/serving/server.h"
 #include "trace/job/survey.h"
 
 namespace tracerd::job {
@@ -74,6 +75,8 @@ Job ReadJob(std::span<store::Trace> traces, std::deque<Reader>& readers, const P
     job.collectives = MatchCollectives(job.profiles);
   }
   KeepAllAccounts(job, progress, for_each);
+  Server server = ReadServer(readers, job.profiles, SpanRequests::kOnlyInTasks);
+  if (IsServer(server, job.profiles)) job.server = std::make_shared<Server>(std::move(server));
   return job;
 }
 
