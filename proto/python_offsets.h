@@ -58,6 +58,7 @@ inline constexpr int kDescriptorDefinition = 40;  // d_method
 inline constexpr int kMethodFunction = 16;        // im_func
 inline constexpr int kMethodSelf = 24;            // im_self
 inline constexpr int kCellContent = 16;           // ob_ref
+inline constexpr int kWrappedGenerator = 16;      // ags_gen, agt_gen or cw_coroutine
 
 inline constexpr uint32_t kThreadIsActive = 0x10;  // in _status
 // From 3.13 _PyRuntime begins with a table for debuggers.

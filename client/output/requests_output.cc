@@ -145,15 +145,21 @@ void PrintRequest(FILE* out, const job::Server& server, const job::ServedRequest
                          FormatDuration(own->longest_gap), Plural(own->preemptions, "preemption")));
   }
   Table table({">TIME", ">SHARE", "STATE", "WHAT"});
+  // The model's Python and its ops are parts of their own, and read alike.
+  std::map<std::pair<job::State, std::string>, int64_t> times;
+  for (const job::Part& part : request.parts)
+    times[{part.state, explain::DescribePart(server, request, part)}] += part.time;
+  std::vector<std::pair<std::pair<job::State, std::string>, int64_t>> rows(times.begin(),
+                                                                           times.end());
+  std::ranges::stable_sort(rows, std::greater(), [](const auto& row) { return row.second; });
   int64_t rest = 0;
-  for (const job::Part& part : request.parts) {
-    if (part.time < request.length() / 100) {
-      rest += part.time;
+  for (const auto& [what, time] : rows) {
+    if (time < request.length() / 100) {
+      rest += time;
       continue;
     }
-    table.AddRow({FormatDuration(part.time), explain::Percent(part.time, request.length()),
-                  std::string(job::NameOf(part.state).key),
-                  explain::DescribePart(server, request, part)});
+    table.AddRow({FormatDuration(time), explain::Percent(time, request.length()),
+                  std::string(job::NameOf(what.first).key), what.second});
   }
   if (rest > 0)
     table.AddRow({FormatDuration(rest), explain::Percent(rest, request.length()), "", "the rest"});

@@ -36,6 +36,10 @@ ServingDecoder::Track& ServingDecoder::Use(std::optional<Track>& track, std::str
   return *track;
 }
 
+std::string_view ServingDecoder::TextOf(uint32_t name) const {
+  return name != 0 ? context_.ids.dictionary().Name(name).substr(0, kMaxNameBytes) : "";
+}
+
 void ServingDecoder::Add(Track& track, model::Event event) {
   event.kind = model::EventKind::kOther;
   event.end = std::max(event.start, event.end);
@@ -89,8 +93,7 @@ std::optional<int64_t> ServingDecoder::EndTurn(uint32_t tid, Record record) {
   if (thread == threads_.end() || !thread->second.open) return std::nullopt;
   OpenTurn& turn = *thread->second.open;
   turn.facts.is_last = (abi::FlagsOf(record[0]) & abi::kTurnIsLast) != 0;
-  turn.facts.error =
-      ToValidUtf8(context_.ids.dictionary().Name(abi::NameOf(record[0])).substr(0, kMaxNameBytes));
+  turn.facts.error = ToValidUtf8(TextOf(abi::NameOf(record[0])));
   const std::optional<int64_t> start =
       turn.facts.is_last ? std::nullopt : std::optional(turn.start);
   Close(tid, context_.clock.ToTime(record[1]), 0, context_.ids.Stack(record[2]).frame);
@@ -181,14 +184,12 @@ bool ServingDecoder::AddNews(uint32_t tid, Record record) {
 }
 
 model::StringId ServingDecoder::RouteOf(const OpenRequest& request, bool has_ended) {
-  const DictionaryCopy& dictionary = context_.ids.dictionary();
-  const std::string_view name = dictionary.Name(request.name).substr(0, kMaxNameBytes);
+  const std::string_view name = TextOf(request.name);
   const bool is_http = request.facts.kind == model::RequestKind::kHttp;
   const std::string route =
-      is_http ? fmt::format(
-                    "{} {}", name,
-                    model::RouteOfPath(model::Args(request.attributes).Named("path").text(),
-                                       dictionary.Name(request.pattern).substr(0, kMaxNameBytes)))
+      is_http ? fmt::format("{} {}", name,
+                            model::RouteOfPath(model::Args(request.attributes).Named("path").text(),
+                                               TextOf(request.pattern)))
               : model::RequestFamily(name);
   // Clients choose the paths. Those that a framework does not know may use only half of the names.
   const bool is_known = request.pattern != 0 || !is_http;
@@ -206,10 +207,10 @@ void ServingDecoder::AddRequest(const OpenRequest& request, int64_t end, uint8_t
   request.facts.AddTo(args_);
   args_.AddAll(model::Args(request.attributes));
   // A name such as "request 17" says more than its route.
-  const std::string_view name = context_.ids.dictionary().Name(request.name);
+  const std::string_view name = TextOf(request.name);
   if (request.facts.kind == model::RequestKind::kOwn && model::RequestFamily(name) != name &&
       !model::Args(request.attributes).Named("path")) {
-    args_.Add("path", ToValidUtf8(name.substr(0, kMaxNameBytes)));
+    args_.Add("path", ToValidUtf8(name));
   }
   Add(*requests_, {.start = request.start, .end = end, .name = route, .flags = flags});
 }

@@ -56,6 +56,7 @@ class ServingDecoder {
   };
 
   Track& Use(std::optional<Track>& track, std::string tid, std::string_view category);
+  std::string_view TextOf(uint32_t name) const;
   void Add(Track& track, model::Event event);
   void Open(uint32_t tid, OpenTurn turn);
   void Close(uint32_t tid, int64_t time, uint8_t flags = 0, model::FrameId stack = 0);

@@ -39,6 +39,8 @@ def ratio_to_truth(finding, explanation, facts):
         return finding["bytes_per_step"] / facts["leak"] if facts.get("leak") else None
     if finding["kind"] in ("start_up", "ending"):
         return finding["cost_us"] / 1e6 / facts["edge_s"]
+    if explanation["server"]:
+        return finding["share"] / facts["share"] if facts.get("share", 0) > 0 else None
     judged = max(process["judged_us"] for process in explanation["processes"])
     return finding["cost_us"] / judged / facts["share"] if facts.get("share", 0) > 0 else None
 

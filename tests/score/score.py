@@ -14,6 +14,7 @@ from pathlib import Path
 
 import distributed
 import jobs
+import servers
 from judge import judge
 
 BUILD = Path(os.environ.get("TRACERD_BUILD_DIR", jobs.HERE.parents[1] / "build/release"))
@@ -26,7 +27,7 @@ def parse_arguments():
     parser.add_argument(
         "--set",
         default="all",
-        help="first, ranks, second, or a folder of scripts; by default the first two",
+        help="first, ranks, servers, second, or a folder of scripts; by default the first three",
     )
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the jobs' names")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
@@ -72,8 +73,8 @@ def time_of_steps(trace, truth):
 
 
 def time_of_edges(trace):
-    run = explain(trace)["processes"][0]["run_us"]
-    return (run["start_up"] + run["ending"]) / 1e6
+    runs = [process["run_us"] for process in explain(trace)["processes"][:1]]
+    return sum(run["start_up"] + run["ending"] for run in runs) / 1e6
 
 
 def facts_of(job, mode, folder):
@@ -130,9 +131,13 @@ def score(chosen, mode, folder):
 
 def main():
     options = parse_arguments()
-    if options.set in ("all", "first", "ranks"):
-        chosen = jobs.first_set(options.seed, options.steps) if options.set != "ranks" else []
-        chosen += distributed.all_jobs(options.seed) if options.set != "first" else []
+    sets = {
+        "first": jobs.first_set(options.seed, options.steps),
+        "ranks": distributed.all_jobs(options.seed),
+        "servers": servers.all_jobs(options.seed),
+    }
+    if options.set in ("all", *sets):
+        chosen = [job for name in sets if options.set in ("all", name) for job in sets[name]]
     else:
         chosen = jobs.scripts_in(
             jobs.HERE / "second" if options.set == "second" else options.set, options.seed

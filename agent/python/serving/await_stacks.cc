@@ -1,5 +1,6 @@
 #include "agent/python/serving/await_stacks.h"
 
+#include <algorithm>
 #include <map>
 #include <vector>
 
@@ -65,11 +66,19 @@ class Places {
   size_t count_ = 0;
 };
 
-// `async for` waits in an object that has no way to its generator, so a stack ends there.
+// `async for` and `async with` wait in objects whose first field is their generator.
+void* Unwrapped(void* awaitable) {
+  const std::string_view type = NameOfType(TypeOf(awaitable));
+  const bool is_wrapper = type == "async_generator_asend" || type == "async_generator_athrow" ||
+                          type == "coroutine_wrapper";
+  return is_wrapper ? Field<void*>(awaitable, abi::kWrappedGenerator) : awaitable;
+}
+
 void AddAwaited(void* outermost, Places& places, bool& has_ended) {
   const Names& names = GetNames();
   void* awaitable = outermost;
   while (awaitable != nullptr && !places.is_full()) {
+    awaitable = Unwrapped(awaitable);
     const size_t kind =
         std::ranges::find(kAwaitables, NameOfType(TypeOf(awaitable)), &AwaitableKind::type) -
         kAwaitables.begin();

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstring>
 
@@ -125,13 +126,14 @@ void* TellIfLoopWasBusy(void* /*self*/, void* const* /*arguments*/, ssize_t /*co
 
 // The kernel knows when a connection last got data, to a tick of its clock.
 void* TimeInSocket(void* /*self*/, void* descriptor) {
-  constexpr uint32_t kLongestTickMs = 4;
   const ErrnoSaver saver;
   tcp_info info{};
   socklen_t size = sizeof(info);
   getsockopt(static_cast<int>(NumberOf(descriptor)), IPPROTO_TCP, TCP_INFO, &info, &size);
-  const uint64_t waited = info.tcpi_last_data_recv > kLongestTickMs ? info.tcpi_last_data_recv : 0;
-  return api.from_unsigned(waited * 1'000'000);
+  timespec tick{};
+  clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
+  const int64_t waited = int64_t{info.tcpi_last_data_recv} * 1'000'000;
+  return api.from_unsigned(waited > tick.tv_nsec ? waited : 0);
 }
 
 }  // namespace

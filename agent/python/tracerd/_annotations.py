@@ -149,7 +149,7 @@ def _around_coroutine(function: Callable[..., Any], opened: Callable[[], span]) 
 
 
 def _around_generator(function: Callable[..., Any], opened: Callable[[], span]) -> Any:
-    """There is a span for each stretch between two items, so it holds none of the consumer's work."""
+    """Each stretch between two items is a span, so none holds the consumer's work."""
 
     def traced_generator(*args: Any, **kwargs: Any) -> Any:
         generator = function(*args, **kwargs)

@@ -34,8 +34,8 @@ def current_request() -> int:
 class request(_annotations.span):  # noqa: N801
     """One request, in a server that tracerd does not find by itself.
 
-    It is used like ``span``. The name is its route, and the attribute ``id`` its id. ``traceparent``
-    takes the caller's W3C header. Inside another request it is only a span.
+    It is used like ``span``. The name is its route, and the attribute ``id`` its id.
+    ``traceparent`` takes the caller's W3C header. Inside another request it is only a span.
     """
 
     __slots__ = ("_served",)

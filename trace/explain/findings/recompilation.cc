@@ -1,12 +1,42 @@
-// torch.compile at work on a function that it has compiled before.
+// A compiler at work on a function that it has compiled before.
 #include "base/statistics.h"
+#include "trace/explain/busy_lines.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/wording.h"
+#include "trace/job/reader.h"
 
 namespace tracerd::explain {
+namespace {
+
+// Another compiler, such as JAX's, shows only in samples.
+void FindInSamples(const job::RankProfile& profile, Finding finding, Findings& findings) {
+  constexpr uint64_t kFewestTimes = 3;
+  if (!profile.Matters(finding.cost, kLargeShare)) return;
+  const std::vector<job::Interval> judged = profile.JudgedIntervals();
+  finding.count = 0;
+  bool was_compiling = false;
+  for (const auto samples = OwnSamples(profile); const analysis::Sample& sample : *samples) {
+    const bool compiles = profile.reader->stacks()[sample.stack].Has(model::CodeRole::kCompile) &&
+                          sample.OwnTimeIn(judged) > 0;
+    finding.count += !std::exchange(was_compiling, compiles) && compiles ? 1 : 0;
+  }
+  if (finding.count == 0) return;
+  finding.each = finding.cost / static_cast<int64_t>(finding.count);
+  finding.place = profile.AccountsOf(finding.causes).front().place;
+  finding.text = fmt::format("{} of the time goes to compiling, about {}{}",
+                             Percent(finding.cost, profile.judged_time),
+                             Plural(finding.count, "time"), Clause("called from", finding.place));
+  if (finding.count < kFewestTimes) finding.doubt = "it may be start-up, and not come again";
+  finding.advice = "each new shape or static argument compiles again: pad inputs to a few shapes";
+  findings.push_back(std::move(finding));
+}
+
+}  // namespace
 
 void FindRecompilation(const job::RankProfile& profile, Findings& findings) {
   Finding finding = FindingAbout(profile, job::AnyOf(job::Cause::kCompile));
+  if (profile.ops == 0 && profile.failed_guards.empty())
+    return FindInSamples(profile, std::move(finding), findings);
   finding.cost = 0;
   std::vector<int64_t> lengths;
   std::vector<int64_t> numbers;

@@ -160,10 +160,11 @@ void FindResidentGrowth(const job::RankProfile& profile, Findings& findings) {
         per_ns * static_cast<double>(growth.window.length()) >= kSureGrowth && profile.has_steps;
     finding.urgency = is_sure ? Urgency::kGrowth : Urgency::kCost;
     finding.grows = true;
+    const bool is_per_step = profile.has_steps && !trace.processes()[profile.process].is_server;
     finding.text =
         fmt::format("{}memory grows {}", whose,
-                    profile.has_steps ? FormatBytes(finding.bytes_per_step) + " per step"
-                                      : FormatBytes(Scaled(1'000'000'000, per_ns)) + " a second");
+                    is_per_step ? FormatBytes(finding.bytes_per_step) + " per step"
+                                : FormatBytes(Scaled(1'000'000'000, per_ns)) + " a second");
     finding.evidence.push_back(fmt::format(
         "the RSS of pid {} went from {} to {} in {}, and was still growing", *finding.pid,
         FormatBytes(static_cast<uint64_t>(growth.first)),

@@ -34,8 +34,11 @@ Fault FaultOf(const job::Activity& activity) {
     default:
       break;
   }
-  // Every server has lines that take a millisecond.
-  const bool is_long = !activity.long_times.empty() && LongTimeOf(activity) >= activity.time / 3;
+  // Every server has lines that take a millisecond. The GIL is taken away in slices of 5 ms.
+  const bool is_long =
+      activity.state == State::kGil
+          ? activity.time >= 10 * job::kLongActivity
+          : !activity.long_times.empty() && LongTimeOf(activity) >= activity.time / 3;
   if (activity.is_model || activity.place.empty() || !is_long) return Fault::kNone;
   return activity.state == State::kQueue ? Fault::kIdleQueue : Fault::kLine;
 }
@@ -172,10 +175,11 @@ std::string DescribePart(const job::Server& server, const job::ServedRequest& re
   const job::ServedRequest* culprit =
       part.culprit != job::kNoIndex ? &server.requests[part.culprit] : nullptr;
   if (part.is_for_size)
-    what += culprit == &request ? ", longer than usual" : ", for the larger " + culprit->Label();
+    what +=
+        culprit == &request ? ", longer than usual" : ", for the larger " + server.NameOf(*culprit);
   if (activity.state == part.state && part.state != State::kGil) return what;
   if (culprit != nullptr && !part.is_for_size)
-    return fmt::format("{}, behind {} {}", state, culprit->Label(), what);
+    return fmt::format("{}, behind {} {}", state, server.NameOf(*culprit), what);
   return fmt::format("{}{} {}", state,
                      part.state == State::kBatch ? ":" : ", behind other work:", what);
 }

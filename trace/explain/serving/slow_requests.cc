@@ -11,6 +11,7 @@ namespace {
 using job::State;
 
 constexpr double kShareOfTheTail = 0.25;
+constexpr int64_t kShortestFelt = 3'000'000;
 constexpr double kBusy = 0.7;
 constexpr size_t kNamed = 4;
 constexpr size_t kMostFindings = 6;
@@ -37,6 +38,7 @@ class ServerFinder {
     for (const job::Route& route : server.routes) {
       for (const uint32_t request : route.requests) Add(request);
       const std::span<const uint32_t> tail = TailOf(server, route);
+      tail_count_ += std::ssize(tail);
       const std::vector<int64_t> slow = roots_.MeanOf(tail);
       const std::vector<int64_t> usual = roots_.MeanOf(FasterHalfOf(route));
       for (size_t i = 0; i < tallies_.size(); ++i) {
@@ -53,8 +55,12 @@ class ServerFinder {
       Tally& tally = tallies_[i];
       const Root& root = roots_.all()[i];
       const bool makes_tail = Ratio(tally.in_tail, tail_time_) >= kShareOfTheTail;
-      if (root.fault == Fault::kNone || (Ratio(tally.time, all_) < kLargeShare && !makes_tail))
+      const bool is_felt = tally.time / std::max<int64_t>(count_, 1) >= kShortestFelt ||
+                           tally.in_tail / std::max<int64_t>(tail_count_, 1) >= job::kLongActivity;
+      if (root.fault == Fault::kNone || !is_felt ||
+          (Ratio(tally.time, all_) < kLargeShare && !makes_tail)) {
         continue;
+      }
       for (std::vector<Share>* shares : {&tally.culprits, &tally.victims})
         std::ranges::stable_sort(*shares, std::greater(), &Share::time);
       Finding& finding = findings.emplace_back(Describe(root, tally));
@@ -105,14 +111,16 @@ class ServerFinder {
   std::string List(std::span<const Share> shares) const {
     std::vector<std::string> names;
     for (const Share& share : shares.first(std::min(shares.size(), kNamed))) {
-      names.push_back(fmt::format("{} ({})", RequestOf(share).Label(), FormatDuration(share.time)));
+      names.push_back(
+          fmt::format("{} ({})", server_.NameOf(RequestOf(share)), FormatDuration(share.time)));
     }
     return fmt::format("{}{}", fmt::join(names, ", "), shares.size() > kNamed ? " and more" : "");
   }
 
   // Such as "POST /embed/25 took 381.7 ms (p50 9.1 ms)".
   std::string Took(const job::ServedRequest& request) const {
-    return fmt::format("{} took {} (p50 {})", request.Label(), FormatDuration(request.length()),
+    return fmt::format("{} took {} (p50 {})", server_.NameOf(request),
+                       FormatDuration(request.length()),
                        FormatDuration(server_.LatencyAt(server_.routes[request.route], 0.5)));
   }
 
@@ -144,8 +152,9 @@ class ServerFinder {
     finding.pid = server_.processes[RequestOf(worst).process].description().pid;
     finding.count = root.long_times.empty() ? std::max(culprits.size(), victims.size())
                                             : root.long_times.size();
-    finding.each = root.long_times.empty() ? tally.time / count_ : Median(root.long_times);
+    finding.each = root.long_times.empty() ? worst.time : Median(root.long_times);
     if (root.fault == Fault::kLoad) {
+      finding.each = tally.time / count_;
       DescribeLoad(tally, finding);
       return finding;
     }
@@ -189,7 +198,7 @@ class ServerFinder {
     }
     if (blocks_loop) finding.text += ", which blocks the event loop";
     if (const std::string size = DescribeSize(RequestOf(worst)); !size.empty() && !culprits.empty())
-      finding.evidence.push_back(fmt::format("{} has {}", RequestOf(worst).Label(), size));
+      finding.evidence.push_back(fmt::format("{} has {}", server_.NameOf(RequestOf(worst)), size));
     switch (root.fault) {
       case Fault::kGarbageCollection:
         finding.kind = "gc";
@@ -213,20 +222,22 @@ class ServerFinder {
         finding.advice = "shorten the time for which the batcher waits to fill a batch";
         return;
       default:
-        finding.kind = blocks_loop ? "blocked_loop" : "slow_request";
+        finding.kind = blocks_loop                     ? "blocked_loop"
+                       : activity.state == State::kGil ? "gil"
+                                                       : "slow_request";
         finding.advice = AdviceFor(activity, blocks_loop, !finding.evidence.empty());
     }
     constexpr int64_t kLongerThanChance = 50'000'000;
-    if (root.long_times.size() < 3 && finding.each < kLongerThanChance)
+    if (finding.count < 3 && finding.each < kLongerThanChance)
       finding.doubt = "it was brief and rare, and may be the machine's doing";
   }
 
   static const char* AdviceFor(const job::Activity& activity, bool blocks_loop, bool is_large) {
     if (blocks_loop)
       return "await an asynchronous form of that call, or run it with asyncio.to_thread";
-    if (is_large) return "limit or cut the input before that line gets it";
     if (activity.state == State::kGil)
       return "move that thread's work to another process, or make it do less in Python";
+    if (is_large) return "limit or cut the input before that line gets it";
     if (activity.state == State::kPython) return "make that line faster, or cache its result";
     return "make what that line waits for faster, cache it, or do it after the response";
   }
@@ -237,7 +248,8 @@ class ServerFinder {
     const job::ServedRequest& request = RequestOf(worst);
     const auto part = std::ranges::find(request.parts, true, &job::Part::is_for_size);
     const job::ServedRequest& culprit = server_.requests[part->culprit];
-    finding.place = server_.activities[part->activity].place;
+    const job::Place& place = server_.activities[part->activity].place;
+    if (!model::IsInstalledFile(place.file)) finding.place = place;
     finding.count = std::max<size_t>(Notable(tally.culprits).size(), 1);
     finding.each = worst.time;
     const std::string size = DescribeSize(culprit);
@@ -250,7 +262,7 @@ class ServerFinder {
       finding.text += fmt::format("; such requests held up {}", Plural(victims, "other"));
     if (size.empty()) finding.doubt = "its input may have been larger, or the machine slower";
     finding.advice =
-        culprit.generation
+        culprit.generation && !culprit.generation->id.empty()
             ? "lower the tokens allowed in a step, so that a long prompt is read in chunks"
         : size.empty() ? "compare the inputs with --record shapes"
                        : "limit the size of a request, or serve large ones apart from small ones";
@@ -281,6 +293,7 @@ class ServerFinder {
   int64_t all_ = 0;
   int64_t count_ = 0;
   int64_t tail_time_ = 0;
+  int64_t tail_count_ = 0;
 };
 
 }  // namespace

@@ -74,7 +74,7 @@ void AddDeadTask(const job::ServingProcess& process, const job::ServedRequest& o
     if (turn.request != job::kNoIndex || turn.end < last_success) continue;
     finding.waits_at =
         std::exchange(finding.place, process.reader->PlaceOf(line != 0 ? line : turn.stack));
-    finding.text += fmt::format("; a task that serves no one request died of {} in {}", error,
+    finding.text += fmt::format("; a background task died of {} in {}", error,
                                 job::FunctionAndPlace(finding.place));
     finding.advice = "catch exceptions in that task and fail its requests, or restart it";
     return;
@@ -103,7 +103,7 @@ bool DescribeStuckRequests(const job::Job& job, Finding& finding) {
   finding.count = stuck.size();
   finding.each = oldest.length();
   finding.place = server.activities[main.activity].place;
-  finding.text = fmt::format("hang: {} has been open for {}, {}", oldest.Label(),
+  finding.text = fmt::format("hang: {} has been open for {}, {}", server.NameOf(oldest),
                              FormatDuration(oldest.length()), DescribePart(server, oldest, main));
   if (alike > 1) finding.text += fmt::format(", like {}", Plural(alike - 1, "later request"));
   finding.advice =

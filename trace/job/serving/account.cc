@@ -209,15 +209,17 @@ void FollowLocks(const Timeline& timeline, uint32_t request, Server& server) {
     });
     const std::vector<Part>& theirs = server.requests[gap.waker].parts;
     const auto held = std::ranges::find_if(theirs, [&](const Part& part) {
-      const bool is_own = part.state <= State::kBatch || part.state == State::kAwait;
+      // The waker may itself have waited in line, behind the one that held the lock for long.
+      const bool is_own = part.state <= State::kBatch || part.state == State::kAwait ||
+                          (part.state == State::kQueue && part.culprit != kNoIndex);
       return is_own && part.activity != gap.activity;
     });
     if (wait == parts.end() || held == theirs.end()) continue;
     const bool is_long = held->time >= kLongActivity && !server.activities[held->activity].is_model;
     *wait = {State::kQueue, held->is_for_size, held->activity,
-             held->is_for_size ? held->culprit
-             : is_long         ? gap.waker
-                               : kNoIndex,
+             held->culprit != kNoIndex ? held->culprit
+             : is_long                 ? gap.waker
+                                       : kNoIndex,
              wait->time};
   }
 }

@@ -28,32 +28,45 @@ void Link(const Waiter& waiter, WorkLane& lane, Work& batch) {
   waiter.gap->served = std::min(batch.end, waiter.gap->end);
 }
 
-// Work that began while the request waited, and after whose end it was woken at once.
+// Whether the request was woken because that work had ended: by the task that had ordered it, or
+// else at once.
+bool WasWokenBy(const Gap& gap, const WorkLane& lane, const Work& work, const Workload& workload) {
+  const analysis::ServingRecords& records = workload.process.records;
+  const Interval after{work.end, gap.end};
+  // A task that sets the future itself ends its turn afterwards.
+  if (&lane != gap.loop && after.length() < (gap.loop != nullptr ? 0 : -kSampledHandOver))
+    return false;
+  const uint32_t task = records.turns[work.turn].task;
+  const uint32_t maker = records.MakerOf(task);
+  if (task == gap.waking_task ||
+      (maker != kNoIndex && records.turns[maker].task == gap.waking_task))
+    return true;
+  const int64_t held_up =
+      gap.loop != nullptr && after.length() > 0 ? analysis::Overlap(gap.loop->works, after) : 0;
+  return after.length() - held_up <= SlackOf(gap);
+}
+
+// Shared work that began while the request waited, and whose end woke it.
 bool LinkToTurn(const Waiter& waiter, Workload& workload) {
   constexpr int kMostTried = 16;
   const Gap& gap = *waiter.gap;
+  const int64_t earliest = gap.start - (gap.loop != nullptr ? 0 : kSampledHandOver);
+  const auto rank = [](const Work& each) { return std::pair(each.model_time != 0, each.end); };
   std::pair<WorkLane*, Work*> best;
   for (WorkLane& lane : workload.lanes) {
     if (lane.kind != WorkLane::Kind::kLoop && lane.kind != WorkLane::Kind::kPool) continue;
-    // A task that sets the future itself ends its turn afterwards.
     auto work = std::ranges::upper_bound(lane.works, gap.end, {}, &Work::start);
-    for (int tried = 0; work != lane.works.begin() && tried < kMostTried; ++tried) {
-      --work;
-      if (work->start < gap.start - (gap.loop != nullptr ? 0 : kSampledHandOver)) break;
-      const bool is_on_its_loop = &lane == gap.loop;
-      const bool is_shared = work->request == kNoIndex && work->turn != kNoIndex &&
-                             (!is_on_its_loop || work->length() >= kShortestBatch);
-      const bool may_be_its = is_shared || (work->model_time != 0 && work->request == gap.waker);
-      const Interval after{work->end, gap.end};
-      const int64_t idle = after.length() - (gap.loop != nullptr && after.length() > 0
-                                                 ? analysis::Overlap(gap.loop->works, after)
-                                                 : 0);
-      if (!may_be_its || work->request == waiter.request || idle > SlackOf(gap) ||
-          (!is_on_its_loop && after.length() < (gap.loop != nullptr ? 0 : -kSampledHandOver))) {
-        continue;
+    for (int i = 0; work != lane.works.begin() && i < kMostTried && (--work)->start >= earliest;
+         ++i) {
+      // The task that runs a batch may have been made by one of its requests.
+      const bool is_shared =
+          work->request == kNoIndex
+              ? &lane != gap.loop || work->length() >= kShortestBatch
+              : work->model_time != 0 && work->request == gap.waker && gap.waker != waiter.request;
+      if (work->turn != kNoIndex && is_shared && WasWokenBy(gap, lane, *work, workload) &&
+          (best.second == nullptr || rank(*work) > rank(*best.second))) {
+        best = {&lane, &*work};
       }
-      const auto rank = [](const Work& each) { return std::pair(each.model_time != 0, each.end); };
-      if (best.second == nullptr || rank(*work) > rank(*best.second)) best = {&lane, &*work};
     }
   }
   if (best.second != nullptr) Link(waiter, *best.first, *best.second);
@@ -64,6 +77,7 @@ bool LinkToTurn(const Waiter& waiter, Workload& workload) {
 std::optional<std::string> FindBatchingThread(const Workload& workload,
                                               const std::vector<Waiter>& waiters) {
   std::vector<Interval> waits;
+  waits.reserve(waiters.size());
   for (const Waiter& waiter : waiters) waits.push_back(*waiter.gap);
   std::ranges::sort(waits, {}, &Interval::start);
   std::vector<Interval> merged;
@@ -95,7 +109,7 @@ std::optional<std::string> FindBatchingThread(const Workload& workload,
   return busiest;
 }
 
-// Requests that are woken together were one batch. It began when the last of them had begun to
+// Requests that are woken together were one batch. It began when the first of them had begun to
 // wait, and the batch before was over.
 bool LinkToThread(std::vector<Waiter> waiters, Workload& workload, ActivityTable& activities) {
   const std::optional<std::string> tid = FindBatchingThread(workload, waiters);
@@ -110,10 +124,10 @@ bool LinkToThread(std::vector<Waiter> waiters, Workload& workload, ActivityTable
     if (lane.works.empty() || gap.end - lane.works.back().end > SlackOf(gap) ||
         gap.start >= lane.works.back().end) {
       if (!lane.works.empty()) free_from = lane.works.back().end;
-      static_cast<Interval&>(lane.works.emplace_back()) = {free_from, gap.end};
+      static_cast<Interval&>(lane.works.emplace_back()) = {gap.end, gap.end};
     }
     Work& batch = lane.works.back();
-    batch.start = std::max(batch.start, gap.start);
+    batch.start = std::max(std::min(batch.start, gap.start), free_from);
     Link(waiter, lane, batch);
   }
   MeasureLane(workload.process, lane, activities);

@@ -232,6 +232,11 @@ std::string Server::IdOf(const ServedRequest& request) const {
                               std::to_string(request.record->facts.key);
 }
 
+std::string Server::NameOf(const ServedRequest& request) const {
+  const std::string label = request.Label();
+  return label == request.record->route ? label + " #" + IdOf(request) : label;
+}
+
 const ServedRequest& Server::At(const Route& route, double quantile) const {
   const auto rank =
       static_cast<size_t>(std::ceil(quantile * static_cast<double>(route.requests.size())));

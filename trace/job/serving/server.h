@@ -156,6 +156,8 @@ struct Server {
 
   // Its `id` attribute, or else "PID-KEY".
   std::string IdOf(const ServedRequest& request) const;
+  // Its label, with its id if that alone tells it from the others of its route.
+  std::string NameOf(const ServedRequest& request) const;
   // The judged request at that quantile of its route's latencies. The route must have one.
   const ServedRequest& At(const Route& route, double quantile) const;
   int64_t LatencyAt(const Route& route, double quantile) const {

@@ -41,11 +41,7 @@ class LaneMeter {
  private:
   // A library that waits for its own threads waits for nothing of the server's.
   bool MayWaitForWork(model::FrameId stack) const {
-    const std::vector<model::Frame>& frames = reader_.trace().frames();
-    const model::Frame& innermost = frames[stack];
-    return stacks_[stack].own == stack ||
-           model::RoleOfCode(reader_.trace().strings()[innermost.file],
-                             reader_.trace().strings()[innermost.function]) == CodeRole::kWorkWait;
+    return stacks_[stack].own == stack || InnermostRoleOf(stack) == CodeRole::kWorkWait;
   }
   bool TakesLock(model::FrameId stack) const {
     return stacks_[stack].own == stack || stacks_[stack].takes_semaphore;
@@ -92,10 +88,11 @@ class LaneMeter {
         activity.is_model = stacks_[stack].Has(CodeRole::kModuleCall);
         return activity;
       case Cause::kPython:
-        if (segment.sample != nullptr) return DescribeSample(*segment.sample, own, activity);
+        if (segment.sample != nullptr && !IsBetweenTurns(stack))
+          return DescribeSample(*segment.sample, own, activity);
         activity.place = {};
         // The way from one op to the next.
-        activity.is_model = segment.line != 0;
+        activity.is_model = segment.sample == nullptr && segment.line != 0;
         return activity;
       default:
         activity.state = segment.cause == Cause::kSync ? State::kGpu : State::kOps;
@@ -121,6 +118,20 @@ class LaneMeter {
       activity.wait = sample.wait;
     }
     return activity;
+  }
+
+  // Equal samples on both sides of a short turn are one run, though none was taken in it.
+  bool IsBetweenTurns(model::FrameId stack) const {
+    const CodeRole role = InnermostRoleOf(stack);
+    return OwnLineInTurn(reader_, stack) == 0 &&
+           (role == CodeRole::kDispatch || role == CodeRole::kNetworkWait ||
+            (role == CodeRole::kWorkWait && lane_.kind == WorkLane::Kind::kPool));
+  }
+
+  CodeRole InnermostRoleOf(model::FrameId stack) const {
+    const store::Trace& trace = reader_.trace();
+    const model::Frame& innermost = trace.frames()[stack];
+    return model::RoleOfCode(trace.strings()[innermost.file], trace.strings()[innermost.function]);
   }
 
   model::FrameId LibraryLineOf(model::FrameId stack) const {
@@ -167,28 +178,33 @@ void MeasureLane(const ServingProcess& process, WorkLane& lane, ActivityTable& a
     sweep.Over(work, [&](const Segment& segment) { meter.Add(segment, work); });
 }
 
-void AddCallbacks(const ServingProcess& process, WorkLane& loop) {
+void AddWorkBetweenTurns(const ServingProcess& process, WorkLane& lane) {
+  constexpr int64_t kShortest = 3'000'000;
   const auto threads = process.reader->SamplesOf(process.index);
-  const auto thread = threads->find(loop.tid);
-  if (thread == threads->end() || loop.works.empty()) return;
-  std::vector<Work> callbacks;
+  const auto thread = threads->find(lane.tid);
+  if (thread == threads->end()) return;
+  std::vector<Work> added;
   const std::vector<analysis::Sample>& samples = thread->second.samples;
-  for (size_t i = 0; i + 1 < loop.works.size(); ++i) {
-    const Interval between{loop.works[i].end, loop.works[i + 1].start};
-    if (between.length() < kLongActivity) continue;
+  for (size_t i = 0; i + 1 < lane.works.size(); ++i) {
+    const Interval between{lane.works[i].end, lane.works[i + 1].start};
+    if (between.length() < kShortest) continue;
     Interval seen{between.end, between.start};
     uint32_t count = 0;
     for (auto sample = std::ranges::upper_bound(samples, between.start, {}, &Interval::end);
-         sample != samples.end() && sample->end <= between.end; ++sample) {
-      if (OwnLineInTurn(*process.reader, sample->stack) == 0) continue;
+         sample != samples.end() && sample->start < between.end; ++sample) {
+      const bool waits_for_gil = sample->wait == model::Wait::kGil;
+      const bool is_callback = lane.kind == WorkLane::Kind::kLoop && sample->end <= between.end &&
+                               OwnLineInTurn(*process.reader, sample->stack) != 0;
+      if (!waits_for_gil && !is_callback) continue;
       seen = {std::max(std::min(seen.start, sample->start), between.start),
               std::min(sample->end + sample->period() / 2, between.end)};
-      count += sample->count;
+      count += sample->count + (waits_for_gil ? 1 : 0);
     }
-    if (count > 1) static_cast<Interval&>(callbacks.emplace_back()) = seen;
+    // One sample may have been taken in the turn before.
+    if (count > 1) static_cast<Interval&>(added.emplace_back()) = seen;
   }
-  std::ranges::move(callbacks, std::back_inserter(loop.works));
-  std::ranges::stable_sort(loop.works, {}, &Work::start);
+  std::ranges::move(added, std::back_inserter(lane.works));
+  std::ranges::stable_sort(lane.works, {}, &Work::start);
 }
 
 }  // namespace tracerd::job

@@ -63,8 +63,8 @@ model::FrameId OwnLineInTurn(const Reader& reader, model::FrameId stack);
 // Fills in what the lane's works hold.
 void MeasureLane(const ServingProcess& process, WorkLane& lane, ActivityTable& activities);
 
-// Adds the times in which samples show a loop in the user's code outside any task, as in a
-// callback.
-void AddCallbacks(const ServingProcess& process, WorkLane& loop);
+// Adds the times outside any turn in which samples show that the thread was not free: it ran the
+// user's code, as in a callback, or waited for the GIL.
+void AddWorkBetweenTurns(const ServingProcess& process, WorkLane& lane);
 
 }  // namespace tracerd::job

@@ -60,7 +60,7 @@ void Workload::AddTurns(ActivityTable& activities) {
       work.turn = index;
       if (turn.request != kNoIndex) work.request = indexes[turn.request];
     }
-    if (lane.kind == WorkLane::Kind::kLoop) AddCallbacks(process, lane);
+    AddWorkBetweenTurns(process, lane);
     MeasureLane(process, lane, activities);
     for (Work& work : lane.works) {
       if (work.turn != kNoIndex) by_turn[work.turn] = {&lane, &work};
@@ -125,7 +125,10 @@ Gap Workload::DescribeGap(Interval time, uint32_t suspended, uint32_t resumed,
   const WorkLane* lane = by_turn[resumed != kNoIndex ? resumed : suspended].first;
   if (lane->kind == WorkLane::Kind::kLoop) gap.loop = lane;
   const uint32_t waker = resumed != kNoIndex ? turns[resumed].waker : kNoIndex;
-  if (waker != kNoIndex) gap.waker = by_turn[waker].second->request;
+  if (waker != kNoIndex) {
+    gap.waker = by_turn[waker].second->request;
+    gap.waking_task = turns[waker].task;
+  }
   Activity activity;
   activity.state = State::kAwait;
   activity.wait = awaits(kSleep)        ? model::Wait::kSleep

@@ -15,6 +15,7 @@ struct Gap : Interval {
   uint32_t activity = 0;           // what to call it if no other work explains it
   const WorkLane* loop = nullptr;  // on which it goes on
   uint32_t waker = kNoIndex;       // the request that ended it
+  uint32_t waking_task = kNoIndex;
   // If it waited for a batch: where those run, and when its own had ended.
   WorkLane* batches = nullptr;
   int64_t served = 0;
