@@ -85,7 +85,7 @@ for part in "${parts[@]}"; do
 done
 if [[ ${parts[*]} != sanitize ]]; then
   build
-  install_for_tests "${tiers[@]}"
+  install_for_tests "${usual_tiers[@]}"
 fi
 for part in "${parts[@]}"; do
   say "stress: $part"

@@ -78,6 +78,7 @@ PACKED_WORDS = (
     "PackInstance(0x123, 0x456)",
     "PackSequence(0x123, 0x456)",
     "SkipScope(3)",
+    "PackMember(0x123, 0x456, 2)",
 )
 
 

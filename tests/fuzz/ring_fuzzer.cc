@@ -175,6 +175,15 @@ std::vector<std::string> Seeds() {
                  {7, abi::PackAttribute(abi::AttributeKind::kText, 3, kName), 0x414141,
                   abi::PackAttribute(abi::AttributeKind::kDouble, 0, 0), 1}) +
           Record(kBegin, 0, kName, {20, 7}) + Record(kEnd, 0, 0, {40, 7}),
+      start + Record(kTurn, 0, 0, {10, 8, 0, 5, 0}) +
+          Record(kAttributes, 0, 0,
+                 {1, abi::PackAttribute(abi::AttributeKind::kText, 3, kName), 0x312f2f}) +
+          Record(kRequest, 0, kName, {12, 1, 2, 16, 7, 7, 9}) +
+          Record(kTurnEnd, 0, 0, {20, kFrame}) +
+          Record(kTurn, abi::kTurnInPool, 0, {30, 16, 1, 25, 8}) + Pack(kFlush) +
+          Record(kBatch, 0, kName, {32, 38, abi::PackMember(1, 4, abi::kMemberGetsToken)}) +
+          Record(kTurnEnd, abi::kTurnIsLast, kName, {40, 0}) +
+          Record(kRequestNews, 0, kName, {45, 1, 200}) + Record(kRequestNews, 1, 0, {50, 1, 0}),
       start + Record(kStep, 4, 0, {10, 0}) + Record(kCounter, 0, kName, {20, 1}) +
           Pack(kRepeat, uint8_t{200}, kTick),
       start + Record(kBegin, abi::kBeginOp, kName, {20, 7}) + Record(kGraphNode, 0, 0, {30, 9, 0}) +

@@ -285,7 +285,8 @@ std::vector<model::Interval> Trace::CoverageOf(uint32_t process, const std::stri
            stated.end != 0 ? std::clamp(stated.end, info().start, info().end) : info().end}};
 }
 
-// What is open in a thread's last block never ended, so that block lasts as long as its process.
+// What is open in the last block of a thread, or of a server's track, never ended. So that block
+// lasts as long as its process.
 void Trace::ExtendOpenSpans() {
   model::TraceInfo& info = metadata_.info;
   info.end = std::max(info.end, info.start);
@@ -299,7 +300,8 @@ void Trace::ExtendOpenSpans() {
     const model::Track& track = tracks()[block.track];
     if (seen[block.track]) continue;
     seen[block.track] = true;
-    if (track.kind != model::TrackKind::kThread && block.continuing == 0) continue;
+    const bool has_open_work = block.continuing != 0 && RoleOfTrack(track) != model::Role::kNone;
+    if (track.kind != model::TrackKind::kThread && !has_open_work) continue;
     places_[i].is_last = true;
     const int64_t process_end = processes()[track.process].end;
     block.to = std::max(block.to, process_end != 0 ? std::min(process_end, info.end) : info.end);

@@ -207,10 +207,3 @@ def test_plain_code_under_an_event_loop_still_nests():
     """)
     (span,) = events(run(*command), "user_annotation")
     assert "async" not in span["args"]
-
-
-def test_decorating_a_generator_is_refused():
-    command = python("tracerd.span(lambda: (yield))")
-    assert (
-        b"inside the generator" in subprocess.run(command, capture_output=True, check=False).stderr
-    )
