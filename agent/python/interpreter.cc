@@ -67,6 +67,9 @@ bool FindInterpreter(int python_minor) {
   find("PyContextVar_Set", api.set_variable);
   find("PyContextVar_Reset", api.reset_variable);
   find("PyFrame_GetCode", api.code_of_frame);
+  find(python_minor < 13 ? "_Py_IsFinalizing" : "Py_IsFinalizing", api.is_finalizing);
+  find("PyType_GetFlags", api.flags_of_type);
+  find("PyMethod_New", api.make_method);
   find("_PyRuntime", api.runtime);
   find("_Py_NoneStruct", api.none);
   find("PyCFunction_Type", api.builtin_type);

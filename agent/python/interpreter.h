@@ -41,6 +41,8 @@ struct Api {
   ssize_t (*tuple_size)(void* tuple);
   void* (*tuple_item)(void* tuple, ssize_t index);
   int (*take_gil)();
+  int (*is_finalizing)();
+  unsigned long (*flags_of_type)(void* type);
 
   void (*return_gil)(int state);
   void* (*pause_thread)();
@@ -67,6 +69,7 @@ struct Api {
   void* (*dict_item)(void* dict, const char* key);
   int (*dict_next)(void* dict, ssize_t* position, void** key, void** value);
   void* (*make_function)(MethodDefinition* definition, void* self, void* module);
+  void* (*make_method)(void* function, void* self);
   void* (*make_weak_reference)(void* object, void* callback);
   int (*set_dict_item)(void* dict, const char* key, void* value);
   void* (*intern_text)(const char* text);
@@ -125,6 +128,10 @@ inline bool HoldsMainGil() {
          api.this_interpreter() == api.main_interpreter();
 }
 
+// During finalization, CPython ends a thread that asks for the GIL by unwinding its stack. So a
+// destructor may run without the GIL.
+inline bool MayCleanUp() { return api.is_finalizing() == 0; }
+
 // Owns the new reference that a call returned. If the call failed, its error is dropped.
 class Owned {
  public:
@@ -133,7 +140,9 @@ class Owned {
   }
   Owned(Owned&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
   Owned& operator=(Owned&&) = delete;
-  ~Owned() { api.drop_reference(object_); }
+  ~Owned() {
+    if (object_ != nullptr && MayCleanUp()) api.drop_reference(object_);
+  }
 
   static Owned Share(void* object) {
     api.add_reference(object);

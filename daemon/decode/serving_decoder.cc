@@ -8,6 +8,7 @@
 namespace tracerd::decode {
 namespace {
 
+constexpr size_t kMaxOpenAttributeBytes = 4 << 20;
 constexpr size_t kMaxOpenRequests = 16384;
 constexpr size_t kMaxRoutes = 256;
 constexpr size_t kMaxNameBytes = 256;
@@ -128,7 +129,9 @@ void ServingDecoder::TakeThreadFrom(uint32_t tid, int64_t time, const OpenReques
 bool ServingDecoder::BeginRequest(uint32_t tid, Record record, std::string attributes) {
   const auto begun = Read<abi::RequestRecord>(record);
   if (!begun || !context_.InWindow(begun->stamp)) return begun.has_value();
-  if (open_requests_.size() >= kMaxOpenRequests) {
+  if (open_requests_.contains(begun->key)) return false;
+  if (open_requests_.size() >= kMaxOpenRequests ||
+      open_bytes_ + attributes.size() > kMaxOpenAttributeBytes) {
     context_.AddLoss("too many requests were open at once", std::to_string(tid), 1);
     return true;
   }
@@ -137,6 +140,7 @@ bool ServingDecoder::BeginRequest(uint32_t tid, Record record, std::string attri
   OpenRequest& request = open_requests_[begun->key] = {};
   request.start = time - static_cast<int64_t>(std::min(begun->waited, kLongestWait));
   request.name = abi::NameOf(record[0]);
+  open_bytes_ += attributes.size();
   request.attributes = std::move(attributes);
   model::RequestFacts& facts = request.facts;
   facts.key = begun->key;
@@ -177,6 +181,7 @@ bool ServingDecoder::AddNews(uint32_t tid, Record record) {
     case abi::News::kRaised:
       TakeThreadFrom(tid, time, request);
       AddRequest(request, time, news == abi::News::kRaised ? model::Event::kRaised : 0);
+      open_bytes_ -= request.attributes.size();
       open_requests_.erase(known);
       if (requests_->block.IsFull()) FlushRequests();
   }
@@ -193,11 +198,14 @@ model::StringId ServingDecoder::RouteOf(const OpenRequest& request, bool has_end
               : model::RequestFamily(name);
   // Clients choose the paths. Those that a framework does not know may use only half of the names.
   const bool is_known = request.pattern != 0 || !is_http;
-  const bool is_missing = is_http && !is_known && has_ended && request.facts.status == 404;
+  const int64_t status = request.facts.status;
   if (!routes_.contains(route)) {
-    if (is_missing || routes_.size() >= (is_known ? kMaxRoutes : kMaxRoutes / 2))
-      return context_.trace.Intern(is_missing ? "(not found)" : "(other routes)");
-    routes_.insert(route);
+    if (!is_known && has_ended && status / 100 == 4)
+      return context_.trace.Intern(status == 404 ? "(not found)" : "(refused)");
+    auto& names = has_ended ? routes_ : open_routes_;
+    if (!names.contains(route) && names.size() >= (is_known ? kMaxRoutes : kMaxRoutes / 2))
+      return context_.trace.Intern("(other routes)");
+    names.insert(route);
   }
   return context_.trace.Intern(route);
 }
@@ -238,6 +246,7 @@ void ServingDecoder::CutAll(uint32_t tid) {
   Close(tid, now_, model::Event::kCut);
   for (const auto& [key, request] : std::exchange(open_requests_, {}))
     AddRequest(request, now_, model::Event::kCut);
+  open_bytes_ = 0;
 }
 
 void ServingDecoder::OnThreadExit(uint32_t tid) {

@@ -73,7 +73,9 @@ class ServingDecoder {
   std::map<uint32_t, Thread> threads_;  // by tid
   std::optional<Track> requests_;
   std::map<uint64_t, OpenRequest> open_requests_;  // by key
+  size_t open_bytes_ = 0;                          // of their attributes
   absl::flat_hash_set<std::string> routes_;
+  absl::flat_hash_set<std::string> open_routes_;  // of requests that may yet be refused
   std::array<model::StringId, 3> turn_names_{};
   model::ArgsBuilder args_;
   int64_t now_ = -model::kMaxTime;

@@ -20,6 +20,8 @@ void RequestWatch::AddRequests(const model::EventBlock& block, const FlightHisto
     if (facts.kind == model::RequestKind::kGeneration || event.Has(model::Event::kCut)) continue;
     const std::string& route = names.text(event.name);
     if (!event.Has(model::Event::kContinues)) {
+      longest_wait_ =
+          std::max(longest_wait_, facts.status != 0 ? facts.first_byte : event.end - event.start);
       Judge(event, route, args);
       continue;
     }
@@ -32,9 +34,8 @@ void RequestWatch::AddRequests(const model::EventBlock& block, const FlightHisto
 void RequestWatch::Judge(const model::Event& request, const std::string& route, model::Args args) {
   const int64_t length = request.end - request.start;
   readings_.Add(route, static_cast<double>(length) / 1e9);
-  Route& known = routes_[route];  // the decoder bounds their number
-  known.longest = std::max(known.longest, length);
-  const int64_t usual = known.recent.AddAndJudge(length, settings_);
+  // The decoder bounds the number of routes.
+  const int64_t usual = routes_[route].AddAndJudge(length, settings_);
   if (usual == 0 || (outlier_ && length <= outlier_->end - outlier_->start)) return;
   outlier_ = {analysis::RequestLabel(route, args), request.start, request.end, usual, true};
 }
@@ -43,8 +44,11 @@ void RequestWatch::AddTurns(const model::EventBlock& block) {
   open_steps_.erase(block.track);
   for (const model::Event& event : block.events) {
     const bool is_open = event.Has(model::Event::kContinues);
-    if (!is_open && open_.empty()) continue;
+    const int64_t length = event.end - event.start;
+    if (!is_open && open_.empty() && length <= longest_step_) continue;
     const auto turn = model::TurnFacts::Of(model::Args(block.args[event.args]));
+    if (!is_open && turn.kind == model::TurnKind::kStep)
+      longest_step_ = std::max(longest_step_, length);
     if (is_open && turn.kind == model::TurnKind::kStep) open_steps_[block.track] = event.start;
     if (const auto request = open_.find(turn.request); request != open_.end()) {
       int64_t& last = request->second.last_turn;
@@ -57,11 +61,10 @@ std::optional<Stall> RequestWatch::FindStall(int64_t now) const {
   if (!serves()) return std::nullopt;
   std::optional<Stall> oldest;
   // Work that has once ended after so long is no hang.
-  int64_t longest = 0;
-  for (const auto& [name, route] : routes_) longest = std::max(longest, route.longest);
-  const int64_t patience = std::max(settings_.hang_after, 2 * longest);
+  const int64_t patience = std::max(settings_.hang_after, 2 * longest_wait_);
   for (const auto& [track, since] : open_steps_) {
-    if (now - since >= patience) return Stall{since, "its event loop has been blocked"};
+    if (now - since >= std::max(settings_.hang_after, 2 * longest_step_))
+      return Stall{since, "its event loop has been blocked"};
   }
   for (const auto& [key, request] : open_) {
     // A stream may be quiet for as long as it likes, and an engine's queue moves with its steps.

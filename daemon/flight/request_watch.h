@@ -35,10 +35,6 @@ class RequestWatch {
   runtime::RouteReadings TakeReadings() { return std::exchange(readings_, {}); }
 
  private:
-  struct Route {
-    RecentDurations recent;
-    int64_t longest = 0;
-  };
   struct Open {
     int64_t start = 0;
     int64_t last_turn = 0;
@@ -52,10 +48,12 @@ class RequestWatch {
   void Judge(const model::Event& request, const std::string& route, model::Args args);
 
   const runtime::FlightSettings& settings_;
-  std::map<std::string, Route> routes_;
+  std::map<std::string, RecentDurations> routes_;
   std::map<uint64_t, Open> open_;           // by key
   std::map<uint32_t, int64_t> open_steps_;  // by track: when a loop began the step that it is in
   int64_t last_batch_ = 0;
+  int64_t longest_wait_ = 0;  // for the start of a response
+  int64_t longest_step_ = 0;
   std::optional<Outlier> outlier_;
   runtime::RouteReadings readings_;
 };

@@ -19,12 +19,13 @@ import native
 import probes
 import reading
 import rig
+import serving
 
 # Inference first: once an optimizer exists, module calls are no longer steps.
 WORKLOADS = ("decode", "tiny_ops", "gpt_train")
 PARTS = (*WORKLOADS, "pauses", "memory", *idle.PARTS, *native.PARTS, *reading.PARTS)
 PARTS += flight.PARTS + flight_kernels.PARTS + explaining.PARTS + fleet.PARTS + exits.PARTS
-PARTS += probes.PARTS + many_ranks.PARTS
+PARTS += probes.PARTS + many_ranks.PARTS + serving.PARTS
 
 
 def parse_arguments():
@@ -76,6 +77,7 @@ def main():
     flight_kernels.measure(arguments.only, scale)
     probes.measure(arguments.only, scale)
     many_ranks.measure(arguments.only, scale)
+    serving.measure(arguments.only, scale)
     reading.measure(arguments.only, arguments.workloads, scale)
     if set(arguments.only) & {*WORKLOADS, "pauses"}:
         measure_in_this_process(arguments, scale)

@@ -37,6 +37,21 @@ std::shared_ptr<const analysis::SampledThreads> Reader::SamplesOf(uint32_t proce
   return samples_;
 }
 
+std::vector<size_t> Reader::BlocksAround(uint32_t process, const std::string& tid) {
+  const auto [known, is_new] = by_thread_.try_emplace(process);
+  BlocksByThread& index = known->second;
+  for (const size_t block : is_new ? trace_.BlocksOf(process) : std::span<const size_t>()) {
+    const model::Track& track = trace_.TrackOf(block);
+    const model::Role role = model::RoleOfTrack(track);
+    const bool may_pause = role == model::Role::kGarbageCollection ||
+                           role == model::Role::kProfiler || marks(process).has_gc_spans;
+    (may_pause ? index.pauses : index.own[track.tid]).push_back(block);
+  }
+  std::vector<size_t> blocks;
+  std::ranges::merge(index.own[tid], index.pauses, std::back_inserter(blocks));
+  return blocks;
+}
+
 Place Reader::PlaceOf(model::FrameId line) const {
   const model::Frame& frame = trace_.frames()[line];
   return {trace_.strings()[frame.file], trace_.strings()[frame.function], frame.line};

@@ -61,6 +61,8 @@ class Reader {
     }
     return found;
   }
+  // Those that can say what that thread did or what paused it, among thousands of threads.
+  std::vector<size_t> BlocksAround(uint32_t process, const std::string& tid);
   // Each is empty if the trace does not say.
   std::string HostOf(uint32_t process) const;
   std::string GpuModelOf(uint32_t process) const;
@@ -77,6 +79,11 @@ class Reader {
   Stacks stacks_;
   std::vector<model::FrameId> entries_;
   std::vector<Marks> marks_;
+  struct BlocksByThread {
+    absl::flat_hash_map<std::string, std::vector<size_t>> own;
+    std::vector<size_t> pauses;
+  };
+  absl::flat_hash_map<uint32_t, BlocksByThread> by_thread_;
   uint32_t sampled_process_ = 0;
   std::shared_ptr<const analysis::SampledThreads> samples_;
 };

@@ -56,10 +56,13 @@ int64_t FirstWork(const store::Trace& trace, uint32_t process) {
 }  // namespace
 
 Lane ThreadLane(const RankProfile& profile, const std::string& tid) {
-  const auto is_its = [&](const model::Track& track) {
-    return track.kind == model::TrackKind::kThread && track.tid == tid;
-  };
-  return {profile.reader->trace(), profile.reader->BlocksOf(profile.process, is_its),
+  const store::Trace& trace = profile.reader->trace();
+  std::vector<size_t> blocks = profile.reader->BlocksAround(profile.process, tid);
+  std::erase_if(blocks, [&](size_t block) {
+    return trace.TrackOf(block).kind != model::TrackKind::kThread ||
+           trace.TrackOf(block).tid != tid;
+  });
+  return {profile.reader->trace(), std::move(blocks),
           [&profile](size_t block, std::vector<Segment>& out) {
             CutThread(profile, block, false, out);
           }};
@@ -73,7 +76,11 @@ Sweep::Sweep(const RankProfile& profile, const std::string& tid, Scope scope)
   Reader& reader = *profile.reader;
   const store::Trace& trace = reader.trace();
   const auto lane = [&](auto wants_track, auto cut, auto... arguments) {
-    return Lane(trace, reader.BlocksOf(profile.process, wants_track),
+    std::vector<size_t> blocks = scope == Scope::kThreadAlone
+                                     ? reader.BlocksAround(profile.process, tid)
+                                     : reader.BlocksOf(profile.process, wants_track);
+    std::erase_if(blocks, [&](size_t block) { return !wants_track(trace.TrackOf(block)); });
+    return Lane(trace, std::move(blocks),
                 [&profile, cut, arguments...](size_t block, std::vector<Segment>& out) {
                   cut(profile, block, arguments..., out);
                 });

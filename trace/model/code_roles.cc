@@ -19,6 +19,9 @@ struct Rule {
 
 // The first that matches wins.
 constexpr std::array kRules = {
+    Rule{"*torch/nn/modules/*", "__init__|reset_parameters|load_state_dict", kModelSetup},
+    Rule{"*torch/nn/init.py|*torch/jit/_serialization.py", "*", kModelSetup},
+    Rule{"*/transformers/*|*/diffusers/*", "from_pretrained", kModelSetup},
     Rule{"*nn/modules/module.py", "*", kModuleCall},
     Rule{"*torch/_dynamo/eval_frame.py|*torch/_functorch/_aot_autograd/runtime_wrappers.py", "*",
          kModuleCall},

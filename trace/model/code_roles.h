@@ -21,6 +21,7 @@ enum class CodeRole : uint8_t {
   kBackward,
   kOptimizer,
   kImport,
+  kModelSetup,  // it builds a model, or loads its weights
   // It waits for a child process.
   kChildWait,
   // If this is the innermost frame and the thread is blocked, it waits for a connection or a

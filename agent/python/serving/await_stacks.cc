@@ -37,6 +37,7 @@ struct Names {
   std::array<void*, kAwaitables.size()> frames{};
   std::array<void*, kAwaitables.size()> awaited{};
   void* coroutine = api.intern_text("_coro");
+  void* is_running = api.intern_text("cr_running");
   void* exception = api.intern_text("_exception");
   void* offset = api.intern_text("f_lasti");
 };
@@ -66,9 +67,16 @@ class Places {
   size_t count_ = 0;
 };
 
+// Empty for a class of the job's, which may have any name.
+std::string_view NameOfBuiltInType(void* object) {
+  constexpr unsigned long kIsHeapType = 1UL << 9;
+  void* type = TypeOf(object);
+  return (api.flags_of_type(type) & kIsHeapType) == 0 ? NameOfType(type) : "";
+}
+
 // `async for` and `async with` wait in objects whose first field is their generator.
 void* Unwrapped(void* awaitable) {
-  const std::string_view type = NameOfType(TypeOf(awaitable));
+  const std::string_view type = NameOfBuiltInType(awaitable);
   const bool is_wrapper = type == "async_generator_asend" || type == "async_generator_athrow" ||
                           type == "coroutine_wrapper";
   return is_wrapper ? Field<void*>(awaitable, abi::kWrappedGenerator) : awaitable;
@@ -79,8 +87,9 @@ void AddAwaited(void* outermost, Places& places, bool& has_ended) {
   void* awaitable = outermost;
   while (awaitable != nullptr && !places.is_full()) {
     awaitable = Unwrapped(awaitable);
+    if (awaitable == nullptr) return;
     const size_t kind =
-        std::ranges::find(kAwaitables, NameOfType(TypeOf(awaitable)), &AwaitableKind::type) -
+        std::ranges::find(kAwaitables, NameOfBuiltInType(awaitable), &AwaitableKind::type) -
         kAwaitables.begin();
     if (kind == kAwaitables.size()) return;
     const Owned frame(api.attribute(awaitable, names.frames[kind]));
@@ -108,6 +117,10 @@ TaskState LookAtTask(void* task) {
   TaskState state;
   Places places;
   const Owned coroutine(api.attribute(task, names.coroutine));
+  if (!coroutine) return state;
+  // Before Python 3.13, asking a running coroutine what it awaits can crash.
+  const Owned is_running(api.attribute(coroutine.get(), names.is_running));
+  if (is_running && api.is_true(is_running.get()) != 0) return state;
   AddAwaited(coroutine.get(), places, state.has_ended);
   if (state.has_ended) {
     const Owned exception(api.attribute(task, names.exception));

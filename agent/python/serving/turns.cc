@@ -1,5 +1,7 @@
 #include "agent/python/serving/turns.h"
 
+#include <pthread.h>
+
 #include <cstring>
 
 #include "agent/core/events.h"
@@ -63,7 +65,9 @@ class ErrorKeeper {
   ErrorKeeper() { api.take_error(&type_, &value_, &traceback_); }
   ErrorKeeper(const ErrorKeeper&) = delete;
   ErrorKeeper& operator=(const ErrorKeeper&) = delete;
-  ~ErrorKeeper() { api.restore_error(type_, value_, traceback_); }
+  ~ErrorKeeper() {
+    if (MayCleanUp()) api.restore_error(type_, value_, traceback_);
+  }
 
  private:
   void* type_ = nullptr;
@@ -86,17 +90,21 @@ uint64_t NumberAt(void* tuple, ssize_t index) {
   return api.to_unsigned(api.tuple_item(tuple, index));
 }
 
-// `self` is (callback, task, ready, waker).
-void* RunStep(void* self, void* arguments, void* keywords) {
+// `self` is (callback, ready, waker). It is bound to the task, by which asyncio's warnings name it.
+void* RunStep(void* self, void* task_and_arguments, void* keywords) {
   void* callback = api.tuple_item(self, 0);
-  void* task = api.tuple_item(self, 1);
+  void* task = api.tuple_item(task_and_arguments, 0);
+  if (task == nullptr) return nullptr;
+  void* arguments = api.copy_tuple(task_and_arguments, 1, api.tuple_size(task_and_arguments));
+  if (arguments == nullptr) return nullptr;
+  const Owned owner(arguments);
   if (turns.adopted != nullptr) api.drop_reference(EndAdoptedTurn());
   if (!IsRecording()) return api.call(callback, arguments, keywords);
   const ThreadTurns outer = turns;  // a pool's job may run a loop of its own
   const int64_t began = abi::ReadClockNs(CLOCK_MONOTONIC);
   if (began - turns.busy_until > kShortestRest) turns.busy_from = began;
   Begin(
-      {0, reinterpret_cast<uint64_t>(task), CurrentRequest(), NumberAt(self, 2), NumberAt(self, 3)},
+      {0, reinterpret_cast<uint64_t>(task), CurrentRequest(), NumberAt(self, 1), NumberAt(self, 2)},
       0);
   void* result = api.call(callback, arguments, keywords);
   const ErrorKeeper keeper;
@@ -119,9 +127,10 @@ void* CallSoon(void* self, void* arguments, void* keywords) {
   const int is_task = task ? api.is_instance(task.get(), api.tuple_item(self, 1)) : 0;
   if (is_task < 0) api.clear_error();
   if (is_task <= 0) return api.call(original, arguments, keywords);
-  const Owned facts(api.build("(OOKK)", callback, task.get(), Stamp(), turns.task));
-  const Owned first(facts ? api.build("(N)", api.make_function(&step, facts.get(), nullptr))
-                          : nullptr);
+  const Owned facts(api.build("(OKK)", callback, Stamp(), turns.task));
+  const Owned function(facts ? api.make_function(&step, facts.get(), nullptr) : nullptr);
+  const Owned first(function ? api.build("(N)", api.make_method(function.get(), task.get()))
+                             : nullptr);
   const Owned rest(api.copy_tuple(arguments, 1, api.tuple_size(arguments)));
   const Owned all(first && rest ? api.join(first.get(), rest.get()) : nullptr);
   return api.call(original, all ? all.get() : arguments, keywords);
@@ -154,11 +163,11 @@ void* FollowJob(void* /*self*/, void* function) {
 }
 
 void* Adopt(void* /*self*/, void* task) {
-  if (task == turns.adopted) return NewNone();
+  if (task == turns.adopted) return api.from_unsigned(0);
   api.drop_reference(EndAdoptedTurn());
   api.add_reference(turns.adopted = task);
   Begin({0, reinterpret_cast<uint64_t>(task), CurrentRequest(), Stamp(), 0}, 0);
-  return NewNone();
+  return api.from_unsigned(1);
 }
 
 void* IsInStep(void* /*self*/, void* const* /*arguments*/, ssize_t /*count*/) {
@@ -182,6 +191,8 @@ void* MakeTurnFunctions(void* variable) {
       Definition("is_recording", AreTurnsWanted, Definition::kTakesArray),
   };
   api.add_reference(request_variable = variable);
+  // A forked child does not go on with its parent's turn.
+  pthread_atfork(nullptr, nullptr, [] { turns = {}; });
   self_name = api.intern_text("__self__");
   return MakeFunctions(definitions);
 }

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     Function = TypeVar("Function", bound=Callable[..., Any])
+    Opener = Callable[[], Any]
 
 _CAN_SUSPEND = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
 _MAX_CACHED_NAMES = 4096
@@ -75,6 +76,7 @@ class span:  # noqa: N801
     """
 
     __slots__ = ("_attributes", "_handle", "_name", "_open")
+    _lasts_between_items = False  # of a generator that it decorates
 
     def __new__(cls, title: str | Callable[..., Any] | None = None, /, **keywords: Any) -> Any:
         if title is None:
@@ -121,10 +123,11 @@ class span:  # noqa: N801
         def opened() -> span:
             return kind(name, debug_handle=handle, **attributes)
 
+        whole, each = (opened, _Nothing) if self._lasts_between_items else (_Nothing, opened)
         if inspect.isgeneratorfunction(function):
-            wrapper = _around_generator(function, opened)
+            wrapper = _around_generator(function, whole, each)
         elif inspect.isasyncgenfunction(function):
-            wrapper = _around_async_generator(function, opened)
+            wrapper = _around_async_generator(function, whole, each)
         elif inspect.iscoroutinefunction(function):
             wrapper = _around_coroutine(function, opened)
         else:
@@ -148,46 +151,66 @@ def _around_coroutine(function: Callable[..., Any], opened: Callable[[], span]) 
     return traced_coroutine
 
 
-def _around_generator(function: Callable[..., Any], opened: Callable[[], span]) -> Any:
-    """Each stretch between two items is a span, so none holds the consumer's work."""
+class _Nothing:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_exception: object) -> None:
+        pass
+
+
+def _around_generator(function: Callable[..., Any], whole: Opener, each: Opener) -> Any:
+    """``each`` is open between two items, and so holds none of the consumer's work."""
 
     def traced_generator(*args: Any, **kwargs: Any) -> Any:
         generator = function(*args, **kwargs)
         resume, sent = generator.send, None
-        while True:
-            with opened():
+        with whole():
+            while True:
+                with each():
+                    try:
+                        item = resume(sent)
+                    except StopIteration as end:
+                        return end.value
                 try:
-                    item = resume(sent)
-                except StopIteration as end:
-                    return end.value
-            try:
-                resume, sent = generator.send, (yield item)
-            except GeneratorExit:
-                generator.close()
-                raise
-            except BaseException as error:  # noqa: BLE001
-                resume, sent = generator.throw, error
+                    resume, sent = generator.send, (yield item)
+                except GeneratorExit:
+                    generator.close()
+                    return None
+                except BaseException as error:  # noqa: BLE001
+                    resume, sent = generator.throw, error
 
     return traced_generator
 
 
-def _around_async_generator(function: Callable[..., Any], opened: Callable[[], span]) -> Any:
+def _start_unseen(generator: Any) -> Any:
+    """A loop closes the generators that it has seen start, but this one is its wrapper's."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda _generator: None)
+    try:
+        return generator.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+def _around_async_generator(function: Callable[..., Any], whole: Opener, each: Opener) -> Any:
     async def traced_generator(*args: Any, **kwargs: Any) -> Any:
         generator = function(*args, **kwargs)
-        resume, sent = generator.asend, None
-        while True:
-            with opened():
+        resumed = _start_unseen(generator)
+        with whole():
+            while True:
+                with each():
+                    try:
+                        item = await resumed
+                    except StopAsyncIteration:
+                        return
                 try:
-                    item = await resume(sent)
-                except StopAsyncIteration:
+                    resumed = generator.asend((yield item))
+                except GeneratorExit:
+                    await generator.aclose()
                     return
-            try:
-                resume, sent = generator.asend, (yield item)
-            except GeneratorExit:
-                await generator.aclose()
-                raise
-            except BaseException as error:  # noqa: BLE001
-                resume, sent = generator.athrow, error
+                except BaseException as error:  # noqa: BLE001
+                    resumed = generator.athrow(error)
 
     return traced_generator
 

@@ -1,6 +1,7 @@
 """Records the requests and the steps of LLM engines, through their schedulers.
 
-It reads ids and counts of tokens, and never a token.
+It reads counts of tokens, and never a token. Behind an HTTP server, an engine's id for a request
+may be a header of the client's, and is not recorded.
 """
 
 from __future__ import annotations
@@ -38,9 +39,9 @@ class Engine:
         self.updated: tuple[object, int, list[int]] | None = None
         self.is_preempting = False
 
-    def add(self, name: str, prompt_tokens: int, waited: float) -> None:
+    def add(self, name: str, prompt_tokens: int, waited: float, shows_id: bool) -> None:
         if name not in self.keys and native.is_recording():
-            packed = _attributes.pack({"id": name}, _annotations.intern)
+            packed = _attributes.pack({"id": name}, _annotations.intern) if shows_id else None
             waited_ns = max(int(waited * 1e9), 0)
             self.keys[name] = native.begin(
                 ENGINE, "generate", None, packed, None, prompt_tokens, waited_ns
@@ -69,8 +70,7 @@ class Engine:
                 self.decoding.add(name)
             flags = PREFILLS * prefills | GETS_TOKEN * gets_token
             packed.append(_requests.member(self.keys.get(name, 0), tokens, flags))
-        if packed:
-            self.steps = [*self.steps[-_MOST_STEPS_IN_FLIGHT:], (step, self.began, packed)]
+        self.steps = [*self.steps[-_MOST_STEPS_IN_FLIGHT:], (step, self.began, packed)]
 
     def begin_update(self, step: object) -> None:
         self.finished = []
@@ -78,7 +78,7 @@ class Engine:
         self.updated = self.steps.pop(0) if self.steps and self.steps[0][0] == step else None
 
     def end_update(self) -> None:
-        if self.updated:
+        if self.updated and self.updated[2]:
             native.end_batch(_STEP, *self.updated[1:])
         for key in self.finished or ():
             native.tell(key, ENDED, 0, None)
@@ -107,11 +107,13 @@ def hook_continuous_batching() -> None:
 
     def add(_scheduler: object, state: Any) -> None:
         waited = perf_counter() - state.created_time
-        _engine().add(state.request_id, len(state.initial_tokens), waited)
+        shows_id = "tracerd._servers" not in sys.modules
+        _engine().add(state.request_id, len(state.initial_tokens), waited, shows_id)
 
     def schedule(result: Any, *_args: object, **_kwargs: object) -> None:
-        if native.is_recording():
-            batch = result[0] or ()
+        # Its steps have no ids, and are matched in order. So those that are not recorded count.
+        if result[0]:
+            batch = result[0] if native.is_recording() else ()
             members = ((r.state.request_id, r.query_length, r.has_new_token) for r in batch)
             _engine().schedule(None, members)
 
@@ -135,12 +137,8 @@ def hook_continuous_batching() -> None:
         wrap(scheduler, "schedule_batch", after=schedule)
     wrap(processor, "prepare_next_batch", before=_begin_step)
     wrap(processor, "_handle_request_error", before=fail)
-    wrap(
-        processor,
-        "update_batch",
-        before=lambda *_args: _engine().begin_update(None),
-        always=_end_update,
-    )
+    for ending in ("update_batch", "handle_batch_error"):
+        wrap(processor, ending, before=lambda *_: _engine().begin_update(None), always=_end_update)
     wrap(
         sys.modules[f"{package}.offloading_manager"].OffloadingManager,
         "offload_requests",
@@ -151,13 +149,14 @@ def hook_continuous_batching() -> None:
 
 def hook_vllm() -> None:
     def add(_scheduler: object, request: Any) -> None:
-        _engine().add(request.request_id, request.num_prompt_tokens, time() - request.arrival_time)
+        waited = time() - request.arrival_time
+        _engine().add(request.request_id, request.num_prompt_tokens, waited, shows_id=False)
 
     def schedule(output: Any, scheduler: Any, *_args: object, **_kwargs: object) -> None:
         def gets_token(request: Any) -> bool:
             return bool(request.num_computed_tokens >= request.num_tokens)
 
-        if native.is_recording():
+        if native.is_recording() and output.num_scheduled_tokens:
             scheduled = output.num_scheduled_tokens.items()
             members = ((name, n, gets_token(scheduler.requests[name])) for name, n in scheduled)
             _engine().schedule(id(output), members)
@@ -184,6 +183,7 @@ class _Generation:
         self.key = key
         self.member = _requests.member(key, prompt_tokens, PREFILLS | GETS_TOKEN)
         self.began = native.stamp()
+        self.earlier_error = sys.exc_info()[1]  # a job may retry in its handler
 
 
 # By thread. An assistant model generates inside the other's call.
@@ -212,7 +212,9 @@ def hook_generate() -> None:
     def end() -> None:
         calls = _generations.get(get_ident())
         if calls and (call := calls.pop()):
-            native.tell(call.key, ENDED if sys.exc_info()[0] is None else RAISED, 0, None)
+            native.tell(
+                call.key, ENDED if sys.exc_info()[1] is call.earlier_error else RAISED, 0, None
+            )
         if not calls:
             _generations.pop(get_ident(), None)
 

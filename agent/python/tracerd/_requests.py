@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from tracerd import _agent, _annotations, _attributes, _hooks, _tasks
 
 TYPE_CHECKING = False
@@ -39,6 +41,7 @@ class request(_annotations.span):  # noqa: N801
     """
 
     __slots__ = ("_served",)
+    _lasts_between_items = True
 
     def __init__(self, title: str | None = None, /, **attributes: Any) -> None:
         super().__init__(title, **attributes)
@@ -74,6 +77,7 @@ class request(_annotations.span):  # noqa: N801
 
 # A task that outlives the request which made it still has that one's key.
 _open: dict[int, bool] = {}
+os.register_at_fork(after_in_child=_open.clear)
 
 
 def enter(native: _tasks.Native, key: int) -> None:

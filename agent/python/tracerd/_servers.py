@@ -7,6 +7,7 @@ Of a request it reads the method, the path without its query, the length of the 
 from __future__ import annotations
 
 import sys
+from _operator import getitem
 
 from tracerd import _hooks, _requests, _tasks
 from tracerd._requests import ENDED, HTTP, RAISED, RESPONDED
@@ -90,25 +91,34 @@ async def _serve(app: App, scope: Scope, receive: object, send: Send) -> None:
             _end_asgi(key, scope, news)
 
 
-def follow_asgi(app: App) -> App:
-    def serve(scope: Scope, receive: object, send: Send) -> Awaitable[None]:
-        if native.is_recording():
-            return _serve(app, scope, receive, send)
-        return app(scope, receive, send)
+class FollowedApp:
+    """It has the application's attributes, and is pickled as the application."""
 
-    return serve
+    def __init__(self, app: App) -> None:
+        self.__wrapped__ = app
+
+    def __call__(self, scope: Scope, receive: object, send: Send) -> Awaitable[None]:
+        if native.is_recording():
+            return _serve(self.__wrapped__, scope, receive, send)
+        return self.__wrapped__(scope, receive, send)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return getitem, ([self.__wrapped__], 0)
 
 
 def hook_uvicorn() -> None:
     def follow(_result: None, config: Any) -> None:
-        config.loaded_app = follow_asgi(config.loaded_app)
+        config.loaded_app = FollowedApp(config.loaded_app)
 
     _ASGI.wrap(sys.modules["uvicorn.config"].Config, "load", after=follow)
 
 
 def hook_gunicorns_asgi() -> None:
     def follow(_result: None, worker: Any) -> None:
-        worker.asgi = follow_asgi(worker.asgi)
+        worker.asgi = FollowedApp(worker.asgi)
 
     _ASGI.wrap(sys.modules["gunicorn.workers.gasgi"].ASGIWorker, "load_wsgi", after=follow)
 

@@ -6,6 +6,7 @@ nothing pays nothing.
 
 from __future__ import annotations
 
+import gc
 import sys
 
 from tracerd import _agent, _hooks, _interpreter, _stdlib
@@ -30,7 +31,7 @@ class Native:
     is_in_step: Any  # whether this thread runs a step of a task that a followed loop scheduled
     follow_call_soon: Any  # given (method, classes of tasks), a stand-in for a loop's call_soon
     follow_job: Any  # given a function, a stand-in that a pool's thread runs as a turn
-    adopt: Any  # begins a turn for the task that is already running
+    adopt: Any  # begins a turn for the task that is already running; false if it has one
     end_adopted_turn: Any
     begin: Any  # a request; gives its key, or 0
     tell: Any  # news of a request
@@ -58,7 +59,7 @@ def native() -> Native | None:
     return _native
 
 
-def _follow_job(pool: object, function: object, *rest: object, **_kwargs: object) -> object:
+def _follow_job(pool: object, function: object, /, *rest: object, **_kwargs: object) -> object:
     # A pool of interpreters pickles its jobs.
     others = sys.modules.get("concurrent.futures.interpreter")
     if _native is None or not _native.is_recording():
@@ -97,8 +98,7 @@ def _follow_running_task() -> None:
         classes = tasks.Task, tasks._PyTask
         loop.call_soon = functions.follow_call_soon((loop.call_soon, classes))
         follow_pools()
-    if (task := tasks.current_task()) is not None:
-        functions.adopt(task)
+    if (task := tasks.current_task()) is not None and functions.adopt(task):
         loop.call_soon(functions.end_adopted_turn)
 
 
@@ -111,12 +111,30 @@ def is_in_loop() -> bool:
     return running_loop is not None and running_loop() is not None
 
 
+# Reading another frame's locals would keep them alive.
+_RUNNERS = "run", "run_forever", "asyncio_run"
+_RUNNERS_FILES = (
+    *("asyncio/base_events.py", "asyncio/runners.py"),
+    *("uvloop/__init__.py", "uvicorn/_compat.py"),
+)
+
+
+def _frames_of_threads() -> list[FrameType]:
+    """In Python 3.11, a collection inside this call can deadlock."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return list(sys._current_frames().values())
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _loops_of(frame: FrameType | None) -> Iterator[object]:
     """A thread's loop is a local of the function that runs it."""
     while frame is not None:
-        if frame.f_code.co_name in ("run", "run_forever", "asyncio_run") and any(
-            package in frame.f_code.co_filename for package in ("asyncio", "uvloop", "uvicorn")
-        ):
+        code = frame.f_code
+        if code.co_name in _RUNNERS and code.co_filename.endswith(_RUNNERS_FILES):
             owner = frame.f_locals.get("self")
             yield from (owner, getattr(owner, "_loop", None), frame.f_locals.get("loop"))
         frame = frame.f_back
@@ -127,7 +145,7 @@ def _list_tasks() -> list[object]:
     asyncio = sys.modules.get("asyncio")
     if asyncio is None:
         return []
-    found = (loop for frame in sys._current_frames().values() for loop in _loops_of(frame))
+    found = (loop for frame in _frames_of_threads() for loop in _loops_of(frame))
     loops = {loop for loop in found if isinstance(loop, asyncio.AbstractEventLoop)}
     return [task for loop in loops for task in asyncio.all_tasks(loop)]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import json_traces
-from harness import FIXTURES, report, run_once, tracectl
+from harness import FIXTURES, job, report, run, run_once, tracectl
 from json_traces import launch, recording, span
 
 RECORDED = FIXTURES / "recordings"
@@ -195,3 +195,19 @@ def test_the_report_does_not_overwrite_its_trace():
     trace = json_traces.write("t.json", [])
 
     assert "also an input" in tracectl("report", trace, "-o", trace, status=2).stderr
+
+
+@pytest.mark.browser
+def test_a_servers_requests_are_divided_and_their_names_stay_text(show):
+    source = f"""
+        for _ in range(10):
+            with tracerd.request("usual"):
+                pass
+        with tracerd.request({MARKUP[1]!r}):
+            time.sleep(0.2)
+    """
+    page = show(run(*job(source, "import time, tracerd\n")))
+
+    assert "Requests" in sections(page)
+    assert page.text_content("#requests details[open] summary").startswith(MARKUP[1])
+    assert "job.py:7" in page.text_content("#requests details[open] .bars")

@@ -55,6 +55,13 @@ def asgi_app():
     async def block():
         hold()
 
+    @app.get("/later")
+    async def later(tasks: fastapi.BackgroundTasks):
+        async def afterwards():
+            hold()
+
+        tasks.add_task(afterwards)
+
     @app.get("/stuck")
     async def stuck():
         Path("held").touch()
@@ -66,6 +73,7 @@ def asgi_app():
 def wsgi_app():
     import flask
 
+    time.sleep(float(os.environ.get("START_SECONDS", "0")))
     app = flask.Flask(__name__)
     app.logger.disabled = True
 

@@ -123,7 +123,7 @@ def test_the_table_agrees_with_the_command(browsed):
     trace, _ = browsed("uvloop")
     sql = "SELECT id, route, status, dur_us, blocked_us FROM requests ORDER BY start_ns"
 
-    assert report("query", trace, "--sql", sql)["rows"] == [
+    assert [list(row.values()) for row in report("query", trace, "--sql", sql)["rows"]] == [
         [r["id"], r["route"], r["status"], r["latency_us"], r["states_us"]["blocked"]]
         for r in requests_of(trace)
     ]

@@ -139,7 +139,7 @@ void FindDeath(const job::Job& job, Findings& findings) {
   finding.place = first.place();
   finding.text =
       fmt::format("{} died{} {}", first.Who(), dead.size() > 1 ? " first," : "", How(first));
-  if (first.step) finding.text += fmt::format(", in step {}", *first.step);
+  if (first.step && !job.server) finding.text += fmt::format(", in step {}", *first.step);
   if (!first.threads.empty() && !first.threads.front().spans.empty())
     finding.text += "; open spans: " + first.DescribeSpans(first.threads.front());
   finding.text += Clause(first.exception ? "raised at" : "last seen at", finding.place);

@@ -15,17 +15,21 @@ std::string Lead(const job::Server& server) {
   if (route.requests.empty())
     return fmt::format("none of the {} ended", Plural(server.requests.size(), "request"));
   const Roots roots(server);
-  const std::span<const uint32_t> tail = TailOf(server, route);
+  std::span<const uint32_t> tail = TailOf(server, route);
+  // What only the requests beyond p99 have does not explain p99.
+  const int64_t p99 = server.LatencyAt(route, 0.99);
+  while (!tail.empty() && server.requests[tail.back()].length() > p99)
+    tail = tail.first(tail.size() - 1);
   std::vector<int64_t> times = roots.MeanOf(tail.empty() ? route.requests : tail);
   const std::vector<int64_t> usual = roots.MeanOf(tail.empty() ? tail : FasterHalfOf(route));
   for (size_t i = 0; i < times.size(); ++i) times[i] = std::max<int64_t>(times[i] - usual[i], 0);
   const auto most = std::ranges::max_element(times);
-  return fmt::format(
-      "{}: p50 {} and p99 {} in {}; {} of the {} is {}", route.name,
-      FormatDuration(server.LatencyAt(route, 0.5)), FormatDuration(server.LatencyAt(route, 0.99)),
-      Plural(route.requests.size(), "request"),
-      Percent(*most, std::accumulate(times.begin(), times.end(), int64_t{0})),
-      tail.empty() ? "time" : "difference", roots.Describe(roots.all()[most - times.begin()]));
+  return fmt::format("{}: p50 {} and p99 {} in {}; {} of the {} is {}", route.name,
+                     FormatDuration(server.LatencyAt(route, 0.5)), FormatDuration(p99),
+                     Plural(route.requests.size(), "request"),
+                     Percent(*most, std::accumulate(times.begin(), times.end(), int64_t{0})),
+                     tail.empty() ? "time" : "difference",
+                     roots.Describe(roots.all()[most - times.begin()]));
 }
 
 std::string ListStates(const job::Server& server) {
@@ -95,21 +99,25 @@ Verdict JudgeServer(const job::Server& server, const Verdict& of_steps) {
 
 void ListServerCaveats(const job::Job& job, std::vector<std::string>& notes) {
   const job::Server& server = *job.server;
-  for (const job::ServedRequest& request : server.requests) {
-    if (request.is_warm_up && request.route == 0) {
-      notes.push_back(fmt::format("left out as warm-up: the first request, {} ({})",
-                                  request.Label(), FormatDuration(request.length())));
-    }
+  const auto first = std::ranges::find_if(server.requests, &job::ServedRequest::is_warm_up);
+  if (first != server.requests.end()) {
+    const auto more = std::count_if(first + 1, server.requests.end(),
+                                    std::mem_fn(&job::ServedRequest::is_warm_up));
+    notes.push_back(fmt::format("left out as warm-up: {} ({}){}", first->Label(),
+                                FormatDuration(first->length()),
+                                more != 0 ? " and " + Plural(more, "other early request") : ""));
   }
   if (const auto open = std::ranges::count_if(server.requests, &job::ServedRequest::is_unfinished))
     notes.push_back(fmt::format("left out as unfinished: {}", Plural(open, "request")));
-  if (server.has_rule_batches) {
+  job::TimeByState states;
+  for (const job::ServedRequest& request : server.requests) states += request.States();
+  if (server.has_rule_batches && Ratio(states[job::State::kBatch], states.Sum()) >= 0.01) {
     notes.emplace_back(
         "a request's batch is taken to be the shared work that ended just before it was woken; "
         "tracerd.batch states it");
   }
-  const job::ServingProcess& first = server.processes.front();
-  if (first.reader->SamplesOf(first.index)->empty()) {
+  const job::ServingProcess& process = server.processes.front();
+  if (process.reader->SamplesOf(process.index)->empty()) {
     notes.emplace_back(
         "there are no samples, so blocking calls count as Python and have no line: record "
         "`samples`, as `tracectl run` does by default");

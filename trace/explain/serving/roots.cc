@@ -154,7 +154,9 @@ std::string DescribeActivity(const job::Activity& activity) {
                                                      : "awaiting";
     case State::kPython:
     case State::kOps:
-      return activity.is_model ? "running the model" : "computing";
+      return activity.is_model        ? "running the model"
+             : activity.sets_model_up ? "setting a model up"
+                                      : "computing";
     case State::kGil:
       return "holding the GIL";
     case State::kQueue:

@@ -134,6 +134,13 @@ class ServerFinder {
                                             FormatBytes(request.size()), FormatBytes(usual));
   }
 
+  bool AreAllEarly(std::span<const Share> shares) const {
+    constexpr uint64_t kFirstRequests = 10;
+    return std::ranges::all_of(shares, [&](const Share& each) {
+      return RequestOf(each).record->facts.key <= kFirstRequests;
+    });
+  }
+
   static State MainWaitOf(const Tally& tally) {
     return static_cast<State>(std::ranges::max_element(tally.waits.times) -
                               tally.waits.times.begin());
@@ -169,10 +176,16 @@ class ServerFinder {
     }
     if (!victims.empty()) {
       const State wait = MainWaitOf(tally);
+      int64_t lost = 0;
+      for (const Share& victim : victims) lost += victim.time;
+      const bool is_mutual = std::ssize(culprits) * 2 >= count_;
       finding.evidence.push_back(fmt::format(
-          "{} lost {} in all through no fault of {} own, mostly {}: {}",
-          Plural(victims.size(), culprits.empty() ? "request" : "other request"),
-          FormatDuration(tally.waits.Sum()), victims.size() == 1 ? "its" : "their",
+          "{} lost {} in all {}, mostly {}: {}",
+          Plural(victims.size(), culprits.empty() || is_mutual ? "request" : "other request"),
+          FormatDuration(lost),
+          is_mutual             ? "to it in others"
+          : victims.size() == 1 ? "through no fault of its own"
+                                : "through no fault of their own",
           wait == State::kBatch ? "in the same batch" : job::NameOf(wait).text, List(victims)));
     }
     return finding;
@@ -204,6 +217,9 @@ class ServerFinder {
         finding.kind = "gc";
         finding.advice =
             "call gc.freeze() after start-up, so that collections skip what lives for ever";
+        if (AreAllEarly(culprits) && AreAllEarly(Notable(tally.victims)))
+          finding.doubt =
+              "only the first requests had it, and a start often leaves a collection due";
         return;
       case Fault::kCompile:
         finding.kind = "recompilation";
@@ -233,6 +249,11 @@ class ServerFinder {
   }
 
   static const char* AdviceFor(const job::Activity& activity, bool blocks_loop, bool is_large) {
+    if (activity.sets_model_up) return "build and load the model once, when the server starts";
+    if (activity.state == State::kPython && model::IsInstalledFile(activity.place.file))
+      return "that is a library's work on a request or its response: give it less, or a faster one";
+    if (blocks_loop && activity.state == State::kPython)
+      return "make that line faster, or run it with asyncio.to_thread or in another process";
     if (blocks_loop)
       return "await an asynchronous form of that call, or run it with asyncio.to_thread";
     if (activity.state == State::kGil)
@@ -262,10 +283,26 @@ class ServerFinder {
       finding.text += fmt::format("; such requests held up {}", Plural(victims, "other"));
     if (size.empty()) finding.doubt = "its input may have been larger, or the machine slower";
     finding.advice =
-        culprit.generation && !culprit.generation->id.empty()
+        culprit.generation && server_.engine.has_scheduler
             ? "lower the tokens allowed in a step, so that a long prompt is read in chunks"
         : size.empty() ? "compare the inputs with --record shapes"
                        : "limit the size of a request, or serve large ones apart from small ones";
+  }
+
+  // Null unless one with a place has most of that fault's time.
+  const job::Activity* MainActivityOf(Fault fault) const {
+    std::vector<int64_t> times(server_.activities.size());
+    int64_t all = 0;
+    for (const job::ServedRequest& request : server_.requests) {
+      for (const job::Part& part : request.parts) {
+        if (!request.is_judged || roots_.all()[roots_.IndexOf(part)].fault != fault) continue;
+        times[part.activity] += part.time;
+        all += part.time;
+      }
+    }
+    const auto most = std::ranges::max_element(times);
+    const job::Activity& activity = server_.activities[most - times.begin()];
+    return *most > all / 2 && !activity.place.empty() ? &activity : nullptr;
   }
 
   void DescribeLoad(const Tally& tally, Finding& finding) const {
@@ -279,12 +316,18 @@ class ServerFinder {
     finding.evidence.push_back(fmt::format(
         "{} was busy {:.0f}% of the time, for {} at a time, while {:.1f} requests a second arrived",
         busiest.name, 100 * busiest.share, FormatDuration(busiest.usual_work), server_.Rate()));
+    if (const job::Activity* usual = MainActivityOf(Fault::kLoad)) {
+      finding.evidence.push_back(fmt::format("most of that work is {} in {}",
+                                             DescribeActivity(*usual),
+                                             job::FunctionAndPlace(usual->place)));
+      if (!model::IsInstalledFile(usual->place.file)) finding.place = usual->place;
+    }
     if (!is_overloaded && Ratio(tally.time, all_) < 0.5)
       finding.doubt = "requests that arrive together queue in any server";
     finding.advice =
         busiest.is_loop && busiest.usual_work >= job::kLongActivity
             ? "run the model in a thread, so that the loop stays free, and add workers"
-            : "add workers or replicas, use larger batches, or refuse requests past a limit";
+            : "make that work cheaper, add workers or replicas, or refuse requests past a limit";
   }
 
   const job::Server& server_;

@@ -1,4 +1,5 @@
 // A server whose event loop, or some of whose requests, stood still when the trace ended.
+#include "base/statistics.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/last_moments.h"
 #include "trace/explain/serving/roots.h"
@@ -9,13 +10,30 @@
 namespace tracerd::explain {
 namespace {
 
-// A trigger vouches for a shorter one.
+// A trigger vouches for a shorter one, and so does the death of a task.
 int64_t ShortestHang(const job::Job& job) {
-  constexpr int64_t kShortestTriggered = 500'000'000;
-  int64_t longest = 0;
-  for (const job::Route& route : job.server->routes)
-    longest = std::max(longest, job.server->LatencyAt(route, 0.99));
-  return job.trigger == "hang" ? kShortestTriggered : std::max(kShortestHang, 10 * longest);
+  constexpr int64_t kShortestVouched = 500'000'000;
+  if (job.trigger == "hang") return kShortestVouched;
+  std::vector<int64_t> served;
+  for (const job::ServedRequest& request : job.server->requests) {
+    if (request.is_judged && !request.has_failed()) served.push_back(request.length());
+  }
+  const bool has_dead_task = std::ranges::any_of(job.server->processes, [](const auto& process) {
+    return std::ranges::any_of(process.records.errors, [&](const auto& error) {
+      return process.records.turns[error.first].request == job::kNoIndex;
+    });
+  });
+  return std::max(has_dead_task ? kShortestVouched : kShortestHang, 10 * Quantile(served, 0.99));
+}
+
+// By route, when the last request that was served began.
+std::vector<int64_t> LastSuccesses(const job::Server& server) {
+  std::vector<int64_t> starts(server.routes.size(), -model::kMaxTime);
+  for (const job::ServedRequest& request : server.requests) {
+    if (!request.is_unfinished() && !request.has_failed())
+      starts[request.route] = std::max(starts[request.route], request.start);
+  }
+  return starts;
 }
 
 void AddThreads(const job::Job& job, const job::ServingProcess& process, Finding& finding) {
@@ -85,10 +103,13 @@ bool DescribeStuckRequests(const job::Job& job, Finding& finding) {
   const job::Server& server = *job.server;
   const int64_t shortest = ShortestHang(job);
   std::vector<const job::ServedRequest*> stuck;
+  const std::vector<int64_t> last_successes = LastSuccesses(server);
   for (const job::ServedRequest& request : server.requests) {
-    if (!request.is_unfinished() || request.length() < shortest) continue;
+    // A shutdown cancels what is stuck.
+    const bool was_given_up = request.has_failed() && request.start > last_successes[request.route];
+    if (!(request.is_unfinished() || was_given_up) || request.length() < shortest) continue;
     const job::Part& main = request.parts.front();
-    const bool streams = request.record->facts.status != 0 && !request.generation;
+    const bool streams = request.record->facts.status != 0 && !was_given_up && !request.generation;
     const bool moves =
         server.activities[main.activity].is_model && main.state >= job::State::kBatch;
     if (!streams && !moves && main.time >= shortest) stuck.push_back(&request);
@@ -103,7 +124,8 @@ bool DescribeStuckRequests(const job::Job& job, Finding& finding) {
   finding.count = stuck.size();
   finding.each = oldest.length();
   finding.place = server.activities[main.activity].place;
-  finding.text = fmt::format("hang: {} has been open for {}, {}", server.NameOf(oldest),
+  finding.text = fmt::format("hang: {} {} {}, {}", server.NameOf(oldest),
+                             oldest.is_unfinished() ? "has been open for" : "failed after",
                              FormatDuration(oldest.length()), DescribePart(server, oldest, main));
   if (alike > 1) finding.text += fmt::format(", like {}", Plural(alike - 1, "later request"));
   finding.advice =

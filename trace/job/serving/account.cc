@@ -11,7 +11,10 @@ constexpr int64_t kMostWorksInAWait = 256;
 constexpr int64_t kShortestRest = 2'000'000;
 
 void AddPart(std::vector<Part>& parts, Part part) {
+  // A long stream may wait behind any number of other requests.
+  constexpr size_t kMostPartsWithCulprits = 128;
   if (part.time <= 0) return;
+  if (parts.size() >= kMostPartsWithCulprits && !part.is_for_size) part.culprit = kNoIndex;
   const auto same = std::ranges::find_if(parts, [&](const Part& each) {
     return each.state == part.state && each.activity == part.activity &&
            each.culprit == part.culprit && each.is_for_size == part.is_for_size;

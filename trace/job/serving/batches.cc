@@ -1,5 +1,7 @@
 #include "trace/job/serving/batches.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include "base/statistics.h"
 #include "trace/analysis/intervals.h"
 #include "trace/job/reader.h"
@@ -41,9 +43,13 @@ bool WasWokenBy(const Gap& gap, const WorkLane& lane, const Work& work, const Wo
   if (task == gap.waking_task ||
       (maker != kNoIndex && records.turns[maker].task == gap.waking_task))
     return true;
-  const int64_t held_up =
-      gap.loop != nullptr && after.length() > 0 ? analysis::Overlap(gap.loop->works, after) : 0;
-  return after.length() - held_up <= SlackOf(gap);
+  if (gap.loop == nullptr) return after.length() <= SlackOf(gap);
+  // A loop that has taken many turns since was not held up.
+  constexpr int kMostTurns = 256;
+  const std::span<const Work> works = gap.loop->works;
+  const auto next = std::ranges::upper_bound(works, after.start, {}, &Interval::end);
+  const std::span<const Work> near(next, std::min<ptrdiff_t>(works.end() - next, kMostTurns));
+  return after.length() - (after.length() > 0 ? analysis::Overlap(near, after) : 0) <= SlackOf(gap);
 }
 
 // Shared work that began while the request waited, and whose end woke it.
@@ -89,8 +95,10 @@ std::optional<std::string> FindBatchingThread(const Workload& workload,
   std::optional<std::string> busiest;
   const Reader& reader = *workload.process.reader;
   const auto threads = workload.process.reader->SamplesOf(workload.process.index);
+  absl::flat_hash_set<std::string_view> with_lanes;
+  for (const WorkLane& lane : workload.lanes) with_lanes.insert(lane.tid);
   for (const auto& [tid, thread] : *threads) {
-    if (std::ranges::count(workload.lanes, tid, &WorkLane::tid) != 0) continue;
+    if (with_lanes.contains(tid)) continue;
     int64_t busy = 0;
     int64_t elsewhere = 0;
     for (const analysis::Sample& sample : thread.samples) {
@@ -197,6 +205,7 @@ void LinkToldBatches(Workload& workload, Server& server, Timelines& timelines) {
     if (record.facts.is_engines()) {
       AddGeneration(record, own.tokens, own.served.start, server.requests[workload.indexes[i]]);
       own.served = record;
+      server.engine.has_scheduler |= record.facts.kind == model::RequestKind::kEngine;
       if (own.lane == nullptr && engine != workload.lanes.end()) own.lane = &*engine;
     }
     for (Gap& gap : timelines[workload.indexes[i]].gaps) {

@@ -102,6 +102,22 @@ std::vector<std::vector<uint32_t>> ListRequests(Server& server) {
   return indexes;
 }
 
+// A socket takes connections before its server has started.
+void MarkEarlyArrivals(Server& server) {
+  constexpr int64_t kShortestStart = 100'000'000;
+  const auto is_early = [&](const ServedRequest& request) {
+    const analysis::ServingRecords& records = server.processes[request.process].records;
+    return !records.turns.empty() && records.requests.front().facts.key == 1 &&
+           request.record->facts.kind == model::RequestKind::kHttp &&
+           request.start < records.turns.front().start - kShortestStart;
+  };
+  if (std::ranges::all_of(server.requests, is_early)) return;
+  for (ServedRequest& request : server.requests) {
+    request.is_warm_up = is_early(request);
+    request.is_judged &= !request.is_warm_up;
+  }
+}
+
 // The first request of a route loads code and fills caches.
 void MarkWarmUp(Route& route, Server& server) {
   constexpr size_t kFewest = 5;
@@ -171,8 +187,9 @@ void FindBottleneck(const Workload& workload, Server& server) {
     lengths.reserve(lane.works.size());
     for (const Work& work : lane.works) lengths.emplace_back(work.length(), work.length());
     const bool runs_batches =
-        lane.kind == WorkLane::Kind::kPool &&
-        std::ranges::any_of(lane.works, [](const Work& work) { return !work.members.empty(); });
+        lane.kind == WorkLane::Kind::kPool && std::ranges::any_of(lane.works, [](const Work& work) {
+          return work.request == kNoIndex && !work.members.empty();
+        });
     server.bottleneck = {
         kNames[static_cast<size_t>(runs_batches ? WorkLane::Kind::kBatches : lane.kind)], share,
         static_cast<int64_t>(WeightedMedian(std::move(lengths)).value_or(0)),
@@ -194,7 +211,10 @@ void CountLongActivities(const std::deque<Workload>& workloads, Server& server) 
   for (const Workload& workload : workloads) {
     for (const WorkLane& lane : workload.lanes) {
       for (const Work& work : lane.works) {
-        if (work.request != kNoIndex) continue;
+        // A request's task may go on after its response.
+        if (work.request != kNoIndex &&
+            work.end - server.requests[work.request].end < kLongActivity)
+          continue;
         for (const Piece& piece : work.pieces) count(piece.activity, piece.time);
         for (const ThreadWait& wait : work.waits) count(wait.activity, wait.length());
       }
@@ -279,6 +299,7 @@ Server ReadServer(std::deque<Reader>& readers, std::span<const RankProfile> prof
     }
   }
   for (Workload& workload : workloads) LinkToldBatches(workload, server, timelines);
+  MarkEarlyArrivals(server);
   ListRoutes(server);
   for (Workload& workload : workloads) {
     server.has_rule_batches |= LinkBatchesByRule(workload, timelines, activities);

@@ -61,6 +61,7 @@ struct Activity {
   model::Wait wait = model::Wait::kNone;
   bool is_model = false;
   bool is_on_loop = false;
+  bool sets_model_up = false;
   Place place;
   // Each time that it took kLongActivity or more of one request, or of one turn of other work.
   std::vector<int64_t> long_times;
@@ -138,6 +139,7 @@ struct Bottleneck {
 };
 
 struct EngineSteps {
+  bool has_scheduler = false;  // unlike calls of `generate`
   uint64_t count = 0;
   uint64_t with_prefill = 0;
   int64_t prefill_tokens = 0;

@@ -9,6 +9,8 @@ namespace {
 
 using model::CodeRole;
 
+constexpr int64_t kLongOp = 5'000'000;
+
 class LaneMeter {
  public:
   LaneMeter(const ServingProcess& process, const WorkLane& lane, ActivityTable& activities)
@@ -55,16 +57,32 @@ class LaneMeter {
     return 0;
   }
 
+  // An op's stack has no frames of torch's, but a sample's has.
+  bool SetsModelUp(const Segment& segment) const {
+    const analysis::Sample* sample = segment.sample;
+    if (sample == nullptr && segment.end - segment.start >= kLongOp) {
+      if (const auto own = threads_->find(lane_.tid); own != threads_->end())
+        sample = analysis::IntervalAt(own->second.samples, (segment.start + segment.end) / 2);
+    }
+    return sample != nullptr && stacks_[sample->stack].Has(CodeRole::kModelSetup);
+  }
+
   uint32_t ActivityOf(const Segment& segment) {
     const analysis::Sample* sample = segment.sample;
     const model::FrameId stack = segment.cause == Cause::kGil
                                      ? GilHolderAt((segment.start + segment.end) / 2)
                                  : sample != nullptr ? sample->stack
                                                      : segment.line;
+    const bool sets_model_up = SetsModelUp(segment);
     const auto [known, is_new] = known_.try_emplace(
         std::tuple(segment.cause, stack, sample != nullptr ? sample->wait : model::Wait::kStopped,
-                   sample != nullptr && sample->holds_gil));
-    if (is_new) known->second = activities_.Intern(Describe(segment, stack));
+                   sample != nullptr && sample->holds_gil, sets_model_up));
+    if (is_new) {
+      Activity activity = Describe(segment, stack);
+      activity.sets_model_up = sets_model_up;
+      activity.is_model &= !activity.sets_model_up;
+      known->second = activities_.Intern(std::move(activity));
+    }
     return known->second;
   }
 
@@ -145,7 +163,7 @@ class LaneMeter {
   std::shared_ptr<const analysis::SampledThreads> threads_;
   const WorkLane& lane_;
   ActivityTable& activities_;
-  absl::flat_hash_map<std::tuple<Cause, model::FrameId, model::Wait, bool>, uint32_t> known_;
+  absl::flat_hash_map<std::tuple<Cause, model::FrameId, model::Wait, bool, bool>, uint32_t> known_;
 };
 
 }  // namespace
