@@ -1,12 +1,13 @@
 tracerd_add_precompiled(client HEADERS <proto/tracerd.pb.h> LIBRARIES tracerd_rpc)
 
 tracerd_add_room(client/launch USES trace/import wire PRECOMPILED plain)
+tracerd_add_room(client/attach USES client/launch probes PRECOMPILED plain)
 tracerd_add_room(client/output USES rpc trace/diff trace/query PRECOMPILED client
                  LIBRARIES nlohmann_json::nlohmann_json)
 add_subdirectory(report)
 tracerd_add_room(client/fleet USES client/launch client/output trace/export PRECOMPILED client)
 tracerd_add_room(client/flags USES client/fleet PRECOMPILED client LIBRARIES CLI11::CLI11)
-tracerd_add_room(client/commands USES client/flags client/report PRECOMPILED client
+tracerd_add_room(client/commands USES client/attach client/flags client/report PRECOMPILED client
                  LIBRARIES absl::time ${CMAKE_DL_LIBS})
 
 tracerd_declare_room(tracectl PATHS client/main. USES client/commands)

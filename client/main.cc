@@ -17,6 +17,7 @@ int Main(int argc, char** argv) {
       "in part.");
   // In the order of --help.
   commands::AddRunCommand(line);
+  commands::AddAttachCommand(line);
   commands::AddStartCommand(line);
   commands::AddStopCommand(line);
   commands::AddServePythonCaptureCommand(line);

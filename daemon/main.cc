@@ -40,11 +40,13 @@ int Main(int argc, char** argv) {
                                        ->expected(0, 1);
   AddSettingFlags(app, sources.flags);
   // For tracectl: write a line to stdout when ready, and exit when stdin closes.
-  app.add_flag("--private", sources.is_private)->group("");
+  CLI::Option* is_private = app.add_flag("--private", sources.is_private)->group("");
+  app.add_option("--watch", sources.watched.pids)->needs(is_private)->group("");
   // For tracectl: write that process's ProcessStacks to stdout, with the caller's permissions.
   int32_t pid_to_dump = 0;
   app.add_option("--dump-stacks", pid_to_dump)->group("");
-  const CLI::Option* with_native = app.add_flag("--native")->group("");
+  const CLI::Option* with_native =
+      app.add_flag("--native", sources.watched.takes_native)->group("");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

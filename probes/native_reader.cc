@@ -10,6 +10,7 @@
 #include "base/demangle.h"
 #include "base/text.h"
 #include "probes/thread_state.h"
+#include "trace/model/code_roles.h"
 
 namespace tracerd::probes {
 namespace {
@@ -108,19 +109,22 @@ class NativeReader::Session {
     return std::vector(frames_.rbegin(), frames_.rend());
   }
 
-  std::optional<Symbol> FindPythonSymbol(const char* wanted) {
+  template <typename Predicate>
+  std::optional<Symbol> FindSymbol(std::string_view wanted, Predicate is_in_file) const {
     std::optional<Symbol> found;
-    std::error_code ignored;
-    const std::string executable = std::filesystem::read_symlink(ProcPath("/exe"), ignored);
     for (Dwfl_Module* module : modules_) {
       const std::string file = FileOf(module);
-      if (found || (file != executable && file.find("/libpython") == std::string::npos)) continue;
-      ForEachSymbol(module,
-                    [&](std::string_view name, uint64_t address, const GElf_Sym& /*symbol*/) {
-                      if (name == wanted) found = {address, file};
-                    });
+      if (found || !is_in_file(file)) continue;
+      ForEachSymbol(module, [&](std::string_view name, uint64_t address, const GElf_Sym& symbol) {
+        if (name.substr(0, name.find('@')) == wanted) found = {address, symbol.st_size, file};
+      });
     }
     return found;
+  }
+
+  std::string Executable() const {
+    std::error_code ignored;
+    return std::filesystem::read_symlink(ProcPath("/exe"), ignored);
   }
 
  private:
@@ -263,7 +267,15 @@ absl::StatusOr<std::vector<SampledFrame>> NativeReader::ReadStack(uint32_t tid, 
 }
 
 std::optional<NativeReader::Symbol> NativeReader::FindPythonSymbol(const char* name) {
-  return session_->FindPythonSymbol(name);
+  return session_->FindSymbol(name, [executable = session_->Executable()](const std::string& file) {
+    return file == executable || file.find("/libpython") != std::string::npos;
+  });
+}
+
+std::optional<NativeReader::Symbol> NativeReader::FindLibcSymbol(const char* name) {
+  return session_->FindSymbol(name, [](const std::string& file) {
+    return model::Matches(file, "*/libc.so.6*|*/libc-2.*|*/libpthread.so*|*/libpthread-2.*");
+  });
 }
 
 }  // namespace tracerd::probes

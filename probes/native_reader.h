@@ -21,10 +21,12 @@ class NativeReader {
 
   struct Symbol {
     uint64_t address;
+    uint64_t size;
     std::string file;
   };
   // In the executable or in libpython.
   std::optional<Symbol> FindPythonSymbol(const char* name);
+  std::optional<Symbol> FindLibcSymbol(const char* name);
 
  private:
   class Session;

@@ -1,5 +1,6 @@
 #include "probes/proc_files.h"
 
+#include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <fmt/format.h>
 
@@ -80,6 +81,17 @@ int64_t Stat::field(int number) const {
   for (int skipped = 2; skipped < number && at != std::string::npos; ++skipped)
     at = text_.find(' ', at + 1);
   return at != std::string::npos ? std::strtoll(text_.c_str() + at, nullptr, 10) : 0;
+}
+
+int64_t ParentOf(int64_t pid) { return Stat(ReadFile(pid, "stat")).field(4); }
+
+std::map<std::string, std::string> ReadEnvironment(int64_t pid) {
+  constexpr size_t kMostBytes = size_t{4} << 20;
+  const std::string text = ReadPath(fmt::format("/proc/{}/environ", pid), kMostBytes);
+  std::map<std::string, std::string> variables;
+  for (const absl::string_view entry : absl::StrSplit(text, '\0', absl::SkipEmpty()))
+    variables.insert(absl::StrSplit(entry, absl::MaxSplits('=', 1)));
+  return variables;
 }
 
 std::map<uint32_t, uint32_t> ListThreads(int32_t pid) {

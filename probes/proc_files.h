@@ -38,6 +38,12 @@ std::optional<uint64_t> NumberAfter(const std::string& text, const char* label);
 // Its arguments, with spaces between them.
 std::string ReadCommand(int64_t pid);
 
+// 0 if the process is gone.
+int64_t ParentOf(int64_t pid);
+
+// As it was started.
+std::map<std::string, std::string> ReadEnvironment(int64_t pid);
+
 // A `stat` file.
 class Stat {
  public:

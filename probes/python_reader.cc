@@ -69,7 +69,7 @@ std::vector<PythonThread> PythonReader::ReadThreads() {
   while (state != 0 && seen.size() < kMaxThreads && seen.insert(state).second) {
     memory_.Refresh();
     const uint64_t next = memory_.Read(state + abi::kThreadNext);
-    PythonThread thread{TidOf(state), HoldsGil(state), false, {}};
+    PythonThread thread{TidOf(state), HoldsGil(state), false, {}, state};
     if (thread.tid != 0) {
       thread.is_torn = !ReadWholeStack(state, thread);
       threads.push_back(std::move(thread));

@@ -21,6 +21,7 @@ struct PythonThread {
   bool holds_gil = false;
   bool is_torn = false;
   std::vector<SampledFrame> frames;  // outermost first
+  uint64_t state = 0;                // the address of its PyThreadState
 };
 
 class PythonReader {

@@ -69,6 +69,12 @@ struct SampleTarget {
   std::shared_ptr<const UniqueFd> memory;  // its /proc/PID/mem
   uint64_t python_runtime = 0;             // the address of _PyRuntime; 0 without Python
   uint32_t python_minor = 0;
+
+  // False once it has ended or called exec. Until then, address 0 gives an error and not the end.
+  bool HasItsMemory() const {
+    char byte = 0;
+    return memory && pread(memory->get(), &byte, 1, 0) != 0;
+  }
 };
 
 }  // namespace tracerd::probes

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "probes/sampling.h"
+#include "probes/stopped_thread.h"
 
 namespace tracerd::probes {
 
@@ -26,8 +27,5 @@ struct ThreadState {
 // `tid` is in our namespace. PermissionDenied with an explanation, or Aborted if the thread moved
 // or ended.
 absl::StatusOr<ThreadState> ReadThreadState(const SampleTarget& target, uint32_t tid);
-
-// Why we may not look into that process, and what to do about it.
-absl::Status ExplainDenial(int32_t pid);
 
 }  // namespace tracerd::probes

@@ -38,6 +38,12 @@ inline constexpr const char* kControlSocket = "/control.sock";
 // Not under XDG_RUNTIME_DIR: batch jobs often lack it, and would miss their user's daemon.
 inline std::string UserRuntimeDir() { return "/tmp/tracerd-" + std::to_string(geteuid()); }
 
+// While `tracectl attach` wants a process, this is a link to its daemon's runtime directory. `pid`
+// is as the process sees it.
+inline std::string InvitationFor(int64_t pid) {
+  return "/tmp/tracerd-attach-" + std::to_string(pid);
+}
+
 // Where to look for a daemon, in order.
 inline std::vector<std::string> RuntimeDirCandidates() {
   const char* chosen = std::getenv(kRuntimeDirVariable);

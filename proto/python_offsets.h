@@ -32,13 +32,14 @@ struct PythonOffsets {
   int exception_value;    // _PyErr_StackItem: exc_value
 
   // For the sampler, which cannot call the interpreter.
-  int runtime_interpreter;  // _PyRuntimeState: interpreters.main
-  int runtime_running;      // gilstate.tstate_current
-  int interpreter_threads;  // tstate_head or threads.head; else see kRuntimeThreadsOffset
-  int thread_status;        // _status
-  int code_lines;           // co_linetable
-  int ascii_data;           // sizeof(PyASCIIObject)
-  int text_data;            // sizeof(PyCompactUnicodeObject)
+  int runtime_interpreter;         // _PyRuntimeState: interpreters.main
+  int runtime_running;             // gilstate.tstate_current
+  int interpreter_threads;         // tstate_head or threads.head; else see kRuntimeThreadsOffset
+  int thread_status;               // _status
+  int code_lines;                  // co_linetable
+  int ascii_data;                  // sizeof(PyASCIIObject)
+  int text_data;                   // sizeof(PyCompactUnicodeObject)
+  int runtime_debugger = kAbsent;  // _Py_DebugOffsets: debugger_support
 };
 
 inline constexpr int kFirstInterpreterOwner = 3;
@@ -74,10 +75,10 @@ inline constexpr std::array kPythonOffsets = {
                   72, 144, 64, 104, 0, 48, kAbsent, 72,  24,  136, 40, 56},
     PythonOffsets{13, 72,  kAbsent, 8,   0, 56,  70,      200,     112, 120, 68, 52,
                   72, 160, 80,      120, 0, 640, kAbsent, kAbsent, 32,  136, 40, 56},
-    PythonOffsets{14, 72,  kAbsent, 8,   0, 56,  74,      208,     112, 120, 68, 52,
-                  80, 160, 80,      120, 0, 816, kAbsent, kAbsent, 32,  136, 40, 56},
-    PythonOffsets{15, 72,  kAbsent, 8,   0, 56,  74,      208,     112, 120, 68, 52,
-                  80, 184, 104,     144, 0, 944, kAbsent, kAbsent, 32,  136, 40, 56},
+    PythonOffsets{14,  72, kAbsent, 8, 0,   56,      74,      208, 112, 120, 68, 52, 80,
+                  160, 80, 120,     0, 816, kAbsent, kAbsent, 32,  136, 40,  56, 712},
+    PythonOffsets{15,  72,  kAbsent, 8, 0,   56,      74,      208, 112, 120, 68, 52, 80,
+                  184, 104, 144,     0, 944, kAbsent, kAbsent, 32,  136, 40,  56, 840},
 };
 
 // Null for a version that we do not know.

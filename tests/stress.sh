@@ -68,6 +68,8 @@ stress_limits() {
 
 stress_cpython() { pytest tests/e2e/stress/test_cpython.py; }
 
+stress_attach() { pytest --capture=no tests/e2e/stress/test_attach_stress.py; }
+
 stress_random() { pytest --capture=no tests/e2e/stress/test_random_faults.py; }
 
 stress_fuzz() {
@@ -79,7 +81,7 @@ stress_soak() { pytest --capture=no tests/e2e/stress/test_soak.py; }
 
 parts=("$@")
 [[ ${1:-} != --quick ]] || parts=(sanitize)
-(($#)) || parts=(sanitize timed faults limits cpython random fuzz soak)
+(($#)) || parts=(sanitize timed faults limits cpython attach random fuzz soak)
 for part in "${parts[@]}"; do
   declare -F "stress_$part" >/dev/null || die "there is no part \"$part\". Choose from --quick, sanitize, timed, faults, limits, cpython, random, fuzz and soak."
 done

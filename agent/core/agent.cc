@@ -62,6 +62,7 @@ struct InheritedState {
   std::vector<Source*> sources;
   std::vector<std::string> runtime_dirs = abi::RuntimeDirCandidates();
   std::string preferred_dir;
+  std::string invitation;  // the last that it or an ancestor took
 };
 
 std::mutex lock;
@@ -72,6 +73,8 @@ std::atomic<uint32_t> python_minor;
 std::atomic<uint64_t> python_runtime;
 std::atomic<uint64_t> place;
 std::atomic<abi::WorkerKind> worker;
+// Ranks that got their agents at different times count steps alike if all begin with a capture.
+std::atomic<bool> is_late_and_unrecorded;
 
 void PublishNotes() {
   abi::Region* region = gate.region.load(std::memory_order_acquire);
@@ -116,6 +119,7 @@ void SetWindows(std::span<const abi::Window> windows) {
   const StepCounts& steps = process->steps;
   Schedule& schedule = inherited->schedule;
   GpuBackend& gpu = GetGpuBackend();
+  if (!windows.empty()) is_late_and_unrecorded = false;
   schedule.SetReady(gpu.Ready());
   if (schedule.Update(windows, steps.highest, Stamp(),
                       steps.by_rule[static_cast<size_t>(steps.highest)])) {
@@ -149,7 +153,11 @@ bool Connect() {
   if (!process->connected_dir.empty()) return true;
   // A program that closed every descriptor took the memfd too.
   if (process->shared.memfd.Get() < 0 && !UseNewRegion()) return false;
-  return TryDaemonIn(inherited->preferred_dir) ||
+  if (std::string own = abi::InvitationFor(getpid()); TryDaemonIn(own)) {
+    inherited->invitation = std::move(own);
+    return true;
+  }
+  return TryDaemonIn(inherited->invitation) || TryDaemonIn(inherited->preferred_dir) ||
          std::any_of(inherited->runtime_dirs.begin(), inherited->runtime_dirs.end(), TryDaemonIn);
 }
 
@@ -259,6 +267,8 @@ void AttachLocked(bool is_forked_child) {
     pthread_atfork(BeforeFork, AfterForkInParent, AfterForkInChild);
     on_exit(RecordExit, nullptr);
   }
+  // The thread that loads the agent into a running job is none of the job's.
+  const bool is_jobs_thread = is_forked_child || !is_late_and_unrecorded;
   process->hello = DescribeProcess();
   if (!UseNewRegion()) return ReportAbsence();
 
@@ -272,7 +282,7 @@ void AttachLocked(bool is_forked_child) {
   inherited->schedule.PublishTo(process->shared.region->header);
   const bool connected = Connect();
   if (!connected) ReportAbsence();
-  ExitWithTheJobsLastThread();
+  if (is_jobs_thread) ExitWithTheJobsLastThread();
   if (StartThread("tracerd", RunControlThread) && connected) {
     PutScheduleInForce();
   } else {
@@ -327,6 +337,8 @@ void Attach(GpuSource gpu) {
   }
 }
 
+void JoinLate() { is_late_and_unrecorded = true; }
+
 std::string ConnectNow(const std::string& runtime_dir) {
   Attach();
   if (!IsAttached()) return {};
@@ -348,6 +360,7 @@ void Step(StepRule rule, const void* object) {
   const auto index = static_cast<size_t>(rule);
   if (rule < steps.highest || !steps.leaders[index].EndsStep(object)) return;
   if (rule != StepRule::kNamed) steps.highest = rule;
+  if (is_late_and_unrecorded) return;
   const uint64_t number = ++steps.by_rule[index];
   abi::Header& header = process->shared.region->header;
   if (rule >= StepRule::kNamed || gate.step_name == 0) {

@@ -17,6 +17,8 @@ enum class GpuSource : bool { kLater, kNow };
 // Makes the region, says hello if a daemon is there, and starts the control thread. A new program
 // then gives that daemon a moment to answer. Does its work once per process.
 void Attach(GpuSource gpu = GpuSource::kNow);
+// Call before that, if the job has long been running.
+void JoinLate();
 
 // Tries to reach a daemon now, in `runtime_dir` first unless it is empty. Returns the runtime
 // directory of the daemon that this process is attached to, or an empty string.

@@ -37,6 +37,8 @@ extern "C" {
 // libcupti must not be loaded before torch has had the chance to load its own.
 TRACERD_API void tracerd_python_init() { Attach(GpuSource::kLater); }
 
+TRACERD_API void tracerd_python_join_late() { JoinLate(); }
+
 TRACERD_API void tracerd_python_add_gpu_source() { AddGpuSource(); }
 
 TRACERD_API void tracerd_python_adapter_is_loaded() { SwitchSources(kSourceOps, true); }

@@ -7,6 +7,7 @@
 
 namespace tracerd::commands {
 
+void AddAttachCommand(flags::CommandLine& line);
 void AddRunCommand(flags::CommandLine& line);
 void AddStartCommand(flags::CommandLine& line);
 void AddStopCommand(flags::CommandLine& line);

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "client/commands/closing.h"
 #include "client/commands/commands.h"
 #include "client/flags/capture_flags.h"
 #include "client/flags/selector_flags.h"
@@ -16,13 +17,9 @@
 #include "client/launch/subprocess.h"
 #include "client/launch/torch_adapter.h"
 #include "client/output/daemon_text.h"
-#include "client/output/explain_output.h"
 #include "client/output/terminal.h"
-#include "client/output/trace_text.h"
 #include "proto/absence.h"
 #include "proto/handshake.h"
-#include "trace/export/export.h"
-#include "trace/import/open_trace.h"
 
 namespace tracerd::commands {
 namespace {
@@ -46,23 +43,7 @@ using namespace std::chrono_literals;
 
 constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
-constexpr size_t kClosingRows = 10;
 constexpr auto kPatienceWithHostsDaemon = 5s;
-
-// The job is gone. The first request to end gets an answer, and the second is obeyed.
-absl::Status WaitUntilSaved(std::future<absl::Status> saved, const fleet::CaptureSession& session) {
-  bool was_asked = false;
-  while (saved.wait_for(50ms) != std::future_status::ready) {
-    const int signal = launch::SignalRelay::TakeRequestToEnd();
-    if (signal == 0) continue;
-    if (std::exchange(was_asked, true)) {
-      output::Inform("interrupted. " + session.WhereTheTraceIs());
-      launch::DieOf(signal);
-    }
-    output::Inform("saving the trace; interrupt again to give up");
-  }
-  return saved.get();
-}
 
 absl::Status CheckFileSizeLimit() {
   rlimit limit{};
@@ -79,23 +60,6 @@ void PrepareTorch(const Flags& flags) {
   const std::optional<std::string> python = launch::GuessPython(flags.command);
   if (python && launch::CheckAdapter(*python, true).state == launch::AdapterState::kMissing) {
     output::Warn("going on without torch's operators");
-  }
-}
-
-void PrintClosingSummary(const std::filesystem::path& path) {
-  // Reading JSON back can take longer than the job did.
-  if (exporter::ExportFormatOf(path) == "kineto" || !std::filesystem::is_regular_file(path)) return;
-  absl::StatusOr<store::Trace> trace = importer::OpenTrace(path);
-  if (!trace.ok()) return;
-  const absl::StatusOr<analysis::Summary> summary =
-      analysis::Summarize({&*trace, 1}, analysis::GroupBy::kOp);
-  if (!summary.ok() || summary->events == 0) return;
-  output::PrintLine(stderr, "");
-  output::PrintSummary(stderr, *summary, analysis::GroupBy::kOp, kClosingRows);
-  output::PrintLine(stderr, "");
-  if (const absl::StatusOr<explain::Explanation> explanation = explain::Explain({&*trace, 1}, {});
-      explanation.ok()) {
-    output::PrintTopFindings(stderr, *explanation);
   }
 }
 
@@ -176,7 +140,7 @@ struct Recorder {
 
 absl::StatusOr<Recorder> StartFlightRecorder(const Flags& flags, OutputFile output) {
   ASSIGN_OR_RETURN(const std::vector<std::string> arguments, FlightDaemonArguments(flags, output));
-  ASSIGN_OR_RETURN(auto session, fleet::CaptureSession::OpenFlight(arguments, std::move(output)));
+  ASSIGN_OR_RETURN(auto session, fleet::CaptureSession::OpenPrivate(arguments, std::move(output)));
   ASSIGN_OR_RETURN(const v1::GetStatusResponse status, session.daemon().GetStatus());
   return Recorder{std::move(session), status.flight_run_variable()};
 }
@@ -217,18 +181,8 @@ absl::Status Supervise(fleet::CaptureSession& session, launch::Absences& absence
                        std::future<v1::ProcessExit> exit) {
   std::set<std::string> warned;
   bool is_running = true;
-  while (is_running && exit.wait_for(250ms) != std::future_status::ready) {
-    const absl::StatusOr<v1::GetStatusResponse> status = session.daemon().GetStatus();
-    if (!status.ok()) continue;
-    is_running = false;
-    for (const v1::Capture& capture : status->running()) {
-      if (capture.id() != session.id()) continue;
-      is_running = true;
-      for (const std::string& warning : capture.warnings()) {
-        if (warned.insert(warning).second) output::Warn(warning);
-      }
-    }
-  }
+  while (is_running && exit.wait_for(250ms) != std::future_status::ready)
+    is_running = FollowCapture(session, warned);
   v1::StopCaptureRequest request;
   if (is_running) *request.add_exits() = exit.get();
   ASSIGN_OR_RETURN(v1::Capture capture,

@@ -5,11 +5,14 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "client/attach/target.h"
 #include "client/commands/commands.h"
 #include "client/flags/selector_flags.h"
 #include "client/fleet/fleet.h"
+#include "client/launch/private_daemon.h"
 #include "client/output/daemon_json.h"
 #include "client/output/terminal.h"
+#include "proto/handshake.h"
 
 namespace tracerd::commands {
 namespace {
@@ -87,6 +90,25 @@ void PrintActivity(const v1::Activity& activity, size_t max_rows, bool with_host
   }
 }
 
+// Null unless the selector names only pids of this host, and no daemon has one of their agents.
+absl::StatusOr<std::unique_ptr<launch::PrivateDaemon>> WatchIfAgentless(
+    const Flags& flags, const v1::Selector& selector) {
+  const flags::SelectorFlags& typed = flags.selector;
+  if (typed.pids.empty() || !typed.job.empty() || !typed.hosts.lists.empty() ||
+      !typed.hosts.service.empty()) {
+    return nullptr;
+  }
+  if (const auto daemon = fleet::DaemonClient::FindToLookAt(); daemon.ok()) {
+    const auto listed = daemon->ListProcesses(selector);
+    if (!listed.ok() || !listed->processes().empty()) return nullptr;
+  }
+  RETURN_IF_ERROR(attach::FindTargets(typed.pids, false).status());
+  ASSIGN_OR_RETURN(auto daemon, launch::PrivateDaemon::Start(
+                                    "/dev/null", "", launch::WatchFlags(typed.pids, false)));
+  setenv(abi::kRuntimeDirVariable, daemon->runtime_dir().c_str(), 1);
+  return daemon;
+}
+
 absl::StatusOr<int> Top(const Flags& flags) {
   v1::WatchActivityRequest request;
   ASSIGN_OR_RETURN(*request.mutable_selector(), flags::ToSelector(flags.selector));
@@ -95,6 +117,7 @@ absl::StatusOr<int> Top(const Flags& flags) {
   const bool is_live = isatty(STDOUT_FILENO) != 0 && !flags.json;
   ASSIGN_OR_RETURN(const std::optional<int64_t> count, ParseNumber("--count", flags.count));
   int64_t left = count.value_or(is_live ? 0 : 1);
+  ASSIGN_OR_RETURN(const auto own_daemon, WatchIfAgentless(flags, request.selector()));
   ASSIGN_OR_RETURN(fleet::Fleet fleet, fleet::Fleet::Reach(flags::ToTarget(flags.selector), "",
                                                            fleet::Fleet::Private::kYes));
   request.mutable_selector()->set_job(fleet.job());

@@ -16,16 +16,14 @@ absl::StatusOr<CaptureSession> CaptureSession::Open(absl::StatusOr<DaemonClient>
     if (!status.ok() || CheckRecordsOurAgent(*status).ok())
       return CaptureSession(nullptr, *std::move(shared), std::move(output));
   }
-  ASSIGN_OR_RETURN(std::unique_ptr<launch::PrivateDaemon> own,
-                   launch::PrivateDaemon::Start(output.path(), private_dir));
-  ASSIGN_OR_RETURN(DaemonClient daemon, DaemonClient::Connect(own->runtime_dir()));
-  return CaptureSession(std::move(own), std::move(daemon), std::move(output));
+  return OpenPrivate({}, std::move(output), private_dir);
 }
 
-absl::StatusOr<CaptureSession> CaptureSession::OpenFlight(const std::vector<std::string>& flags,
-                                                          OutputFile output) {
+absl::StatusOr<CaptureSession> CaptureSession::OpenPrivate(const std::vector<std::string>& flags,
+                                                           OutputFile output,
+                                                           const std::string& private_dir) {
   ASSIGN_OR_RETURN(std::unique_ptr<launch::PrivateDaemon> own,
-                   launch::PrivateDaemon::Start(output.path(), "", flags));
+                   launch::PrivateDaemon::Start(output.path(), private_dir, flags));
   ASSIGN_OR_RETURN(DaemonClient daemon, DaemonClient::Connect(own->runtime_dir()));
   return CaptureSession(std::move(own), std::move(daemon), std::move(output));
 }

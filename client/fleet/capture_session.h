@@ -17,9 +17,11 @@ class CaptureSession {
   static absl::StatusOr<CaptureSession> Open(absl::StatusOr<DaemonClient> shared, OutputFile output,
                                              const std::string& private_dir = "");
 
-  // Always on a private daemon, which gets these flags. It has no capture until the last snapshot.
-  static absl::StatusOr<CaptureSession> OpenFlight(const std::vector<std::string>& flags,
-                                                   OutputFile output);
+  // Always on a private daemon, which gets these flags. As a flight recorder, it has no capture
+  // until the last snapshot.
+  static absl::StatusOr<CaptureSession> OpenPrivate(const std::vector<std::string>& flags,
+                                                    OutputFile output,
+                                                    const std::string& private_dir = "");
 
   const DaemonClient& daemon() const { return daemon_; }
   const std::string& id() const { return id_; }

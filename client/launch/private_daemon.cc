@@ -91,6 +91,14 @@ std::vector<std::string> PrivateDaemon::FlightRuntimeDirs() {
   return dirs;
 }
 
+std::vector<std::string> WatchFlags(const std::vector<int32_t>& pids, bool takes_native) {
+  std::vector<std::string> flags;
+  flags.reserve(pids.size() + 1);
+  for (const int32_t pid : pids) flags.push_back("--watch=" + std::to_string(pid));
+  if (takes_native) flags.emplace_back("--native");
+  return flags;
+}
+
 void PrivateDaemon::TellOfTermination() const { kill(pid_, SIGTERM); }
 
 PrivateDaemon::~PrivateDaemon() {

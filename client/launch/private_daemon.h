@@ -41,4 +41,7 @@ class PrivateDaemon {
   pid_t pid_ = 0;
 };
 
+// For a private daemon that is to sample those processes and their descendants, agent or not.
+std::vector<std::string> WatchFlags(const std::vector<int32_t>& pids, bool takes_native);
+
 }  // namespace tracerd::launch

@@ -61,25 +61,30 @@ std::optional<std::string> GuessPython(const std::vector<std::string>& command) 
 }
 
 AdapterCheck CheckAdapter(const std::string& python, bool build_if_missing) {
+  return CheckAdapterWith({python}, build_if_missing);
+}
+
+AdapterCheck CheckAdapterWith(std::vector<std::string> python, bool build_if_missing) {
+  python.insert(python.end(), {"-c", kScript, build_if_missing ? "--build" : "--check"});
   const UniqueFd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
   const absl::StatusOr<UniqueFd> answer = CreateScratchFile();
   const int output = answer.ok() ? answer->get() : nothing.get();
   const absl::StatusOr<pid_t> child =
-      Spawn({.command = {python, "-c", kScript, build_if_missing ? "--build" : "--check"},
+      Spawn({.command = std::move(python),
              .environment = {{"TRACERD", "0"}, {"PYTHONPATH", AbsolutePythonPath()}},
              .input = nothing.get(),
              .output = output});
   const int status = child.ok() ? WaitFor(*child) : -1;
+  const std::string said(absl::StripAsciiWhitespace(ReadAt(output, 0, 4096)));
   switch (WIFEXITED(status) ? WEXITSTATUS(status) : 1) {
     case 0:
-      return {AdapterState::kReady, ""};
+      return {AdapterState::kReady, said};
     case 3:
       return {AdapterState::kNoTorch, ""};
     case 4:
       return {AdapterState::kPythonTooOld, ""};
     case 5:
-      return {AdapterState::kUnsupported,
-              std::string(absl::StripAsciiWhitespace(ReadAt(output, 0, 1024)))};
+      return {AdapterState::kUnsupported, said};
     default:
       return {AdapterState::kMissing, ""};
   }

@@ -17,10 +17,12 @@ enum class AdapterState { kReady, kMissing, kNoTorch, kPythonTooOld, kUnsupporte
 
 struct AdapterCheck {
   AdapterState state;
-  std::string reason;  // for kUnsupported
+  std::string reason;  // for kUnsupported; for kReady, the adapter's path
 };
 
 // A failed build explains itself on stderr.
 AdapterCheck CheckAdapter(const std::string& python, bool build_if_missing);
+// `python` is a command that starts one.
+AdapterCheck CheckAdapterWith(std::vector<std::string> python, bool build_if_missing);
 
 }  // namespace tracerd::launch

@@ -15,6 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kHelloDeadline = 10s;
+constexpr auto kScanPeriod = 100ms;
 constexpr const char* kMalformed = "its hello is malformed";
 
 // The first two that came with the message. Any others are closed.
@@ -109,6 +110,33 @@ void AgentServer::SettleIdentities(const TracedProcess* newcomer) {
   }
 }
 
+void AgentServer::Add(TracedProcess& process) {
+  processes_.push_back(&process);
+  ReadAnnouncements();
+  SettleIdentities(&process);
+  callbacks_.on_attached(process);
+}
+
+void AgentServer::Remove(TracedProcess& process) {
+  if (process.ReadAnnouncement()) SettleIdentities(nullptr);
+  callbacks_.on_gone(process);
+  std::erase(processes_, &process);
+}
+
+void AgentServer::Watch(const runtime::WatchSettings& watched) {
+  agentless_ =
+      std::make_unique<AgentlessProcesses>(watched, std::bind_front(&AgentServer::Add, this),
+                                           std::bind_front(&AgentServer::Remove, this));
+  scanning_ = loop_.Every(kScanPeriod, [this] { ScanAgentless(); });
+  ScanAgentless();
+}
+
+void AgentServer::ScanAgentless() {
+  std::set<int32_t> with_agents;
+  for (const auto& [fd, connection] : connections_) with_agents.insert(connection.peer.pid);
+  agentless_->Scan(with_agents);
+}
+
 void AgentServer::Accept(UniqueFd socket) {
   const int fd = socket.get();
   Connection& connection = connections_[fd];
@@ -138,10 +166,8 @@ void AgentServer::Receive(int fd) {
     if (absl::IsUnavailable(status)) return;
     if (!status.ok()) return Refuse(fd, MessageOf(status));
     connection.hello_deadline = nullptr;
-    processes_.push_back(connection.process.get());
-    ReadAnnouncements();
-    SettleIdentities(connection.process.get());
-    callbacks_.on_attached(*connection.process);
+    if (agentless_) agentless_->Drop(connection.peer.pid);
+    Add(*connection.process);
   }
   // Bounded, so that a flood of messages cannot hold the loop.
   for (int i = 0; i < 16; ++i) {
@@ -149,9 +175,7 @@ void AgentServer::Receive(int fd) {
     const ssize_t size = recv(fd, &applied, sizeof(applied), MSG_DONTWAIT);
     if (size < 0 && errno == EAGAIN) return;
     if (size != sizeof(applied)) {
-      if (connection.process->ReadAnnouncement()) SettleIdentities(nullptr);
-      callbacks_.on_gone(*connection.process);
-      std::erase(processes_, connection.process.get());
+      Remove(*connection.process);
       connections_.erase(fd);
       return;
     }

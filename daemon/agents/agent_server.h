@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/agents/agentless_processes.h"
 #include "daemon/agents/refusals.h"
 #include "daemon/agents/traced_process.h"
 #include "daemon/runtime/listeners.h"
@@ -37,6 +38,9 @@ class AgentServer {
 
   const std::vector<TracedProcess*>& processes() const { return processes_; }
 
+  // From now on, `processes` has those too.
+  void Watch(const runtime::WatchSettings& watched);
+
   // Handles now what the loop would handle soon, so that a request sees every earlier event.
   void CatchUp();
   // Processes announce their ranks in shared memory, so nothing wakes the loop for that.
@@ -51,6 +55,9 @@ class AgentServer {
     runtime::EventLoop::Watch hello_deadline;
   };
 
+  void Add(TracedProcess& process);
+  void Remove(TracedProcess& process);
+  void ScanAgentless();
   void Accept(UniqueFd socket);
   void Receive(int fd);
   // Unavailable if it has not come yet.
@@ -68,6 +75,8 @@ class AgentServer {
   Refusals refusals_;
   runtime::LogLimiter complaints_;
   runtime::Acceptor acceptor_;
+  std::unique_ptr<AgentlessProcesses> agentless_;
+  runtime::EventLoop::Watch scanning_;
 };
 
 }  // namespace tracerd::agents

@@ -6,14 +6,12 @@
 
 #include "base/text.h"
 #include "probes/proc_files.h"
+#include "proto/environment.h"
 
 namespace tracerd::agents {
 namespace {
 
-// 0 if the process is gone.
-int64_t ParentOf(int64_t pid) {
-  return probes::proc::Stat(probes::proc::ReadFile(pid, "stat")).field(4);
-}
+using probes::proc::ParentOf;
 
 // Lines are "hierarchy:controllers:path", and the unified hierarchy's is the last.
 std::vector<std::string> CgroupsOf(int32_t pid) {
@@ -59,6 +57,12 @@ absl::StatusOr<ProcessIdentity> Identify(int32_t pid) {
     return absl::NotFoundError(fmt::format("there is no process {}; it may have exited.", pid));
   abi::Hello hello;
   hello.pid = pid;
+  const std::map<std::string, std::string> environment = probes::proc::ReadEnvironment(pid);
+  abi::DescribeEnvironment(
+      [&](const char* name) {
+        return environment.contains(name) ? environment.at(name).c_str() : nullptr;
+      },
+      hello);
   abi::SetText(hello.command, probes::proc::ReadCommand(pid));
   return Identify({pid, owner.st_uid, owner.st_gid}, hello);
 }

@@ -77,9 +77,7 @@ void Recording::FlushProbesAndNotes() {
   if (agent_part_) {
     notes.merge(agent_part_->Notes());
   } else if ((window_.sources & kAgentSources & ~kSourceSpans) != 0) {
-    notes["agent"] =
-        "the process has none, so only its samples are recorded; start it with `tracectl run`, or "
-        "import tracerd in it";
+    notes["agent"] = "the process has none, so only its samples are recorded";
   }
   if (notes != recorded().notes) EditRecorded().notes = std::move(notes);
 }

@@ -27,8 +27,10 @@ TracedProcess::TracedProcess(UniqueFd socket, const ucred& peer, const abi::Hell
   identity_.description.clock = agent_->clock() == abi::ClockKind::kTsc ? "tsc" : "monotonic";
 }
 
-TracedProcess::TracedProcess(ProcessIdentity identity, probes::SampleTarget target)
+TracedProcess::TracedProcess(ProcessIdentity identity, probes::SampleTarget target,
+                             abi::WorkerKind worker)
     : identity_(std::move(identity)),
+      announced_{std::nullopt, worker},
       target_(std::move(target)),
       exit_watch_(std::make_shared<probes::ExitWatch>(-1, target_.pid)) {
   identity_.description.clock = "monotonic";

@@ -37,7 +37,8 @@ class TracedProcess final : public probes::Subject {
   TracedProcess(UniqueFd socket, const ucred& peer, const abi::Hello& hello, MappedRegion region,
                 UniqueFd memory);
   // One without an agent, which only probes record. See Identify and probes::OpenSampleTarget.
-  TracedProcess(ProcessIdentity identity, probes::SampleTarget target);
+  TracedProcess(ProcessIdentity identity, probes::SampleTarget target,
+                abi::WorkerKind worker = abi::WorkerKind::kNone);
 
   const ProcessIdentity& identity() const { return identity_; }
   const model::Process& description() const { return identity_.description; }

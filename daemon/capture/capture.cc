@@ -260,8 +260,8 @@ void Capture::FollowSteps() {
       return r.process().DescendsFrom(who.pid);
     };
     is_any_unfinished |=
-        recording.HasStepped() ||
-        (who.rank && std::none_of(recordings_.begin(), recordings_.end(), is_child));
+        recording.HasStepped() || (who.rank && recording.agent_part() != nullptr &&
+                                   std::none_of(recordings_.begin(), recordings_.end(), is_child));
   }
   if (closing_rule_ && !is_any_unfinished) {
     Stop(fmt::format("it had recorded {} ({})", Plural(window_.steps, "step"), *closing_rule_));

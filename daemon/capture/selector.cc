@@ -50,9 +50,11 @@ absl::Status ExplainNoMatch(const v1::Selector& selector,
       return absl::NotFoundError(fmt::format(
           "there is no process {}; it may have exited. `tracectl ps` lists those attached.", pid));
     }
-    return absl::NotFoundError(fmt::format("process {} has no agent attached to this daemon{}. {}",
-                                           pid, OwnerOf(selector) ? ", or is another user's" : "",
-                                           kHowToAttach));
+    return absl::NotFoundError(fmt::format(
+        "process {0} has no agent attached to this daemon{1}. `tracectl attach {0}` traces it as "
+        "it "
+        "is, and a job that starts with TRACERD=1 in its environment always has an agent.",
+        pid, OwnerOf(selector) ? ", or is another user's" : ""));
   }
   if (!has_processes) {
     return absl::NotFoundError(fmt::format("no job is attached to this daemon. {}", kHowToAttach));

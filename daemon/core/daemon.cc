@@ -48,6 +48,7 @@ Daemon::Daemon(runtime::EventLoop& loop, runtime::Listener& agent_listener,
         if (captures_.count() == 0) malloc_trim(0);  // what snapshots and downloads left
       })) {
   catalog_.Tidy();
+  if (!settings_.watched.pids.empty()) agents_.Watch(settings_.watched);
   Tick();
 }
 

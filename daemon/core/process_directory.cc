@@ -33,6 +33,7 @@ v1::Process Describe(const agents::ProcessIdentity& identity) {
 v1::Process Describe(agents::TracedProcess& process) {
   v1::Process out = Describe(process.identity());
   out.set_steps(process.steps());
+  out.set_lacks_agent(process.agent() == nullptr);
   process.step_meter().Observe(out.steps(), agents::StepMeter::Clock::now());
   if (const auto seconds = process.step_meter().StepSeconds()) out.set_step_us(*seconds * 1e6);
   out.set_step_rule(std::string(kStepRuleNames[static_cast<size_t>(process.step_rule())]));

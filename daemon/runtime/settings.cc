@@ -348,6 +348,7 @@ std::span<const SettingInfo> AllSettings() { return kSettings; }
 
 absl::StatusOr<Settings> ReadSettings(const SettingSources& sources) {
   Settings settings = DefaultSettings(sources.is_private);
+  settings.watched = sources.watched;
   if (!sources.file.empty()) RETURN_IF_ERROR(ReadSettingsFile(sources.file, settings));
   for (const SettingInfo& setting : kSettings) {
     const auto flag = sources.flags.find(setting.name);

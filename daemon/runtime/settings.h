@@ -46,6 +46,12 @@ struct Limits {
   uint64_t user_bytes = 0;
 };
 
+// The processes that a private daemon samples, with their descendants, even if they have no agent.
+struct WatchSettings {
+  std::vector<int32_t> pids;
+  bool takes_native = false;  // also those without Python
+};
+
 struct Settings {
   std::string runtime_dir;
   std::string agent_dir;  // empty: the runtime directory
@@ -62,6 +68,7 @@ struct Settings {
   bool skips_gpu_activity = false;
   // A private daemon serves one `tracectl run`, so all that attaches is one job.
   bool is_private = false;
+  WatchSettings watched;
 
   // By setting: its text, and where that was given, such as "a.toml:3: ".
   std::map<std::string, std::string> texts;
@@ -84,6 +91,7 @@ struct SettingSources {
   std::string file;                          // may be empty
   std::map<std::string, std::string> flags;  // these override it; empty ones are not given
   bool is_private = false;
+  WatchSettings watched;
 };
 
 // An error names the line and the key.

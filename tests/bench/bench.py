@@ -7,6 +7,7 @@ import re
 import runpy
 from pathlib import Path
 
+import attach
 import exits
 import explaining
 import fleet
@@ -25,7 +26,7 @@ import serving
 WORKLOADS = ("decode", "tiny_ops", "gpt_train")
 PARTS = (*WORKLOADS, "pauses", "memory", *idle.PARTS, *native.PARTS, *reading.PARTS)
 PARTS += flight.PARTS + flight_kernels.PARTS + explaining.PARTS + fleet.PARTS + exits.PARTS
-PARTS += probes.PARTS + many_ranks.PARTS + serving.PARTS
+PARTS += probes.PARTS + many_ranks.PARTS + serving.PARTS + attach.PARTS
 
 
 def parse_arguments():
@@ -78,6 +79,7 @@ def main():
     probes.measure(arguments.only, scale)
     many_ranks.measure(arguments.only, scale)
     serving.measure(arguments.only, scale)
+    attach.measure(arguments.only, arguments.workloads, scale)
     reading.measure(arguments.only, arguments.workloads, scale)
     if set(arguments.only) & {*WORKLOADS, "pauses"}:
         measure_in_this_process(arguments, scale)

@@ -83,7 +83,7 @@ def wait_for_processes(count):
 
 
 @contextlib.contextmanager
-def twins(workloads, name):
+def twins(workloads, name, **env):
     """Two processes with the same work, each looking for a daemon in a place of its own."""
     with contextlib.ExitStack() as stack:
         pair = []
@@ -91,7 +91,7 @@ def twins(workloads, name):
             directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracerd-bench-"))
             pair.append(
                 stack.enter_context(
-                    python("-c", WORKER, workloads, name, TRACERD_RUNTIME_DIR=directory)
+                    python("-c", WORKER, workloads, name, TRACERD_RUNTIME_DIR=directory, **env)
                 )
             )
             pair[-1].runtime_dir = directory

@@ -132,11 +132,25 @@ def busy_attach(machine):
         wait_until(lambda: report("list")["captures"][0]["state"] == "finished")
         execute("tracectl", "stop", capture, "-o", "busy.trd")
         assert worker.poll() is None, f"the job ended with {worker.returncode}"
+    return expect_five_busy_steps()
+
+
+def expect_five_busy_steps():
     expect_whole("busy.trd", launched_earlier=True)
     sql = "SELECT count(*) FROM kernels WHERE step IS NOT NULL GROUP BY step"
     by_step = [count for (count,) in ask("busy.trd", sql)]
     assert by_step == [KERNELS_A_STEP] * 5, f"its steps have {by_step} kernels"
     return f"5 steps of {KERNELS_A_STEP} kernels"
+
+
+@check(WITH_KERNELS)
+def attach(machine):
+    """`tracectl attach --steps 5` does the same for a job that never loaded the agent"""
+    worker = spawn(sys.executable, HERE / "unprepared.py", machine.device, KERNELS_A_STEP)
+    assert worker.stdout.readline(), f"the job ended with {worker.wait()}"
+    execute("tracectl", "attach", worker.pid, "--steps", 5, "-o", "busy.trd")
+    assert worker.poll() is None, f"the job ended with {worker.returncode}"
+    return expect_five_busy_steps()
 
 
 @check(WITH_KERNELS)

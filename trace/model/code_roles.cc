@@ -91,6 +91,10 @@ bool IsEventLoopFile(std::string_view file) {
   return Matches(file, "*/asyncio/*|*/uvloop/*|*/uvicorn/*");
 }
 
+bool IsLoaderWorkersFile(std::string_view file) {
+  return Matches(file, "*torch/utils/data/_utils/worker.py");
+}
+
 bool IsTorchFile(std::string_view file) { return Matches(file, "*/torch/*"); }
 
 bool IsInstalledFile(std::string_view file) {

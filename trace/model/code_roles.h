@@ -40,6 +40,7 @@ CodeRole RoleOfCode(std::string_view file, std::string_view function);
 
 bool IsPythonFile(std::string_view file);
 bool IsEventLoopFile(std::string_view file);
+bool IsLoaderWorkersFile(std::string_view file);
 bool IsTorchFile(std::string_view file);
 bool IsInstalledFile(std::string_view file);
 // Such as "transformers". Empty unless it is an installed file.

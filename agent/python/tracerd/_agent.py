@@ -58,6 +58,7 @@ counter = _bind(_quick, "counter", None, c_uint32, c_double)
 step = _bind(_quick, "step", None)
 
 init = _bind(_quick, "python_init", None)
+join_late = _bind(_quick, "python_join_late", None)
 plugin_api = _bind(_quick, "plugin_api", c_void_p)
 add_gpu_source = _bind(_slow, "python_add_gpu_source", None)
 adapter_is_loaded = _bind(_quick, "python_adapter_is_loaded", None)

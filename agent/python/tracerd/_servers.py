@@ -116,6 +116,17 @@ def hook_uvicorn() -> None:
     _ASGI.wrap(sys.modules["uvicorn.config"].Config, "load", after=follow)
 
 
+def hook_running_uvicorn() -> None:
+    """Its application is loaded, and its connections have that already."""
+
+    def follow(cycle: object, app: App) -> object:
+        return None if type(app) is FollowedApp else (cycle, FollowedApp(app))
+
+    for name, module in sys.modules.copy().items():
+        if name.startswith("uvicorn.protocols.http.") and hasattr(module, "RequestResponseCycle"):
+            _ASGI.wrap(module.RequestResponseCycle, "run_asgi", substitute=follow)
+
+
 def hook_gunicorns_asgi() -> None:
     def follow(_result: None, worker: Any) -> None:
         worker.asgi = FollowedApp(worker.asgi)

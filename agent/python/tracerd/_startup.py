@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from tracerd import _agent, _hooks, _identity, _import_hooks, _interpreter, _stdlib, _tasks
+from tracerd import _agent, _hooks, _identity, _import_hooks, _interpreter, _late, _stdlib, _tasks
 
 _TORCH = _hooks.Feature("ops", "hooking torch")
 _CUDA = _hooks.Feature("gpu", "watching for CUDA outside torch")
@@ -65,6 +65,8 @@ def start() -> None:
     """A subinterpreter may use the API, but the hooks belong to the main interpreter."""
     if os.environ.get("TRACERD") == "0" or not _interpreter.is_main():
         return
+    if _late.is_late:
+        _agent.join_late()
     _agent.init()
     _identity.label_if_helper()
     _agent.connect(_agent.private_runtime_dir().encode())

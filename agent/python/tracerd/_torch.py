@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 
@@ -19,6 +20,7 @@ from tracerd import (
     _identity,
     _import_hooks,
     _interpreter,
+    _late,
     _layout,
     _profilers,
     _stand_in,
@@ -41,7 +43,10 @@ _module_call = torch.nn.Module.__call__
 
 
 def _when_cuda_is_ready(feature: _hooks.Feature, function: Callable[[], None]) -> None:
-    feature.install(lambda: torch.cuda._lazy_call(feature.guard(function)))  # type: ignore[no-untyped-call]
+    def call_lazily() -> None:
+        torch.cuda._lazy_call(feature.guard(function))  # type: ignore[no-untyped-call]
+
+    _late.when_others_may_import(lambda: feature.install(call_lazily))
 
 
 def _adopt_tensors(adopt: Callable[[object], object]) -> None:
@@ -64,7 +69,7 @@ def load_adapter() -> None:
     global adapter_loaded, _adopt
     if adapter_loaded:
         return
-    path = _adapter.find(os.path.dirname(torch.__file__))
+    path = Path(_late.adapter or _adapter.find(os.path.dirname(torch.__file__)))
     remedy = f"run `tracectl doctor --fix --python {sys.executable}`, then restart the job"
     if not os.path.exists(path):
         _agent.note("ops", f"no adapter is built for torch {torch.__version__}; {remedy}")
