@@ -1,7 +1,7 @@
 # The long tests. `./dev test --stress [ARGS]` sources this.
 #
 #   --quick      the C++ tests under ASan/UBSan and TSan, and a short seeded run of each fuzzer
-#   PART...      any of sanitize, timed, faults, limits, cpython, random, fuzz and soak; without one, all of them
+#   PART...      any of sanitize, timed, faults, limits, cpython, attach, random, fuzz and soak; without one, all of them
 #
 # docs/reliability.md describes them, and the variables that set their seed and length.
 
@@ -83,7 +83,7 @@ parts=("$@")
 [[ ${1:-} != --quick ]] || parts=(sanitize)
 (($#)) || parts=(sanitize timed faults limits cpython attach random fuzz soak)
 for part in "${parts[@]}"; do
-  declare -F "stress_$part" >/dev/null || die "there is no part \"$part\". Choose from --quick, sanitize, timed, faults, limits, cpython, random, fuzz and soak."
+  declare -F "stress_$part" >/dev/null || die "there is no part \"$part\". Choose from --quick, sanitize, timed, faults, limits, cpython, attach, random, fuzz and soak."
 done
 if [[ ${parts[*]} != sanitize ]]; then
   build

@@ -9,6 +9,11 @@ install_for_default() {
   install_debian_packages openssl strace systemd time zstd
   install_python_packages grpcio kubernetes-validate pandas prometheus-client protobuf pyarrow pyyaml
   install_python_packages fastapi flask gunicorn httptools opentelemetry-proto uvicorn uvloop
+  # From 3.14 on, `attach` takes another way in. Without one, those tests skip.
+  if command -v micromamba >/dev/null; then
+    [[ -x $cache/python3.14/bin/python3.14 ]] || micromamba create -q -y -p "$cache/python3.14" -c conda-forge python=3.14
+    ln -sf "$cache/python3.14/bin/python3.14" "$venv/bin/"
+  fi
   # Debian has no grpcurl. Without it, its test skips.
   if ! command -v grpcurl >/dev/null && command -v micromamba >/dev/null; then
     [[ -x $cache/grpcurl/bin/grpcurl ]] || micromamba create -q -y -p "$cache/grpcurl" -c conda-forge grpcurl

@@ -17,6 +17,7 @@ from _frozen_importlib_external import spec_from_file_location
 _NEEDED = {*sys.stdlib_module_names, "anyio", "gunicorn", "torch", "tracerd", "transformers"}
 _NEEDED |= {"uvicorn", "vllm"}
 _LONGEST_WAIT_SECONDS = 60
+_SWITCH_SECONDS = 20e-6
 
 
 class DeclinedError(Exception):
@@ -30,16 +31,19 @@ def _is_exiting() -> bool:
     return all(each.daemon or each is threading.main_thread() for each in threading.enumerate())
 
 
-def _hold_imports(script: bytes) -> None:
-    """tracectl empties the script when it gives up."""
-    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-    while os.path.getsize(script) and time.monotonic() < deadline:
+class _Alone:
+    """No other thread imports or forks, and a busy one soon gives the GIL back after each read."""
+
+    def __enter__(self) -> None:
         _imp.acquire_lock()
-        if _NEEDED.isdisjoint(name.partition(".")[0] for name in list(_module_locks)):
-            return
+        self._usual = sys.getswitchinterval()
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        self._ours = sys.getswitchinterval()
+
+    def __exit__(self, *_exception: object) -> None:
+        if sys.getswitchinterval() == self._ours:
+            sys.setswitchinterval(self._usual + 1e-9)  # It rounds down to microseconds.
         _imp.release_lock()
-        time.sleep(0.001)
-    raise DeclinedError("it is in the middle of an import")
 
 
 def _import_package(folder: str, adapter: str) -> None:
@@ -65,11 +69,16 @@ def _load(script: bytes, package: bytes, adapter: bytes) -> None:
         raise DeclinedError("TRACERD=0 in its environment turns the agent off")
     if _is_exiting():
         raise DeclinedError("it is exiting")
-    _hold_imports(script)
-    try:
-        _import_package(os.fsdecode(package), os.fsdecode(adapter))
-    finally:
-        _imp.release_lock()
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while True:
+        with _Alone():
+            # tracectl empties the script when it gives up.
+            if not os.path.getsize(script) or time.monotonic() > deadline:
+                raise DeclinedError("it is in the middle of an import")
+            if _NEEDED.isdisjoint(name.partition(".")[0] for name in list(_module_locks)):
+                _import_package(os.fsdecode(package), os.fsdecode(adapter))
+                break
+        time.sleep(0.001)
     sys.modules["tracerd._late"].finish()
 
 
@@ -79,7 +88,7 @@ def start(script: bytes, answer: bytes, package: bytes, adapter: bytes) -> None:
 
     def say(text: str) -> None:
         try:
-            with open(answer, "ab") as file:
+            with _Alone(), open(answer, "ab") as file:
                 file.write(text.encode("utf-8", "replace"))
         except OSError:
             pass  # tracectl has gone.
@@ -105,7 +114,8 @@ def start(script: bytes, answer: bytes, package: bytes, adapter: bytes) -> None:
     loading.acquire()
     atexit.register(wait_at_exit)
     try:
-        _thread.start_new_thread(load, ())
+        # CPython's remote execution runs this on one of the job's own threads.
+        load() if "_has_thread" in globals() else _thread.start_new_thread(load, ())
     except RuntimeError as error:
         loading.release()
         say(f".{error}\n")

@@ -6,6 +6,7 @@
 
 #include "probes/proc_files.h"
 #include "probes/remote_memory.h"
+#include "trace/model/code_roles.h"
 
 #ifdef __x86_64__
 // It is only ever copied. The addresses of kLibcFunctions and kPythonFunctions follow it, and then
@@ -91,28 +92,36 @@ constexpr std::array kLibcFunctions = {"__errno_location", "pthread_create", "pt
                                        "pthread_detach"};
 constexpr std::array kPythonFunctions = {"Py_IsInitialized", "PyGILState_Ensure",
                                          "PyRun_SimpleStringFlags", "PyGILState_Release"};
+// The job's __main__ gets no names. Each read gives up the GIL, which a busy job may then keep for
+// long, so it hurries as load_into_running_job.py does.
+constexpr std::string_view kSource = R"py(exec("""import posix as p,sys,_imp
+_imp.acquire_lock();i=sys.getswitchinterval();sys.setswitchinterval(2e-5)
+try:d=p.open('{}',0);s=p.read(d,65536);p.close(d)
+except OSError:s=''
+sys.setswitchinterval(i+1e-9);_imp.release_lock();exec(s,{{'_has_thread':1}})""",{{}}))py";
 constexpr uint64_t kRedZone = 128;
 constexpr uint64_t kSyscallBytes = 2;
 // What the kernel leaves in rax when it means to make a call again.
 constexpr int64_t kRestartCall = -512, kRestartCallUnlessHandled = -514, kRestartFromBlock = -516;
 
-// Between the end of a file's code and the end of that page. The files that were loaded first are
-// never unloaded, and no one runs what lies there.
+// Between the end of a file's code and the end of that page, where nothing runs. These files are
+// never unloaded.
 std::optional<uint64_t> FindPadding(const Target& target, size_t size) {
+  constexpr std::string_view kFiles =
+      "*/libc.so.6|*/libc-2.*|*/libm.so.6|*/libm-2.*|*/ld-*|*/libpython*|*/bin/"
+      "python*|*.cpython-3*";
   probes::RemoteMemory memory(target.sampled.memory->get());
-  for (const char* files : {"*/libc.so.6", "*/libc-2.*", "*/libm.so.6", "*/libm-2.*", "*/ld-*",
-                            "*/libpython*", "*/python3*"}) {
-    const Mapping* first = target.Maps(files);
-    if (first == nullptr || first->offset != 0) continue;
+  for (const Mapping& first : target.mappings) {
+    if (first.offset != 0 || !model::Matches(first.file, kFiles)) continue;
     memory.Refresh();
-    const auto header = memory.Read<Elf64_Ehdr>(first->start);
+    const auto header = memory.Read<Elf64_Ehdr>(first.start);
     for (size_t i = 0; i < header.e_phnum && std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0;
          ++i) {
       const auto part =
-          memory.Read<Elf64_Phdr>(first->start + header.e_phoff + i * sizeof(Elf64_Phdr));
+          memory.Read<Elf64_Phdr>(first.start + header.e_phoff + i * sizeof(Elf64_Phdr));
       if (part.p_type != PT_LOAD || (part.p_flags & PF_X) == 0) continue;
       const uint64_t end =
-          (header.e_type == ET_DYN ? first->start : 0) + part.p_vaddr + part.p_memsz;
+          (header.e_type == ET_DYN ? first.start : 0) + part.p_vaddr + part.p_memsz;
       const auto has_room = [&](const Mapping& each) {
         return each.is_code && each.Holds(end - 1) && each.end - end >= size;
       };
@@ -164,9 +173,7 @@ absl::StatusOr<ThreadStarter> ThreadStarter::Prepare(const Target& target,
     if (!symbol) return absl::FailedPreconditionError(fmt::format("its Python lacks {}", name));
     starter.code_ += BytesOf(symbol->address);
   }
-  // The job's __main__ gets no names, and its stderr no errors.
-  starter.code_ += fmt::format(
-      R"(exec("try:\n with open('{}','rb')as f:exec(f.read())\nexcept Exception:0",{{}}))", script);
+  starter.code_ += fmt::format(kSource, script);
   starter.code_ += '\0';
   const std::optional<uint64_t> padding = FindPadding(target, starter.code_.size());
   if (!padding) return absl::FailedPreconditionError("its libraries leave no room for a loader");

@@ -98,6 +98,11 @@ class Attachment {
     if (place != nullptr) reasons = BringAgents(session, *place, patience);
     for (const Target& target : staging.ok() ? std::span<const Target>() : targets_)
       reasons[target.pid] = MessageOf(staging.status());
+    std::erase_if(targets_, [&](const Target& each) {
+      if (each.sampled.HasItsMemory()) return false;
+      reasons.erase(each.pid);
+      return true;
+    });
     if (IsCancelled()) return absl::CancelledError("interrupted before anything was recorded.");
     ReportUnloaded(reasons);
     FitWindow(reasons);

@@ -27,14 +27,13 @@ def when_others_may_import(function: Callable[[], object]) -> None:
 
 
 def _label_worker() -> None:
-    worker = sys.modules.get("torch.utils.data._utils.worker")
-    if worker is not None and worker.get_worker_info() is not None:
+    processes = sys.modules.get("multiprocessing.process")
+    target = processes and getattr(processes.current_process(), "_target", None)
+    module = getattr(target, "__module__", "")
+    if module == "torch.utils.data._utils.worker":
         _agent.count_module_steps(False)
         _agent.set_worker(b"dataloader")
-        return
-    process = sys.modules.get("multiprocessing.process")
-    target = process and getattr(process.current_process(), "_target", None)
-    if getattr(target, "__module__", "") in ("multiprocessing.pool", "concurrent.futures.process"):
+    elif module in ("multiprocessing.pool", "concurrent.futures.process"):
         _agent.set_worker(b"pool")
 
 

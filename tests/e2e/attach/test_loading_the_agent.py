@@ -10,21 +10,22 @@ import pytest
 
 from attaching import HABITS, PATIENT, assert_unharmed, attach, has_agent, start_unprepared
 from cluster import ALICE, BOB, as_user, needs_root
-from harness import BUILD, PYTHON, attached_pids, counts, info, job, tracectl, wait_until
+from harness import BUILD, PYTHON, attached_pids, info, job, report, tracectl, wait_until
 from pythons import MINORS, cpython
 
-CALLS = ("--record", "python", "--duration", "0.3s", *PATIENT)
+CALLS = ("--record", "python", "--duration", "30ms", *PATIENT)
 
 
-def has_calls_of(function):
-    return any(function in name for name in counts("t.trd"))
+def has_calls():
+    sql = "SELECT name FROM events WHERE kind = 'python' AND name LIKE '%is_over%' LIMIT 1"
+    return report("query", "t.trd", "--sql", sql)["rows"]
 
 
 def attach_until_it_has_calls(pid, **options):
     """On a loaded machine, the job may not run at all in a short capture."""
     said = attach(pid, *CALLS, **options)
     assert "only sampled" not in said, said
-    wait_until(lambda: has_calls_of("unprepared.py") or not attach(pid, *CALLS, **options))
+    wait_until(lambda: has_calls() or not attach(pid, *CALLS, **options))
 
 
 @pytest.mark.parametrize("minor", MINORS)

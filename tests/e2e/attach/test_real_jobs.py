@@ -10,7 +10,6 @@ from harness import (
     BUILD,
     JOBS,
     PYTHON,
-    info,
     line_of,
     report,
     tracectl,
@@ -70,9 +69,8 @@ def test_a_training_job_gives_what_it_does_under_run(spawn):
 @pytest.mark.slow
 def test_so_do_two_ranks_with_workers(spawn):
     expected, found = under_run_and_attached(spawn, *TORCHRUN, TRAINING)
-    workers = [
-        each["rank"] for each in info("t.trd")["processes"] if each["worker"] == "dataloader"
-    ]
+    sql = "SELECT rank FROM processes WHERE worker = 'dataloader'"
+    workers = [row["rank"] for row in report("query", "t.trd", "--sql", sql)["rows"]]
 
     assert found == expected and found["steps"] == [{"rank": rank, "n": 5} for rank in (0, 1)]
     assert sorted(workers) == [0, 1]
@@ -84,7 +82,7 @@ def test_an_idle_server_gives_the_requests_that_follow(spawn, kind):
     with Server(kind) as server:
         command = BUILD / "bin/tracectl", "attach", server.pid, *PATIENT, "-o", "t.trd"
         client = spawn("sh", "-c", 'exec "$@" 2>&1', "sh", *command)
-        assert "recording" in client.read()
+        wait_until(lambda: "recording" in client.read())
         for number in range(5):
             assert server.get(f"/items/{number}").status == 200
         server.get("/ready")

@@ -41,6 +41,7 @@ def gpu_check_modules(monkeypatch):
         ("profiler_before", {"STANDIN_VERSION": "130000"}, "13.0.0"),
         ("profiler_inside", {"STANDIN_DROP_ONE_IN": "5"}, ""),
         ("busy_attach", {"STANDIN_DROP_ONE_IN": "10"}, "no free buffer"),
+        ("attach", {"STANDIN_DROP_ONE_IN": "10"}, "no free buffer"),
         ("kernels_alone", {"STANDIN_SUBSCRIBE_RESULT": "39"}, "another profiler"),
         ("graph_across", {"STANDIN_MISSES_OLD_GRAPHS": "1"}, "no kernels for 5 replays"),
         ("kill_under_load", {"STANDIN_LAG_MS": "10000000"}, "kernels are missing"),

@@ -5,9 +5,9 @@ import select
 import sys
 import time
 
-sys.path[:] = [entry for entry in sys.path if "lib/tracerd" not in entry]
-
 import torch
+
+sys.path[:] = [entry for entry in sys.path if "lib/tracerd" not in entry]
 
 
 def log_metrics():

@@ -13,7 +13,7 @@ import threading
 import time
 import zlib
 
-NAMES = set(globals())
+NAMES = {*globals(), "__warningregistry__"}
 
 
 def compute():

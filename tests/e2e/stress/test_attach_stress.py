@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import os
 import random
 import shutil
 import subprocess
@@ -15,10 +14,10 @@ import pytest
 from attaching import HABITS, assert_unharmed, has_agent, start_unprepared
 from harness import BUILD, PATIENCE_S, PYTHON
 from pythons import MINORS, cpython
+from stress_harness import IS_LONG
 
 # `./dev test --stress attach` runs all of them, and the default tests a few.
-FULL = os.environ.get("TRACERD_STRESS") == "1"
-ATTACHES, KILLS = (1000, 200) if FULL else (0, 21)
+ATTACHES, KILLS = (1000, 200) if IS_LONG else (0, 21)
 
 
 def pythons():
@@ -61,7 +60,7 @@ def attach_to_many(spawn, delays):
     return loaded
 
 
-@pytest.mark.skipif(not FULL, reason="`./dev test --stress attach` runs it")
+@pytest.mark.skipif(not IS_LONG, reason="`./dev test --stress attach` runs it")
 def test_no_job_is_harmed(spawn):
     assert attach_to_many(spawn, [None] * ATTACHES)[True] >= 0.99 * ATTACHES
 
@@ -70,4 +69,6 @@ def test_no_job_is_harmed_when_tracectl_is_killed(spawn):
     choose = random.Random(1)
     loaded = attach_to_many(spawn, [choose.uniform(0, 0.12) for _ in range(KILLS)])
 
-    assert not FULL or (loaded[True] and loaded[False]), "the kills missed one side of the loading"
+    assert not IS_LONG or (loaded[True] and loaded[False]), (
+        "the kills missed one side of the loading"
+    )
