@@ -16,9 +16,10 @@ import rig
 
 PARTS = ("attach",)
 
-# It says when the agent's import began, and each time that it was held up for over 0.3 ms.
+# It says when the agent's import began, and each time that it was held up for over 0.3 ms. Waiting
+# for a core is left out.
 JOB = """
-import json, select, sys, time, torch
+import json, os, select, sys, time, torch
 torch.set_num_threads(1)
 x, gaps, importing = torch.ones(8), [], []
 def notice(event, arguments):
@@ -26,12 +27,16 @@ def notice(event, arguments):
         importing.append(time.monotonic())
 sys.addaudithook(notice)
 print(flush=True)
-last = time.monotonic()
+schedstat = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+def read():
+    return time.monotonic(), int(os.pread(schedstat, 100, 0).split()[1]) / 1e9
+last, queued = read()
 while not select.select([0], [], [], 0)[0]:
     x.neg_()
-    if (now := time.monotonic()) - last > 0.0003:
-        gaps.append((last, now))
-    last = now
+    now, total = read()
+    if now - last - (total - queued) > 0.0003:
+        gaps.append((last, now - (total - queued)))
+    last, queued = now, total
 print(json.dumps([importing[0], gaps]), flush=True)
 """
 

@@ -6,7 +6,7 @@ import os
 import sys
 from _thread import get_native_id
 
-from tracerd import _agent, _hooks
+from tracerd import _agent, _hooks, _late
 
 _RANK = _hooks.Feature("spans", "taking the rank from torch.distributed")
 _POOLS = _hooks.Feature("spans", "labelling the workers of process pools")
@@ -41,7 +41,9 @@ def _watch_groups() -> None:
     _RANK.wrap(
         sys.modules["torch.distributed.distributed_c10d"], "_update_default_pg", after=_notice_group
     )
-    _notice_group()
+    # A forked worker has its parent's group, and is no rank of it.
+    if not _late.kind_of_worker():
+        _notice_group()
 
 
 def _notice_pool_worker(*_args: object, **_kwargs: object) -> None:

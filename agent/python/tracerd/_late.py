@@ -11,6 +11,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _CATCHING_UP = _hooks.Feature("spans", "finding what the job had set up")
+# By the module of the function that a process runs.
+_WORKERS = {
+    "torch.utils.data._utils.worker": b"dataloader",
+    "multiprocessing.pool": b"pool",
+    "concurrent.futures.process": b"pool",
+}
 
 is_late = "_tracerd_late" in vars(sys)
 # The one that tracectl has prepared for this torch, or empty.
@@ -26,19 +32,18 @@ def when_others_may_import(function: Callable[[], object]) -> None:
         _postponed.append(function)
 
 
-def _label_worker() -> None:
-    processes = sys.modules.get("multiprocessing.process")
+def kind_of_worker() -> bytes:
+    """Empty unless the agent has come to a worker that was already in its loop."""
+    processes = sys.modules.get("multiprocessing.process") if is_late else None
     target = processes and getattr(processes.current_process(), "_target", None)
-    module = getattr(target, "__module__", "")
-    if module == "torch.utils.data._utils.worker":
-        _agent.count_module_steps(False)
-        _agent.set_worker(b"dataloader")
-    elif module in ("multiprocessing.pool", "concurrent.futures.process"):
-        _agent.set_worker(b"pool")
+    return _WORKERS.get(getattr(target, "__module__", ""), b"")
 
 
 def _catch_up() -> None:
-    _label_worker()
+    if kind := kind_of_worker():
+        _agent.set_worker(kind)
+    if kind == b"dataloader":
+        _agent.count_module_steps(False)
     if servers := sys.modules.get("tracerd._servers"):
         servers.hook_running_uvicorn()
 
