@@ -273,9 +273,8 @@ std::optional<NativeReader::Symbol> NativeReader::FindPythonSymbol(const char* n
 }
 
 std::optional<NativeReader::Symbol> NativeReader::FindLibcSymbol(const char* name) {
-  return session_->FindSymbol(name, [](const std::string& file) {
-    return model::Matches(file, "*/libc.so.6*|*/libc-2.*|*/libpthread.so*|*/libpthread-2.*");
-  });
+  return session_->FindSymbol(
+      name, [](const std::string& file) { return model::Matches(file, kLibcFiles); });
 }
 
 }  // namespace tracerd::probes

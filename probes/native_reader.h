@@ -8,6 +8,9 @@
 
 namespace tracerd::probes {
 
+inline constexpr std::string_view kLibcFiles =
+    "*/libc.so.6*|*/libc-2.*|*/libpthread.so*|*/libpthread-2.*";
+
 class NativeReader {
  public:
   explicit NativeReader(SampleTarget target);

@@ -21,6 +21,11 @@ std::optional<uint64_t> NumberAfter(const std::string& text, const char* label) 
   return std::strtoull(text.c_str() + last + 1, nullptr, 10);
 }
 
+uint64_t MaskAfter(const std::string& text, std::string_view label) {
+  const size_t line = text.find(label);
+  return line != std::string::npos ? std::strtoull(&text[line + label.size()], nullptr, 16) : 0;
+}
+
 std::string ReadPath(const std::string& path, size_t most) {
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 4096> buffer;

@@ -35,6 +35,9 @@ class KeptFile {
 // Of a line such as "rchar: 12", or its last if it has several.
 std::optional<uint64_t> NumberAfter(const std::string& text, const char* label);
 
+// Of a line such as "SigBlk: 00ff"; 0 if there is none.
+uint64_t MaskAfter(const std::string& text, std::string_view label);
+
 // Its arguments, with spaces between them.
 std::string ReadCommand(int64_t pid);
 

@@ -1,6 +1,6 @@
 """Imports the agent in a job that is already running. `tracectl attach` appends a call of `start`.
 
-The work is done on a thread of its own, while no other thread can import or fork. The job's path
+It runs on a thread of its own, while no other thread can import or fork. The job's path
 and environment stay as they are.
 """
 
@@ -101,21 +101,11 @@ def start(script: bytes, answer: bytes, package: bytes, adapter: bytes) -> None:
             if interpreter and interpreter.is_supported:
                 interpreter._agent.stop_python()
 
-    def load() -> None:
+    with loading:
+        atexit.register(wait_at_exit)
         try:
             say(".")
             _load(script, package, adapter)
             say("\n")
         except Exception as error:  # noqa: BLE001
             say(f"{error}\n" if isinstance(error, DeclinedError) else f"{error!r}\n")
-        finally:
-            loading.release()
-
-    loading.acquire()
-    atexit.register(wait_at_exit)
-    try:
-        # CPython's remote execution runs this on one of the job's own threads.
-        load() if "_has_thread" in globals() else _thread.start_new_thread(load, ())
-    except RuntimeError as error:
-        loading.release()
-        say(f".{error}\n")

@@ -4,11 +4,13 @@
 #include <fmt/format.h>
 
 #include <list>
+#include <set>
 #include <thread>
 
 #include "client/attach/job_adapter.h"
 #include "client/attach/remote_exec.h"
 #include "client/attach/thread_starter.h"
+#include "probes/proc_files.h"
 
 namespace tracerd::attach {
 namespace {
@@ -16,7 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-// A launcher that only waits for its children must not hold their recording up.
+// A waiting launcher, or a pool's idle worker, must not hold the others' recording up.
 constexpr auto kPatienceWithTheIdle = 250ms;
 // A thread that was asked to run the script may have gone to sleep first.
 constexpr auto kAskAnotherAfter = 300ms;
@@ -32,13 +34,13 @@ class Load {
         script_(std::move(script)),
         symbols_(target.sampled),
         finder_(target, symbols_, HasRemoteExec(target)),
-        starter_(ThreadStarter::Prepare(target, symbols_, script_.path)),
+        starter_(ThreadStarter::Prepare(target, symbols_, script_.opener)),
         memory_(open(target.ProcPath("mem").c_str(), O_RDWR | O_CLOEXEC)) {}
 
   absl::Status Prepare() {
     if (!memory_.valid()) return absl::PermissionDeniedError("its memory cannot be written to");
     if (!HasRemoteExec(target_)) return starter_.status();
-    ASSIGN_OR_RETURN(remote_, RemoteExec::Prepare(target_, script_.path));
+    ASSIGN_OR_RETURN(remote_, RemoteExec::Prepare(target_, script_.starter));
     return absl::OkStatus();
   }
 
@@ -68,6 +70,7 @@ class Load {
   const Script& script() const { return script_; }
   bool has_begun() const { return has_begun_; }
   bool is_alive() const { return starts_ != 0 || finder_.has_seen_life(); }
+  bool AwaitsWork() const { return finder_.AwaitsWork(); }
   // Whether it has yet to open the script for some start.
   bool MayStillRun(bool has_answered) const { return starts_ > (has_answered ? 1 : 0); }
 
@@ -97,6 +100,10 @@ class Load {
   bool has_begun_ = false;
 };
 
+void AddAncestors(int64_t pid, std::set<int64_t>& all) {
+  while (pid > 0 && all.insert(pid).second) pid = probes::proc::ParentOf(pid);
+}
+
 absl::Status AddLoad(const Target& target, Staging& staging,
                      std::map<std::pair<uid_t, std::string>, std::string>& adapters,
                      std::list<Load>& loads) {
@@ -122,19 +129,21 @@ std::map<int32_t, std::string> LoadAgents(std::span<const Target* const> targets
     const absl::Status status = AddLoad(*target, staging, adapters, loads);
     if (!status.ok()) failures[target->pid] = MessageOf(status);
   }
-  bool has_loaded_one = false;
+  std::set<int64_t> launchers;  // the ancestors of those that have the agent
   for (const Clock::time_point began = Clock::now(); !loads.empty();) {
     const Clock::duration waited = is_cancelled() ? Clock::duration::max() : Clock::now() - began;
     loads.remove_if([&](Load& load) {
       const std::optional<std::string> outcome = load.Advance();
-      const Clock::duration limit = load.has_begun()                     ? kLongestLoad
-                                    : load.is_alive() || !has_loaded_one ? patience
-                                                                         : kPatienceWithTheIdle;
+      const bool is_idle = !load.is_alive() && !launchers.empty() &&
+                           (launchers.contains(load.pid()) || load.AwaitsWork());
+      const Clock::duration limit = load.has_begun() ? kLongestLoad
+                                    : is_idle        ? kPatienceWithTheIdle
+                                                     : patience;
       if (!outcome && waited < limit) return false;
       if (load.MayStillRun(outcome.has_value())) staging.Abandon(load.script());
       const std::string reason = outcome ? *outcome : load.WhyNotYet();
       if (!reason.empty()) failures[load.pid()] = reason;
-      has_loaded_one |= reason.empty();
+      if (reason.empty()) AddAncestors(load.pid(), launchers);
       return true;
     });
     std::this_thread::sleep_for(waited < 200ms ? 1ms : 5ms);

@@ -33,11 +33,7 @@ std::string TaskFile(const Target& target, uint32_t tid, const char* name) {
 
 // A handler may have interrupted malloc, and its signal is blocked while it runs.
 bool MayBeInHandler(const std::string& status) {
-  const auto mask = [&](std::string_view label) {
-    const size_t at = status.find(label);
-    return at != std::string::npos ? std::strtoull(&status[at + label.size()], nullptr, 16) : 0;
-  };
-  return (mask("\nSigBlk:") & mask("\nSigCgt:")) != 0;
+  return (proc::MaskAfter(status, "\nSigBlk:") & proc::MaskAfter(status, "\nSigCgt:")) != 0;
 }
 
 }  // namespace
@@ -55,6 +51,11 @@ SafePointFinder::SafePointFinder(const Target& target, probes::NativeReader& sym
     const bool is_interpreter = loop && mapping.file == loop->file && !holds_allocator;
     const bool is_extension = model::IsInstalledFile(mapping.file) ||
                               model::Matches(mapping.file, "*.cpython-3*|*/libtorch*|*/libmkl*");
+    if (mapping.is_code &&
+        (is_interpreter || model::Matches(mapping.file, "*/lib-dynload/*|*/uvloop/*")) &&
+        !model::Matches(mapping.file, "*/_ctypes.*")) {
+      retrying_code_.push_back(mapping);
+    }
     if (mapping.is_code && !model::Matches(mapping.file, kAllocators) &&
         (is_interpreter || is_extension)) {
       safe_code_.push_back(mapping);
@@ -98,9 +99,24 @@ bool SafePointFinder::IsWorthStopping(uint32_t tid) {
   return (has_run || awaits_input || is_accepting) && IsSafeCall(call, argument);
 }
 
+// The nearest address of code outside libc on its stack is taken for the caller's.
+bool SafePointFinder::RetriesCall(uint64_t stack_pointer) const {
+  constexpr uint64_t kMostBytes = 1024;
+  probes::RemoteMemory memory(target_.sampled.memory->get());
+  for (uint64_t at = stack_pointer; at < stack_pointer + kMostBytes; at += sizeof(uint64_t)) {
+    const auto holds = [word = memory.Read(at)](const Range& code) { return code.Holds(word); };
+    const auto code = std::ranges::find_if(target_.mappings, holds);
+    if (code != target_.mappings.end() && code->is_code &&
+        !model::Matches(code->file, probes::kLibcFiles))
+      return std::ranges::any_of(retrying_code_, holds);
+  }
+  return false;
+}
+
 bool SafePointFinder::IsSafe(uint32_t tid, SafePoint& point) {
   const Place place = PlaceOf(point.registers);
   point.is_waiting = place.interrupted_call.has_value();
+  point.retries_call = point.is_waiting && RetriesCall(place.stack_pointer);
   if (evaluation_loop_.Holds(place.address)) return true;
   if (!does_gil_move_) return false;
   if (takes_any_running_ && !point.is_waiting) return true;
@@ -140,6 +156,13 @@ absl::StatusOr<std::optional<SafePoint>> SafePointFinder::Try() {
     break;
   }
   return std::nullopt;
+}
+
+bool SafePointFinder::AwaitsWork() const {
+  return std::ranges::all_of(last_look_, [](const probes::PythonThread& each) {
+    return each.frames.empty() ||
+           model::Matches(each.frames.back().function->file, "*/multiprocessing/*");
+  });
 }
 
 std::string SafePointFinder::WhyNone() const {

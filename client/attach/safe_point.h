@@ -21,6 +21,7 @@ struct SafePoint {
   uint32_t own_tid = 0;       // in its own namespace
   uint64_t thread_state = 0;  // its PyThreadState
   bool is_waiting = false;    // in a system call
+  bool retries_call = false;  // after EINTR, once it has run Python's signal handlers
 };
 
 class SafePointFinder {
@@ -33,12 +34,15 @@ class SafePointFinder {
   absl::StatusOr<std::optional<SafePoint>> Try();
   // Some thread has run Python, or waits for input.
   bool has_seen_life() const { return has_seen_life_; }
+  // As an idle pool's worker does.
+  bool AwaitsWork() const;
   // Completes "because".
   std::string WhyNone() const;
 
  private:
   bool IsWorthStopping(uint32_t tid);
   bool IsSafe(uint32_t tid, SafePoint& point);
+  bool RetriesCall(uint64_t stack_pointer) const;
   bool IsSafeCall(int64_t number, uint64_t second_argument) const;
 
   const Target& target_;
@@ -47,6 +51,7 @@ class SafePointFinder {
   bool has_other_allocator_;
   Range evaluation_loop_;
   std::vector<Range> safe_code_;
+  std::vector<Range> retrying_code_;
   std::vector<probes::PythonThread> last_look_;
   std::map<uint32_t, uint64_t> first_switches_;  // by tid
   size_t turn_ = 0;

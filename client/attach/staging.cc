@@ -3,6 +3,7 @@
 #include <absl/strings/escaping.h>
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -17,6 +18,13 @@ namespace fs = std::filesystem;
 
 constexpr const char* kLibrary = "lib/libtracerd.so.1";
 constexpr const char* kPythonPath = "lib/tracerd/python";
+// The job's __main__ gets no names. Each read gives up the GIL, which a busy job may then keep for
+// long, so it hurries as load_into_running_job.py does.
+constexpr std::string_view kOpener = R"py(exec("""import posix as p,sys,_imp
+_imp.acquire_lock();i=sys.getswitchinterval();sys.setswitchinterval(2e-5)
+try:d=p.open('{}',0);s=p.read(d,65536);p.close(d)
+except OSError:s=''
+sys.setswitchinterval(i+1e-9);_imp.release_lock();exec(s,{{}})""",{{}}))py";
 constexpr int kFolderFlags = O_RDONLY | O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW;
 
 absl::Status CannotWrite() {
@@ -116,6 +124,10 @@ absl::Status Staging::Invite(const Target& target, const std::string& runtime_di
   std::error_code ignored;
   if (const UniqueFd its = OpenTmpOf(target); !fs::equivalent(PathOf(its), PathOf(tmp_), ignored))
     return absl::FailedPreconditionError("it is in another container; attach to it by itself");
+  const UniqueFd& lock =
+      locks_.emplace_back(open(target.ProcPath("").c_str(), O_RDONLY | O_CLOEXEC));
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    return absl::FailedPreconditionError("another `tracectl attach` has it");
   const std::string name = fs::path(abi::InvitationFor(target.own_pid)).filename();
   const std::string destination = runtime_dir.empty() ? name_ : fs::absolute(runtime_dir).string();
   unlinkat(tmp_.get(), name.c_str(), 0);  // a killed tracectl leaves it
@@ -146,8 +158,13 @@ absl::StatusOr<Script> Staging::WriteScript(const Target& target, const std::str
                   ReadWhole(launch::InstallPrefix() / kPythonPath / "load_into_running_job.py"),
                   AsPythonBytes(folder + source), AsPythonBytes(folder + answer),
                   AsPythonBytes(prefix / kPythonPath / "tracerd"), AsPythonBytes(adapter));
-  Script script{folder + source, MakeFile(folder_, source, text), MakeFile(folder_, answer, "")};
+  const std::string starter = files_.emplace_back(source + "-start");
+  Script script{fmt::format(kOpener, folder + source), folder + starter, source,
+                MakeFile(folder_, source, text), MakeFile(folder_, answer, "")};
+  const std::string start = fmt::format("import _thread\n_thread.start_new_thread(exec, ({},))",
+                                        AsPythonBytes(script.opener) + ", {}");
   if (!script.source.valid() || !script.answer.valid() ||
+      !MakeFile(folder_, starter, start).valid() ||
       (target.uid != geteuid() && fchown(script.answer.get(), target.uid, -1) != 0)) {
     return CannotWrite();
   }
@@ -155,7 +172,8 @@ absl::StatusOr<Script> Staging::WriteScript(const Target& target, const std::str
 }
 
 void Staging::Abandon(const Script& script) {
-  if (ftruncate(script.source.get(), 0) == 0) std::erase(files_, fs::path(script.path).filename());
+  if (ftruncate(script.source.get(), 0) == 0)
+    std::erase_if(files_, [&](const std::string& name) { return name.starts_with(script.name); });
 }
 
 }  // namespace tracerd::attach

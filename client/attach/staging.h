@@ -13,7 +13,9 @@ namespace tracerd::attach {
 
 // What one process is to run, and where it answers. agent/python/load_into_running_job.py has both.
 struct Script {
-  std::string path;  // as the target sees it
+  std::string opener;   // Python that runs it, on a thread that is none of the job's
+  std::string starter;  // the path of a file that starts such a thread, as the target sees it
+  std::string name;
   UniqueFd source;
   UniqueFd answer;
 };
@@ -45,6 +47,7 @@ class Staging {
   std::string name_;
   std::string copied_prefix_;
   std::vector<std::string> invitations_;
+  std::vector<UniqueFd> locks_;
   std::vector<std::string> files_;
 };
 

@@ -53,6 +53,11 @@ absl::StatusOr<Target> Examine(int32_t pid) {
   target.gid = number("\nGid:", -1);
   target.command = proc::ReadCommand(pid);
   target.mappings = ReadMappings(target);
+  const auto is_agents = [&](const auto& tids) {
+    return proc::ReadFile(pid, fmt::format("task/{}/comm", tids.second)) == "tracerd\n";
+  };
+  target.has_agent = target.Maps("*/libtracerd.so*") != nullptr &&
+                     std::ranges::any_of(proc::ListThreads(pid), is_agents);
   return target;
 }
 
@@ -81,7 +86,7 @@ absl::StatusOr<std::vector<Target>> FindTargets(std::span<const int32_t> pids, b
     for (const int32_t pid : probes::Family({root}).List()) {
       absl::StatusOr<Target> target = pid == root ? named : Examine(pid);
       if (pid == getpid() || !target.ok()) continue;
-      if (!target->has_python() && !target->has_agent() && !takes_native) continue;
+      if (!target->has_python() && !target->has_agent && !takes_native) continue;
       leads_to_one = true;
       targets[pid] = *std::move(target);
     }

@@ -30,10 +30,10 @@ struct Target {
   std::string command;
   probes::SampleTarget sampled;
   std::vector<Mapping> mappings;
+  bool has_agent = false;  // and that has started
 
   // Null unless it has mapped such a file. See model::Matches.
   const Mapping* Maps(std::string_view patterns) const;
-  bool has_agent() const { return Maps("*/libtracerd.so*") != nullptr; }
   bool has_python() const { return sampled.python_runtime != 0; }
   // Such as "/proc/17/root".
   std::string ProcPath(std::string_view name) const;

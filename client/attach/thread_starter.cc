@@ -92,13 +92,6 @@ constexpr std::array kLibcFunctions = {"__errno_location", "pthread_create", "pt
                                        "pthread_detach"};
 constexpr std::array kPythonFunctions = {"Py_IsInitialized", "PyGILState_Ensure",
                                          "PyRun_SimpleStringFlags", "PyGILState_Release"};
-// The job's __main__ gets no names. Each read gives up the GIL, which a busy job may then keep for
-// long, so it hurries as load_into_running_job.py does.
-constexpr std::string_view kSource = R"py(exec("""import posix as p,sys,_imp
-_imp.acquire_lock();i=sys.getswitchinterval();sys.setswitchinterval(2e-5)
-try:d=p.open('{}',0);s=p.read(d,65536);p.close(d)
-except OSError:s=''
-sys.setswitchinterval(i+1e-9);_imp.release_lock();exec(s,{{'_has_thread':1}})""",{{}}))py";
 constexpr uint64_t kRedZone = 128;
 constexpr uint64_t kSyscallBytes = 2;
 // What the kernel leaves in rax when it means to make a call again.
@@ -153,12 +146,13 @@ Place PlaceOf(const user_regs_struct& registers) {
   const auto call = static_cast<int64_t>(registers.orig_rax);
   const bool was_blocked =
       WillRestart(registers) || (call >= 0 && static_cast<int64_t>(registers.rax) == -EINTR);
-  return {registers.rip, was_blocked ? std::optional(call) : std::nullopt, registers.rsi};
+  return {registers.rip, was_blocked ? std::optional(call) : std::nullopt, registers.rsi,
+          registers.rsp};
 }
 
 absl::StatusOr<ThreadStarter> ThreadStarter::Prepare(const Target& target,
                                                      probes::NativeReader& symbols,
-                                                     const std::string& script) {
+                                                     const std::string& source) {
   if (probes::proc::ReadFile(target.pid, "status").find("features:\tshstk") != std::string::npos)
     return absl::FailedPreconditionError("it has a shadow stack");
   ThreadStarter starter;
@@ -173,7 +167,7 @@ absl::StatusOr<ThreadStarter> ThreadStarter::Prepare(const Target& target,
     if (!symbol) return absl::FailedPreconditionError(fmt::format("its Python lacks {}", name));
     starter.code_ += BytesOf(symbol->address);
   }
-  starter.code_ += fmt::format(kSource, script);
+  starter.code_ += source;
   starter.code_ += '\0';
   const std::optional<uint64_t> padding = FindPadding(target, starter.code_.size());
   if (!padding) return absl::FailedPreconditionError("its libraries leave no room for a loader");
@@ -184,8 +178,10 @@ absl::StatusOr<ThreadStarter> ThreadStarter::Prepare(const Target& target,
 bool ThreadStarter::Start(int memory, const SafePoint& point) const {
   user_regs_struct registers = point.registers;
   if (registers.rip - address_ < code_.size()) return false;  // an earlier start has not returned
-  // The kernel would have made the call again, and now the way back does.
-  if (WillRestart(registers)) {
+  if (WillRestart(registers) && point.retries_call) {
+    registers.rax = -EINTR;  // or it would sleep through a signal that comes meanwhile
+  } else if (WillRestart(registers)) {
+    // The kernel would have made the call again, and now the way back does.
     const bool has_block = static_cast<int64_t>(registers.rax) == kRestartFromBlock;
     registers.rax = has_block ? SYS_restart_syscall : registers.orig_rax;
     registers.rip -= kSyscallBytes;
@@ -205,7 +201,7 @@ Place PlaceOf(const user_regs_struct& /*registers*/) { return {}; }
 
 absl::StatusOr<ThreadStarter> ThreadStarter::Prepare(const Target& /*target*/,
                                                      probes::NativeReader& /*symbols*/,
-                                                     const std::string& /*script*/) {
+                                                     const std::string& /*source*/) {
   return absl::FailedPreconditionError("before Python 3.14, that needs x86-64");
 }
 

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <csignal>
 #include <thread>
 
 #include "base/text.h"
@@ -56,6 +57,14 @@ bool CountsSteps(const v1::StartCaptureRequest& request) {
   return request.steps() != 0 || request.skip_steps() != 0 || !request.step_on().empty();
 }
 
+// The signal is blocked, and so waits even under nohup.
+bool HasLostTerminal() {
+  sigset_t pending{};
+  struct sigaction action {};
+  return sigpending(&pending) == 0 && sigismember(&pending, SIGHUP) == 1 &&
+         sigaction(SIGHUP, nullptr, &action) == 0 && action.sa_handler != SIG_IGN;
+}
+
 absl::Status CheckForDebuggers(std::span<const int32_t> pids) {
   for (const int32_t pid : pids) {
     const std::string status = probes::proc::ReadFile(pid, "status");
@@ -85,7 +94,7 @@ class Attachment {
     *family_.mutable_pids() = request_.selector().pids();
     std::erase_if(targets_, [&](const Target& each) {
       return !needs_agent_ || model::IsHelperCommand(each.command) ||
-             !(each.has_python() || each.has_agent());
+             !(each.has_python() || each.has_agent);
     });
   }
 
@@ -104,23 +113,38 @@ class Attachment {
       return true;
     });
     if (IsCancelled()) return absl::CancelledError("interrupted before anything was recorded.");
-    ReportUnloaded(reasons);
+    ReportUnloaded(reasons, session.private_daemon() != nullptr);
     FitWindow(reasons);
     ASSIGN_OR_RETURN(const v1::Capture capture, session.Start(request_));
-    const bool has_end = request_.steps() != 0 || request_.duration_us() != 0;
     output::Inform(fmt::format(
-        "recording {}{}",
-        request_.delay_us() == 0 ? Plural(capture.processes(), "process") : "after the delay",
-        has_end ? "" : "; Ctrl-C stops and saves"));
+        "recording {}; Ctrl-C stops and saves",
+        request_.delay_us() == 0 ? Plural(capture.processes(), "process") : "after the delay"));
     std::set<std::string> warned;
-    while (!IsCancelled() && FollowCapture(session, warned)) std::this_thread::sleep_for(50ms);
+    Follow(session, !reasons.empty() && CountsSteps(request_), patience, warned);
     RETURN_IF_ERROR(WaitUntilSaved(
         std::async(std::launch::async, [&] { return Save(session, warned); }), session));
     return 0;
   }
 
  private:
-  bool IsCancelled() { return is_cancelled_ |= launch::SignalRelay::TakeRequestToEnd() != 0; }
+  bool IsCancelled() {
+    return is_cancelled_ |= launch::SignalRelay::TakeRequestToEnd() != 0 || HasLostTerminal();
+  }
+
+  // In a hung job, only its launcher and its workers may have got the agent.
+  void Follow(const fleet::CaptureSession& session, bool may_never_step,
+              std::chrono::microseconds patience, std::set<std::string>& warned) {
+    const auto end = std::chrono::steady_clock::now() + std::max(patience, kInPlaceOfSteps) +
+                     std::chrono::microseconds(request_.delay_us());
+    while (!IsCancelled() && FollowCapture(session, warned)) {
+      if (may_never_step && std::chrono::steady_clock::now() > end) {
+        const auto listed = session.daemon().ListProcesses(family_);
+        if (!listed.ok() || std::ranges::none_of(listed->processes(), &v1::Process::steps)) return;
+        may_never_step = false;
+      }
+      std::this_thread::sleep_for(50ms);
+    }
+  }
 
   // Agents that the host's daemon has stay with it. Only a daemon of our own samples the others.
   absl::StatusOr<fleet::CaptureSession> OpenSession(OutputFile output,
@@ -147,7 +171,7 @@ class Attachment {
     for (const Target& target : targets_) {
       if (const absl::Status status = staging.Invite(target, hosts_dir); !status.ok()) {
         reasons[target.pid] = MessageOf(status);
-      } else if (!target.has_agent()) {
+      } else if (!target.has_agent) {
         without.push_back(&target);
       }
     }
@@ -173,13 +197,14 @@ class Attachment {
     }
   }
 
-  void ReportUnloaded(const Reasons& reasons) {
+  void ReportUnloaded(const Reasons& reasons, bool are_sampled) {
     std::map<std::string, std::vector<int64_t>> by_reason;
     for (const auto& [pid, reason] : reasons) by_reason[reason].push_back(pid);
     for (const auto& [reason, pids] : by_reason) {
       if (warnings_.size() >= kMostNamed) break;
       output::Warn(warnings_.emplace_back(ToValidUtf8(fmt::format(
-          "{} is left as it is and only sampled, because {}", FormatRanges("pid", pids), reason))));
+          "{} is left as it is and {}, because {}", FormatRanges("pid", pids),
+          are_sampled ? "only sampled" : "needs an `attach --record samples`", reason))));
     }
   }
 

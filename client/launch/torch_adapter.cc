@@ -60,17 +60,13 @@ std::optional<std::string> GuessPython(const std::vector<std::string>& command) 
   return python ? python : FirstPythonAmong({"python", "python3"});
 }
 
-AdapterCheck CheckAdapter(const std::string& python, bool build_if_missing) {
-  return CheckAdapterWith({python}, build_if_missing);
-}
-
-AdapterCheck CheckAdapterWith(std::vector<std::string> python, bool build_if_missing) {
-  python.insert(python.end(), {"-c", kScript, build_if_missing ? "--build" : "--check"});
+AdapterCheck CheckAdapter(const std::string& python, bool build_if_missing,
+                          const std::function<absl::StatusOr<pid_t>(SpawnOptions)>& spawn) {
   const UniqueFd nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
   const absl::StatusOr<UniqueFd> answer = CreateScratchFile();
   const int output = answer.ok() ? answer->get() : nothing.get();
   const absl::StatusOr<pid_t> child =
-      Spawn({.command = std::move(python),
+      spawn({.command = {python, "-c", kScript, build_if_missing ? "--build" : "--check"},
              .environment = {{"TRACERD", "0"}, {"PYTHONPATH", AbsolutePythonPath()}},
              .input = nothing.get(),
              .output = output});

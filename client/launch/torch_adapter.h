@@ -1,9 +1,12 @@
 // Prepares a job's Python. The adapter is built by the Python package, in that Python.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "client/launch/subprocess.h"
 
 namespace tracerd::launch {
 
@@ -21,8 +24,7 @@ struct AdapterCheck {
 };
 
 // A failed build explains itself on stderr.
-AdapterCheck CheckAdapter(const std::string& python, bool build_if_missing);
-// `python` is a command that starts one.
-AdapterCheck CheckAdapterWith(std::vector<std::string> python, bool build_if_missing);
+AdapterCheck CheckAdapter(const std::string& python, bool build_if_missing,
+                          const std::function<absl::StatusOr<pid_t>(SpawnOptions)>& spawn = Spawn);
 
 }  // namespace tracerd::launch

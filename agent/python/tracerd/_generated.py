@@ -16,7 +16,7 @@ from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from tracerd import _agent, _hooks
+from tracerd import _agent, _hooks, _late
 from tracerd._stand_in import StandIn
 
 # A node's name, its stack_trace and its modules; see DescribeGeneratedCode.
@@ -86,7 +86,8 @@ def _after_recompile(_code: object, module: GraphModule, *_args: object, **_kwar
 
 def _watch_fx() -> None:
     _FX.wrap(GraphModule, "recompile", after=_after_recompile)
-    if sys.modules["torch.fx.graph_module"]._loader.eval_cache:
+    # Holding every object breaks a tuple that another thread is still building.
+    if sys.modules["torch.fx.graph_module"]._loader.eval_cache and not _late.is_late:
         for each in gc.get_objects():
             if issubclass(type(each), GraphModule) and hasattr(each, "_lineno_map"):
                 _describe_graph(each)

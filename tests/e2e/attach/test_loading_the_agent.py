@@ -83,6 +83,31 @@ def test_a_hung_job_is_left_as_it_was_and_sampled(spawn, hang, minor):
     assert state() == before
 
 
+def test_steps_do_not_wait_for_ever_if_only_a_launcher_has_the_agent(spawn):
+    source = """
+        rank = subprocess.Popen([sys.executable, "-c", "print(flush=True); input()"])
+        while rank.poll() is None:
+            time.sleep(0.01)
+    """
+    launcher = spawn(*job(source, "import subprocess, sys, time\n"))
+    launcher.read()
+
+    assert "idle or hung" in attach(launcher.pid, "--steps", "5", "--patience", "1s")
+    assert len(info("t.trd")["processes"]) == 2
+
+
+def test_a_second_attach_only_samples_and_a_hang_up_ends_the_first(spawn):
+    process = start_unprepared(spawn)
+    command = BUILD / "bin/tracectl", "attach", process.pid, *PATIENT, "-o", "first.trd"
+    first = spawn("env", "--default-signal=HUP", *command, stderr=subprocess.PIPE)
+    assert "recording" in first.stderr.readline()
+
+    assert "another `tracectl attach` has it" in attach(process.pid, *CALLS)
+    first.send_signal(signal.SIGHUP)
+    first.finish()
+    assert info("first.trd")["processes"][0]["pid"] == process.pid
+
+
 def test_a_stopped_job_stays_stopped(spawn):
     process = start_unprepared(spawn)
     process.send_signal(signal.SIGSTOP)

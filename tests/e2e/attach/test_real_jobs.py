@@ -6,10 +6,12 @@ import signal
 import pytest
 
 from attaching import PATIENT, attach
+from cluster import needs_root
 from harness import (
     BUILD,
     JOBS,
     PYTHON,
+    counts,
     line_of,
     report,
     tracectl,
@@ -64,6 +66,18 @@ def test_a_training_job_gives_what_it_does_under_run(spawn):
         [{"rank": None, "n": 5}],
         line_of(TRAINING, "logs"),
     )
+
+
+@needs_root
+def test_a_job_in_a_container_has_its_operators(spawn):
+    hide = f'mount -t tmpfs none /tmp && mount -t tmpfs none {BUILD}/lib && cd / && exec "$@"'
+    unshare = "unshare", "--mount-proc", "--pid", "--net", "--kill-child"
+    process = spawn(*unshare, "sh", "-c", hide, "sh", PYTHON, TRAINING)
+    assert process.read() == "ready"
+    attach(process.pid, "--steps", "2", *PATIENT)
+
+    assert counts("t.trd")["aten::relu"] == 2
+    process.finish()
 
 
 @pytest.mark.slow

@@ -62,6 +62,20 @@ def take_signals():
     return True
 
 
+def sleep_until_woken():
+    """A signal must end the sleep."""
+
+    def wake(*_arguments):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, wake)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.0006)
+        time.sleep(3600)
+    except TimeoutError:
+        return True
+
+
 def repeat(work, is_over, results):
     while not is_over():
         results.add(work())
