@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from statistics import median
 
 import rig
 
@@ -98,22 +99,26 @@ def resident_mib(pid):
 
 
 def measure_memory(scale):
-    """The first million fill the history, whose size is a setting."""
-    flags = ("--flight-recorder", "--slow-factor", "0", "--flight-memory", "8MiB")
+    """The first million fill the history. A size is a median of ten, as buffers come and go."""
+    flags = ("--flight-recorder", "--slow-factor", "0")
     with rig.daemon(flags=flags) as daemon, start_job() as job:
 
         def sizes_after(count):
             microseconds_each(job, "ours", count)
             return resident_mib(job.pid), resident_mib(daemon.pid)
 
-        before, after = sizes_after(1_000_000), sizes_after(scale(10) * 100_000)
+        def sizes_in_a_million():
+            sizes = [sizes_after(scale(100) * 1000) for _ in range(10)]
+            return [median(each) for each in zip(*sizes, strict=True)]
+
+        _, before, after = (sizes_in_a_million() for _ in range(3))
         rig.tracectl("snapshot", "-o", kept := daemon.directory / "kept.trd")
         routes = json.loads(rig.tracectl("requests", kept, "--json"))["routes"]
         if [each["route"] for each in routes] != ["GET /items/{id}"]:
             raise rig.UnfairCaptureError(f"the routes are {routes}")
     for who, first, second in zip(("server", "daemon"), before, after, strict=True):
         rig.show(
-            f"flight recorder: the {who}'s growth in a second million",
+            f"flight recorder: the {who}'s growth over a million",
             f"{second - first:.1f} MiB",
             rig.at_most(second - first, 2, " MiB"),
             f"from {first:.0f} MiB",

@@ -1,5 +1,7 @@
 #include "trace/analysis/outliers.h"
 
+#include "trace/model/serving.h"
+
 #include <algorithm>
 
 #include "base/statistics.h"
@@ -25,9 +27,8 @@ std::string RequestName(std::string_view name, std::string_view id) {
 std::string RequestLabel(std::string_view route, model::Args args) {
   const std::string_view path = args.Named("path").text();
   if (path.empty()) return RequestName(route, args.Named("id").coded());
-  const size_t method = path.starts_with('/') ? route.find(" /") : std::string_view::npos;
-  return std::string(method != std::string_view::npos ? route.substr(0, method + 1) : "")
-      .append(path);
+  const std::string_view method = path.starts_with('/') ? model::MethodOfRoute(route) : "";
+  return std::string(method).append(method.empty() ? "" : " ").append(path);
 }
 
 Usual::Usual(std::vector<int64_t> lengths)

@@ -128,10 +128,11 @@ class ProcessWriter {
     };
     add("tracerd.request.id", server_.IdOf(request));
     const model::Args args(record.args);
-    if (const size_t space = record.route.find(" /");
-        record.facts.kind == model::RequestKind::kHttp) {
-      if (space != std::string::npos) add("http.request.method", record.route.substr(0, space));
-      if (space != std::string::npos) add("http.route", record.route.substr(space + 1));
+    if (record.facts.kind == model::RequestKind::kHttp) {
+      if (const std::string_view method = model::MethodOfRoute(record.route); !method.empty()) {
+        add("http.request.method", method);
+        add("http.route", record.route.substr(method.size() + 1));
+      }
       add("url.path", args.Named("path").text());
     }
     if (record.facts.status != 0) add("http.response.status_code", record.facts.status);

@@ -116,6 +116,11 @@ std::string RequestFamily(std::string_view name) {
   return family;
 }
 
+std::string_view MethodOfRoute(std::string_view route) {
+  const size_t space = route.find(" /");
+  return route.substr(0, space != std::string_view::npos ? space : 0);
+}
+
 std::string RouteOfPath(std::string_view path, std::string_view pattern) {
   // Such a parameter takes any number of segments.
   if (pattern.find(":path}") != std::string::npos || pattern.find("<path:") != std::string::npos)

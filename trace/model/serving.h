@@ -74,6 +74,9 @@ std::vector<BatchMember> MembersOf(Args args);
 // The same for all requests of one kind: each number, hexadecimal id and UUID becomes "N".
 std::string RequestFamily(std::string_view name);
 
+// Such as "GET". Empty unless it is a method and a path.
+std::string_view MethodOfRoute(std::string_view route);
+
 // The same for all paths that differ only in ids. `pattern` is the framework's, such as
 // "/users/{name}", or empty. It may lack the prefix under which its router is mounted.
 std::string RouteOfPath(std::string_view path, std::string_view pattern);

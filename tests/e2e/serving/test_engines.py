@@ -4,14 +4,16 @@ import functools
 import json
 import os
 import re
+import runpy
 import subprocess
 
 import pytest
 
 from harness import JOBS, PATIENCE_S, PYTHON, report
-from jobs.llm_engine import MODEL, NEW_TOKENS, WAVES
 from served import requests_of, under_run
 
+JOB = runpy.run_path(str(JOBS / "llm_engine.py"))
+MODEL, NEW_TOKENS, WAVES = JOB["MODEL"], JOB["NEW_TOKENS"], JOB["WAVES"]
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 VLLM = {
     "VLLM_NO_USAGE_STATS": "1",

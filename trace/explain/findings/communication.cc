@@ -33,8 +33,10 @@ void FindExposedCommunication(const job::Job& job, Findings& findings) {
         (!profile.gpu && finding.each < kGlooLatency)) {
       continue;
     }
-    if (!profile.gpu && !profile.Matters(finding.cost, 0.5))
+    if (!profile.gpu && !profile.Matters(finding.cost, 0.5)) {
       finding.doubt = "on a CPU, little of it can be hidden";
+      finding.urgency = Urgency::kMinor;
+    }
     const int64_t transfer = profile.causes[job::Cause::kTransfer];
     const int64_t wait = finding.cost - transfer;
     const std::vector<job::Account> accounts = profile.AccountsOf(finding.causes);
