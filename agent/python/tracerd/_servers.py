@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     Scope = dict[str, Any]
     Send = Callable[[Scope], Awaitable[None]]
-    App = Callable[[Scope, Any, Send], Awaitable[None]]
+    App = Callable[[Scope, Any, Send], Awaitable[Any]]
 
 _ASGI = _hooks.Feature("spans", "finding ASGI requests")
 _WSGI = _hooks.Feature("spans", "finding WSGI requests")
@@ -65,7 +65,7 @@ def _end_asgi(key: int, scope: Scope, news: int) -> None:
     _requests.leave(native, key, news, getattr(scope.get("route"), "path", None))
 
 
-async def _serve(app: App, scope: Scope, receive: object, send: Send) -> None:
+async def _serve(app: App, scope: Scope, receive: object, send: Send) -> Any:
     key = _begin_asgi(scope, send)
     if not key:
         return await app(scope, receive, send)
