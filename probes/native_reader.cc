@@ -110,7 +110,7 @@ class NativeReader::Session {
   }
 
   template <typename Predicate>
-  std::optional<Symbol> FindSymbol(std::string_view wanted, Predicate is_in_file) const {
+  std::optional<Symbol> FindSymbol(std::string_view wanted, const Predicate& is_in_file) const {
     std::optional<Symbol> found;
     for (Dwfl_Module* module : modules_) {
       const std::string file = FileOf(module);

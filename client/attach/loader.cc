@@ -104,6 +104,14 @@ void AddAncestors(int64_t pid, std::set<int64_t>& all) {
   while (pid > 0 && all.insert(pid).second) pid = probes::proc::ParentOf(pid);
 }
 
+Clock::duration LimitOf(const Load& load, const std::set<int64_t>& launchers,
+                        Clock::duration patience) {
+  if (load.has_begun()) return kLongestLoad;
+  const bool is_idle = !load.is_alive() && !launchers.empty() &&
+                       (launchers.contains(load.pid()) || load.AwaitsWork());
+  return is_idle ? kPatienceWithTheIdle : patience;
+}
+
 absl::Status AddLoad(const Target& target, Staging& staging,
                      std::map<std::pair<uid_t, std::string>, std::string>& adapters,
                      std::list<Load>& loads) {
@@ -134,12 +142,7 @@ std::map<int32_t, std::string> LoadAgents(std::span<const Target* const> targets
     const Clock::duration waited = is_cancelled() ? Clock::duration::max() : Clock::now() - began;
     loads.remove_if([&](Load& load) {
       const std::optional<std::string> outcome = load.Advance();
-      const bool is_idle = !load.is_alive() && !launchers.empty() &&
-                           (launchers.contains(load.pid()) || load.AwaitsWork());
-      const Clock::duration limit = load.has_begun() ? kLongestLoad
-                                    : is_idle        ? kPatienceWithTheIdle
-                                                     : patience;
-      if (!outcome && waited < limit) return false;
+      if (!outcome && waited < LimitOf(load, launchers, patience)) return false;
       if (load.MayStillRun(outcome.has_value())) staging.Abandon(load.script());
       const std::string reason = outcome ? *outcome : load.WhyNotYet();
       if (!reason.empty()) failures[load.pid()] = reason;

@@ -59,14 +59,24 @@ spec:
       hostPID: true  # for parents, cgroups, thread states and exit statuses
       automountServiceAccountToken: false
       tolerations:
-        - key: nvidia.com/gpu
-          operator: Exists
-          effect: NoSchedule
+        - operator: Exists  # GPU nodes have taints of many names
+      priorityClassName: system-node-critical
+      # runtimeClassName: nvidia  # where NVIDIA's runtime is not the default
       containers:
         - name: tracerd
           image: tracerd
           imagePullPolicy: IfNotPresent
           args: [--config, /etc/tracerd/config/tracerd.toml]
+          env:
+            # For NVML's counters. It takes no GPU from the jobs.
+            - name: NVIDIA_VISIBLE_DEVICES
+              value: all
+            - name: NVIDIA_DRIVER_CAPABILITIES
+              value: utility
+            - name: TRACERD_HOST_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
           ports:
             - name: grpc
               containerPort: 7461

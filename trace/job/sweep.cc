@@ -62,8 +62,7 @@ Lane ThreadLane(const RankProfile& profile, const std::string& tid) {
     return trace.TrackOf(block).kind != model::TrackKind::kThread ||
            trace.TrackOf(block).tid != tid;
   });
-  return {profile.reader->trace(), std::move(blocks),
-          [&profile](size_t block, std::vector<Segment>& out) {
+  return {profile.reader->trace(), blocks, [&profile](size_t block, std::vector<Segment>& out) {
             CutThread(profile, block, false, out);
           }};
 }
@@ -80,7 +79,7 @@ Sweep::Sweep(const RankProfile& profile, const std::string& tid, Scope scope)
                                      ? reader.BlocksAround(profile.process, tid)
                                      : reader.BlocksOf(profile.process, wants_track);
     std::erase_if(blocks, [&](size_t block) { return !wants_track(trace.TrackOf(block)); });
-    return Lane(trace, std::move(blocks),
+    return Lane(trace, blocks,
                 [&profile, cut, arguments...](size_t block, std::vector<Segment>& out) {
                   cut(profile, block, arguments..., out);
                 });

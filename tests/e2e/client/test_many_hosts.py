@@ -134,6 +134,22 @@ def test_a_completing_job_is_done_in_part_unless_accounting_knows_its_nodes(thre
     tracectl("list", "--job", 7)
 
 
+def test_a_heterogeneous_job_is_on_the_nodes_of_all_its_components(three, monkeypatch):
+    _, _, names = three
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    monkeypatch.setenv("SQUEUE_USERS", "someone-else")
+    lines = "\n".join(f"{93 + n}|{name}|RUNNING|93+{n}" for n, name in enumerate(names))
+    Path("squeue").write_text(f"#!/bin/sh\n[ -n \"$SQUEUE_USERS\" ] || echo '{lines}'\n")
+    Path("squeue").chmod(0o755)
+
+    def running(name):
+        return [each["job"] for each in report("list", "--host", name)["captures"]]
+
+    start("--job", "93", "--wait")
+    start("--job", "93+1", "--wait")
+    assert [running(name) for name in names] == [["93"], ["93", "93"], ["93"]]
+
+
 def test_every_capture_of_a_job_is_stopped_at_once(three):
     hosts = ("--host", ",".join(three[2][:2]))
     start(*hosts, "--job", "j"), start(*hosts, "--job", "j")

@@ -41,6 +41,14 @@ def test_the_daemonsets_settings_are_valid_and_jobs_get_only_the_agents_socket()
     assert f'agent-dir = "{volume["hostPath"]["path"]}"' in settings
 
 
+def test_the_daemon_takes_its_nodes_name(start_daemon):
+    (container,) = only("DaemonSet")["spec"]["template"]["spec"]["containers"]
+    (variable,) = (each["name"] for each in container["env"] if "spec.nodeName" in str(each))
+    start_daemon(env={variable: "gpu-node-7"})
+
+    assert info(stop(start("--wait")))["host"] == "gpu-node-7"
+
+
 @needs_root
 @pytest.mark.parametrize("sees_their_pids", [True, False])
 def test_two_pods_with_pid_1_attach_through_a_mounted_directory(

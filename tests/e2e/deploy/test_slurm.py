@@ -1,6 +1,7 @@
 """A real Slurm of one node, in a network of its own, with the scripts of deploy/slurm."""
 
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -169,6 +170,18 @@ def test_a_job_asks_for_a_capture_and_only_failure_saves_the_recorder(slurm, sta
     assert counts(fetch(found[wrong, "request"]))["work"] == 9
     assert "TRACERD_CAPTURE: tracectl: " in Path(f"{wrong}.out").read_text()
     assert not Path("hacked").exists()
+
+
+def test_the_epilog_asks_the_controller_nothing_and_gives_up_on_a_stopped_daemon(
+    slurm, start_daemon
+):
+    daemon = start_daemon("--flight-recorder", **slurm.here)
+    daemon.send_signal(signal.SIGSTOP)
+    slurm.run("sdiag", "--reset")
+    job = slurm.submit("exit 1")
+    wait_until(lambda: Path(f"{job}.out").exists() and slurm.run("sinfo", "-ho", "%T") == "idle")
+
+    assert "REQUEST_JOB_INFO" not in slurm.run("sdiag")
 
 
 def test_without_a_daemon_each_host_writes_its_file_when_slurm_ends_the_job(slurm):

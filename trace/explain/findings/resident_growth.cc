@@ -123,16 +123,9 @@ void Locate(const job::RankProfile& profile, const Growth& growth, Finding& find
   }
 }
 
-}  // namespace
-
-void FindResidentGrowth(const job::RankProfile& profile, Findings& findings) {
+std::vector<Growth> FindGrowingWorkers(const job::RankProfile& profile, job::Interval window) {
   store::Trace& trace = profile.reader->trace();
-  const std::vector<job::Interval> judged = profile.JudgedIntervals();
-  if (judged.empty() || (profile.has_steps && profile.judged_steps < kFewestStepsForGrowth)) return;
-  const job::Interval window =
-      LongestWithoutCompiling(profile, {judged.front().start, judged.back().end});
   std::vector<Growth> workers;
-  std::optional<Growth> own = FindGrowth(trace, profile.process, window);
   for (uint32_t process = 0; process < trace.processes().size() && workers.size() < kMostWorkers;
        ++process) {
     const model::Process& child = trace.processes()[process];
@@ -143,6 +136,19 @@ void FindResidentGrowth(const job::RankProfile& profile, Findings& findings) {
     const std::optional<Growth> growth = FindGrowth(trace, process, window);
     if (growth && growth->window.length() >= window.length() / 2) workers.push_back(*growth);
   }
+  return workers;
+}
+
+}  // namespace
+
+void FindResidentGrowth(const job::RankProfile& profile, Findings& findings) {
+  store::Trace& trace = profile.reader->trace();
+  const std::vector<job::Interval> judged = profile.JudgedIntervals();
+  if (judged.empty() || (profile.has_steps && profile.judged_steps < kFewestStepsForGrowth)) return;
+  const job::Interval window =
+      LongestWithoutCompiling(profile, {judged.front().start, judged.back().end});
+  std::vector<Growth> workers = FindGrowingWorkers(profile, window);
+  std::optional<Growth> own = FindGrowth(trace, profile.process, window);
   const auto steps = std::ranges::count_if(profile.steps, [&](const job::Step& step) {
     return step.end > window.start && step.end <= window.end;
   });
@@ -151,6 +157,7 @@ void FindResidentGrowth(const job::RankProfile& profile, Findings& findings) {
   for (const Finding& other : findings)
     in_tensors += other.profile == &profile ? other.bytes_per_step : 0;
 
+  const bool is_per_step = profile.has_steps && !trace.processes()[profile.process].is_server;
   const auto add = [&](const Growth& growth, double per_ns, const std::string& whose) {
     Finding& finding = findings.emplace_back(FindingAbout(profile, 0));
     finding.kind = "memory_growth";
@@ -160,7 +167,6 @@ void FindResidentGrowth(const job::RankProfile& profile, Findings& findings) {
         per_ns * static_cast<double>(growth.window.length()) >= kSureGrowth && profile.has_steps;
     finding.urgency = is_sure ? Urgency::kGrowth : Urgency::kCost;
     finding.grows = true;
-    const bool is_per_step = profile.has_steps && !trace.processes()[profile.process].is_server;
     finding.text =
         fmt::format("{}memory grows {}", whose,
                     is_per_step ? FormatBytes(finding.bytes_per_step) + " per step"

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include <fmt/format.h>
+
 #include "base/statistics.h"
 #include "trace/explain/serving/roots.h"
 #include "trace/explain/wording.h"

@@ -1,4 +1,6 @@
 // What makes a server's requests slow: each root that has much of their time, or of their tail's.
+#include <fmt/format.h>
+
 #include "base/statistics.h"
 #include "trace/explain/finders.h"
 #include "trace/explain/serving/roots.h"

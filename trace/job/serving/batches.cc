@@ -164,6 +164,31 @@ void MarkOversize(Work& work, uint32_t request, int64_t time, int64_t usual) {
   work.oversize = 1 - Ratio(usual, time);
 }
 
+void MarkOversizedTurns(Workload& workload, const Server& server) {
+  std::map<uint32_t, std::vector<int64_t>> by_route;
+  absl::flat_hash_map<uint32_t, int64_t> own_times;
+  for (const auto& [lane, work] : workload.by_turn) {
+    if (work->request != kNoIndex) own_times[work->request] += work->model_time;
+  }
+  for (const auto& [request, time] : own_times)
+    by_route[server.requests[request].route].push_back(time);
+  std::map<uint32_t, int64_t> usual;
+  for (auto& [route, times] : by_route) usual[route] = Median(std::move(times));
+  for (const auto& [lane, work] : workload.by_turn) {
+    if (work->request == kNoIndex || server.requests[work->request].generation) continue;
+    MarkOversize(*work, work->request, own_times[work->request],
+                 usual[server.requests[work->request].route]);
+  }
+}
+
+void LinkGaps(Timeline& timeline, WorkLane& lane, Interval served) {
+  for (Gap& gap : timeline.gaps) {
+    if (gap.end <= served.start || gap.start >= served.end) continue;
+    gap.batches = &lane;
+    gap.served = std::min(gap.end, served.end);
+  }
+}
+
 }  // namespace
 
 void LinkToldBatches(Workload& workload, Server& server, Timelines& timelines) {
@@ -208,12 +233,7 @@ void LinkToldBatches(Workload& workload, Server& server, Timelines& timelines) {
       server.engine.has_scheduler |= record.facts.kind == model::RequestKind::kEngine;
       if (own.lane == nullptr && engine != workload.lanes.end()) own.lane = &*engine;
     }
-    for (Gap& gap : timelines[workload.indexes[i]].gaps) {
-      if (own.lane == nullptr || gap.end <= own.served.start || gap.start >= own.served.end)
-        continue;
-      gap.batches = own.lane;
-      gap.served = std::min(gap.end, own.served.end);
-    }
+    if (own.lane != nullptr) LinkGaps(timelines[workload.indexes[i]], *own.lane, own.served);
   }
 }
 
@@ -272,21 +292,7 @@ void MarkOversizedWork(Workload& workload, const Server& server) {
         MarkOversize(work, *largest, work.model_time, usual);
     }
   }
-
-  std::map<uint32_t, std::vector<int64_t>> by_route;
-  absl::flat_hash_map<uint32_t, int64_t> own_times;
-  for (const auto& [lane, work] : workload.by_turn) {
-    if (work->request != kNoIndex) own_times[work->request] += work->model_time;
-  }
-  for (const auto& [request, time] : own_times)
-    by_route[server.requests[request].route].push_back(time);
-  std::map<uint32_t, int64_t> usual;
-  for (auto& [route, times] : by_route) usual[route] = Median(std::move(times));
-  for (const auto& [lane, work] : workload.by_turn) {
-    if (work->request == kNoIndex || server.requests[work->request].generation) continue;
-    MarkOversize(*work, work->request, own_times[work->request],
-                 usual[server.requests[work->request].route]);
-  }
+  MarkOversizedTurns(workload, server);
 }
 
 }  // namespace tracerd::job

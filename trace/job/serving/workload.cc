@@ -29,6 +29,18 @@ void MakeApart(std::vector<Timeline::Stretch>& stretches) {
   std::erase_if(stretches, [](const Interval& each) { return each.length() <= 0; });
 }
 
+void AddThreadWaits(Timeline& timeline) {
+  for (const Timeline::Stretch& stretch : timeline.stretches) {
+    for (const ThreadWait& wait :
+         stretch.work != nullptr ? std::span(stretch.work->waits) : std::span<const ThreadWait>()) {
+      const Interval time{std::max(wait.start, stretch.start), std::min(wait.end, stretch.end)};
+      if (time.length() > 0)
+        timeline.gaps.push_back(
+            {time, wait.is_for_lock ? Gap::Kind::kLock : Gap::Kind::kFuture, wait.activity});
+    }
+  }
+}
+
 }  // namespace
 
 Workload::Workload(const ServingProcess& its_process, std::vector<uint32_t> its_indexes,
@@ -192,15 +204,7 @@ Timeline Workload::TimelineOf(const analysis::RequestRecord& request,
     timeline.gaps.push_back(
         DescribeGap(time, is_own ? previous : last_waiting, resumed, activities));
   });
-  for (const Timeline::Stretch& stretch : timeline.stretches) {
-    for (const ThreadWait& wait :
-         stretch.work != nullptr ? std::span(stretch.work->waits) : std::span<const ThreadWait>()) {
-      const Interval time{std::max(wait.start, stretch.start), std::min(wait.end, stretch.end)};
-      if (time.length() > 0)
-        timeline.gaps.push_back(
-            {time, wait.is_for_lock ? Gap::Kind::kLock : Gap::Kind::kFuture, wait.activity});
-    }
-  }
+  AddThreadWaits(timeline);
   return timeline;
 }
 
