@@ -10,6 +10,7 @@ namespace {
 struct Flags {
   flags::SelectorFlags selector;
   std::string key;
+  bool only_if_failed = false;
   fleet::Delivery delivery;
 };
 
@@ -21,6 +22,7 @@ absl::StatusOr<int> TakeSnapshot(const Flags& flags) {
   ASSIGN_OR_RETURN(std::optional<OutputFile> output,
                    fleet::CreateOutputIfWanted(flags.delivery.output));
   request.mutable_selector()->set_job(fleet.job());
+  request.set_only_if_failed(flags.only_if_failed);
   request.set_key(fleet::KeyFor(fleet, flags.key));
   ASSIGN_OR_RETURN(const fleet::Parts parts, fleet.AskAll([&](const fleet::Host& host) {
     return host.daemon.TakeSnapshot(request);
@@ -38,6 +40,7 @@ void AddSnapshotCommand(flags::CommandLine& line) {
   auto [command, flags] = line.Add(kHelp, TakeSnapshot);
   flags::AddSelector(command, flags.selector);
   flags::AddKey(command, flags.key);
+  command.AddSwitch("--if-failed", flags.only_if_failed, "Not if its processes have exited with 0");
   command.AddNoAlign(flags.delivery.no_align);
   command.AddOutput(flags.delivery.output, "Also save it, in a format of `export`");
   command.AddJson(flags.delivery.json);

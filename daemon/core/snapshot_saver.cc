@@ -40,6 +40,11 @@ void SnapshotSaver::Take(const runtime::Caller& caller, const v1::TakeSnapshotRe
   if (absl::IsNotFound(snapshot.status()))
     return reply(BlameRefusalOr(agents_, request.selector(), snapshot.status()));
   if (!snapshot.ok()) return reply(snapshot.status());
+  const auto has_succeeded = [](const model::Process& each) {
+    return !each.worker.empty() || (each.is_gone && !each.exit_signal && each.exit_code == 0);
+  };
+  if (request.only_if_failed() && std::ranges::all_of(snapshot->processes, has_succeeded))
+    return reply(absl::FailedPreconditionError("the job succeeded, so nothing was saved."));
   WarnOfRefused(*snapshot, [&](const agents::ProcessIdentity& process) {
     return capture::Matches(request.selector(), 0, process);
   });

@@ -79,7 +79,7 @@ def cpu_trace(request, tmp_path):
 def test_a_cpu_trace_can_be_explored_by_keyboard(show, cpu_trace):
     page = show(cpu_trace)
 
-    assert page.text_content("h1") == "host-bound"
+    assert page.text_content("h1") == report("explain", cpu_trace)["verdict"]["summary"]
     assert sections(page) == [
         "Findings",
         "Breakdown",

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import json_traces
-from harness import PYTHON, report, rows, run, tracectl
+from harness import PYTHON, UNSAMPLED, report, rows, run, tracectl
 from json_traces import ODD_NAMES, SAMPLE, RandomTrace, arrows, odd_trace, read
 from readers import hta_reader, perfetto_reader
 
@@ -99,7 +99,7 @@ def test_perfetto_follows_a_live_capture_from_forward_to_backward_and_draws_its_
         "        weight.sin().sum().backward()\n"
         "    tracerd.counter('loss', step / 2)\n"
     )
-    assert assert_perfetto_agrees(run(PYTHON, "job.py")) == 6
+    assert assert_perfetto_agrees(run(PYTHON, "job.py", flags=UNSAMPLED)) == 6
 
     ends = """SELECT DISTINCT a.name AS forward, b.name AS backward FROM flow
               JOIN slice a ON a.id = slice_out JOIN slice b ON b.id = slice_in ORDER BY 1"""

@@ -31,6 +31,7 @@ struct Group {
   // gloo's sends and receives use numbers up, on their two ranks alone.
   bool is_comparable = true;
   std::map<const LastMoments*, Member> members;
+  std::set<const LastMoments*> callers;  // also those whose calls have no known numbers
 };
 
 struct Calls {
@@ -86,8 +87,10 @@ void AddCalls(const LastMoments& last, bool has_timed_out, Calls& all) {
   if (index.calls.empty()) return;
   const std::vector<analysis::StepRange> steps =
       analysis::FindSteps(*last.trace, last.index).ranges;
-  const bool has_every_call = !steps.empty() && steps.front().number == 0 &&
-                              process.overwritten + process.LostEvents() == 0;
+  // What CUPTI loses, such as a kernel that never started, is no thread's and no call.
+  const bool has_every_call =
+      !steps.empty() && steps.front().number == 0 && process.overwritten == 0 &&
+      std::ranges::all_of(process.losses, [](const model::Loss& loss) { return loss.tid.empty(); });
   std::map<std::string, std::deque<CollectiveCall>> stated_open;
   for (const analysis::CollectiveCall& call : index.calls) {
     if (!call.is_own) continue;
@@ -97,6 +100,7 @@ void AddCalls(const LastMoments& last, bool has_timed_out, Calls& all) {
     const auto stated = process.groups.find(message.group);
     Group& group = all.groups[message.group];
     group.size = message.group_size.value_or(0);
+    if (!model::IsPointToPoint(message.kind)) group.callers.insert(&last);
     if (!model::IsPointToPoint(message.kind) && (call.sequence >= 0 || has_every_call)) {
       AddCollective(Describe(last, steps, call, message), is_complete, group.members[&last]);
       group.members[&last].is_on_host = !model::LaunchesKernels(message.backend);
@@ -159,7 +163,8 @@ std::optional<StuckCollective> FindStuck(const Group& group,
             ? last.process().world_size == group.size && last.process().rank && !last.is_child
             : std::ranges::count(group.ranks, last.process().rank) != 0 &&
                   (completed < most || oldest <= 1);
-    if (is_of_group && std::ranges::none_of(group.members, has_its_rank))
+    if (is_of_group && !group.callers.contains(&last) &&
+        std::ranges::none_of(group.members, has_its_rank))
       stuck.missing.push_back(&last);
   }
   const bool is_uneven = group.is_comparable && least != most;
