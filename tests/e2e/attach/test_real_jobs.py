@@ -6,7 +6,6 @@ import signal
 import pytest
 
 from attaching import PATIENT, attach
-from cluster import needs_root
 from harness import (
     BUILD,
     JOBS,
@@ -68,7 +67,7 @@ def test_a_training_job_gives_what_it_does_under_run(spawn):
     )
 
 
-@needs_root
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, for namespaces")
 def test_a_job_in_a_container_has_its_operators(spawn):
     hide = f'mount -t tmpfs none /tmp && mount -t tmpfs none {BUILD}/lib && cd / && exec "$@"'
     unshare = "unshare", "--mount-proc", "--pid", "--net", "--kill-child"
