@@ -3,7 +3,7 @@
 import functools
 from pathlib import Path
 
-from harness import JOBS, PYTHON, tracectl
+from harness import BUILD, JOBS, PYTHON, ROOT, tracectl
 from pythons import outcome
 
 UNPREPARED = JOBS / "unprepared.py"
@@ -22,6 +22,26 @@ def start_unprepared(spawn, habit="compute", python=PYTHON, via=(), **options):
 def attach(pid, *flags, **options):
     """Gives what it said. The trace is t.trd."""
     return tracectl("attach", pid, *flags, "-o", "t.trd", **options).stderr
+
+
+def in_a_container():
+    """It has its own /tmp, and lacks the installation. The source may lie in /tmp too."""
+    script = (
+        'mount -t tmpfs none "$1/lib" && exec 9<"$0" && mount -t tmpfs none /tmp && mkdir -p "$0" && '
+        'mount --no-canonicalize --rbind /proc/self/fd/9 "$0" && cd / && shift && exec "$@" 9<&-'
+    )
+    return (
+        "unshare",
+        "--mount-proc",
+        "--pid",
+        "--net",
+        "--kill-child",
+        "sh",
+        "-c",
+        script,
+        ROOT,
+        BUILD,
+    )
 
 
 def has_agent(pid):

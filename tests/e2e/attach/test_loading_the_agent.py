@@ -8,7 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from attaching import HABITS, PATIENT, assert_unharmed, attach, has_agent, start_unprepared
+from attaching import (
+    HABITS,
+    PATIENT,
+    assert_unharmed,
+    attach,
+    has_agent,
+    in_a_container,
+    start_unprepared,
+)
 from cluster import ALICE, BOB, as_user, needs_root
 from harness import BUILD, PYTHON, attached_pids, info, job, report, tracectl, wait_until
 from pythons import MINORS, cpython
@@ -176,19 +184,7 @@ def test_only_its_user_and_root_may_attach(spawn, public):
 
 @needs_root
 def test_a_container_that_lacks_the_installation_gets_a_copy(spawn):
-    hide = f'mount -t tmpfs none /tmp && mount -t tmpfs none {BUILD} && cd / && exec "$@"'
-    container = (
-        "unshare",
-        "--mount-proc",
-        "--pid",
-        "--net",
-        "--kill-child",
-        "sh",
-        "-c",
-        hide,
-        "sh",
-    )
-    process = start_unprepared(spawn, "threads", os.path.realpath(PYTHON), container)
+    process = start_unprepared(spawn, "threads", os.path.realpath(PYTHON), in_a_container())
 
     attach_until_it_has_calls(process.pid)
     assert_unharmed(process)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from attaching import PATIENT, attach
+from attaching import PATIENT, attach, in_a_container
 from harness import (
     BUILD,
     JOBS,
@@ -69,9 +69,7 @@ def test_a_training_job_gives_what_it_does_under_run(spawn):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, for namespaces")
 def test_a_job_in_a_container_has_its_operators(spawn):
-    hide = f'mount -t tmpfs none /tmp && mount -t tmpfs none {BUILD}/lib && cd / && exec "$@"'
-    unshare = "unshare", "--mount-proc", "--pid", "--net", "--kill-child"
-    process = spawn(*unshare, "sh", "-c", hide, "sh", PYTHON, TRAINING)
+    process = spawn(*in_a_container(), PYTHON, TRAINING)
     assert process.read() == "ready"
     attach(process.pid, "--steps", "2", *PATIENT)
 
@@ -102,6 +100,4 @@ def test_an_idle_server_gives_the_requests_that_follow(spawn, kind):
         client.terminate()
         client.finish()
 
-    assert [each["name"] for each in requests_of("t.trd")][:5] == [
-        f"GET /items/{n}" for n in range(5)
-    ]
+    assert {each["name"] for each in requests_of("t.trd")} >= {f"GET /items/{n}" for n in range(5)}

@@ -1,6 +1,7 @@
 """The requests of unchanged servers."""
 
 import functools
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -52,16 +53,19 @@ def test_each_request_has_its_route_status_and_trace_id(browsed, kind):
     is_flask = "gunicorn" in SERVERS[kind]
     item, user = ("<int:number>", "<name>") if is_flask else ("{number}", "{name}")
 
-    assert [(r["route"], r["status"], r["trace_id"]) for r in requests] == [
-        ("GET /ready", 200, None),
-        *[(f"GET /items/{item}", 200, None)] * 5,
-        (f"POST /users/{user}", 201, TRACE_ID),
-        (f"POST /users/{user}", 201, None),
-        ("GET /fail", 500, None),
-        ("GET /stream", 200, None),
-        *[("(not found)", 404, None)] * 2,
-        ("GET /slow", 200, None),
-    ]
+    # The kernel tells an arrival to a few milliseconds, which can swap two.
+    assert Counter((r["route"], r["status"], r["trace_id"]) for r in requests) == Counter(
+        [
+            ("GET /ready", 200, None),
+            *[(f"GET /items/{item}", 200, None)] * 5,
+            (f"POST /users/{user}", 201, TRACE_ID),
+            (f"POST /users/{user}", 201, None),
+            ("GET /fail", 500, None),
+            ("GET /stream", 200, None),
+            *[("(not found)", 404, None)] * 2,
+            ("GET /slow", 200, None),
+        ]
+    )
     assert len({each["id"] for each in requests}) == len(requests)
     assert [each["route"] for each in requests if each["failed"]] == ["GET /fail"]
 

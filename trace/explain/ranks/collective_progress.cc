@@ -76,6 +76,13 @@ void AddCollective(CollectiveCall call, bool is_complete, Member& member) {
   if (member.calls.size() > kMostCalls) member.calls.pop_front();
 }
 
+// What CUPTI loses, such as a kernel that never started, is no thread's and no call.
+bool HasEveryCall(const model::Process& process, const std::vector<analysis::StepRange>& steps) {
+  return !steps.empty() && steps.front().number == 0 && process.overwritten == 0 &&
+         std::ranges::all_of(process.losses,
+                             [](const model::Loss& loss) { return loss.tid.empty(); });
+}
+
 void AddCalls(const LastMoments& last, bool has_timed_out, Calls& all) {
   const model::Process& process = last.process();
   correlate::Correlator correlator(*last.trace);
@@ -87,10 +94,7 @@ void AddCalls(const LastMoments& last, bool has_timed_out, Calls& all) {
   if (index.calls.empty()) return;
   const std::vector<analysis::StepRange> steps =
       analysis::FindSteps(*last.trace, last.index).ranges;
-  // What CUPTI loses, such as a kernel that never started, is no thread's and no call.
-  const bool has_every_call =
-      !steps.empty() && steps.front().number == 0 && process.overwritten == 0 &&
-      std::ranges::all_of(process.losses, [](const model::Loss& loss) { return loss.tid.empty(); });
+  const bool has_every_call = HasEveryCall(process, steps);
   std::map<std::string, std::deque<CollectiveCall>> stated_open;
   for (const analysis::CollectiveCall& call : index.calls) {
     if (!call.is_own) continue;
@@ -100,13 +104,14 @@ void AddCalls(const LastMoments& last, bool has_timed_out, Calls& all) {
     const auto stated = process.groups.find(message.group);
     Group& group = all.groups[message.group];
     group.size = message.group_size.value_or(0);
-    if (!model::IsPointToPoint(message.kind)) group.callers.insert(&last);
-    if (!model::IsPointToPoint(message.kind) && (call.sequence >= 0 || has_every_call)) {
+    if (!model::IsPointToPoint(message.kind)) {
+      group.callers.insert(&last);
+      if (call.sequence < 0 && !has_every_call) continue;
       AddCollective(Describe(last, steps, call, message), is_complete, group.members[&last]);
       group.members[&last].is_on_host = !model::LaunchesKernels(message.backend);
       if (stated != process.groups.end()) group.members[&last].completed = stated->second.completed;
+      continue;
     }
-    if (!model::IsPointToPoint(message.kind)) continue;
     group.is_comparable &= message.backend != model::Backend::kGloo;
     if (stated != process.groups.end()) {
       std::deque<CollectiveCall>& open = stated_open[message.group];
