@@ -27,8 +27,9 @@ def attach(pid, *flags, **options):
 def in_a_container():
     """It has its own /tmp, and lacks the installation. The source may lie in /tmp too."""
     script = (
-        'mount -t tmpfs none "$1/lib" && exec 9<"$0" && mount -t tmpfs none /tmp && mkdir -p "$0" && '
-        'mount --no-canonicalize --rbind /proc/self/fd/9 "$0" && cd / && shift && exec "$@" 9<&-'
+        'mount -t tmpfs none "$1/lib" && exec 9<"$0" && mount -t tmpfs none /tmp && '
+        'mkdir -p "$0" && mount --no-canonicalize --rbind /proc/self/fd/9 "$0" && '
+        'cd / && shift && exec "$@" 9<&-'
     )
     return (
         "unshare",

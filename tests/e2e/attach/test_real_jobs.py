@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -91,6 +92,8 @@ def test_so_do_two_ranks_with_workers(spawn):
 @pytest.mark.parametrize("kind", ["asyncio", "uvloop", "sync"])
 def test_an_idle_server_gives_the_requests_that_follow(spawn, kind):
     with Server(kind) as server:
+        children = Path(f"/proc/{server.pid}/task/{server.pid}/children")
+        wait_until(lambda: kind != "sync" or len(children.read_text().split()) == 2)
         command = BUILD / "bin/tracectl", "attach", server.pid, *PATIENT, "-o", "t.trd"
         client = spawn("sh", "-c", 'exec "$@" 2>&1', "sh", *command)
         wait_until(lambda: "recording" in client.read())
