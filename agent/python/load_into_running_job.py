@@ -83,7 +83,7 @@ def _load(script: bytes, package: bytes, adapter: bytes) -> None:
 
 
 def start(script: bytes, answer: bytes, package: bytes, adapter: bytes) -> None:
-    """The answer is a dot once this runs, and then a line that is empty if all went well."""
+    """The answer is this thread's id and a dot, and then a line that is empty if all went well."""
     loading, pid = _thread.allocate_lock(), os.getpid()
 
     def say(text: str) -> None:
@@ -104,7 +104,7 @@ def start(script: bytes, answer: bytes, package: bytes, adapter: bytes) -> None:
     with loading:
         atexit.register(wait_at_exit)
         try:
-            say(".")
+            say(f"{_thread.get_native_id()}.")
             _load(script, package, adapter)
             say("\n")
         except Exception as error:  # noqa: BLE001

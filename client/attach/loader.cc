@@ -24,6 +24,8 @@ constexpr auto kPatienceWithTheIdle = 250ms;
 constexpr auto kAskAnotherAfter = 300ms;
 // It may have to wait for the job's own import of torch.
 constexpr auto kLongestLoad = 60s;
+// The main thread may still be on its way into the call in which it would sleep through a signal.
+constexpr int kWakings = 6;
 constexpr size_t kLongestAnswer = 1024;
 
 // One process on its way.
@@ -50,7 +52,11 @@ class Load {
     const std::string answer = ReadAt(script_.answer.get(), 0, kLongestAnswer);
     has_begun_ = !answer.empty();
     if (const size_t end = answer.find('\n'); end != std::string::npos) {
-      const size_t start = answer.find_first_not_of('.');
+      // The loader's thread takes the GIL a few more times on its way out.
+      if (!HasLoaderEnded(answer)) return std::nullopt;
+      finder_.WakeMainThread();
+      if (++wakings_ < kWakings) return std::nullopt;
+      const size_t start = answer.find_first_not_of("0123456789.");
       return answer.substr(start, end - start);
     }
     if (has_begun_ || Clock::now() < next_try_) return std::nullopt;
@@ -75,6 +81,10 @@ class Load {
   bool MayStillRun(bool has_answered) const { return starts_ > (has_answered ? 1 : 0); }
 
  private:
+  bool HasLoaderEnded(const std::string& answer) const {
+    return !probes::proc::ListThreads(target_.pid).contains(std::atoi(answer.c_str()));
+  }
+
   void Start(const SafePoint& point) {
     // Our descriptor of its memory must be of the program whose symbols we read.
     if (!target_.sampled.HasItsMemory()) return;
@@ -97,6 +107,7 @@ class Load {
   UniqueFd memory_;
   Clock::time_point next_try_;
   int starts_ = 0;
+  int wakings_ = 0;
   bool has_begun_ = false;
 };
 

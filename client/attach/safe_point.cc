@@ -158,6 +158,17 @@ absl::StatusOr<std::optional<SafePoint>> SafePointFinder::Try() {
   return std::nullopt;
 }
 
+void SafePointFinder::WakeMainThread() const {
+  const absl::StatusOr<probes::StoppedThread> thread =
+      probes::StoppedThread::Stop(target_.pid, target_.pid);
+  if (!thread.ok() || !thread->is_ours() || !target_.sampled.HasItsMemory()) return;
+  const std::optional<user_regs_struct> registers = thread->ReadRegisters();
+  if (!registers) return;
+  const Place place = PlaceOf(*registers);
+  if (place.interrupted_call && RetriesCall(place.stack_pointer))
+    thread->WriteRegisters(WithInterruptedCall(*registers));
+}
+
 bool SafePointFinder::AwaitsWork() const {
   return std::ranges::all_of(last_look_, [](const probes::PythonThread& each) {
     return each.frames.empty() ||

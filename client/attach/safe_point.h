@@ -32,6 +32,9 @@ class SafePointFinder {
 
   // Stops at most one thread, for some microseconds unless it is the answer.
   absl::StatusOr<std::optional<SafePoint>> Try();
+  // CPython misses a signal that comes while it hands the GIL over just before a blocking call, and
+  // the loader makes it hand that over often. An interrupted call makes it look again.
+  void WakeMainThread() const;
   // Some thread has run Python, or waits for input.
   bool has_seen_life() const { return has_seen_life_; }
   // As an idle pool's worker does.

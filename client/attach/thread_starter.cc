@@ -150,6 +150,11 @@ Place PlaceOf(const user_regs_struct& registers) {
           registers.rsp};
 }
 
+user_regs_struct WithInterruptedCall(user_regs_struct registers) {
+  registers.rax = -EINTR;
+  return registers;
+}
+
 absl::StatusOr<ThreadStarter> ThreadStarter::Prepare(const Target& target,
                                                      probes::NativeReader& symbols,
                                                      const std::string& source) {
@@ -179,7 +184,8 @@ bool ThreadStarter::Start(int memory, const SafePoint& point) const {
   user_regs_struct registers = point.registers;
   if (registers.rip - address_ < code_.size()) return false;  // an earlier start has not returned
   if (WillRestart(registers) && point.retries_call) {
-    registers.rax = -EINTR;  // or it would sleep through a signal that comes meanwhile
+    // Or it would sleep through a signal that comes meanwhile.
+    registers = WithInterruptedCall(registers);
   } else if (WillRestart(registers)) {
     // The kernel would have made the call again, and now the way back does.
     const bool has_block = static_cast<int64_t>(registers.rax) == kRestartFromBlock;
@@ -198,6 +204,8 @@ bool ThreadStarter::Start(int memory, const SafePoint& point) const {
 namespace tracerd::attach {
 
 Place PlaceOf(const user_regs_struct& /*registers*/) { return {}; }
+
+user_regs_struct WithInterruptedCall(user_regs_struct registers) { return registers; }
 
 absl::StatusOr<ThreadStarter> ThreadStarter::Prepare(const Target& /*target*/,
                                                      probes::NativeReader& /*symbols*/,

@@ -18,6 +18,8 @@ struct Place {
   uint64_t stack_pointer = 0;
 };
 Place PlaceOf(const user_regs_struct& registers);
+// The call in which it was blocked returns EINTR.
+user_regs_struct WithInterruptedCall(user_regs_struct registers);
 
 class ThreadStarter {
  public:

@@ -8,7 +8,6 @@ from pythons import outcome
 
 UNPREPARED = JOBS / "unprepared.py"
 HABITS = ("compute", "allocate", "import_again", "fork", "call_system", "take_signals", "threads")
-HABITS += ("sleep_until_woken",)
 # On a loaded machine, a job may not get a core for a while.
 PATIENT = ("--patience", "2m")
 

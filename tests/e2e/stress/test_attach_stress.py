@@ -48,8 +48,8 @@ def attach_to_fresh(spawn, number, python, habit, kill_after):
     return is_loaded
 
 
-def attach_to_many(spawn, delays):
-    cases = itertools.cycle(itertools.product(pythons(), HABITS))
+def attach_to_many(spawn, delays, habits=HABITS):
+    cases = itertools.cycle(itertools.product(pythons(), habits))
     with ThreadPoolExecutor(2) as pool:
         started = [
             pool.submit(attach_to_fresh, spawn, number, *next(cases), delay)
@@ -63,6 +63,12 @@ def attach_to_many(spawn, delays):
 @pytest.mark.skipif(not IS_LONG, reason="`./dev test --stress attach` runs it")
 def test_no_job_is_harmed(spawn):
     assert attach_to_many(spawn, [None] * ATTACHES)[True] >= 0.99 * ATTACHES
+
+
+@pytest.mark.skipif(not IS_LONG, reason="`./dev test --stress attach` runs it")
+def test_no_job_that_races_its_own_timer_is_left_asleep(spawn):
+    """On a loaded machine, such a job can miss its signal without any help."""
+    assert attach_to_many(spawn, [None] * 200, ["sleep_until_woken"])[True] >= 198
 
 
 def test_no_job_is_harmed_when_tracectl_is_killed(spawn):
