@@ -9,6 +9,7 @@ tracerd_add_room(trace/edit USES trace/analysis PRECOMPILED plain)
 tracerd_add_room(trace/import USES trace/analysis PRECOMPILED plain LIBRARIES PkgConfig::xxhash SQLite::SQLite3)
 tracerd_add_room(trace/export USES trace/edit trace/query PRECOMPILED plain LIBRARIES PkgConfig::xxhash)
 tracerd_add_room(trace/explain USES trace/job PRECOMPILED plain)
+tracerd_add_room(trace/digest USES trace/explain PRECOMPILED plain)
 tracerd_add_room(trace/diff USES trace/explain PRECOMPILED plain)
 
 target_include_directories(tracerd_trace_export SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -6,6 +6,7 @@
 #include "client/output/explain_output.h"
 #include "client/output/requests_output.h"
 #include "client/output/terminal.h"
+#include "trace/explain/headline.h"
 #include "trace/explain/wording.h"
 #include "trace/model/code_roles.h"
 
@@ -16,15 +17,6 @@ constexpr size_t kMaxRanks = 16;
 
 std::string NameOf(const job::RankProfile& profile) {
   return profile.rank ? fmt::format("rank {}", *profile.rank) : fmt::format("pid {}", profile.pid);
-}
-
-// With the rank, unless the sentence has it or there is only one.
-std::string Sentence(const explain::Explanation& explanation, const explain::Finding& finding) {
-  const bool needs_rank = explanation.job->profiles.size() > 1 && finding.rank &&
-                          !finding.IsFatal() && !finding.names_ranks;
-  const std::vector<int32_t> ranks = finding.RanksAtFault();
-  return needs_rank ? FormatRanges("rank", {ranks.begin(), ranks.end()}) + ": " + finding.text
-                    : finding.text;
 }
 
 void PrintDetails(FILE* out, const explain::Finding& finding) {

@@ -56,7 +56,7 @@ void AddJobs(const runtime::Readings& readings, Page& page) {
   };
   add("tracerd_job_processes", "The job's processes that take steps.",
       &runtime::JobReading::processes);
-  add("tracerd_job_steps_total", "The steps of the one that is furthest behind.",
+  add("tracerd_job_steps_total", "The steps of the one that is furthest behind; it never falls.",
       &runtime::JobReading::steps);
   add("tracerd_job_step_seconds", "The recent mean step of the slowest; 0 until known.",
       &runtime::JobReading::step_seconds);
@@ -78,6 +78,33 @@ void AddServers(const runtime::Readings& readings, Page& page) {
     page.Add(server.oldest_request_seconds,
              {{"job_id", who.second}, {"uid", std::to_string(who.first)}});
   }
+}
+
+void AddStates(const runtime::Readings& readings, Page& page) {
+  const auto add = [&](const char* name, const char* help, runtime::JobState wanted) {
+    page.Family(name, help);
+    for (const auto& [who, state] : readings.states)
+      page.Add(state == wanted, {{"job_id", who.second}, {"uid", std::to_string(who.first)}});
+  };
+  add("tracerd_job_hung", "1 while it should move, and has stood still for hang-after.",
+      runtime::JobState::kHung);
+  add("tracerd_job_idle", "1 while it waits for work.", runtime::JobState::kIdle);
+}
+
+void AddFleet(const runtime::FleetReadings& fleet, Page& page) {
+  page.Family("tracerd_history_bytes", "The size of the jobs' history.").Add(fleet.history_bytes);
+  page.Family("tracerd_history_failures_total", "Times that something could not be kept in it.")
+      .Add(fleet.history_failures);
+  page.Family("tracerd_spool_bytes", "The files that wait to be shipped.").Add(fleet.spool_bytes);
+  page.Family("tracerd_spool_full", "1 while more waits than the spool may hold.")
+      .Add(fleet.is_spool_full);
+  page.Family("tracerd_shipped_files_total", "Files that were shipped.").Add(fleet.shipped_files);
+  page.Family("tracerd_ship_failures_total", "Attempts to ship that failed.")
+      .Add(fleet.ship_failures);
+  page.Family("tracerd_webhook_failures_total", "Calls of the webhook that failed.")
+      .Add(fleet.webhook_failures);
+  page.Family("tracerd_webhook_drops_total", "Incidents that it never got.")
+      .Add(fleet.webhook_drops);
 }
 
 std::string Render(const runtime::Readings& readings) {
@@ -106,6 +133,8 @@ std::string Render(const runtime::Readings& readings) {
       .Add(own.field(24) * getpagesize());
   AddJobs(readings, page);
   AddServers(readings, page);
+  AddStates(readings, page);
+  AddFleet(readings.fleet, page);
   return page.Text();
 }
 

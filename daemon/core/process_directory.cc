@@ -139,7 +139,7 @@ std::optional<v1::ProcessStacks> ProcessDirectory::PollTasks(int32_t pid, bool i
 }
 
 void ProcessDirectory::ReadJobs(runtime::Readings& readings) {
-  flight_.ReadServers(readings);
+  flight_.ReadJobs(readings);
   const auto now = agents::StepMeter::Clock::now();
   for (agents::TracedProcess* process : agents_.processes()) {
     const uint64_t steps = process->steps();

@@ -64,6 +64,7 @@ FlightLog& FlightRecorder::Follow(agents::TracedProcess& process) {
   if (job.id.empty()) job.id = who.job.empty() ? "pid " + std::to_string(who.pid) : who.job;
   job.last_seen = Now();
   log = &job.logs.emplace_back(process, settings_.flight, clock_, epoch_offset_.value_or(0), Now());
+  job.chronicle.OnAttached(*log);
   return *log;
 }
 
@@ -84,12 +85,14 @@ void FlightRecorder::ForgetTheDead(Job& job, int64_t now) {
   for (const bool spares_ranks : {true, false}) {
     job.logs.remove_if([&](const FlightLog& log) {
       if (!is_dead(log) || (settings_.flight.is_on && !job.triggers.HasJudged(log))) return false;
+      if (KeepsHistory() && job.chronicle.Awaits(log, job.logs)) return false;
       const bool is_spared = spares_ranks && log.vitals().has_stepped();
       const bool is_old =
           spares_ranks && now - log.process().end > kAfterlife && !settings_.is_private;
       if (!IsReplaced(log, job.logs) && (is_spared || (!is_old && dead <= kMaxDeadProcesses)))
         return false;
       job.triggers.Forget(log);
+      job.chronicle.Forget(log);
       --dead;
       return true;
     });
@@ -109,6 +112,7 @@ std::vector<Snapshot> FlightRecorder::Advance() {
       job.latencies.Add(log.vitals().server().TakeReadings());
     }
     if (settings_.flight.is_on) SaveIfAllowed(job, job.triggers.Check(job.logs, now), snapshots);
+    if (KeepsHistory()) AddToHistory(job, job.chronicle.FindDue(job.logs, now));
     ForgetTheDead(job, now);
   }
   if (!settings_.is_private) ForgetEndedJobs(now);
@@ -124,7 +128,8 @@ void FlightRecorder::ForgetEndedJobs(int64_t now) {
   std::map<uint32_t, size_t> kept;  // by user
   for (const auto entry : ended) {
     const Job& job = entry->second;
-    const auto is_settled = [&](const FlightLog& log) { return job.triggers.HasJudged(log); };
+    const auto is_settled = [&](const FlightLog& log) {
+ return job.triggers.HasJudged(log) && !job.chronicle.Awaits(log, job.logs); };
     const bool is_due = ++kept[job.uid] > kMaxDeadJobs || now - job.last_seen > kAfterlife;
     if (is_due && !job.triggers.is_waiting() && std::ranges::all_of(job.logs, is_settled))
       jobs_.erase(entry);
@@ -137,6 +142,40 @@ std::vector<Snapshot> FlightRecorder::Conclude() {
   for (auto& [key, job] : jobs_)
     SaveIfAllowed(job, job.triggers.Conclude(job.logs, Now()), snapshots);
   return snapshots;
+}
+
+std::vector<digest::Subject> FlightRecorder::AddChapter(Job& job, int64_t until) {
+  if (job.chronicle.SubjectsOf(job.logs, until, Now()).empty()) return {};
+  std::vector<FlightLog*> logs;
+  for (FlightLog& log : job.logs) logs.push_back(&log);
+  Chapter& chapter = news_.chapters.emplace_back();
+  chapter.snapshot = Freeze(logs, {});
+  chapter.snapshot.job = job.chronicle.Name();
+  // Freezing has brought the vitals up to date.
+  return chapter.subjects = job.chronicle.SubjectsOf(job.logs, until, Now());
+}
+
+void FlightRecorder::AddToHistory(Job& job, std::optional<int64_t> until) {
+  if (until) job.chronicle.MarkDigested(job.logs, AddChapter(job, *until));
+  if (std::optional<JobEnd> end = job.chronicle.TakeEnd(job.logs, job.triggers))
+    news_.ends.push_back(*std::move(end));
+}
+
+std::vector<JobName> FlightRecorder::Preview(const runtime::Caller& caller) {
+  std::vector<JobName> running;
+  for (auto& [key, job] : jobs_) {
+    if (!KeepsHistory() || !caller.MaySee(job.uid)) continue;
+    if (job.chronicle.MayPreview(Now())) AddChapter(job, Now());
+    if (job.chronicle.is_named() && std::ranges::any_of(job.logs, &FlightLog::live))
+      running.push_back(job.chronicle.Name());
+  }
+  return running;
+}
+
+void FlightRecorder::CloseHistory() {
+  for (auto& [key, job] : jobs_) {
+    if (KeepsHistory()) AddToHistory(job, Now());
+  }
 }
 
 std::vector<Snapshot> FlightRecorder::SnapshotRunningJobs(const Incident& incident) {
@@ -157,6 +196,8 @@ void FlightRecorder::SaveIfAllowed(Job& job, const std::optional<Incident>& inci
   const uint32_t uid = job.logs.empty() ? geteuid() : job.logs.front().identity().uid;
   int64_t& paid_until = snapshots_paid_until_[uid];
   if (paid_until - now >= burst * kSnapshotPeriod) {
+    if (KeepsHistory() && incident->trigger != "slow")
+      news_.reports.push_back({job.chronicle.Name(), now, incident->trigger, incident->reason});
     return spdlog::warn("too many snapshots lately, so none is saved of this: {}",
                         ForTerminal(incident->reason));
   }
@@ -164,6 +205,7 @@ void FlightRecorder::SaveIfAllowed(Job& job, const std::optional<Incident>& inci
   std::vector<FlightLog*> logs;
   for (FlightLog& log : job.logs) logs.push_back(&log);
   snapshots.push_back(Freeze(logs, *incident));
+  if (KeepsHistory()) snapshots.back().job = job.chronicle.Name();
   snapshots.back().owner = runtime::OwnerOfProcessesOf(uid);
 }
 
@@ -193,6 +235,7 @@ absl::StatusOr<Snapshot> FlightRecorder::TakeSnapshot(const v1::TakeSnapshotRequ
   Incident incident{"request",
                     request.exits().empty() ? "a snapshot was asked for" : "its command exited"};
   std::vector<FlightLog*> logs;
+  std::optional<JobName> concluded;
   for (auto& [key, job] : jobs_) {
     const size_t before = logs.size();
     for (FlightLog& log : job.logs) {
@@ -208,7 +251,10 @@ absl::StatusOr<Snapshot> FlightRecorder::TakeSnapshot(const v1::TakeSnapshotRequ
       });
       if (last != logs.rend() && (*last)->live() == nullptr) (*last)->SetExit(exit);
     }
-    incident = job.triggers.Conclude(job.logs, Now()).value_or(incident);
+    if (const std::optional<Incident> found = job.triggers.Conclude(job.logs, Now())) {
+      incident = *found;
+      if (KeepsHistory()) concluded = job.chronicle.Name();
+    }
   }
   if (logs.empty() && request.exits().empty()) {
     std::vector<const agents::TracedProcess*> attached;
@@ -219,6 +265,7 @@ absl::StatusOr<Snapshot> FlightRecorder::TakeSnapshot(const v1::TakeSnapshotRequ
   Snapshot snapshot = Freeze(logs, incident);
   snapshot.owner = capture::OwnerOf(request.selector());
   snapshot.key = request.key();
+  snapshot.job = std::move(concluded);
   return snapshot;
 }
 
@@ -233,7 +280,7 @@ void FlightRecorder::Describe(agents::TracedProcess& process, int64_t watch_for,
     out.set_gpu_percent(*busy);
 }
 
-void FlightRecorder::ReadServers(runtime::Readings& readings) const {
+void FlightRecorder::ReadJobs(runtime::Readings& readings) const {
   if (!settings_.flight.is_on) return;
   const int64_t now = Now();
   for (const auto& [key, job] : jobs_) {
@@ -242,6 +289,8 @@ void FlightRecorder::ReadServers(runtime::Readings& readings) const {
       if (log.live() != nullptr)
         oldest = std::min(oldest, log.vitals().server().OldestOpen().value_or(now));
     }
+    if (const std::optional<runtime::JobState> state = job.triggers.StateOf(job.logs, now))
+      readings.states[{job.uid, job.id}] = *state;
     if (job.latencies.routes.empty() && oldest == now) continue;
     readings.servers[{job.uid, job.id}] = {job.latencies, static_cast<double>(now - oldest) / 1e9};
   }

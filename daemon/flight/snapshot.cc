@@ -12,24 +12,6 @@
 namespace tracerd::flight {
 namespace {
 
-absl::Status Write(const Snapshot& snapshot, int fd) {
-  model::TraceBuilder trace;
-  store::TraceWriter writer(fd);
-  trace.EditInfo() = snapshot.info;
-  for (size_t i = 0; i < snapshot.processes.size(); ++i) {
-    ASSIGN_OR_RETURN(
-        const int64_t earliest,
-        snapshot.histories[i].WriteTo(snapshot.processes[i], snapshot.epoch_offset, trace, writer));
-    trace.EditInfo().start = std::min(trace.info().start, earliest);
-  }
-  for (uint32_t i = 0; i < trace.processes().size(); ++i)
-    model::ClipCoverage(trace.EditProcess(i), {trace.info().start, trace.info().end});
-  RETURN_IF_ERROR(writer.Write(trace.TakeBatch()));
-  RETURN_IF_ERROR(writer.Finish());
-  return fsync(fd) == 0 ? absl::OkStatus()
-                        : SystemError(errno, "cannot write the trace", "Free some disk space.");
-}
-
 // The job names itself, and must not be able to choose a path.
 std::string FileNameOf(const v1::Capture& capture, const std::string& host) {
   std::string name =
@@ -52,7 +34,7 @@ absl::Status Copy(int fd, const std::filesystem::path& path) {
 v1::Capture Save(Snapshot snapshot, const capture::CaptureStore::NewFile& file,
                  const std::string& copy_dir) {
   snapshot.info.id = file.id;
-  absl::Status status = Write(snapshot, file.file.get());
+  absl::Status status = WriteSnapshot(snapshot, file.file.get());
   v1::Capture capture =
       capture::DescribeFile(file.id, UniqueFd(fcntl(file.file.get(), F_DUPFD_CLOEXEC, 0)));
   file.Label(capture);
@@ -74,6 +56,24 @@ v1::Capture Save(Snapshot snapshot, const capture::CaptureStore::NewFile& file,
 }
 
 }  // namespace
+
+absl::Status WriteSnapshot(const Snapshot& snapshot, int fd) {
+  model::TraceBuilder trace;
+  store::TraceWriter writer(fd);
+  trace.EditInfo() = snapshot.info;
+  for (size_t i = 0; i < snapshot.processes.size(); ++i) {
+    ASSIGN_OR_RETURN(
+        const int64_t earliest,
+        snapshot.histories[i].WriteTo(snapshot.processes[i], snapshot.epoch_offset, trace, writer));
+    trace.EditInfo().start = std::min(trace.info().start, earliest);
+  }
+  for (uint32_t i = 0; i < trace.processes().size(); ++i)
+    model::ClipCoverage(trace.EditProcess(i), {trace.info().start, trace.info().end});
+  RETURN_IF_ERROR(writer.Write(trace.TakeBatch()));
+  RETURN_IF_ERROR(writer.Finish());
+  return fsync(fd) == 0 ? absl::OkStatus()
+                        : SystemError(errno, "cannot write the trace", "Free some disk space.");
+}
 
 std::future<v1::Capture> SaveSnapshot(Snapshot snapshot, capture::CaptureStore::NewFile file,
                                       const std::string& copy_dir) {

@@ -10,7 +10,17 @@
 
 namespace tracerd::flight {
 
+struct JobName {
+  uint32_t uid = 0;
+  std::string id;   // "pid N" if it has none
+  std::string run;  // then this tells it from others of that name
+  std::string command;
+
+  auto Key() const { return std::tie(uid, id, run); }
+};
+
 struct Snapshot {
+  std::optional<JobName> job;  // if the history is to hear of it
   model::TraceInfo info;
   runtime::Owner owner;
   std::string key;
@@ -19,6 +29,8 @@ struct Snapshot {
   std::vector<model::Process> processes;
   std::vector<FlightHistory> histories;  // one for each
 };
+
+absl::Status WriteSnapshot(const Snapshot& snapshot, int fd);
 
 // Writes it on a thread of its own, and then copies it into `copy_dir` unless that is empty.
 std::future<v1::Capture> SaveSnapshot(Snapshot snapshot, capture::CaptureStore::NewFile file,

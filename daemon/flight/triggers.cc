@@ -12,6 +12,7 @@ constexpr int64_t kSecond = 1'000'000'000;
 constexpr int64_t kExitPatience = kSecond;
 constexpr int64_t kAftermath = 2 * kSecond;
 constexpr int64_t kPauseAfterDeath = 60 * kSecond;
+constexpr int64_t kShortestRest = 5 * kSecond;
 constexpr uint64_t kFollowUpSteps = 3;
 constexpr int64_t kFirstOutlierPause = 600 * kSecond;
 constexpr int64_t kLongestOutlierPause = 86400 * kSecond;
@@ -132,6 +133,7 @@ void JobTriggers::CheckHang(Logs& logs, int64_t now) {
   const std::optional<int64_t> began = FindStall(logs, now);
   if (!began) return;
   reported_stall_ = *began;
+  hang_noticed_ = now;
   hang_patience_ = 0;
   pending_ = {"hang", "the job made no progress for " + FormatDuration(now - *began), now};
   for (FlightLog& log : logs) {
@@ -157,6 +159,27 @@ void JobTriggers::CheckRequests(Logs& logs, int64_t now) {
                             FormatDuration(now - stall->since)),
                 now};
   }
+}
+
+std::optional<runtime::JobState> JobTriggers::StateOf(const Logs& logs, int64_t now) const {
+  bool is_at_work = false;
+  bool has_stuck_request = false;
+  bool has_moved = false;  // since the last hang
+  bool should_move = false;
+  bool is_resting = true;
+  for (const FlightLog& log : logs) {
+    if (log.live() == nullptr || IsLauncher(log, logs)) continue;
+    const Vitals& vitals = log.vitals();
+    is_at_work |= vitals.has_stepped() || vitals.server().serves();
+    has_stuck_request |=
+        settings_.hang_after != 0 && !vitals.is_training() && vitals.server().FindStall(now);
+    has_moved |= vitals.last_progress() > hang_noticed_;
+    should_move |= vitals.ShouldBeMoving();
+    is_resting &= now - vitals.last_progress() >= kShortestRest && !vitals.server().OldestOpen();
+  }
+  if (has_stuck_request || (should_move && !has_moved)) return runtime::JobState::kHung;
+  if (!is_at_work) return std::nullopt;
+  return is_resting && !should_move ? runtime::JobState::kIdle : runtime::JobState::kBusy;
 }
 
 bool JobTriggers::IsReady(Logs& logs, int64_t now) const {

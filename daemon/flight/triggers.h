@@ -30,6 +30,9 @@ class JobTriggers {
   // The same without waiting, for when the job is over.
   std::optional<Incident> Conclude(Logs& logs, int64_t now);
 
+  // None unless it runs, and has taken a step, served a request or hung.
+  std::optional<runtime::JobState> StateOf(const Logs& logs, int64_t now) const;
+
   // Whether its end has been judged.
   bool HasJudged(const FlightLog& log) const { return judged_.contains(&log); }
   void Forget(const FlightLog& log) { judged_.erase(&log); }
@@ -59,6 +62,7 @@ class JobTriggers {
   int64_t outlier_pause_ = 0;
 
   int64_t reported_stall_ = 0;  // when it began
+  int64_t hang_noticed_ = 0;
   int64_t hang_patience_ = 0;
   int64_t requests_ignored_until_ = 0;
 };

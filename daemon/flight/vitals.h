@@ -35,6 +35,7 @@ class Vitals {
                 const model::Process& process);
   void AddSampling(const probes::Sampling& sampling, int64_t epoch_offset);
 
+  std::string LeadTid() const { return lead_tid_.empty() ? std::to_string(main_tid_) : lead_tid_; }
   int64_t last_progress() const { return last_progress_; }
   bool has_stepped() const { return has_stepped_; }
   bool has_exception() const { return has_exception_; }
@@ -76,7 +77,6 @@ class Vitals {
   // Returns it, without a name, if it is the worst outlier so far.
   Outlier* Judge(RecentDurations& recent, Stretch stretch, bool is_request);
   void FollowLeadThread(const probes::ThreadSample& lead, Stretch stretch);
-  std::string LeadTid() const { return lead_tid_.empty() ? std::to_string(main_tid_) : lead_tid_; }
   bool IsIdle() const;
   bool IsExcused() const { return activity_.is_side_work() || is_shutting_down_; }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <vector>
 
 namespace tracerd::runtime {
 
@@ -61,6 +62,22 @@ struct ServerReading {
   double oldest_request_seconds = 0;
 };
 
+// An idle one waits for work, as a server without requests does.
+enum class JobState : uint8_t { kBusy, kIdle, kHung };
+
+// Of what the daemon keeps or sends on in the background.
+struct FleetReadings {
+  uint64_t history_bytes = 0;
+  uint64_t history_failures = 0;
+  uint64_t spool_bytes = 0;
+  bool is_spool_full = false;
+  uint64_t shipped_files = 0;
+  uint64_t ship_failures = 0;
+  uint64_t webhook_failures = 0;
+  uint64_t webhook_drops = 0;
+  std::vector<std::string> warnings;  // of what is wrong now
+};
+
 struct Readings {
   DaemonTotals totals;
   uint64_t refused_agents = 0;
@@ -73,6 +90,8 @@ struct Readings {
   std::map<std::pair<uint32_t, std::string>, JobReading> jobs;
   // Likewise those in which the flight recorder has seen requests.
   std::map<std::pair<uint32_t, std::string>, ServerReading> servers{};
+  std::map<std::pair<uint32_t, std::string>, JobState> states{};
+  FleetReadings fleet{};
 };
 
 }  // namespace tracerd::runtime

@@ -142,6 +142,19 @@ model::Wait BusyLine::wait() const {
   return static_cast<model::Wait>(std::ranges::max_element(by_wait) - by_wait.begin());
 }
 
+bool BusyLine::IsIdle(const job::RankProfile& profile) const {
+  const job::CodeRoles below = profile.reader->stacks()[stack].roles_below_own;
+  return !profile.trains && wait() != model::Wait::kNone &&
+         (below & job::AnyOfCode(model::CodeRole::kNetworkWait, model::CodeRole::kChildWait)) ==
+             job::AnyOfCode(model::CodeRole::kNetworkWait);
+}
+
+bool BusyLine::LooksLikeOps(const job::RankProfile& profile) const {
+  const bool is_in_queue = profile.reader->stacks()[stack].Has(model::CodeRole::kWorkWait);
+  const int64_t locked = is_in_queue ? 0 : by_wait[static_cast<size_t>(model::Wait::kLock)];
+  return profile.ops == 0 && !saves && in_native_code + locked > time / 2;
+}
+
 std::string BusyLine::Activity() const {
   return saves ? "saving a checkpoint" : std::string(DescribeWait(wait()));
 }

@@ -30,6 +30,10 @@ struct BusyLine {
   bool saves = false;                                 // a checkpoint
 
   model::Wait wait() const;
+  // Whether it is a server's wait for its next request.
+  bool IsIdle(const job::RankProfile& profile) const;
+  // In a job whose ops are unknown, such as JAX's, this is what they look like.
+  bool LooksLikeOps(const job::RankProfile& profile) const;
   // Such as "sleeping" or "computing in Python".
   std::string Activity() const;
   // Such as "waiting on a socket in log_metrics, train.py:56".

@@ -22,8 +22,10 @@ constexpr std::string_view kKeeping = "*.append(*|*.extend(*|*] = *|*.setdefault
 constexpr std::string_view kDefinition = "def ";
 constexpr std::string_view kDocstring = R"(""")";
 
+bool reads_sources = true;
+
 std::vector<std::string> ReadLines(const store::Trace& trace, const std::string& path) {
-  if (!path.starts_with('/') || !model::IsPythonFile(path)) return {};
+  if (!reads_sources || !path.starts_with('/') || !model::IsPythonFile(path)) return {};
   // A trace can name anything, such as a device or a FIFO that must not be opened.
   struct stat about {};
   if (stat(path.c_str(), &about) != 0 || !S_ISREG(about.st_mode) || about.st_size > kLargestFile ||
@@ -35,6 +37,8 @@ std::vector<std::string> ReadLines(const store::Trace& trace, const std::string&
 }
 
 }  // namespace
+
+void StopReadingSources() { reads_sources = false; }
 
 std::string SourceOf(const store::Trace& trace, const job::Place& place) {
   std::vector<std::string> lines = ReadLines(trace, place.file);

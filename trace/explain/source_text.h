@@ -12,6 +12,9 @@
 
 namespace tracerd::explain {
 
+// For a daemon, which must not open a path that a job chose. Call it before any thread starts.
+void StopReadingSources();
+
 // Without its indentation, or empty.
 std::string SourceOf(const store::Trace& trace, const job::Place& place);
 

@@ -28,22 +28,6 @@ int64_t DispatchTimeOf(const job::RankProfile& profile, const BusyLine& line) {
   return calls * kDispatchOfAnOp;
 }
 
-// A server's wait for its next request.
-bool IsIdle(const job::RankProfile& profile, const BusyLine& line) {
-  const job::CodeRoles below = profile.reader->stacks()[line.stack].roles_below_own;
-  return !profile.trains && line.wait() != model::Wait::kNone &&
-         (below & job::AnyOfCode(model::CodeRole::kNetworkWait, model::CodeRole::kChildWait)) ==
-             job::AnyOfCode(model::CodeRole::kNetworkWait);
-}
-
-// In a job whose ops are unknown, such as JAX's, this is what they look like.
-bool LooksLikeOps(const job::RankProfile& profile, const BusyLine& line) {
-  const job::Stacks& stacks = profile.reader->stacks();
-  const bool is_in_queue = stacks[line.stack].Has(model::CodeRole::kWorkWait);
-  const int64_t locked = is_in_queue ? 0 : line.by_wait[static_cast<size_t>(model::Wait::kLock)];
-  return profile.ops == 0 && !line.saves && line.in_native_code + locked > line.time / 2;
-}
-
 void SayHowOften(const job::RankProfile& profile, const BusyLine& line, Finding& finding) {
   if (!profile.has_steps) {
     finding.count = line.intervals.size();
@@ -94,7 +78,7 @@ void FindSampledLines(const job::RankProfile& profile, Findings& findings) {
   const job::OpLines& ops = profile.reader->marks(profile.process).op_lines;
   for (const BusyLine& line : FindBusyLines(profile, profile.gaps)) {
     const int64_t cost = line.time - (has_all_ops ? 0 : DispatchTimeOf(profile, line));
-    if (!profile.Matters(cost, kLargeShare) || IsIdle(profile, line)) continue;
+    if (!profile.Matters(cost, kLargeShare) || line.IsIdle(profile)) continue;
     Finding& finding =
         findings.emplace_back(FindingAbout(profile, job::AnyOf(job::Cause::kPython)));
     finding.cost = cost;
@@ -103,7 +87,7 @@ void FindSampledLines(const job::RankProfile& profile, Findings& findings) {
     SayHowOften(profile, line, finding);
     finding.evidence = line.Evidence(profile);
     finding.advice = line.Advice();
-    if (LooksLikeOps(profile, line)) {
+    if (line.LooksLikeOps(profile)) {
       finding.cost = 0;
       finding.advice =
           "this may be the job's own arithmetic; --record native shows the code below it";
