@@ -2,7 +2,7 @@ tracerd_add_precompiled(client HEADERS <proto/tracerd.pb.h> LIBRARIES tracerd_rp
 
 tracerd_add_room(client/launch USES trace/import wire PRECOMPILED plain)
 tracerd_add_room(client/attach USES client/launch probes PRECOMPILED plain)
-tracerd_add_room(client/output USES rpc trace/diff trace/query PRECOMPILED client
+tracerd_add_room(client/output USES ranking trace/diff trace/query PRECOMPILED client
                  LIBRARIES nlohmann_json::nlohmann_json)
 add_subdirectory(report)
 tracerd_add_room(client/fleet USES client/launch client/output trace/export PRECOMPILED client)

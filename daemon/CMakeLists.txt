@@ -7,8 +7,12 @@ target_link_libraries(tracerd_daemon_runtime PUBLIC spdlog::spdlog)
 tracerd_add_room(daemon/decode USES probes trace/store PRECOMPILED plain)
 tracerd_add_room(daemon/agents USES daemon/decode daemon/runtime PRECOMPILED plain)
 tracerd_add_room(daemon/capture USES daemon/agents rpc trace/correlate PRECOMPILED daemon)
-tracerd_add_room(daemon/flight USES daemon/capture trace/analysis PRECOMPILED daemon)
-tracerd_add_room(daemon/core USES daemon/flight PRECOMPILED daemon)
+tracerd_add_room(daemon/flight USES daemon/capture trace/digest PRECOMPILED daemon)
+tracerd_add_room(daemon/history USES daemon/flight ranking PRECOMPILED daemon
+                 LIBRARIES SQLite::SQLite3)
+tracerd_add_room(daemon/ship USES daemon/history PRECOMPILED daemon
+                 LIBRARIES absl::time PkgConfig::curl PkgConfig::zstd)
+tracerd_add_room(daemon/core USES daemon/ship PRECOMPILED daemon)
 tracerd_add_room(daemon/api USES daemon/core PRECOMPILED daemon
                  LIBRARIES Boost::headers PkgConfig::prometheus ${GRPC_REFLECTION_LIBRARY})
 

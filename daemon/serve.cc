@@ -11,6 +11,7 @@
 #include "daemon/api/metrics_server.h"
 #include "daemon/api/rpc_server.h"
 #include "daemon/core/daemon.h"
+#include "daemon/ship/destination.h"
 #include "probes/nvml/nvml_sampler.h"
 
 namespace tracerd {
@@ -25,6 +26,7 @@ constexpr auto kTimeToExit = 5s;
 constexpr auto kTimeToDie = 500ms;
 // Repairing at once, by inotify, would fail an `rm -r` that is still emptying the directory.
 constexpr auto kRepairPeriod = 500ms;
+constexpr auto kCertificatePeriod = 2s;
 
 // Each attached process takes three descriptors.
 void RaiseDescriptorLimit() {
@@ -54,6 +56,29 @@ absl::Status Reload(const runtime::SettingSources& sources, core::Daemon& daemon
   if (!kept.empty()) spdlog::warn("changing {} needs a restart", fmt::join(kept, " or "));
   spdlog::info("reloaded the settings");
   return absl::OkStatus();
+}
+
+// Nothing sends SIGHUP when a Kubernetes secret changes. The files may be replaced one by one, so
+// they must read the same twice. What fails is tried only once.
+runtime::EventLoop::Watch FollowCertificates(runtime::EventLoop& loop, core::Daemon& daemon,
+                                             api::RpcServer& server) {
+  struct Files {
+    TlsFiles last_read;
+    TlsFiles last_tried;
+  };
+  return loop.Every(kCertificatePeriod, [&, seen = std::make_shared<Files>()] {
+    if (daemon.settings().listen.empty()) return;
+    const absl::StatusOr<TlsFiles> files = ReadTlsFiles(daemon.settings().texts.at("tls-dir"));
+    if (!files.ok() || *files != std::exchange(seen->last_read, *files) ||
+        *files == std::exchange(seen->last_tried, *files) || *files == daemon.settings().tls)
+      return;
+    runtime::Settings fresh = daemon.settings();
+    fresh.tls = *files;
+    if (const absl::Status status = server.Reconfigure(fresh); !status.ok())
+      return spdlog::error("kept the old certificates: {}", MessageOf(status));
+    daemon.Reconfigure(std::move(fresh));
+    spdlog::info("loaded the new certificates");
+  });
 }
 
 // A private daemon ends when its tracectl does. A scheduler signals every process of a job, and the
@@ -98,6 +123,7 @@ Watches FollowServiceManager(const runtime::SettingSources& sources, runtime::Ev
                          spdlog::error("kept the old settings: {}", MessageOf(status));
                        sd_notify(0, "READY=1");
                      })};
+  watches.push_back(FollowCertificates(loop, daemon, server));
   // From the thread that drains, so that the pings stop if that hangs.
   if (uint64_t limit = 0; sd_watchdog_enabled(0, &limit) > 0)
     watches.push_back(
@@ -122,6 +148,7 @@ absl::Status ServeOn(runtime::Listeners& listeners, const runtime::SettingSource
                      const runtime::Settings& settings) {
   ASSIGN_OR_RETURN(capture::CaptureStore store, capture::CaptureStore::Open(settings.state_dir));
   RETURN_IF_ERROR(flight::PrepareSnapshotDir(settings.flight.snapshot_dir));
+  RETURN_IF_ERROR(ship::CheckDestination(settings.ship));
   runtime::EventLoop loop;
   core::Daemon daemon(loop, listeners.agents(), std::move(store), settings);
   ASSIGN_OR_RETURN(const auto server, api::RpcServer::Start(listeners.control(), loop, daemon));

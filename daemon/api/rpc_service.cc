@@ -11,6 +11,7 @@
 #include "daemon/capture/ownership.h"
 #include "daemon/capture/selector.h"
 #include "daemon/core/daemon.h"
+#include "daemon/history/job_query.h"
 #include "proto/clock.h"
 #include "proto/tracerd.grpc.pb.h"
 #include "trace/store/version1.h"
@@ -138,6 +139,21 @@ class Service final : public v1::Tracer::Service {
                    call.caller.name);
       return Watch(*context, call, own, *stream);
     });
+  }
+
+  grpc::Status ListJobs(ServerContext* context, const v1::ListJobsRequest* request,
+                        grpc::ServerWriter<v1::Job>* stream) override {
+    return Admit(*context, *request, [&](Call& call, const auto& own) -> absl::Status {
+      ASSIGN_OR_RETURN(const std::vector<v1::Job> jobs, ReadJobs(*context, call, own));
+      for (const v1::Job& job : jobs) RETURN_IF_ERROR(Send(call, job, *stream));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status WatchIncidents(ServerContext* context, const v1::WatchIncidentsRequest* request,
+                              grpc::ServerWriter<v1::Incident>* stream) override {
+    return Admit(*context, *request,
+                 [&](Call& call, const auto& own) { return Watch(*context, call, own, *stream); });
   }
 
  private:
@@ -300,11 +316,51 @@ class Service final : public v1::Tracer::Service {
         if (context.IsCancelled()) return absl::CancelledError();
         std::this_thread::sleep_until(std::min(next, steady_clock::now() + kWatchSlice));
       }
-      // A reload may have taken the caller's rights away.
-      ASSIGN_OR_RETURN(const runtime::Caller now, doorkeeper_(context));
-      if (now.user != call.caller.user)
-        return absl::PermissionDeniedError("your rights have changed. Call again.");
+      RETURN_IF_ERROR(CheckRights(context, call));
     }
+  }
+
+  // A reload may have taken the caller's rights away.
+  absl::Status CheckRights(const ServerContext& context, const Call& call) {
+    ASSIGN_OR_RETURN(const runtime::Caller now, doorkeeper_(context));
+    if (now.user == call.caller.user) return absl::OkStatus();
+    return absl::PermissionDeniedError("your rights have changed. Call again.");
+  }
+
+  absl::StatusOr<std::vector<v1::Job>> ReadJobs(ServerContext& context, const Call& call,
+                                                const v1::ListJobsRequest& request) {
+    ASSIGN_OR_RETURN(const history::JobFilter filter, history::JobFilter::Of(request.selector()));
+    ASSIGN_OR_RETURN(const core::HistoryView view,
+                     OnLoop<core::HistoryView>(context, [this, caller = call.caller](const auto& reply) {
+                       reply(daemon_.ViewHistory(caller));
+                     }));
+    // If the history is far behind, an answer without the last minute is better than none.
+    view.is_up_to_date.wait_for(10s);
+    const auto now = static_cast<uint64_t>(abi::ReadClockNs(CLOCK_REALTIME) / 1000);
+    const uint64_t from = request.since_us() == 0 ? 0 : now - std::min(now, request.since_us());
+    ASSIGN_OR_RETURN(history::Connection history, history::Connection::Open(view.file));
+    return history::ReadJobs(history, filter, static_cast<int64_t>(from), view.running);
+  }
+
+  absl::Status Watch(ServerContext& context, Call& call, const v1::WatchIncidentsRequest& request,
+                     grpc::ServerWriter<v1::Incident>& stream) {
+    using Feed = const history::IncidentFeed*;
+    ASSIGN_OR_RETURN(const history::JobFilter filter, history::JobFilter::Of(request.selector()));
+    ASSIGN_OR_RETURN(const Feed feed, OnLoop<Feed>(context, [this](const auto& reply) {
+                       reply(daemon_.FindIncidentFeed());
+                     }));
+    int64_t last = request.has_after_id() ? request.after_id() : feed->last_id();
+    context.AddInitialMetadata("after-id", std::to_string(last));
+    stream.SendInitialMetadata();
+    while (!context.IsCancelled()) {
+      for (const v1::Incident& incident : feed->After(last, kWatchSlice)) {
+        RETURN_IF_ERROR(CheckRights(context, call));
+        last = incident.id();
+        if (filter.Takes(incident.uid(), incident.job()))
+          RETURN_IF_ERROR(Send(call, incident, stream));
+      }
+    }
+    return absl::CancelledError();
   }
 
   runtime::EventLoop& loop_;

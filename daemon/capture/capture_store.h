@@ -39,6 +39,8 @@ class CaptureStore {
   const std::map<std::string, v1::Capture>& captures() const { return captures_; }
 
   uint64_t BytesOf(const runtime::Owner& owner) const;
+  std::filesystem::path PathOf(const runtime::Owner& owner, const std::string& id,
+                               const char* ending) const;
 
   absl::StatusOr<NewFile> CreateFile(const runtime::Owner& owner, const std::string& key) const;
   void Add(const v1::Capture& capture);
@@ -51,8 +53,6 @@ class CaptureStore {
   void LoadAllOf(const runtime::Owner& owner);
   void Load(const runtime::Owner& owner, const std::string& id);
   std::filesystem::path DirectoryOf(const runtime::Owner& owner) const;
-  std::filesystem::path PathOf(const runtime::Owner& owner, const std::string& id,
-                               const char* ending) const;
 
   std::filesystem::path directory_;
   std::map<std::string, v1::Capture> captures_;

@@ -25,6 +25,11 @@ std::chrono::milliseconds DrainPeriod(uint64_t words_last_time, bool is_awaited)
   return words_last_time > abi::kChunkWords ? 5ms : 10ms;
 }
 
+absl::Status NoHistory() {
+  return absl::FailedPreconditionError(
+      "this daemon keeps no history of jobs. Start tracerd with --flight-recorder.");
+}
+
 }  // namespace
 
 Daemon::Daemon(runtime::EventLoop& loop, runtime::Listener& agent_listener,
@@ -48,6 +53,7 @@ Daemon::Daemon(runtime::EventLoop& loop, runtime::Listener& agent_listener,
         if (captures_.count() == 0) malloc_trim(0);  // what snapshots and downloads left
       })) {
   catalog_.Tidy();
+  if (flight_.KeepsHistory()) records_.emplace(settings_);
   if (!settings_.watched.pids.empty()) agents_.Watch(settings_.watched);
   Tick();
 }
@@ -95,6 +101,7 @@ void Daemon::Tick() {
   if (ended != 0 && captures_.count() == 0) malloc_trim(0);
   snapshots_.SaveJobs(is_shutting_down_ ? flight_.Conclude() : flight_.Advance());
   snapshots_.Advance();
+  PassNewsOn();
   const auto now = agents::StepMeter::Clock::now();
   for (agents::TracedProcess* process : agents_.processes()) {
     process->SendScheduleIfStale();
@@ -107,6 +114,28 @@ void Daemon::Tick() {
   if (!is_idle || words > abi::kMaxRingWords / 16)
     period = DrainPeriod(words, captures_.IsAwaited());
   next_tick_ = loop_.After(period, [this] { Tick(); });
+}
+
+void Daemon::PassNewsOn() {
+  if (!records_) return;
+  flight::News news = flight_.TakeNews();
+  std::ranges::move(snapshots_.TakeReports(), std::back_inserter(news.reports));
+  records_->archivist().Add(std::move(news));
+}
+
+absl::StatusOr<HistoryView> Daemon::ViewHistory(const runtime::Caller& caller) {
+  if (!records_) return NoHistory();
+  ASSIGN_OR_RETURN(std::filesystem::path file, records_->archivist().file());
+  agents_.CatchUp();
+  Tick();
+  std::vector<flight::JobName> running = flight_.Preview(caller);
+  PassNewsOn();
+  return HistoryView{std::move(file), records_->archivist().Flush(), std::move(running)};
+}
+
+absl::StatusOr<const history::IncidentFeed*> Daemon::FindIncidentFeed() {
+  if (!records_) return NoHistory();
+  return &records_->archivist().feed();
 }
 
 uint64_t Daemon::DrainProcesses() {
@@ -177,6 +206,9 @@ v1::GetStatusResponse Daemon::GetStatus(const runtime::Caller& caller) {
   if (settings_.flight.is_on)
     response.set_flight_run_variable(abi::FormatRun(flight::FlightWindow(settings_.flight)));
   catalog_.Describe(caller, response);
+  if (records_ && caller.is_operator()) {
+    for (const std::string& warning : records_->Read().warnings) response.add_warnings(warning);
+  }
   return response;
 }
 
@@ -186,6 +218,7 @@ runtime::Readings Daemon::TakeReadings() {
       catalog_.totals(),        agents_.refused_attempts(), status.processes(),  captures_.count(),
       status.stored_captures(), status.stored_bytes(),      status.free_bytes(), {}};
   processes_.ReadJobs(readings);
+  if (records_) readings.fleet = records_->Read();
   return readings;
 }
 
@@ -195,6 +228,8 @@ void Daemon::Shutdown(std::function<void()> done) {
   on_shut_down_ = [this, done = std::move(done)] {
     // What a private daemon leaves is read with the output's directory, which holds these already.
     if (settings_.is_private) catalog_.DeleteCopied();
+    flight_.CloseHistory();
+    PassNewsOn();
     done();
   };
   captures_.Shutdown();

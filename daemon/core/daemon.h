@@ -7,11 +7,19 @@
 #include <string>
 
 #include "daemon/core/capture_runner.h"
+#include "daemon/core/job_records.h"
 #include "daemon/core/process_directory.h"
 #include "daemon/core/snapshot_saver.h"
 #include "daemon/runtime/event_loop.h"
 
 namespace tracerd::core {
+
+// What a call needs to read the history on its own thread.
+struct HistoryView {
+  std::filesystem::path file;
+  std::shared_future<void> is_up_to_date;
+  std::vector<flight::JobName> running;
+};
 
 class Daemon {
  public:
@@ -34,6 +42,10 @@ class Daemon {
   // Saves the flight recorder of the jobs that still run.
   void SnapshotRunningJobs(const std::string& reason);
 
+  absl::StatusOr<HistoryView> ViewHistory(const runtime::Caller& caller);
+  // Any thread may use the result.
+  absl::StatusOr<const history::IncidentFeed*> FindIncidentFeed();
+
   v1::GetStatusResponse GetStatus(const runtime::Caller& caller);
   runtime::Readings TakeReadings();
 
@@ -48,6 +60,7 @@ class Daemon {
   void Tick();
   void TickSoon();
   uint64_t DrainProcesses();
+  void PassNewsOn();
 
   runtime::EventLoop& loop_;
   runtime::Settings settings_;
@@ -59,6 +72,7 @@ class Daemon {
   flight::FlightRecorder flight_;
   SnapshotSaver snapshots_;
   ProcessDirectory processes_;
+  std::optional<JobRecords> records_;
   runtime::EventLoop::Watch next_tick_;
   runtime::EventLoop::Watch tidying_;
   bool is_shutting_down_ = false;

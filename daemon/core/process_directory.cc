@@ -12,6 +12,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr uint64_t kLongestWatchPeriodUs = 3'600'000'000;
+// A job that is back within this time goes on with its count of steps.
+constexpr auto kLongestRestart = 1h;
 
 v1::Process Describe(const agents::ProcessIdentity& identity) {
   const model::Process& who = identity.description;
@@ -141,18 +143,26 @@ std::optional<v1::ProcessStacks> ProcessDirectory::PollTasks(int32_t pid, bool i
 void ProcessDirectory::ReadJobs(runtime::Readings& readings) {
   flight_.ReadJobs(readings);
   const auto now = agents::StepMeter::Clock::now();
+  std::map<JobKey, std::map<int64_t, uint64_t>> all_steps;
   for (agents::TracedProcess* process : agents_.processes()) {
     const uint64_t steps = process->steps();
     if (steps == 0) continue;
     agents::StepMeter& meter = process->step_meter();
     meter.Observe(steps, now);
     const model::Process& who = process->description();
-    runtime::JobReading& job = readings.jobs[{
-        process->identity().uid, who.job.empty() ? "pid " + std::to_string(who.pid) : who.job}];
-    job.steps = job.processes++ == 0 ? steps : std::min(job.steps, steps);
+    const JobKey key{process->identity().uid,
+                     who.job.empty() ? "pid " + std::to_string(who.pid) : who.job};
+    all_steps[key][who.pid] = steps;
+    runtime::JobReading& job = readings.jobs[key];
+    ++job.processes;
     job.step_seconds = std::max(job.step_seconds, meter.StepSeconds().value_or(0));
     job.seconds_since_step = std::max(job.seconds_since_step, meter.SecondsSinceStep(now));
   }
+  for (const auto& [key, steps] : all_steps) {
+    counted_[key].last_seen = now;
+    readings.jobs[key].steps = counted_[key].steps.Update(steps);
+  }
+  std::erase_if(counted_, [&](const auto& job) { return now - job.second.last_seen > kLongestRestart; });
 }
 
 }  // namespace tracerd::core

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "daemon/agents/agent_server.h"
+#include "daemon/core/step_total.h"
 #include "daemon/flight/flight_recorder.h"
 #include "daemon/runtime/readings.h"
 #include "proto/tracerd.pb.h"
@@ -34,9 +35,16 @@ class ProcessDirectory {
   void ReadJobs(runtime::Readings& readings);
 
  private:
+  using JobKey = std::pair<uint32_t, std::string>;
+  struct CountedJob {
+    StepTotal steps;
+    agents::StepMeter::Clock::time_point last_seen;
+  };
+
   agents::AgentServer& agents_;
   decode::HostClock& clock_;
   flight::FlightRecorder& flight_;
+  std::map<JobKey, CountedJob> counted_;
 };
 
 }  // namespace tracerd::core

@@ -85,8 +85,13 @@ void SnapshotSaver::Save(flight::Snapshot snapshot, const Reply<v1::Capture>& re
   const absl::Status room = catalog_.RoomFor(snapshot.owner, min_free).status();
   absl::StatusOr<capture::CaptureStore::NewFile> file =
       room.ok() ? catalog_.store().CreateFile(snapshot.owner, snapshot.key) : room;
+  std::optional<flight::Report> report;
+  if (const model::TraceInfo& info = snapshot.info; snapshot.job && info.trigger != "request")
+    report = {*snapshot.job, info.end, info.trigger, info.end_reason};
+  if (report && !file.ok()) reports_.push_back(*report);
   if (file.ok()) {
     Saving& saving = saving_.emplace_back();
+    saving.report = std::move(report);
     saving.owner = snapshot.owner;
     saving.key = snapshot.key;
     saving.most_bytes = most_bytes;
@@ -116,6 +121,11 @@ bool SnapshotSaver::Advance(Saving& snapshot) {
     spdlog::log(level, "snapshot {}: {}", capture.id(), warning);
   catalog_.Release(snapshot.owner, snapshot.most_bytes);
   catalog_.Store(capture);
+  if (snapshot.report) {
+    snapshot.report->snapshot = capture.id();
+    snapshot.report->trace = catalog_.store().PathOf(snapshot.owner, capture.id(), ".trd");
+    reports_.push_back(*std::move(snapshot.report));
+  }
   for (const Reply<v1::Capture>& reply : snapshot.replies) reply(capture);
   return true;
 }

@@ -30,6 +30,8 @@ class SnapshotSaver {
   void SaveJobs(std::vector<flight::Snapshot> snapshots);
   // Stores those that have been written.
   void Advance();
+  // The incidents whose snapshots have been saved, or have failed, since the last call.
+  std::vector<flight::Report> TakeReports() { return std::exchange(reports_, {}); }
 
  private:
   struct Saving {
@@ -38,6 +40,7 @@ class SnapshotSaver {
     std::string key;
     uint64_t most_bytes = 0;
     std::vector<Reply<v1::Capture>> replies;  // none for a trigger's
+    std::optional<flight::Report> report;
   };
 
   void WarnOfRefused(flight::Snapshot& snapshot,
@@ -51,6 +54,7 @@ class SnapshotSaver {
   flight::FlightRecorder& flight_;
   Catalog& catalog_;
   std::list<Saving> saving_;
+  std::vector<flight::Report> reports_;
 };
 
 }  // namespace tracerd::core

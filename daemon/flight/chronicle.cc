@@ -92,8 +92,11 @@ void Chronicle::MarkDigested(const Logs& logs, std::span<const digest::Subject> 
     digested_[&*std::next(logs.begin(), subject.process)] = subject.window.end;
 }
 
-bool Chronicle::MayPreview(int64_t now) {
-  if (now - last_preview_ < kSecond) return false;
+bool Chronicle::MayPreview(const Logs& logs, int64_t now) {
+  const auto is_news = [&](const FlightLog& log) {
+    return Awaits(log, logs) && log.process().end > last_preview_;
+  };
+  if (now - last_preview_ < kSecond && std::ranges::none_of(logs, is_news)) return false;
   last_preview_ = now;
   return true;
 }

@@ -14,6 +14,7 @@ namespace tracerd::flight {
 
 // What is yet to be digested of a job. A later chapter may cover the same start again, for longer.
 struct Chapter {
+  JobName job;
   Snapshot snapshot;
   std::vector<digest::Subject> subjects;
 };
@@ -38,8 +39,8 @@ class Chronicle {
   // One for each log that has something before `until`. Their indexes are those of `logs`.
   std::vector<digest::Subject> SubjectsOf(const Logs& logs, int64_t until, int64_t now) const;
   void MarkDigested(const Logs& logs, std::span<const digest::Subject> subjects);
-  // A look at the running minute is worth taking only so often.
-  bool MayPreview(int64_t now);
+  // A look at the running minute is worth taking only so often, unless a process has just gone.
+  bool MayPreview(const Logs& logs, int64_t now);
   // Whether it has gone, and must be kept until it has been digested.
   bool Awaits(const FlightLog& log, const Logs& logs) const;
   // Once each time that the last process has gone, if anything is known of the job.

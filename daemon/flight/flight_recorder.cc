@@ -150,7 +150,7 @@ std::vector<digest::Subject> FlightRecorder::AddChapter(Job& job, int64_t until)
   for (FlightLog& log : job.logs) logs.push_back(&log);
   Chapter& chapter = news_.chapters.emplace_back();
   chapter.snapshot = Freeze(logs, {});
-  chapter.snapshot.job = job.chronicle.Name();
+  chapter.job = job.chronicle.Name();
   // Freezing has brought the vitals up to date.
   return chapter.subjects = job.chronicle.SubjectsOf(job.logs, until, Now());
 }
@@ -165,7 +165,7 @@ std::vector<JobName> FlightRecorder::Preview(const runtime::Caller& caller) {
   std::vector<JobName> running;
   for (auto& [key, job] : jobs_) {
     if (!KeepsHistory() || !caller.MaySee(job.uid)) continue;
-    if (job.chronicle.MayPreview(Now())) AddChapter(job, Now());
+    if (job.chronicle.MayPreview(job.logs, Now())) AddChapter(job, Now());
     if (job.chronicle.is_named() && std::ranges::any_of(job.logs, &FlightLog::live))
       running.push_back(job.chronicle.Name());
   }

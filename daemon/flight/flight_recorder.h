@@ -53,7 +53,8 @@ class FlightRecorder {
   void Describe(agents::TracedProcess& process, int64_t watch_for, v1::ProcessActivity& out);
   void ReadJobs(runtime::Readings& readings) const;
 
-  // What has gathered since the last call. A private daemon has none.
+  bool KeepsHistory() const { return settings_.flight.is_on && !settings_.is_private; }
+  // What has gathered since the last call.
   News TakeNews() { return std::exchange(news_, {}); }
   // Adds the running minute of the caller's jobs to the news, and returns those that still run.
   std::vector<JobName> Preview(const runtime::Caller& caller);
@@ -80,7 +81,6 @@ class FlightRecorder {
   void ForgetEndedJobs(int64_t now);
   void ForgetTheDead(Job& job, int64_t now);
   Snapshot Freeze(std::span<FlightLog* const> logs, const Incident& incident);
-  bool KeepsHistory() const { return settings_.flight.is_on && !settings_.is_private; }
   // Returns the subjects.
   std::vector<digest::Subject> AddChapter(Job& job, int64_t until);
   void AddToHistory(Job& job, std::optional<int64_t> until);

@@ -15,8 +15,6 @@ struct JobName {
   std::string id;   // "pid N" if it has none
   std::string run;  // then this tells it from others of that name
   std::string command;
-
-  auto Key() const { return std::tie(uid, id, run); }
 };
 
 struct Snapshot {

@@ -38,6 +38,14 @@ absl::StatusOr<uint32_t> FindGroup(const std::string& text) {
   return FindId(text, "group", &group::gr_gid, getgrnam_r);
 }
 
+std::string NameOfUser(uint32_t uid) {
+  passwd entry{};
+  passwd* found = nullptr;
+  std::vector<char> strings(kEntryBytes);
+  getpwuid_r(uid, &entry, strings.data(), strings.size(), &found);
+  return found != nullptr ? found->pw_name : std::to_string(uid);
+}
+
 Owner OwnerOfProcessesOf(uint32_t uid) {
   return uid == 0 || uid == geteuid() ? std::nullopt : Owner(uid);
 }

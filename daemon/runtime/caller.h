@@ -26,5 +26,7 @@ struct Caller {
 // A name or a number.
 absl::StatusOr<uint32_t> FindUser(const std::string& text);
 absl::StatusOr<uint32_t> FindGroup(const std::string& text);
+// Or else the number. It may ask a name server.
+std::string NameOfUser(uint32_t uid);
 
 }  // namespace tracerd::runtime

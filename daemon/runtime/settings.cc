@@ -82,6 +82,30 @@ absl::Status StoreAddress(Text name, Text text, std::string& field) {
       text));
 }
 
+// The message never quotes it, as it may hold a secret.
+absl::Status StoreUrl(Text name, Text text, std::string& field) {
+  field = text;
+  const auto is_odd = [](char c) { return c <= ' ' || c == '\x7f'; };
+  const std::vector<std::string_view> parts = absl::StrSplit(text, '/');
+  if (text.empty() || ((text.starts_with("http://") || text.starts_with("https://")) &&
+                       !parts[2].empty() && std::ranges::none_of(text, is_odd)))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      name + " is not such a URL. Write it like https://example.com/path, in ASCII without spaces.");
+}
+
+absl::Status StoreDestination(Text name, Text text, std::string& field) {
+  if (text.find("://") == std::string::npos) return StorePath(name, text, field);
+  if (!StoreUrl(name, text, field).ok() || text.find_first_of("@?#") != std::string::npos) {
+    return absl::InvalidArgumentError(
+        name +
+        " takes a directory, or a bucket's address such as "
+        "https://BUCKET.s3.us-east-1.amazonaws.com/PREFIX. Keys go in ship-credentials.");
+  }
+  field.erase(field.find_last_not_of('/') + 1);
+  return absl::OkStatus();
+}
+
 // Names in certificates may hold spaces.
 std::vector<std::string> SplitNames(Text text) {
   std::vector<std::string> names = absl::StrSplit(text, ',', absl::SkipWhitespace());
@@ -231,6 +255,50 @@ constexpr std::array kSettings = {
                 [](Text name, Text text, Settings& s) {
                   return StorePath(name, text, s.flight.snapshot_dir);
                 }},
+    SettingInfo{"history-for", "TIME", "30d", "Keep the jobs' history for this long; 0 for ever",
+                [](Text name, Text text, Settings& s) {
+                  return Store(ParseMicroseconds(name, text, 0), s.history.keep_for);
+                },
+                kNeedsRestart},
+    SettingInfo{"history-size", "SIZE", "1GiB", "Forget its oldest days while it is larger",
+                [](Text name, Text text, Settings& s) {
+                  return Store(ParseBytes(name, text, 0), s.history.most_bytes);
+                },
+                kNeedsRestart},
+    SettingInfo{"ship-to", "DIR|URL", "",
+                "Copy the history and incidents' traces to this directory or S3 bucket",
+                [](Text name, Text text, Settings& s) {
+                  return StoreDestination(name, text, s.ship.destination);
+                },
+                kNeedsRestart},
+    SettingInfo{"ship-every", "TIME", "1h", "How often the day's files are brought up to date",
+                [](Text name, Text text, Settings& s) {
+                  return Store(ParseMicroseconds(name, text, 1e5), s.ship.period_us);
+                },
+                kNeedsRestart},
+    SettingInfo{"ship-spool", "SIZE", "1GiB", "How much may wait for a store that is down",
+                [](Text name, Text text, Settings& s) {
+                  return Store(ParseBytes(name, text), s.ship.spool_bytes);
+                },
+                kNeedsRestart},
+    SettingInfo{"ship-region", "NAME", "us-east-1", "The bucket's region",
+                [](Text, Text text, Settings& s) {
+                  s.ship.region = text;
+                  return absl::OkStatus();
+                },
+                kNeedsRestart},
+    SettingInfo{"ship-credentials", "FILE", "",
+                "An AWS credentials file, in place of AWS_ACCESS_KEY_ID and its like",
+                [](Text name, Text text, Settings& s) {
+                  return StorePath(name, text, s.ship.credentials_file);
+                },
+                kNeedsRestart},
+    SettingInfo{"webhook", "URL", "", "Post each incident here, as JSON",
+                [](Text name, Text text, Settings& s) { return StoreUrl(name, text, s.ship.webhook); },
+                kNeedsRestart},
+    SettingInfo{"ca-file", "FILE", "", "The authorities to trust for those two, if not the system's",
+                [](Text name, Text text, Settings& s) { return StorePath(name, text, s.ship.ca_file); },
+                kNeedsRestart},
 };
 
 // As it would be typed after the flag. Empty for what no setting takes.
@@ -331,6 +399,12 @@ absl::Status ReadSettingsFile(const std::string& path, Settings& settings) {
 }
 
 absl::Status CheckTogether(Settings& settings) {
+  for (const char* name : {"ship-to", "webhook"}) {
+    if (settings.flight.is_on || settings.texts[name].empty()) continue;
+    return absl::InvalidArgumentError(fmt::format(
+        "{}{} has nothing to send without the flight recorder. Turn flight-recorder on too.",
+        settings.places[name], name));
+  }
   if (settings.listen.empty()) return absl::OkStatus();
   const std::string& place = settings.places["listen"];
   if (settings.tls.key.empty()) {

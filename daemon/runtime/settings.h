@@ -26,6 +26,24 @@ struct FlightSettings {
   std::string snapshot_dir;
 };
 
+// Times are microseconds, and 0 is no limit.
+struct HistorySettings {
+  uint64_t keep_for = 0;
+  uint64_t most_bytes = 0;
+};
+
+struct ShipSettings {
+  std::string destination;  // a directory or a URL; empty for none
+  uint64_t period_us = 0;
+  uint64_t spool_bytes = 0;
+  std::string region;
+  std::string credentials_file;
+  std::string ca_file;
+  std::string webhook;  // it may hold a secret
+
+  bool goes_to_s3() const { return !destination.starts_with('/'); }
+};
+
 struct AccessSettings {
   std::optional<uint32_t> operator_group;
   // By the common name of a certificate.
@@ -65,6 +83,8 @@ struct Settings {
   AccessSettings access;
   Limits limits;
   FlightSettings flight;
+  HistorySettings history;
+  ShipSettings ship;
   bool skips_gpu_activity = false;
   // A private daemon serves one `tracectl run`, so all that attaches is one job.
   bool is_private = false;
