@@ -26,6 +26,7 @@ int Main(int argc, char** argv) {
   commands::AddTopCommand(line);
   commands::AddPsCommand(line);
   commands::AddStatusCommand(line);
+  commands::AddJobsCommand(line);
   commands::AddListCommand(line);
   commands::AddGetCommand(line);
   commands::AddRmCommand(line);

@@ -18,6 +18,7 @@ void AddTopCommand(flags::CommandLine& line);
 void AddPsCommand(flags::CommandLine& line);
 void AddStatusCommand(flags::CommandLine& line);
 void AddListCommand(flags::CommandLine& line);
+void AddJobsCommand(flags::CommandLine& line);
 void AddGetCommand(flags::CommandLine& line);
 void AddRmCommand(flags::CommandLine& line);
 void AddDoctorCommand(flags::CommandLine& line);

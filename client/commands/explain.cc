@@ -25,6 +25,29 @@ absl::StatusOr<double> ParsePeak(const char* flag, const std::string& text, doub
   return UsageError(fmt::format("{} takes a number above 0, such as 989.", flag));
 }
 
+void PrintHeading(const edit::JobTraces& job, bool is_first) {
+  if (!is_first) output::PrintLine(stdout, "");
+  const size_t others = job.traces.size() - 1;
+  output::PrintLine(stdout, fmt::format("== {}: {}{} ==", job.id.empty() ? "a job without an id" : "job " + job.id,
+                                job.traces.front().name(), others != 0 ? " and " + Plural(others, "more file") : ""));
+}
+
+// The keys of the first job are at the top, where scripts that know of only one look for them.
+void PrintJson(std::span<const edit::JobTraces> jobs, std::span<const explain::Explanation> explanations) {
+  JsonWriter json;
+  json.Object([&] {
+    output::AddExplanationKeys(json, explanations.front());
+    if (jobs.size() == 1) return;
+    json.Key("jobs").Objects(jobs, [&](const edit::JobTraces& job) {
+      json.Key("job").TextOrNull(job.id).Key("files").Array([&] {
+        for (const store::Trace& trace : job.traces) json.Add(trace.name());
+      });
+      output::AddExplanationKeys(json, explanations[&job - jobs.data()]);
+    });
+  });
+  std::puts(json.Take().c_str());
+}
+
 absl::Status ShowExplanation(const Flags& flags) {
   constexpr size_t kPathRows = 5;
   constexpr size_t kAskedPathRows = 30;
@@ -32,17 +55,17 @@ absl::Status ShowExplanation(const Flags& flags) {
   job::StatedPeaks peaks;
   ASSIGN_OR_RETURN(peaks.flops, ParsePeak("--peak-tflops", flags.peak_tflops, 1e12));
   ASSIGN_OR_RETURN(peaks.bytes, ParsePeak("--peak-gbps", flags.peak_gbps, 1e9));
-  ASSIGN_OR_RETURN(std::vector<store::Trace> traces, OpenAndSelect(flags.traces));
-  ASSIGN_OR_RETURN(const explain::Explanation explanation,
-                   explain::Explain(traces, {step, output::ProgressLine("explaining").callback(),
-                                             peaks, OnEachCore}));
-  if (flags.json) {
-    JsonWriter json;
-    output::AddExplanation(json, explanation);
-    std::puts(json.Take().c_str());
-  } else {
-    output::PrintExplanation(stdout, explanation, step ? kAskedPathRows : kPathRows);
+  ASSIGN_OR_RETURN(std::vector<edit::JobTraces> jobs, OpenEachJob(flags.traces));
+  std::vector<explain::Explanation> explanations;
+  for (edit::JobTraces& job : jobs) {
+    ASSIGN_OR_RETURN(explanations.emplace_back(),
+                     explain::Explain(job.traces, {step, output::ProgressLine("explaining").callback(),
+                                                   peaks, OnEachCore}));
+    if (flags.json) continue;
+    if (jobs.size() > 1) PrintHeading(job, &job == &jobs.front());
+    output::PrintExplanation(stdout, explanations.back(), step ? kAskedPathRows : kPathRows);
   }
+  if (flags.json) PrintJson(jobs, explanations);
   return absl::OkStatus();
 }
 

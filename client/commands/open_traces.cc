@@ -42,17 +42,26 @@ absl::Status StepOn(const std::string& name, std::span<store::Trace> traces) {
       name));
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<store::Trace>> OpenAndWarn(const flags::TraceFlags& flags) {
+struct Opened {
   model::DebugInfo debug_info;
+  std::vector<store::Trace> traces;
+};
+
+absl::StatusOr<Opened> Open(const flags::TraceFlags& flags) {
+  Opened opened;
   if (!flags.debug_info.empty()) {
-    ASSIGN_OR_RETURN(debug_info, importer::ReadDebugInfo(flags.debug_info));
+    ASSIGN_OR_RETURN(opened.debug_info, importer::ReadDebugInfo(flags.debug_info));
   }
   ASSIGN_OR_RETURN(
-      std::vector<store::Trace> traces,
+      opened.traces,
       importer::OpenTraces(flags.paths, output::ProgressLine("reading").callback(), OnEachCore));
-  if (!flags.step_on.empty()) RETURN_IF_ERROR(StepOn(flags.step_on, traces));
+  if (!flags.step_on.empty()) RETURN_IF_ERROR(StepOn(flags.step_on, opened.traces));
+  return opened;
+}
+
+absl::StatusOr<std::vector<store::Trace>> PutTogether(std::vector<store::Trace> traces,
+                                                      const flags::TraceFlags& flags,
+                                                      const model::DebugInfo& debug_info) {
   if (!flags.no_align) AlignHosts(traces);
   for (const store::Trace& trace : traces) {
     for (const std::string& warning : trace.info().warnings)
@@ -63,10 +72,33 @@ absl::StatusOr<std::vector<store::Trace>> OpenAndWarn(const flags::TraceFlags& f
   return traces;
 }
 
+}  // namespace
+
+absl::StatusOr<std::vector<store::Trace>> OpenAndWarn(const flags::TraceFlags& flags) {
+  ASSIGN_OR_RETURN(Opened opened, Open(flags));
+  return PutTogether(std::move(opened.traces), flags, opened.debug_info);
+}
+
 absl::StatusOr<std::vector<store::Trace>> OpenAndSelect(const flags::TraceFlags& flags) {
   ASSIGN_OR_RETURN(const edit::Selection selection, flags::ToSelection(flags));
   ASSIGN_OR_RETURN(std::vector<store::Trace> traces, OpenAndWarn(flags));
   return edit::Select(std::move(traces), selection, output::ProgressLine("filtering").callback());
+}
+
+absl::StatusOr<std::vector<edit::JobTraces>> OpenEachJob(const flags::TraceFlags& flags) {
+  ASSIGN_OR_RETURN(const edit::Selection selection, flags::ToSelection(flags));
+  ASSIGN_OR_RETURN(Opened opened, Open(flags));
+  std::vector<edit::JobTraces> jobs;
+  absl::Status why_empty;
+  for (edit::JobTraces& job : edit::SplitByJob(std::move(opened.traces))) {
+    ASSIGN_OR_RETURN(job.traces, PutTogether(std::move(job.traces), flags, opened.debug_info));
+    auto chosen =
+        edit::Select(std::move(job.traces), selection, output::ProgressLine("filtering").callback());
+    if (!absl::IsNotFound(chosen.status())) RETURN_IF_ERROR(chosen.status());
+    chosen.ok() ? jobs.push_back({job.id, *std::move(chosen)}) : why_empty.Update(chosen.status());
+  }
+  if (jobs.empty()) RETURN_IF_ERROR(why_empty);
+  return jobs;
 }
 
 absl::Status RefuseToReplaceInputs(const flags::TraceFlags& flags,

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "client/flags/trace_flags.h"
-#include "trace/store/trace.h"
+#include "trace/edit/jobs.h"
 
 namespace tracerd::commands {
 
@@ -14,6 +14,8 @@ namespace tracerd::commands {
 absl::StatusOr<std::vector<store::Trace>> OpenAndWarn(const flags::TraceFlags& flags);
 // Cut down by the filters.
 absl::StatusOr<std::vector<store::Trace>> OpenAndSelect(const flags::TraceFlags& flags);
+// Likewise for each job that they hold. One of which the filters leave nothing is left out.
+absl::StatusOr<std::vector<edit::JobTraces>> OpenEachJob(const flags::TraceFlags& flags);
 
 // An error if writing one of those files would replace a trace that the command line names.
 absl::Status RefuseToReplaceInputs(const flags::TraceFlags& flags,

@@ -29,6 +29,7 @@ constexpr auto kAgentPatience = 3s;
 constexpr auto kStopDeadline = 10min;
 // Native stacks need the symbols of every process.
 constexpr auto kStacksDeadline = 2min;
+constexpr std::chrono::seconds kHistoryDeadline{60};
 
 absl::Status NoDaemonIn(const std::string& where) {
   return absl::UnavailableError(
@@ -261,6 +262,19 @@ absl::StatusOr<std::vector<v1::ProcessStacks>> DaemonClient::GetStacks(
   std::vector<v1::ProcessStacks> all;
   for (v1::ProcessStacks stacks; stream->Read(&stacks);) all.push_back(stacks);
   RETURN_IF_ERROR(channel_->Explain(stream->Finish()));
+  return all;
+}
+
+absl::StatusOr<std::vector<v1::Job>> DaemonClient::ListJobs(const v1::ListJobsRequest& request) const {
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + timeout_ + kHistoryDeadline);
+  const auto stream = channel_->stub->ListJobs(&context, request);
+  std::vector<v1::Job> all;
+  for (v1::Job job; stream->Read(&job);) all.push_back(job);
+  const absl::Status status = channel_->Explain(stream->Finish());
+  if (absl::IsUnimplemented(status))
+    return absl::UnimplementedError("the daemon is too old to keep a history of jobs. Upgrade it.");
+  RETURN_IF_ERROR(status);
   return all;
 }
 

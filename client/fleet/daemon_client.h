@@ -44,6 +44,7 @@ class DaemonClient {
   absl::StatusOr<v1::Capture> TakeSnapshot(const v1::TakeSnapshotRequest& request) const;
   absl::StatusOr<std::vector<v1::ProcessStacks>> GetStacks(
       const v1::GetStacksRequest& request) const;
+  absl::StatusOr<std::vector<v1::Job>> ListJobs(const v1::ListJobsRequest& request) const;
   // Each call of the result waits for the next update.
   using ActivityFeed = std::function<absl::StatusOr<v1::Activity>()>;
   ActivityFeed WatchActivity(const v1::WatchActivityRequest& request) const;

@@ -8,13 +8,6 @@
 namespace tracerd::output {
 namespace {
 
-void PrintFromHosts(Json json, const MissingHosts& missing, int indent = 2) {
-  json["missing_hosts"] = ArrayOf(missing, [](const MissingHost& host) {
-    return Json{{"host", host.name}, {"error", host.error}};
-  });
-  Print(json, indent);
-}
-
 Json CaptureJson(const v1::Capture& capture) {
   return {{"id", capture.id()},
           {"state", StateName(capture)},
@@ -52,6 +45,7 @@ Json StatusJson(const DaemonStatus& daemon) {
           {"stored_captures", status.stored_captures()},
           {"stored_bytes", status.stored_bytes()},
           {"free_bytes", status.free_bytes()},
+          {"warnings", ArrayOf(status.warnings())},
           {"running", ArrayOf(status.running(), CaptureJson)}};
 }
 

@@ -113,6 +113,7 @@ void PrintStatus(const v1::GetStatusResponse& status, const std::string& runtime
   facts.AddRow({"flight recorder", status.has_flight_recorder() ? "on" : "off"});
   facts.AddRow({"running", Plural(status.running_size(), "capture")});
   facts.Print(stdout);
+  for (const std::string& warning : status.warnings()) Warn(warning);
   if (status.running().empty()) return;
   PrintLine(stdout, "");
   PrintCaptures({status.running().begin(), status.running().end()}, false);

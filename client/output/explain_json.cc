@@ -111,9 +111,8 @@ void AddPath(JsonWriter& json, const explain::CriticalPath& path) {
 
 }  // namespace
 
-void AddExplanation(JsonWriter& json, const explain::Explanation& explanation) {
+void AddExplanationKeys(JsonWriter& json, const explain::Explanation& explanation) {
   const job::Job& job = *explanation.job;
-  json.Object([&] {
     json.Key("verdict").Object([&] {
       json.Key("bound").TextOrNull(explanation.verdict.bound);
       json.Key("text").Add(explanation.verdict.text);
@@ -149,7 +148,6 @@ void AddExplanation(JsonWriter& json, const explain::Explanation& explanation) {
                                       : json.Null();
     json.Key("critical_path");
     explanation.path ? json.Object([&] { AddPath(json, *explanation.path); }) : json.Null();
-  });
 }
 
 }  // namespace tracerd::output

@@ -14,6 +14,6 @@ void PrintExplanation(FILE* out, const explain::Explanation& explanation, size_t
 void PrintTopFindings(FILE* out, const explain::Explanation& explanation);
 
 // Scripts rely on it: keys may be added, and are never renamed.
-void AddExplanation(JsonWriter& json, const explain::Explanation& explanation);
+void AddExplanationKeys(JsonWriter& json, const explain::Explanation& explanation);
 
 }  // namespace tracerd::output

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "client/output/missing_host.h"
+
 namespace tracerd::output {
 
 using Json = nlohmann::ordered_json;
@@ -26,6 +28,13 @@ Json ArrayOf(const Items& items, Convert convert) {
 template <typename Strings>
 Json ArrayOf(const Strings& strings) {
   return std::vector<std::string>(strings.begin(), strings.end());
+}
+
+inline void PrintFromHosts(Json json, const MissingHosts& missing, int indent = 2) {
+  json["missing_hosts"] = ArrayOf(missing, [](const MissingHost& host) {
+    return Json{{"host", host.name}, {"error", host.error}};
+  });
+  Print(json, indent);
 }
 
 }  // namespace tracerd::output

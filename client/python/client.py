@@ -110,6 +110,7 @@ class Status:
     free_bytes: int
     has_flight_recorder: bool
     running: list[Capture]
+    warnings: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,73 @@ class Activity:
     open_spans: list[str]
     frame: Frame | None
     stalled_us: int
+
+
+@dataclass(frozen=True)
+class Incident:
+    id: int
+    time_us: int
+    host: str
+    job: str
+    user: str
+    uid: int
+    trigger: str
+    reason: str
+    headline: str
+    snapshot: str
+
+
+@dataclass(frozen=True)
+class Loss:
+    cause: str
+    time_us: int
+    file: str
+    line: int
+    function: str
+
+
+@dataclass(frozen=True)
+class Totals:
+    wall_us: int
+    work_us: int
+    lost_us: int
+    steps: int
+    causes: list[Loss]
+
+
+@dataclass(frozen=True)
+class Rank:
+    rank: int | None
+    totals: Totals
+    lag: float
+
+
+@dataclass(frozen=True)
+class Period:
+    start_us: int
+    end_us: int
+    totals: Totals
+
+
+@dataclass(frozen=True)
+class Job:
+    job: str
+    user: str
+    uid: int
+    command: str
+    start_us: int
+    end_us: int
+    ending: str
+    steps: int
+    wall_us: int
+    lost_us: int
+    goodput: float
+    top: Loss | None
+    incident_count: int
+    ranks: list[Rank]
+    lines: list[Loss]
+    course: list[Period]
+    incidents: list[Incident]
 
 
 @functools.cache
@@ -352,6 +420,44 @@ class Client:
             raise Error(error.code().name, error.details()) from None
         finally:
             stream.cancel()
+
+    def jobs(self, selector: Selector | None = None, *, since_us: int = 0) -> list[Job]:
+        """This host's running and past jobs, the one that lost the most time first."""
+
+        def ask() -> list[Job]:
+            stream = self._send("ListJobs", _SAVE_TIMEOUT_S, selector=selector, since_us=since_us)
+            return [_read(Job, job) for job in stream]
+
+        return self._retry(ask)
+
+    def incidents(
+        self, selector: Selector | None = None, *, after_id: int | None = None
+    ) -> Iterator[Incident]:
+        """Each incident from this call on, or since ``after_id``. It outlasts a daemon's restart."""
+
+        def begin() -> Any:
+            nonlocal after_id
+            stream = self._send("WatchIncidents", None, selector=selector, after_id=after_id)
+            metadata = dict(stream.initial_metadata() or ())
+            if "after-id" not in metadata:
+                raise stream.exception()
+            after_id = int(metadata["after-id"])
+            return stream
+
+        def follow(stream: Any) -> Iterator[Incident]:
+            nonlocal after_id
+            while True:
+                try:
+                    for incident in stream:
+                        after_id = incident.id
+                        yield _read(Incident, incident)
+                except grpc.RpcError:
+                    time.sleep(_RETRY_PAUSE_S)  # the next call says whether it will pass
+                finally:
+                    stream.cancel()
+                stream = self._retry(begin)
+
+        return follow(self._retry(begin))
 
     def _send(self, name: str, timeout_s: float | None, **fields: Any) -> Any:
         request, response, streams = _methods()[name]

@@ -47,7 +47,7 @@ void Shipper::Work(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     const bool is_due = Clock::now() >= next_round;
     if (is_due) next_round = Clock::now() + period;
-    const bool is_done = Ship(is_due || is_full_, [&] { return stop.stop_requested(); });
+    const bool is_done = Ship(is_due || owes_days_, [&] { return stop.stop_requested(); });
     std::unique_lock held(lock_);
     wakes_.wait_until(held, stop, is_done ? next_round : std::min(next_round, Clock::now() + pause),
                       [&] { return std::exchange(is_woken_, false); });
@@ -63,6 +63,7 @@ bool Shipper::Ship(bool ships_days, const std::function<bool()>& should_give_up)
     const absl::Status uploaded = Upload(should_give_up);
     if (was_full && uploaded.ok() && spool_bytes_ == 0) continue;
     is_full_ = was_full;
+    owes_days_ = ships_days && !spooled.ok();
     spool_trouble_.Note(spooled);
     if (!absl::IsCancelled(uploaded)) upload_trouble_.Note(uploaded);
     return spooled.ok() && uploaded.ok();

@@ -42,6 +42,7 @@ class Shipper {
   runtime::ShipSettings settings_;
   std::filesystem::path history_file_;
   std::filesystem::path spool_;
+  bool owes_days_ = false;
   std::string last_failed_;  // its key
   runtime::Trouble spool_trouble_{"the spool has room again"};
   runtime::Trouble upload_trouble_{"shipping works again"};
