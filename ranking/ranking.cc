@@ -100,14 +100,15 @@ void FindLags(v1::Job& job) {
   }
 }
 
-// What one rank loses, the others lose again in waiting for it. So a cause counts as much as it does
-// in its worst rank, and waiting counts only as far as no such cause explains it.
+// What one rank loses, the others lose again in waiting for it. So a cause counts as much as it
+// does in its worst rank, and waiting counts only as far as no such cause explains it.
 void FindTop(v1::Job& job, const v1::Totals& all) {
   std::map<std::string, double> shares;
   double most_own = 0;
   double least_transfer = 1;
   int64_t longest = 0;
-  for (const v1::RankTotals& rank : job.ranks()) longest = std::max(longest, rank.totals().wall_us());
+  for (const v1::RankTotals& rank : job.ranks())
+    longest = std::max(longest, rank.totals().wall_us());
   for (const v1::RankTotals& rank : job.ranks()) {
     int64_t own = 0;
     for (const v1::Loss& loss : rank.totals().causes()) {
@@ -116,8 +117,9 @@ void FindTop(v1::Job& job, const v1::Totals& all) {
       shares[loss.cause()] = std::max(shares[loss.cause()], Ratio(loss.time_us(), longest));
     }
     most_own = std::max(most_own, Ratio(own, longest));
-    least_transfer = std::min(
-        least_transfer, ShareOf(rank, [](const std::string& cause) { return cause == "transfer"; }));
+    least_transfer =
+        std::min(least_transfer,
+                 ShareOf(rank, [](const std::string& cause) { return cause == "transfer"; }));
   }
   const double unexplained = Ratio(all.lost_us(), all.wall_us()) - most_own;
   shares[2 * least_transfer >= unexplained ? "transfer" : "peer_wait"] = unexplained;
@@ -193,7 +195,8 @@ std::vector<v1::Job> Rank(std::vector<v1::Job> parts) {
   std::map<std::tuple<std::string, std::string, std::string>, size_t> known;
   std::vector<v1::Job> jobs;
   for (v1::Job& part : parts) {
-    const auto [entry, is_new] = known.try_emplace({part.user(), part.job(), part.run()}, jobs.size());
+    const auto [entry, is_new] =
+        known.try_emplace({part.user(), part.job(), part.run()}, jobs.size());
     is_new ? jobs.push_back(std::move(part)) : Merge(part, jobs[entry->second]);
   }
   for (v1::Job& job : jobs) Judge(job);

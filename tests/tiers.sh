@@ -2,7 +2,7 @@
 #
 # A tier is a pytest marker. pyproject.toml says what each holds.
 
-usual_tiers=(browser models readers slow slurm)
+usual_tiers=(browser fleet models readers slow slurm)
 tiers=("${usual_tiers[@]}" vllm) # which takes 6 GB, and runs only if it is named
 
 install_for_default() {
@@ -24,6 +24,16 @@ install_for_default() {
 install_for_browser() {
   install_debian_packages chromium
   install_python_packages playwright
+}
+
+install_for_fleet() {
+  install_python_packages boto3 chdb duckdb
+  command -v micromamba >/dev/null || die "the tier needs micromamba, for SeaweedFS."
+  [[ -x $cache/fleet/bin/weed ]] || micromamba create -q -y -p "$cache/fleet" -c conda-forge seaweedfs
+  # Installing the package would start a server.
+  [[ -x $cache/fleet/usr/bin/promtool ]] ||
+    (cd "$cache/fleet" && apt-get download -qq prometheus && dpkg-deb -x prometheus_*.deb . && rm prometheus_*.deb)
+  ln -sf "$cache"/fleet/{bin/weed,usr/bin/promtool} "$venv/bin/"
 }
 
 install_for_models() { install_python_packages accelerate jax timm transformers; }

@@ -28,12 +28,15 @@ absl::StatusOr<double> ParsePeak(const char* flag, const std::string& text, doub
 void PrintHeading(const edit::JobTraces& job, bool is_first) {
   if (!is_first) output::PrintLine(stdout, "");
   const size_t others = job.traces.size() - 1;
-  output::PrintLine(stdout, fmt::format("== {}: {}{} ==", job.id.empty() ? "a job without an id" : "job " + job.id,
-                                job.traces.front().name(), others != 0 ? " and " + Plural(others, "more file") : ""));
+  output::PrintLine(stdout, fmt::format("== {}: {}{} ==",
+                                        job.id.empty() ? "a job without an id" : "job " + job.id,
+                                        job.traces.front().name(),
+                                        others != 0 ? " and " + Plural(others, "more file") : ""));
 }
 
 // The keys of the first job are at the top, where scripts that know of only one look for them.
-void PrintJson(std::span<const edit::JobTraces> jobs, std::span<const explain::Explanation> explanations) {
+void PrintJson(std::span<const edit::JobTraces> jobs,
+               std::span<const explain::Explanation> explanations) {
   JsonWriter json;
   json.Object([&] {
     output::AddExplanationKeys(json, explanations.front());
@@ -58,9 +61,10 @@ absl::Status ShowExplanation(const Flags& flags) {
   ASSIGN_OR_RETURN(std::vector<edit::JobTraces> jobs, OpenEachJob(flags.traces));
   std::vector<explain::Explanation> explanations;
   for (edit::JobTraces& job : jobs) {
-    ASSIGN_OR_RETURN(explanations.emplace_back(),
-                     explain::Explain(job.traces, {step, output::ProgressLine("explaining").callback(),
-                                                   peaks, OnEachCore}));
+    ASSIGN_OR_RETURN(
+        explanations.emplace_back(),
+        explain::Explain(job.traces,
+                         {step, output::ProgressLine("explaining").callback(), peaks, OnEachCore}));
     if (flags.json) continue;
     if (jobs.size() > 1) PrintHeading(job, &job == &jobs.front());
     output::PrintExplanation(stdout, explanations.back(), step ? kAskedPathRows : kPathRows);

@@ -54,12 +54,13 @@ absl::StatusOr<int> ListJobs(const Flags& flags) {
 }  // namespace
 
 void AddJobsCommand(flags::CommandLine& line) {
-  constexpr flags::CommandHelp kHelp = {.group = flags::kWhileRunning,
-                                        .name = "jobs",
-                                        .purpose = "Rank running and past jobs by the time that they lost",
-                                        .examples =
-                                            "  tracectl jobs --since 30d --host gpu[01-64]\n"
-                                            "  tracectl jobs --job 8812"};
+  constexpr flags::CommandHelp kHelp = {
+      .group = flags::kWhileRunning,
+      .name = "jobs",
+      .purpose = "Rank running and past jobs by the time that they lost",
+      .examples =
+          "  tracectl jobs --since 30d --host gpu[01-64]\n"
+          "  tracectl jobs --job 8812"};
   auto [command, flags] = line.Add(kHelp, ListJobs);
   command.AddText("--since", "TIME", flags.since,
                   "How far back to look (default: 7d, and all with --job)");

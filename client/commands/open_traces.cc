@@ -92,8 +92,8 @@ absl::StatusOr<std::vector<edit::JobTraces>> OpenEachJob(const flags::TraceFlags
   absl::Status why_empty;
   for (edit::JobTraces& job : edit::SplitByJob(std::move(opened.traces))) {
     ASSIGN_OR_RETURN(job.traces, PutTogether(std::move(job.traces), flags, opened.debug_info));
-    auto chosen =
-        edit::Select(std::move(job.traces), selection, output::ProgressLine("filtering").callback());
+    auto chosen = edit::Select(std::move(job.traces), selection,
+                               output::ProgressLine("filtering").callback());
     if (!absl::IsNotFound(chosen.status())) RETURN_IF_ERROR(chosen.status());
     chosen.ok() ? jobs.push_back({job.id, *std::move(chosen)}) : why_empty.Update(chosen.status());
   }

@@ -265,7 +265,8 @@ absl::StatusOr<std::vector<v1::ProcessStacks>> DaemonClient::GetStacks(
   return all;
 }
 
-absl::StatusOr<std::vector<v1::Job>> DaemonClient::ListJobs(const v1::ListJobsRequest& request) const {
+absl::StatusOr<std::vector<v1::Job>> DaemonClient::ListJobs(
+    const v1::ListJobsRequest& request) const {
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + timeout_ + kHistoryDeadline);
   const auto stream = channel_->stub->ListJobs(&context, request);

@@ -113,41 +113,41 @@ void AddPath(JsonWriter& json, const explain::CriticalPath& path) {
 
 void AddExplanationKeys(JsonWriter& json, const explain::Explanation& explanation) {
   const job::Job& job = *explanation.job;
-    json.Key("verdict").Object([&] {
-      json.Key("bound").TextOrNull(explanation.verdict.bound);
-      json.Key("text").Add(explanation.verdict.text);
-      json.Key("summary").TextOrNull(explanation.verdict.summary);
-      json.Key("details").Values(explanation.verdict.details);
-      AddCauses(json, explanation.verdict.causes);
-    });
-    json.Key("findings").Objects(explanation.findings, [&](const explain::Finding& finding) {
-      AddFinding(json, finding);
-    });
-    json.Key("notes").Values(explanation.notes);
-    json.Key("processes").Objects(job.profiles, [&](const job::RankProfile& each) {
-      AddRank(json, each);
-    });
-    json.Key("collectives").Object([&] {
-      json.Key("total_us").Time(job.collectives.time).Key("wait_us").Time(job.collectives.wait);
-      json.Key("first_wait_us").Time(job.collectives.first_wait);
-    });
-    json.Key("digests").Objects(job.digests, [&](const job::RankProfile& each) {
-      int64_t waited = 0;
-      for (const job::Collective& collective : each.collectives) waited += collective.wait;
-      json.Key("pid").Add(each.pid).Key("rank").Add(each.rank);
-      json.Key("host").TextOrNull(each.reader->HostOf(each.process));
-      json.Key("steps").Add(each.steps.size()).Key("judged_us").Time(each.judged_time);
-      json.Key("wait_us").Time(waited);
-    });
-    constexpr size_t kSlowest = 20;
-    json.Key("server");
-    job.server ? AddServer(json, *job.server, SlowestRequests(*job.server, kSlowest))
-               : void(json.Null());
-    json.Key("efficiency");
-    job.efficiency.profile != nullptr ? json.Object([&] { AddEfficiency(json, job.efficiency); })
-                                      : json.Null();
-    json.Key("critical_path");
-    explanation.path ? json.Object([&] { AddPath(json, *explanation.path); }) : json.Null();
+  json.Key("verdict").Object([&] {
+    json.Key("bound").TextOrNull(explanation.verdict.bound);
+    json.Key("text").Add(explanation.verdict.text);
+    json.Key("summary").TextOrNull(explanation.verdict.summary);
+    json.Key("details").Values(explanation.verdict.details);
+    AddCauses(json, explanation.verdict.causes);
+  });
+  json.Key("findings").Objects(explanation.findings, [&](const explain::Finding& finding) {
+    AddFinding(json, finding);
+  });
+  json.Key("notes").Values(explanation.notes);
+  json.Key("processes").Objects(job.profiles, [&](const job::RankProfile& each) {
+    AddRank(json, each);
+  });
+  json.Key("collectives").Object([&] {
+    json.Key("total_us").Time(job.collectives.time).Key("wait_us").Time(job.collectives.wait);
+    json.Key("first_wait_us").Time(job.collectives.first_wait);
+  });
+  json.Key("digests").Objects(job.digests, [&](const job::RankProfile& each) {
+    int64_t waited = 0;
+    for (const job::Collective& collective : each.collectives) waited += collective.wait;
+    json.Key("pid").Add(each.pid).Key("rank").Add(each.rank);
+    json.Key("host").TextOrNull(each.reader->HostOf(each.process));
+    json.Key("steps").Add(each.steps.size()).Key("judged_us").Time(each.judged_time);
+    json.Key("wait_us").Time(waited);
+  });
+  constexpr size_t kSlowest = 20;
+  json.Key("server");
+  job.server ? AddServer(json, *job.server, SlowestRequests(*job.server, kSlowest))
+             : void(json.Null());
+  json.Key("efficiency");
+  job.efficiency.profile != nullptr ? json.Object([&] { AddEfficiency(json, job.efficiency); })
+                                    : json.Null();
+  json.Key("critical_path");
+  explanation.path ? json.Object([&] { AddPath(json, *explanation.path); }) : json.Null();
 }
 
 }  // namespace tracerd::output

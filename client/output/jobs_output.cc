@@ -24,7 +24,8 @@ std::string Describe(const v1::Loss& loss) {
   const auto* name = std::ranges::find(job::kCauseNames, loss.cause(), &job::CauseName::key);
   const std::string cause = name != job::kCauseNames.end() ? std::string(name->text) : loss.cause();
   if (loss.file().empty()) return cause;
-  return fmt::format("{}: {}", cause, job::FunctionAndPlace({loss.file(), loss.function(), loss.line()}));
+  return fmt::format("{}: {}", cause,
+                     job::FunctionAndPlace({loss.file(), loss.function(), loss.line()}));
 }
 
 std::string TopCauseOf(const v1::Totals& totals) {
@@ -50,11 +51,14 @@ struct LaggingHost {
 // None of a job that has only one host.
 std::vector<LaggingHost> LaggingHosts(const v1::Job& job) {
   std::vector<LaggingHost> hosts;
-  const auto is_elsewhere = [&](const v1::RankTotals& each) { return each.host() != job.ranks(0).host(); };
+  const auto is_elsewhere = [&](const v1::RankTotals& each) {
+    return each.host() != job.ranks(0).host();
+  };
   if (std::none_of(job.ranks().begin(), job.ranks().end(), is_elsewhere)) return hosts;
   for (const v1::RankTotals* rank : LaggingRanks(job)) {
     const auto known = std::ranges::find(hosts, rank->host(), &LaggingHost::name);
-    LaggingHost& host = known != hosts.end() ? *known : hosts.emplace_back(LaggingHost{rank->host(), rank->lag()});
+    LaggingHost& host =
+        known != hosts.end() ? *known : hosts.emplace_back(LaggingHost{rank->host(), rank->lag()});
     host.ranks.push_back(rank->rank());
   }
   return hosts;
@@ -69,8 +73,9 @@ int64_t TimeOfMeanRank(const v1::Job& job, int64_t time) {
 
 void PrintFacts(const v1::Job& job) {
   PrintLine(stdout,
-            fmt::format("job {} of {} lost {} of {}{}", job.job(), job.user(), Length(job.lost_us()),
-                        Length(job.wall_us()), job.has_top() ? ", most of all to " + Describe(job.top()) : ""),
+            fmt::format("job {} of {} lost {} of {}{}", job.job(), job.user(),
+                        Length(job.lost_us()), Length(job.wall_us()),
+                        job.has_top() ? ", most of all to " + Describe(job.top()) : ""),
             Style::kBold);
   Table facts({"", ""});
   facts.AddRow({"command", job.command()});
@@ -100,7 +105,8 @@ void PrintCourse(v1::Job job) {
   Table table({"FROM", ">GOODPUT", ">LOST", "TOP CAUSE"});
   for (const v1::Period& period : job.course()) {
     const v1::Totals& totals = period.totals();
-    table.AddRow({FormatInstant(period.start_us()), Percent(Ratio(totals.work_us(), totals.wall_us())),
+    table.AddRow({FormatInstant(period.start_us()),
+                  Percent(Ratio(totals.work_us(), totals.wall_us())),
                   Percent(Ratio(totals.lost_us(), totals.wall_us())), TopCauseOf(totals)});
   }
   PrintTable(table, !job.course().empty());
@@ -136,8 +142,11 @@ void PrintIncidents(const v1::Job& job) {
 Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 Json LineJson(const v1::Loss& loss, int64_t time) {
-  return {{"cause", loss.cause()}, {"lost_us", time},           {"file", loss.file()},
-          {"line", loss.line()},   {"function", loss.function()}};
+  return {{"cause", loss.cause()},
+          {"lost_us", time},
+          {"file", loss.file()},
+          {"line", loss.line()},
+          {"function", loss.function()}};
 }
 
 Json WithTotals(Json json, const v1::Totals& totals) {
@@ -157,45 +166,56 @@ Json IncidentJson(const v1::Incident& incident) {
 }
 
 Json JobJson(const v1::Job& job) {
-  return {{"job", job.job()},
-          {"user", job.user()},
-          {"uid", job.uid()},
-          {"command", job.command()},
-          {"start_us", job.start_us()},
-          {"end_us", job.end_us() != 0 ? Json(job.end_us()) : Json()},
-          {"ending", TextOrNull(job.ending())},
-          {"steps", job.steps()},
-          {"wall_us", job.wall_us()},
-          {"goodput", job.goodput()},
-          {"lost_us", job.lost_us()},
-          {"top_cause", TextOrNull(job.top().cause())},
-          {"top_line", job.top().file().empty() ? Json() : LineJson(job.top(), job.top().time_us())},
-          {"incidents", job.incident_count()},
-          {"lines", ArrayOf(job.lines(), [&](const v1::Loss& line) {
-             return LineJson(line, TimeOfMeanRank(job, line.time_us()));
-           })},
-          {"ranks", ArrayOf(job.ranks(), [](const v1::RankTotals& rank) {
-             return WithTotals({{"rank", rank.has_rank() ? Json(rank.rank()) : Json()},
-                                {"host", rank.host()}, {"lag", rank.lag()}}, rank.totals());
-           })},
-          {"lagging_ranks", ArrayOf(LaggingRanks(job), [](const v1::RankTotals* rank) { return rank->rank(); })},
-          {"lagging_hosts", ArrayOf(LaggingHosts(job), [](const LaggingHost& host) { return host.name; })},
-          {"course", ArrayOf(job.course(), [](const v1::Period& period) {
-             return WithTotals({{"start_us", period.start_us()}, {"end_us", period.end_us()}}, period.totals());
-           })},
-          {"last_incidents", ArrayOf(job.incidents(), IncidentJson)}};
+  return {
+      {"job", job.job()},
+      {"user", job.user()},
+      {"uid", job.uid()},
+      {"command", job.command()},
+      {"start_us", job.start_us()},
+      {"end_us", job.end_us() != 0 ? Json(job.end_us()) : Json()},
+      {"ending", TextOrNull(job.ending())},
+      {"steps", job.steps()},
+      {"wall_us", job.wall_us()},
+      {"goodput", job.goodput()},
+      {"lost_us", job.lost_us()},
+      {"top_cause", TextOrNull(job.top().cause())},
+      {"top_line", job.top().file().empty() ? Json() : LineJson(job.top(), job.top().time_us())},
+      {"incidents", job.incident_count()},
+      {"lines", ArrayOf(job.lines(),
+                        [&](const v1::Loss& line) {
+                          return LineJson(line, TimeOfMeanRank(job, line.time_us()));
+                        })},
+      {"ranks", ArrayOf(job.ranks(),
+                        [](const v1::RankTotals& rank) {
+                          return WithTotals({{"rank", rank.has_rank() ? Json(rank.rank()) : Json()},
+                                             {"host", rank.host()},
+                                             {"lag", rank.lag()}},
+                                            rank.totals());
+                        })},
+      {"lagging_ranks",
+       ArrayOf(LaggingRanks(job), [](const v1::RankTotals* rank) { return rank->rank(); })},
+      {"lagging_hosts",
+       ArrayOf(LaggingHosts(job), [](const LaggingHost& host) { return host.name; })},
+      {"course", ArrayOf(job.course(),
+                         [](const v1::Period& period) {
+                           return WithTotals(
+                               {{"start_us", period.start_us()}, {"end_us", period.end_us()}},
+                               period.totals());
+                         })},
+      {"last_incidents", ArrayOf(job.incidents(), IncidentJson)}};
 }
 
 }  // namespace
 
 void PrintJobs(const std::vector<v1::Job>& jobs) {
   if (jobs.empty()) return Inform("no job has taken a step or served a request in that time.");
-  Table table({"JOB", "USER", "STARTED", "STATE", ">LENGTH", ">STEPS", ">GOODPUT", ">LOST", ">INCIDENTS", "TOP CAUSE"});
+  Table table({"JOB", "USER", "STARTED", "STATE", ">LENGTH", ">STEPS", ">GOODPUT", ">LOST",
+               ">INCIDENTS", "TOP CAUSE"});
   for (const v1::Job& job : jobs) {
-    table.AddRow({job.job(), job.user(), FormatInstant(job.start_us()), job.end_us() == 0 ? "running" : "ended",
-                  Length(job.wall_us()), FormatCount(job.steps()), Percent(job.goodput()),
-                  Length(job.lost_us()), FormatCount(job.incident_count()),
-                  job.has_top() ? Describe(job.top()) : "-"});
+    table.AddRow({job.job(), job.user(), FormatInstant(job.start_us()),
+                  job.end_us() == 0 ? "running" : "ended", Length(job.wall_us()),
+                  FormatCount(job.steps()), Percent(job.goodput()), Length(job.lost_us()),
+                  FormatCount(job.incident_count()), job.has_top() ? Describe(job.top()) : "-"});
   }
   table.Print(stdout);
 }

@@ -433,7 +433,7 @@ class Client:
     def incidents(
         self, selector: Selector | None = None, *, after_id: int | None = None
     ) -> Iterator[Incident]:
-        """Each incident from this call on, or since ``after_id``. It outlasts a daemon's restart."""
+        """Each incident from this call on, or since ``after_id``, also across a restart."""
 
         def begin() -> Any:
             nonlocal after_id

@@ -130,7 +130,7 @@ std::string DataOf(const Sources& sources, size_t detail) {
     json.Key("cause_names").Object([&] {
       for (const job::CauseName& name : job::kCauseNames) json.Key(name.key).Add(name.text);
     });
-    output::AddExplanation(json.Key("explanation"), explanation);
+    json.Key("explanation").Object([&] { output::AddExplanationKeys(json, explanation); });
     AddAllSteps(json, *explanation.job, 2 * detail);
     AddFlames(json.Key("flames"), sources.profile, detail / 2);
     json.Key("timeline");

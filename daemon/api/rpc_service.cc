@@ -330,10 +330,11 @@ class Service final : public v1::Tracer::Service {
   absl::StatusOr<std::vector<v1::Job>> ReadJobs(ServerContext& context, const Call& call,
                                                 const v1::ListJobsRequest& request) {
     ASSIGN_OR_RETURN(const history::JobFilter filter, history::JobFilter::Of(request.selector()));
-    ASSIGN_OR_RETURN(const core::HistoryView view,
-                     OnLoop<core::HistoryView>(context, [this, caller = call.caller](const auto& reply) {
-                       reply(daemon_.ViewHistory(caller));
-                     }));
+    ASSIGN_OR_RETURN(
+        const core::HistoryView view,
+        OnLoop<core::HistoryView>(context, [this, caller = call.caller](const auto& reply) {
+          reply(daemon_.ViewHistory(caller));
+        }));
     // If the history is far behind, an answer without the last minute is better than none.
     view.is_up_to_date.wait_for(10s);
     const auto now = static_cast<uint64_t>(abi::ReadClockNs(CLOCK_REALTIME) / 1000);

@@ -162,7 +162,8 @@ void ProcessDirectory::ReadJobs(runtime::Readings& readings) {
     counted_[key].last_seen = now;
     readings.jobs[key].steps = counted_[key].steps.Update(steps);
   }
-  std::erase_if(counted_, [&](const auto& job) { return now - job.second.last_seen > kLongestRestart; });
+  std::erase_if(counted_,
+                [&](const auto& job) { return now - job.second.last_seen > kLongestRestart; });
 }
 
 }  // namespace tracerd::core

@@ -129,7 +129,8 @@ void FlightRecorder::ForgetEndedJobs(int64_t now) {
   for (const auto entry : ended) {
     const Job& job = entry->second;
     const auto is_settled = [&](const FlightLog& log) {
- return job.triggers.HasJudged(log) && !job.chronicle.Awaits(log, job.logs); };
+      return job.triggers.HasJudged(log) && !job.chronicle.Awaits(log, job.logs);
+    };
     const bool is_due = ++kept[job.uid] > kMaxDeadJobs || now - job.last_seen > kAfterlife;
     if (is_due && !job.triggers.is_waiting() && std::ranges::all_of(job.logs, is_settled))
       jobs_.erase(entry);

@@ -37,7 +37,8 @@ absl::StatusOr<std::string> ReadHeadline(const std::filesystem::path& path) {
 absl::StatusOr<std::vector<digest::Digest>> DigestChapter(flight::Chapter& chapter) {
   flight::Snapshot& snapshot = chapter.snapshot;
   int64_t from = snapshot.info.end;
-  for (const digest::Subject& subject : chapter.subjects) from = std::min(from, subject.window.start);
+  for (const digest::Subject& subject : chapter.subjects)
+    from = std::min(from, subject.window.start);
   for (size_t i = 0; i < snapshot.histories.size(); ++i) {
     snapshot.histories[i].Trim(from - kContext - snapshot.epoch_offset, snapshot.epoch_offset);
     snapshot.histories[i].ClipCoverage(snapshot.processes[i]);
@@ -79,8 +80,9 @@ void Archivist::Add(flight::News news) {
   for (flight::Chapter& chapter : news.chapters) {
     size_t& waiting = waiting_chapters_[chapter.job.uid];
     if (waiting == kMostWaitingChapters) {
-      trouble_.Note(absl::ResourceExhaustedError(
-          "some minutes are missing from the jobs' history, as it cannot keep up. Check its disk."));
+      trouble_.Note(
+          absl::ResourceExhaustedError("some minutes are missing from the jobs' history, as it "
+                                       "cannot keep up. Check its disk."));
       continue;
     }
     ++waiting;
@@ -114,12 +116,14 @@ void Archivist::Work(const std::stop_token& stop) {
     std::unique_lock held(lock_);
     const bool has_task = has_work_.wait_for(held, stop, kTidyPeriod,
                                              [&] { return !urgent_.empty() || !tasks_.empty(); });
-    if (stop.stop_requested()) deadline = std::min(deadline, Clock::now() + (has_task ? kTimeToFinish : 0s));
+    if (stop.stop_requested())
+      deadline = std::min(deadline, Clock::now() + (has_task ? kTimeToFinish : 0s));
     if (!has_task) continue;
     std::deque<Task>& queue = urgent_.empty() ? tasks_ : urgent_;
     Task task = std::move(queue.front());
     queue.pop_front();
-    if (const auto* chapter = std::get_if<flight::Chapter>(&task)) --waiting_chapters_[chapter->job.uid];
+    if (const auto* chapter = std::get_if<flight::Chapter>(&task))
+      --waiting_chapters_[chapter->job.uid];
     held.unlock();
     std::visit([this](auto& each) { Do(each); }, task);
   }

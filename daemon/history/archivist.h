@@ -18,7 +18,8 @@ namespace tracerd::history {
 class Archivist {
  public:
   // `on_incident` is called on its thread, once the incident has been stored.
-  Archivist(const runtime::Settings& settings, std::function<void(const v1::Incident&)> on_incident);
+  Archivist(const runtime::Settings& settings,
+            std::function<void(const v1::Incident&)> on_incident);
 
   // It finishes what it was given, for a few seconds at most.
   void Stop() { thread_ = {}; }

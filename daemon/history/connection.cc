@@ -44,11 +44,11 @@ void Connection::Closer::operator()(sqlite3_stmt* statement) const { sqlite3_fin
 
 absl::Status Connection::Failure() const {
   const int code = sqlite3_errcode(database_.get());
-  return absl::FailedPreconditionError(
-      fmt::format("cannot use the jobs' history in {}: {}. {}", path_, sqlite3_errmsg(database_.get()),
-                  code == SQLITE_CORRUPT || code == SQLITE_NOTADB
-                      ? "Move its directory away and restart the daemon, to begin a new one."
-                      : "Check its disk."));
+  return absl::FailedPreconditionError(fmt::format(
+      "cannot use the jobs' history in {}: {}. {}", path_, sqlite3_errmsg(database_.get()),
+      code == SQLITE_CORRUPT || code == SQLITE_NOTADB
+          ? "Move its directory away and restart the daemon, to begin a new one."
+          : "Check its disk."));
 }
 
 absl::StatusOr<Connection> Connection::Open(const std::filesystem::path& path) {

@@ -57,11 +57,11 @@ absl::Status HistoryWriter::AddDigest(int64_t job, const model::Process& process
         {start, job, process.pid, number++, rank, NameOf(loss.cause).key, loss.place.file,
          int64_t{loss.place.line}, loss.place.function, loss.time / 1000}));
   }
-  RETURN_IF_ERROR(connection_.Run(
-      "INSERT OR REPLACE INTO digests VALUES(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-      {start, job, process.pid, rank, digest.end / 1000 - start, static_cast<int64_t>(digest.steps),
-       digest.work / 1000, lost_us.Sum(), lost_us.Sum(job::kWaitingForPeers),
-       lost_us[job::Cause::kTransfer]}));
+  RETURN_IF_ERROR(
+      connection_.Run("INSERT OR REPLACE INTO digests VALUES(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                      {start, job, process.pid, rank, digest.end / 1000 - start,
+                       static_cast<int64_t>(digest.steps), digest.work / 1000, lost_us.Sum(),
+                       lost_us.Sum(job::kWaitingForPeers), lost_us[job::Cause::kTransfer]}));
   RETURN_IF_ERROR(MarkChanged("losses", start));
   return MarkChanged("digests", start);
 }

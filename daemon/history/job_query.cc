@@ -9,7 +9,7 @@
 namespace tracerd::history {
 namespace {
 
-constexpr int64_t kMinuteUs = digest::kMinute / 1000;
+constexpr int64_t kMinuteUs = 60'000'000;
 constexpr const char* kIncidents =
     "SELECT job, incidents.id, time_us, name, user, uid, trigger, reason, headline, snapshot "
     "FROM incidents JOIN jobs ON jobs.id = job ";
@@ -137,13 +137,14 @@ class JobTally {
 
 absl::Status ReadTallies(Connection& history, const JobFilter& filter, int64_t from_us,
                          std::map<int64_t, JobTally>& tallies) {
-  RETURN_IF_ERROR(history.Run(
-      "SELECT id, uid, name, run, user, command FROM jobs WHERE last_us >= ?", {from_us},
-      [&](Row& row) {
-        const int64_t id = row.Integer();
-        JobTally tally(row, !filter.job.empty());
-        if (filter.Takes(tally.job().uid(), tally.job().job())) tallies.emplace(id, std::move(tally));
-      }));
+  RETURN_IF_ERROR(
+      history.Run("SELECT id, uid, name, run, user, command FROM jobs WHERE last_us >= ?",
+                  {from_us}, [&](Row& row) {
+                    const int64_t id = row.Integer();
+                    JobTally tally(row, !filter.job.empty());
+                    if (filter.Takes(tally.job().uid(), tally.job().job()))
+                      tallies.emplace(id, std::move(tally));
+                  }));
   const auto add = [&](const std::string& select, void (JobTally::*add_row)(Row&)) {
     return history.Run(select + " WHERE time_us >= ? ORDER BY time_us", {from_us}, [&](Row& row) {
       if (const auto tally = tallies.find(row.Integer()); tally != tallies.end())
@@ -191,8 +192,8 @@ absl::StatusOr<std::vector<v1::Job>> ReadJobs(Connection& history, const JobFilt
 
 absl::StatusOr<std::vector<v1::Incident>> ReadLastIncidents(Connection& history, int64_t count) {
   std::vector<v1::Incident> incidents;
-  RETURN_IF_ERROR(history.Run(std::string(kIncidents) + "ORDER BY incidents.id DESC LIMIT ?", {count},
-                              [&](Row& row) {
+  RETURN_IF_ERROR(history.Run(std::string(kIncidents) + "ORDER BY incidents.id DESC LIMIT ?",
+                              {count}, [&](Row& row) {
                                 row.Integer();
                                 incidents.push_back(ReadIncident(row));
                               }));

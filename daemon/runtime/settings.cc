@@ -86,12 +86,13 @@ absl::Status StoreAddress(Text name, Text text, std::string& field) {
 absl::Status StoreUrl(Text name, Text text, std::string& field) {
   field = text;
   const auto is_odd = [](char c) { return c <= ' ' || c == '\x7f'; };
-  const std::vector<std::string_view> parts = absl::StrSplit(text, '/');
+  const std::vector<std::string> parts = absl::StrSplit(text, '/');
   if (text.empty() || ((text.starts_with("http://") || text.starts_with("https://")) &&
                        !parts[2].empty() && std::ranges::none_of(text, is_odd)))
     return absl::OkStatus();
   return absl::InvalidArgumentError(
-      name + " is not such a URL. Write it like https://example.com/path, in ASCII without spaces.");
+      name +
+      " is not such a URL. Write it like https://example.com/path, in ASCII without spaces.");
 }
 
 absl::Status StoreDestination(Text name, Text text, std::string& field) {
@@ -293,12 +294,14 @@ constexpr std::array kSettings = {
                   return StorePath(name, text, s.ship.credentials_file);
                 },
                 kNeedsRestart},
-    SettingInfo{"webhook", "URL", "", "Post each incident here, as JSON",
-                [](Text name, Text text, Settings& s) { return StoreUrl(name, text, s.ship.webhook); },
-                kNeedsRestart},
-    SettingInfo{"ca-file", "FILE", "", "The authorities to trust for those two, if not the system's",
-                [](Text name, Text text, Settings& s) { return StorePath(name, text, s.ship.ca_file); },
-                kNeedsRestart},
+    SettingInfo{
+        "webhook", "URL", "", "Post each incident here, as JSON",
+        [](Text name, Text text, Settings& s) { return StoreUrl(name, text, s.ship.webhook); },
+        kNeedsRestart},
+    SettingInfo{
+        "ca-file", "FILE", "", "The authorities to trust for those two, if not the system's",
+        [](Text name, Text text, Settings& s) { return StorePath(name, text, s.ship.ca_file); },
+        kNeedsRestart},
 };
 
 // As it would be typed after the flag. Empty for what no setting takes.

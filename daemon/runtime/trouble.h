@@ -20,7 +20,7 @@ class Trouble {
   // Returns whether all is well.
   bool Note(const absl::Status& status) {
     const std::lock_guard held(lock_);
-    const std::string message = ToValidUtf8(status.message());
+    const std::string message = ToValidUtf8(MessageOf(status));
     if (status.ok() && !message_.empty()) spdlog::info("{}", recovery_);
     if (!status.ok() && message != message_) spdlog::warn("{}", ForTerminal(message));
     failures_ += status.ok() ? 0 : 1;

@@ -61,8 +61,9 @@ absl::StatusOr<Credentials> FindCredentials(const std::string& path) {
   return absl::FailedPreconditionError(
       path.empty() ? "ship-to needs the bucket's keys. Name a file with ship-credentials, or set "
                      "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
-                   : path + " lacks the bucket's keys. Write aws_access_key_id = ... and "
-                            "aws_secret_access_key = ... under [default], in UTF-8.");
+                   : path +
+                         " lacks the bucket's keys. Write aws_access_key_id = ... and "
+                         "aws_secret_access_key = ... under [default], in UTF-8.");
 }
 
 // The rest of an error's body may repeat what was signed.
@@ -98,7 +99,8 @@ absl::Status PutInBucket(const runtime::ShipSettings& settings, const std::strin
 absl::Status PutInDirectory(const fs::path& root, const fs::path& key, int file) {
   std::error_code error;
   const fs::perms mode = fs::status(root, error).permissions();
-  if (error) return SystemError(error.value(), "cannot ship to " + root.string(), "Mount or make it.");
+  if (error)
+    return SystemError(error.value(), "cannot ship to " + root.string(), "Mount or make it.");
   fs::path path = root;
   for (const fs::path& part : key.parent_path()) {
     if (fs::create_directory(path /= part, error)) fs::permissions(path, mode, error);

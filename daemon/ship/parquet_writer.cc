@@ -109,7 +109,8 @@ void ParquetWriter::WriteRowGroup() {
     std::string page(ZSTD_compressBound(values.size()), '\0');
     const size_t size =
         ZSTD_compress(page.data(), page.size(), values.data(), values.size(), ZSTD_CLEVEL_DEFAULT);
-    if (ZSTD_isError(size) != 0) return status_.Update(absl::InternalError(ZSTD_getErrorName(size)));
+    if (ZSTD_isError(size) != 0)
+      return status_.Update(absl::InternalError(ZSTD_getErrorName(size)));
     page.resize(size);
     const std::string header =
         Thrift()
@@ -132,13 +133,15 @@ void ParquetWriter::WriteRowGroup() {
     Write(header);
     Write(page);
   }
-  row_groups_.push_back(Thrift().List(1, Thrift::kStruct, chunks).I64(2, bytes).I64(3, rows_).Bytes());
+  row_groups_.push_back(
+      Thrift().List(1, Thrift::kStruct, chunks).I64(2, bytes).I64(3, rows_).Bytes());
   all_rows_ += std::exchange(rows_, 0);
 }
 
 absl::Status ParquetWriter::Finish() {
   if (rows_ != 0) WriteRowGroup();
-  std::vector<std::string> schema = {Thrift().Text(4, "schema").I32(5, std::ssize(columns_)).Bytes()};
+  std::vector<std::string> schema = {
+      Thrift().Text(4, "schema").I32(5, std::ssize(columns_)).Bytes()};
   for (const Column& column : columns_) schema.push_back(SchemaElement(column));
   const std::string footer = Thrift()
                                  .I32(1, 1)

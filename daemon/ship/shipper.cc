@@ -97,22 +97,25 @@ absl::Status Shipper::SpoolDays(history::Connection& history) {
   };
   std::vector<Change> changes;
   RETURN_IF_ERROR(history.Run(
-      "SELECT day, name, token, version FROM days WHERE version != shipped_version ORDER BY day", {},
-      [&](history::Row& row) {
+      "SELECT day, name, token, version FROM days WHERE version != shipped_version ORDER BY day",
+      {}, [&](history::Row& row) {
         changes.push_back({row.Integer(), row.Text(), row.Text(), row.Integer()});
       }));
   for (const auto& [day, table, token, version] : changes) {
     if (ColumnsOf(table).empty()) continue;
-    ASSIGN_OR_RETURN(const fs::path path, MakeRoomFor(KeyOf(table, day, HostName(), token + ".parquet")));
+    ASSIGN_OR_RETURN(const fs::path path,
+                     MakeRoomFor(KeyOf(table, day, HostName(), token + ".parquet")));
     ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
     RETURN_IF_ERROR(WriteDay(history, table, day, std::bind_front(&OutputFile::Write, &file)));
     // A day that has been forgotten meanwhile must not replace its file with an empty one.
     const std::initializer_list<history::Value> change = {version, day, table, token};
     constexpr std::string_view kIsIt = " WHERE day = ?2 AND name = ?3 AND token = ?4";
-    ASSIGN_OR_RETURN(const int64_t is_kept, history.Ask(fmt::format("SELECT 1 FROM days{}", kIsIt), change));
+    ASSIGN_OR_RETURN(const int64_t is_kept,
+                     history.Ask(fmt::format("SELECT 1 FROM days{}", kIsIt), change));
     if (is_kept == 0) continue;
     RETURN_IF_ERROR(file.Commit());
-    RETURN_IF_ERROR(history.Run(fmt::format("UPDATE days SET shipped_version = ?1{}", kIsIt), change));
+    RETURN_IF_ERROR(
+        history.Run(fmt::format("UPDATE days SET shipped_version = ?1{}", kIsIt), change));
   }
   return absl::OkStatus();
 }
@@ -124,19 +127,23 @@ absl::Status Shipper::SpoolTraces(history::Connection& history) {
     fs::path path;
   };
   std::vector<Trace> traces;
-  RETURN_IF_ERROR(history.Run(
-      "SELECT id, time_us, unshipped_trace FROM incidents WHERE unshipped_trace != ''", {},
-      [&](history::Row& row) { traces.push_back({row.Integer(), row.Integer(), row.Text()}); }));
+  RETURN_IF_ERROR(
+      history.Run("SELECT id, time_us, unshipped_trace FROM incidents WHERE unshipped_trace != ''",
+                  {}, [&](history::Row& row) {
+                    traces.push_back({row.Integer(), row.Integer(), row.Text()});
+                  }));
   for (const Trace& trace : traces) {
-    ASSIGN_OR_RETURN(const fs::path path, MakeRoomFor(KeyOf("traces", trace.time_us / history::kDayUs,
-                                                        HostName(), trace.path.filename())));
+    ASSIGN_OR_RETURN(const fs::path path,
+                     MakeRoomFor(KeyOf("traces", trace.time_us / history::kDayUs, HostName(),
+                                       trace.path.filename())));
     const int error = link(trace.path.c_str(), path.c_str()) == 0 ? 0 : errno;
     if (error == ENOENT && !fs::exists(trace.path)) {
       spdlog::warn("{} was deleted before it could be shipped", trace.path.string());
     } else if (error != 0 && error != EEXIST) {
       return SystemError(error, "cannot link a trace into " + spool_.string(), "Check its disk.");
     }
-    RETURN_IF_ERROR(history.Run("UPDATE incidents SET unshipped_trace = '' WHERE id = ?", {trace.incident}));
+    RETURN_IF_ERROR(
+        history.Run("UPDATE incidents SET unshipped_trace = '' WHERE id = ?", {trace.incident}));
   }
   return absl::OkStatus();
 }

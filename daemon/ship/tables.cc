@@ -12,12 +12,24 @@ std::vector<Column> ColumnsOf(const std::string& table) {
   using enum Column::Type;
   static const std::map<std::string, std::vector<Column>> kOwnColumns = {
       {"digests",
-       {{"rank", kInteger}, {"pid", kInteger}, {"wall_us", kInteger}, {"steps", kInteger},
-        {"work_us", kInteger}, {"lost_us", kInteger}, {"wait_us", kInteger}, {"transfer_us", kInteger}}},
+       {{"rank", kInteger},
+        {"pid", kInteger},
+        {"wall_us", kInteger},
+        {"steps", kInteger},
+        {"work_us", kInteger},
+        {"lost_us", kInteger},
+        {"wait_us", kInteger},
+        {"transfer_us", kInteger}}},
       {"losses",
-       {{"rank", kInteger}, {"pid", kInteger}, {"cause", kText}, {"file", kText}, {"line", kInteger},
-        {"function", kText}, {"lost_us", kInteger}}},
-      {"incidents", {{"trigger", kText}, {"reason", kText}, {"headline", kText}, {"snapshot", kText}}},
+       {{"rank", kInteger},
+        {"pid", kInteger},
+        {"cause", kText},
+        {"file", kText},
+        {"line", kInteger},
+        {"function", kText},
+        {"lost_us", kInteger}}},
+      {"incidents",
+       {{"trigger", kText}, {"reason", kText}, {"headline", kText}, {"snapshot", kText}}},
       {"ends", {{"ending", kText}, {"command", kText}}}};
   std::vector<Column> columns = {{"time", kMicroseconds}, {"host", kText}, {"user", kText},
                                  {"uid", kInteger},       {"job", kText},  {"run", kText}};
@@ -50,7 +62,8 @@ std::string KeyOf(const std::string& table, int64_t day, const std::string& host
   std::string name = host + "-" + file;
   std::ranges::replace_if(
       name, [](char c) { return !absl::ascii_isalnum(c) && c != '-' && c != '.'; }, '_');
-  return fmt::format("{}/day={}/{}", table, absl::FormatCivilTime(absl::CivilDay(1970) + day), name);
+  return fmt::format("{}/day={}/{}", table, absl::FormatCivilTime(absl::CivilDay(1970) + day),
+                     name);
 }
 
 }  // namespace tracerd::ship

@@ -20,8 +20,8 @@ constexpr auto kTimeToFinish = 2s;
 std::string JsonOf(const v1::Incident& incident) {
   // Slack and its like show "text", and take these characters for markup.
   const std::string text = absl::StrReplaceAll(
-      fmt::format("{} in {}'s job {} on {}: {}", incident.trigger(), incident.user(), incident.job(),
-                  incident.host(), incident.headline()),
+      fmt::format("{} in {}'s job {} on {}: {}", incident.trigger(), incident.user(),
+                  incident.job(), incident.host(), incident.headline()),
       {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}});
   JsonWriter json;
   json.Object([&] {
@@ -38,7 +38,8 @@ std::string JsonOf(const v1::Incident& incident) {
 }  // namespace
 
 Webhook::Webhook(runtime::ShipSettings settings)
-    : settings_(std::move(settings)), thread_([this](const std::stop_token& stop) { Work(stop); }) {}
+    : settings_(std::move(settings)),
+      thread_([this](const std::stop_token& stop) { Work(stop); }) {}
 
 void Webhook::Post(const v1::Incident& incident) {
   const std::lock_guard held(lock_);
@@ -56,13 +57,15 @@ void Webhook::Read(runtime::FleetReadings& readings) const {
   trouble_.AppendTo(readings.warnings);
 }
 
-absl::Status Webhook::Try(const std::string& body, const std::function<bool()>& should_give_up) const {
-  const absl::StatusOr<HttpResponse> response = Send({.url = settings_.webhook,
-                                                      .headers = {"Content-Type: application/json", "Expect:"},
-                                                      .ca_file = settings_.ca_file,
-                                                      .body = body,
-                                                      .timeout_s = kTimeoutSeconds,
-                                                      .should_give_up = should_give_up});
+absl::Status Webhook::Try(const std::string& body,
+                          const std::function<bool()>& should_give_up) const {
+  const absl::StatusOr<HttpResponse> response =
+      Send({.url = settings_.webhook,
+            .headers = {"Content-Type: application/json", "Expect:"},
+            .ca_file = settings_.ca_file,
+            .body = body,
+            .timeout_s = kTimeoutSeconds,
+            .should_give_up = should_give_up});
   if (response.ok() && response->is_ok()) return absl::OkStatus();
   const bool may_pass = !response.ok() || response->status >= 500 || response->status == 408 ||
                         response->status == 429;

@@ -14,7 +14,7 @@ stage_files() {
   install -D -m 644 deploy/systemd/tracerd.sysusers "$usr/lib/sysusers.d/tracerd.conf"
   install -D -m 644 -t "$stage/etc/tracerd" deploy/tracerd.toml
   install -t "$usr/bin" deploy/tracerd-test-ca
-  cp -r deploy/slurm "$usr/share/tracerd"
+  cp -r deploy/{clickhouse,duckdb,grafana,prometheus,slurm} "$usr/share/tracerd"
 
   # One file serves the system's Python, and any environment that links to it.
   { echo /usr/lib/tracerd/python; cat "$packaging/tracerd.pth"; } >"$usr/share/tracerd/tracerd.pth"

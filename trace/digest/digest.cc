@@ -42,7 +42,8 @@ job::Place Shortened(const job::Place& place) {
 std::vector<Loss> Condense(const std::vector<Loss>& losses) {
   std::map<std::tuple<job::Cause, std::string, uint32_t>, Loss> by_line;
   for (const Loss& loss : losses) {
-    by_line.try_emplace({loss.cause, loss.place.file, loss.place.line}, Loss{loss.cause, loss.place})
+    by_line
+        .try_emplace({loss.cause, loss.place.file, loss.place.line}, Loss{loss.cause, loss.place})
         .first->second.time += loss.time;
   }
   std::vector<Loss> all;
@@ -95,9 +96,10 @@ std::vector<Digest> DigestMinutes(store::Trace& trace, std::span<const Subject> 
   }
   std::ranges::stable_sort(profiles, {}, &job::RankProfile::rank);
   job::MatchCollectives(profiles);
-  const job::Server server = std::ranges::any_of(subjects, &Subject::serves)
-                                 ? job::ReadServer(readers, profiles, job::SpanRequests::kOnlyInTasks)
-                                 : job::Server();
+  const job::Server server =
+      std::ranges::any_of(subjects, &Subject::serves)
+          ? job::ReadServer(readers, profiles, job::SpanRequests::kOnlyInTasks)
+          : job::Server();
   const explain::Roots roots(server);
 
   std::vector<Digest> digests;

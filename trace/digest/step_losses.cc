@@ -37,7 +37,8 @@ Contents Read(const job::RankProfile& profile, Interval interval, job::Sweep::Sc
     const int64_t time = segment.end - segment.start;
     if (segment.cause == Cause::kUnrecorded) {
       contents.unrecorded += time;
-    } else if (segment.sample == nullptr || !profile.reader->stacks()[segment.sample->stack].Imports()) {
+    } else if (segment.sample == nullptr ||
+               !profile.reader->stacks()[segment.sample->stack].Imports()) {
       contents.times[{segment.cause, segment.line}] += time;
     }
     if (segment.cause == Cause::kGil) contents.gil_waits.push_back({segment.start, segment.end});

@@ -51,15 +51,17 @@ Kinship KinshipOf(const Members& trace, const Members& job) {
   if (!trace.ids.empty() && !job.ids.empty())
     return Meet(trace.ids, job.ids) ? Kinship::kCertain : Kinship::kNone;
   if (Meet(trace.processes, job.processes)) return Kinship::kCertain;
-  const bool has_room = !Meet(trace.ranks, job.ranks) &&
-                        (trace.world_sizes.empty() || job.world_sizes.empty() ||
-                         Meet(trace.world_sizes, job.world_sizes));
+  const bool has_room =
+      !Meet(trace.ranks, job.ranks) && (trace.world_sizes.empty() || job.world_sizes.empty() ||
+                                        Meet(trace.world_sizes, job.world_sizes));
   const bool are_ranks = !trace.ranks.empty() && !job.ranks.empty();
   // A dump is taken of ranks that may have traces as well.
-  if (!trace.is_dump && !job.is_dump && !(has_room && (are_ranks || (trace.is_foreign && job.is_foreign))))
+  if (!trace.is_dump && !job.is_dump &&
+      !(has_room && (are_ranks || (trace.is_foreign && job.is_foreign))))
     return Kinship::kNone;
-  return trace.time.start <= job.time.end && job.time.start <= trace.time.end ? Kinship::kSimultaneous
-                                                                              : Kinship::kPossible;
+  return trace.time.start <= job.time.end && job.time.start <= trace.time.end
+             ? Kinship::kSimultaneous
+             : Kinship::kPossible;
 }
 
 }  // namespace
