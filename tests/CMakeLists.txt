@@ -65,6 +65,9 @@ target_link_libraries(stress_job PRIVATE tracerd_agent Threads::Threads)
 add_executable(bad_agent stress/bad_agent.cc)
 target_link_libraries(bad_agent PRIVATE tracerd_agent_objects)
 
+add_executable(fleet_day bench/fleet_day.cc)
+target_link_libraries(fleet_day PRIVATE tracerd_daemon_ship)
+
 add_executable(spans bench/spans.cc)
 target_link_libraries(spans PRIVATE tracerd_proto tracerd_agent Threads::Threads ${CMAKE_DL_LIBS})
 # `./dev bench` and `./dev lint` install what these two need.

@@ -11,6 +11,7 @@ import attach
 import exits
 import explaining
 import fleet
+import fleet_day
 import flight
 import flight_kernels
 import idle
@@ -26,7 +27,7 @@ import serving
 WORKLOADS = ("decode", "tiny_ops", "gpt_train")
 PARTS = (*WORKLOADS, "pauses", "memory", *idle.PARTS, *native.PARTS, *reading.PARTS)
 PARTS += flight.PARTS + flight_kernels.PARTS + explaining.PARTS + fleet.PARTS + exits.PARTS
-PARTS += probes.PARTS + many_ranks.PARTS + serving.PARTS + attach.PARTS
+PARTS += probes.PARTS + many_ranks.PARTS + serving.PARTS + attach.PARTS + fleet_day.PARTS
 
 
 def parse_arguments():
@@ -78,6 +79,7 @@ def main():
     flight_kernels.measure(arguments.only, scale)
     probes.measure(arguments.only, scale)
     many_ranks.measure(arguments.only, scale)
+    fleet_day.measure(arguments.only, scale)
     serving.measure(arguments.only, scale)
     attach.measure(arguments.only, arguments.workloads, scale)
     reading.measure(arguments.only, arguments.workloads, scale)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # our children only exec
-pytest.register_assert_rewrite("attaching", "cluster", "harness")
+pytest.register_assert_rewrite("attaching", "cluster", "fleets", "harness")
 from harness import BUILD, C_JOB, PATIENCE_S, Job, attached_pids, wait_until  # noqa: E402
 
 

@@ -20,6 +20,7 @@ struct Sample : model::Interval {
   bool holds_gil = false;
   int64_t core_wait = 0;  // the part of its length in which the thread was queued for a core
   int64_t page_faults = 0;
+  int64_t run_time = 0;  // on a core, as the kernel counted it
 
   bool is_running() const { return wait == model::Wait::kNone; }
   int64_t period() const { return length() / count; }

@@ -1,6 +1,7 @@
 #include "trace/digest/step_losses.h"
 
 #include "base/statistics.h"
+#include "trace/analysis/intervals.h"
 #include "trace/explain/busy_lines.h"
 #include "trace/explain/drill_down.h"
 #include "trace/job/ledger.h"
@@ -29,6 +30,7 @@ struct Contents {
   std::vector<job::SampledGap> gaps;
   std::vector<Interval> gil_waits;
   int64_t unrecorded = 0;
+  int64_t sampled_waits = 0;
 };
 
 Contents Read(const job::RankProfile& profile, Interval interval, job::Sweep::Scope scope) {
@@ -41,6 +43,7 @@ Contents Read(const job::RankProfile& profile, Interval interval, job::Sweep::Sc
                !profile.reader->stacks()[segment.sample->stack].Imports()) {
       contents.times[{segment.cause, segment.line}] += time;
     }
+    if (segment.sample != nullptr && !segment.sample->is_running()) contents.sampled_waits += time;
     if (segment.cause == Cause::kGil) contents.gil_waits.push_back({segment.start, segment.end});
     job::AddGap(profile, segment, contents.gaps);
   });
@@ -65,6 +68,27 @@ std::vector<Loss> LossesOf(const job::RankProfile& profile, Interval interval,
         {cause, awaited[cause].empty() ? profile.reader->PlaceOf(line) : awaited[cause], time});
   }
   return losses;
+}
+
+// A few samples tell well where a thread waited, and badly for how long. The kernel has counted
+// that, so this returns the factor by which the samples are off. It is 1 if spans hold much of the
+// waiting, as the count does not tell the two apart.
+double CorrectionOfWaits(const job::RankProfile& profile, Interval interval,
+                         const Contents& contents) {
+  int64_t ran = 0;
+  int64_t waited = 0;
+  const auto samples = explain::OwnSamples(profile);
+  for (const analysis::Sample& sample : *samples) {
+    const double part = Ratio(analysis::Overlap(std::span(&interval, 1), sample), sample.length());
+    ran += Scaled(sample.run_time, part);
+    waited += Scaled(sample.length() - sample.run_time - sample.core_wait, part);
+  }
+  int64_t in_spans = 0;
+  for (const auto& [key, time] : contents.times)
+    in_spans +=
+        IsIn(key.first, job::kInCollectives | job::AnyOf(Cause::kInput, Cause::kSync)) ? time : 0;
+  if (ran == 0 || in_spans >= waited / 10) return 1;
+  return std::clamp(Ratio(waited, contents.sampled_waits), 0.5, 2.0);
 }
 
 int64_t Total(std::span<const Loss> losses) {
@@ -133,14 +157,17 @@ void StepLosses::AddLoop(Interval interval, Digest& digest) const {
   std::vector<Loss> computing;
   int64_t work = interval.length();
   const job::OpLines& ops = profile_.reader->marks(profile_.process).op_lines;
+  const double correction = CorrectionOfWaits(profile_, interval, contents);
   for (const explain::BusyLine& line : explain::FindBusyLines(profile_, contents.gaps)) {
+    const int64_t ran = line.by_wait[static_cast<size_t>(model::Wait::kNone)];
+    const int64_t time = ran + Scaled(line.time - ran, correction);
     const bool runs = line.wait() == model::Wait::kNone && !line.saves;
     const bool may_call_ops = !ops.is_known || ops.all.Contains(line.call_site);
     const double least = runs && may_call_ops ? kLeastShareBesideOps : kLeastShare;
     if (line.IsIdle(profile_)) {
-      work -= line.time;
-    } else if (Ratio(line.time, interval.length()) >= least && !line.LooksLikeOps(profile_)) {
-      (runs ? computing : losses).push_back({Cause::kPython, line.place, line.time});
+      work -= time;
+    } else if (Ratio(time, interval.length()) >= least && !line.LooksLikeOps(profile_)) {
+      (runs ? computing : losses).push_back({Cause::kPython, line.place, time});
     }
   }
   work -= Total(losses);
@@ -149,7 +176,10 @@ void StepLosses::AddLoop(Interval interval, Digest& digest) const {
     work -= Total(computing);
     std::ranges::move(computing, std::back_inserter(losses));
   }
-  digest.work += work;
+  // The estimates may add up to more than there was.
+  const double excess = std::max(1.0, Ratio(Total(losses), interval.length()));
+  for (Loss& loss : losses) loss.time = Scaled(loss.time, 1 / excess);
+  digest.work += std::max<int64_t>(work, 0);
   std::ranges::move(losses, std::back_inserter(digest.losses));
 }
 

@@ -19,6 +19,9 @@ constexpr CauseSet kOnACore =
     AnyOf(Cause::kPython, Cause::kOp, Cause::kLayout, Cause::kGarbageCollection, Cause::kCompile,
           Cause::kLaunch, Cause::kInput, Cause::kGil, Cause::kTransfer);
 
+// Few samples fall into a shorter pause.
+bool IsLong(const Segment& pause) { return pause.end - pause.start >= 1'000'000; }
+
 // A segment for each sample in whose time the thread was queued for long enough to matter.
 std::vector<Segment> FindCoreWaits(std::span<const analysis::Sample> samples) {
   constexpr double kLeastShare = 0.02;
@@ -167,7 +170,10 @@ const Segment* Sweep::Current(Lane& lane) {
 
 Segment Sweep::OnHost() {
   // A collection stops every thread's Python, whichever one runs it.
-  if (const Segment* pause = Current(pauses_)) return *pause;
+  if (const Segment* pause = Current(pauses_)) {
+    if (IsLong(*pause)) last_pause_end_ = pause->end;
+    return *pause;
+  }
   const Segment* own = Current(thread_);
   Segment segment = own != nullptr ? *own : Segment{};
   Interval whole = interval_;
@@ -211,6 +217,10 @@ Interval Sweep::UntilNextEvent() {
 }
 
 void Sweep::AddSample(Segment& segment, Interval whole) {
+  // A sample that fell into a pause says nothing of the time around it.
+  whole.start = std::max(whole.start, std::min(last_pause_end_, now_));
+  if (const Segment* pause = pauses_.Peek(now_); pause != nullptr && IsLong(*pause))
+    whole.end = std::min(whole.end, pause->start);
   const bool is_op = segment.cause == Cause::kOp;
   const analysis::Sample* sample = is_op ? sampler_.FindInOp(whole, now_, until_)
                                          : sampler_.FindInGap(whole, segment.line, now_, until_);

@@ -62,6 +62,7 @@ class Sweep {
   int64_t now_ = 0;
   int64_t until_ = 0;
   int64_t last_event_end_ = -model::kMaxTime;
+  int64_t last_pause_end_ = -model::kMaxTime;
   int64_t idle_since_ = -model::kMaxTime;
   // No work has been seen since the GPU's recording began again.
   bool is_after_gap_ = false;

@@ -65,6 +65,13 @@ def test_no_call_reaches_another_users_work(start_daemon, job_of, transport):
         uid: Caller(uid) if transport == "socket" else Caller(port=port_of(daemon), tls=ca / name)
         for uid, name in names.items()
     }
+    for uid, caller in callers.items():
+        died = job_of(uid, TRACERD_JOB="same")
+        wait_until(
+            lambda died=died, caller=caller: died.ask("steps step 1") and list(caller.ListJobs())
+        )
+        died.kill()
+        caller.DeleteCapture(id=next(caller.WatchIncidents(after_id=0)).snapshot)
     stored, running = {}, {}
     for uid, caller in callers.items():
         stored[uid] = caller.StartCapture(key=f"stored-{uid}", selector={"job": "same"})
@@ -110,6 +117,10 @@ def test_no_call_reaches_another_users_work(start_daemon, job_of, transport):
             and [s.process.pid for s in caller.GetStacks()] == own,
             "WatchActivity": [a.process.pid for a in next(watch).processes] == own
             and refused("WatchActivity", otherwise="OK"),
+            "ListJobs": [(j.uid, j.incident_count) for j in caller.ListJobs()] == [(me, 1)]
+            and refused("ListJobs", otherwise="INVALID_ARGUMENT"),
+            "WatchIncidents": next(caller.WatchIncidents(after_id=0)).uid == me
+            and refused("WatchIncidents", otherwise="INVALID_ARGUMENT"),
             "GetClock": caller.GetClock().time_ns > 0,
         }
         watch.cancel()
@@ -357,6 +368,22 @@ def test_tcp_refuses_all_but_a_current_certificate_of_its_authority(start_daemon
     # Nor does a client believe a daemon of another authority.
     make_certificates("--client", "other", directory="foreign")
     assert "TLS" in tracectl("ps", *host, "--tls-dir", "foreign/other", status=1).stderr
+
+
+def test_new_certificates_are_loaded_without_a_signal_and_bad_ones_are_not(start_daemon):
+    old, new = (
+        make_certificates("--host", "127.0.0.1", "--client", "boss", directory=name)
+        for name in ("old", "new")
+    )
+    shutil.copytree(old / "127.0.0.1", "tls")
+    daemon = start_daemon("--listen", "127.0.0.1:0", "--tls-dir", "tls", "--tls-operators", "boss")
+
+    shutil.copy(new / "127.0.0.1/tls.key", "tls")
+    wait_until(lambda: "kept the old certificates" in daemon.log.read_text())
+    assert Caller(port=port_of(daemon), tls=old / "boss").code_of("GetStatus") == "OK"
+    shutil.copytree(new / "127.0.0.1", "tls", dirs_exist_ok=True)
+    wait_until(lambda: "loaded the new certificates" in daemon.log.read_text())
+    assert Caller(port=port_of(daemon), tls=new / "boss").code_of("GetStatus") == "OK"
 
 
 def test_a_reload_takes_a_certificates_rights_away_and_changes_the_authority(start_daemon):

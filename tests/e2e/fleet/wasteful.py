@@ -1,4 +1,4 @@
-"""Trains for SECONDS, and wastes about SHARE of that in one way. It prints what it really wasted."""
+"""Trains for SECONDS, and wastes about SHARE of that in one way. Prints what it really wasted."""
 
 import gc
 import json
