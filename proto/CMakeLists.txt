@@ -15,7 +15,8 @@ add_custom_command(
           --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${CMAKE_CURRENT_SOURCE_DIR}/tracerd.proto
   DEPENDS tracerd.proto)
 
-tracerd_declare_room(rpc PATHS proto/tracerd. proto/health. google/protobuf/ grpc USES proto)
+tracerd_declare_room(rpc
+  PATHS proto/capture_job.h proto/tracerd. proto/health. google/protobuf/ grpc USES proto)
 add_library(tracerd_rpc STATIC ${stem}.pb.cc ${stem}.grpc.pb.cc)
 target_include_directories(tracerd_rpc SYSTEM PUBLIC ${generated})
 target_compile_definitions(tracerd_rpc PUBLIC TRACERD_VERSION="${PROJECT_VERSION}")

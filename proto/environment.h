@@ -36,6 +36,9 @@ void DescribeEnvironment(Get get, Hello& hello) {
   const std::string_view job =
       first({"TRACERD_JOB", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE"});
   SetText(hello.job, job.empty() ? pod : job);
+  if (pod.empty()) return;
+  SetText(hello.pod_namespace, first({"TRACERD_NAMESPACE"}));
+  if (job.empty()) SetText(hello.master, first({"PET_MASTER_ADDR"}));
 }
 
 }  // namespace tracerd::abi

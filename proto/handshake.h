@@ -99,6 +99,9 @@ struct Hello {
   std::array<char, 128> pod{};
   uint32_t size = sizeof(Hello);  // since 3.1
   uint32_t unused = 0;
+  // Since 3.4, and only in a pod. They stay out of `job`, so that older daemons keep their ids.
+  std::array<char, 64> pod_namespace{};
+  std::array<char, 128> master{};  // torchrun's, if nothing has named the job
 };
 
 // One capture's wish. The agent opens and closes it at step boundaries by itself. It cannot grow:

@@ -50,7 +50,7 @@ struct Version {
   bool operator==(const Version&) const = default;
 };
 
-inline constexpr Version kAbiVersion{3, 3};
+inline constexpr Version kAbiVersion{3, 4};
 
 using Word = uint64_t;
 

@@ -14,6 +14,10 @@ abi::Hello DescribeProcess() {
   hello.pid = getpid();
   hello.parent_pid = getppid();
   abi::DescribeEnvironment(std::getenv, hello);
+  if (hello.pod[0] != '\0' && hello.pod_namespace[0] == '\0') {
+    abi::SetText(hello.pod_namespace,
+                 ReadFileStart("/var/run/secrets/kubernetes.io/serviceaccount/namespace"));
+  }
   hello.run = abi::ParseRun(std::getenv(abi::kRunVariable)).capture;
 
   std::string command = ReadFileStart("/proc/self/cmdline");

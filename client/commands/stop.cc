@@ -9,6 +9,7 @@
 #include "client/fleet/capture_parts.h"
 #include "client/fleet/fleet.h"
 #include "client/output/terminal.h"
+#include "proto/capture_job.h"
 
 namespace tracerd::commands {
 namespace {
@@ -44,7 +45,7 @@ absl::StatusOr<int> StopAll(fleet::Fleet& fleet) {
                    fleet.AskAll([&](const fleet::Host& host) -> absl::StatusOr<size_t> {
                      size_t count = 0;
                      for (const v1::Capture& capture : host.status.running()) {
-                       if (capture.job() != fleet.job()) continue;
+                       if (!v1::IsOfJob(capture, fleet.job())) continue;
                        v1::StopCaptureRequest request;
                        request.set_id(capture.id());
                        RETURN_IF_ERROR(host.daemon.Stop(request).status());

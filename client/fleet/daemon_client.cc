@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "base/usage.h"
 #include "client/launch/private_daemon.h"
+#include "proto/capture_job.h"
 #include "proto/handshake.h"
 #include "proto/tracerd.grpc.pb.h"
 #include "trace/store/format.h"
@@ -282,8 +283,9 @@ DaemonClient::ActivityFeed DaemonClient::WatchActivity(
 absl::StatusOr<std::vector<v1::Capture>> CapturesOfJob(const DaemonClient& daemon,
                                                        const std::string& job) {
   ASSIGN_OR_RETURN(std::vector<v1::Capture> captures, daemon.ListCaptures());
-  std::erase_if(captures,
-                [&](const v1::Capture& capture) { return !job.empty() && capture.job() != job; });
+  std::erase_if(captures, [&](const v1::Capture& capture) {
+    return !job.empty() && !v1::IsOfJob(capture, job);
+  });
   std::ranges::stable_sort(captures, std::greater(), [](const v1::Capture& capture) {
     return capture.start_us() + (capture.trigger().empty() ? 0 : capture.duration_us());
   });

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "daemon/agents/job_id.h"
 #include "probes/proc_files.h"
 #include "proto/environment.h"
 
@@ -46,7 +47,7 @@ ProcessIdentity Identify(const ucred& peer, const abi::Hello& hello) {
   description.pod = ToValidUtf8(abi::TextOf(hello.pod));
   if (hello.rank >= 0) description.rank = first_rank = hello.rank;
   if (hello.world_size >= 0) description.world_size = hello.world_size;
-  description.job = ToValidUtf8(abi::TextOf(hello.job));
+  description.job = JobIdOf(hello);
   description.command = ToValidUtf8(abi::TextOf(hello.command));
   return identity;
 }

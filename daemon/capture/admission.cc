@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "daemon/agents/job_id.h"
 #include "proto/clock.h"
 #include "proto/handshake.h"
 
@@ -54,8 +55,10 @@ absl::Status CheckRequest(v1::StartCaptureRequest& request, const runtime::Limit
   RETURN_IF_ERROR(CheckBeginning(request));
   if (std::ranges::any_of(request.selector().pids(), [](int32_t pid) { return pid <= 0; }))
     return absl::InvalidArgumentError("a pid must be positive.");
-  if (request.selector().job().size() > abi::Hello().job.size())
-    return absl::InvalidArgumentError("a job's id may be 128 bytes long at most.");
+  if (request.selector().job().size() > agents::kMaxJobIdBytes) {
+    return absl::InvalidArgumentError(
+        "a job's id may be 128 bytes long at most, not counting its namespace.");
+  }
   if (request.max_bytes() != 0 && request.max_bytes() < kSmallestMaxBytes) {
     return absl::InvalidArgumentError(
         fmt::format("the size limit must be at least {}.", FormatBytes(kSmallestMaxBytes)));

@@ -78,8 +78,7 @@ v1::Capture Capture::Describe() const {
   capture.set_duration_us(((phase_ > Phase::kRunning ? info.end : TraceTimeNow()) - info.start) /
                           1000);
   capture.set_processes(trace_.processes().size());
-  const std::string& wanted_job = request_.selector().job();
-  capture.set_job(wanted_job.empty() ? CommonJob(trace_.processes()) : wanted_job);
+  NameJob(capture, trace_.processes(), request_.selector().job());
   capture.set_events(written.events);
   capture.set_lost(written.lost);
   capture.set_bytes(written.bytes);

@@ -6,9 +6,11 @@
 #include <sys/file.h>
 
 #include <random>
+#include <set>
 
 #include "base/host_name.h"
 #include "base/output_file.h"
+#include "daemon/agents/job_id.h"
 #include "daemon/capture/ownership.h"
 #include "trace/store/trace.h"
 
@@ -37,6 +39,19 @@ std::string CommonJob(const std::vector<model::Process>& processes) {
   return job;
 }
 
+void NameJob(v1::Capture& capture, const std::vector<model::Process>& processes,
+             const std::string& chosen) {
+  const std::string common = CommonJob(processes);
+  capture.set_job(chosen.empty() ? common : chosen);
+  if (common.empty()) return;
+  std::set<std::string> names;
+  for (const model::Process& process : processes) {
+    for (std::string& name : agents::JobNamesOf(process)) names.insert(std::move(name));
+  }
+  names.erase(capture.job());
+  capture.mutable_job_aliases()->Add(names.begin(), names.end());
+}
+
 v1::Capture DescribeFile(const std::string& id, UniqueFd file) {
   v1::Capture capture;
   capture.set_id(id);
@@ -54,7 +69,7 @@ v1::Capture DescribeFile(const std::string& id, UniqueFd file) {
   capture.set_start_us(info.start / 1000);
   capture.set_duration_us((info.end - info.start) / 1000);
   capture.set_processes(trace->processes().size());
-  capture.set_job(CommonJob(trace->processes()));
+  NameJob(capture, trace->processes());
   capture.set_trigger(info.trigger);
   capture.mutable_warnings()->Add(info.warnings.begin(), info.warnings.end());
   capture.set_events(trace->CountEvents());

@@ -17,6 +17,10 @@ namespace tracerd::capture {
 // Empty unless the processes that have a job all have the same.
 std::string CommonJob(const std::vector<model::Process>& processes);
 
+// `chosen` is the name by which the processes were selected, if any.
+void NameJob(v1::Capture& capture, const std::vector<model::Process>& processes,
+             const std::string& chosen = "");
+
 // What `list` shows of a trace file.
 v1::Capture DescribeFile(const std::string& id, UniqueFd file);
 

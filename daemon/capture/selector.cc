@@ -5,9 +5,27 @@
 #include <algorithm>
 #include <csignal>
 
+#include "daemon/agents/job_id.h"
 #include "daemon/capture/ownership.h"
 
 namespace tracerd::capture {
+namespace {
+
+// From inside a cgroup namespace, a group outside it reads "/../../a/b": the kernel withholds the
+// names of the ancestors that it shares with ours. `wanted` then has to agree with the rest.
+bool IsInCgroup(std::string path, std::string wanted) {
+  path += '/';
+  if (!wanted.ends_with('/')) wanted += '/';
+  if (path.starts_with(wanted)) return true;
+  if (!path.starts_with("/../")) return false;
+  while (path.starts_with("/../")) path.erase(0, 3);
+  for (size_t at = 0; at + 1 < wanted.size(); at = wanted.find('/', at + 1)) {
+    if (path.starts_with(std::string_view(wanted).substr(at))) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 bool Matches(const v1::Selector& selector, uint64_t capture,
              const agents::ProcessIdentity& process) {
@@ -18,13 +36,13 @@ bool Matches(const v1::Selector& selector, uint64_t capture,
   const auto& pids = selector.pids();
   const auto& ranks = selector.ranks();
   const auto is_in_cgroup = [&](const std::string& path) {
-    const std::string& above = selector.cgroup();
-    return (path + '/').starts_with(above.ends_with('/') ? above : above + '/');
+    return IsInCgroup(path, selector.cgroup());
   };
   return (selector.user().empty() || selector.user() == std::to_string(process.uid)) &&
          (selector.cgroup().empty() || std::ranges::any_of(process.cgroups, is_in_cgroup)) &&
          (!selector.run() || process.run == capture) &&
-         (selector.job().empty() || who.job == selector.job()) &&
+         (selector.job().empty() ||
+          std::ranges::count(agents::JobNamesOf(who), selector.job()) != 0) &&
          (pids.empty() || std::any_of(pids.begin(), pids.end(), is_or_descends_from)) &&
          (ranks.empty() || std::find(ranks.begin(), ranks.end(), who.rank) != ranks.end());
 }

@@ -8,6 +8,7 @@
 #include "daemon/capture/admission.h"
 #include "daemon/capture/ownership.h"
 #include "daemon/capture/retention.h"
+#include "proto/capture_job.h"
 #include "proto/clock.h"
 
 namespace tracerd::core {
@@ -130,7 +131,7 @@ absl::StatusOr<v1::Capture> Catalog::FindToStop(const runtime::Caller& caller,
                                                 const std::string& job) const {
   std::vector<v1::Capture> all = CapturesOf(caller);
   std::erase_if(all, [&](const v1::Capture& capture) {
-    return job.empty() ? capture::OwnerOf(capture) != caller.user : capture.job() != job;
+    return job.empty() ? capture::OwnerOf(capture) != caller.user : !v1::IsOfJob(capture, job);
   });
   if (all.empty())
     return absl::NotFoundError("there is no capture to stop. `tracectl start` begins one.");

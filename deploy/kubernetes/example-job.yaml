@@ -25,6 +25,7 @@ spec:
       containers:
         - name: train
           image: your-training-image
+          imagePullPolicy: IfNotPresent
           command:
             - sh
             - -c
@@ -38,6 +39,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.name
+            - name: TRACERD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
           resources:
             limits:
               nvidia.com/gpu: 1
