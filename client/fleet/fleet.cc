@@ -66,11 +66,15 @@ absl::Status Fleet::FindHosts(const Target& target, const std::string& id, Priva
   if (flags.lists.empty()) {
     if (const std::optional<HostMemo> memo = RecallHosts(id)) {
       needs_every_host_ = true;
+      addresses_ = memo->addresses;
       return AddHosts(memo->hosts, memo->service, flags);
     }
     ASSIGN_OR_RETURN(const std::optional<SlurmJob> job, FindSlurmJob(job_, timeout_));
     needs_every_host_ = job && target.is_whole_job;
-    if (job) job_ = job->id;
+    if (job) {
+      job_ = job->id;
+      NoteAddresses(job->nodes);
+    }
     if (job && job->may_lack_nodes) {
       missing_.push_back({kUnnamedNodes,
                           "Slurm names only the nodes on which the job is still completing. Try "
@@ -79,12 +83,27 @@ absl::Status Fleet::FindHosts(const Target& target, const std::string& id, Priva
     list = job ? job->nodes : kLocalHost;
   }
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ExpandHostList(list));
-  if (names.size() > 1 || !IsThisHost(names.front())) return AddHosts(names, "", flags);
+  if (names.size() > 1 || !IsThisHost(AddressOf(names.front()))) return AddHosts(names, "", flags);
   absl::StatusOr<DaemonClient> own =
       allowed == Private::kYes ? DaemonClient::FindToLookAt() : DaemonClient::Find();
   if (!own.ok()) return names.front() == kLocalHost ? own.status() : AddHosts(names, "", flags);
   hosts_.push_back({"", *std::move(own), {}});
   return absl::OkStatus();
+}
+
+void Fleet::NoteAddresses(const std::string& nodes) {
+  if (IsThisHost(nodes)) return;
+  for (const auto& [name, node] : FindSlurmNodes(nodes, timeout_)) {
+    if (IsThisHost(name)) continue;
+    // This host's own name leads to its Unix socket, which needs no certificate.
+    const std::string& address = IsThisHost(node.host_name) ? node.host_name : node.address;
+    if (!address.empty() && address != name) addresses_[name] = address;
+  }
+}
+
+const std::string& Fleet::AddressOf(const std::string& name) const {
+  const auto found = addresses_.find(name);
+  return found != addresses_.end() ? found->second : name;
 }
 
 absl::Status Fleet::AddHosts(const std::vector<std::string>& names, const std::string& service,
@@ -97,7 +116,7 @@ absl::Status Fleet::AddHosts(const std::vector<std::string>& names, const std::s
   std::set<std::string> seen;
   for (const std::string& name : names) {
     const absl::StatusOr<DaemonClient> own =
-        IsThisHost(name) ? DaemonClient::Find() : absl::NotFoundError("");
+        IsThisHost(AddressOf(name)) ? DaemonClient::Find() : absl::NotFoundError("");
     if (!seen.insert(own.ok() ? kLocalHost : WithPort(name)).second) continue;
     if (own.ok()) {
       hosts_.push_back({name, *own, {}});
@@ -106,8 +125,8 @@ absl::Status Fleet::AddHosts(const std::vector<std::string>& names, const std::s
     } else if (tls.ok()) {
       hosts_.push_back(
           {name,
-           DaemonClient::Remote(WithPort(name), service.empty() ? WithoutPort(name) : service, *tls,
-                                timeout_),
+           DaemonClient::Remote(WithPort(AddressOf(name)),
+                                service.empty() ? WithoutPort(name) : service, *tls, timeout_),
            {}});
     } else {
       return absl::FailedPreconditionError(
@@ -158,7 +177,9 @@ absl::Status Fleet::ForEachHost(const std::function<absl::Status(size_t)>& task)
 void Fleet::Remember(const std::string& id) const {
   if (is_local()) return;
   // A start may be repeated for only the hosts that failed.
-  HostMemo memo{service_, RecallHosts(id).value_or(HostMemo{}).hosts};
+  HostMemo memo = RecallHosts(id).value_or(HostMemo{});
+  memo.service = service_;
+  for (const auto& [name, address] : addresses_) memo.addresses[name] = address;
   std::set<std::string> known(memo.hosts.begin(), memo.hosts.end());
   const auto add = [&](const std::string& name) {
     if (name != kUnnamedNodes && known.insert(name).second) memo.hosts.push_back(name);

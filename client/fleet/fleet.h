@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <tuple>
 #include <type_traits>
@@ -73,6 +74,8 @@ class Fleet {
 
  private:
   absl::Status FindHosts(const Target& target, const std::string& id, Private allowed);
+  void NoteAddresses(const std::string& nodes);
+  const std::string& AddressOf(const std::string& name) const;
   absl::Status AddHosts(const std::vector<std::string>& names, const std::string& service,
                         const HostFlags& flags);
   absl::Status ForEachHost(const std::function<absl::Status(size_t)>& task);
@@ -82,6 +85,8 @@ class Fleet {
   output::MissingHosts missing_;
   std::string job_;
   std::string service_;
+  // By name, where Slurm has another address. The host's certificate is still for the name.
+  std::map<std::string, std::string> addresses_;
   DaemonClient::Timeout timeout_ = DaemonClient::kDefaultTimeout;
   // Each host is known to have a part, so NOT_FOUND from one is a loss.
   bool needs_every_host_ = false;

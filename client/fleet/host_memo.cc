@@ -1,7 +1,6 @@
 #include "client/fleet/host_memo.h"
 
 #include <absl/strings/escaping.h>
-#include <fmt/format.h>
 
 #include <fstream>
 
@@ -37,17 +36,24 @@ void RememberHosts(const std::string& id, const HostMemo& memo) {
     if (old.last_write_time(ignored) < fs::file_time_type::clock::now() - kKeptFor)
       fs::remove(old, ignored);
   }
+  std::string text = memo.service + '\n';
+  for (const std::string& host : memo.hosts) {
+    const auto address = memo.addresses.find(host);
+    text += host + (address != memo.addresses.end() ? '=' + address->second : "") + '\n';
+  }
   absl::StatusOr<OutputFile> file = OutputFile::Create(PathOf(id));
-  if (file.ok() &&
-      file->Write(fmt::format("{}\n{}\n", memo.service, fmt::join(memo.hosts, "\n"))).ok())
-    file->Commit().IgnoreError();
+  if (file.ok() && file->Write(text).ok()) file->Commit().IgnoreError();
 }
 
 std::optional<HostMemo> RecallHosts(const std::string& id) {
   HostMemo memo;
   std::ifstream file(PathOf(id));
   std::getline(file, memo.service);
-  for (std::string host; file >> host;) memo.hosts.push_back(host);
+  for (std::string host; file >> host;) {
+    const size_t equals = host.find('=');
+    memo.hosts.push_back(host.substr(0, equals));
+    if (equals != std::string::npos) memo.addresses[memo.hosts.back()] = host.substr(equals + 1);
+  }
   return memo.hosts.empty() ? std::nullopt : std::optional(memo);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +13,7 @@ namespace tracerd::fleet {
 struct HostMemo {
   std::string service;  // the name in their certificates, if they were found by one
   std::vector<std::string> hosts;
+  std::map<std::string, std::string> addresses;  // of the hosts that their names do not lead to
 };
 
 void RememberHosts(const std::string& id, const HostMemo& memo);
