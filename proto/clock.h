@@ -14,6 +14,10 @@ inline constexpr bool kHasTsc = false;
 inline uint64_t ReadTsc() { return 0; }
 #endif
 
+// It reads "tsc" only while the kernel finds the TSC constant, and equal on all cores.
+inline constexpr const char* kClockSourceFile =
+    "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+
 inline int64_t ReadClockNs(clockid_t clock) {
   timespec now{};
   clock_gettime(clock, &now);

@@ -14,12 +14,10 @@
 namespace tracerd::agent {
 namespace {
 
-// The kernel keeps the TSC as its clock source only while it is constant and equal on all cores.
 abi::ClockKind ChooseClock() {
   const char* forced = std::getenv("TRACERD_CLOCK");
-  const bool fit =
-      abi::kHasTsc && (forced == nullptr || std::string_view(forced) != "monotonic") &&
-      ReadFileStart("/sys/devices/system/clocksource/clocksource0/current_clocksource") == "tsc\n";
+  const bool fit = abi::kHasTsc && (forced == nullptr || std::string_view(forced) != "monotonic") &&
+                   ReadFileStart(abi::kClockSourceFile) == "tsc\n";
   return fit ? abi::ClockKind::kTsc : abi::ClockKind::kMonotonic;
 }
 

@@ -246,6 +246,11 @@ std::map<std::string, std::string> AgentRecording::Notes() const {
     notes["protocol"] =
         DescribeSkipped(context_.unknown_records, entries, agent_.untrusted_hello().version);
   }
+  if (context_.clock.is_unreliable()) {
+    notes["clock"] =
+        "the process stamps events with the TSC, which the kernel no longer trusts, so times may "
+        "be wrong; restart the job, which then takes the kernel's clock";
+  }
   if (is_corrupt_) notes["events"] = "the process overwrote its shared memory, so some are missing";
   return notes;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "probes/proc_files.h"
 #include "proto/clock.h"
 
 namespace tracerd::decode {
@@ -11,6 +12,7 @@ namespace {
 // Closer samples would give a noisy slope.
 constexpr int64_t kMinSampleGap = 1'000'000;
 constexpr size_t kMaxSamples = 8192;
+constexpr int64_t kSourceCheckPeriod = 1'000'000'000;
 // Smaller differences between two offsets are the error of measuring them.
 constexpr int64_t kOffsetNoise = 20'000;
 // About 30 years.
@@ -48,6 +50,14 @@ void HostClock::Update() {
       if (std::abs(offset - epoch_offset_) > kOffsetNoise) epoch_offset_ = offset;
     }
   } while (abi::kHasTsc && samples_.size() < 2);
+  CheckSource();
+}
+
+void HostClock::CheckSource() {
+  if (samples_.back().monotonic < next_source_check_) return;
+  next_source_check_ = samples_.back().monotonic + kSourceCheckPeriod;
+  const std::string source = probes::proc::ReadPath(abi::kClockSourceFile);
+  distrusts_tsc_ = !source.empty() && source != "tsc\n";
 }
 
 void HostClock::AddSample(Sample sample) {

@@ -39,10 +39,16 @@ class HostClock {
   Segment SegmentFor(uint64_t tsc) const;
   // CLOCK_REALTIME minus CLOCK_MONOTONIC. It moves only when the wall clock is set.
   int64_t epoch_offset() const { return epoch_offset_; }
+  // The kernel can give up on the TSC at any time, as after a virtual machine has been moved.
+  bool distrusts_tsc() const { return distrusts_tsc_; }
 
  private:
+  void CheckSource();
+
   std::deque<Sample> samples_;
   int64_t epoch_offset_ = 0;
+  int64_t next_source_check_ = 0;
+  bool distrusts_tsc_ = false;
 };
 
 // One process's stamps, on one capture's time line.
@@ -53,6 +59,7 @@ class StampConverter {
 
   // What the agent would stamp now.
   uint64_t Now() const;
+  bool is_unreliable() const { return kind_ == abi::ClockKind::kTsc && host_.distrusts_tsc(); }
   // Call before each drain. Later stamps cannot be true, and are taken as now.
   void Refresh();
 
