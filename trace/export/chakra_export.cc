@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "base/text.h"
@@ -18,6 +19,22 @@ constexpr size_t kFlushBytes = size_t{1} << 20;
 constexpr std::string_view kNoValues =
     R"({"values": [], "shapes": [], "types": [], "strides": []})";
 
+struct Attribute {
+  const char* name;
+  const char* type;
+  model::Key key;
+};
+
+// Chakra's converter takes a transfer's group from the node around its launch.
+constexpr std::array<Attribute, 6> kCollectiveAttributes = {{
+    {"collective_name", "string", model::Key::kCollectiveName},
+    {"dtype", "string", model::Key::kDtype},
+    {"in_msg_nelems", "uint64", model::Key::kInputElements},
+    {"out_msg_nelems", "uint64", model::Key::kOutputElements},
+    {"pg_name", "string", model::Key::kGroupName},
+    {"pg_size", "uint64", model::Key::kGroupSize},
+}};
+
 struct Node {
   std::string name;
   uint64_t id = kProcessNode;
@@ -27,6 +44,7 @@ struct Node {
   int64_t sequence = -1;
   int64_t end = INT64_MAX;
   std::string args;
+  std::string collective{};  // the arguments of the collective that it is part of
 };
 
 std::string ArgOr(std::string_view args, model::Key key, std::string_view otherwise) {
@@ -91,15 +109,23 @@ class Writer {
   // Nodes are listed as they end.
   void WriteThread(uint32_t track) {
     std::vector<Node> open;
+    Node call{.name = "", .end = INT64_MIN, .args = ""};  // the last collective
     const auto close_before = [&](int64_t end) {
       for (; !open.empty() && open.back().end < end; open.pop_back()) Write(open.back());
     };
     analysis::ForEachThreadEvent(
         trace_, track, [&](const model::Event& event, std::string_view args) {
+          if (model::Args(args)[model::Key::kCollectiveName]) {
+            call.end = event.end;
+            call.args = args;
+          }
           if (!IsNode(event, args)) return true;
           const bool is_async = event.Has(model::Event::kAsync);
           close_before(is_async ? event.start : event.end);
           Node node = MakeNode(event, args, open.empty() ? 0 : open.back().id);
+          if (event.start < call.end &&
+              trace_.MeaningOf(event).role == model::Role::kCollectiveCall)
+            node.collective = call.args;
           if (is_async) {
             Write(node);
           } else {
@@ -150,6 +176,10 @@ class Writer {
     add("tid", "uint64", ArgOr(node.args, model::Key::kTorchThread, "0"), ", ");
     add("fw_tid", "uint64", ArgOr(node.args, model::Key::kTorchForwardThread, "0"), ", ");
     add("op_schema", "string", ArgOr(node.args, model::Key::kOpSchema, "\"\""), ", ");
+    for (const auto& [name, type, key] : kCollectiveAttributes) {
+      if (const model::Value value = model::Args(node.collective)[key])
+        add(name, type, model::JsonOf(value), ", ");
+    }
     add("kernel_backend", "string", "\"\"", ", ");
     add("kernel_file", "string", "\"\"", ", ");
     add("tensor_range", "string", "\"\"", "]}");

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -11,8 +12,10 @@ namespace tracerd::exporter::kineto {
 
 using model::Key;
 
-ArgsWriter::ArgsWriter(const store::Trace& trace)
-    : trace_(trace), nodes_(model::NearestFrames(trace.frames(), model::FrameRole::kNode)) {}
+ArgsWriter::ArgsWriter(store::Trace& trace, correlate::Correlator& correlator)
+    : trace_(trace),
+      correlator_(correlator),
+      nodes_(model::NearestFrames(trace.frames(), model::FrameRole::kNode)) {}
 
 void ArgsWriter::BeginBlock(const model::EventBlock& block) {
   block_ = &block;
@@ -86,6 +89,10 @@ void ArgsWriter::AddRecorded(const model::Event& event, const model::Link& link)
     if (const std::optional<double> bytes = stored_[Key::kBytes].real())
       AddReal(Key::kBandwidth, *bytes / static_cast<double>(event.end - event.start));
   }
+  if (event.kind == model::EventKind::kKernel &&
+      trace_.MeaningOf(event).role == model::Role::kCollective) {
+    AddGroup(event);
+  }
   if (!model::IsHostSpan(event.kind)) return;
   args_.Add(Key::kExternalId, event.id);
   if (stored_[Key::kScope]) args_.Add(Key::kRecordFunctionId, event.id);
@@ -95,6 +102,22 @@ void ArgsWriter::AddRecorded(const model::Event& event, const model::Link& link)
     args_.Add(Key::kForwardThread,
               event.Has(model::Event::kBackward) ? abi::SequenceThread(event.value) : 0);
   }
+}
+
+// torch.profiler repeats a collective's group on its kernel, and Chakra's linker looks only there.
+void ArgsWriter::AddGroup(const model::Event& kernel) {
+  const uint32_t process = trace_.tracks()[block_->track].process;
+  const auto [entry, is_new] = collectives_.try_emplace(process);
+  analysis::Collectives& known = entry->second;
+  if (is_new) known = analysis::IndexCollectives(trace_, correlator_, process);
+  const auto at_once =
+      std::ranges::equal_range(known.transfers, kernel.start, {}, &analysis::Transfer::start);
+  const auto own = std::ranges::find(at_once, block_->track, &analysis::Transfer::track);
+  if (own == at_once.end()) return;
+  const analysis::Message& message = known.messages[own->message];
+  AddText(Key::kGroupName, message.group);
+  if (message.group_size && !stored_[Key::kGroupSize])
+    args_.Add(Key::kGroupSize, *message.group_size);
 }
 
 void ArgsWriter::AddPythonCall(const model::Event& event) {

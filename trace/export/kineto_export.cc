@@ -97,7 +97,9 @@ class Exporter final : public TimelineVisitor {
   absl::Status Run() {
     WriteTopLevel();
     RETURN_IF_ERROR(WalkTimeline(traces_, *this, options_.progress));
-    for (size_t trace = 0; options_.file_rank && trace < traces_.size(); ++trace) {
+    for (size_t trace = 0; trace < traces_.size(); ++trace) {
+      const bool has_graph = std::ranges::count(traces_[trace].info().sources, "graph") != 0;
+      if (!options_.file_rank && !has_graph) continue;
       for (uint32_t i = 0; i < placements_[trace].size(); ++i) WriteSteps(trace, i);
     }
     if (!untimed_.empty()) out_.append(separator_).append(untimed_);
@@ -254,7 +256,8 @@ class Exporter final : public TimelineVisitor {
     out_ += '}';
   }
 
-  // Holistic Trace Analysis knows a step only by a span with torch.profiler's name for it.
+  // Holistic Trace Analysis knows a step only by a span with torch.profiler's name for it, and so
+  // does Chakra's linker, which joins this file with the execution graph.
   void WriteSteps(size_t index, uint32_t process) {
     store::Trace& trace = traces_[index];
     const auto names_step = [](const std::string& name) {

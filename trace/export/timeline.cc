@@ -111,7 +111,7 @@ class Timeline {
     }
     processes_ += trace.processes().size();
     correlate::Correlator correlator(trace);
-    kineto::ArgsWriter args(trace);
+    kineto::ArgsWriter args(trace, correlator);
     for (size_t block = 0; block < trace.blocks().size(); ++block) {
       RETURN_IF_ERROR(CollectBlock(trace, block, correlator, args));
     }
