@@ -66,13 +66,15 @@ absl::Status ExplainDenial(int32_t pid) {
   if (!scope.empty() && scope != "0") cause = "kernel.yama.ptrace_scope is " + scope;
   if (is_theirs) cause = fmt::format("it belongs to uid {}", owner.st_uid);
   if (debugger != 0) cause = fmt::format("a debugger is attached to it, as process {}", debugger);
+  const char* remedy =
+      "Use sudo or CAP_SYS_PTRACE (for a container, --cap-add SYS_PTRACE). Under Yama, `sysctl "
+      "kernel.yama.ptrace_scope=0` lets users trace their own.";
+  // CAP_SYS_PTRACE does not pass the modes of the files in /proc.
+  const char* for_files = is_theirs ? " Another user's also needs CAP_DAC_READ_SEARCH." : "";
   return absl::PermissionDeniedError(fmt::format(
       "uid {} may not look into process {}: {}. {} Python stacks need no such right if the job has "
       "TRACERD=1 in its environment and a daemon runs.",
-      geteuid(), pid, cause,
-      debugger != 0 ? "Detach it first."
-                    : "Use sudo or CAP_SYS_PTRACE (for a container, --cap-add SYS_PTRACE). Under "
-                      "Yama, `sysctl kernel.yama.ptrace_scope=0` lets users trace their own."));
+      geteuid(), pid, cause, debugger != 0 ? "Detach it first." : std::string(remedy) + for_files));
 }
 
 }  // namespace tracerd::probes

@@ -11,6 +11,7 @@ stage_files() {
   mv "$usr/share/zsh/site-functions" "$usr/share/zsh/vendor-completions"
 
   install -D -m 644 -t "$stage/lib/systemd/system" deploy/systemd/*.{service,socket}
+  install -D -m 644 -t "$usr/share/tracerd/systemd" deploy/systemd/native-stacks.conf
   install -D -m 644 deploy/systemd/tracerd.sysusers "$usr/lib/sysusers.d/tracerd.conf"
   install -D -m 644 -t "$stage/etc/tracerd" deploy/tracerd.toml
   install -t "$usr/bin" deploy/tracerd-test-ca
