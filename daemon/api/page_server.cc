@@ -80,6 +80,9 @@ class Server final : public PageServer {
     error_code error;
     for (const auto& entry : tcp::resolver(io_).resolve(host, port, error)) {
       error = Listen(entry.endpoint());
+      // As for gRPC, [::] means every address, also under a kernel without IPv6.
+      if (error == asio::error::address_family_not_supported && host == "::")
+        error = Listen({tcp::v4(), entry.endpoint().port()});
       if (!error) break;
     }
     if (error) return error;

@@ -21,7 +21,7 @@ data:
     keep-for = "14d"
     keep-size = "20GiB"
     listen = "[::]:7461"
-    metrics = "0.0.0.0:7462"
+    metrics = "[::]:7462"
     tls-dir = "/etc/tracerd/tls"
     tls-operators = ["operator"]
 ---
@@ -62,6 +62,37 @@ spec:
         - operator: Exists  # GPU nodes have taints of many names
       priorityClassName: system-node-critical
       # runtimeClassName: nvidia  # where NVIDIA's runtime is not the default
+      initContainers:
+        # The .deb and earlier versions of this file keep traces in the node's /var/lib/tracerd. They
+        # are copied only once, so that a deleted one stays deleted. A failure holds nothing up.
+        - name: adopt-traces
+          image: tracerd
+          imagePullPolicy: IfNotPresent
+          workingDir: /earlier
+          command:
+            - sh
+            - -c
+            - |
+              [ -e /var/lib/tracerd/adopted ] && exit
+              umask 077
+              find . -type f \( -name '*.trd' -o -name '*.info' \) -exec cp --parents -t /var/lib/tracerd {} + &&
+                touch /var/lib/tracerd/adopted ||
+                echo "Some earlier traces were not copied. Fix the error above, and delete this pod."
+          securityContext:
+            runAsUser: 0
+            capabilities:
+              drop: [ALL]
+              add: [DAC_OVERRIDE]  # the .deb's directory is for its own user only
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+          volumeMounts:
+            - name: earlier-traces
+              mountPath: /earlier
+              readOnly: true
+            - name: traces
+              mountPath: /var/lib/tracerd
       containers:
         - name: tracerd
           image: tracerd
@@ -123,6 +154,10 @@ spec:
         - name: control
           emptyDir: {}
         - name: traces
+          hostPath:
+            path: /var/lib/tracerd-kubernetes
+            type: DirectoryOrCreate
+        - name: earlier-traces
           hostPath:
             path: /var/lib/tracerd
             type: DirectoryOrCreate
