@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from graphs import exported_graph
 from harness import BUILD, JOBS, PYTHON, events, report, run
 
 pytestmark = pytest.mark.matrix
@@ -81,3 +82,15 @@ def test_a_collective_on_the_gpu_completes_with_its_kernel():
 
     assert (group["enqueued"], group["completed"]) == (3, 2)
     assert summary["device"]["communication_us"] == 12
+
+
+def test_exports_have_a_collectives_group_where_chakras_tools_look_for_it():
+    command = (PYTHON, JOBS / "nccl_standin.py", BUILD / "tests/standin")
+    trace = run(*command, flags=["--record", "gpu,graph"])
+
+    kernels = [each["args"] for each in events(trace, "kernel")]
+    assert [(each["Process Group Name"], each["Group size"]) for each in kernels] == [("0", 2)] * 3
+    calls = [node for node in exported_graph(trace) if "pg_name" in node]
+    assert [
+        (node["name"], node["collective_name"], node["pg_name"], node["pg_size"]) for node in calls
+    ] == [("c10d::allreduce_", "allreduce", "0", 2)] * 3

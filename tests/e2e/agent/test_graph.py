@@ -3,7 +3,7 @@
 import pytest
 
 from graphs import data_flow, exported_graph
-from harness import FIXTURES, info, job, run, run_once, tracectl
+from harness import FIXTURES, events, info, job, run, run_once, tracectl
 
 pytestmark = pytest.mark.matrix
 PROCESS, THREAD = (f"[pytorch|profiler|execution_trace|{each}]" for each in ("process", "thread"))
@@ -89,6 +89,22 @@ def test_the_graph_survives_kineto_json(recorded):
     assert data_flow(exported_graph("t.json")) == data_flow(
         exported_graph(recorded / "program.trd")
     )
+
+
+def test_a_single_json_file_has_the_step_spans_that_chakras_linker_needs():
+    command = job("""
+        import tracerd
+        for _ in range(3):
+            torch.ones(1)
+            tracerd.step()
+    """)
+    trace = run(*command, flags=["--record", "graph"])
+
+    steps = [e for e in events(trace, "user_annotation") if e["name"].startswith("ProfilerStep#")]
+    ops = [e for e in events(trace, "cpu_op") if e["name"] == "aten::ones"]
+    assert len(ops) == 3
+    for op in ops:
+        assert sum(s["ts"] <= op["ts"] <= s["ts"] + s["dur"] for s in steps) == 1
 
 
 def test_an_export_says_what_to_do_without_a_graph_or_with_several():
