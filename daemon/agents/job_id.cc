@@ -19,6 +19,9 @@ std::string NameFromMaster(const std::string& master) {
 }  // namespace
 
 std::string JobIdOf(const abi::Hello& hello) {
+  // What follows `size` may mean anything in another major version.
+  if (hello.version.major != abi::kAbiVersion.major || abi::TextOf(hello.pod).empty())
+    return ToValidUtf8(abi::TextOf(hello.job));
   std::string name = NameFromMaster(std::string(abi::TextOf(hello.master)));
   if (name.empty()) name = abi::TextOf(hello.job);
   std::string space(abi::TextOf(hello.pod_namespace));

@@ -49,6 +49,7 @@ make_node_root() {
     rm -rf --one-file-system "$node_root"
     mkdir -p "$node_root/home/user"
     tar -xf "$debian_archive" -C "$node_root"
+    chmod 755 "$node_root"
   fi
   local apt=(
     unshare --mount --pid --fork --kill-child tests/packages/enter_root.sh "$node_root" 0 --

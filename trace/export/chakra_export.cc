@@ -44,6 +44,7 @@ struct Node {
   int64_t sequence = -1;
   int64_t end = INT64_MAX;
   std::string args;
+  bool is_collective_call = false;
   std::string collective{};  // the arguments of the collective that it is part of
 };
 
@@ -115,7 +116,10 @@ class Writer {
     };
     analysis::ForEachThreadEvent(
         trace_, track, [&](const model::Event& event, std::string_view args) {
+          // The agent's span lies inside torch's op, and around those of the backend.
           if (model::Args(args)[model::Key::kCollectiveName]) {
+            close_before(event.end);
+            if (!open.empty() && open.back().is_collective_call) open.back().collective = args;
             call.end = event.end;
             call.args = args;
           }
@@ -123,9 +127,8 @@ class Writer {
           const bool is_async = event.Has(model::Event::kAsync);
           close_before(is_async ? event.start : event.end);
           Node node = MakeNode(event, args, open.empty() ? 0 : open.back().id);
-          if (event.start < call.end &&
-              trace_.MeaningOf(event).role == model::Role::kCollectiveCall)
-            node.collective = call.args;
+          node.is_collective_call = trace_.MeaningOf(event).role == model::Role::kCollectiveCall;
+          if (node.is_collective_call && event.start < call.end) node.collective = call.args;
           if (is_async) {
             Write(node);
           } else {

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from graphs import exported_graph
-from harness import BUILD, JOBS, PYTHON, events, report, run
+from harness import BUILD, JOBS, PYTHON, events, job, report, run
 
 pytestmark = pytest.mark.matrix
 
@@ -94,3 +94,26 @@ def test_exports_have_a_collectives_group_where_chakras_tools_look_for_it():
     assert [
         (node["name"], node["collective_name"], node["pg_name"], node["pg_size"]) for node in calls
     ] == [("c10d::allreduce_", "allreduce", "0", 2)] * 3
+
+
+def test_the_backends_own_node_has_the_group_too_and_its_other_ops_have_none():
+    command = job("""
+        import torch.distributed as dist
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+
+        dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+        backend = dist.group.WORLD._get_backend(torch.device("cpu"))
+
+        def enqueue(tensors, *_):
+            with torch.profiler.record_function("nccl:all_reduce"):
+                torch.zeros(1)
+            return tensors, backend.barrier(dist.BarrierOptions()).boxed()
+
+        library = torch.library.Library("c10d", "IMPL")
+        library.impl("allreduce_", enqueue, "CPU")
+        dist.all_reduce(torch.ones(6))
+    """)
+
+    nodes = exported_graph(run(*command, flags=["--record", "graph"]))
+
+    assert {n["name"] for n in nodes if "pg_name" in n} == {"c10d::allreduce_", "nccl:all_reduce"}
