@@ -30,7 +30,7 @@ constexpr auto kAgentPatience = 3s;
 constexpr auto kStopDeadline = 10min;
 // Native stacks need the symbols of every process.
 constexpr auto kStacksDeadline = 2min;
-constexpr std::chrono::seconds kHistoryDeadline{60};
+constexpr auto kHistoryDeadline = 1min;
 
 absl::Status NoDaemonIn(const std::string& where) {
   return absl::UnavailableError(

@@ -171,7 +171,9 @@ absl::StatusOr<JobFilter> JobFilter::Of(const v1::Selector& selector) {
 }
 
 bool JobFilter::Takes(uint32_t its_uid, const std::string& its_job) const {
-  return uid.value_or(its_uid) == its_uid && (job.empty() || job == its_job);
+  // On Kubernetes, an id also goes without its namespace.
+  return uid.value_or(its_uid) == its_uid &&
+         (job.empty() || job == its_job || its_job.ends_with('/' + job));
 }
 
 absl::StatusOr<std::vector<v1::Job>> ReadJobs(Connection& history, const JobFilter& filter,
