@@ -1,5 +1,5 @@
-#include "base/amounts.h"
 #include "base/text.h"
+#include "base/usage.h"
 #include "client/commands/commands.h"
 #include "client/flags/selector_flags.h"
 #include "client/fleet/fleet.h"
@@ -19,7 +19,7 @@ struct Flags {
 absl::StatusOr<int> ListJobs(const Flags& flags) {
   const bool is_of_one = !flags.target.job.empty();
   const std::string since = flags.since.empty() && !is_of_one ? "7d" : flags.since;
-  ASSIGN_OR_RETURN(const uint64_t since_us, ParseMicroseconds("--since", since, 1));
+  ASSIGN_OR_RETURN(const uint64_t since_us, ParseTime("--since", since, 1));
   ASSIGN_OR_RETURN(fleet::Fleet fleet, fleet::Fleet::Reach(flags.target));
   fleet.WaitForAgents();
   v1::ListJobsRequest request;

@@ -66,7 +66,7 @@ def test_no_call_reaches_another_users_work(start_daemon, job_of, transport):
         for uid, name in names.items()
     }
     for uid, caller in callers.items():
-        died = job_of(uid, TRACERD_JOB="same")
+        died = job_of(uid, TRACERD_JOB="also the same")
         wait_until(
             lambda died=died, caller=caller: died.ask("steps step 1") and list(caller.ListJobs())
         )

@@ -24,7 +24,7 @@ def requests(count, pause):
 
 
 def recorded():
-    while not tracerd.is_active():
+    while not tracerd._agent.active():
         time.sleep(0.01)
 
 

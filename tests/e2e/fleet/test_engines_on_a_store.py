@@ -94,17 +94,18 @@ def duckdb(folder, query):
         return database.sql(query).to_arrow_table().to_pylist()
 
 
+def is_shipped():
+    with history() as database:
+        is_spooled = not database.execute(
+            "SELECT 1 FROM days WHERE version != shipped_version"
+        ).fetchall()
+    return is_spooled and not list(Path("state/history/spool").rglob("*.*"))
+
+
 def ship_again(start_daemon, *flags):
     with history() as database:
         database.execute("UPDATE days SET shipped_version = 0")
     daemon = start_daemon(*QUIET, *SOON, *flags, env=KEYS)
-
-    def is_shipped():
-        with history() as database:
-            is_spooled = not database.execute(
-                "SELECT 1 FROM days WHERE version != shipped_version"
-            ).fetchall()
-        return is_spooled and not list(Path("state/history/spool").rglob("*.*"))
 
     wait_until(is_shipped)
     stop_daemon(daemon)
@@ -256,6 +257,7 @@ def test_an_outage_and_a_kill_during_an_upload_lose_nothing_and_count_nothing_tw
         gate.mode = "open"
         daemon = start_daemon(*flags, env=KEYS)
         traces = {each["bytes"] for each in snapshots()}
+        wait_until(is_shipped)
         stop_daemon(daemon)
 
     keys = ", ".join(f"'{value}'" for value in KEYS.values())

@@ -150,7 +150,8 @@ def test_a_hang_is_lost_time_though_it_is_inside_an_op(start_daemon, spawn):
     start_daemon(*QUIET)
     source = """
         import torch.distributed as dist
-        dist.init_process_group("gloo", init_method="file://" + os.path.abspath("meeting"))
+        meeting = f"file://{os.getcwd()}/meeting?rank={os.environ['RANK']}&world_size=2"
+        dist.init_process_group("gloo", init_method=meeting)
         for _ in range(5):
             dist.all_reduce(torch.ones(1))
             tracerd.step()

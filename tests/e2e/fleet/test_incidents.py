@@ -80,9 +80,7 @@ def test_the_stream_goes_on_across_a_restart_and_can_be_narrowed(start_daemon, s
 
 def test_an_incident_is_told_though_no_snapshot_can_be_saved(start_daemon, spawn):
     with Receiver() as receiver:
-        start_daemon(
-            *QUIET, "--min-free", "1000TB", "--hang-after", "1s", "--webhook", receiver.url
-        )
+        start_daemon(*QUIET, "--min-free", "100TB", "--hang-after", "1s", "--webhook", receiver.url)
         hang(obedient(spawn, "full"))
         posted = receiver.next_json()
 

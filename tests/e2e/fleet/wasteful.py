@@ -50,7 +50,8 @@ class Samples(torch.utils.data.IterableDataset):
 
 model = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.ReLU(), torch.nn.Linear(512, 8))
 if is_distributed:
-    torch.distributed.init_process_group("gloo", init_method=f"file://{os.getcwd()}/meeting")
+    meeting = f"file://{os.getcwd()}/meeting?rank={os.environ['RANK']}&world_size=2"
+    torch.distributed.init_process_group("gloo", init_method=meeting)
     model = torch.nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
 if kind == "gc":
