@@ -24,6 +24,7 @@ from fleets import (
     stop_daemon,
 )
 from harness import PYTHON, job, line_of, report, tracectl, wait_until
+from standin_job import on_standin
 
 
 def place(line):
@@ -117,6 +118,24 @@ def test_a_cause_that_has_spans_gets_its_line_and_is_counted_once(
     assert (found["steps"], place(top)) == (truth["steps"], line_of(WASTEFUL, marker))
     assert 0 < lost_to(found, cause) < 1.2 * truth["wasted_us"]
     assert lost_to(found, "python") < truth["wasted_us"] / 4
+
+
+def test_with_kernels_recorded_the_work_is_the_time_in_which_the_gpu_works(start_daemon, spawn):
+    start_daemon(*QUIET, "--flight-record", "samples,kernels")
+    command = on_standin("""
+        tracerd._agent.add_gpu_source()
+        while not tracerd._agent.active():
+            time.sleep(0.01)
+        for _ in range(41):
+            launch("work", 30_000)
+            time.sleep(0.1)  # idle
+            tracerd.step()
+    """)
+    spawn(*command, env={"TRACERD_JOB": "gpu"}).finish()
+    found = ended("gpu")
+
+    assert found["goodput"] * found["wall_us"] == pytest.approx(40 * 30_000, rel=0.1)
+    assert place(found["lines"][0]) == line_of(command[1], "idle")
 
 
 @pytest.mark.slow
