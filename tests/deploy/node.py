@@ -129,7 +129,9 @@ def boot(*flags):
     launch = ("setpriv", "--pdeathsig=KILL", "unshare", "--mount", HERE / "boot.sh")
     with own_cgroups() as groups:
         nspawn = subprocess.Popen(
-            [*launch, setting("ROOT"), *groups, "--", *binds, *flags], stdin=subprocess.DEVNULL
+            [*launch, setting("ROOT"), *groups, "--", *binds, *flags],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
         )
 
         def find_systemd():

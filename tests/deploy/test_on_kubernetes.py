@@ -115,7 +115,7 @@ def test_the_example_job_is_traced_and_the_trace_names_its_node_and_pods(cluster
     pods = {pod["metadata"]["name"] for pod in cluster.get("pods", "--namespace=team-a")}
     assert about["host"] == "node1"
     assert {process["pod"] for process in about["processes"]} == pods
-    assert "work (train.py" in cluster.node.run("tracectl", "stacks", "--job=train", *DAEMONS)
+    assert "work (/train.py:" in cluster.node.run("tracectl", "stacks", "--job=train", *DAEMONS)
 
 
 def test_a_killed_rank_leaves_a_snapshot_that_outlives_the_daemons_pod(cluster):

@@ -56,7 +56,7 @@ def test_a_user_traces_their_own_job_and_another_sees_nothing_of_it(node):
 
     capture = node.capture_steps("--job=train", user="ana")
     assert node.counts("t.trd", user="ana")["work"] == 5
-    assert "work (train.py" in node.run("tracectl", "stacks", "--job=train", user="ana")
+    assert "work (/mnt/tests/train.py:" in node.run("tracectl", "stacks", "--job=train", user="ana")
 
     assert node.report("ps", user="bob")["processes"] == []
     assert node.report("list", user="bob")["captures"] == []
@@ -182,7 +182,7 @@ def test_native_stacks_need_the_shipped_drop_in_and_a_trace_says_so(node):
 
 
 def test_the_confined_daemon_serves_tls_and_metrics(node):
-    node.run("tracerd-test-ca", "ca", "--host=127.0.0.1", "--client=boss")
+    node.run("tracerd-test-ca", "ca", "--host", "127.0.0.1", "--client", "boss")
     node.run("cp", "-r", "ca/127.0.0.1", "/etc/tracerd/tls")
     node.run("chown", "-R", "tracerd", "/etc/tracerd/tls")
     add_setting(node, 'listen = "[::]:7461"\ntls-dir = "/etc/tracerd/tls"')
