@@ -93,10 +93,13 @@ absl::Status Fleet::FindHosts(const Target& target, const std::string& id, Priva
 
 void Fleet::NoteAddresses(const std::string& nodes) {
   if (IsThisHost(nodes)) return;
-  for (const auto& [name, node] : FindSlurmNodes(nodes, timeout_)) {
+  const std::map<std::string, SlurmNode> found = FindSlurmNodes(nodes, timeout_);
+  for (const auto& [name, node] : found) {
     if (IsThisHost(name)) continue;
-    // This host's own name leads to its Unix socket, which needs no certificate.
-    const std::string& address = IsThisHost(node.host_name) ? node.host_name : node.address;
+    // This host's own name leads to its Unix socket, which needs no certificate. The addresses of
+    // several nodes are remembered, and so must also hold for another host.
+    const bool is_only_here = found.size() == 1 && IsThisHost(node.host_name);
+    const std::string& address = is_only_here ? node.host_name : node.address;
     if (!address.empty() && address != name) addresses_[name] = address;
   }
 }

@@ -1,4 +1,4 @@
-"""Kubernetes on a booted node. Nothing can be pulled there, so the images are made from its files."""
+"""Kubernetes on a booted node. Nothing can be pulled, so the images are made from its files."""
 
 import json
 import secrets
@@ -61,7 +61,7 @@ KUBELET = {
 KERNEL_SETTINGS = {"vm/overcommit_memory": 1, "kernel/panic": 10, "kernel/panic_on_oops": 1}
 
 # The real one needs cluster DNS to find its master.
-TORCHRUN = '#!/bin/sh\nRANK=$JOB_COMPLETION_INDEX WORLD_SIZE=2 exec python3 /train.py\n'
+TORCHRUN = "#!/bin/sh\nRANK=$JOB_COMPLETION_INDEX WORLD_SIZE=2 exec python3 /train.py\n"
 
 
 class Cluster:

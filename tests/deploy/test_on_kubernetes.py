@@ -131,7 +131,8 @@ def test_a_killed_rank_leaves_a_snapshot_that_outlives_the_daemons_pod(cluster):
 
     wait_for_ranks(cluster, 1, f"--pid={survivor['pid']}")
     node.run("tracectl", "get", snapshot, *DAEMONS, "-o", "death.trd")
-    assert f"death: rank {victim['rank']}" in node.run("tracectl", "explain", "death.trd")
+    headline = f"rank {victim['rank']} (pid {victim['pid']}) died by SIGKILL"
+    assert headline in node.run("tracectl", "explain", "death.trd")
 
 
 def test_two_tenants_jobs_with_kubeflows_variables_are_whole_and_apart(cluster):

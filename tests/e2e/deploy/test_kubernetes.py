@@ -9,7 +9,19 @@ import pytest
 import yaml
 
 from cluster import make_certificates, needs_root, shell
-from harness import BUILD, C_JOB, PYTHON, ROOT, counts, info, report, start, stop, tracectl, wait_until
+from harness import (
+    BUILD,
+    C_JOB,
+    PYTHON,
+    ROOT,
+    counts,
+    info,
+    report,
+    start,
+    stop,
+    tracectl,
+    wait_until,
+)
 
 FOLDER = ROOT / "deploy/kubernetes"
 MANIFESTS = {
@@ -86,7 +98,9 @@ def test_ids_without_the_namespace_still_select_processes_and_stored_traces(star
     daemon.wait()
     start_daemon()
     for name, found in (("b/train", 1), ("train", 1), ("b-0", 1), ("a/train", 0)):
-        assert [each["id"] for each in report("list", "--job", name)["captures"]] == [capture] * found
+        assert [each["id"] for each in report("list", "--job", name)["captures"]] == [
+            capture
+        ] * found
 
 
 @pytest.fixture
@@ -108,7 +122,9 @@ def pods_cgroups():
 
 
 @needs_root
-def test_a_cgroup_selects_though_the_daemon_has_a_cgroup_namespace(pods_cgroups, start_daemon, serve):
+def test_a_cgroup_selects_though_the_daemon_has_a_cgroup_namespace(
+    pods_cgroups, start_daemon, serve
+):
     folder, path = pods_cgroups
     join = f'echo $$ >{folder}/pod-tracerd/cgroup.procs && exec "$@"'
     start_daemon(via=("sh", "-c", join, "sh", "unshare", "--cgroup"))

@@ -67,7 +67,7 @@ class Slurm:
 
 @contextlib.contextmanager
 def running_slurm(spawn, monkeypatch, controller, nodes, settings):
-    """`nodes` has a Host for each NodeName, and `settings` say where they and the controller are."""
+    """`nodes` has a Host for each NodeName. `settings` say where they and the controller are."""
     runtime_dir = os.environ["TRACERD_RUNTIME_DIR"]
     home = Path(runtime_dir, "slurm")
     (home / "spool").mkdir(parents=True)
@@ -321,7 +321,7 @@ def test_nodes_are_reached_at_their_addresses_whatever_filters_the_user_has(two_
     filters = {"SQUEUE_USERS": "nobody", "SQUEUE_NAMES": "other", "SINFO_PARTITION": "other"}
     assert processes_of(job, slurm, env=filters) == [("n1", job), ("n2", job)]
 
-    capture = tracectl("snapshot", "--job", job, **slurm.here).stdout.strip()
+    capture = report("snapshot", "--job", job, **slurm.here)["id"]
     tracectl("get", capture, "-o", "t.trd", **slurm.here, env={"SLURM_CONF": os.devnull})
     assert counts("t.trd") == {"on-n1": 1, "on-n2": 1}
 
