@@ -75,7 +75,8 @@ spec:
             - |
               [ -e /var/lib/tracerd/adopted ] && exit
               umask 077
-              find . -type f \( -name '*.trd' -o -name '*.info' \) -exec cp --parents -t /var/lib/tracerd {} + &&
+              find . -type f -regextype posix-extended -regex '\./(users/[0-9]+/)?[0-9a-f]+\.(trd|info)' \
+                -exec cp --parents -t /var/lib/tracerd {} + &&
                 touch /var/lib/tracerd/adopted ||
                 echo "Some earlier traces were not copied. Fix the error above, and delete this pod."
           securityContext:

@@ -118,7 +118,7 @@ def test_the_example_job_is_traced_and_the_trace_names_its_node_and_pods(cluster
     assert "work (/train.py:" in cluster.node.run("tracectl", "stacks", "--job=train", *DAEMONS)
 
 
-def test_a_killed_rank_leaves_a_snapshot_that_outlives_the_daemons_pod(cluster):
+def test_a_killed_rank_leaves_a_snapshot_and_a_history_that_outlive_the_daemons_pod(cluster):
     node = cluster.node
     deploy(cluster)
     cluster.apply(shipped("example-job.yaml"), "--namespace=team-a")
@@ -133,6 +133,8 @@ def test_a_killed_rank_leaves_a_snapshot_that_outlives_the_daemons_pod(cluster):
     node.run("tracectl", "get", snapshot, *DAEMONS, "-o", "death.trd")
     headline = f"rank {victim['rank']} (pid {victim['pid']}) died by SIGKILL"
     assert headline in node.run("tracectl", "explain", "death.trd")
+    (job,) = node.report("jobs", *DAEMONS)["jobs"]
+    assert (job["job"], job["incidents"]) == ("team-a/train", 1)
 
 
 def test_two_tenants_jobs_with_kubeflows_variables_are_whole_and_apart(cluster):

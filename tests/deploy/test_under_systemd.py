@@ -63,11 +63,12 @@ def test_a_user_traces_their_own_job_and_another_sees_nothing_of_it(node):
     assert node.attempt("tracectl", "get", capture, "-o", "t.trd", user="bob").returncode != 0
 
 
-def test_a_killed_job_leaves_its_user_a_snapshot(node):
+def test_a_killed_job_leaves_its_user_a_snapshot_and_its_history(node):
     node.run("kill", "-KILL", node.start_job("train", "ana"))
 
     (snapshot,) = wait_until(lambda: node.report("list", user="ana")["captures"])
     assert (snapshot["job"], snapshot["trigger"]) == ("train", "death")
+    wait_until(lambda: [job["incidents"] for job in node.report("jobs", user="ana")["jobs"]] == [1])
 
 
 def test_an_upgrade_from_the_release_keeps_the_job_the_traces_and_the_settings(bare_node):
