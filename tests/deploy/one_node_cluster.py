@@ -1,4 +1,4 @@
-"""Kubernetes on a booted node. Nothing can be pulled there, so the images are made from its files."""
+"""Kubernetes on a booted node. Nothing can be pulled, so the images are made from its files."""
 
 import json
 import secrets
