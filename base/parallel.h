@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sched.h>
+
 #include <algorithm>
 #include <atomic>
 #include <functional>
@@ -8,6 +10,15 @@
 #include <vector>
 
 namespace tracerd {
+
+// No more than `wanted`, nor than the cores that this thread may use, nor than eight.
+inline size_t UsefulThreads(size_t wanted) {
+  constexpr size_t kMost = 8;
+  cpu_set_t cores{};
+  if (wanted > 1 && sched_getaffinity(0, sizeof(cores), &cores) == 0)
+    wanted = std::min<size_t>(wanted, CPU_COUNT(&cores));
+  return std::min(wanted, kMost);
+}
 
 // Calls `task` with each number below `count`, on this thread and as many more as are allowed.
 inline void RunInParallel(size_t count, size_t most_threads,

@@ -117,10 +117,7 @@ absl::Status RefuseToReplaceInputs(const flags::TraceFlags& flags,
 }
 
 void OnEachCore(size_t count, const std::function<void(size_t)>& task) {
-  constexpr int kMostImports = 8;  // each takes over 100 MiB
-  cpu_set_t cores{};
-  const bool is_known = sched_getaffinity(0, sizeof(cores), &cores) == 0;
-  RunInParallel(count, is_known ? std::min(CPU_COUNT(&cores), kMostImports) : kMostImports, task);
+  RunInParallel(count, UsefulThreads(count), task);
 }
 
 }  // namespace tracerd::commands

@@ -1,6 +1,7 @@
 #include "trace/analysis/summary.h"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <set>
 #include <tuple>
@@ -29,6 +30,14 @@ constexpr std::array kSorts = {
     Sort{"end", [](const Totals& t) -> long double { return t.memory.at_end; }},
 };
 
+// Reading a block takes about twice as long as adding it up, which only one thread can do.
+constexpr size_t kMostThreads = 4;
+
+struct ReadBlock {
+  model::EventBlock block;
+  std::vector<Nesting> nesting;  // of a thread's spans
+};
+
 // Adds one trace to a summary.
 class Totaller {
  public:
@@ -41,20 +50,16 @@ class Totaller {
       processes_.push_back({StepFinder(trace, i), CollectiveIndexer(trace, correlator_), 0, {}});
   }
 
-  // Whether adding it reads no other block, so that another thread may be reading meanwhile.
-  bool IsSelfContained(const model::EventBlock& block) const {
-    const GroupBy by = grouping_.group_by();
-    return (by == GroupBy::kOp || by == GroupBy::kKernel) &&
-           trace_.tracks()[block.track].kind != model::TrackKind::kStream;
-  }
+  model::KindSet kinds() const { return grouping_.kinds(); }
 
-  void AddBlock(size_t index, const model::EventBlock& block) {
+  void AddBlock(size_t index, const ReadBlock& read) {
+    const model::EventBlock& block = read.block;
     const model::Track& track = trace_.tracks()[block.track];
     CountEvents(block, index, track.process);
     if (track.kind == model::TrackKind::kThread) processes_[track.process].steps.AddThread(block);
     processes_[track.process].collectives.Add(block);
     if (track.kind == model::TrackKind::kThread && grouping_.kinds() != 0) {
-      AddSpans(block, track.process);
+      AddSpans(block, read.nesting, track.process);
     } else if (track.kind == model::TrackKind::kSamples &&
                grouping_.group_by() == GroupBy::kSample) {
       for (const model::Event& run : block.events) AddSample(run);
@@ -135,10 +140,10 @@ class Totaller {
       process.memory_blocks.push_back(index);
   }
 
-  void AddSpans(const model::EventBlock& block, uint32_t process) {
+  void AddSpans(const model::EventBlock& block, std::span<const Nesting> nesting,
+                uint32_t process) {
     const GroupBy group_by = grouping_.group_by();
     const model::KindSet kinds = grouping_.kinds();
-    const std::vector<Nesting> nesting = MeasureNesting(block, kinds);
     struct Seen {
       Grouping::Row row = 0;
       bool has_flops = false;  // it, or an op around it
@@ -257,17 +262,47 @@ class Totaller {
   absl::flat_hash_map<std::pair<model::StringId, std::string>, double> known_flops_;
 };
 
-// As many as are worth starting a thread for.
-std::vector<model::EventBlock> ReadBatch(store::Trace& trace, size_t first) {
-  std::vector<model::EventBlock> batch;
-  size_t bytes = 0;
-  while (first + batch.size() < trace.blocks().size() && bytes < (size_t{4} << 20)) {
-    const model::EventBlock& block = batch.emplace_back(trace.ReadEvents(first + batch.size()));
-    bytes += sizeof(block) + block.events.size() * sizeof(model::Event);
-    for (const std::string& args : block.args) bytes += args.size();
+// The blocks from `first` on, as many as are worth starting threads for. Any number of threads may
+// read them at once.
+class Batch {
+ public:
+  Batch(store::Trace& trace, size_t first, model::KindSet kinds)
+      : trace_(trace),
+        first_(first),
+        kinds_(kinds),
+        blocks_(std::min(kMostBlocks, trace.blocks().size() - first)) {}
+
+  void Read() {
+    while (bytes_ < kMostBytes) {
+      const size_t index = taken_++;
+      if (index >= blocks_.size()) return;
+      ReadBlock& read = blocks_[index];
+      read.block = trace_.ReadEvents(first_ + index);
+      if (trace_.TrackOf(first_ + index).kind == model::TrackKind::kThread && kinds_ != 0)
+        read.nesting = MeasureNesting(read.block, kinds_);
+      size_t bytes = read.block.events.size() * sizeof(model::Event);
+      for (const std::string& args : read.block.args) bytes += args.size();
+      bytes_ += bytes;
+    }
   }
-  return batch;
-}
+
+  // Once every Read has returned.
+  std::vector<ReadBlock> Take() {
+    blocks_.resize(std::min(blocks_.size(), taken_.load()));
+    return std::move(blocks_);
+  }
+
+ private:
+  static constexpr size_t kMostBlocks = 256;
+  static constexpr size_t kMostBytes = size_t{6} << 20;
+
+  store::Trace& trace_;
+  size_t first_;
+  model::KindSet kinds_;
+  std::vector<ReadBlock> blocks_;
+  std::atomic<size_t> taken_ = 0;
+  std::atomic<size_t> bytes_ = 0;
+};
 
 }  // namespace
 
@@ -312,22 +347,21 @@ absl::StatusOr<Summary> Summarize(std::span<store::Trace> traces, GroupBy group_
   RowsByLabel rows;
   for (store::Trace& trace : traces) {
     Totaller totaller(trace, group_by, summary);
-    std::vector<model::EventBlock> batch = ReadBatch(trace, 0);
-    for (size_t first = 0; !batch.empty();) {
-      std::vector<model::EventBlock> next;
-      const auto add_or_read = [&](size_t task) {
-        if (task == 0) {
-          for (size_t i = 0; i < batch.size(); ++i) totaller.AddBlock(first + i, batch[i]);
-        } else {
-          next = ReadBatch(trace, first + batch.size());
-        }
+    std::vector<ReadBlock> batch;
+    for (size_t first = 0; first < trace.blocks().size();) {
+      Batch next(trace, first + batch.size(), totaller.kinds());
+      // One thread adds this batch up, and then helps the others to read the next.
+      const auto work = [&](size_t task) {
+        for (size_t i = 0; task == 0 && i < batch.size(); ++i)
+          totaller.AddBlock(first + i, batch[i]);
+        next.Read();
       };
-      const bool can_read_ahead = std::ranges::all_of(
-          batch, [&](const model::EventBlock& block) { return totaller.IsSelfContained(block); });
-      can_read_ahead ? for_each(2, add_or_read) : OneByOne(2, add_or_read);
+      first + batch.size()<trace.blocks().size() && trace.blocks().size()> kMostThreads
+          ? for_each(kMostThreads, work)
+          : work(0);
       first += batch.size();
-      if (progress) progress(done += batch.size(), blocks);
-      batch = std::move(next);
+      if (progress && !batch.empty()) progress(done += batch.size(), blocks);
+      batch = next.Take();
     }
     totaller.Finish(rows);
     RETURN_IF_ERROR(trace.status());

@@ -12,6 +12,7 @@
 #include "trace/job/step_kinds.h"
 #include "trace/job/step_traits.h"
 #include "trace/job/updates.h"
+#include "trace/store/read_ahead.h"
 
 namespace tracerd::job {
 namespace {
@@ -335,7 +336,10 @@ std::vector<RankProfile> FindRanks(std::deque<Reader>& readers, const ForEach& f
     Reader& reader = readers[index];
     if (reader.trace().info().is_dump) return;
     for (uint32_t process = 0; process < reader.trace().processes().size(); ++process) {
-      RankProfile profile = Survey(reader, process);
+      RankProfile profile;
+      // With several traces, each core has one of its own.
+      store::WithReadAhead(reader.trace(), readers.size() == 1 ? for_each : OneByOne,
+                           [&] { profile = Survey(reader, process); });
       if (!profile.steps.empty()) by_trace[index].push_back(std::move(profile));
     }
     reader.correlator().Forget();

@@ -35,6 +35,10 @@ class BlockBuilder {
     return text.empty() ? 0 : InternArgs(text, [&] { return text; });
   }
 
+  // Gives one event the arguments with that index and then `more`. They are not looked up, and can
+  // grow in place, which suits those that seldom recur. Returns their index.
+  uint32_t ExtendArgs(uint32_t index, std::string_view more);
+
   // The next block begins with the events that are marked as continuing.
   EventBlock Seal(int64_t from, int64_t to);
   // For tracks whose events have no order.
@@ -45,6 +49,7 @@ class BlockBuilder {
 
   EventBlock block_;
   absl::flat_hash_map<std::string, uint32_t> args_by_key_;
+  std::vector<bool> has_one_user_;  // by index
   size_t args_bytes_ = 0;
   size_t carried_ = 0;
 };

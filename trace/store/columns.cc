@@ -72,6 +72,18 @@ class VarintReader {
     return taken;
   }
 
+  // The next `count` values, if each takes one byte and none is `unless`. Otherwise null.
+  const uint8_t* TakeSmall(size_t count, int unless) {
+    if (static_cast<size_t>(end_ - at_) < count || count % sizeof(uint64_t) != 0) return nullptr;
+    for (size_t i = 0; i < count; i += sizeof(uint64_t)) {
+      uint64_t word = 0;
+      std::memcpy(&word, at_ + i, sizeof(word));
+      if ((word & 0x8080808080808080) != 0) return nullptr;
+    }
+    if (unless >= 0 && std::memchr(at_, unless, count) != nullptr) return nullptr;
+    return reinterpret_cast<const uint8_t*>(std::exchange(at_, at_ + count));
+  }
+
   bool done() const { return at_ == end_; }
   bool failed() const { return failed_; }
 
@@ -84,32 +96,43 @@ class VarintReader {
 uint64_t Zigzag(uint64_t delta) { return delta << 1 ^ -(delta >> 63); }
 uint64_t Unzigzag(uint64_t code) { return code >> 1 ^ -(code & 1); }
 
+// A coding's FromCode gives the value for a whole code. Only its kEscape has more after it.
 struct Plain {
+  static constexpr int kEscape = -1;
+
+  static uint64_t FromCode(uint64_t code) { return code; }
   static char* Put(char* out, uint64_t value) { return PutVarint(out, value); }
   static uint64_t Get(VarintReader& in) { return in.Next(); }
 };
 
 // The same bytes as Plain.
-struct Wide {
+struct Wide : Plain {
   static char* Put(char* out, uint64_t value) { return PutWideVarint(out, value); }
   static uint64_t Get(VarintReader& in) { return in.NextWide(); }
 };
 
 // The zigzagged difference from the row before.
 struct Delta {
+  static constexpr int kEscape = -1;
   uint64_t last = 0;
 
+  uint64_t FromCode(uint64_t code) { return last += Unzigzag(code); }
   char* Put(char* out, uint64_t value) {
     return PutWideVarint(out, Zigzag(value - std::exchange(last, value)));
   }
-  uint64_t Get(VarintReader& in) { return last += Unzigzag(in.NextWide()); }
+  uint64_t Get(VarintReader& in) { return FromCode(in.NextWide()); }
 };
 
 // For columns that are often 0. 0 is itself; 1 says that the value follows; more is 2 plus the
 // zigzagged difference from the last value that was not 0.
 struct SparseDelta {
+  static constexpr int kEscape = 1;
   uint64_t last = 0;
 
+  uint64_t FromCode(uint64_t code) {
+    const uint64_t mask = code != 0 ? UINT64_MAX : 0;
+    return (last += Unzigzag(code - 2) & mask) & mask;
+  }
   char* Put(char* out, uint64_t value) {
     if (value == 0) return PutVarint(out, 0);
     const uint64_t code = Zigzag(value - std::exchange(last, value)) + 2;
@@ -117,8 +140,7 @@ struct SparseDelta {
   }
   uint64_t Get(VarintReader& in) {
     const uint64_t code = in.Next();
-    if (code == 0) return 0;
-    return last = code == 1 ? in.Next() : last + Unzigzag(code - 2);
+    return code == kEscape ? last = in.Next() : FromCode(code);
   }
 };
 
@@ -177,9 +199,15 @@ struct Column {
     [[gnu::flatten]] void Get(std::span<Row> tile) {
       if (!is_present) return;
       Reader own = *this;
-      for (Row& row : tile) {
-        using Member = std::remove_reference_t<decltype(row.*kMember)>;
-        row.*kMember = static_cast<Member>(own.coding.Get(own.in) + BaseOf(row));
+      using Member = std::remove_reference_t<decltype(tile[0].*kMember)>;
+      // Most columns hold only small codes, whose places do not wait for the ones before.
+      if (const uint8_t* code = own.in.TakeSmall(tile.size(), Coding::kEscape)) {
+#pragma GCC unroll 4
+        for (Row& row : tile)
+          row.*kMember = static_cast<Member>(own.coding.FromCode(*code++) + BaseOf(row));
+      } else {
+        for (Row& row : tile)
+          row.*kMember = static_cast<Member>(own.coding.Get(own.in) + BaseOf(row));
       }
       *this = own;
     }
@@ -214,7 +242,7 @@ using LinkColumns = std::tuple<                          //
     Column<10, &model::Link::module, Plain>>;
 
 // So many rows stay in the first-level cache while each column has its turn.
-constexpr size_t kTileRows = 256;
+constexpr size_t kTileRows = 128;
 
 // Leaves `spare` bytes of `buffer` after the result.
 template <typename Row, typename... Writers>

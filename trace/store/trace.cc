@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <mutex>
 
 #include "base/text.h"
 #include "trace/model/args_json.h"
 #include "trace/model/coverage.h"
 #include "trace/model/probe_counters.h"
 #include "trace/store/columns.h"
+#include "trace/store/read_ahead.h"
 
 namespace tracerd::store {
 namespace {
@@ -328,6 +330,8 @@ std::optional<std::string> Trace::ReadPayload(uint64_t offset) {
 }
 
 model::EventBlock Trace::ReadEvents(size_t block) {
+  if (std::optional<model::EventBlock> ready = FindReadAhead(*this, block))
+    return *std::move(ready);
   const model::BlockInfo& info = blocks_[block];
   const std::optional<std::string> payload = ReadPayload(places_[block].events);
   std::optional<model::EventBlock> read =
@@ -381,6 +385,9 @@ bool Trace::IsValid(const model::Link& link) const {
 }
 
 void Trace::ReportUnreadable(uint64_t offset) {
+  // Several threads may be reading events, and this is all that they write.
+  static std::mutex lock;
+  const std::lock_guard held(lock);
   status_.Update(absl::DataLossError(
       fmt::format("{} is damaged in the block at byte {}. Copy it again, or record a new trace.",
                   name_, FormatCount(offset))));

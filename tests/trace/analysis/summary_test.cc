@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "base/parallel.h"
 #include "tests/trace/test_trace.h"
 #include "trace/model/thread_timeline.h"
 
@@ -10,16 +11,16 @@ namespace {
 
 using Times = std::map<std::string, std::pair<int64_t, int64_t>>;  // total, self
 
-Times TimesOf(TestTrace& builder) {
+Times TimesOf(TestTrace& builder, const ForEach& for_each = OneByOne) {
   store::Trace trace = builder.Finish();
-  const Summary summary = Summarize({&trace, 1}, GroupBy::kOp).value();
+  const Summary summary = Summarize({&trace, 1}, GroupBy::kOp, {}, for_each).value();
   EXPECT_EQ(summary.events, trace.CountEvents());
   Times times;
   for (const SummaryRow& row : summary.rows) times[row.name] = {row.totals.total, row.totals.self};
   return times;
 }
 
-Times RandomTree(uint32_t seal_one_in) {
+Times RandomTree(uint32_t seal_one_in, const ForEach& for_each = OneByOne) {
   TestTrace builder;
   model::ThreadTimeline thread(builder.NewTrack(model::TrackKind::kThread, 1));
   std::mt19937 shape(1);
@@ -36,7 +37,12 @@ Times RandomTree(uint32_t seal_one_in) {
   }
   thread.End(0, 20'001);
   builder.AddBlock(thread.Seal());
-  return TimesOf(builder);
+  return TimesOf(builder, for_each);
+}
+
+TEST(SummaryTest, ReadingOnSeveralThreadsGivesTheSameTimes) {
+  const ForEach at_once = [](size_t count, const auto& task) { RunInParallel(count, count, task); };
+  EXPECT_EQ(RandomTree(7, at_once), RandomTree(UINT32_MAX));
 }
 
 TEST(SummaryTest, SelfTimesAddUpToTheRootWhereverBlocksEnd) {

@@ -8,6 +8,7 @@
 #include "trace/job/ranks/lateness.h"
 #include "trace/job/serving/server.h"
 #include "trace/job/survey.h"
+#include "trace/store/read_ahead.h"
 
 namespace tracerd::job {
 namespace {
@@ -55,7 +56,8 @@ void KeepAllAccounts(Job& job, const Progress& progress, const ForEach& for_each
     for (RankProfile* profile : tasks[task]) {
       if (const std::lock_guard held(lock); progress)
         progress(job.profiles.size() + done++, 2 * job.profiles.size());
-      KeepAccounts(*profile);
+      store::WithReadAhead(profile->reader->trace(), tasks.size() == 1 ? for_each : OneByOne,
+                           [&] { KeepAccounts(*profile); });
     }
   });
 }
