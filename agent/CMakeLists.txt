@@ -81,7 +81,7 @@ foreach(file ${python_files})
 endforeach()
 file(GLOB adapter_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} torch/*)
 foreach(file ${adapter_files} agent/core/plugin.h proto/shm_abi.h proto/sources.h
-        proto/stored_values.h)
+        proto/stored_values.h proto/views.h)
   stage(${PROJECT_SOURCE_DIR}/${file} ${private_dir}/adapter/${file})
 endforeach()
 foreach(file tracerd.h tracerd.hpp)

@@ -2,7 +2,8 @@ tracerd_declare_room(proto)
 add_library(tracerd_proto INTERFACE)
 target_include_directories(tracerd_proto INTERFACE ${PROJECT_SOURCE_DIR})
 
-tracerd_declare_room(wire PATHS proto/environment.h proto/handshake.h proto/shm_abi.h USES proto)
+tracerd_declare_room(wire PATHS proto/environment.h proto/handshake.h proto/shm_abi.h proto/views.h
+                     USES proto)
 add_library(tracerd_wire INTERFACE)
 target_link_libraries(tracerd_wire INTERFACE tracerd_proto)
 

@@ -24,6 +24,7 @@
 #include <vector>
 
 #include "proto/shm_abi.h"
+#include "proto/views.h"
 
 namespace tracerd::abi {
 
@@ -163,10 +164,11 @@ inline Window ParseRun(const char* text) {
     if (end == text || *end != ':') return {};
     text = end + 1;
   }
-  Window window{.capture = numbers[0],
-                .sources = static_cast<SourceSet>(numbers[1] & (kAllSources | kAllSkips)),
-                .skip_steps = numbers[2],
-                .steps = numbers[3]};
+  Window window{
+      .capture = numbers[0],
+      .sources = static_cast<SourceSet>(numbers[1] & (kAllSources | kAllSkips | kSkipViews)),
+      .skip_steps = numbers[2],
+      .steps = numbers[3]};
   SetText(window.step_on, text);
   return window;
 }

@@ -38,7 +38,7 @@ if(TRACERD_SANITIZE STREQUAL thread)
     trace/model/args.cc trace/model/args_json.cc trace/model/event.cc trace/model/metadata.cc
     trace/model/code_roles.cc trace/model/coverage.cc trace/model/probe_counters.cc
     trace/model/roles.cc trace/model/trace_builder.cc trace/store/args_column.cc
-    trace/store/block_io.cc trace/store/columns.cc trace/store/trace.cc
+    trace/store/block_io.cc trace/store/columns.cc trace/store/read_ahead.cc trace/store/trace.cc
     trace/store/trace_writer.cc)
   list(TRANSFORM tested PREPEND ${PROJECT_SOURCE_DIR}/)
   add_executable(threads_test EXCLUDE_FROM_ALL agent/core/dictionary_test.cc
@@ -85,6 +85,9 @@ endif()
 if(TARGET tracerd_torch AND NOT TRACERD_SANITIZE)
   add_library(empty_callback MODULE bench/empty_callback.cc)
   target_link_libraries(empty_callback PRIVATE tracerd_torch)
+  add_library(torch_observer MODULE agent/torch/torch_observer.cc)
+  target_link_libraries(torch_observer PRIVATE tracerd_torch)
+  target_compile_options(torch_observer PRIVATE -fno-access-control)
   # A test compiles this for its own torch. It is listed so that clang-tidy knows its flags.
   add_library(torch_probe OBJECT EXCLUDE_FROM_ALL e2e/jobs/torch_probe.cc)
   target_link_libraries(torch_probe PRIVATE tracerd_torch)

@@ -96,6 +96,12 @@ void SetSources(SourceSet sources) {
   std::atomic_ref(tracerd_armed).store(sources != 0 ? 1 : 0);
 }
 
+SourceSet WantedOfSources() {
+  const Schedule& schedule = inherited->schedule;
+  const SourceSet prepared = schedule.Prepared();
+  return prepared | (prepared != 0 && schedule.HasOnlyFlightRecorder() ? kOnlyFlightRecorder : 0);
+}
+
 void PutScheduleInForce() {
   const Schedule& schedule = inherited->schedule;
   schedule.PublishTo(process->shared.region->header);
@@ -104,7 +110,7 @@ void PutScheduleInForce() {
   schedule_stamp = Stamp();
   SetSources(schedule.Recording());
   GetGpuBackend().Expect(schedule.WantsDevice());
-  for (Source* source : inherited->sources) source->Apply(schedule.Prepared());
+  for (Source* source : inherited->sources) source->Apply(WantedOfSources());
 }
 
 // Opens the windows that waited only for the GPU's source.
@@ -390,7 +396,7 @@ void AddSource(Source* source) {
     if (std::find(sources.begin(), sources.end(), source) == sources.end()) {
       sources.push_back(source);
     }
-    source->Apply(inherited->schedule.Prepared());
+    source->Apply(WantedOfSources());
   }
   source->Settle();
 }

@@ -14,6 +14,8 @@ inline constexpr uint32_t kPluginVersion = 2;
 
 // Beside the sources: a window waits for a named span, so report spans even if none is recorded.
 inline constexpr SourceSet kWatchSteps = 1U << 30;
+// Only in what Apply is given: no capture records, so a source may prefer speed to completeness.
+inline constexpr SourceSet kOnlyFlightRecorder = 1U << 29;
 
 // All but Settle and AfterStep run under the agent's lock, possibly on one of the job's threads: be
 // brief.

@@ -137,13 +137,16 @@ void Schedule::PublishTo(abi::Header& header) const {
 SourceSet Schedule::Recording() const {
   SourceSet sources = WindowWithNamedSteps() != nullptr ? kWatchSteps : 0;
   std::optional<SourceSet> skips;
+  bool wants_views = false;
   for (const Slot& slot : slots_) {
     if (slot.opened == 0 || slot.closed != 0) continue;
     sources |= slot.window.sources & kAllSources;
     // Which op is outermost depends on the scopes, so captures that differ are filtered later.
     const SourceSet its = slot.window.sources & kAllSkips;
     skips = skips.value_or(its) == its ? its : skips.value_or(its) & its & kSkipAllScopes;
+    wants_views |= (slot.window.sources & (kSourceOps | kSkipViews)) == kSourceOps;
   }
+  if ((sources & kSourceOps) != 0 && !wants_views) sources |= kSkipViews;
   return sources | skips.value_or(0);
 }
 
@@ -154,6 +157,12 @@ SourceSet Schedule::Prepared() const {
       sources |= slot.window.sources & kDeviceSources;
   }
   return sources;
+}
+
+bool Schedule::HasOnlyFlightRecorder() const {
+  return !is_empty_ && std::ranges::all_of(slots_, [](const Slot& slot) {
+    return slot.window.capture % abi::kFlightWindow == 0;
+  });
 }
 
 bool Schedule::AwaitsDevice() const {

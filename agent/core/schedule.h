@@ -37,6 +37,8 @@ class Schedule {
   // What sources should be ready for. CUPTI is slow to start and reports late, so it is on from
   // one step before a window opens until the daemon withdraws it.
   SourceSet Prepared() const;
+  // Whether the flight recorder has a window, and no capture does.
+  bool HasOnlyFlightRecorder() const;
   // Whether a window that has yet to open wants the GPU.
   bool AwaitsDevice() const;
   // Whether any window does.

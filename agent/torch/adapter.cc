@@ -20,9 +20,11 @@
 #include "agent/torch/core.h"
 #include "agent/torch/graph_encoder.h"
 #include "agent/torch/input_encoder.h"
+#include "agent/torch/lent_callback.h"
 #include "agent/torch/memory_source.h"
 #include "agent/torch/name_cache.h"
 #include "agent/torch/script_stack.h"
+#include "agent/torch/view_switch.h"
 
 namespace tracerd::agent {
 namespace {
@@ -30,7 +32,10 @@ namespace {
 static_assert(static_cast<size_t>(at::RecordScope::NUM_SCOPES) <= kScopeNames.size() &&
               static_cast<uint8_t>(at::RecordScope::USER_SCOPE) == kUserScope);
 
+bool IsOurCallback(at::RecordFunctionCallback::StartCallback start);
+
 NameCache names;
+constinit ViewSwitch views(IsOurCallback);
 MemorySource memory_source;
 std::array<uint32_t, 2> convolutions;
 
@@ -81,7 +86,9 @@ uint8_t FlagsOf(const at::RecordFunction& function) {
 template <bool kSide>
 std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function) {
   if (IsRepeat(KeyOf(function), false, kSide)) return nullptr;
+  views.OnStart(function);
   const at::RecordScope scope = function.scope();
+  LentCallback::Learn(scope);
   OpStart op{};
   op.name = names.IdOf(function, [&] { return core.intern(function.name()); });
   op.key = KeyOf(function);
@@ -119,6 +126,11 @@ void OnEnd(const at::RecordFunction& function, at::ObserverContext* /*unused*/) 
     if (script.function == key) script = {};
   }
   core.end(key, FlagsOf(function), static_cast<uint8_t>(function.scope()));
+  views.OnEnd(function);
+}
+
+bool IsOurCallback(at::RecordFunctionCallback::StartCallback start) {
+  return start == OnStart<false> || start == OnStart<true>;
 }
 
 // What decides how the callback is registered. 0 if none is needed.
@@ -147,10 +159,18 @@ class TorchSource final : public Source {
   void Apply(SourceSet wanted) override {
     const std::lock_guard held(exit_lock_);
     const SourceSet needs = NeedsOf(wanted);
-    if (exiting_ || needs == needs_ || !CallbackListIsUsable()) return;
-    const at::CallbackHandle last = handle_;
-    if (needs != 0) handle_ = at::addGlobalCallback(MakeCallback(needs, side_ = !side_));
-    if (std::exchange(needs_, needs) != 0) at::removeCallback(last);
+    if (exiting_) return;
+    // The op that --step-on names may be a view.
+    views.SetWanted((needs & kSourceOps) != 0 &&
+                    (wanted & (kSkipViews | kWatchSteps)) == kSkipViews);
+    const bool lends =
+        needs == kSourceSpans && (wanted & kOnlyFlightRecorder) != 0 && LentCallback::Suffices();
+    const SourceSet standing = lends ? 0 : needs;
+    if ((standing != needs_ || lends) && !CallbackListIsUsable()) return;
+    // A lent callback may see an event beside the one that it replaces, or that replaces it.
+    if (lends) LentCallback::Offer(&for_lending_[side_ ? 0 : 1]);
+    Register(standing);
+    if (!lends) LentCallback::Offer(nullptr);
   }
 
   // With a fresh copy, the child's first op does not need torch's lock, which may be inherited
@@ -161,16 +181,30 @@ class TorchSource final : public Source {
     exit_lock_.unlock();
   }
 
-  void AfterForkInChild() override { probe_ = Probe::kNeeded; }
+  void AfterForkInChild() override {
+    probe_ = Probe::kNeeded;
+    views.AfterForkInChild();
+    LentCallback::Offer(nullptr);
+  }
 
   // torch's callback list is a static, destroyed soon after this.
   void OnExit() {
     const std::lock_guard held(exit_lock_);
     exiting_ = true;
+    views.SetWanted(false);
+    LentCallback::Offer(nullptr);
   }
 
  private:
   enum class Probe { kPassed, kNeeded, kRunning };
+
+  void Register(SourceSet needs) {
+    if (needs == needs_) return;
+    const at::CallbackHandle last = handle_;
+    if (needs != 0 && needs_ != 0) side_ = !side_;
+    if (needs != 0) handle_ = at::addGlobalCallback(MakeCallback(needs, side_));
+    if (std::exchange(needs_, needs) != 0) at::removeCallback(last);
+  }
 
   // A thread that was in backward at the fork may have left torch's lock held for ever. A spare
   // thread finds out, so that only it gets stuck.
@@ -191,7 +225,9 @@ class TorchSource final : public Source {
 
   static void RunProbe();
 
-  SourceSet needs_ = 0;
+  const std::array<at::RecordFunctionCallback, 2> for_lending_ = {MakeCallback(kSourceSpans, false),
+                                                                  MakeCallback(kSourceSpans, true)};
+  SourceSet needs_ = 0;  // of the registered callback
   at::CallbackHandle handle_ = at::INVALID_CALLBACK_HANDLE;
   bool side_ = false;
   std::atomic<Probe> probe_ = Probe::kPassed;
@@ -226,6 +262,7 @@ extern "C" __attribute__((visibility("default"))) int tracerd_torch_attach(
                          api->intern("aten::convolution_backward")};
   agent::RefreshCallbacks();  // constructs torch's list, so that our handler runs before its end
   std::atexit([] { agent::TheSource().OnExit(); });
+  agent::LentCallback::Install();
 #ifdef USE_DISTRIBUTED
   agent::CollectiveSpan::Install();
 #endif
@@ -238,6 +275,10 @@ extern "C" __attribute__((visibility("default"))) void tracerd_torch_cuda_is_rea
   namespace agent = tracerd::agent;
   agent::memory_source.OnCudaReady();
   agent::core.add_source(&agent::memory_source);
+}
+
+extern "C" __attribute__((visibility("default"))) void tracerd_torch_set_profiled(int is_profiled) {
+  tracerd::agent::views.SetProfiled(is_profiled != 0);
 }
 
 extern "C" __attribute__((visibility("default"))) void tracerd_torch_adopt(

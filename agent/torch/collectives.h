@@ -13,6 +13,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "agent/torch/core.h"
+#include "agent/torch/lent_callback.h"
 
 namespace tracerd::agent {
 
@@ -43,9 +44,10 @@ class CollectiveSpan {
   static void Call(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    torch::jit::Stack* stack) {
     const CollectiveSpan span(op.schema(), *stack);
-    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER,
-                                                  c10::DispatchKey::BackendSelect),
-                       stack);
+    // A backend begins spans of its own.
+    LentCallback::NoteOtherSpans();
+    const LentCallback lent;
+    PassOn(op, keys, stack);
   }
 
   CollectiveSpan(const c10::FunctionSchema& schema, const torch::jit::Stack& stack) {

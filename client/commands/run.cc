@@ -312,8 +312,9 @@ void AddFlightFlags(flags::Command& command, FlightFlags& flags) {
   flags::Flag on =
       command.AddSwitch("--flight-recorder", flags.is_on,
                         "Keep only the recent past, and save it on a death, a hang or a slow step");
-  for (const char* other : {"--sample-rate", "--scopes", "--outermost", "--delay", "--skip-steps",
-                            "--duration", "--steps", "--step-on", "--max-size", "--ranks"}) {
+  for (const char* other :
+       {"--sample-rate", "--scopes", "--outermost", "--no-views", "--delay", "--skip-steps",
+        "--duration", "--steps", "--step-on", "--max-size", "--ranks"}) {
     on.Excludes(other);
   }
   for (flags::Flag flag : {

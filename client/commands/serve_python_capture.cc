@@ -62,6 +62,7 @@ void AddServePythonCaptureCommand(flags::CommandLine& line) {
   command.AddInternal("--record", flags.capture.record);
   command.AddInternal("--scopes", flags.capture.scopes);
   command.AddSwitch("--outermost", flags.capture.outermost, "");
+  command.AddSwitch("--no-views", flags.capture.no_views, "");
   command.AddInternal("--output", flags.output).Required();
   command.AddInternal("--attached-to", flags.attached_to);
   command.AddInternal("--private-dir", flags.private_dir);

@@ -18,6 +18,8 @@ void AddCaptureFlags(Command& command, CaptureFlags& flags) {
   command.AddText("--scopes", "LIST", flags.scopes,
                   "Only these kinds of op and span, such as function,backward or user");
   command.AddSwitch("--outermost", flags.outermost, "Leave out the ops inside other ops");
+  command.AddSwitch("--no-views", flags.no_views,
+                    "Leave out the ops that only make views or empty tensors, which costs less");
   command.AddText("--delay", "TIME", flags.delay, "Wait this long first, such as 30s or 5m");
   command.AddText("--skip-steps", "N", flags.skip_steps, "Then let this many steps pass");
   command.AddText("--duration", "TIME", flags.duration, "Record for this long");
@@ -44,6 +46,7 @@ absl::StatusOr<v1::StartCaptureRequest> ToRequest(const CaptureFlags& flags) {
   }
   request.mutable_scopes()->Add(scopes.begin(), scopes.end());
   request.set_outermost(flags.outermost);
+  request.set_no_views(flags.no_views);
 
   ASSIGN_OR_RETURN(const uint64_t delay, AsUsage(ParseMicroseconds("--delay", flags.delay, 0)));
   ASSIGN_OR_RETURN(const uint64_t duration,

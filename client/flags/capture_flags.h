@@ -14,6 +14,7 @@ struct CaptureFlags {
   std::string sample_rate;
   std::string scopes;
   bool outermost = false;
+  bool no_views = false;
   std::string delay;
   std::string skip_steps;
   std::string duration;

@@ -44,7 +44,7 @@ void AgentConnection::RemoveRecording(AgentRecording* recording) {
   if (!recording->has_closed()) MarkScheduleStale();
 }
 
-uint64_t AgentConnection::Drain(decode::HostClock& clock) {
+uint64_t AgentConnection::BeginDrain(decode::HostClock& clock) {
   const uint32_t used = std::min(untrusted_header().rings_used.load(), region_.view.ring_count());
   while (rings_.size() < used) rings_.emplace_back(region_.view, rings_.size());
   // Heads first: whatever their records refer to was published before them.
@@ -53,19 +53,21 @@ uint64_t AgentConnection::Drain(decode::HostClock& clock) {
   dictionary_.CatchUp(region_.view);
   clock.Update();
   for (AgentRecording* recording : recordings_) recording->BeginPass();
-
-  uint64_t words = 0;
-  for (decode::RingReader& ring : rings_) words += DrainRing(ring);
-  ReportLosses();
-  for (AgentRecording* recording : recordings_) recording->EndPass();
-  return words;
+  return region_.view.pool_words() - room;
 }
 
-uint64_t AgentConnection::DrainRing(decode::RingReader& ring) {
-  uint64_t words = 0;
+void AgentConnection::ReadRings() {
+  for (decode::RingReader& ring : rings_) DrainRing(ring);
+}
+
+void AgentConnection::EndDrain() {
+  ReportLosses();
+  for (AgentRecording* recording : recordings_) recording->EndPass();
+}
+
+void AgentConnection::DrainRing(decode::RingReader& ring) {
   abi::Chunk buffer;
   for (auto copy = ring.CopyNext(buffer); !copy.empty(); copy = ring.CopyNext(buffer)) {
-    words += copy.size();
     for (AgentRecording* recording : recordings_) recording->AddRecords(ring.owner(), copy);
   }
   const uint64_t dropped = ring.TakeDropped();
@@ -75,7 +77,6 @@ uint64_t AgentConnection::DrainRing(decode::RingReader& ring) {
     if (ring.is_corrupt()) recording->NoteCorruption();
     if (has_exited) recording->OnThreadExit(ring.owner());
   }
-  return words;
 }
 
 void AgentConnection::ReportLosses() {

@@ -34,8 +34,11 @@ class AgentConnection {
   void AddRecording(AgentRecording* recording);
   void RemoveRecording(AgentRecording* recording);
 
-  // Passes all that the rings hold to the recordings. Returns how many words that was.
-  uint64_t Drain(decode::HostClock& clock);
+  // These three pass all that the rings hold to the recordings. The first returns how many words
+  // that is. The second may run beside that of other agents.
+  uint64_t BeginDrain(decode::HostClock& clock);
+  void ReadRings();
+  void EndDrain();
 
   void MarkScheduleStale() { is_schedule_stale_ = true; }
   // The agent then takes the records that CUPTI holds back for a kernel that does not end.
@@ -53,7 +56,7 @@ class AgentConnection {
   bool HasAppliedSchedule() const { return !is_schedule_stale_ && applied_serial_ == sent_serial_; }
 
  private:
-  uint64_t DrainRing(decode::RingReader& ring);
+  void DrainRing(decode::RingReader& ring);
   void ReportLosses();
 
   UniqueFd socket_;

@@ -3,14 +3,16 @@
 namespace tracerd::agents {
 namespace {
 
-constexpr SourceSet kDetailSources = kSourceSpans | kSourceOps | kSourceStacks;
+constexpr SourceSet kDetailSources = kSourceSpans | kSourceOps | kSourceStacks | kSkipViews;
 
 }  // namespace
 
 DetailWindow::DetailWindow(AgentConnection& agent, decode::DecodeContext& context)
     : agent_(agent), context_(context) {
-  if (!context_.Wants(kSourceOps)) context_.ops_from = UINT64_MAX;
-  context_.sources |= kDetailSources;
+  // A recording that has ops of its own keeps all of them.
+  const bool has_ops = context_.Wants(kSourceOps);
+  if (!has_ops) context_.ops_from = UINT64_MAX;
+  context_.sources |= has_ops ? kDetailSources & ~kSkipViews : kDetailSources;
 }
 
 void DetailWindow::Request(uint64_t skip_steps, uint64_t steps) {

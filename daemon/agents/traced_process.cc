@@ -4,10 +4,14 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
+#include "base/parallel.h"
 #include "daemon/agents/recording.h"
 
 namespace tracerd::agents {
 namespace {
+
+// They take about a millisecond to decode.
+constexpr uint64_t kWordsWorthAThread = 1U << 18;
 
 // A read of any other file could block, or never end.
 bool IsInProc(int fd) {
@@ -94,10 +98,29 @@ probes::SampleTarget TracedProcess::sample_target() const {
 }
 
 uint64_t TracedProcess::Drain(decode::HostClock& clock) {
-  const uint64_t words = agent_ ? agent_->Drain(clock) : 0;
-  for (Recording* recording : recordings_) recording->FollowAgent();
-  probes_.Poll(*this);
-  for (Recording* recording : recordings_) recording->EndCoverageIfClosed();
+  return DrainAll(std::array{this}, clock);
+}
+
+uint64_t TracedProcess::DrainAll(std::span<TracedProcess* const> processes,
+                                 decode::HostClock& clock) {
+  uint64_t words = 0;
+  uint64_t most = 0;
+  for (TracedProcess* process : processes) {
+    const uint64_t its = process->agent_ ? process->agent_->BeginDrain(clock) : 0;
+    words += its;
+    most = std::max(most, its);
+  }
+  // One thread takes the fullest process, so only the rest can pay for more.
+  const size_t threads = 1 + (words - most) / kWordsWorthAThread;
+  RunInParallel(processes.size(), UsefulThreads(threads), [&](size_t index) {
+    if (AgentConnection* agent = processes[index]->agent()) agent->ReadRings();
+  });
+  for (TracedProcess* process : processes) {
+    if (process->agent_) process->agent_->EndDrain();
+    for (Recording* recording : process->recordings_) recording->FollowAgent();
+    process->probes_.Poll(*process);
+    for (Recording* recording : process->recordings_) recording->EndCoverageIfClosed();
+  }
   return words;
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "daemon/agents/agent_connection.h"
@@ -71,6 +72,8 @@ class TracedProcess final : public probes::Subject {
 
   // Passes all that the rings and the probes hold to the recordings. Returns the rings' words.
   uint64_t Drain(decode::HostClock& clock);
+  // The same for each of them, on several cores if several have much to read.
+  static uint64_t DrainAll(std::span<TracedProcess* const> processes, decode::HostClock& clock);
 
   void SendScheduleIfStale() {
     if (agent_) agent_->SendScheduleIfStale();

@@ -1,5 +1,6 @@
 #include "daemon/capture/capture_writer.h"
 
+#include "base/parallel.h"
 #include "base/text.h"
 
 namespace tracerd::capture {
@@ -7,6 +8,8 @@ namespace {
 
 // By then a kernel's launch and op are nearly always on disk. Readers link the rest.
 constexpr std::chrono::seconds kLinkDelay(2);
+// They take about a millisecond to compress.
+constexpr size_t kEventsWorthAThread = 1U << 15;
 // Kept below the size limit for the closing metadata.
 constexpr uint64_t kReservedBytes = 16384;
 
@@ -97,11 +100,29 @@ void CaptureWriter::Write(model::Batch& batch, bool is_last) {
   Check(writer_.WriteDefinitions(batch));
   for (const model::Track& track : batch.metadata.tracks) correlator_.AddTrack(track);
   model::Apply(batch.metadata, metadata_);
-  for (model::EventBlock& block : batch.blocks) WriteEvents(block);
+  const std::vector<store::EncodedEvents> encoded = EncodeInParallel(batch.blocks);
+  for (size_t i = 0; i < batch.blocks.size(); ++i)
+    WriteEvents(batch.blocks[i], encoded.empty() ? nullptr : &encoded[i]);
   WriteLinksFor(is_last ? Clock::time_point::max() : Clock::now() - kLinkDelay);
   if (is_last) Finish();
   written_.bytes = writer_.bytes();
   written_.is_done = is_last;
+}
+
+std::vector<store::EncodedEvents> CaptureWriter::EncodeInParallel(
+    std::span<const model::EventBlock> blocks) {
+  size_t events = 0;
+  for (const model::EventBlock& block : blocks) events += block.events.size();
+  const size_t threads = UsefulThreads(events / kEventsWorthAThread);
+  if (threads < 2 || !written_.stop_reason.empty()) return {};
+  if (encoders_.size() < threads) encoders_.resize(threads);
+  std::vector<store::EncodedEvents> encoded(blocks.size());
+  std::atomic<size_t> next = 0;
+  RunInParallel(threads, threads, [&](size_t thread) {
+    for (size_t i = next++; i < blocks.size(); i = next++)
+      encoded[i] = encoders_[thread].Encode(blocks[i]);
+  });
+  return encoded;
 }
 
 void CaptureWriter::Finish() {
@@ -121,10 +142,11 @@ void CaptureWriter::Finish() {
 
 // The trace ends where the file was when it reached a limit. Quieter threads and the GPU still hold
 // events from before then, which go into the last eighth of the size limit.
-void CaptureWriter::WriteEvents(model::EventBlock& block) {
+void CaptureWriter::WriteEvents(model::EventBlock& block, const store::EncodedEvents* encoded) {
   const model::Track& track = metadata_.tracks[block.track];
   if (written_.stop_reason.empty()) {
-    Check(writer_.WriteEvents(block, SoftLimit()));
+    Check(encoded != nullptr ? writer_.WriteEvents(*encoded, SoftLimit())
+                             : writer_.WriteEvents(block, SoftLimit()));
     if (written_.stop_reason.empty()) last_event_time_ = std::max(last_event_time_, block.to);
   }
   if (!written_.stop_reason.empty()) {

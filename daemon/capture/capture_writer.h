@@ -55,7 +55,10 @@ class CaptureWriter {
 
   void Run();
   void Write(model::Batch& batch, bool is_last);
-  void WriteEvents(model::EventBlock& block);
+  // Empty if they are too few to be worth other threads.
+  std::vector<store::EncodedEvents> EncodeInParallel(std::span<const model::EventBlock> blocks);
+  // `encoded` is that block, or null.
+  void WriteEvents(model::EventBlock& block, const store::EncodedEvents* encoded);
   void Finish();
   uint64_t SoftLimit() const;
   uint64_t HardLimit() const;
@@ -68,6 +71,7 @@ class CaptureWriter {
 
   // The thread's own.
   store::TraceWriter writer_;
+  std::vector<store::EventEncoder> encoders_;
   correlate::Correlator correlator_;
   model::Metadata metadata_;
   std::map<uint32_t, uint64_t> unwritten_by_process_;

@@ -68,6 +68,7 @@ absl::StatusOr<std::unique_ptr<capture::Capture>> CaptureRunner::Create(
   ASSIGN_OR_RETURN(SourceSet skips,
                    model::ParseScopes({request.scopes().begin(), request.scopes().end()}));
   if (request.outermost()) skips |= kSkipInnerOps;
+  if (request.no_views()) skips |= kSkipViews;
   RETURN_IF_ERROR(capture::CheckRequest(request, settings_.limits));
   if (is_shutting_down_) return absl::UnavailableError("the daemon is shutting down.");
   const runtime::Owner owner = capture::OwnerOf(request.selector());

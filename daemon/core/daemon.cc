@@ -143,13 +143,12 @@ uint64_t Daemon::DrainProcesses() {
   const auto must_wait = [&](const agents::Recording* recording) {
     return std::count(backed_up.begin(), backed_up.end(), recording->window().capture) != 0;
   };
-  uint64_t words = 0;
+  std::vector<agents::TracedProcess*> ready;
   for (agents::TracedProcess* process : agents_.processes()) {
     const std::vector<agents::Recording*>& recordings = process->recordings();
-    if (std::none_of(recordings.begin(), recordings.end(), must_wait))
-      words += process->Drain(clock_);
+    if (std::none_of(recordings.begin(), recordings.end(), must_wait)) ready.push_back(process);
   }
-  return words;
+  return agents::TracedProcess::DrainAll(ready, clock_);
 }
 
 void Daemon::StartCapture(const runtime::Caller& caller, const v1::StartCaptureRequest& request,

@@ -7,13 +7,13 @@
 
 #include "daemon/decode/dictionary_copy.h"
 #include "daemon/decode/host_clock.h"
-#include "trace/model/trace_builder.h"
+#include "daemon/decode/shared_trace.h"
 
 namespace tracerd::decode {
 
 // What the decoders of one process in one capture share.
 struct DecodeContext {
-  model::TraceBuilder& trace;
+  SharedTrace trace;
   uint32_t process;
   SourceSet sources;
   bool has_named_steps;

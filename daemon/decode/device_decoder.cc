@@ -28,7 +28,7 @@ int64_t OrMinusOne(uint32_t id) { return id != UINT32_MAX ? int64_t{id} : -1; }
 // Null past kMaxTracks.
 template <typename Key, typename MakeTrack>
 model::BlockBuilder* FindOrAdd(std::map<Key, model::BlockBuilder>& tracks, const Key& key,
-                               model::TraceBuilder& trace, MakeTrack make_track) {
+                               SharedTrace trace, MakeTrack make_track) {
   const auto known = tracks.find(key);
   if (known != tracks.end()) return &known->second;
   if (tracks.size() == kMaxTracks) return nullptr;

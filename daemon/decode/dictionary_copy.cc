@@ -98,7 +98,9 @@ StackFacts IdTranslator::Extend(StackFacts stack, const abi::FrameEntry& entry) 
   } else if (entry.role == model::FrameRole::kNode) {
     const std::string name(text(entry.function));
     stack.node_name = name.empty() ? 0 : trace_.Intern("## " + name + " ##");
-    stack.frame = model::InternNode(trace_, stack.frame, name, text(entry.file));
+    stack.frame = trace_.With([&](model::TraceBuilder& trace) {
+      return model::InternNode(trace, stack.frame, name, text(entry.file));
+    });
     stack.node = name.empty() ? 0 : stack.frame;
   } else {
     const model::FrameRole role =
@@ -111,7 +113,11 @@ StackFacts IdTranslator::Extend(StackFacts stack, const abi::FrameEntry& entry) 
 
 model::ModuleId IdTranslator::ModuleOf(const StackFacts& stack, model::ModuleId called) {
   const auto [known, is_new] = modules_.try_emplace(std::pair(stack.modules, called));
-  if (is_new) known->second = model::InternModules(trace_, called, dictionary_.Name(stack.modules));
+  if (is_new) {
+    known->second = trace_.With([&](model::TraceBuilder& trace) {
+      return model::InternModules(trace, called, dictionary_.Name(stack.modules));
+    });
+  }
   return known->second;
 }
 

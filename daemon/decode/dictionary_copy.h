@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "daemon/decode/region_view.h"
-#include "trace/model/trace_builder.h"
+#include "daemon/decode/shared_trace.h"
 #include "trace/store/block_io.h"
 
 namespace tracerd::decode {
@@ -55,7 +55,7 @@ struct StackFacts {
 
 class IdTranslator {
  public:
-  IdTranslator(const DictionaryCopy& dictionary, model::TraceBuilder& trace)
+  IdTranslator(const DictionaryCopy& dictionary, SharedTrace trace)
       : dictionary_(dictionary), trace_(trace) {}
 
   model::StringId Name(uint32_t id) {
@@ -86,7 +86,7 @@ class IdTranslator {
   StackFacts Extend(StackFacts stack, const abi::FrameEntry& entry);
 
   const DictionaryCopy& dictionary_;
-  model::TraceBuilder& trace_;
+  SharedTrace trace_;
   std::vector<Known> known_;
   std::vector<StackFacts> stacks_ = {StackFacts{}};
   absl::flat_hash_map<std::pair<uint32_t, model::ModuleId>, model::ModuleId> modules_;

@@ -29,6 +29,18 @@ Struct TakeAs(Words& words) {
   return value;
 }
 
+void PutText(std::string_view bytes, model::ArgsBuilder& out) {
+  uint64_t all = 0;
+  size_t at = 0;
+  for (uint64_t word = 0; at + sizeof(word) <= bytes.size(); at += sizeof(word)) {
+    std::memcpy(&word, bytes.data() + at, sizeof(word));
+    all |= word;
+  }
+  for (const char byte : bytes.substr(at)) all |= static_cast<uint8_t>(byte);
+  const bool is_ascii = (all & 0x8080808080808080) == 0;
+  is_ascii ? out.Put(bytes) : out.Put(ToValidUtf8(bytes));
+}
+
 void PutNumbers(Words numbers, model::ArgsBuilder& out) {
   out.PutList([&] {
     for (const abi::Word number : numbers) out.Put(static_cast<int64_t>(number));
@@ -41,8 +53,8 @@ void GraphFormatter::AddInputs(Words words, model::ArgsBuilder& args) {
   const auto node = TakeAs<abi::GraphNode>(words);
   args.Add(model::Key::kScope, node.scope)
       .Add(model::Key::kTorchThread, node.thread)
-      .Add(model::Key::kTorchForwardThread, node.forward_thread)
-      .Add(model::Key::kOpSchema, ToValidUtf8(Name(node.schema)));
+      .Add(model::Key::kTorchForwardThread, node.forward_thread);
+  PutText(Name(node.schema), args.Begin(model::Key::kOpSchema));
   AddValues(words, args.Begin(model::Key::kGraphInputs));
 }
 
@@ -51,16 +63,16 @@ void GraphFormatter::AddOutputs(Words words, model::ArgsBuilder& args) {
 }
 
 void GraphFormatter::AddValues(Words words, model::ArgsBuilder& args) {
-  Lists lists;
-  model::ArgsBuilder types;
-  while (!words.empty() && types.size() < kMaxTextBytes) {
-    lists.type.clear();
-    AddValue(words, 0, lists);
-    types.Put(ToValidUtf8(lists.type));
+  for (model::ArgsBuilder* each : {&lists_.values, &lists_.shapes, &lists_.strides, &types_})
+    each->Clear();
+  while (!words.empty() && types_.size() < kMaxTextBytes) {
+    lists_.type.clear();
+    AddValue(words, 0, lists_);
+    PutText(lists_.type, types_);
   }
   args.PutObject([&] {
-    args.Begin("values").PutListOf(lists.values).Begin("shapes").PutListOf(lists.shapes);
-    args.Begin("types").PutListOf(types).Begin("strides").PutListOf(lists.strides);
+    args.Begin("values").PutListOf(lists_.values).Begin("shapes").PutListOf(lists_.shapes);
+    args.Begin("types").PutListOf(types_).Begin("strides").PutListOf(lists_.strides);
   });
 }
 
@@ -111,7 +123,7 @@ void GraphFormatter::AddTensor(Words& words, size_t dimensions, Lists& out) {
   out.values.PutList([&] {
     out.values.Put(identity).Put(storage).Put(tensor.offset).Put(tensor.elements);
     out.values.Put(tensor.element_bytes);
-    out.values.Put(ToValidUtf8(Name(tensor.device).substr(0, kMaxTypeBytes)));
+    PutText(Name(tensor.device).substr(0, kMaxTypeBytes), out.values);
   });
   PutNumbers(Take(words, dimensions), out.shapes);
   PutNumbers(Take(words, dimensions), out.strides);

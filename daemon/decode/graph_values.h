@@ -37,6 +37,9 @@ class GraphFormatter {
   const DictionaryCopy& dictionary_;
   absl::flat_hash_map<uint64_t, uint64_t> ids_;
   uint64_t last_id_ = 0;
+  // Kept from op to op, as growing them anew would take most of the time.
+  Lists lists_;
+  model::ArgsBuilder types_;
 };
 
 }  // namespace tracerd::decode

@@ -82,6 +82,7 @@ bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
   const uint64_t first = std::max(context_.opened, context_.ops_from);
   const uint64_t last = std::min(context_.closed, context_.ops_to);
   const bool wants_stacks = context_.Wants(kSourceStacks);
+  const bool skips_views = context_.Wants(kSkipViews);
   while (words.size() >= 3 && first <= words[1] && words[1] <= last) {
     const abi::Word head = words[0];
     const uint8_t flags = abi::FlagsOf(head);
@@ -101,7 +102,9 @@ bool RecordDecoder::Decode(const RingOwner& owner, Record words) {
     }
     const StackFacts stack =
         has_stack && wants_stacks ? context_.ids.Stack(words[size - 1]) : StackFacts{};
-    if ((stack.node | stack.modules) != 0) break;
+    if ((stack.node | stack.modules) != 0 ||
+        (skips_views && ViewNamed(abi::NameOf(head)) != nullptr))
+      break;
     const model::StringId name = context_.ids.Name(abi::NameOf(head));
     model::Event& op = thread.BeginOp(thread.Prepare(words[1]), stack.frame, words[2]);
     op.name = name;
@@ -246,6 +249,26 @@ bool RecordDecoder::Wants(abi::Word head) const {
   return (!is_op || context_.Wants(kSourceOps)) && !context_.Wants(SkipScope(abi::ScopeOf(head)));
 }
 
+const ViewOp* RecordDecoder::ViewNamed(uint32_t name) {
+  const model::StringId id = context_.ids.Name(name);
+  if (id >= views_.size()) views_.resize(id + 1);
+  std::optional<const ViewOp*>& known = views_[id];
+  if (!known) known = FindViewOp(context_.ids.dictionary().Name(name));
+  return *known;
+}
+
+// A backward op finds its line by a sequence number, so a view stays if it alone may have that.
+bool RecordDecoder::IsUnwantedView(ThreadDecoder& thread, Record begin) {
+  const uint8_t flags = abi::FlagsOf(begin[0]);
+  if ((flags & (abi::kBeginOp | abi::kBeginAsync)) != abi::kBeginOp) return false;
+  const ViewOp* view = ViewNamed(abi::NameOf(begin[0]));
+  if (view == nullptr) return false;
+  if (!view->has_gradient || (flags & abi::kBeginHasSequence) == 0) return true;
+  const model::Event* outer = thread.InnermostOpen();
+  return outer != nullptr && outer->IsForwardOp() && outer->value == begin[3] &&
+         (flags & abi::kBeginHasStack) == 0;
+}
+
 inline void RecordDecoder::SetOrigin(ThreadDecoder& thread, model::Event& event,
                                      uint64_t stack_id) {
   if (stack_id != 0 && event.kind == model::EventKind::kOp && context_.Wants(kSourceStacks)) {
@@ -321,6 +344,15 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record, Record attribut
   if ((flags & ~abi::kBeginHasStack) == 0 && library_ranges_.Begin(owner.tid, record)) return true;
 
   ThreadDecoder& thread = ThreadFor(owner);
+  uint64_t stack = has(abi::kBeginHasStack) ? record[stack_at] : 0;
+  if (context_.Wants(kSkipViews)) {
+    thread.EndSkippedView(record[2]);  // if its key is in use again, its end was never written
+    if (IsUnwantedView(thread, record)) {
+      thread.SkipView(record[2], stack);
+      return true;
+    }
+    if (stack == 0 && has(abi::kBeginOp)) stack = thread.SkippedStack();
+  }
   model::Event event;
   event.start = thread.Prepare(record[1]);
   event.name = context_.ids.Name(abi::NameOf(record[0]));
@@ -337,7 +369,7 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record, Record attribut
     ChargeSearch(thread.open_host_spans());
     if (thread.IsInsideOp()) return true;
   }
-  SetOrigin(thread, event, has(abi::kBeginHasStack) ? record[stack_at] : 0);
+  SetOrigin(thread, event, stack);
   event.id = ++last_id_;
   context_.has_ops |= has(abi::kBeginOp);
   if (!attributes.empty()) event.args = AttributeArgs(thread, attributes);
@@ -358,13 +390,14 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record, Record attribut
 // Adds the thread's waiting values to the arguments with that index.
 uint32_t RecordDecoder::GraphArgs(ThreadDecoder& thread, uint32_t args, bool are_outputs) {
   thread.values_key = 0;
-  // Nine bytes first, so that it is no key of shapes, which are whole words.
-  args_key_.assign(1, are_outputs ? 'o' : 'i').append(store::trd::BytesOf(uint64_t{args}));
-  return InternArgs(thread, args_key_.append(AsBytes(thread.values)), [&] {
-    model::ArgsBuilder all(model::Args(thread.block().args(args)));
-    are_outputs ? graph_.AddOutputs(thread.values, all) : graph_.AddInputs(thread.values, all);
-    return all.Take();
-  });
+  context_.has_left_out_args |= args_bytes_left_ <= 0;
+  if (args_bytes_left_ <= 0) return args;
+  graph_args_.Clear();
+  are_outputs ? graph_.AddOutputs(thread.values, graph_args_)
+              : graph_.AddInputs(thread.values, graph_args_);
+  args = thread.block().ExtendArgs(args, graph_args_.args().coded());
+  args_bytes_left_ -= std::ssize(thread.block().args(args));
+  return args;
 }
 
 void RecordDecoder::Values(const RingOwner& owner, Record record) {
@@ -448,7 +481,7 @@ void RecordDecoder::End(const RingOwner& owner, Record record) {
   if (flags == 0 && library_ranges_.End(record[2], time)) return;
   ThreadDecoder* thread = FindThread(owner.ring);
   if ((flags & abi::kBeginAsync) == 0 && thread != nullptr) {
-    if (thread->EndRefusedSpan(record[2])) return;
+    if (thread->EndRefusedSpan(record[2]) || thread->EndSkippedView(record[2])) return;
     thread->LeaveNode();
     if (!thread->IsInnermost(record[2])) [[unlikely]] {
       ChargeSearch(thread->open_host_spans());

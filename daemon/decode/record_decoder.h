@@ -14,6 +14,7 @@
 #include "daemon/decode/search_budget.h"
 #include "daemon/decode/serving_decoder.h"
 #include "daemon/decode/thread_decoder.h"
+#include "proto/views.h"
 
 namespace tracerd::decode {
 
@@ -90,6 +91,9 @@ class RecordDecoder {
   void AddInstant(const RingOwner& owner, uint64_t stamp, model::Event event);
   model::StringId EngineSpanName(uint32_t node_name);
   bool Wants(abi::Word head) const;
+  // Null if that name of the dictionary is no view's.
+  const ViewOp* ViewNamed(uint32_t name);
+  bool IsUnwantedView(ThreadDecoder& thread, std::span<const abi::Word> begin);
   bool MatchOnAnyThread(const UnmatchedEnd& end, std::span<ThreadDecoder* const> threads);
   std::vector<ThreadDecoder*> ThreadsWithOpenSpans() const;
   // Past the budget, no span stays open.
@@ -107,11 +111,13 @@ class RecordDecoder {
   SearchBudget budget_;
   int64_t args_bytes_left_ = kMostArgsBytes;
   std::string args_key_;
+  model::ArgsBuilder graph_args_;
   std::vector<std::unique_ptr<ThreadDecoder>> threads_;  // by ring
   // Ended, but with open spans that another thread may yet end.
   std::vector<std::unique_ptr<ThreadDecoder>> ended_threads_;
   std::vector<UnmatchedEnd> unmatched_ends_;
   absl::flat_hash_map<model::StringId, model::StringId> engine_span_names_;
+  std::vector<std::optional<const ViewOp*>> views_;  // by StringId
   model::StringId memory_name_ = 0;
   uint64_t last_id_ = 0;
   StepRule step_rule_ = StepRule::kNone;

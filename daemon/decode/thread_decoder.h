@@ -81,8 +81,22 @@ class ThreadDecoder : public model::ThreadTimeline {
     refused_spans_.pop_back();
     return true;
   }
+  // A view that is left out still gives its stack to the ops inside it.
+  void SkipView(uint64_t key, uint64_t stack) {
+    if (skipped_views_.size() < kMaxSkippedViews)
+      skipped_views_.push_back({key, stack != 0 ? stack : SkippedStack()});
+  }
+  bool EndSkippedView(uint64_t key) {
+    if (skipped_views_.empty() || skipped_views_.back().key != key) return false;
+    skipped_views_.pop_back();
+    return true;
+  }
+  uint64_t SkippedStack() const { return skipped_views_.empty() ? 0 : skipped_views_.back().stack; }
+
   // Nothing is pending that an op's begin or end would have to attend to.
-  bool IsPlain() const { return nodes_.empty() && refused_spans_.empty() && values_key == 0; }
+  bool IsPlain() const {
+    return nodes_.empty() && refused_spans_.empty() && skipped_views_.empty() && values_key == 0;
+  }
   size_t spans_held() const { return open_spans() + refused_spans_.size(); }
   uint64_t refused_calls = 0;
 
@@ -125,6 +139,7 @@ class ThreadDecoder : public model::ThreadTimeline {
     nodes_.clear();
     values_key = 0;
     refused_spans_ = {};
+    skipped_views_.clear();
     refused_calls = 0;
   }
 
@@ -135,6 +150,12 @@ class ThreadDecoder : public model::ThreadTimeline {
  private:
   static constexpr uint64_t kNodeKey = UINT64_MAX;
   static constexpr size_t kMaxOpenArgsBytes = size_t{8} << 20;
+  static constexpr size_t kMaxSkippedViews = 64;
+
+  struct SkippedView {
+    uint64_t key;
+    uint64_t stack;
+  };
 
   struct OpenNode {
     model::FrameId node;
@@ -155,6 +176,7 @@ class ThreadDecoder : public model::ThreadTimeline {
   uint32_t tid_;
   std::vector<OpenNode> nodes_;
   std::vector<uint64_t> refused_spans_;
+  std::vector<SkippedView> skipped_views_;
   std::optional<model::BlockBuilder> gc_pauses_;
 };
 

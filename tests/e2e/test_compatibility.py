@@ -97,7 +97,7 @@ def wire_expressions(text):
 
 def test_the_wire_abi():
     headers = [
-        ROOT / f"proto/{name}.h" for name in ("sources", "stored_values", "shm_abi", "handshake")
+        ROOT / f"proto/{name}.h" for name in ("sources", "stored_values", "views", "shm_abi", "handshake")
     ]
     text = re.sub(r"//.*", "", "".join(header.read_text() for header in headers))
     prints = [

@@ -12,6 +12,12 @@ static trd::FileHeader OurHeader() {
   return header;
 }
 
+EncodedEvents EventEncoder::Encode(const model::EventBlock& block) {
+  const model::BlockInfo info = model::Describe(block);
+  return {info, std::string(encoder_.Encode(BlockKind::kEvents, trd::BytesOf(info),
+                                            columns_.Encode(block)))};
+}
+
 TraceWriter::TraceWriter(int fd) : fd_(fd), decoder_(fd) {
   Append(trd::BytesOf(OurHeader())).IgnoreError();  // the next write reports it
 }
@@ -47,9 +53,19 @@ absl::Status TraceWriter::WriteDefinitions(const model::Batch& batch) {
 
 absl::Status TraceWriter::WriteEvents(const model::EventBlock& block, uint64_t max_bytes) {
   const model::BlockInfo info = model::Describe(block);
+  return AppendEvents(
+      info, encoder_.Encode(BlockKind::kEvents, trd::BytesOf(info), columns_.Encode(block)),
+      max_bytes);
+}
+
+absl::Status TraceWriter::WriteEvents(const EncodedEvents& block, uint64_t max_bytes) {
+  return AppendEvents(block.info, block.bytes, max_bytes);
+}
+
+absl::Status TraceWriter::AppendEvents(const model::BlockInfo& info, std::string_view bytes,
+                                       uint64_t max_bytes) {
   const uint64_t offset = bytes_;
-  RETURN_IF_ERROR(Append(
-      encoder_.Encode(BlockKind::kEvents, trd::BytesOf(info), columns_.Encode(block)), max_bytes));
+  RETURN_IF_ERROR(Append(bytes, max_bytes));
   blocks_.push_back(info);
   offsets_.push_back(offset);
   return absl::OkStatus();

@@ -11,6 +11,22 @@
 
 namespace tracerd::store {
 
+// A block of events as a file holds it.
+struct EncodedEvents {
+  model::BlockInfo info;
+  std::string bytes;
+};
+
+// Lets other threads do most of a TraceWriter's work. Each needs its own.
+class EventEncoder {
+ public:
+  EncodedEvents Encode(const model::EventBlock& block);
+
+ private:
+  trd::ColumnEncoder columns_;
+  trd::BlockEncoder encoder_;
+};
+
 // Appends to a `.trd` file (store/format.h). After a failed write, every later one fails too.
 class TraceWriter {
  public:
@@ -21,6 +37,7 @@ class TraceWriter {
   absl::Status WriteDefinitions(const model::Batch& batch);
   // OutOfRange, and nothing is written, if the file would grow past `max_bytes`.
   absl::Status WriteEvents(const model::EventBlock& block, uint64_t max_bytes = UINT64_MAX);
+  absl::Status WriteEvents(const EncodedEvents& block, uint64_t max_bytes = UINT64_MAX);
   absl::Status WriteLinks(size_t event_block, std::span<const model::Link> links,
                           uint64_t max_bytes = UINT64_MAX);
   absl::Status Write(const model::Batch& batch);
@@ -33,6 +50,8 @@ class TraceWriter {
 
  private:
   absl::Status Append(std::string_view bytes, uint64_t max_bytes = UINT64_MAX);
+  absl::Status AppendEvents(const model::BlockInfo& info, std::string_view bytes,
+                            uint64_t max_bytes);
 
   int fd_;
   uint64_t bytes_ = 0;

@@ -13,8 +13,6 @@ import hashlib
 import importlib.util
 import os
 import re
-import shlex
-import subprocess
 import sys
 from pathlib import Path
 
@@ -124,6 +122,10 @@ def cuda_flags() -> list[str]:
 
 
 def _compile(output: Path, extra_flags: list[str]) -> None:
+    # Every `tracectl run` waits for this module's imports, and few have to build.
+    import shlex
+    import subprocess
+
     compile_flags, link_flags = compiler_flags()
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     command = [

@@ -103,8 +103,8 @@ class capture:  # noqa: N801
     """Trace this process and its children while the block runs, and write the trace to ``path``.
 
     The path's ending picks a format of ``tracectl export``, or else ``.trd``. ``record``,
-    ``scopes`` and ``outermost`` are as the flags of ``tracectl run``. In a notebook the summary
-    appears under the cell, unless ``show`` is false.
+    ``scopes``, ``outermost`` and ``no_views`` are as the flags of ``tracectl run``. In a notebook
+    the summary appears under the cell, unless ``show`` is false.
     """
 
     def __init__(
@@ -114,6 +114,7 @@ class capture:  # noqa: N801
         *,
         scopes: str | Iterable[str] = (),
         outermost: bool = False,
+        no_views: bool = False,
         show: bool = True,
     ) -> None:
         self.path = os.path.abspath(path)
@@ -124,6 +125,7 @@ class capture:  # noqa: N801
             f"--record={sources}",
             *([f"--scopes={names}"] if (names := _joined(scopes)) else []),
             *(["--outermost"] if outermost else []),
+            *(["--no-views"] if no_views else []),
         ]
         self._session: Popen[str] | None = None
         self._owner = os.getpid()

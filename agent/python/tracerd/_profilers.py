@@ -1,8 +1,9 @@
-"""Hands CUPTI to torch.profiler for as long as that needs it."""
+"""Hands CUPTI to torch.profiler, and shows it every view, for as long as it runs."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 
 import torch
 
@@ -14,8 +15,12 @@ _CUSPY_MODULE = "torch.profiler._cuspy.core"
 
 _BESIDE_KINETO = _hooks.Feature("gpu", "yielding CUPTI to torch.profiler")
 _BESIDE_CUSPY = _hooks.Feature("gpu", "yielding CUPTI to torch.profiler's Cuspy backend")
+_VIEWS = _hooks.Feature("ops", "sparing the cost of views under --no-views")
 
 _kineto_has_cupti = False
+# An item for each of torch's observers that runs. None until they are watched.
+_observers: list[None] | None = None
+_set_profiled: Callable[[bool], object] | None = None
 
 
 def _lend_to_kineto(is_lent: bool) -> None:
@@ -58,6 +63,46 @@ def _watch_cuspy() -> None:
     follow()
 
 
+def _report_observers() -> None:
+    if _set_profiled is not None:
+        _set_profiled(_observers != [])
+
+
+def report_to(set_profiled: Callable[[bool], object]) -> None:
+    """From now on, tell the adapter whether an observer of torch's may be running."""
+    global _set_profiled
+    _set_profiled = set_profiled
+    _report_observers()
+
+
+def _watch_observers() -> None:
+    global _observers
+    import torch.autograd.profiler_legacy
+
+    running: list[None] = []
+
+    def start(*_args: object, **_kwargs: object) -> None:
+        running.append(None)
+        _report_observers()
+
+    def stop() -> None:
+        del running[-1:]
+        _report_observers()
+
+    for module, name in (
+        (torch.autograd.profiler, "profiler"),
+        (torch.autograd.profiler_legacy, "profiler_legacy"),
+        (torch.profiler.profiler, "execution_trace_observer"),
+    ):
+        _VIEWS.wrap(module, f"_enable_{name}", before=start)
+        _VIEWS.wrap(module, f"_disable_{name}", always=stop)
+    if torch.autograd.profiler._is_profiler_enabled:
+        start()
+    _observers = running
+    _report_observers()
+
+
 def watch() -> None:
+    _VIEWS.install(_watch_observers)
     _BESIDE_KINETO.install(_watch_kineto)
     _BESIDE_CUSPY.when_imported(_CUSPY_MODULE, _watch_cuspy)

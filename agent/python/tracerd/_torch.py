@@ -86,6 +86,7 @@ def load_adapter() -> None:
     if adapter_loaded:
         _agent.adapter_is_loaded()
         _adopt = adapter.tracerd_torch_adopt
+        _profilers.report_to(adapter.tracerd_torch_set_profiled)
         _when_cuda_is_ready(_CUDA_MEMORY, adapter.tracerd_torch_cuda_is_ready)
     elif path.is_relative_to(_layout.PREBUILT_ADAPTER_DIR):
         build = f"run `{sys.executable} -m tracerd._adapter --ignore-prebuilt`"

@@ -43,6 +43,17 @@ TEST_F(ScheduleTest, SteppingProcessWaitsForABoundaryAndThenSkips) {
   EXPECT_EQ(Play(7), "...##..");
 }
 
+TEST_F(ScheduleTest, ViewsAreSkippedOnlyIfEveryWindowWithOpsSkipsThem) {
+  const abi::Window spans{.capture = 2, .sources = kSourceSpans};
+  const abi::Window narrow{.capture = 1, .sources = kOps | kSkipViews};
+  Arm({spans, narrow});
+  EXPECT_EQ(schedule_.Recording(), kOps | kSkipViews);
+  Arm({spans, narrow, {.capture = 3, .sources = kOps}});
+  EXPECT_EQ(schedule_.Recording(), kOps);
+  Arm({spans});
+  EXPECT_EQ(schedule_.Recording(), kSourceSpans);
+}
+
 TEST_F(ScheduleTest, SourcesAreTheUnionOfTheOpenWindows) {
   const abi::Window gpu{.capture = 2, .sources = kSourceSpans | kSourceGpu};
   Arm({{.capture = 1, .sources = kOps}, gpu});

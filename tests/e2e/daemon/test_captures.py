@@ -35,6 +35,22 @@ def test_only_what_happens_between_start_and_stop_is_recorded(serve):
     assert counts("t.trd") == {"during": 7}
 
 
+def test_backlogs_that_are_drained_side_by_side_keep_every_event_and_name(daemon, serve):
+    jobs = [serve() for _ in range(4)]
+    captures = start(), start("--record", "spans")
+    os.kill(daemon.pid, signal.SIGSTOP)
+    for index, job in enumerate(jobs):
+        for name in range(200):
+            job.ask(f"spans shared{name} 200")
+            job.ask(f"spans own{index}.{name} 200")
+    os.kill(daemon.pid, signal.SIGCONT)
+
+    shared = {f"shared{name}": 800 for name in range(200)}
+    own = {f"own{index}.{name}": 200 for index in range(4) for name in range(200)}
+    for capture in captures:
+        assert counts(stop(capture)) == shared | own
+
+
 def test_overlapping_captures_each_get_their_own_window_and_sources(serve):
     job = serve()
     spans_only = start("--record", "spans")
