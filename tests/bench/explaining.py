@@ -38,7 +38,7 @@ def show_against_summary(label, path, rounds):
     ratio, error = rig.median_with_error([ours / theirs for ours, theirs in times])
     ours, theirs = map(statistics.median, zip(*times, strict=True))
     detail = f"{events / 1e6:.1f} M events: {ours:.2f} s / {theirs:.2f} s, {max(peaks):.0f} MiB"
-    rig.show(label, f"{ratio:.1f}x ±{error:.1f}", rig.at_most(ratio, 5, "x"), detail)
+    rig.show(label, f"{ratio:.1f}x ±{error:.1f}", rig.at_most(ratio, 3, "x"), detail)
 
 
 def measure_explain(directory, workloads, scale):

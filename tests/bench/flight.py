@@ -1,4 +1,4 @@
-"""What it costs to leave the flight recorder on, and to sample."""
+"""What it costs to sample, and the daemon's use of the machine over a long flight recording."""
 
 import collections
 import contextlib
@@ -15,9 +15,8 @@ from pathlib import Path
 
 import rig
 
-PARTS = ("flight", "sampling")
+PARTS = ("sampling",)
 LONG_PARTS = ("soak",)
-TARGETS = {"gpt_train": 1.01, "decode": 1.01, "tiny_ops": 1.04}
 HEALTHY = Path(__file__).parents[1] / "e2e/jobs/healthy.py"
 SLICE_S = 0.1
 
@@ -118,32 +117,6 @@ def compare(pair, steps, rounds, watching):
         halves.append((statistics.fmean(logs), statistics.variance(logs) / rounds))
     (first, first_variance), (second, second_variance) = halves
     return math.exp((first + second) / 2), 1.96 * math.sqrt(first_variance + second_variance) / 2
-
-
-def measure_flight(workloads, name, scale):
-    counts, saves = collections.Counter(), []
-
-    @contextlib.contextmanager
-    def recorded(worker):
-        # A step that spans the other twin's turn is not a slow one.
-        with rig.daemon(
-            flags=("--flight-recorder", "--slow-factor=0"), runtime_dir=worker.runtime_dir
-        ) as daemon:
-            wait_for_processes(1)
-            yield
-            began = time.perf_counter()
-            rig.tracectl("snapshot", "-o", path := daemon.directory / "snapshot.out")
-            saves.append(time.perf_counter() - began)
-            sql = """SELECT (SELECT count(*) FROM steps) AS steps, count(DISTINCT step) AS detailed
-                     FROM events WHERE kind = 'op'"""
-            counts.update(report("query", path, "--sql", sql)["rows"][0])
-
-    with twins(workloads, name) as (pair, steps):
-        ratio, error = compare(pair, steps, scale(50), recorded)
-    if not counts["detailed"]:
-        raise RuntimeError("no step was recorded in full, so the figure would not be a fair one")
-    detail = f"{counts['detailed']} of {counts['steps']} steps in full; saved in {max(saves):.2f} s"
-    rig.show(name, f"{ratio:.3f} ±{error:.3f}", rig.at_most(ratio, TARGETS[name]), detail)
 
 
 @contextlib.contextmanager
@@ -277,10 +250,6 @@ def measure_soak(workloads, scale):
 
 
 def measure(parts, workloads, scale):
-    if "flight" in parts:
-        print("the flight recorder: time over unrecorded")
-        for name in TARGETS:
-            measure_flight(workloads, name, scale)
     if "sampling" in parts:
         measure_sampling(workloads, scale)
     if "soak" in parts:

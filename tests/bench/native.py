@@ -5,13 +5,14 @@ import json
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 
 import callgrind
 import rig
 
-PARTS = ("span", "daemon", "scaling", "device")
+PARTS = ("span", "daemon", "graph", "scaling", "device")
 SPANS = rig.BUILD / "tests/spans"
 
 
@@ -101,6 +102,20 @@ def measure_daemon(scale):
     )
 
 
+def measure_graph(workloads, scale):
+    """The job runs for many times as long as its ring could hold its records."""
+    print("`graph` on an unpaced loop")
+    for name in ("tiny_ops", "decode"):
+        with rig.daemon() as daemon:
+            job = (sys.executable, workloads, name, "--steps", scale(4000))
+            _, info, size = trace(daemon, *job, record="graph")
+            cpu = rig.cpu_seconds(daemon.pid)
+        events = info["events"]
+        detail = f"of {events / 1e6:.1f} M; {cpu / events * 1e9:.0f} ns of the daemon's"
+        detail += f" and {size / events:.0f} bytes each"
+        rig.show(f"{name}: events lost", info["lost"], rig.at_most(info["lost"], 0), detail)
+
+
 def daemon_ns_per_event(processes, threads, events):
     """At 4 million events a second in all, which is ten dispatch-bound jobs' worth."""
     writers = processes * threads
@@ -157,11 +172,13 @@ def measure_device_records(scale):
     rig.show("fastest with none lost", f"{best:.1f} M/s", rig.at_least(best, 2, " M/s"))
 
 
-def measure(parts, scale):
+def measure(parts, workloads, scale):
     if "span" in parts:
         measure_span()
     if "daemon" in parts:
         measure_daemon(scale)
+    if "graph" in parts:
+        measure_graph(workloads, scale)
     if "scaling" in parts:
         measure_scaling(scale)
     if "device" in parts:

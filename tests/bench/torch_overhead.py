@@ -21,10 +21,12 @@ SHARES = [
     ("empty callback", "torch.profiler", None, None),
     ("empty dispatcher fallback", "torch.profiler", None, None),
     ("ops", "torch.profiler", 0.55, 0.42),
+    ("ops --no-views", "torch.profiler", 0.35, 0.20),
     ("empty callback with inputs", "record_shapes", None, None),
     ("shapes", "record_shapes", 0.5, 0.5),
     ("empty callback", "with_stack", None, None),
     ("default", "with_stack", 0.30, 0.22),
+    ("default --no-views", "with_stack", 0.22, 0.12),
     ("ops,modules", "with_stack", None, None),
     ("ops,python", "with_stack", 0.4, 0.4),
     ("ops,python", "VizTracer", 1, 1),
@@ -78,8 +80,8 @@ def torch_profiler(**options):
 
 
 @contextlib.contextmanager
-def capture(record, step):
-    capture_id = rig.start("--record", record, meanwhile=step)
+def capture(record, step, *flags):
+    capture_id = rig.start("--record", record, *flags, meanwhile=step)
     yield
     # The daemon is slower at a graph than these jobs, and the rings hold only so much of one.
     rig.stop_and_check(capture_id, meanwhile=None if record == "graph" else step)
@@ -105,6 +107,8 @@ def tracing_arms(step):
         "VizTracer": viztracer,
         "ExecutionTraceObserver": execution_trace_observer,
         "default": lambda: capture("ops,stacks,gpu", step),
+        "default --no-views": lambda: capture("ops,stacks,gpu", step, "--no-views"),
+        "ops --no-views": lambda: capture("ops", step, "--no-views"),
     }
     for option in ("record_shapes", "with_stack", "profile_memory"):
         arms[option] = lambda option=option: torch_profiler(**{option: True})
