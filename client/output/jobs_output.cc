@@ -22,7 +22,7 @@ std::string Length(int64_t microseconds) { return FormatDuration(Scaled(microsec
 // A later daemon may know causes that we do not.
 std::string Describe(const v1::Loss& loss) {
   const auto* name = std::ranges::find(job::kCauseNames, loss.cause(), &job::CauseName::key);
-  const std::string cause = name != job::kCauseNames.end() ? std::string(name->text) : loss.cause();
+  std::string cause = name != job::kCauseNames.end() ? std::string(name->text) : loss.cause();
   if (loss.file().empty()) return cause;
   return fmt::format("{}: {}", cause,
                      job::FunctionAndPlace({loss.file(), loss.function(), loss.line()}));

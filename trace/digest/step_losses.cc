@@ -144,8 +144,8 @@ void StepLosses::AddTo(Digest& digest) const {
       std::clamp(subject_.stalled_since.value_or(digest.end), digest.start, digest.end);
   const int64_t begin = std::clamp(loop_.start, digest.start, stall);
   const int64_t end = std::clamp(loop_.end, begin, stall);
-  if (digest.start < begin) AddEdge({digest.start, begin}, digest);
   if (begin < end) AddLoop({begin, end}, digest);
+  if (digest.start < begin) AddEdge({digest.start, begin}, digest);
   if (end < stall) AddEdge({end, stall}, digest);
   if (stall < digest.end) AddStall({stall, digest.end}, digest);
 }
@@ -183,14 +183,16 @@ void StepLosses::AddLoop(Interval interval, Digest& digest) const {
   std::ranges::move(losses, std::back_inserter(digest.losses));
 }
 
-// Every job has to import, build its model and exit, so only what stands out there is lost.
+// Every job has to import, build its model and exit, so only what stands out there is lost, and
+// the lines that the loop loses time on.
 void StepLosses::AddEdge(Interval interval, Digest& digest) const {
   const Contents contents = Read(profile_, interval, job::Sweep::Scope::kHost);
   std::ranges::move(
       LossesOf(profile_, interval, contents, job::AnyOf(Cause::kCompile, Cause::kInput)),
       std::back_inserter(digest.losses));
   for (const explain::BusyLine& line : explain::FindBusyLines(profile_, contents.gaps)) {
-    if (line.time >= kShortestAtAnEdge && !line.IsIdle(profile_))
+    const bool is_known = std::ranges::count(digest.losses, line.place, &Loss::place) != 0;
+    if ((is_known || line.time >= kShortestAtAnEdge) && !line.IsIdle(profile_))
       digest.losses.push_back({Cause::kPython, line.place, line.time});
   }
 }
