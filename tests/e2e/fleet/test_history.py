@@ -24,6 +24,7 @@ from fleets import (
     stop_daemon,
 )
 from harness import PYTHON, job, line_of, report, tracectl, wait_until
+from standin_job import on_standin
 
 
 def place(line):
@@ -119,6 +120,24 @@ def test_a_cause_that_has_spans_gets_its_line_and_is_counted_once(
     assert lost_to(found, "python") < truth["wasted_us"] / 4
 
 
+def test_with_kernels_recorded_the_work_is_the_time_in_which_the_gpu_works(start_daemon, spawn):
+    start_daemon(*QUIET, "--flight-record", "samples,kernels")
+    command = on_standin("""
+        tracerd._agent.add_gpu_source()
+        while not tracerd._agent.active():
+            time.sleep(0.01)
+        for _ in range(41):
+            launch("work", 30_000)
+            time.sleep(0.1)  # idle
+            tracerd.step()
+    """)
+    spawn(*command, env={"TRACERD_JOB": "gpu"}).finish()
+    found = ended("gpu")
+
+    assert found["goodput"] * found["wall_us"] == pytest.approx(40 * 30_000, rel=0.1)
+    assert place(found["lines"][0]) == line_of(command[1], "idle")
+
+
 @pytest.mark.slow
 def test_two_hosts_make_one_job_whose_slow_rank_and_host_are_named(start_daemon, spawn, tmp_path):
     make_certificates("--client", "boss")
@@ -150,7 +169,8 @@ def test_a_hang_is_lost_time_though_it_is_inside_an_op(start_daemon, spawn):
     start_daemon(*QUIET)
     source = """
         import torch.distributed as dist
-        dist.init_process_group("gloo", init_method="file://" + os.path.abspath("meeting"))
+        meeting = f"file://{os.getcwd()}/meeting?rank={os.environ['RANK']}&world_size=2"
+        dist.init_process_group("gloo", init_method=meeting)
         for _ in range(5):
             dist.all_reduce(torch.ones(1))
             tracerd.step()
