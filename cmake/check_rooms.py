@@ -58,7 +58,7 @@ def _forbidden_includes(file: Path, rooms: dict[str, Room]) -> Iterator[str]:
         if not is_library and (owner is None or owner.name not in room.may_include):
             yield (
                 f"{file}:{number}: {room.name} may not include {header}. Move what it needs to a "
-                "room that it may use; docs/architecture.md lists them."
+                "room that it may use; docs/internals/architecture.md lists them."
             )
 
 

@@ -13,7 +13,7 @@ Makes the .deb and the wheel, or the one that is named, in build/dist.
   --check        install what is in build/dist, and this commit with pip, outside the checkout, and
                  trace a PyTorch job with each; needs root, and changes only roots that it makes
 
-CMAKE_BUILD_PARALLEL_LEVEL limits the wheel's compilers. docs/install.md has more.
+CMAKE_BUILD_PARALLEL_LEVEL limits the wheel's compilers. docs/reference/install.md has more.
 TEXT
 }
 

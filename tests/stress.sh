@@ -3,7 +3,7 @@
 #   --quick      the C++ tests under ASan/UBSan and TSan, and a short seeded run of each fuzzer
 #   PART...      any of sanitize, timed, faults, limits, cpython, attach, random, fuzz and soak; without one, all of them
 #
-# docs/reliability.md describes them, and the variables that set their seed and length.
+# docs/internals/reliability.md describes them, and the variables that set their seed and length.
 
 fuzzers=(dump handshake import ring sampler store)
 export TRACERD_SEED=${TRACERD_SEED:-1}

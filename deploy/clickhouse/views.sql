@@ -1,5 +1,5 @@
--- Views on what tracerd ships. They need `digests` and `losses`, which docs/fleets.md shows how to
--- define. `costliest_jobs` does the same sums as `tracectl jobs`.
+-- Views on what tracerd ships. They need `digests` and `losses`, which docs/reference/fleets.md
+-- shows how to define. `costliest_jobs` does the same sums as `tracectl jobs`.
 
 -- A host's processes without a rank count as one, of rank -1.
 CREATE OR REPLACE VIEW rank_totals AS

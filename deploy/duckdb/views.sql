@@ -1,5 +1,5 @@
 -- The views of deploy/clickhouse/views.sql, which explains them, for DuckDB. They need `digests` and
--- `losses`, which docs/fleets.md shows how to define.
+-- `losses`, which docs/reference/fleets.md shows how to define.
 
 CREATE OR REPLACE VIEW rank_totals AS
 SELECT "user", job, run, host, rank,

@@ -1,4 +1,4 @@
-"""Prints tracerd's costs beside its peers and floors. docs/performance.md has the method."""
+"""Prints tracerd's costs beside its peers and floors, as docs/internals/performance.md says."""
 
 import argparse
 import os

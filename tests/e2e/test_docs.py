@@ -60,7 +60,7 @@ def examples(tmp_path_factory):
     """The files that the commands name."""
     folder = tmp_path_factory.mktemp("examples")
     shutil.copy(JOBS / "manual_train.py", folder / "train.py")
-    (folder / "app.cc").write_text(blocks(ROOT / "docs/api.md", "cpp")[0])
+    (folder / "app.cc").write_text(blocks(ROOT / "docs/reference/api.md", "cpp")[0])
     (folder / "cuda_app").symlink_to(BUILD / "tests/nvtx_job")
     shutil.copy(JOBS / "manual_server.py", folder / "app.py")
     (folder / "uvicorn").write_text(f"#!{PYTHON}\n" + (folder / "app.py").read_text())
@@ -154,6 +154,11 @@ def test_links_lead_to_a_file_and_a_heading(page):
         assert not anchor or anchor in anchors(path), f"{target}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    manual = README.read_text().partition("\n## The manual")[2]
-    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in manual] == []
+def test_the_readme_lists_every_page_under_its_group():
+    sections = README.read_text().partition("\n## The manual")[2].split("\n### ")[1:]
+    listed = [
+        (section.split()[0].lower(), ROOT / target)
+        for section in sections
+        for target in re.findall(r"\]\((.*?)\)", section)
+    ]
+    assert sorted(listed) == sorted((page.parent.name, page) for page in PAGES[1:])

@@ -62,6 +62,7 @@ def test_the_manual_shows_each_room_and_what_it_uses():
     for line in ROOMS.read_text().splitlines():
         name, _, uses = line.split("|")
         built[name.strip()] = uses.split()
-    section = (ROOT / "docs/architecture.md").read_text().split("\n## Rooms")[1].split("\n## ")[0]
+    page = (ROOT / "docs/internals/architecture.md").read_text()
+    section = page.split("\n## Rooms")[1].split("\n## ")[0]
     rows = re.findall(r"^\| `(\S+)` \|.*\|([^|]*)\|$", section, re.MULTILINE)
     assert {name: re.findall(r"`(\S+?)`", uses) for name, uses in rows} == built

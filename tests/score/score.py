@@ -1,6 +1,7 @@
 """Runs faulty and healthy jobs, and prints how often `explain` names the cause first.
 
-docs/diagnosis.md has the method. It needs a quiet machine, and root for the job with a CPU quota.
+docs/internals/diagnosis.md has the method. It needs a quiet machine, and root for the job with a
+CPU quota.
 """
 
 import argparse

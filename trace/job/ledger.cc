@@ -22,7 +22,8 @@ class Union {
   int64_t end_ = -model::kMaxTime;
 };
 
-// The breakdowns that Holistic Trace Analysis made usual. docs/explain.md lists the differences.
+// The breakdowns that Holistic Trace Analysis made usual. docs/internals/diagnosis.md lists
+// the differences.
 class GpuTally {
  public:
   explicit GpuTally(std::vector<Interval> coverage) : coverage_(std::move(coverage)) {}

@@ -43,7 +43,7 @@ def test_names_counts_nesting_and_shapes_equal_torch_profilers(recorded, name):
 
 def test_the_tree_equals_with_stacks(recorded, name):
     def outline(root):
-        # Without the differences that docs/context.md lists.
+        # Without the differences that docs/reference/context.md lists.
         steps = root.one(r"\): two_steps").only("op", "python", "module")
         return [re.sub(r"(?<= of )\S+|(?<=\.py\()\d+", "", line) for line in steps.outline()]
 

@@ -147,7 +147,7 @@ def test_metrics_parse_and_give_each_jobs_step_time(start_daemon, serve):
     assert {key: samples[key].value for key in expected} == expected
     assert samples["tracerd_job_step_seconds"].value > 0
     documented = set(
-        re.findall(r"`((?:tracerd|process)_\w+)`", (ROOT / "docs/service.md").read_text())
+        re.findall(r"`((?:tracerd|process)_\w+)`", (ROOT / "docs/reference/service.md").read_text())
     )
     assert set(samples) <= documented
 
@@ -218,7 +218,7 @@ def test_the_units_verify_and_the_docs_have_their_score():
     assert "tracerd" not in verified.stdout + verified.stderr
     security = shell("systemd-analyze", "security", "--offline=true", units[-1])
     score = re.search(r"exposure level for tracerd.service: (\S+ \w+)", security)[1]
-    assert score in (ROOT / "docs/service.md").read_text()
+    assert score in (ROOT / "docs/reference/service.md").read_text()
 
 
 def allowed_calls(filters):

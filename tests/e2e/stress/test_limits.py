@@ -1,4 +1,4 @@
-"""What happens past each limit in docs/limits.md, under a cap on memory and CPU time.
+"""What happens past each limit in docs/reference/limits.md, under a cap on memory and CPU time.
 
 tests/stress.sh runs the tests of the remaining limits, which are in other files, under caps too."""
 

@@ -20,7 +20,7 @@ def kinds_of(explanation):
 
 
 def as_hta_sees_it(events):
-    """Applies each difference that docs/explain.md lists to the input, and to nothing else."""
+    """Applies each difference that docs/internals/diagnosis.md lists, to the input alone."""
     launched = {e["args"].get("correlation") for e in events if e.get("cat") in CALLS}
     has_steps = len({e["name"] for e in events if e["name"].startswith("ProfilerStep#")}) > 1
     first = next(e for e in events if "dur" in e and "cat" in e)

@@ -136,7 +136,7 @@ def test_a_bad_query_is_refused_before_any_trace_is_read(sql, message):
 
 
 def test_the_manual_names_every_column_and_its_queries_run():
-    manual = (ROOT / "docs/query.md").read_text()
+    manual = (ROOT / "docs/reference/query.md").read_text()
     for (table,) in ask(SAMPLE, "SELECT name FROM sqlite_master"):
         for column in report("query", SAMPLE, "--sql", f"SELECT * FROM {table}")["columns"]:
             assert f"`{column}`" in manual, (table, column)

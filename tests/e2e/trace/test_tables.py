@@ -124,7 +124,7 @@ def test_a_capture_in_a_notebook_shows_its_summary_with_the_lines_of_cells():
 
 @pytest.mark.slow
 def test_the_manuals_recipe_records_the_steps_that_torchs_schedule_does():
-    section = (ROOT / "docs/python.md").read_text().partition("## From torch.profiler")[2]
+    section = (ROOT / "docs/reference/python.md").read_text().partition("## From torch.profiler")[2]
     before, after = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
     setup = (
         "import torch\nloader = range(30)\n"
