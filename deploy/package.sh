@@ -20,7 +20,7 @@ TEXT
 packaging=$root/deploy/packaging
 dist=$root/build/dist
 work=$root/build/package
-tools=$cache/package/tools
+packaging_venv=$cache/package/tools
 toolchain=$cache/package/toolchain
 old_libstdcxx=$cache/package/old-libstdcxx
 compilers=$toolchain/bin/x86_64-conda-linux-gnu
@@ -30,12 +30,12 @@ packaging_tools=('auditwheel==6.8.*' 'patchelf>=0.17' 'pip>=25' 'wheel>=0.45')
 version=$(sed -n 's/^project(tracerd VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)
 
 install_packaging_tools() {
-  if [[ $(cat "$tools/made-from" 2>/dev/null) != "${packaging_tools[*]}" ]]; then
-    "$venv/bin/python" -m venv --clear "$tools"
-    "$tools/bin/pip" install --quiet "${packaging_tools[@]}"
-    echo "${packaging_tools[*]}" >"$tools/made-from"
+  if [[ $(cat "$packaging_venv/made-from" 2>/dev/null) != "${packaging_tools[*]}" ]]; then
+    "$venv/bin/python" -m venv --clear "$packaging_venv"
+    "$packaging_venv/bin/pip" install --quiet "${packaging_tools[@]}"
+    echo "${packaging_tools[*]}" >"$packaging_venv/made-from"
   fi
-  PATH=$PATH:$tools/bin
+  PATH=$PATH:$packaging_venv/bin
 }
 
 # usage: conda_environment DIR MICROMAMBA_ARGS...

@@ -32,7 +32,7 @@ build_plain_wheel() {
   )
   # pip's own copy of CUDA's headers is in a new folder each time, which would defeat ccache.
   PKG_CONFIG_LIBDIR=$supplement:$toolchain/lib/pkgconfig CCACHE_BASEDIR=$root \
-    "$tools/bin/pip" wheel --no-deps --verbose --wheel-dir "$work/wheel/plain" \
+    "$packaging_venv/bin/pip" wheel --no-deps --verbose --wheel-dir "$work/wheel/plain" \
     -Cbuild.tool-args=-k0 -Cbuild-dir="$work/cmake" -Csearch.site-packages=false "${options[@]/#/-Ccmake.args=}" "$root" >&2
 }
 
@@ -41,15 +41,15 @@ rm -rf "$work/wheel" "$dist"/tracerd-*.whl
 supplement_toolchain
 build_plain_wheel
 
-"$tools/bin/wheel" unpack --dest "$work/wheel" "$work"/wheel/plain/*.whl >/dev/null
+"$packaging_venv/bin/wheel" unpack --dest "$work/wheel" "$work"/wheel/plain/*.whl >/dev/null
 unpacked=$work/wheel/tracerd-$version
 cp -r "$work/common/." "$unpacked/tracerd-$version.data/data"
 python "$packaging/bundle_libraries.py" "$toolchain" "$unpacked/tracerd-$version.data/data" \
   "$unpacked/tracerd-$version.dist-info/licenses"
-"$tools/bin/wheel" pack --dest-dir "$work/wheel" "$unpacked" >/dev/null
+"$packaging_venv/bin/wheel" pack --dest-dir "$work/wheel" "$unpacked" >/dev/null
 
 platform=manylinux_${glibc_floor/./_}_$(uname -m)
-"$tools/bin/python" "$packaging/audit_wheel.py" "$work"/wheel/*.whl "$platform"
-"$tools/bin/wheel" tags --remove --platform-tag "$platform" "$work"/wheel/*.whl >/dev/null
+"$packaging_venv/bin/python" "$packaging/audit_wheel.py" "$work"/wheel/*.whl "$platform"
+"$packaging_venv/bin/wheel" tags --remove --platform-tag "$platform" "$work"/wheel/*.whl >/dev/null
 mv "$work"/wheel/*.whl "$dist"
 du -h --apparent-size "$dist"/tracerd-*.whl
