@@ -1,7 +1,7 @@
 // The shared memory between one traced process (the agent) and the daemon.
 //
 // Either side may be the newer one, so these bytes only grow: see Compatibility in
-// docs/architecture.md. A field that an older agent does not know reads as zero.
+// docs/internals/architecture.md. A field that an older agent does not know reads as zero.
 //
 // The agent makes one sealed memfd that holds a `Region`. Pages are touched only when used.
 //

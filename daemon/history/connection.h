@@ -1,4 +1,4 @@
-// One thread's connection to the history's SQLite file. docs/fleets.md describes the tables.
+// One thread's connection to the history's SQLite file.
 #pragma once
 
 #include <filesystem>

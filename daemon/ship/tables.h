@@ -1,5 +1,5 @@
 // The tables that are shipped. Each has the name of the history's table that it is drawn from.
-// Columns are only ever added. docs/fleets.md describes them.
+// Columns are only ever added. docs/reference/fleets.md describes them.
 #pragma once
 
 #include <string>

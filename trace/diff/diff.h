@@ -1,4 +1,5 @@
-// What changed per step between two runs, separated from noise. docs/explain.md has the method.
+// What changed per step between two runs, separated from noise. docs/internals/diagnosis.md has the
+// method.
 #pragma once
 
 #include <array>

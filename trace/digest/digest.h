@@ -1,4 +1,4 @@
-// Reduces a process's minute to a few numbers and lines. docs/fleets.md says what counts as lost.
+// Reduces a process's minute to a few numbers and lines. See docs/reference/fleets.md.
 #pragma once
 
 #include <optional>

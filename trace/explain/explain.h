@@ -1,4 +1,4 @@
-// Says what bounds a job, and what to fix first. docs/explain.md describes the method.
+// Says what bounds a job, and what to fix first. docs/reference/explain.md describes the method.
 #pragma once
 
 #include <deque>

@@ -159,11 +159,11 @@ void DescribeCollectives(const job::Job& job, Verdict& verdict) {
       if (each.is_first) skew = std::max(skew, each.wait);
     }
   }
-  verdict.details.push_back(fmt::format(
-      "{} of that is the first collective, which convicts no rank: they reach it up to {} apart, "
-      "and their recordings begin {} apart",
-      Percent(totals.first_wait, totals.wait), FormatDuration(skew),
-      FormatDuration(Quantile(starts, 1) - Quantile(starts, 0))));
+  verdict.details.push_back(
+      fmt::format("{} of that is the first collective, for which no rank is blamed: they reach it "
+                  "up to {} apart, and their recordings begin {} apart",
+                  Percent(totals.first_wait, totals.wait), FormatDuration(skew),
+                  FormatDuration(Quantile(starts, 1) - Quantile(starts, 0))));
 }
 
 void DescribeRun(const job::RankProfile& profile, Verdict& verdict) {

@@ -1,5 +1,5 @@
-// The tables that SQL, the SQLite export and tracerd.load() see. docs/query.md describes them, and
-// scripts rely on them: columns may be added, and are never renamed.
+// The tables that SQL, the SQLite export and tracerd.load() see. docs/reference/query.md describes
+// them, and scripts rely on them: columns may be added, and are never renamed.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
 // What is known about a server's requests. Every moment of each has one state, and names the work
-// that it did or waited behind. docs/serving.md has the rules.
+// that it did or waited behind. docs/reference/serving.md has the rules.
 #pragma once
 
 #include <array>
