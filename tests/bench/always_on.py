@@ -18,7 +18,7 @@ PARTS = ("flight", "flight-counts", "snapshot")
 BUDGET = 1.01
 SLICE_S = 0.008
 # A step that spans the other twin's turn, or runs under callgrind, is not a slow one.
-RECORDER = ("--flight-recorder", "--slow-factor=0")
+RECORDER = ("--slow-factor=0",)
 
 # `build(name)` gives a function that runs so many steps. A step of the server is one request, which
 # goes through uvicorn's loaded application as a task, and runs a step of `decode`.
@@ -78,7 +78,7 @@ def without():
 @contextlib.contextmanager
 def recorder():
     flags = (*sys.argv[3:], "--flight-overhead=0")
-    with rig.daemon(flags=flags, runtime_dir=os.environ["TRACERD_RUNTIME_DIR"]):
+    with rig.service(*flags, runtime_dir=os.environ["TRACERD_RUNTIME_DIR"]):
         assert _agent.connect(), "the agent is not attached"
         rig.tracectl("stop", rig.start("--record", "spans"))  # the agent has its schedule by then
         yield
@@ -160,19 +160,27 @@ def compare(pair, steps, rounds, watching, swaps=2):
     return math.exp(statistics.fmean(means)), 1.96 * math.sqrt(sum(variances)) / len(variances)
 
 
+def count_steps(daemon):
+    rig.tracectl("snapshot", "-o", path := daemon.directory / "kept")
+    sql = """SELECT (SELECT count(*) FROM steps) AS steps, count(DISTINCT step) AS detailed
+             FROM events WHERE kind = 'op'"""
+    return report("query", path, "--sql", sql)["rows"][0]
+
+
 def measure_timed(workloads, name, scale):
     counts = collections.Counter()
 
     @contextlib.contextmanager
     def recorded(worker):
-        with rig.daemon(flags=RECORDER, runtime_dir=worker.runtime_dir) as daemon:
+        with rig.service(*RECORDER, runtime_dir=worker.runtime_dir) as daemon:
             wait_for_processes(1)
+            # The recorder settles with its first detailed step, a few seconds into a job.
+            while not count_steps(daemon)["detailed"]:
+                seconds_for(worker, 20 * steps)
+            counts.subtract(count_steps(daemon))
             yield
-            rig.tracectl("snapshot", "-o", path := daemon.directory / "snapshot.out")
-            sql = """SELECT (SELECT count(*) FROM steps) AS steps, count(DISTINCT step) AS detailed
-                     FROM events WHERE kind = 'op'"""
-            counts.update(report("query", path, "--sql", sql)["rows"][0])
-            if name == "server" and not report("requests", path)["routes"]:
+            counts.update(count_steps(daemon))
+            if name == "server" and not report("requests", daemon.directory / "kept")["routes"]:
                 raise rig.UnfairCaptureError("it lacks requests")
 
     with twins(workloads, name) as pair:
@@ -219,7 +227,8 @@ def measure_snapshot(workloads, scale):
             os.fsync(file.fileno())
         return time.perf_counter() - began
 
-    with rig.daemon(flags=(*RECORDER, "--flight-record=samples,ops,stacks")) as daemon:
+    flags = ("--flight-recorder", "--flight-record=samples,ops,stacks", *RECORDER)
+    with rig.daemon(flags=flags) as daemon:
         path, enough = daemon.directory / "snapshot.out", daemon.directory / "enough"
         with python("-c", BUILDER + FILLING, workloads, enough) as job:
             wait_for_processes(8)

@@ -49,6 +49,25 @@ def daemon(*prefix, flags=(), runtime_dir=None):
             yield process
 
 
+@contextlib.contextmanager
+def service(*flags, runtime_dir):
+    """A host's daemon with the flight recorder, which keeps the jobs' history and ships it."""
+    with tempfile.TemporaryDirectory(prefix="tracerd-bench-") as directory:
+        os.environ["TRACERD_RUNTIME_DIR"] = runtime_dir
+        command = [BUILD / "bin/tracerd", "--log-level=error", "--flight-recorder", *flags]
+        command += ["--state-dir", f"{directory}/state", "--ship-to", f"{directory}/shipped"]
+        with subprocess.Popen(command) as process:
+            try:
+                status = [BUILD / "bin/tracectl", "status"]
+                while subprocess.run(status, capture_output=True, check=False).returncode != 0:
+                    if process.poll() is not None:
+                        raise RuntimeError("the daemon did not start")
+                process.directory = Path(directory)
+                yield process
+            finally:
+                process.terminate()
+
+
 def start(*flags, meanwhile=None):
     return tracectl("start", "--pid", os.getpid(), *flags, meanwhile=meanwhile).strip()
 
