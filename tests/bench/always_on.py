@@ -1,4 +1,4 @@
-"""What it costs to leave the flight recorder on, by instructions and by many short paired rounds."""
+"""What the flight recorder costs a job, by instructions and by many short paired rounds."""
 
 import collections
 import contextlib

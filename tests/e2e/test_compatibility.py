@@ -58,6 +58,7 @@ def test_the_c_abi():
 
 # The agent's own layout, which its header describes, and names that never cross the wire.
 NOT_OF_THE_WIRE = {
+    "ViewOp",
     *("Region", "kMaxRings", "kChunkCount", "kDictionaryWords", "kMaxRingWords", "kCount"),
     *("kDefaultSources", "kSwitchedSources", "kDefaultPort", "SourceInfo", "unused"),
 }
@@ -97,7 +98,8 @@ def wire_expressions(text):
 
 def test_the_wire_abi():
     headers = [
-        ROOT / f"proto/{name}.h" for name in ("sources", "stored_values", "views", "shm_abi", "handshake")
+        ROOT / f"proto/{name}.h"
+        for name in ("sources", "stored_values", "views", "shm_abi", "handshake")
     ]
     text = re.sub(r"//.*", "", "".join(header.read_text() for header in headers))
     prints = [

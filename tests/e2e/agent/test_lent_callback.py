@@ -14,7 +14,7 @@ SOURCE = f"""
     def train(inside=lambda: None, steps=100):
         for _ in range(steps):
             loss = weight.sum()
-            loss.register_hook(lambda _: inside())
+            loss.register_hook(lambda gradient: (inside(), gradient)[1])
             loss.backward()
             tracerd.step()
     for line in sys.stdin:
@@ -61,7 +61,9 @@ def test_a_capture_of_spans_gets_those_from_cpp_and_so_does_the_recorder_from_th
 
 
 def test_a_first_collective_has_its_backends_span(trainer):
-    group = "torch.distributed.init_process_group('gloo', 'file://%s/store' % os.getcwd(), None, 1, 0)"
+    group = (
+        "torch.distributed.init_process_group('gloo', 'file://%s/store' % os.getcwd(), None, 1, 0)"
+    )
     trainer.ask(f"import os; {group}; torch.distributed.all_reduce(torch.ones(1))")
     wait_until(lambda: "gloo:all_reduce" in kept())
 
