@@ -55,10 +55,14 @@ run(128)
 gc.collect()
 gc.freeze()
 os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+schedule = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+def waited():
+    return int(os.pread(schedule, 100, 0).split()[1]) / 1e9
 for line in sys.stdin:
-    began = time.perf_counter()
+    began, waited_before = time.perf_counter(), waited()
     run(int(line))
-    print(time.perf_counter() - began, flush=True)
+    wait, seconds = waited() - waited_before, time.perf_counter() - began
+    print(seconds, seconds - wait, flush=True)
 """
 # Inference comes first: once an optimizer exists, module calls are no longer steps. Each arm has a
 # daemon of its own, and `detailed` has the sources that the recorder's detailed steps have. It
@@ -120,8 +124,9 @@ os._exit(0)
 
 
 def seconds_for(worker, steps):
+    """By the wall clock, and the same less the wait for a core, which other programs add to."""
     print(steps, file=worker.stdin, flush=True)
-    return float(worker.stdout.readline())
+    return [float(each) for each in worker.stdout.readline().split()]
 
 
 @contextlib.contextmanager
@@ -137,27 +142,37 @@ def twins(workloads, name):
         yield pair
 
 
-def compare(pair, steps, rounds, watching, swaps=2):
-    """The watched twin's time over the other's, and half its 95% interval.
+def mean_with_error(parts):
+    """The geometric mean of each part's ratios, and half its 95% interval.
 
-    They take turns on one core, and swap parts, which cancels what their memory's layout gives
-    one of them. Every round counts, so that the rare detailed steps do too. Neighbouring rounds are
-    not independent, so the interval comes from the means of batches.
+    Every round counts, so that the rare detailed steps do too. Neighbouring rounds are not
+    independent, so the interval comes from the means of batches.
     """
     means, variances = [], []
-    for watched, plain in (pair, pair[::-1]) * swaps:
-        with watching(watched):
-            logs = []
-            for _ in range(rounds):
-                times = collections.Counter()
-                for worker in (watched, plain, plain, watched):
-                    times[worker] += seconds_for(worker, steps)
-                logs.append(math.log(times[watched] / times[plain]))
-        size = max(1, rounds // 20)
-        batches = [statistics.fmean(logs[at : at + size]) for at in range(0, rounds, size)]
+    for ratios in parts:
+        logs, size = list(map(math.log, ratios)), max(1, len(ratios) // 20)
+        batches = [statistics.fmean(logs[at : at + size]) for at in range(0, len(logs), size)]
         means.append(statistics.fmean(logs))
         variances.append(statistics.variance(batches) / len(batches))
     return math.exp(statistics.fmean(means)), 1.96 * math.sqrt(sum(variances)) / len(variances)
+
+
+def compare(pair, steps, rounds, watching):
+    """The watched twin's time over the other's, for each of the two kinds of time.
+
+    They take turns on one core, and swap parts three times, which cancels what their memory's
+    layout gives one of them.
+    """
+
+    def ratios(watched, plain):
+        times = [seconds_for(worker, steps) for worker in (watched, plain, plain, watched)]
+        return [(a + d) / (b + c) for a, b, c, d in zip(*times, strict=True)]
+
+    parts = []
+    for watched, plain in (pair, pair[::-1], pair[::-1], pair):
+        with watching(watched):
+            parts.append(zip(*(ratios(watched, plain) for _ in range(rounds)), strict=True))
+    return [mean_with_error(kind) for kind in zip(*parts, strict=True)]
 
 
 def count_steps(daemon):
@@ -184,13 +199,14 @@ def measure_timed(workloads, name, scale):
                 raise rig.UnfairCaptureError("it lacks requests")
 
     with twins(workloads, name) as pair:
-        step_s = min(seconds_for(worker, 10) for worker in pair * 3) / 10
+        step_s = min(seconds_for(worker, 10)[0] for worker in pair * 3) / 10
         steps = max(1, round(SLICE_S / step_s))
         rounds = max(2, round(scale(400) * SLICE_S / (steps * step_s)))
-        ratio, error = compare(pair, steps, rounds, recorded)
+        (ratio, error), unqueued = compare(pair, steps, rounds, recorded)
     if not counts["detailed"]:
         raise RuntimeError("no step was recorded in full, so the figure would not be a fair one")
-    detail = f"{4 * rounds} rounds; {counts['detailed']} of {counts['steps']} steps in full"
+    detail = f"{4 * rounds} rounds; {counts['detailed']} of {counts['steps']} steps in full; "
+    detail += "{:.4f} ±{:.4f} less the wait for a core".format(*unqueued)
     rig.show(name, f"{ratio:.4f} ±{error:.4f}", rig.at_most(ratio, BUDGET), detail)
 
 

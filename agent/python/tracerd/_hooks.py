@@ -32,7 +32,7 @@ def _never() -> bool:
 # Once torch is loaded, true in code that torch.compile traces. Each span asks twice.
 is_compiling: Callable[[], object] = _never
 # Once Dynamo is loaded, sets what it does with this thread's frames, and returns the old setting.
-_set_compiler: Callable[[Any], object] = _nothing
+_set_compiler: Callable[[Any], object] | None = None
 
 _troubles_by_source: dict[str, dict[str, str]] = {}
 
@@ -59,7 +59,7 @@ class Feature:
             if is_compiling() or not is_on:
                 return None
             set_compiler = _set_compiler
-            compiler = set_compiler(None)
+            compiler = set_compiler and set_compiler(None)
             try:
                 return observer(*args, **kwargs)
             except Exception as error:  # noqa: BLE001
@@ -70,7 +70,8 @@ class Feature:
                     pass  # The stack or the memory has run out.
                 return None
             finally:
-                set_compiler(compiler)
+                if set_compiler:
+                    set_compiler(compiler)
 
         return guarded
 
