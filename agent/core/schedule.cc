@@ -11,6 +11,15 @@ namespace {
 
 bool NamesSteps(const abi::Window& window) { return window.step_on[0] != '\0'; }
 
+// While views are skipped, the adapter hears only the scopes of eager code and TorchScript.
+bool NamesRareScope(const abi::Window& window) {
+  constexpr uint8_t kTorchScriptScope = 2;
+  constexpr SourceSet kRare =
+      kSkipAllScopes & ~(SkipScope(kFunctionScope) | SkipScope(kBackwardScope) |
+                         SkipScope(kTorchScriptScope) | SkipScope(kUserScope));
+  return (window.sources & kSkipAllScopes) != 0 && (window.sources & kRare) != kRare;
+}
+
 bool CountsSteps(const abi::Window& window) {
   return (window.steps | window.skip_steps | window.first_step) != 0;
 }
@@ -144,7 +153,8 @@ SourceSet Schedule::Recording() const {
     // Which op is outermost depends on the scopes, so captures that differ are filtered later.
     const SourceSet its = slot.window.sources & kAllSkips;
     skips = skips.value_or(its) == its ? its : skips.value_or(its) & its & kSkipAllScopes;
-    wants_views |= (slot.window.sources & (kSourceOps | kSkipViews)) == kSourceOps;
+    wants_views |= (slot.window.sources & (kSourceOps | kSkipViews)) == kSourceOps ||
+                   NamesRareScope(slot.window);
   }
   if ((sources & kSourceOps) != 0 && !wants_views) sources |= kSkipViews;
   return sources | skips.value_or(0);

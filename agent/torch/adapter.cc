@@ -138,13 +138,20 @@ SourceSet NeedsOf(SourceSet wanted) {
   const bool only_user_scope = (~wanted & kSkipAllScopes) == SkipScope(kUserScope);
   if (only_user_scope) wanted &= ~kSourceOps;
   if ((wanted & kWatchSteps) != 0) wanted |= kSourceSpans | kSourceOps;
-  return wanted & (kSourceSpans | kSourceOps | kSourceShapes | kSourceGraph);
+  // The op that --step-on names may be a view.
+  if ((wanted & (kSourceOps | kWatchSteps)) != kSourceOps) wanted &= ~kSkipViews;
+  return wanted & (kSourceSpans | kSourceOps | kSourceShapes | kSourceGraph | kSkipViews);
 }
 
 at::RecordFunctionCallback MakeCallback(SourceSet needs, bool side) {
   at::RecordFunctionCallback callback(side ? OnStart<true> : OnStart<false>,
                                       side ? OnEnd<true> : OnEnd<false>);
   if ((needs & kSourceOps) == 0) callback.scopes({at::RecordScope::USER_SCOPE});
+  // Autograd rebuilds a list for each scope, and the other six are not those of eager code.
+  if ((needs & kSkipViews) != 0) {
+    callback.scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION,
+                     at::RecordScope::TORCHSCRIPT_FUNCTION, at::RecordScope::USER_SCOPE});
+  }
   return callback.needsInputs((needs & (kSourceShapes | kSourceGraph)) != 0)
       .needsOutputs((needs & kSourceGraph) != 0);
 }
@@ -160,9 +167,7 @@ class TorchSource final : public Source {
     const std::lock_guard held(exit_lock_);
     const SourceSet needs = NeedsOf(wanted);
     if (exiting_) return;
-    // The op that --step-on names may be a view.
-    views.SetWanted((needs & kSourceOps) != 0 &&
-                    (wanted & (kSkipViews | kWatchSteps)) == kSkipViews);
+    views.SetWanted((needs & kSkipViews) != 0);
     const bool lends =
         needs == kSourceSpans && (wanted & kOnlyFlightRecorder) != 0 && LentCallback::Suffices();
     const SourceSet standing = lends ? 0 : needs;

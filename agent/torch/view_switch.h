@@ -21,6 +21,7 @@
 #include <atomic>
 #include <cstring>
 #include <mutex>
+#include <span>
 #include <string_view>
 #include <thread>
 
@@ -71,6 +72,14 @@ class ViewSwitch {
 
   void OnStart(const at::RecordFunction& function) {
     if (!is_on_.load(std::memory_order_relaxed)) return;
+    // Only an op shows who observes ops. A backward op runs inside one.
+    const at::RecordScope scope = function.scope();
+    if (scope == at::RecordScope::FUNCTION) {
+      if (!HasOnlyOurs(function)) return GiveUp();
+    } else if (scope != at::RecordScope::BACKWARD_FUNCTION) {
+      if (c10::GradMode::is_enabled()) ShowGradientViews();
+      return;
+    }
     if (c10::GradMode::is_enabled()) return StartWithGradients(function);
     if (hiding_op == nullptr) StartWithoutGradients(function);
   }
@@ -88,10 +97,9 @@ class ViewSwitch {
 
   static constexpr uint64_t kSeveralThreads = UINT64_MAX;
 
-  static constexpr size_t CountOf(Level level) {
-    if (level == Level::kAll) return kViewOps.size();
-    return level == Level::kNone ? 0 : std::ranges::count(kViewOps, false, &ViewOp::has_gradient);
-  }
+  // By Level: how many of kViewOps it hides.
+  static constexpr std::array<size_t, 3> kHidden = {
+      0, std::ranges::count(kViewOps, false, &ViewOp::has_gradient), kViewOps.size()};
   static_assert(std::ranges::is_sorted(kViewOps, {}, &ViewOp::has_gradient));
 
   // An entry begins with its name, and ends with the byte. Null if there is no such op.
@@ -127,22 +135,31 @@ class ViewSwitch {
 
   // With the lock.
   void SetLevel(Level level) {
-    const size_t before = CountOf(level_.load(std::memory_order_relaxed));
-    const size_t after = CountOf(level);
-    for (size_t i = std::min(before, after); i < std::max(before, after); ++i)
-      std::atomic_ref(*bytes_[i]).store(after < before ? 1 : 0, std::memory_order_relaxed);
+    const size_t before = kHidden[static_cast<size_t>(level_.load(std::memory_order_relaxed))];
+    const size_t after = kHidden[static_cast<size_t>(level)];
+    const uint8_t is_observed = after < before ? 1 : 0;
+    for (uint8_t* byte : std::span(bytes_.data() + std::min(before, after),
+                                   bytes_.data() + std::max(before, after)))
+      std::atomic_ref(*byte).store(is_observed, std::memory_order_relaxed);
     level_.store(level, std::memory_order_relaxed);
   }
 
-  // Another observer ends all hiding, until the captures change or a profiler stops.
+  // An op begins with the callbacks that it runs. Asking torch for them would copy them.
+  bool HasOnlyOurs(const at::RecordFunction& function) const {
+    const auto& step = *reinterpret_cast<const at::StepCallbacks*>(
+        reinterpret_cast<const char*>(&function) + sizeof(void*));
+    return step.thread_id_ == function.threadId() && step.scope_ == function.scope() &&
+           std::ranges::all_of(step.callbacks_, is_ours_, &at::StepCallbacks::StartEndPair::start_);
+  }
+
+  // Until the captures change, or a profiler stops.
+  void GiveUp() {
+    const std::lock_guard held(lock_);
+    is_on_ = false;
+    SetLevel(Level::kNone);
+  }
+
   void Hide(Level level, uint64_t builder = 0) {
-    const at::StepCallbacks step = at::getStepCallbacks(at::RecordScope::FUNCTION);
-    for (const auto& callback : step.callbacks_) {
-      if (is_ours_(callback.start_)) continue;
-      const std::lock_guard held(lock_);
-      is_on_ = false;
-      return SetLevel(Level::kNone);
-    }
     if (level_.load(std::memory_order_relaxed) >= level) return;
     const std::unique_lock held(lock_, std::try_to_lock);
     if (held && is_on_ && (level != Level::kAll || builder_ == builder)) SetLevel(level);

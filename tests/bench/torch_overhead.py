@@ -174,7 +174,7 @@ def measure_workload(name, build, scale, daemon):
     added = {arm: min(traced for traced, _ in pairs[arm]) - min(untraced) for arm in pairs}
     show_shares(name, slowdowns, added)
     if {"ops", "empty callback"} <= added.keys():
-        show_costs_of_an_op(step, added, daemon)
+        show_costs_of_an_op(step, added, slowdowns, statistics.median(untraced), daemon)
 
 
 def show_shares(workload, slowdowns, added):
@@ -194,14 +194,22 @@ def show_shares(workload, slowdowns, added):
         )
 
 
-def show_costs_of_an_op(step, added, daemon):
+def show_costs_of_an_op(step, added, slowdowns, usual_step, daemon):
     ops_per_step = count_ops(step)
-    above = (added["ops"] - added["empty callback"]) / ops_per_step * 1e9
     floor = added["empty callback"] / ops_per_step * 1e9
-    detail = f"the callback itself is {floor:.0f} ns"
-    rig.show(
-        "an op, above the empty callback", f"{above:.0f} ns", rig.at_most(above, 40, " ns"), detail
-    )
+    rig.show("an op, with the empty callback", f"{floor:.0f} ns")
+    for arm, limit in (("ops", 40), ("default", 60)):
+        if arm not in added:
+            continue
+        above = added[arm] / ops_per_step * 1e9 - floor
+        (ours, our_error), (theirs, their_error) = slowdowns[arm], slowdowns["empty callback"]
+        typical, error = (
+            each * usual_step / ops_per_step * 1e9
+            for each in (ours - theirs, math.hypot(our_error, their_error))
+        )
+        detail = f"by medians {typical:.0f} ±{error:.0f} ns"
+        verdict = rig.at_most(above, limit, " ns")
+        rig.show(f"an op, above that: {arm}", f"{above:.0f} ns", verdict, detail)
     capture_id, before = rig.start("--record", "ops"), rig.cpu_seconds(daemon.pid)
     began = time.perf_counter()
     while time.perf_counter() - began < 3:

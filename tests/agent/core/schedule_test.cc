@@ -50,6 +50,9 @@ TEST_F(ScheduleTest, ViewsAreSkippedOnlyIfEveryWindowWithOpsSkipsThem) {
   EXPECT_EQ(schedule_.Recording(), kOps | kSkipViews);
   Arm({spans, narrow, {.capture = 3, .sources = kOps}});
   EXPECT_EQ(schedule_.Recording(), kOps);
+  const SourceSet only_lite_interpreter = kSkipAllScopes & ~SkipScope(6);
+  Arm({spans, {.capture = 5, .sources = kOps | kSkipViews | only_lite_interpreter}});
+  EXPECT_EQ(schedule_.Recording(), kOps);
   Arm({spans});
   EXPECT_EQ(schedule_.Recording(), kSourceSpans);
 }
