@@ -25,6 +25,14 @@ std::string_view AsBytes(Record words) {
   return {reinterpret_cast<const char*>(words.data()), words.size_bytes()};
 }
 
+// Returns `is_skipped`. An op without a stack takes that of a skipped view around it.
+bool FollowSkippedViews(ThreadDecoder& thread, Record begin, bool is_skipped, uint64_t& stack) {
+  thread.EndSkippedView(begin[2]);  // if its key is in use again, its end was never written
+  if (is_skipped) thread.SkipView(begin[2], stack);
+  if (stack == 0 && (abi::FlagsOf(begin[0]) & abi::kBeginOp) != 0) stack = thread.SkippedStack();
+  return is_skipped;
+}
+
 }  // namespace
 
 template <typename Format>
@@ -259,6 +267,7 @@ const ViewOp* RecordDecoder::ViewNamed(uint32_t name) {
 
 // A backward op finds its line by a sequence number, so a view stays if it alone may have that.
 bool RecordDecoder::IsUnwantedView(ThreadDecoder& thread, Record begin) {
+  if (!context_.Wants(kSkipViews)) return false;
   const uint8_t flags = abi::FlagsOf(begin[0]);
   if ((flags & (abi::kBeginOp | abi::kBeginAsync)) != abi::kBeginOp) return false;
   const ViewOp* view = ViewNamed(abi::NameOf(begin[0]));
@@ -345,14 +354,7 @@ bool RecordDecoder::Begin(const RingOwner& owner, Record record, Record attribut
 
   ThreadDecoder& thread = ThreadFor(owner);
   uint64_t stack = has(abi::kBeginHasStack) ? record[stack_at] : 0;
-  if (context_.Wants(kSkipViews)) {
-    thread.EndSkippedView(record[2]);  // if its key is in use again, its end was never written
-    if (IsUnwantedView(thread, record)) {
-      thread.SkipView(record[2], stack);
-      return true;
-    }
-    if (stack == 0 && has(abi::kBeginOp)) stack = thread.SkippedStack();
-  }
+  if (FollowSkippedViews(thread, record, IsUnwantedView(thread, record), stack)) return true;
   model::Event event;
   event.start = thread.Prepare(record[1]);
   event.name = context_.ids.Name(abi::NameOf(record[0]));

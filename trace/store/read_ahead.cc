@@ -39,6 +39,7 @@ class ReadAhead {
         changed_.wait(held);
         continue;
       }
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it may leave the deque
       const std::shared_ptr<Slot> slot = *wanted;
       slot->is_taken = true;
       held.unlock();
