@@ -13,6 +13,16 @@ constexpr long kConnectSeconds = 10;
 constexpr long kStallSeconds = 30;
 constexpr size_t kMostBodyBytes = 4096;
 
+// The wheel's libcurl knows only the place that they had where it was built.
+const char* FindAuthorities(const HttpRequest& request) {
+  if (!request.ca_file.empty()) return request.ca_file.c_str();
+  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem"}) {
+    if (access(path, R_OK) == 0) return path;
+  }
+  return nullptr;
+}
+
 struct Transfer {
   const HttpRequest& request;
   uint64_t sent = 0;
@@ -60,7 +70,7 @@ absl::StatusOr<HttpResponse> Send(const HttpRequest& request) {
   set(CURLOPT_XFERINFOFUNCTION, Transfer::Check);
   set(CURLOPT_XFERINFODATA, &transfer);
   set(CURLOPT_NOPROGRESS, 0L);
-  if (!request.ca_file.empty()) set(CURLOPT_CAINFO, request.ca_file.c_str());
+  if (const char* authorities = FindAuthorities(request)) set(CURLOPT_CAINFO, authorities);
   if (request.file >= 0) {
     set(CURLOPT_UPLOAD, 1L);
     set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(FileSize(request.file)));

@@ -5,6 +5,7 @@ import http.server
 import json
 import queue
 import sqlite3
+import ssl
 import threading
 import urllib.request
 from pathlib import Path
@@ -72,7 +73,7 @@ def move_back(days):
 class Receiver(http.server.ThreadingHTTPServer):
     """Queues each request's path and body, and answers with the status that `answer` returns."""
 
-    def __init__(self, answer=lambda: 200):
+    def __init__(self, answer=lambda: 200, tls=None):
         self.requests = requests = queue.Queue()
         self.headers = headers = []
 
@@ -94,7 +95,11 @@ class Receiver(http.server.ThreadingHTTPServer):
                 pass
 
         super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(tls / "tls.crt", tls / "tls.key")
+            self.socket = context.wrap_socket(self.socket, server_side=True)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()

@@ -86,9 +86,9 @@ def test_a_job_without_an_id_goes_on_under_its_name_after_a_restart(start_daemon
 def test_what_never_takes_a_step_is_no_job(start_daemon, spawn):
     start_daemon(*QUIET)
     obedient(spawn, "shell").finish()
-    finished(spawn, "training")
+    finished(spawn, "team/training")
 
-    assert list(jobs()) == ["training"]
+    assert list(jobs()) == list(jobs("--job", "training")) == ["team/training"]
 
 
 def test_a_server_loses_what_holds_its_requests_up_and_not_its_idle_time(start_daemon, spawn):

@@ -10,7 +10,7 @@ import time
 import pytest
 from tracerd.client import Client, Error, Selector
 
-from cluster import shell
+from cluster import make_certificates, shell
 from fleets import OBEDIENT, QUIET, Receiver, jobs, metrics, obedient, stop_daemon
 from harness import BUILD, ROOT, fetch, line_of, report, snapshots, tracectl, wait_until
 
@@ -100,6 +100,19 @@ def test_a_failing_receiver_is_tried_again_and_its_url_stays_secret(start_daemon
     assert tries == [tries[0]] * 3
     assert "answers 404" in (status := tracectl("status").stderr)
     assert "s3cr3t" not in status + daemon.log.read_text()
+
+
+def test_a_receiver_must_have_a_certificate_that_is_trusted(start_daemon, spawn):
+    ca = make_certificates("--host", "127.0.0.1")
+    with Receiver(tls=ca / "127.0.0.1") as receiver:
+        daemon = start_daemon(*QUIET, "--webhook", receiver.url)
+        die(spawn, "unheard")
+        wait_until(lambda: "certificate" in daemon.log.read_text())
+        stop_daemon(daemon)
+        start_daemon(*QUIET, "--webhook", receiver.url, "--ca-file", ca / "ca.crt")
+        die(spawn, "heard")
+
+        assert receiver.next_json()["job"] == "heard"
 
 
 def test_a_silent_receiver_holds_nothing_up(start_daemon, spawn):
