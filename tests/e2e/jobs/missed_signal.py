@@ -1,10 +1,13 @@
-"""Sleeps for an hour, unless a signal's handler ends that.
+"""Waits for input that never comes, unless a signal's handler ends that.
 
-While the agent loads, a signal is marked as pending without interrupting the sleep. That is the
+While the agent loads, a signal is marked as pending without interrupting the wait. That is the
 state in which CPython is left by one that comes just before a blocking call.
 """
 
 import _thread
+import os
+import re
+import select
 import signal
 import sys
 import time
@@ -15,7 +18,7 @@ missed = []
 
 def is_asleep():
     with open(f"/proc/self/task/{MAIN}/wchan") as file:
-        return "nanosleep" in file.read()
+        return re.search("poll|select", file.read())
 
 
 def miss_a_signal(event, _arguments):
@@ -29,4 +32,4 @@ def miss_a_signal(event, _arguments):
 signal.signal(signal.SIGALRM, lambda *_: sys.exit(print("woken")))
 sys.addaudithook(miss_a_signal)
 print("ready", flush=True)
-time.sleep(3600)
+select.select([os.pipe()[0]], [], [])
