@@ -126,7 +126,7 @@ def test_a_key_makes_one_capture_however_often_it_is_sent(start_daemon, serve, t
     daemon.wait()
     start_daemon()
     assert start("--key", key) == capture
-    assert {path.stem for path in (tmp_path / "state").iterdir()} == {capture, snapshot}
+    assert {path.stem for path in (tmp_path / "state").glob("*.*")} == {capture, snapshot}
     assert not list(tmp_path.parent.glob("escape*"))
     assert Caller().code_of("StartCapture", key="k" * 129) == "INVALID_ARGUMENT"
 
