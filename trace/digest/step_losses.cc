@@ -91,6 +91,21 @@ double CorrectionOfWaits(const job::RankProfile& profile, Interval interval,
   return std::clamp(Ratio(waited, contents.sampled_waits), 0.5, 2.0);
 }
 
+// Equal samples are kept as one run, which seems to cover the time between the spans that they fell
+// into. That time is the model's, and the spans' own is known exactly.
+bool SpillsOver(const job::RankProfile& profile, Interval interval, const explain::BusyLine& line,
+                std::span<const Loss> exact) {
+  const bool is_in_loader = profile.reader->stacks()[line.stack].Has(model::CodeRole::kLoaderWait);
+  return std::ranges::any_of(exact, [&](const Loss& loss) {
+    if (is_in_loader) return loss.cause == Cause::kInput && loss.time > line.time;
+    // A line that collects may also work. A run goes on by a chance of `share`, and the rest of its
+    // time is then outside the spans, so this allows twice what chance gives.
+    const double share = Ratio(loss.time, interval.length());
+    return loss.cause == Cause::kGarbageCollection && loss.place == line.place &&
+           line.time < Scaled(loss.time, 2 * share * (1 - share));
+  });
+}
+
 int64_t Total(std::span<const Loss> losses) {
   int64_t total = 0;
   for (const Loss& loss : losses) total += loss.time;
@@ -166,7 +181,8 @@ void StepLosses::AddLoop(Interval interval, Digest& digest) const {
     const double least = runs && may_call_ops ? kLeastShareBesideOps : kLeastShare;
     if (line.IsIdle(profile_)) {
       work -= time;
-    } else if (Ratio(time, interval.length()) >= least && !line.LooksLikeOps(profile_)) {
+    } else if (Ratio(time, interval.length()) >= least && !line.LooksLikeOps(profile_) &&
+               !SpillsOver(profile_, interval, line, losses)) {
       (runs ? computing : losses).push_back({Cause::kPython, line.place, time});
     }
   }
@@ -191,7 +207,9 @@ void StepLosses::AddEdge(Interval interval, Digest& digest) const {
       LossesOf(profile_, interval, contents, job::AnyOf(Cause::kCompile, Cause::kInput)),
       std::back_inserter(digest.losses));
   for (const explain::BusyLine& line : explain::FindBusyLines(profile_, contents.gaps)) {
-    const bool is_known = std::ranges::count(digest.losses, line.place, &Loss::place) != 0;
+    const bool is_known = std::ranges::any_of(digest.losses, [&](const Loss& loss) {
+      return loss.cause == Cause::kPython && loss.place == line.place;
+    });
     if ((is_known || line.time >= kShortestAtAnEdge) && !line.IsIdle(profile_))
       digest.losses.push_back({Cause::kPython, line.place, line.time});
   }
