@@ -284,16 +284,17 @@ def test_the_store_refuses_a_wrong_secret(start_daemon, spawn, bucket):
 def test_twenty_wasteful_jobs_are_ranked_with_their_causes(start_daemon, spawn, bucket):
     kinds = {
         "input": ("input", "sleep"),
-        "sleep": ("python", "sleep"),
         "gc": ("gc", "collect"),
+        "sleep": ("python", "sleep"),
         "compute": ("python", "compute"),
     }
     daemon, truth = start_daemon(*QUIET), {}
     signal.alarm(10 * PATIENCE_S)
     for number in random.Random(1).sample(range(20), 20):
-        kind = list(kinds)[number % 4]
-        name, wasted_s = f"{kind}-{number}", 1.5 * 1.1**number
-        share = 0.5 + 0.02 * number
+        # Spans give a cause's time exactly. Samples at 10 Hz need seconds to tell 25% apart.
+        kind = list(kinds)[number % 2 + (2 if number >= 12 else 0)]
+        name, wasted_s = f"{kind}-{number}", 0.3 * 1.25**number
+        share = 0.3 + 0.025 * number
         env = {"TRACERD": "1", "TRACERD_JOB": name}
         output = spawn(PYTHON, WASTEFUL, kind, share, wasted_s / share, env=env).finish()[0]
         truth[name] = json.loads(output)["wasted_us"]
