@@ -18,7 +18,7 @@ from attaching import (
     start_unprepared,
 )
 from cluster import ALICE, BOB, as_user, needs_root
-from harness import BUILD, JOBS, PYTHON, attached_pids, info, job, report, tracectl, wait_until
+from harness import BUILD, PYTHON, attached_pids, info, job, report, tracectl, wait_until
 from pythons import MINORS, cpython
 
 CALLS = ("--record", "python", "--duration", "30ms", *PATIENT)
@@ -48,7 +48,7 @@ def test_a_busy_job_gets_the_agent_and_goes_on(spawn, habit, minor):
 
 @pytest.mark.parametrize("minor", MINORS)
 def test_a_job_does_not_sleep_through_a_signal_that_came_while_the_agent_loaded(spawn, minor):
-    process = spawn(cpython(minor), JOBS / "missed_signal.py")
+    process = spawn(cpython(minor), Path(__file__).with_name("missed_signal.py"))
     assert process.read() == "ready"
     subprocess.run([BUILD / "bin/tracectl", "attach", str(process.pid), *CALLS], check=False)
 
