@@ -4,9 +4,8 @@
 // for all threads and all observers, so it is cleared only while nobody can want the op:
 //
 // - Every capture of ops skips views, and no other observer is known.
-// - A view that has a gradient gives its backward op a line. It is hidden only while an op runs
-// that
-//   builds no graph, and no other thread builds one. In a process that has never built one, it
+// - A view that has a gradient gives its backward op a line. It is hidden only during an op that
+//   builds no graph, while no other thread builds one. In a process that has never built one, it
 //   stays hidden between ops too.
 //
 // The daemon drops whatever is not hidden, so showing is always safe.
@@ -85,6 +84,9 @@ class ViewSwitch {
   }
 
   void OnEnd(const at::RecordFunction& function) {
+    // A thread's first node exists only after its op, and the next op may be a view.
+    if (is_on_.load(std::memory_order_relaxed) && function.seqNr() == 0)
+      NoteIfBuilder(function.threadId());
     if (hiding_op != &function) return;
     hiding_op = nullptr;
     if (builder_.load(std::memory_order_relaxed) != 0) ShowGradientViews();

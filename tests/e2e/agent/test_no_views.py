@@ -145,13 +145,15 @@ def test_a_thread_that_builds_a_graph_keeps_its_views_while_another_infers():
     source = """
         weight = torch.ones(4, 4, requires_grad=True)
         weight.neg()
-        done = threading.Event()
+        began, done = threading.Event(), threading.Event()
         def keep_inferring():
             big = torch.ones(200, 200)
             with torch.no_grad():
                 while not done.is_set():
                     big.mm(big)
+                    began.set()
         (thread := threading.Thread(target=keep_inferring)).start()
+        began.wait()
         for _ in range(300):
             weight.transpose(0, 1).sum().backward()
         done.set()
