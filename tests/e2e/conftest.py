@@ -112,3 +112,9 @@ def public(public_prefix, monkeypatch):
     monkeypatch.chdir(work)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(public_prefix / "lib"))
     return public_prefix
+
+
+@pytest.fixture
+def logged_standin(monkeypatch):
+    monkeypatch.setenv("STANDIN_LOG", os.path.abspath("standin.log"))
+    Path("standin.log").touch()

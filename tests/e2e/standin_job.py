@@ -1,5 +1,7 @@
 """Python jobs on the CUDA stand-in, and what tests ask of their traces."""
 
+from pathlib import Path
+
 from harness import BUILD, info, job, report
 
 STANDIN = BUILD / "tests/standin"
@@ -25,6 +27,11 @@ def on_standin(source):
     return job(source, STARTED)
 
 
+def standin_log():
+    """Only the stand-in writes this, so it shows that the real libcupti was not the one used."""
+    return Path("standin.log").read_text().split()
+
+
 def ask(trace, sql):
     return [tuple(row.values()) for row in report("query", trace, "--sql", sql)["rows"]]
 
@@ -34,7 +41,9 @@ def kernel_names(trace):
 
 
 def notes(trace):
-    return info(trace)["processes"][0]["notes"]
+    """The agent's. The daemon's on NVML is there only if the job outlasts a reading of it."""
+    found = info(trace)["processes"][0]["notes"]
+    return {source: text for source, text in found.items() if source != "nvml"}
 
 
 def covered(trace, source, name):

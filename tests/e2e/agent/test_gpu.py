@@ -27,19 +27,10 @@ from harness import (
     wait_until,
 )
 from replay_script import LAUNCH, device_times, from_recording, kernel, op, script
+from standin_job import notes, standin_log
 
 native = pytest.mark.native
-
-
-@pytest.fixture(autouse=True)
-def _standin_log(monkeypatch):
-    monkeypatch.setenv("STANDIN_LOG", os.path.abspath("standin.log"))
-    Path("standin.log").touch()
-
-
-def standin_log():
-    """Only the stand-in writes this, so it shows that the real libcupti was not the one used."""
-    return Path("standin.log").read_text().split()
+pytestmark = pytest.mark.usefixtures("logged_standin")
 
 
 @native
@@ -200,7 +191,7 @@ def test_torch_profiler_gets_cupti_to_itself_and_the_next_capture_has_it_back():
         1,
         1,
     ]
-    assert info("after.trd")["processes"][0]["notes"] == {}
+    assert notes("after.trd") == {}
 
 
 def has_driver():

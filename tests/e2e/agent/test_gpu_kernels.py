@@ -30,7 +30,7 @@ def test_it_has_kernels_and_copies_but_no_calls_and_summary_lists_them():
 
     kinds = ask(trace, "SELECT kind, count(*) FROM events GROUP BY kind")
     assert kinds == [("kernel", 1), ("memcpy", 1)]
-    assert info(trace)["sources"] == ["spans", "kernels"] and notes(trace).keys() <= {"nvml"}
+    assert info(trace)["sources"] == ["spans", "kernels"] and notes(trace) == {}
     said = tracectl("summary", trace).stdout
     assert "add_kernel" in said and "--record gpu would tie them" in said
 

@@ -31,7 +31,7 @@ def test_the_real_libcupti_walks_the_stand_ins_buffers_to_the_same_events(major)
     trace = run(*command, env={"STANDIN_REAL_CUPTI": real_cupti(major), "STANDIN_PER_THREAD": "1"})
 
     assert ask(trace, sql) == expected and len(expected) == 12
-    assert device_times(trace) == {"add": 1500, "copy": 9000} and notes(trace).keys() <= {"nvml"}
+    assert device_times(trace) == {"add": 1500, "copy": 9000} and notes(trace) == {}
 
 
 def violations(*traces):

@@ -31,8 +31,11 @@ from standin_job import (
     kernel_names,
     notes,
     on_standin,
+    standin_log,
 )
 from stress_harness import attached
+
+pytestmark = pytest.mark.usefixtures("logged_standin")
 
 HELD = {"STANDIN_START_AFTER": "go"}
 TRAINS = """
@@ -43,16 +46,6 @@ while True:
         time.sleep(0.002)
     tracerd.step()
 """
-
-
-@pytest.fixture(autouse=True)
-def _standin_log(monkeypatch):
-    monkeypatch.setenv("STANDIN_LOG", os.path.abspath("standin.log"))
-    Path("standin.log").touch()
-
-
-def standin_log():
-    return Path("standin.log").read_text().split()
 
 
 def finish(command, **environment):
