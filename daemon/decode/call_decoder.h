@@ -12,8 +12,6 @@ namespace tracerd::decode {
 
 class CallDecoder {
  public:
-  using Record = std::span<const abi::Word>;
-
   explicit CallDecoder(DecodeContext& context) : context_(context) {}
 
   static bool IsKnown(abi::Word head) {

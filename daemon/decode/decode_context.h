@@ -4,12 +4,20 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
+#include <string_view>
 
 #include "daemon/decode/dictionary_copy.h"
 #include "daemon/decode/host_clock.h"
 #include "daemon/decode/shared_trace.h"
 
 namespace tracerd::decode {
+
+using Record = std::span<const abi::Word>;
+
+inline std::string_view AsBytes(Record words) {
+  return {reinterpret_cast<const char*>(words.data()), words.size_bytes()};
+}
 
 // What the decoders of one process in one capture share.
 struct DecodeContext {

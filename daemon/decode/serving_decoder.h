@@ -15,8 +15,6 @@ namespace tracerd::decode {
 
 class ServingDecoder {
  public:
-  using Record = std::span<const abi::Word>;
-
   explicit ServingDecoder(DecodeContext& context) : context_(context) {}
 
   // Each is false if the record is too short.

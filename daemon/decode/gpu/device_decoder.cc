@@ -1,10 +1,10 @@
-#include "daemon/decode/device_decoder.h"
+#include "daemon/decode/gpu/device_decoder.h"
 
 #include <fmt/format.h>
 
 #include "base/demangle.h"
 #include "base/text.h"
-#include "daemon/decode/occupancy.h"
+#include "daemon/decode/gpu/occupancy.h"
 #include "trace/store/block_io.h"
 
 namespace tracerd::decode {

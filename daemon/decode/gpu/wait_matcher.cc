@@ -1,4 +1,4 @@
-#include "daemon/decode/wait_matcher.h"
+#include "daemon/decode/gpu/wait_matcher.h"
 
 #include <algorithm>
 

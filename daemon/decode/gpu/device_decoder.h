@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "daemon/decode/decode_context.h"
-#include "daemon/decode/graph_launches.h"
-#include "daemon/decode/wait_matcher.h"
+#include "daemon/decode/gpu/graph_launches.h"
+#include "daemon/decode/gpu/wait_matcher.h"
 #include "trace/model/block_builder.h"
 #include "trace/model/roles.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/decode/occupancy.h"
+#include "daemon/decode/gpu/occupancy.h"
 
 #include <fmt/format.h>
 
