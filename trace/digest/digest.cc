@@ -79,12 +79,6 @@ Digest Extended(Digest seen, model::Interval minute) {
 
 }  // namespace
 
-int64_t Digest::Lost(job::CauseSet causes) const {
-  int64_t time = 0;
-  for (const Loss& loss : losses) time += IsIn(loss.cause, causes) ? loss.time : 0;
-  return time;
-}
-
 std::vector<Digest> DigestMinutes(store::Trace& trace, std::span<const Subject> subjects) {
   std::deque<job::Reader> readers;
   job::Reader& reader = readers.emplace_back(trace);

@@ -37,8 +37,6 @@ struct Digest : model::Interval {
   uint64_t steps = 0;  // or requests, that ended in it
   int64_t work = 0;
   std::vector<Loss> losses{};  // the largest first
-
-  int64_t Lost(job::CauseSet causes = ~job::CauseSet{0}) const;
 };
 
 // A digest for each subject and each minute that its window touches.
