@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 from statistics import median
 
-import flight
 import rig
+import sampling
 
 PARTS = ("attach",)
 
@@ -55,7 +55,7 @@ def attached(pid, path, *flags):
 
 
 def unprepared(*arguments):
-    return flight.python(*arguments, TRACERD="")
+    return rig.python(*arguments, TRACERD="")
 
 
 def measure_loading(trace, scale):
@@ -91,11 +91,8 @@ def measure_sampling(trace, workloads, scale):
     def sampled(worker):
         return attached(worker.pid, trace, "--record", "samples")
 
-    with flight.twins(workloads, "decode", TRACERD="") as (pair, steps):
-        ours, theirs = (
-            flight.compare(pair, steps, scale(25), watching)
-            for watching in (sampled, lambda worker: flight.py_spy(worker.pid, os.devnull))
-        )
+    samplers = [sampled, lambda worker: sampling.py_spy(worker.pid, os.devnull)]
+    ours, theirs = sampling.slowdowns(workloads, scale, samplers, TRACERD="")
     rig.show(
         "decode's time over unsampled",
         "{:.3f} ±{:.3f}".format(*ours),
@@ -103,12 +100,12 @@ def measure_sampling(trace, workloads, scale):
         "py-spy: {:.3f} ±{:.3f}".format(*theirs),
     )
     own, peer = trace.with_name("own.folded"), trace.with_name("peer.txt")
-    with unprepared("-c", flight.SPLIT) as split:
+    with unprepared("-c", sampling.SPLIT) as split:
         split.stdout.readline()
-        with sampled(split), flight.py_spy(split.pid, peer):
+        with sampled(split), sampling.py_spy(split.pid, peer):
             time.sleep(scale(30))
     rig.tracectl("export", trace, "--weight", "samples", "-o", own)
-    ours, theirs = flight.shares(own), flight.shares(peer)
+    ours, theirs = sampling.shares(own), sampling.shares(peer)
     rig.show(
         "shares of a 70/20/10 split",
         "{:.1f}/{:.1f}/{:.1f}".format(*ours),

@@ -7,30 +7,30 @@ import re
 import runpy
 from pathlib import Path
 
-import always_on
 import attach
+import counts
 import exits
 import explaining
 import fleet
 import fleet_day
 import flight
 import flight_kernels
-import idle
 import many_ranks
 import memory
 import native
 import probes
 import reading
 import rig
+import sampling
 import serving
 import startup
 
 # Inference first: once an optimizer exists, module calls are no longer steps.
 WORKLOADS = ("decode", "tiny_ops", "gpt_train")
-PARTS = (*WORKLOADS, "pauses", "memory", *idle.PARTS, *native.PARTS, *reading.PARTS)
+PARTS = (*WORKLOADS, "pauses", "memory", *counts.PARTS, *native.PARTS, *reading.PARTS)
 PARTS += flight.PARTS + flight_kernels.PARTS + explaining.PARTS + fleet.PARTS + exits.PARTS
 PARTS += probes.PARTS + many_ranks.PARTS + serving.PARTS + attach.PARTS + fleet_day.PARTS
-PARTS += always_on.PARTS + startup.PARTS
+PARTS += sampling.PARTS + startup.PARTS
 
 
 def parse_arguments():
@@ -72,14 +72,14 @@ def main():
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{processor[1] if processor else platform.machine()}, {os.cpu_count()} cores")
     native.measure(arguments.only, arguments.workloads, scale)
-    idle.measure(arguments.only, arguments.workloads, scale)
+    counts.measure(arguments.only, arguments.workloads)
     if "memory" in arguments.only:
         memory.measure(arguments.workloads, scale)
     exits.measure(arguments.only, scale)
     fleet.measure(arguments.only, scale)
     explaining.measure(arguments.only, arguments.workloads, scale)
     startup.measure(arguments.only, scale)
-    always_on.measure(arguments.only, arguments.workloads, scale)
+    sampling.measure(arguments.only, arguments.workloads, scale)
     flight.measure(arguments.only, arguments.workloads, scale)
     flight_kernels.measure(arguments.only, scale)
     probes.measure(arguments.only, scale)

@@ -1,47 +1,35 @@
-"""What it costs to sample, and the daemon's use of the machine over a long flight recording."""
+"""What the flight recorder costs a job and the daemon."""
 
 import collections
 import contextlib
 import json
-import math
 import os
-import signal
-import statistics
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
 import rig
+import twins
 
-PARTS = ("sampling",)
+PARTS = ("flight", "snapshot")
 LONG_PARTS = ("soak",)
 HEALTHY = Path(__file__).parents[1] / "e2e/jobs/healthy.py"
-SLICE_S = 0.1
+BUDGET = 1.01
+SLICE_S = 0.008
+# A step that spans the other twin's turn is not a slow one.
+RECORDER = ("--slow-factor=0",)
 
-WORKER = """
-import os, runpy, sys, time
-step = runpy.run_path(sys.argv[1])[sys.argv[2]]()
-os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-for line in sys.stdin:
-    began = time.perf_counter()
-    for _ in range(int(line)):
-        step()
-    print(time.perf_counter() - began, flush=True)
-"""
-SPLIT = """
-import sys, time
-def spin(seconds):
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end:
-        pass
-def most(): spin(0.007)
-def some(): spin(0.002)
-def little(): spin(0.001)
+# One process imports torch, and its children fill their histories until they are told to stop.
+FILLING = """
+import os, select
+run = build("tiny_ops")
+for _ in range(7):
+    if os.fork() == 0:
+        break
+while not os.path.exists(sys.argv[2]):
+    run(100)
 print(flush=True)
-while True:
-    most(), some(), little()
+select.select([sys.stdin], [], [])
+os._exit(0)
 """
 PACED = """
 import runpy, sys, time
@@ -52,153 +40,74 @@ while True:
 """
 
 
-@contextlib.contextmanager
-def python(*arguments, **env):
-    command, environment = (
-        [sys.executable, *map(str, arguments)],
-        {**os.environ, "TRACERD": "1", **env},
-    )
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+def count_steps(daemon):
+    rig.tracectl("snapshot", "-o", path := daemon.directory / "kept")
+    sql = """SELECT (SELECT count(*) FROM steps) AS steps, count(DISTINCT step) AS detailed
+             FROM events WHERE kind = 'op'"""
+    return rig.report("query", path, "--sql", sql)["rows"][0]
 
 
-def seconds_for(worker, steps):
-    print(steps, file=worker.stdin, flush=True)
-    return float(worker.stdout.readline())
-
-
-def report(*arguments):
-    return json.loads(rig.tracectl(*arguments, "--json"))
-
-
-def wait_for_processes(count):
-    while len(report("ps")["processes"]) < count:
-        time.sleep(0.1)
-
-
-@contextlib.contextmanager
-def twins(workloads, name, **env):
-    """Two processes with the same work, each looking for a daemon in a place of its own."""
-    with contextlib.ExitStack() as stack:
-        pair = []
-        for _ in range(2):
-            directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracerd-bench-"))
-            pair.append(
-                stack.enter_context(
-                    python("-c", WORKER, workloads, name, TRACERD_RUNTIME_DIR=directory, **env)
-                )
-            )
-            pair[-1].runtime_dir = directory
-        for worker in pair:
-            seconds_for(worker, 20)
-        yield pair, max(2, round(SLICE_S * 10 / seconds_for(pair[0], 10)))
-
-
-def compare(pair, steps, rounds, watching):
-    """The watched twin's time over the other's, and half its 95% interval.
-
-    They take turns on one core, and swap parts halfway. Times are added up, so that the rare
-    detailed steps count in full.
-    """
-    halves = []
-    for watched, plain in (pair, pair[::-1]):
-        with watching(watched):
-            logs = []
-            for _ in range(rounds):
-                times = collections.Counter()
-                for worker in (watched, plain, plain, watched):
-                    times[worker] += seconds_for(worker, steps)
-                logs.append(math.log(times[watched] / times[plain]))
-        halves.append((statistics.fmean(logs), statistics.variance(logs) / rounds))
-    (first, first_variance), (second, second_variance) = halves
-    return math.exp((first + second) / 2), 1.96 * math.sqrt(first_variance + second_variance) / 2
-
-
-@contextlib.contextmanager
-def py_spy(pid, path, *flags):
-    command = [
-        "py-spy",
-        "record",
-        "--rate=100",
-        "--format=raw",
-        "--idle",
-        f"--output={path}",
-        f"--pid={pid}",
-        *flags,
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as spy:
-        spy.stdout.readline()
-        yield
-        spy.send_signal(signal.SIGINT)
-        spy.communicate()
-
-
-def shares(path):
+def measure_timed(workloads, name, scale):
     counts = collections.Counter()
-    for line in Path(path).read_text().splitlines():
-        for name in ("most", "some", "little"):
-            counts[name] += int(line.rsplit(" ", 1)[1]) * (f";{name} (" in line)
-    return [100 * count / counts.total() for count in counts.values()]
-
-
-def measure_sampling(workloads, scale):
-    print("sampling at 100 Hz: time of decode over unsampled")
-    samples = collections.Counter()
 
     @contextlib.contextmanager
-    def sampled(worker):
-        with rig.daemon(runtime_dir=worker.runtime_dir) as daemon:
-            wait_for_processes(1)
-            capture = rig.tracectl("start", "--record", "samples").strip()
+    def recorded(worker):
+        with rig.service(*RECORDER, runtime_dir=worker.runtime_dir) as daemon:
+            rig.wait_for_processes(1)
+            # The recorder settles with its first detailed step, a few seconds into a job.
+            while not count_steps(daemon)["detailed"]:
+                twins.seconds_for(worker, 20 * steps)
+            counts.subtract(count_steps(daemon))
             yield
-            rig.tracectl("stop", capture, "-o", path := daemon.directory / "samples.out")
-            (process,) = report("summary", path)["processes"]
-            samples.update(good=process["samples"], torn=process["torn_samples"])
+            counts.update(count_steps(daemon))
+            if name == "server" and not rig.report("requests", daemon.directory / "kept")["routes"]:
+                raise rig.UnfairCaptureError("it lacks requests")
 
-    with twins(workloads, "decode") as (pair, steps):
-        ours, theirs, unpaused = (
-            compare(pair, steps, scale(25), watching)
-            for watching in (
-                sampled,
-                lambda w: py_spy(w.pid, os.devnull),
-                lambda w: py_spy(w.pid, os.devnull, "--nonblocking"),
-            )
-        )
-    rig.show("tracerd", "{:.3f} ±{:.3f}".format(*ours), rig.at_most(ours[0], round(theirs[0], 3)))
-    rig.show("py-spy", "{:.3f} ±{:.3f}".format(*theirs))
-    rig.show("py-spy --nonblocking", "{:.3f} ±{:.3f}".format(*unpaused))
-    torn = 100 * samples["torn"] / samples.total()
-    rig.show("torn samples", f"{torn:.2f}%", rig.at_most(torn, 2, "%"), f"of {samples.total()}")
-
-    with rig.daemon() as daemon, python("-c", SPLIT) as split:
-        split.stdout.readline()
-        capture = rig.tracectl("start", "--record", "samples").strip()
-        with py_spy(split.pid, peer := daemon.directory / "peer.txt"):
-            time.sleep(scale(20))
-        rig.tracectl("stop", capture, "-o", trace := daemon.directory / "split.out")
-        rig.tracectl(
-            "export", trace, "--weight", "samples", "-o", own := daemon.directory / "own.folded"
-        )
-        for name, found in (("tracerd", shares(own)), ("py-spy", shares(peer))):
-            worst = max(abs(share - true) for share, true in zip(found, (70, 20, 10), strict=True))
-            rig.show(
-                f"a 70/20/10 split, by {name}",
-                "{:.1f}/{:.1f}/{:.1f}".format(*found),
-                rig.at_most(worst, 3, " off"),
-            )
+    with twins.start(workloads, name) as pair:
+        steps, seconds = twins.steps_in(SLICE_S, pair)
+        rounds = max(2, round(scale(400) * SLICE_S / seconds))
+        (ratio, error), unqueued = twins.compare(pair, steps, rounds, recorded)
+    if not counts["detailed"]:
+        raise RuntimeError("no step was recorded in full, so the figure would not be a fair one")
+    detail = f"{4 * rounds} rounds; {counts['detailed']} of {counts['steps']} steps in full; "
+    detail += "{:.4f} ±{:.4f} less the wait for a core".format(*unqueued)
+    rig.show(name, f"{ratio:.4f} ±{error:.4f}", rig.at_most(ratio, BUDGET), detail)
 
 
-def usage_of(pid):
-    """CPU seconds, and resident MiB."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), int(
-        fields[21]
-    ) * os.sysconf("SC_PAGESIZE") / 2**20
+def measure_snapshot(workloads, scale):
+    def save(path):
+        began = time.perf_counter()
+        rig.tracectl("snapshot", "-o", path)
+        return time.perf_counter() - began
+
+    def copy(path):
+        data, began = path.read_bytes(), time.perf_counter()
+        with open(path.with_suffix(".copy"), "wb") as file:
+            file.write(data)
+            os.fsync(file.fileno())
+        return time.perf_counter() - began
+
+    flags = ("--flight-recorder", "--flight-record=samples,ops,stacks", *RECORDER)
+    with rig.daemon(flags=flags) as daemon:
+        path, enough = daemon.directory / "snapshot.out", daemon.directory / "enough"
+        with rig.python("-c", twins.BUILDER + FILLING, workloads, enough) as job:
+            rig.wait_for_processes(8)
+            while True:
+                save(path)
+                (info,) = json.loads(rig.tracectl("info", path, "--json"))["traces"]
+                if all(each["overwritten"] for each in info["processes"]):
+                    break
+                time.sleep(2)
+            enough.touch()
+            for _ in range(8):
+                job.stdout.readline()
+            rounds = [(save(path), copy(path)) for _ in range(scale(9))]
+            (info,) = json.loads(rig.tracectl("info", path, "--json"))["traces"]
+        size = path.stat().st_size / 1e6
+    (ours, error), (floor, _) = map(rig.median_with_error, zip(*rounds, strict=True))
+    print("a snapshot of eight full histories")
+    detail = f"{info['events'] / 1e6:.1f} M events; writing its {size:.0f} MB takes {floor:.3f} s"
+    rig.show("saved and fetched", f"{ours:.2f} s ±{error:.2f}", rig.at_most(ours, 1, " s"), detail)
 
 
 def measure_soak(workloads, scale):
@@ -207,16 +116,16 @@ def measure_soak(workloads, scale):
     print(f"the daemon, with 8 processes in the flight recorder for {minutes} minutes")
     with contextlib.ExitStack() as stack:
         judge = stack.enter_context(rig.daemon(flags=("--flight-recorder", "--hang-after=5s")))
-        healthy = stack.enter_context(python(HEALTHY, 20 * minutes, 15))
+        healthy = stack.enter_context(rig.python(HEALTHY, 20 * minutes, 15))
         daemon = stack.enter_context(rig.daemon(flags=("--flight-recorder",)))
         for _ in range(8):
-            stack.enter_context(python("-c", PACED, workloads))
-        while [each["steps"] > 0 for each in report("ps")["processes"]] != [True] * 8:
+            stack.enter_context(rig.python("-c", PACED, workloads))
+        while [each["steps"] > 0 for each in rig.report("ps")["processes"]] != [True] * 8:
             time.sleep(1)
-        usages = [usage_of(daemon.pid)]
+        usages = [rig.usage_of(daemon.pid)]
         for _ in range(minutes):
             time.sleep(60)
-            usages.append(usage_of(daemon.pid))
+            usages.append(rig.usage_of(daemon.pid))
         cpu = 100 * (usages[-1][0] - usages[0][0]) / (60 * minutes)
         rig.show("CPU", f"{cpu:.2f}% of a core", rig.at_most(cpu, 2, "%"))
         marks = (minutes // 6, minutes // 2, 3 * minutes // 4, minutes)
@@ -227,7 +136,7 @@ def measure_soak(workloads, scale):
             rig.at_most(growth, 1.05, "x"),
         )
         began = time.perf_counter()
-        saved = report("snapshot")
+        saved = rig.report("snapshot")
         seconds = time.perf_counter() - began
         rig.show(
             "a snapshot of all",
@@ -239,7 +148,7 @@ def measure_soak(workloads, scale):
         os.environ["TRACERD_RUNTIME_DIR"] = str(judge.directory)
         if healthy.wait() != 0:
             raise RuntimeError("the healthy job failed")
-        triggers = collections.Counter(each["trigger"] for each in report("list")["captures"])
+        triggers = collections.Counter(each["trigger"] for each in rig.report("list")["captures"])
         label = f"false hangs in a healthy job of {minutes // 3} minutes"
         rig.show(
             label,
@@ -250,7 +159,12 @@ def measure_soak(workloads, scale):
 
 
 def measure(parts, workloads, scale):
-    if "sampling" in parts:
-        measure_sampling(workloads, scale)
+    if "flight" in parts:
+        print("the flight recorder: time over unrecorded")
+        names = os.environ.get("BENCH_JOBS", "tiny_ops;decode;server;gpt_train")
+        for name in names.split(";"):
+            measure_timed(workloads, name, scale)
+    if "snapshot" in parts:
+        measure_snapshot(workloads, scale)
     if "soak" in parts:
         measure_soak(workloads, scale)

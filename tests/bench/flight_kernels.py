@@ -4,7 +4,6 @@ import json
 import subprocess
 import time
 
-import flight
 import rig
 
 PARTS = ("flight-kernels",)
@@ -29,15 +28,15 @@ def measure(parts, scale):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen([rig.BUILD / "tests/replay", path], **pipes) as replay:
             replay.stdout.readline()
-            flight.wait_for_processes(1)
+            rig.wait_for_processes(1)
             time.sleep(1)
             began, cpu = time.perf_counter(), rig.cpu_seconds(daemon.pid)
             print(file=replay.stdin, flush=True)
             time.sleep(seconds / 2)
-            halfway = flight.usage_of(daemon.pid)[1]
+            halfway = rig.usage_of(daemon.pid)[1]
             replay.stdout.readline()
             elapsed, cpu = time.perf_counter() - began, rig.cpu_seconds(daemon.pid) - cpu
-            growth = flight.usage_of(daemon.pid)[1] / halfway
+            growth = rig.usage_of(daemon.pid)[1] / halfway
             time.sleep(1)
             rig.tracectl("snapshot", "-o", trace := daemon.directory / "snapshot.out")
             print(file=replay.stdin, flush=True)

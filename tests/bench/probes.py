@@ -3,7 +3,6 @@
 import contextlib
 import time
 
-import flight
 import rig
 
 PARTS = ("probes",)
@@ -42,8 +41,8 @@ def measure(parts, scale):
     ]:
         with rig.daemon(flags=flags) as daemon, contextlib.ExitStack() as stack:
             for _ in range(PROCESSES):
-                stack.enter_context(flight.python("-c", JOB))
-            flight.wait_for_processes(PROCESSES)
+                stack.enter_context(rig.python("-c", JOB))
+            rig.wait_for_processes(PROCESSES)
             if sources:
                 rig.tracectl("start", "--record", sources)
             rig.show(label, f"{percent_of_a_core(daemon, scale(10)):.1f}%")

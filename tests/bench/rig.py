@@ -7,6 +7,7 @@ import os
 import random
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -68,6 +69,30 @@ def service(*flags, runtime_dir):
                 process.terminate()
 
 
+@contextlib.contextmanager
+def python(*arguments, **env):
+    command, environment = (
+        [sys.executable, *map(str, arguments)],
+        {**os.environ, "TRACERD": "1", **env},
+    )
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def report(*arguments):
+    return json.loads(tracectl(*arguments, "--json"))
+
+
+def wait_for_processes(count):
+    while len(report("ps")["processes"]) < count:
+        time.sleep(0.1)
+
+
 def start(*flags, meanwhile=None):
     return tracectl("start", "--pid", os.getpid(), *flags, meanwhile=meanwhile).strip()
 
@@ -90,6 +115,14 @@ def cpu_seconds(pid):
     if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
         raise ProcessLookupError(pid)
     return time.clock_gettime(clock.value)
+
+
+def usage_of(pid):
+    """CPU seconds, and resident MiB."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), int(
+        fields[21]
+    ) * os.sysconf("SC_PAGESIZE") / 2**20
 
 
 def median_with_error(values):

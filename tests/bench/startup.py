@@ -1,4 +1,4 @@
-"""What `tracectl run` adds to a job that does nothing."""
+"""What the import and `tracectl run` add to a job that does nothing."""
 
 import os
 import statistics
@@ -9,12 +9,25 @@ import time
 
 import rig
 
-PARTS = ("run",)
+PARTS = ("import", "run")
+IMPORT = "import time; t = time.perf_counter(); import {}; print(time.perf_counter() - t)"
 
 
-def measure(only, scale):
-    if "run" not in only:
-        return
+def measure_import(scale):
+    def milliseconds(module):
+        environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+        command = [sys.executable, "-c", IMPORT.format(module)]
+        return float(subprocess.check_output(command, env=environment)) * 1e3
+
+    with rig.daemon():
+        rounds = [(milliseconds("tracerd"), milliseconds("ctypes")) for _ in range(scale(30))]
+    (ours, error), (floor, _) = map(rig.median_with_error, zip(*rounds, strict=True))
+    print("attaching")
+    detail = f"{ours / floor:.1f}x the {floor:.1f} ms of ctypes, which it needs"
+    rig.show("import tracerd", f"{ours:.1f} ms ±{error:.1f}", rig.at_most(ours, 10, " ms"), detail)
+
+
+def measure_run(scale):
     job = (sys.executable, "-c", "pass")
 
     def milliseconds(*command):
@@ -38,3 +51,10 @@ def measure(only, scale):
         show("with a private daemon", directory)
         with rig.daemon():
             show("with the host's daemon", directory)
+
+
+def measure(parts, scale):
+    if "import" in parts:
+        measure_import(scale)
+    if "run" in parts:
+        measure_run(scale)
