@@ -38,10 +38,12 @@ class ThreadTimeline {
   // place, as copying an Event that was just filled in stalls the processor.
   [[gnu::always_inline, gnu::flatten]] Event& BeginOp(int64_t start, FrameId stack, uint64_t key) {
     const auto row = static_cast<uint32_t>(block_.events().size());
-    const SpanContext outer = context();
     const ModuleId called = called_module();
     Event& op = block_.events().emplace_back();
+    __builtin_prefetch(&op + kPrefetchedEvents, /*rw=*/1);
     OpenSpan& open = open_.emplace_back();
+    // The outermost op reads its own context, which is still empty.
+    const SpanContext& outer = (&open - (&open != open_.data() ? 1 : 0))->context;
     op.start = Advance(start);
     op.flags = Event::kContinues;
     open.key = key;
@@ -102,6 +104,8 @@ class ThreadTimeline {
   EventBlock Seal();
 
  private:
+  static constexpr int kPrefetchedEvents = 16;
+
   struct OpenSpan {
     uint64_t key;
     uint32_t row;

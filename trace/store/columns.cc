@@ -14,6 +14,8 @@ namespace {
 
 constexpr size_t kMaxVarintBytes = 10;
 constexpr size_t kColumnHeaderBytes = 5;
+// So many rows stay in the first-level cache while each column has its turn.
+constexpr size_t kTileRows = 128;
 
 char* PutVarint(char* out, uint64_t value) {
   for (; value >= 0x80; value >>= 7) *out++ = static_cast<char>(value | 0x80);
@@ -170,8 +172,11 @@ struct Column {
       if (out == nullptr && std::all_of(tile.begin(), tile.end(), is_blank)) return;
       char* at = out != nullptr ? out : std::fill_n(header + kColumnHeaderBytes, rows_before, 0);
       Coding own = coding;
-      for (const Row& row : tile)
+      for (const Row& row : tile) {
+        // A block has left the caches by the time that it is written.
+        if constexpr (kId == 1) __builtin_prefetch(&row + kTileRows, /*rw=*/0, /*locality=*/2);
         at = own.Put(at, static_cast<uint64_t>(row.*kMember) - BaseOf(row));
+      }
       coding = own;
       out = at;
     }
@@ -240,9 +245,6 @@ using LinkColumns = std::tuple<                          //
     Column<8, &model::Link::stack, Plain>,               //
     Column<9, &model::Link::flags, Plain>,               //
     Column<10, &model::Link::module, Plain>>;
-
-// So many rows stay in the first-level cache while each column has its turn.
-constexpr size_t kTileRows = 128;
 
 // Leaves `spare` bytes of `buffer` after the result.
 template <typename Row, typename... Writers>

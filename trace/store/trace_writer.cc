@@ -13,9 +13,9 @@ static trd::FileHeader OurHeader() {
 }
 
 EncodedEvents EventEncoder::Encode(const model::EventBlock& block) {
+  const std::string_view columns = columns_.Encode(block);  // first, as it prefetches the events
   const model::BlockInfo info = model::Describe(block);
-  return {info, std::string(encoder_.Encode(BlockKind::kEvents, trd::BytesOf(info),
-                                            columns_.Encode(block)))};
+  return {info, std::string(encoder_.Encode(BlockKind::kEvents, trd::BytesOf(info), columns))};
 }
 
 TraceWriter::TraceWriter(int fd) : fd_(fd), decoder_(fd) {
@@ -52,21 +52,13 @@ absl::Status TraceWriter::WriteDefinitions(const model::Batch& batch) {
 }
 
 absl::Status TraceWriter::WriteEvents(const model::EventBlock& block, uint64_t max_bytes) {
-  const model::BlockInfo info = model::Describe(block);
-  return AppendEvents(
-      info, encoder_.Encode(BlockKind::kEvents, trd::BytesOf(info), columns_.Encode(block)),
-      max_bytes);
+  return WriteEvents(events_.Encode(block), max_bytes);
 }
 
 absl::Status TraceWriter::WriteEvents(const EncodedEvents& block, uint64_t max_bytes) {
-  return AppendEvents(block.info, block.bytes, max_bytes);
-}
-
-absl::Status TraceWriter::AppendEvents(const model::BlockInfo& info, std::string_view bytes,
-                                       uint64_t max_bytes) {
   const uint64_t offset = bytes_;
-  RETURN_IF_ERROR(Append(bytes, max_bytes));
-  blocks_.push_back(info);
+  RETURN_IF_ERROR(Append(block.bytes, max_bytes));
+  blocks_.push_back(block.info);
   offsets_.push_back(offset);
   return absl::OkStatus();
 }

@@ -50,12 +50,11 @@ class TraceWriter {
 
  private:
   absl::Status Append(std::string_view bytes, uint64_t max_bytes = UINT64_MAX);
-  absl::Status AppendEvents(const model::BlockInfo& info, std::string_view bytes,
-                            uint64_t max_bytes);
 
   int fd_;
   uint64_t bytes_ = 0;
   absl::Status failure_;
+  EventEncoder events_;
   trd::ColumnEncoder columns_;
   trd::BlockEncoder encoder_;
   trd::BlockDecoder decoder_;
