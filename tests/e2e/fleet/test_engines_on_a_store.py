@@ -78,7 +78,7 @@ def clickhouse(url, query):
     keys = ", ".join(f"'{value}'" for value in KEYS.values())
     with importlib.import_module("chdb.session").Session() as session:
         for table in ("digests", "losses"):
-            source = f"s3('{url}/{table}/*/*.parquet', {keys})"
+            source = f"s3('{url}/{table}/*/*.parquet', {keys}) WHERE day >= today() - 7"
             session.query(f"CREATE OR REPLACE VIEW {table} AS SELECT * FROM {source}")
         session.query((ROOT / "deploy/clickhouse/views.sql").read_text())
         session.query("SET output_format_json_quote_64bit_integers = 0")
@@ -89,7 +89,8 @@ def duckdb(folder, query):
     config = {"autoinstall_known_extensions": False}
     with importlib.import_module("duckdb").connect(config=config) as database:
         for table in ("digests", "losses"):
-            database.sql(f"CREATE VIEW {table} AS FROM '{folder}/{table}/*/*.parquet'")
+            source = f"'{folder}/{table}/*/*.parquet' WHERE day >= current_date - 7"
+            database.sql(f"CREATE VIEW {table} AS FROM {source}")
         database.sql((ROOT / "deploy/duckdb/views.sql").read_text())
         return database.sql(query).to_arrow_table().to_pylist()
 
