@@ -13,22 +13,34 @@ build_with_clang() {
   build "$1" >&2
 }
 
-# fuzz PRESET CORPUS FLAG...
+# run_fuzzer NAME PRESET CORPUS FLAG...
+run_fuzzer() {
+  local fuzzer=build/$2/tests/$1_fuzzer corpus=$3/$1 log=build/$2/$1.log scratch
+  mkdir -p "$corpus"
+  scratch=$(mktemp -d)
+  TMPDIR=$scratch TRACERD_SEED_INTO=$corpus "$fuzzer" "$corpus" \
+    -seed="$TRACERD_SEED" -max_len=8192 -timeout=60 -rss_limit_mb=2048 \
+    -artifact_prefix="build/$2/$1-" "${@:4}" >"$log" 2>&1 || {
+    tail -n 80 "$log" >&2
+    die "the $1 fuzzer has a finding. To repeat it, pass the file named above to $fuzzer."
+  }
+  rm -rf "$scratch"
+  say "$1 fuzzer: $(tail -n 1 "$log")"
+}
+
+# fuzz PRESET CORPUS FLAG... runs every fuzzer, one on each core.
 fuzz() {
-  local name corpus log scratch
-  for name in "${fuzzers[@]}"; do
-    corpus=$2/$name log=build/$1/$name.log
-    mkdir -p "$corpus"
-    scratch=$(mktemp -d)
-    TMPDIR=$scratch TRACERD_SEED_INTO=$corpus "build/$1/tests/${name}_fuzzer" "$corpus" \
-      -seed="$TRACERD_SEED" -max_len=8192 -timeout=60 -rss_limit_mb=2048 \
-      -artifact_prefix="build/$1/$name-" "${@:3}" >"$log" 2>&1 || {
-      tail -n 80 "$log" >&2
-      die "the $name fuzzer has a finding. To repeat it, pass the file named above to build/$1/tests/${name}_fuzzer."
-    }
-    rm -rf "$scratch"
-    say "$name fuzzer: $(tail -n 1 "$log")"
+  local cores first name pid pids status=0
+  cores=$(nproc)
+  for ((first = 0; first < ${#fuzzers[@]}; first += cores)); do
+    pids=()
+    for name in "${fuzzers[@]:first:cores}"; do
+      run_fuzzer "$name" "$@" &
+      pids+=($!)
+    done
+    for pid in "${pids[@]}"; do wait "$pid" || status=1; done
   done
+  return "$status"
 }
 
 stress_sanitize() {
