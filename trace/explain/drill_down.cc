@@ -212,9 +212,9 @@ class LoaderWatcher {
     waited_ += wait.length();
     if (work_.workers == 0) work_.workers = workers.size();
     for (const uint32_t worker : workers) waits_by_worker_[worker].push_back(wait);
-    int64_t seen = workers.empty() ? AddLines(profile_.process, wait) : 0;
+    int64_t seen = workers.empty() ? AddLines(profile_.process, {wait}) : 0;
     for (size_t i = 0; i < workers.size(); ++i) {
-      const int64_t time = AddLines(workers[i], wait);
+      const int64_t time = AddLines(workers[i], {wait});
       Blame(i, workers[i], time);
       seen += time;
     }
@@ -223,6 +223,13 @@ class LoaderWatcher {
       last = std::max(last, {LastOpEnd(reader_, workers[i], wait), i});
     }
     if (last.first != -model::kMaxTime) Blame(last.second, workers[last.second], wait.length());
+  }
+
+  // A process without workers fetches only while it waits, so each sample in a fetch counts whole.
+  // Cut to waits that are shorter than the time between samples, they would seem to be strays.
+  void AddOwnFetches(const Stretches& stretches, std::span<const job::Interval> waits) {
+    for (const job::Interval& wait : waits) waited_ += wait.length();
+    AddLines(profile_.process, stretches.intervals);
   }
 
   LoaderWork Finish() {
@@ -272,9 +279,9 @@ class LoaderWatcher {
     int64_t time = 0;
   };
 
-  int64_t AddLines(uint32_t process, job::Interval wait) {
+  int64_t AddLines(uint32_t process, const std::vector<job::Interval>& during) {
     int64_t total = 0;
-    for (const job::LineTime& line : job::FindRunningLines(reader_, {process, "", {wait}, true})) {
+    for (const job::LineTime& line : job::FindRunningLines(reader_, {process, "", during, true})) {
       job::LineTime& sum = lines_[{line.place.file, line.place.line}];
       sum.place = line.place;
       sum.time += line.time;
@@ -299,13 +306,19 @@ class LoaderWatcher {
   int64_t waited_ = 0;
 };
 
-LoaderWatcher WatchLoader(const job::RankProfile& profile, std::vector<job::Interval> waits) {
+LoaderWatcher WatchLoader(const Stretches& stretches, std::vector<job::Interval> waits) {
   constexpr size_t kMaxWaits = 32;
+  const job::RankProfile& profile = *stretches.profile;
   std::sort(waits.begin(), waits.end(),
             [](const job::Interval& a, const job::Interval& b) { return a.length() > b.length(); });
-  waits.resize(std::min(waits.size(), kMaxWaits));
+  const std::span longest(waits.data(), std::min(waits.size(), kMaxWaits));
+  const auto has_workers = [&](job::Interval wait) { return !WorkersOf(profile, wait).empty(); };
   LoaderWatcher watcher(profile);
-  for (const job::Interval& wait : waits) watcher.AddWait(wait);
+  if (std::ranges::any_of(longest, has_workers)) {
+    for (const job::Interval& wait : longest) watcher.AddWait(wait);
+  } else if (!waits.empty()) {
+    watcher.AddOwnFetches(stretches, waits);
+  }
   return watcher;
 }
 
@@ -417,7 +430,7 @@ Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ign
     extra.time_there = std::max(extra.time_there, line.time);
   } else if (extra.cause == job::Cause::kInput) {
     const LoaderWork work =
-        WatchLoader(*slow.profile, in_slow.IntervalsOf(job::Cause::kInput)).Finish();
+        WatchLoader(slow, in_slow.IntervalsOf(job::Cause::kInput)).Finish();
     extra.lacks_line = work.place.empty();
     if (!extra.lacks_line) {
       extra.text =
@@ -523,7 +536,7 @@ std::string HowToLearnTheLine(const job::RankProfile& profile) {
 
 LoaderWork FindLoaderWork(const Stretches& steps) {
   const job::RankProfile& profile = *steps.profile;
-  LoaderWatcher watcher = WatchLoader(profile, Read(steps).IntervalsOf(job::Cause::kInput));
+  LoaderWatcher watcher = WatchLoader(steps, Read(steps).IntervalsOf(job::Cause::kInput));
   LoaderWork work = watcher.Finish();
   work.queued_share = watcher.FindQueuedShare();
   for (const job::Interval& step : steps.intervals) {

@@ -293,7 +293,8 @@ def test_twenty_wasteful_jobs_are_ranked_with_their_causes(start_daemon, spawn, 
     signal.alarm(10 * PATIENCE_S)
     for number in random.Random(1).sample(range(20), 20):
         # Spans give a cause's time exactly. Samples at 10 Hz need seconds to tell 25% apart.
-        kind = list(kinds)[number % 2 + (2 if number >= 12 else 0)]
+        # Only a sample names a fetch's line, and a job of one second may have none there.
+        kind = "gc" if number < 4 else list(kinds)[number % 2 + (2 if number >= 12 else 0)]
         name, wasted_s = f"{kind}-{number}", 0.3 * 1.25**number
         share = 0.3 + 0.025 * number
         env = {"TRACERD": "1", "TRACERD_JOB": name}

@@ -120,6 +120,15 @@ def test_a_cause_that_has_spans_gets_its_line_and_is_counted_once(
     assert lost_to(found, "python") < truth["wasted_us"] / 4
 
 
+@pytest.mark.timed
+def test_fetches_far_shorter_than_the_time_between_samples_get_their_line(start_daemon, spawn):
+    start_daemon(*QUIET)
+    spawn(PYTHON, WASTEFUL, "input", 0.08, 25, env={"TRACERD": "1", "TRACERD_JOB": "job"}).finish()
+    found = ended("job")
+
+    assert (found["top_cause"], place(found["top_line"])) == ("input", line_of(WASTEFUL, "sleep"))
+
+
 def test_with_kernels_recorded_the_work_is_the_time_in_which_the_gpu_works(start_daemon, spawn):
     start_daemon(*QUIET, "--flight-record", "samples,kernels")
     command = on_standin("""
