@@ -175,17 +175,22 @@ void MarkOutliers(StepModel& model) {
 }
 
 // The few ops that a step has while detail is switched do not count. Nor does an outlier, which
-// would stand for many usual steps.
+// would stand for many usual steps, unless no other step has ops.
 void MarkDetail(RankProfile& profile, const std::vector<StepTraits>& traits) {
-  std::vector<uint32_t> counts;
+  const auto is_long = [&](const Step& step) {
+    return step.length() / 4 > profile.kinds[step.kind].median;
+  };
+  std::vector<uint32_t> in_usual;
+  std::vector<uint32_t> in_long;
   for (size_t i = 0; i < traits.size(); ++i) {
-    if (traits[i].ops != 0 && !profile.steps[i].is_left_out) counts.push_back(traits[i].ops);
+    if (traits[i].ops != 0 && !profile.steps[i].is_left_out)
+      (is_long(profile.steps[i]) ? in_long : in_usual).push_back(traits[i].ops);
   }
-  const uint32_t usual = Quantile(std::move(counts), 0.9);
-  for (size_t i = 0; i < traits.size() && usual != 0; ++i) {
+  const bool needs_long = in_usual.empty();
+  const uint32_t full = Quantile(std::move(needs_long ? in_long : in_usual), 0.9);
+  for (size_t i = 0; i < traits.size() && full != 0; ++i) {
     Step& step = profile.steps[i];
-    step.is_detailed =
-        traits[i].ops > usual / 4 && step.length() / 4 <= profile.kinds[step.kind].median;
+    step.is_detailed = traits[i].ops > full / 4 && (needs_long || !is_long(step));
   }
 }
 

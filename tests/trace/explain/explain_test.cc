@@ -11,16 +11,19 @@ using testing::HasSubstr;
 
 constexpr int64_t kMillisecond = 1'000'000;
 
-// 2,000 steps of 10 ms, with ops in every 50th. The first is cut short, and one is slow.
+// 2,000 steps of 10 ms, with ops once in `period`. The first is cut short, and one is slow: it
+// saves, or else runs `extra_ops`.
 class Snapshot : public TestTrace {
  public:
-  explicit Snapshot(int64_t slow_step) {
+  explicit Snapshot(int64_t slow_step, int64_t period = 50, int extra_ops = 0) {
     EditInfo().trigger = "slow";
     EditProcess(0).step_rule = "optimizer";
     model::EventBlock thread{NewTrack(model::TrackKind::kThread, 1), 1, 1, {}};
     model::EventBlock samples{NewTrack(model::TrackKind::kSamples, 1), 1, 1, {}};
     for (int64_t step = 0; step < 2000; ++step) {
-      if (step == slow_step)
+      for (int i = 0; step == slow_step && i < extra_ops; ++i)
+        Add(thread, model::EventKind::kOp, "aten::mm", 2, Line("evaluate", 44));
+      if (step == slow_step && extra_ops == 0)
         Add(samples, model::EventKind::kSample, "blocked", 400, Line("save", 57));
       if (step % 10 == 5) {
         samples.events.push_back({.start = now_,
@@ -28,7 +31,7 @@ class Snapshot : public TestTrace {
                                   .stack = Line("main", 30),
                                   .kind = model::EventKind::kSample});
       }
-      if (step % 50 == 25) {
+      if (step % period == 25) {
         Add(thread, model::EventKind::kOp, "aten::sort", 6, Line("main", 20));
         Add(thread, model::EventKind::kOp, "aten::add", 3, Line("main", 21));
       } else if (step != 0) {
@@ -77,6 +80,37 @@ TEST_P(SnapshotTest, TheSlowStepComesFirstWithItsLineAndFewDetailedStepsStandFor
 
 // Without its ops, and with them.
 INSTANTIATE_TEST_SUITE_P(Steps, SnapshotTest, testing::Values(1500, 1525));
+
+TEST(SnapshotDetail, ASlowStepWithManyOpsDoesNotMakeTheUsualDetailedStepsLookEmpty) {
+  store::Trace trace = Snapshot(1025, /*period=*/500, /*extra_ops=*/200).Finish();
+  const Explanation explanation = Explain({&trace, 1}, {}).value();
+
+  std::vector<int64_t> detailed;
+  for (const job::Step& step : explanation.job->profiles[0].steps) {
+    if (step.is_detailed) detailed.push_back(step.number);
+  }
+  EXPECT_THAT(detailed, testing::ElementsAre(25, 525, 1525));
+  ASSERT_FALSE(explanation.findings.empty());
+  EXPECT_THAT(explanation.findings[0].text, HasSubstr("step 1025 took 410.0 ms"));
+  EXPECT_EQ(explanation.findings[0].place.line, 44);
+}
+
+TEST(SnapshotDetail, AJobThatTakesStepsIsNotHungThoughItsSamplesAllShowOneLine) {
+  store::Trace trace = Snapshot(25, /*period=*/2000).Finish();
+  const Explanation explanation = Explain({&trace, 1}, {}).value();
+
+  ASSERT_FALSE(explanation.findings.empty());
+  for (const Finding& finding : explanation.findings) EXPECT_NE(finding.kind, "hang");
+}
+
+TEST(SnapshotDetail, TheSlowStepIsExplainedThoughNoOtherHasOps) {
+  store::Trace trace = Snapshot(25, /*period=*/2000, /*extra_ops=*/200).Finish();
+  const Explanation explanation = Explain({&trace, 1}, {}).value();
+
+  ASSERT_FALSE(explanation.findings.empty());
+  EXPECT_THAT(explanation.findings[0].text, HasSubstr("step 25 took 410.0 ms"));
+  EXPECT_EQ(explanation.findings[0].place.line, 44);
+}
 
 }  // namespace
 }  // namespace tracerd::explain

@@ -30,7 +30,9 @@ bool IsTraining(const LastMoments& last) {
 
 bool LooksHung(const std::vector<LastMoments>& all) {
   const auto is_still = [](const LastMoments& last) {
-    return TimeStill(last) >= std::max(kShortestHang, kStepsOfAHang * last.step_before);
+    // Samples may find one line in step after step.
+    const int64_t still = std::min(TimeStill(last), last.end - last.step_began);
+    return still >= std::max(kShortestHang, kStepsOfAHang * last.step_before);
   };
   const auto is_moving = [&](const LastMoments& last) {
     return IsTraining(last) && !last.process().is_gone && !is_still(last);
