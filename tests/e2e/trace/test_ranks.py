@@ -27,6 +27,20 @@ def test_the_first_finding_has_the_ranks_at_fault_their_pattern_and_their_cost(j
         assert "straggler" not in {each["kind"] for each in explanation["findings"]}
 
 
+@pytest.mark.parametrize("stage", range(4))
+@pytest.mark.parametrize("factor", [1.3, 1.5, 2])
+def test_a_pipelines_slow_stage_comes_before_the_bubble_that_any_pipeline_has(stage, factor):
+    def pace(rank, _, phase):
+        return factor if rank == stage and phase != "optimizer" else 1
+
+    Cluster(4, is_pipeline=True, steps=6, pace=pace).write("ranks")
+
+    first, *others = report("explain", "ranks")["findings"]
+
+    assert (first["kind"], first["ranks"]) == ("straggler", [stage])
+    assert not any("other ranks' traces" in (each["doubt"] or "") for each in others)
+
+
 def test_the_evidence_has_the_step_that_the_job_would_take_without_its_straggler():
     Cluster(8, pause=lambda rank, _: 20_000 * (rank == 5)).write("ranks")
     healthy = Cluster(8)

@@ -43,7 +43,11 @@ void FindExposedCommunication(const job::Job& job, Findings& findings) {
     finding.place = accounts.front().place;
     finding.text = fmt::format("{} of communication is not hidden behind compute",
                                PerStep(profile, finding.cost));
-    if (job.collectives.time == 0) {
+    if (job.collectives.time == 0 && is_unmatched && job.profiles.size() > 1) {
+      finding.doubt =
+          "a send or a receive also waits for the other stage, as in a pipeline's bubble";
+      if (is_waiting_explained) finding.urgency = Urgency::kMinor;
+    } else if (job.collectives.time == 0) {
       finding.doubt =
           "without the other ranks' traces, waiting for them cannot be told from transfer";
     } else if (wait > 0) {
