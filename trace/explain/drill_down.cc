@@ -378,6 +378,10 @@ std::optional<Extra> FindExtraInStatistics(const Stretches& slow, const Stretche
 
 }  // namespace
 
+size_t MostStepsToRead(const job::RankProfile& profile) {
+  return profile.reader->trace().info().trigger.empty() ? 32 : 512;
+}
+
 Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ignored) {
   if (slow.profile == usual.profile) {
     if (std::optional<Extra> extra = FindExtraInStatistics(slow, usual)) return *std::move(extra);
@@ -429,8 +433,7 @@ Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ign
     if (!extra.lacks_line) extra.text = "in " + job::FunctionAndPlace(extra.place = line.place);
     extra.time_there = std::max(extra.time_there, line.time);
   } else if (extra.cause == job::Cause::kInput) {
-    const LoaderWork work =
-        WatchLoader(slow, in_slow.IntervalsOf(job::Cause::kInput)).Finish();
+    const LoaderWork work = WatchLoader(slow, in_slow.IntervalsOf(job::Cause::kInput)).Finish();
     extra.lacks_line = work.place.empty();
     if (!extra.lacks_line) {
       extra.text =

@@ -16,6 +16,10 @@ struct Stretches {
   bool is_host_alone = false;            // what the GPU did meanwhile is left out
 };
 
+// How many of many like steps to read. A snapshot's are cheap, as they lack their ops, and its few
+// samples name a line only over many of them.
+size_t MostStepsToRead(const job::RankProfile& profile);
+
 // Where most of the time went that slow stretches took beyond usual ones.
 struct Extra {
   job::Cause cause = job::Cause::kPython;

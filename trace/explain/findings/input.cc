@@ -10,8 +10,6 @@
 namespace tracerd::explain {
 namespace {
 
-constexpr size_t kMostExamined = 32;
-
 // The steps whose waits make up the cost, without the many that only pick up a ready batch.
 std::vector<const job::Step*> FindStalls(const job::RankProfile& profile) {
   // Picking up a batch takes time too, which only counts if the job is bound by it.
@@ -54,7 +52,8 @@ void FindInputStalls(const job::RankProfile& profile, Findings& findings) {
   if (!profile.gpu || stalls.empty()) finding.cost = stalled;
   if (!profile.Matters(finding.cost, kLargeShare)) return;
 
-  const LoaderWork work = FindLoaderWork({&profile, "", Thinned(intervals, kMostExamined)});
+  const Stretches read{&profile, "", Thinned(intervals, MostStepsToRead(profile))};
+  const LoaderWork work = FindLoaderWork(read);
   const job::Place loop = profile.AccountsOf(finding.causes).front().place;
   finding.count = stalls.size();
   finding.each = Median(waits);
@@ -86,7 +85,7 @@ void FindInputStalls(const job::RankProfile& profile, Findings& findings) {
             ? "make that line faster, or give the DataLoader num_workers"
             : "make that line faster, or hide it with more num_workers or prefetch_factor";
   }
-  if (work.restarts >= 2 && work.restarts * 2 >= std::min(stalls.size(), kMostExamined)) {
+  if (work.restarts >= 2 && work.restarts * 2 >= read.intervals.size()) {
     finding.text = fmt::format("the DataLoader starts new workers in each epoch, so {} {}{}",
                                WhichSteps(profile, numbers, "wait"), FormatDuration(finding.each),
                                Clause("at", loop));

@@ -13,7 +13,6 @@ namespace tracerd::explain {
 namespace {
 
 constexpr size_t kFewestSteps = 3;
-constexpr size_t kMostComparedSteps = 32;
 constexpr double kMuchMore = 1.2;
 // Below this share, ranks that take turns may only show the machine's noise.
 constexpr double kSureShareOfTurns = 0.2;
@@ -157,7 +156,7 @@ class StragglerFinder {
   Extra CompareWithPeer() const {
     Stretches own{worst_, "", {}};
     Stretches theirs{peer_, "", {}};
-    for (const int64_t number : Thinned(worst_steps_, kMostComparedSteps)) {
+    for (const int64_t number : Thinned(worst_steps_, MostStepsToRead(*worst_))) {
       for (Stretches* each : {&own, &theirs}) {
         const auto step = std::ranges::find(each->profile->steps, number, &job::Step::number);
         if (step != each->profile->steps.end()) each->intervals.push_back(*step);
