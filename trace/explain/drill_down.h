@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "trace/explain/loader_work.h"
 #include "trace/job/job.h"
 
 namespace tracerd::explain {
@@ -48,19 +49,6 @@ std::optional<std::pair<job::Place, double>> FindFunction(const job::RankProfile
 // The outermost of the user's lines that has most of `extra` in those stretches, and next to no
 // time in the other steps. Empty if samples show none.
 job::Place FindBranch(const Stretches& stretches, int64_t extra);
-
-// What the DataLoader did while those steps waited for it.
-struct LoaderWork {
-  size_t workers = 0;
-  std::optional<size_t> worker;  // if it was mostly one
-  int64_t worker_pid = 0;
-  job::Place place;
-  job::Place below;  // an installed package's line, if that one spent much of its time there
-  int64_t time_there = 0;
-  int64_t time_seen = 0;
-  double queued_share = 0;  // of the workers' busy time, that they waited for a core
-  size_t restarts = 0;      // waits in which new workers began
-};
 
 LoaderWork FindLoaderWork(const Stretches& steps);
 
