@@ -22,7 +22,8 @@ for pair in $pairs; do
     uv pip install --quiet --python "$venv" "torch==$torch.*" numpy pytest coverage setuptools
     touch "$venv/ready"
   fi
-  printf 'import sys; sys.path.append("%s")\n' "$agent" >"$venv/lib/python$python/site-packages/tracerd.pth"
+  # The packages' loader, as Debian's Python has a sitecustomize that hides ours.
+  { echo "$agent"; cat deploy/packaging/tracerd.pth; } >"$venv/lib/python$python/site-packages/tracerd.pth"
   PATH=$venv/bin:$PATH python -m pytest -m matrix "${files[@]}" "$@" || failed+=("$pair")
 done
 ((${#failed[@]} == 0)) || { echo "failed (torch/Python): ${failed[*]}" >&2; exit 1; }
