@@ -100,7 +100,11 @@ def prefix(scratch: Path) -> Path:
 )
 def test_it_traces_each_environment_of_the_matrix(prefix: Path, tmp_path: Path, pair: str) -> None:
     loaded = trace_job(Host(tmp_path, prefix), setting("CACHE") / "matrix" / pair / "bin/python")
-    assert adapter_among(loaded).startswith(f"{prefix}/")
+    torch = pair.split("-")[1]
+    if any(prefix.glob(f"lib/tracerd/prebuilt/torch-{torch}.*")):
+        assert adapter_among(loaded).startswith(f"{prefix}/")
+    else:
+        assert any(path.startswith(f"{tmp_path}/.cache/tracerd/adapters/") for path in loaded)
 
 
 def test_it_holds_the_licences_of_what_it_bundles() -> None:
