@@ -138,6 +138,15 @@ std::string_view DescribeWait(model::Wait wait) {
   return kWaitWords[static_cast<size_t>(wait)].activity;
 }
 
+void BusyLine::Limit(int64_t most) {
+  if (time <= most) return;
+  const double share = Ratio(most, time);
+  time = most;
+  in_native_code = Scaled(in_native_code, share);
+  for (int64_t& part : by_wait) part = Scaled(part, share);
+  for (auto& [line, part] : lines) part = Scaled(part, share);
+}
+
 model::Wait BusyLine::wait() const {
   return static_cast<model::Wait>(std::ranges::max_element(by_wait) - by_wait.begin());
 }

@@ -29,6 +29,8 @@ struct BusyLine {
   model::FrameId stack = 0;                           // the commonest at `place`
   bool saves = false;                                 // a checkpoint
 
+  // Scales its times down, so that `time` is at most that.
+  void Limit(int64_t most);
   model::Wait wait() const;
   // Whether it is a server's wait for its next request.
   bool IsIdle(const job::RankProfile& profile) const;

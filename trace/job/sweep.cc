@@ -227,6 +227,8 @@ void Sweep::AddSample(Segment& segment, Interval whole) {
   if (sample == nullptr) return;
   const Stacks& stacks = profile_.reader->stacks();
   const OpLines& ops = profile_.reader->marks(profile_.process).op_lines;
+  // A module is imported once, so that sample stands for no later gap, however like its own.
+  if (sample->end < whole.start && stacks[sample->stack].Imports()) return;
   // An op is outside itself only while it waits, or calls back into the user's Python.
   const bool is_callback = sample->holds_gil && stacks.LineOf(sample->stack) != segment.line;
   if (is_op && ((sample->is_running() && !is_callback) || stacks.IsModelWork(*sample, ops, false)))

@@ -19,7 +19,9 @@ constexpr int64_t kMillisecond = 1'000'000;
 // A thread that does what it is told, and is sampled at random about 100 times a second.
 class Loop : public TestTrace {
  public:
-  Loop() { EditProcess(0).step_rule = "optimizer"; }
+  explicit Loop(uint64_t first_step = 100) : first_step_(first_step) {
+    EditProcess(0).step_rule = "optimizer";
+  }
 
   void Op(uint32_t line, double ms) {
     thread_.events.push_back({.start = now_,
@@ -30,6 +32,12 @@ class Loop : public TestTrace {
     thread_.events.back().end = now_;
   }
   void Python(uint32_t line, double ms) { Pass(line, ms, State::kInPython); }
+  // The line calls into these files, the outermost first.
+  void Library(uint32_t line, std::vector<const char*> files, double ms) {
+    libraries_ = std::move(files);
+    Python(line, ms);
+    libraries_.clear();
+  }
   void Sleep(uint32_t line, double ms) { Pass(line, ms, State::kAsleep); }
   // As the kernel does, it counts the wait once that is over.
   void QueueForCore(uint32_t line, double ms) {
@@ -45,7 +53,7 @@ class Loop : public TestTrace {
       Op(3, 3);
       thread_.events.push_back({.start = now_,
                                 .end = now_,
-                                .value = number + uint64_t{100},
+                                .value = number + first_step_,
                                 .name = Intern("optimizer"),
                                 .kind = model::EventKind::kStep});
     }
@@ -66,6 +74,9 @@ class Loop : public TestTrace {
 
   void Pass(uint32_t line, double ms, State state) {
     const int64_t end = now_ + static_cast<int64_t>(ms * kMillisecond);
+    model::FrameId stack = Line(line);
+    for (const char* file : libraries_)
+      stack = Intern(model::Frame{stack, Intern(file), Intern("f"), 1, model::FrameRole::kLibrary});
     const bool runs = state == State::kInOp || state == State::kInPython;
     for (; due_ <= end; due_ += pause_(random_)) {
       run_time_ += runs ? due_ - now_ : 0;
@@ -80,7 +91,7 @@ class Loop : public TestTrace {
            .end = now_,
            .value = 1,
            .name = Intern(state == State::kAsleep ? "blocked" : "running"),
-           .stack = Line(line),
+           .stack = stack,
            .args = static_cast<uint32_t>(samples_.args.size() - 1),
            .kind = model::EventKind::kSample,
            .flags = state == State::kInPython ? model::Event::kHoldsGil : uint8_t{0}});
@@ -89,6 +100,8 @@ class Loop : public TestTrace {
     now_ = end;
   }
 
+  uint64_t first_step_;
+  std::vector<const char*> libraries_;
   model::EventBlock thread_{NewTrack(model::TrackKind::kThread, 1), 1, 1, {}};
   model::EventBlock samples_{NewTrack(model::TrackKind::kSamples, 1), 1, 1, {}};
   std::minstd_rand random_{1};  // NOLINT(bugprone-random-generator-seed): the test must repeat
@@ -119,6 +132,34 @@ TEST(AccountTest, ALineFarShorterThanTheSamplesPeriodHasItsTrueCost) {
 TEST(AccountTest, ALineUnderATenthOfTheStepIsNoFinding) {
   Loop loop;
   EXPECT_THAT(loop.Run(200, [&](int) { loop.Python(7, 0.8); }).findings, IsEmpty());
+}
+
+TEST(AccountTest, ALibraryThatRunsAnOpNowAndThenHasItsTimeBetweenThem) {
+  Loop loop;
+  const Findings& findings = loop.Run(400,
+                                      [&](int) {
+                                        for (int i = 0; i < 80; ++i) {
+                                          loop.Library(7, {"/usr/lib/python3.11/copy.py"}, 0.08);
+                                          loop.Op(7, 0.002);
+                                        }
+                                      })
+                                 .findings;
+
+  EXPECT_THAT(findings.at(0).text, HasSubstr("computing in main, train.py:7"));
+  EXPECT_NEAR(Milliseconds(findings.at(0).cost), 400 * 6.4, 400);
+}
+
+TEST(AccountTest, AnImportsSamplesStandForNoLaterGap) {
+  Loop loop(/*first_step=*/0);
+  const Explanation& explanation = loop.Run(50, [&](int step) {
+    if (step > 0) return loop.Python(7, 20);
+    loop.Library(7, {"<frozen importlib._bootstrap>", "/torch/_dynamo/convert_frame.py"}, 20);
+  });
+
+  const job::RankProfile& profile = explanation.job->profiles[0];
+  ASSERT_TRUE(profile.steps[0].is_left_out);
+  EXPECT_GT(profile.steps[0].causes[job::Cause::kCompile], 0);
+  EXPECT_EQ(profile.causes[job::Cause::kCompile], 0);
 }
 
 TEST(AccountTest, TwoLinesInOneGapShareIt) {

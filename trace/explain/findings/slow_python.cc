@@ -73,10 +73,54 @@ void FollowWait(const job::RankProfile& profile, const BusyLine& line, Finding& 
   finding.cost = line.time;
 }
 
+// A library's Python that runs an op now and then, as deepcopy does, leaves gaps that are each too
+// short for a sample. Its samples are therefore counted whole, up to its lines' time outside ops.
+std::vector<BusyLine> FindLinesBetweenOps(const job::RankProfile& profile) {
+  const job::Stacks& stacks = profile.reader->stacks();
+  const job::OpLines& ops = profile.reader->marks(profile.process).op_lines;
+  const std::vector<job::Interval> judged = profile.JudgedIntervals();
+  const auto samples = OwnSamples(profile);
+  std::vector<job::SampledGap> gaps;
+  for (const analysis::Sample& sample : *samples) {
+    const int64_t time = sample.OwnTimeIn(judged);
+    if (time > 0 && sample.is_running() && sample.holds_gil &&
+        stacks[sample.stack].own != sample.stack && !stacks.IsModelWork(sample, ops, true))
+      gaps.push_back({{sample.end - time, sample.end}, sample.stack, sample.wait, true});
+  }
+  std::vector<BusyLine> lines = FindBusyLines(profile, gaps);
+  for (BusyLine& line : lines) {
+    int64_t outside_ops = 0;
+    for (const job::Account& account : profile.accounts) {
+      const auto is_its = [&](const auto& each) { return each.first == account.place; };
+      if (account.cause == job::Cause::kPython && std::ranges::any_of(line.lines, is_its))
+        outside_ops += account.time;
+    }
+    line.Limit(outside_ops);
+  }
+  // Healthy loops of tiny ops spend a tenth in such helpers as clip_grad_norm_.
+  std::erase_if(lines,
+                [&](const BusyLine& line) { return !profile.Matters(line.time, 2 * kLargeShare); });
+  return lines;
+}
+
+std::vector<BusyLine> FindLines(const job::RankProfile& profile) {
+  std::vector<BusyLine> lines = FindBusyLines(profile, profile.gaps);
+  if (!HasAllOps(profile)) return lines;
+  for (BusyLine& line : FindLinesBetweenOps(profile)) {
+    const auto same = std::ranges::find(lines, line.call_site, &BusyLine::call_site);
+    if (same == lines.end()) {
+      lines.push_back(std::move(line));
+    } else if (same->time < line.time / 2) {
+      *same = std::move(line);
+    }
+  }
+  return lines;
+}
+
 void FindSampledLines(const job::RankProfile& profile, Findings& findings) {
   const bool has_all_ops = HasAllOps(profile);
   const job::OpLines& ops = profile.reader->marks(profile.process).op_lines;
-  for (const BusyLine& line : FindBusyLines(profile, profile.gaps)) {
+  for (const BusyLine& line : FindLines(profile)) {
     const int64_t cost = line.time - (has_all_ops ? 0 : DispatchTimeOf(profile, line));
     if (!profile.Matters(cost, kLargeShare) || line.IsIdle(profile)) continue;
     Finding& finding =
