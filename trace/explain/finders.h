@@ -24,6 +24,7 @@ void FindMachineDelays(const job::Job& job, Findings& findings);
 void FindGilContention(const job::RankProfile& profile, Findings& findings);
 void FindAnomalyMode(const job::RankProfile& profile, Findings& findings);
 void FindRecomputation(const job::RankProfile& profile, Findings& findings);
+void FindUnusedGradients(const job::RankProfile& profile, Findings& findings);
 void FindGraphBreaks(const job::RankProfile& profile, Findings& findings);
 void FindUnfusedOptimizer(const job::RankProfile& profile, Findings& findings);
 void FindSmallOps(const job::RankProfile& profile, Findings& findings);
@@ -83,6 +84,7 @@ inline constexpr std::array kFinders = {
     Finder{"graph_breaks", InEachRank<FindGraphBreaks>},
     Finder{"anomaly_mode", InEachRank<FindAnomalyMode>},
     Finder{"recomputation", InEachRank<FindRecomputation>},
+    Finder{"unused_gradients", InEachRank<FindUnusedGradients>},
     Finder{"evaluation", InEachRank<FindCostlyEvaluation>},
     Finder{"communication", FindExposedCommunication},
     Finder{"sync", InEachRank<FindSynchronisation>, Reach::kGpuServersToo},

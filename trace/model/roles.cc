@@ -89,7 +89,10 @@ constexpr std::array kSpanRules = {
     Rule{"enumerate(DataLoader)*", {kLoaderWait}},
     Rule{"Optimizer.step#*", {kOptimizer}},
     Rule{"Optimizer.zero_grad#*", {kZeroGrad}},
-    Rule{"autograd::engine::evaluate_function: *|torch::autograd::AccumulateGrad*", {kBackward}},
+    Rule{"autograd::engine::evaluate_function: torch::autograd::AccumulateGrad*|"
+         "torch::autograd::AccumulateGrad*",
+         With(kBackward, Meaning::kStoresGradient)},
+    Rule{"autograd::engine::evaluate_function: *", {kBackward}},
     Rule{"torch.compile: re*", With(kCompile, Meaning::kAgain)},
     Rule{"torch.compile: *", With(kCompile, Meaning::kFirstTime)},
     Rule{"_compile.compile_inner*|_compile.<locals>.compile_inner*", {kCompile}},

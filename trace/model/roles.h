@@ -176,6 +176,8 @@ struct Meaning {
   static constexpr uint32_t kTf32 = 1U << 17;
   static constexpr uint32_t kUnaligned = 1U << 18;  // a library's fallback for awkward sizes
   static constexpr uint32_t kFusible = 1U << 19;    // torch's elementwise or normalising kernels
+  // The backward op that puts a leaf's gradient into its `.grad`.
+  static constexpr uint32_t kStoresGradient = 1U << 20;
 
   Role role = Role::kNone;
   CollectiveKind collective = CollectiveKind::kUnknown;
