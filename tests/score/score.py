@@ -28,7 +28,8 @@ def parse_arguments():
     parser.add_argument(
         "--set",
         default="all",
-        help="first, ranks, servers, second, or a folder of scripts; by default the first three",
+        help="first, ranks, servers, second, third, or a folder of scripts; "
+        "by default first, ranks and servers",
     )
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the jobs' names")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
@@ -141,7 +142,8 @@ def main():
         chosen = [job for name in sets if options.set in ("all", name) for job in sets[name]]
     else:
         chosen = jobs.scripts_in(
-            jobs.HERE / "second" if options.set == "second" else options.set, options.seed
+            jobs.HERE / options.set if options.set in ("second", "third") else options.set,
+            options.seed,
         )
     chosen = [job for job in chosen if any(part in job.name for part in options.only)]
     if not chosen:
