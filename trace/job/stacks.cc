@@ -126,9 +126,13 @@ bool Stacks::IsModelWork(const analysis::Sample& sample, const OpLines& ops, boo
   // torch waits on locks for its own threads.
   const bool may_be_torchs = sample.is_running() || sample.wait == model::Wait::kLock ||
                              sample.wait == model::Wait::kUnknown;
-  if (facts.saves || !calls_ops || !may_be_torchs) return false;
-  if ((facts.roles_below_own & kOfTheModel) != 0) return true;
-  return !is_in_gap && !sample.holds_gil;
+  if (facts.saves || !may_be_torchs) return false;
+  const bool is_in_model = (facts.roles_below_own & kOfTheModel) != 0;
+  const bool may_be_in_op = !is_in_gap && !sample.holds_gil;
+  // A flight recorder leaves views out, so a line of a package's model may run ops that it never
+  // saw.
+  if (!calls_ops) return is_in_model && may_be_in_op && sample.is_running();
+  return is_in_model || may_be_in_op;
 }
 
 }  // namespace tracerd::job

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "tests/trace/test_trace.h"
+#include "trace/job/stacks.h"
 
 namespace tracerd::explain {
 namespace {
@@ -110,6 +111,31 @@ TEST(SnapshotDetail, TheSlowStepIsExplainedThoughNoOtherHasOps) {
   ASSERT_FALSE(explanation.findings.empty());
   EXPECT_THAT(explanation.findings[0].text, HasSubstr("step 25 took 410.0 ms"));
   EXPECT_EQ(explanation.findings[0].place.line, 44);
+}
+
+TEST(SnapshotDetail, NativeCodeInAPackagesModelIsItsWorkThoughNoOpWasSeenThere) {
+  TestTrace builder;
+  const auto frame = [&](model::FrameId caller, const char* file, const char* function,
+                         model::FrameRole role = model::FrameRole::kUser) {
+    return builder.Intern(
+        model::Frame{caller, builder.Intern(file), builder.Intern(function), 1, role});
+  };
+  const model::FrameId own = frame(0, "serve.py", "main");
+  const model::FrameId call = frame(own, "/site-packages/torch/nn/modules/module.py", "_call_impl",
+                                    model::FrameRole::kLibrary);
+  const model::FrameId in_model = frame(call, "/site-packages/models/gpt.py", "forward");
+  const model::FrameId beside_it = frame(own, "/site-packages/pandas/frame.py", "merge");
+  const store::Trace trace = builder.Finish();
+  const auto is_model_work = [stacks = job::Stacks(trace)](model::FrameId stack, bool holds_gil) {
+    analysis::Sample sample;
+    sample.stack = stack;
+    sample.holds_gil = holds_gil;
+    return stacks.IsModelWork(sample, {}, /*is_in_gap=*/false);
+  };
+
+  EXPECT_TRUE(is_model_work(in_model, false));
+  EXPECT_FALSE(is_model_work(in_model, true));
+  EXPECT_FALSE(is_model_work(beside_it, false));
 }
 
 }  // namespace
