@@ -1,15 +1,17 @@
 """`explain` finds backward work for gradients that no optimizer uses, and no other."""
 
+from pathlib import Path
+
 import pytest
 
-from harness import JOBS, line_of, report, run_once
+from harness import line_of, report, run_once
 
-JOB = JOBS / "gradients.py"
+JOB = Path(__file__).with_name("gradient_loops.py")
 
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
-    return run_once(JOB.name, tmp_path_factory.mktemp("gradients"))
+    return run_once(JOB, tmp_path_factory.mktemp("gradients"))
 
 
 def found_in(trace):
