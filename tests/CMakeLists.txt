@@ -36,13 +36,15 @@ if(TRACERD_SANITIZE STREQUAL thread)
     base/file.cc base/json_scanner.cc base/text.cc daemon/capture/capture_writer.cc
     daemon/decode/ring_reader.cc trace/correlate/correlator.cc trace/correlate/indexed_block.cc
     trace/model/args.cc trace/model/args_json.cc trace/model/event.cc trace/model/metadata.cc
-    trace/model/code_roles.cc trace/model/coverage.cc trace/model/probe_counters.cc
+    trace/model/block_builder.cc trace/model/code_roles.cc trace/model/coverage.cc
+    trace/model/probe_counters.cc
     trace/model/roles.cc trace/model/trace_builder.cc trace/store/args_column.cc
     trace/store/block_io.cc trace/store/columns.cc trace/store/read_ahead.cc trace/store/trace.cc
     trace/store/trace_writer.cc)
   list(TRANSFORM tested PREPEND ${PROJECT_SOURCE_DIR}/)
   add_executable(threads_test EXCLUDE_FROM_ALL agent/core/dictionary_test.cc
-    daemon/capture/capture_writer_test.cc daemon/decode/ring_test.cc ${tested})
+    daemon/capture/capture_writer_test.cc daemon/decode/ring_test.cc
+    trace/store/read_ahead_test.cc ${tested})
   target_link_libraries(threads_test PRIVATE
     $<TARGET_PROPERTY:tracerd_base,LINK_LIBRARIES> nlohmann_json::nlohmann_json PkgConfig::lz4
     PkgConfig::xxhash GTest::gmock GTest::gtest_main)

@@ -29,7 +29,9 @@ CaptureWriter::CaptureWriter(UniqueFd file, DiskLimits limits)
     : file_(std::move(file)),
       limits_(std::move(limits)),
       writer_(file_.get()),
-      correlator_([this](size_t block) { return writer_.ReadBack(block); }),
+      correlator_([this](size_t block) {
+        return std::make_shared<const model::EventBlock>(writer_.ReadBack(block));
+      }),
       thread_([this] { Run(); }) {}
 
 CaptureWriter::~CaptureWriter() {

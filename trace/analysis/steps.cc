@@ -6,6 +6,7 @@
 #include "proto/step_leader.h"
 #include "trace/analysis/idle_time.h"
 #include "trace/analysis/intervals.h"
+#include "trace/store/read_ahead.h"
 
 namespace tracerd::analysis {
 namespace {
@@ -200,7 +201,7 @@ Steps FindSteps(store::Trace& trace, uint32_t process) {
   StepFinder finder(trace, process);
   for (const size_t block : trace.BlocksOf(process)) {
     if (trace.TrackOf(block).kind == model::TrackKind::kThread)
-      finder.AddThread(trace.ReadEvents(block));
+      finder.AddThread(*store::ReadShared(trace, block));
   }
   return finder.Finish();
 }

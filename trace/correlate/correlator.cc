@@ -18,7 +18,7 @@ constexpr int64_t kMaxLaunchDistance = int64_t{600} * 1'000'000'000;
 }  // namespace
 
 Correlator::Correlator(store::Trace& trace)
-    : Correlator([&trace](size_t block) { return trace.ReadEvents(block); }) {
+    : Correlator([&trace](size_t block) { return store::ReadShared(trace, block); }) {
   for (const model::Track& track : trace.tracks()) AddTrack(track);
   for (const model::BlockInfo& info : trace.blocks()) AddBlock(info);
 }

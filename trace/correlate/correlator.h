@@ -18,6 +18,7 @@
 #include "trace/correlate/indexed_block.h"
 #include "trace/correlate/key_index.h"
 #include "trace/model/metadata.h"
+#include "trace/store/read_ahead.h"
 #include "trace/store/trace.h"
 
 namespace tracerd::correlate {
@@ -25,7 +26,7 @@ namespace tracerd::correlate {
 class Correlator {
  public:
   // Blocks are numbered in the order in which they are added; so are tracks.
-  explicit Correlator(std::function<model::EventBlock(size_t block)> read)
+  explicit Correlator(std::function<store::SharedBlock(size_t block)> read)
       : read_(std::move(read)) {}
   // Over a whole trace, which must outlive it.
   explicit Correlator(store::Trace& trace);
@@ -74,7 +75,7 @@ class Correlator {
   // Good until the next call.
   IndexedBlock& Load(size_t block);
 
-  std::function<model::EventBlock(size_t)> read_;
+  std::function<store::SharedBlock(size_t)> read_;
   std::vector<model::Track> tracks_;
   std::vector<std::vector<TimedBlock>> blocks_by_track_;
   std::map<uint32_t, ProcessIndex> processes_;

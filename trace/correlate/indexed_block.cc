@@ -8,7 +8,7 @@ std::span<const IndexedBlock::Keyed> IndexedBlock::WithKey(uint64_t key) {
   const auto by_key = [](const Keyed& a, const Keyed& b) { return a.key < b.key; };
   if (!by_key_) {
     by_key_.emplace();
-    for (const model::Event& event : block_.events) {
+    for (const model::Event& event : block_->events) {
       if (uint64_t its = 0; model::KeyOf(event, its)) by_key_->push_back({its, &event});
     }
     std::stable_sort(by_key_->begin(), by_key_->end(), by_key);
@@ -20,7 +20,7 @@ std::span<const IndexedBlock::Keyed> IndexedBlock::WithKey(uint64_t key) {
 
 const model::Event* IndexedBlock::WithId(uint64_t id) {
   if (by_id_.empty()) {
-    for (const model::Event& event : block_.events) {
+    for (const model::Event& event : block_->events) {
       if (model::IsHostSpan(event.kind)) by_id_.try_emplace(event.id, &event);
     }
   }
@@ -32,7 +32,7 @@ const std::vector<IndexedBlock::Nested>& IndexedBlock::NestingOf(model::EventKin
   std::optional<std::vector<Nested>>& nesting = nesting_[kind == model::EventKind::kOp ? 0 : 1];
   if (nesting) return *nesting;
   nesting.emplace();
-  for (const model::Event& event : block_.events) {
+  for (const model::Event& event : block_->events) {
     if (event.kind != kind || event.Has(model::Event::kAsync)) continue;
     auto outer = static_cast<int32_t>(nesting->size()) - 1;
     while (outer >= 0 && (*nesting)[outer].event->end <= event.end) outer = (*nesting)[outer].outer;

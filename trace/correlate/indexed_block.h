@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -20,14 +21,15 @@ class IndexedBlock {
     const model::Event* event;
   };
 
-  explicit IndexedBlock(model::EventBlock block) : block_(std::move(block)) {}
+  explicit IndexedBlock(std::shared_ptr<const model::EventBlock> block)
+      : block_(std::move(block)) {}
 
-  uint32_t track() const { return block_.track; }
+  uint32_t track() const { return block_->track; }
 
   // The events for which KeyOf gives `key`, in the block's order.
   std::span<const Keyed> WithKey(uint64_t key);
   const model::Event* WithId(uint64_t id);
-  std::string_view ArgsOf(const model::Event& event) const { return block_.args[event.args]; }
+  std::string_view ArgsOf(const model::Event& event) const { return block_->args[event.args]; }
   // The last op or span, in the block's order, that contains [start, end]. That is the innermost.
   const model::Event* Innermost(model::EventKind kind, int64_t start, int64_t end);
 
@@ -39,7 +41,7 @@ class IndexedBlock {
 
   const std::vector<Nested>& NestingOf(model::EventKind kind);
 
-  model::EventBlock block_;
+  std::shared_ptr<const model::EventBlock> block_;
   std::optional<std::vector<Keyed>> by_key_;
   absl::flat_hash_map<uint64_t, const model::Event*> by_id_;
   std::array<std::optional<std::vector<Nested>>, 2> nesting_;

@@ -3,6 +3,7 @@
 #include "trace/analysis/intervals.h"
 #include "trace/job/reader.h"
 #include "trace/job/updates.h"
+#include "trace/store/read_ahead.h"
 
 namespace tracerd::job {
 namespace {
@@ -158,13 +159,13 @@ Phase PhaseOfWork(const RankProfile& profile, const model::Event& work, const mo
 
 void CutThread(const RankProfile& profile, size_t block, bool is_helper,
                std::vector<Segment>& out) {
-  const model::EventBlock events = profile.reader->trace().ReadEvents(block);
+  const store::SharedBlock events = store::ReadShared(profile.reader->trace(), block);
   const auto first = static_cast<ptrdiff_t>(out.size());
-  ThreadCutter cutter(profile, events, out);
-  for (const model::Event& event : events.events) {
+  ThreadCutter cutter(profile, *events, out);
+  for (const model::Event& event : events->events) {
     if (model::IsHostSpan(event.kind)) cutter.Add(event);
   }
-  cutter.Advance(events.to);
+  cutter.Advance(events->to);
   if (!is_helper) return;
   const auto is_its_own = [&](const Segment& segment) {
     return profile.trains ? segment.phase != Phase::kBackward : segment.phase == Phase::kOther;
@@ -174,12 +175,12 @@ void CutThread(const RankProfile& profile, size_t block, bool is_helper,
 
 void CutStream(const RankProfile& profile, size_t block, std::vector<Segment>& out) {
   Reader& reader = *profile.reader;
-  const model::EventBlock events = reader.trace().ReadEvents(block);
-  const std::vector<model::Link> links = reader.LinksOf(block, events);
+  const store::SharedBlock events = store::ReadShared(reader.trace(), block);
+  const std::vector<model::Link> links = reader.LinksOf(block, *events);
   const auto& long_calls = reader.marks(profile.process).long_calls;
   const IdSet& layout_ops = reader.marks(profile.process).layout_ops;
   for (size_t i = 0; i < links.size(); ++i) {
-    const model::Event& work = events.events[i];
+    const model::Event& work = events->events[i];
     const model::Link& link = links[i];
     if (!model::IsDeviceWork(work.kind)) continue;
     const model::Role role = reader.trace().MeaningOf(work).role;
@@ -194,7 +195,7 @@ void CutStream(const RankProfile& profile, size_t block, std::vector<Segment>& o
     }
     segment.name = has_op && role != model::Role::kCollective ? link.op_name : work.name;
     segment.line = reader.LineOf(profile.process, {.link = link.forward, .stack = link.stack});
-    segment.track = events.track;
+    segment.track = events->track;
     segment.phase = PhaseOfWork(profile, work, link);
     segment.is_call = true;
     segment.is_replayed = work.link != 0;
@@ -213,8 +214,8 @@ void CutStream(const RankProfile& profile, size_t block, std::vector<Segment>& o
 void CutCalls(const RankProfile& profile, size_t block, std::vector<Segment>& out) {
   Reader& reader = *profile.reader;
   const IdSet& pageable = reader.marks(profile.process).pageable_copies;
-  const model::EventBlock events = reader.trace().ReadEvents(block);
-  for (const model::Event& call : events.events) {
+  const store::SharedBlock events = store::ReadShared(reader.trace(), block);
+  for (const model::Event& call : events->events) {
     const model::Meaning meaning = reader.trace().MeaningOf(call);
     const bool is_blocking_copy =
         meaning.role == model::Role::kCopy &&
@@ -223,7 +224,7 @@ void CutCalls(const RankProfile& profile, size_t block, std::vector<Segment>& ou
     out.push_back({.start = call.start,
                    .end = call.end,
                    .name = call.name,
-                   .track = events.track,
+                   .track = events->track,
                    .cause = Cause::kSync});
   }
 }
@@ -233,8 +234,8 @@ void CutPauses(const RankProfile& profile, size_t block, std::vector<Segment>& o
   const model::Role of_track = model::RoleOfTrack(reader.trace().TrackOf(block));
   const bool is_overhead = of_track == model::Role::kProfiler;
   const bool is_whole_track = is_overhead || of_track == model::Role::kGarbageCollection;
-  const model::EventBlock events = reader.trace().ReadEvents(block);
-  for (const model::Event& event : events.events) {
+  const store::SharedBlock events = store::ReadShared(reader.trace(), block);
+  for (const model::Event& event : events->events) {
     if (!is_whole_track && reader.trace().MeaningOf(event).role != model::Role::kGarbageCollection)
       continue;
     if (event.Has(model::Event::kContinues)) continue;
@@ -242,7 +243,7 @@ void CutPauses(const RankProfile& profile, size_t block, std::vector<Segment>& o
                    .end = event.end,
                    .name = is_overhead ? event.name : 0,
                    .line = reader.LineOf(event.stack),
-                   .track = events.track,
+                   .track = events->track,
                    .cause = is_overhead ? Cause::kProfiler : Cause::kGarbageCollection,
                    .is_call = true});
   }

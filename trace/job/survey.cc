@@ -293,10 +293,11 @@ RankProfile Survey(Reader& reader, uint32_t process) {
     const model::TrackKind kind = trace.TrackOf(index).kind;
     profile.has_samples |= kind == model::TrackKind::kSamples;
     if (kind == model::TrackKind::kCounters) clocks.Add(trace.ReadEvents(index));
-    if (kind == model::TrackKind::kCalls) observer.AddCalls(trace.ReadEvents(index));
+    if (kind == model::TrackKind::kCalls) observer.AddCalls(*store::ReadShared(trace, index));
     if (kind == model::TrackKind::kOther) observer.AddOthers(index);
     if (kind != model::TrackKind::kThread && kind != model::TrackKind::kStream) continue;
-    const model::EventBlock block = trace.ReadEvents(index);
+    const store::SharedBlock shared = store::ReadShared(trace, index);
+    const model::EventBlock& block = *shared;
     collectives.Add(block);
     if (kind == model::TrackKind::kStream) {
       observer.AddStream(block);

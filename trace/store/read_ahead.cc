@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
-#include <memory>
 #include <mutex>
 
 namespace tracerd::store {
@@ -17,37 +16,23 @@ class ReadAhead {
 
   const Trace& trace() const { return trace_; }
 
-  // It gives a copy, as the correlator often asks for the block that was just read.
-  std::optional<model::EventBlock> Find(size_t block) {
+  // Null if no thread helps.
+  SharedBlock Read(size_t block) {
     std::unique_lock held(lock_);
-    if (!has_helper_) return std::nullopt;
-    const std::shared_ptr<Slot> slot = SlotOf(block);
-    if (slot && !slot->is_taken) std::erase(slots_, slot);
+    if (!has_helper_) return nullptr;
+    std::shared_ptr<Slot> slot = SlotOf(block);
+    if (!slot) slot = AddSlot(block);
     WantThoseAfter(block);
-    if (!slot || !slot->is_taken) return std::nullopt;
-    changed_.wait(held, [&] { return slot->events.has_value(); });
-    held.unlock();
+    if (!slot->is_taken) Decode(*slot, held);
+    // Where decoding is most of the work, both threads do it.
+    while (!slot->events) DecodeNextOrWait(held);
     return slot->events;
   }
 
   void HelpUntilDone() {
     std::unique_lock held(lock_);
     has_helper_ = true;
-    while (!is_done_) {
-      const auto wanted = std::ranges::find(slots_, false, &Slot::is_taken);
-      if (wanted == slots_.end()) {
-        changed_.wait(held);
-        continue;
-      }
-      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it may leave the deque
-      const std::shared_ptr<Slot> slot = *wanted;
-      slot->is_taken = true;
-      held.unlock();
-      model::EventBlock events = trace_.ReadEvents(slot->block);
-      held.lock();
-      slot->events = std::move(events);
-      changed_.notify_all();
-    }
+    while (!is_done_) DecodeNextOrWait(held);
   }
 
   void Finish() {
@@ -58,7 +43,7 @@ class ReadAhead {
 
  private:
   static constexpr size_t kSlots = 8;
-  static constexpr int kBlocksAhead = 2;
+  static constexpr int kBlocksAhead = 3;
   // A track's next block is looked for among so many.
   static constexpr size_t kNeighbours = 64;
   // Fewer are decoded in less time than it takes to wake a thread.
@@ -66,9 +51,32 @@ class ReadAhead {
 
   struct Slot {
     size_t block = 0;
-    bool is_taken = false;  // by the helper
-    std::optional<model::EventBlock> events;
+    bool is_taken = false;  // by the thread that decodes it
+    SharedBlock events;
   };
+
+  void Decode(Slot& slot, std::unique_lock<std::mutex>& held) {
+    slot.is_taken = true;
+    held.unlock();
+    auto events = std::make_shared<const model::EventBlock>(trace_.ReadEvents(slot.block));
+    held.lock();
+    slot.events = std::move(events);
+    changed_.notify_all();
+  }
+
+  void DecodeNextOrWait(std::unique_lock<std::mutex>& held) {
+    const auto wanted = std::ranges::find(slots_, false, &Slot::is_taken);
+    if (wanted == slots_.end()) return changed_.wait(held);
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it may leave the deque
+    const std::shared_ptr<Slot> slot = *wanted;
+    Decode(*slot, held);
+  }
+
+  std::shared_ptr<Slot> AddSlot(size_t block) {
+    if (slots_.size() == kSlots) slots_.pop_front();
+    slots_.emplace_back(std::make_shared<Slot>())->block = block;
+    return slots_.back();
+  }
 
   std::shared_ptr<Slot> SlotOf(size_t block) const {
     const auto found = std::ranges::find(slots_, block, &Slot::block);
@@ -83,8 +91,7 @@ class ReadAhead {
       if (blocks[next].track != blocks[block].track) continue;
       ++found;
       if (blocks[next].rows < kFewestRows || SlotOf(next)) continue;
-      if (slots_.size() == kSlots) slots_.pop_front();
-      slots_.emplace_back(std::make_shared<Slot>())->block = next;
+      AddSlot(next);
       changed_.notify_all();
     }
   }
@@ -115,9 +122,11 @@ void WithReadAhead(Trace& trace, const ForEach& for_each, const std::function<vo
   });
 }
 
-std::optional<model::EventBlock> FindReadAhead(const Trace& trace, size_t block) {
-  if (this_threads == nullptr || &this_threads->trace() != &trace) return std::nullopt;
-  return this_threads->Find(block);
+SharedBlock ReadShared(Trace& trace, size_t block) {
+  if (this_threads != nullptr && &this_threads->trace() == &trace) {
+    if (SharedBlock events = this_threads->Read(block)) return events;
+  }
+  return std::make_shared<const model::EventBlock>(trace.ReadEvents(block));
 }
 
 }  // namespace tracerd::store

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <optional>
+#include <memory>
 
 #include "base/for_each.h"
 #include "trace/store/trace.h"
@@ -12,7 +12,10 @@ namespace tracerd::store {
 // Calls `work`, which may read the trace but must not change it, nor ask for its status.
 void WithReadAhead(Trace& trace, const ForEach& for_each, const std::function<void()>& work);
 
-// For Trace::ReadEvents. Nothing, unless this thread runs such work and the block was foreseen.
-std::optional<model::EventBlock> FindReadAhead(const Trace& trace, size_t block);
+using SharedBlock = std::shared_ptr<const model::EventBlock>;
+
+// As Trace::ReadEvents. Within such work, it has the track's next blocks decoded, and keeps the
+// last few, as the correlator often asks for the one that was just read.
+SharedBlock ReadShared(Trace& trace, size_t block);
 
 }  // namespace tracerd::store

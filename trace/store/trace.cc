@@ -10,7 +10,6 @@
 #include "trace/model/coverage.h"
 #include "trace/model/probe_counters.h"
 #include "trace/store/columns.h"
-#include "trace/store/read_ahead.h"
 
 namespace tracerd::store {
 namespace {
@@ -330,8 +329,6 @@ std::optional<std::string> Trace::ReadPayload(uint64_t offset) {
 }
 
 model::EventBlock Trace::ReadEvents(size_t block) {
-  if (std::optional<model::EventBlock> ready = FindReadAhead(*this, block))
-    return *std::move(ready);
   const model::BlockInfo& info = blocks_[block];
   const std::optional<std::string> payload = ReadPayload(places_[block].events);
   std::optional<model::EventBlock> read =
