@@ -1,5 +1,7 @@
 #include "trace/explain/drill_down.h"
 
+#include <set>
+
 #include "base/statistics.h"
 #include "trace/analysis/intervals.h"
 #include "trace/analysis/kernel_statistics.h"
@@ -121,6 +123,14 @@ bool LacksOps(const Stretches& stretches) {
          });
 }
 
+// Without ops to bound them, a sample or two may have fallen anywhere. `time` is of the mean
+// stretch.
+bool MayBeChance(const Stretches& stretches, int64_t time) {
+  constexpr int64_t kFewestPeriods = 3;
+  return LacksOps(stretches) &&
+         time * std::ssize(stretches.intervals) / kFewestPeriods < PeriodOf(*stretches.profile);
+}
+
 // Fills in the line that samples show to have grown most. False if there is none.
 bool NameGrownLine(const Stretches& slow, const Contents& in_slow, const Stretches& usual,
                    const Contents& in_usual, Extra& extra) {
@@ -136,11 +146,7 @@ bool NameGrownLine(const Stretches& slow, const Contents& in_slow, const Stretch
     most_time = std::max(most_time, time);
   }
   if (most == nullptr || most_time < extra.time / 3) return false;
-  // Without ops to bound it, a sample or two in many steps may be chance.
-  constexpr int64_t kFewestPeriods = 3;
-  if (slow.intervals.size() > 1 && LacksOps(slow) &&
-      most_time * std::ssize(slow.intervals) / kFewestPeriods < PeriodOf(*slow.profile))
-    return false;
+  if (slow.intervals.size() > 1 && MayBeChance(slow, most_time)) return false;
   extra.place = most->place;
   extra.time_there = most_time;
   extra.text = fmt::format("in {}, {}", job::FunctionAndPlace(most->place), most->Activity());
@@ -247,6 +253,8 @@ Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ign
   if (extra.cause == job::Cause::kPython && is_sampled &&
       NameGrownLine(slow, in_slow, usual, in_usual, extra))
     return extra;
+  extra.may_be_chance =
+      extra.cause == job::Cause::kPython && is_sampled && MayBeChance(slow, extra.time);
   const bool may_be_ops = extra.cause == job::Cause::kOp || extra.cause == job::Cause::kKernel ||
                           (extra.cause == job::Cause::kPython && is_sampled && LacksOps(slow));
   if (may_be_ops && slow.tid.empty() && slow.profile == usual.profile) {
@@ -336,11 +344,11 @@ job::Place FindBranch(const Stretches& stretches, int64_t extra) {
   for (const analysis::Sample& sample : *samples) {
     const int64_t inside = sample.OwnTimeIn(stretches.intervals);
     // It was taken at its end, and may stand for time in the step before.
-    const bool is_usual = analysis::IntervalAt(usual, sample.end) != nullptr && sample.count == 1;
-    const int64_t outside = is_usual           ? sample.length()
-                            : sample.count > 1 ? sample.OwnTimeIn(usual)
-                                               : 0;
-    usual_samples += std::max<int64_t>(outside / sample.period(), is_usual ? 1 : 0);
+    const int64_t last = analysis::IntervalAt(usual, sample.end) != nullptr ? sample.period() : 0;
+    // The samples of a run may have passed over usual steps that are shorter than their period.
+    const int64_t covered = sample.count > 1 ? sample.OwnTimeIn(usual) : 0;
+    const int64_t outside = last + std::max<int64_t>(covered - sample.period(), 0);
+    usual_samples += outside / sample.period();
     all.inside += inside;
     all.outside += outside;
     by_stack[sample.stack].inside += inside;
@@ -348,7 +356,10 @@ job::Place FindBranch(const Stretches& stretches, int64_t extra) {
   }
   for (const auto& [stack, own] : by_stack) {
     size_t depth = 0;
+    // Recursion and comprehensions put a line on a stack twice.
+    std::set<model::FrameId> counted;
     for (const model::FrameId line : stacks.OwnLinesOf(stack)) {
+      if (!counted.insert(line).second) continue;
       Times& times = lines.try_emplace(line, Times{depth++}).first->second;
       times.inside = std::min(times.inside, all.inside - own.inside) + own.inside;
       times.outside = std::min(times.outside, all.outside - own.outside) + own.outside;

@@ -34,9 +34,10 @@ struct Extra {
   bool is_more_work = false;
   // For each phase: how many times as long its ops took. 0 if the usual stretches have none.
   std::array<double, job::kPhaseNames.size()> growth{};
-  bool is_branch = false;     // `place` is a call that only the slow stretches make, and runs ops
-  bool lacks_line = false;    // which samples would give
-  bool is_elsewhere = false;  // another thread ran the collection
+  bool is_branch = false;      // `place` is a call that only the slow stretches make, and runs ops
+  bool may_be_chance = false;  // too few samples fell in the slow stretches to be sure of `place`
+  bool lacks_line = false;     // which samples would give
+  bool is_elsewhere = false;   // another thread ran the collection
 };
 
 Extra FindExtra(const Stretches& slow, const Stretches& usual, job::CauseSet ignored);

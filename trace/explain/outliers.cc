@@ -21,6 +21,30 @@ bool Overlap(const job::Interval& a, const job::Interval& b) {
   return a.start < b.end && b.start < a.end;
 }
 
+// A step whose one or two samples show no common branch most likely took the one that the steps of
+// its length did.
+void FollowLikeBranches(std::vector<Examined>& all) {
+  constexpr int64_t kFewestAlike = 3;
+  std::vector<Examined> branches;
+  std::ranges::copy_if(all, std::back_inserter(branches),
+                       [](const Examined& each) { return each.extra.is_branch; });
+  for (Examined& each : all) {
+    if (!each.extra.may_be_chance) continue;
+    const auto count_alike = [&](const Examined& taker) {
+      return std::ranges::count_if(branches, [&](const Examined& other) {
+        return other.extra.place == taker.extra.place &&
+               std::abs(other.excess() - each.excess()) < each.excess() / 4;
+      });
+    };
+    const auto common = std::ranges::max_element(branches, {}, count_alike);
+    if (common == branches.end() || count_alike(*common) < kFewestAlike ||
+        count_alike(each) >= kFewestAlike)
+      continue;
+    each.extra = common->extra;
+    each.extra.time = each.excess();
+  }
+}
+
 // The first of `group` is the worst of those that caused their own delay.
 Finding Describe(const job::RankProfile& profile, const std::vector<Examined>& group,
                  std::string_view noun) {
@@ -104,14 +128,20 @@ Findings ExplainOutliers(const job::Job& job, const job::RankProfile& profile,
   };
   const int64_t all_excess = excess_of(outliers);
   outliers.resize(std::min(all, kMaxExamined));
-  std::map<std::tuple<job::Cause, std::string, uint32_t>, std::vector<Examined>> groups;
+  std::vector<Examined> examined;
+  examined.reserve(outliers.size());
   for (const Outlier& outlier : outliers) {
-    const Extra extra = FindExtra({&profile, outlier.slow.tid, {outlier.slow}},
-                                  {&profile, outlier.usual.tid, {outlier.usual}}, 0);
+    examined.push_back({outlier, FindExtra({&profile, outlier.slow.tid, {outlier.slow}},
+                                           {&profile, outlier.usual.tid, {outlier.usual}}, 0)});
+  }
+  FollowLikeBranches(examined);
+  std::map<std::tuple<job::Cause, std::string, uint32_t>, std::vector<Examined>> groups;
+  for (const Examined& each : examined) {
+    const Extra& extra = each.extra;
     // What set off a snapshot is owed an answer, even if that is no fault.
-    const bool is_trigger = job.trigger == "slow" && &outlier == outliers.data();
+    const bool is_trigger = job.trigger == "slow" && &each == examined.data();
     if (IsIn(extra.cause, ignored) || (extra.is_more_work && !is_trigger)) continue;
-    groups[{extra.cause, extra.place.file, extra.place.line}].push_back({outlier, extra});
+    groups[{extra.cause, extra.place.file, extra.place.line}].push_back(each);
   }
   Findings findings;
   for (auto& [key, group] : groups) {
