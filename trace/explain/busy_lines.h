@@ -65,6 +65,9 @@ std::optional<OtherWork> FindAwaitedWork(const job::RankProfile& profile,
 // The step's thread's samples. They live as long as the pointer.
 std::shared_ptr<const std::vector<analysis::Sample>> OwnSamples(const job::RankProfile& profile);
 
+// Fewer may have fallen on any line, unless ops bound their time.
+inline constexpr int64_t kFewestSamples = 3;
+
 // The mean time between them, or 0.
 int64_t PeriodOf(const job::RankProfile& profile);
 

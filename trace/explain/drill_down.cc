@@ -126,9 +126,8 @@ bool LacksOps(const Stretches& stretches) {
 // Without ops to bound them, a sample or two may have fallen anywhere. `time` is of the mean
 // stretch.
 bool MayBeChance(const Stretches& stretches, int64_t time) {
-  constexpr int64_t kFewestPeriods = 3;
   return LacksOps(stretches) &&
-         time * std::ssize(stretches.intervals) / kFewestPeriods < PeriodOf(*stretches.profile);
+         time * std::ssize(stretches.intervals) / kFewestSamples < PeriodOf(*stretches.profile);
 }
 
 // Fills in the line that samples show to have grown most. False if there is none.

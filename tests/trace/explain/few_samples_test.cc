@@ -86,6 +86,16 @@ TEST_P(FewSamplesTest, AStallOfItsOwnIsNotPutDownToThatCall) {
       << Texts(findings);
 }
 
+TEST_P(FewSamplesTest, OneOrTwoOfThemMakeNoSureClaimAboutASmallLine) {
+  job_.AddLoop(0, 25, [&](uint64_t) {
+    RunModel(job_.Line(10), 48);
+    job_.Run(job_.Line(kSlowLine), 1);
+  });
+
+  for (const Finding& finding : Find())
+    EXPECT_TRUE(finding.place.line != kSlowLine || !finding.doubt.empty()) << finding.text;
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, FewSamplesTest, testing::Range(1U, 21U));
 
 }  // namespace

@@ -142,6 +142,9 @@ void FindSampledLines(const job::RankProfile& profile, Findings& findings) {
     if (is_frameworks && line.wait() == model::Wait::kNone &&
         !profile.Matters(cost, 2 * kLargeShare))
       finding.doubt = "it is the framework's own work, which a setting may or may not avoid";
+    if (!has_all_ops && line.time / kFewestSamples < PeriodOf(profile))
+      finding.doubt =
+          "only a sample or two saw it; record for longer, or with a higher --sample-rate";
   }
 }
 
