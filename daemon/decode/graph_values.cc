@@ -62,7 +62,8 @@ void GraphFormatter::AddOutputs(Words words, model::ArgsBuilder& args) {
   AddValues(words, args.Begin(model::Key::kGraphOutputs));
 }
 
-void GraphFormatter::AddValues(Words words, model::ArgsBuilder& args) {
+// This and the next two are flattened, as a call for each byte would be a fifth of the decoding.
+[[gnu::flatten]] void GraphFormatter::AddValues(Words words, model::ArgsBuilder& args) {
   for (model::ArgsBuilder* each : {&lists_.values, &lists_.shapes, &lists_.strides, &types_})
     each->Clear();
   while (!words.empty() && types_.size() < kMaxTextBytes) {
@@ -77,7 +78,7 @@ void GraphFormatter::AddValues(Words words, model::ArgsBuilder& args) {
 }
 
 // NOLINTBEGIN(misc-no-recursion): kMaxValueDepth bounds it
-void GraphFormatter::AddValue(Words& words, int depth, Lists& out) {
+[[gnu::flatten]] void GraphFormatter::AddValue(Words& words, int depth, Lists& out) {
   const auto head = TakeAs<abi::Word>(words);
   if (out.values.size() + out.type.size() > kMaxTextBytes) words = {};
   const abi::ValueKind kind = abi::KindOfValue(head);
@@ -111,12 +112,12 @@ void GraphFormatter::AddValue(Words& words, int depth, Lists& out) {
     out.values.Put(ToValidUtf8(
         {reinterpret_cast<const char*>(text.data()), std::min(count, text.size_bytes())}));
   } else {
-    out.values.Put("<" + ToValidUtf8(type) + ">");
+    out.values.Put(std::string(1, '<').append(ToValidUtf8(type)).append(1, '>'));
   }
 }
 // NOLINTEND(misc-no-recursion)
 
-void GraphFormatter::AddTensor(Words& words, size_t dimensions, Lists& out) {
+[[gnu::flatten]] void GraphFormatter::AddTensor(Words& words, size_t dimensions, Lists& out) {
   const auto tensor = TakeAs<abi::GraphTensor>(words);
   const uint64_t identity = IdOf(tensor.identity);
   const uint64_t storage = IdOf(tensor.storage);

@@ -149,10 +149,10 @@ ArgsBuilder& ArgsBuilder::PutUnsigned(uint64_t number) {
 }
 
 ArgsBuilder& ArgsBuilder::Close(Type type, size_t head) {
-  ArgsBuilder written;
-  written.PutHead(type, coded_.size() - head - 1);
-  coded_[head] = written.coded_[0];
-  if (written.size() > 1) coded_.insert(head + 1, written.coded_, 1);
+  const size_t length = coded_.size() - head - 1;
+  coded_[head] = HeadOf(type, length);
+  if (length >= Value::kLongCount)
+    coded_.insert(head + 1, ArgsBuilder().PutHead(type, length).coded_, 1);
   return *this;
 }
 

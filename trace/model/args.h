@@ -334,9 +334,12 @@ class ArgsBuilder {
     coded_ += coded;
     return *this;
   }
+  static char HeadOf(Type type, uint64_t count) {
+    return static_cast<char>(static_cast<uint64_t>(type) << Value::kTypeShift |
+                             std::min<uint64_t>(count, Value::kLongCount));
+  }
   ArgsBuilder& PutHead(Type type, uint64_t count) {
-    coded_ += static_cast<char>(static_cast<uint64_t>(type) << Value::kTypeShift |
-                                std::min<uint64_t>(count, Value::kLongCount));
+    coded_ += HeadOf(type, count);
     if (count < Value::kLongCount) return *this;
     for (; count >= 0x80; count >>= 7) coded_ += static_cast<char>(count | 0x80);
     coded_ += static_cast<char>(count);

@@ -71,9 +71,10 @@ std::string EncodeArgsColumn(uint8_t id, std::span<const std::string> args) {
       at += each.size();
     }
   }
-  return std::string(1, static_cast<char>(id))
-      .append(BytesOf(static_cast<uint32_t>(strings.size())))
-      .append(strings);
+  strings.insert(
+      0,
+      std::string(1, static_cast<char>(id)).append(BytesOf(static_cast<uint32_t>(strings.size()))));
+  return strings;
 }
 
 bool DecodeArgsColumn(uint8_t id, std::string_view bytes, std::vector<std::string>& append_to) {

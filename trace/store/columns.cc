@@ -307,7 +307,10 @@ std::string_view ColumnEncoder::Encode(std::span<const model::Link> links) {
 }
 
 std::string EncodeStrings(std::span<const std::string> strings) {
+  size_t most = 0;
+  for (const std::string& text : strings) most += kMaxVarintBytes + text.size();
   std::string payload;
+  payload.reserve(most);
   std::array<char, kMaxVarintBytes> length{};
   for (const std::string& text : strings) {
     payload.append(length.data(), PutVarint(length.data(), text.size())).append(text);
