@@ -86,10 +86,13 @@ TEST_P(FewSamplesTest, AStallOfItsOwnIsNotPutDownToThatCall) {
       << Texts(findings);
 }
 
-TEST_P(FewSamplesTest, OneOrTwoOfThemMakeNoSureClaimAboutASmallLine) {
-  job_.AddLoop(0, 25, [&](uint64_t) {
-    RunModel(job_.Line(10), 48);
-    job_.Run(job_.Line(kSlowLine), 1);
+TEST_P(FewSamplesTest, ALineThatOnlyOneSawIsNoSureFinding) {
+  bool has_run = false;
+  job_.AddLoop(0, 40, [&](uint64_t step) {
+    for (int i = 0; i < 9; ++i) {
+      const bool runs = step > 12 && job_.IsSampleDue() && !std::exchange(has_run, true);
+      runs ? job_.Run(job_.Line(kSlowLine), 1) : job_.RunOp(job_.Line(10));
+    }
   });
 
   for (const Finding& finding : Find())

@@ -63,6 +63,9 @@ class TestSnapshot : public TestTrace {
     for (; due_ <= now_; due_ += pause_(random_)) AddSample(stack, false);
   }
 
+  // Within the next millisecond.
+  bool IsSampleDue() const { return due_ <= now_ + kMillisecond; }
+
   model::FrameId Line(uint32_t line, const char* function = "main", model::FrameId caller = 0) {
     return Intern(
         model::Frame{caller, Intern("train.py"), Intern(function), line, model::FrameRole::kUser});
